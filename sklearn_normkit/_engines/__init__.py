@@ -1,0 +1,1 @@
+"""Summarize and apply: the loops over data, in every array library."""
