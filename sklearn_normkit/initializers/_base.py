@@ -1,0 +1,159 @@
+"""The call contract that every initializer shares."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, ClassVar
+
+import array_api_compat
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._saving import Versioned
+from sklearn_normkit._sklearn import Interval
+from sklearn_normkit.initializers._precision import PRECISIONS, Precision
+from sklearn_normkit.initializers._request import LAYOUTS, Request, check_shape
+from sklearn_normkit.initializers._sampling import RandomStateLike, check_randomness
+
+FINITE = [Interval(Real, None, None, closed="neither")]
+NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]
+
+
+class Initializer(Versioned, BaseEstimator, ABC):
+    """Parameters that describe initial weights. A subclass fills in ``_values``."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {}
+
+    @abstractmethod
+    def _values(self, request: Request) -> np.ndarray:
+        """The weights, made by one of the request's methods."""
+
+    def __call__(
+        self,
+        shape: int | Sequence[int],
+        *,
+        random_state: RandomStateLike = None,
+        dtype: Any = None,
+        like: Array = None,
+        layout: str | None = None,
+    ) -> Array:
+        """Make an array of weights.
+
+        Values are drawn on the host in float64, in C order, then rounded once and
+        moved. So a seed gives the same weights on every device.
+
+        Parameters
+        ----------
+        shape : int or tuple of int
+            The shape of the result.
+        random_state : int, RandomState, Generator, ClstmRandom, RootRandom or None
+            An int gives the same draws at every call; to give layers different
+            weights, share one ``Generator``. None is fresh randomness, never
+            NumPy's global state.
+        dtype : dtype or str, default=None
+            float16, bfloat16, float32 or float64. By default that of ``like`` if it
+            is floating, and otherwise the widest that the device has.
+        like : array, default=None
+            An array of the library and on the device that the result should have.
+            By default the result is a NumPy array.
+        layout : {"in_out", "out_in"}, default=None
+            ``"in_out"`` is ``(*kernel, in, out)``, as in scikit-learn, JAX and Keras;
+            ``"out_in"`` is ``(out, in, *kernel)``, as in torch. None is ``"in_out"``,
+            but with a torch ``like`` or a ``torch.Size`` it is an error for an
+            initializer that depends on the layout.
+
+        Returns
+        -------
+        weights : array of shape ``shape``
+            A new array.
+        """
+        like = np.empty(0) if like is None else like
+        _check_array(like, "like")
+        precision = _precision(dtype, like)
+        native = devices.dtype_named(precision.name, like)
+        values = self._on_host(shape, random_state, precision, like, layout)
+        return devices.move(values, like, native)
+
+    def fill(
+        self, array: Array, *, layout: str | None, random_state: RandomStateLike = None
+    ) -> Array:
+        """Overwrite an array with weights.
+
+        Parameters
+        ----------
+        array : array
+            A writable floating array. A torch parameter is filled outside autograd,
+            and its gradient is set to None.
+        layout : {"in_out", "out_in"}
+            The order of its axes: ``"out_in"`` for torch's layers.
+        random_state : int, RandomState, Generator, ClstmRandom, RootRandom or None
+            As when calling the initializer.
+
+        Returns
+        -------
+        array : array
+            The same object. It is unchanged if an error is raised.
+        """
+        _check_array(array, "array")
+        if not array_api_compat.is_writeable_array(array):
+            raise ValueError(
+                f"fill works in place, but this {type(array).__name__} is read-only or "
+                "immutable. Make a new array: init(array.shape, like=array)."
+            )
+        precision = _precision(array.dtype, array)
+        values = self._on_host(array.shape, random_state, precision, array, layout)
+        if devices.is_tensor(array):
+            array.detach().copy_(sys.modules["torch"].from_numpy(values))
+            if array.is_leaf:
+                array.grad = None
+        else:
+            array[...] = devices.move(values, array, array.dtype)
+        return array
+
+    def _on_host(
+        self,
+        shape: Any,
+        random_state: RandomStateLike,
+        precision: Precision,
+        like: Array,
+        layout: str | None,
+    ) -> np.ndarray:
+        self._validate_params()
+        if layout not in (None, "in_out", "out_in"):
+            raise ValueError(f"Unknown layout {layout!r}. Pass {LAYOUTS}.")
+        if layout is None and not (devices.is_tensor(like) or _is_torch_size(shape)):
+            layout = "in_out"
+        owner, randomness = type(self).__name__, check_randomness(random_state)
+        return self._values(
+            Request(owner, check_shape(shape), layout, randomness, precision)
+        )
+
+
+def _is_torch_size(shape: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(shape, torch.Size)
+
+
+def _check_array(array: Any, name: str) -> None:
+    if not (isinstance(array, np.ndarray) or devices.is_foreign(array)):
+        raise TypeError(
+            f"{name} must be an array of NumPy, torch, CuPy, JAX or another array API "
+            f"library, got {type(array).__name__}."
+        )
+
+
+def _precision(dtype: Any, like: Array) -> Precision:
+    if dtype is None:
+        if devices.dtype_name(like.dtype) in PRECISIONS:
+            dtype = like.dtype
+        else:
+            dtype = devices.widest_float(like)
+    try:
+        return PRECISIONS[devices.dtype_name(dtype)]
+    except (KeyError, TypeError):
+        raise ValueError(
+            f"Weights need a floating dtype ({', '.join(PRECISIONS)}), got {dtype!r}."
+        ) from None

@@ -1,0 +1,140 @@
+"""The random number generators of clstm and ROOT, for reproducing their weights."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from numbers import Integral, Real
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from sklearn_normkit._saving import Versioned
+
+
+class Stream(Versioned, ABC):
+    """Another system's sequence of uniform numbers, which each draw advances."""
+
+    seed: float
+
+    @abstractmethod
+    def _uniform(self, size: int) -> np.ndarray:
+        """The next ``size`` numbers."""
+
+    def _normal(self, size: int) -> np.ndarray:
+        return ndtri(np.clip(self._uniform(size), 2.0**-53, 1 - 2.0**-53))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(seed={self.seed!r})"
+
+
+class ClstmRandom(Stream):
+    """clstm's generator, as a ``random_state``. For reproducing old models only.
+
+    The next number is the fractional part of ``189843.9384938 u + 0.328340981343``.
+    With :class:`ClstmInit` it gives clstm's weights bit for bit, in float32 and
+    float64; mode ``"normal"`` agrees as far as two C libraries' logarithm and cosine
+    do. Two faults make it unfit for new work:
+
+    - Its period is 71,039 from nearly every seed, so a larger layer repeats itself.
+    - Its "normal" number is ``-2 ln(u1) cos(2 pi u2)``, Box and Muller's formula
+      without the square root, which has variance 4 and heavy tails. Only
+      ``ClstmInit("normal")`` draws these; other initializers get true normal numbers.
+
+    Parameters
+    ----------
+    seed : float, default=0.1
+        The starting state.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import ClstmInit, ClstmRandom
+    >>> ClstmInit("pos", scale=1)(2, random_state=ClstmRandom()).tolist()
+    [0.7221903613462928, 0.7908812221430708]
+    """
+
+    _MULTIPLIER = 189843.9384938
+    _INCREMENT = 0.328340981343
+
+    def __init__(self, seed: float = 0.1) -> None:
+        if not isinstance(seed, Real) or not abs(float(seed)) < 1e300:
+            raise ValueError(
+                "The seed of ClstmRandom must be a finite number of size below 1e300, "
+                f"got {seed!r}."
+            )
+        self.seed = float(seed)
+        self._state: float = self.seed
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        """Start from the environment variable ``seed``, or else 0.1, as clstm does.
+
+        Returns
+        -------
+        stream : ClstmRandom
+            A new stream. Text that is not a number is an error; clstm reads it as 0.
+        """
+        text = os.environ.get("seed")  # noqa: SIM112
+        if text is None:
+            return cls()
+        try:
+            return cls(float(text))
+        except ValueError as error:
+            raise ValueError(
+                f"The environment variable 'seed' holds {text!r}, which is not a "
+                "usable number. Set it to one such as 0.1, or unset it."
+            ) from error
+
+    def _uniform(self, size: int) -> np.ndarray:
+        values, state = np.empty(size), self._state
+        for index in range(size):
+            state = self._MULTIPLIER * state + self._INCREMENT
+            state -= math.floor(state)
+            values[index] = state
+        self._state = state
+        return values
+
+    def _heavy_tailed(self, size: int) -> np.ndarray:
+        """What clstm draws when asked for normal numbers."""
+        radius, turn = self._uniform(2 * size).reshape(size, 2).T
+        return -2 * np.log(radius) * np.cos(2 * np.pi * turn)
+
+
+class RootRandom(Stream):
+    """ROOT's ``TRandom3``, as a ``random_state``, for reproducing TMVA's weights.
+
+    :class:`GlorotUniform` and :class:`FanInUniform` then give the float64 weights of
+    TMVA's CPU back end bit for bit. TMVA fills an ``(out, in)`` matrix column by
+    column, so draw the shape ``(in, out)`` and transpose. In float32 the last bit may
+    differ, because TMVA rounds its bound first. Normal draws have ROOT's distribution
+    but not its values, since ROOT derives them by another algorithm.
+
+    Parameters
+    ----------
+    seed : int, default=4357
+        Taken modulo 2**32. As in ROOT, 0 asks for a fresh, unrepeatable seed.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import GlorotUniform, RootRandom
+    >>> GlorotUniform()((3, 2), random_state=RootRandom(42)).T.round(4)
+    array([[-0.2749,  0.9875,  0.5083],
+           [ 0.6497, -0.6936,  0.6128]])
+    """
+
+    def __init__(self, seed: int = 4357) -> None:
+        if not isinstance(seed, Integral) or int(seed) < 0:
+            raise ValueError(
+                f"The seed of RootRandom must be an integer, 0 or more, got {seed!r}."
+            )
+        self.seed = int(seed)
+        start = int(seed) % 2**32 if seed else None
+        self._twister: np.random.RandomState = np.random.RandomState(start)
+
+    def _uniform(self, size: int) -> np.ndarray:
+        # TRandom3 passes over the Mersenne Twister's zero words.
+        words = np.empty(0, np.uint32)
+        while words.size < size:
+            more = self._twister.randint(0, 2**32, size - words.size, dtype=np.uint32)
+            words = np.concatenate([words, more[more != 0]])
+        return words * 2.0**-32

@@ -1,0 +1,282 @@
+"""Initializers whose variance is a scale over a fan: one rule, and its presets."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sklearn_normkit._sklearn import StrOptions
+from sklearn_normkit.initializers._base import NOT_NEGATIVE, Initializer
+from sklearn_normkit.initializers._request import Request
+from sklearn_normkit.initializers._truncated import truncated_std
+
+
+def _scaled_by_fan(
+    request: Request, scale: float, mode: str, distribution: str, gain: float = 1.0
+) -> np.ndarray:
+    """``gain`` times draws of variance ``scale / fan``; "cut_normal" has less."""
+    fan_in, fan_out = request.fans()
+    fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
+    fan = fans[mode] or 1  # 0 only where there is no weight to draw
+    if distribution == "uniform":
+        limit = gain * math.sqrt(3 * scale / fan)
+        return request.uniform(-limit, limit)
+    std = gain * math.sqrt(scale / fan)
+    if distribution == "normal":
+        return request.normal(0.0, std)
+    if distribution == "truncated_normal":
+        std /= truncated_std(-2.0, 2.0)
+    return request.truncated_normal(0.0, std, -2.0, 2.0)
+
+
+class VarianceScaling(Initializer):
+    """Weights of mean 0 and variance ``scale / fan``.
+
+    The rule behind the Glorot, He and LeCun initializers. A fan is the number of
+    inputs or outputs times the kernel's size. Keras's class of this name defaults to
+    the truncated normal and calls the uncut one ``"untruncated_normal"``; torch has
+    only the presets.
+
+    Parameters
+    ----------
+    scale : float, default=1
+        The variance times the fan.
+    mode : {"fan_in", "fan_out", "fan_avg"}, default="fan_in"
+        ``"fan_in"`` preserves the size of activations, ``"fan_out"`` that of
+        gradients, and ``"fan_avg"`` is the mean of the two fans.
+    distribution : {"normal", "truncated_normal", "uniform"}, default="normal"
+        All three have the stated variance: the truncated normal is cut at two
+        standard deviations and then widened.
+
+    References
+    ----------
+    He, Zhang, Ren and Sun, "Delving deep into rectifiers", 2015.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import VarianceScaling
+    >>> W = VarianceScaling(4, "fan_out")((400, 100), random_state=0)
+    >>> print(f"{W.var():.2f}")
+    0.04
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "scale": NOT_NEGATIVE,
+        "mode": [StrOptions({"fan_in", "fan_out", "fan_avg"})],
+        "distribution": [StrOptions({"normal", "truncated_normal", "uniform"})],
+    }
+
+    def __init__(
+        self, scale: float = 1, mode: str = "fan_in", distribution: str = "normal"
+    ) -> None:
+        self.scale = scale
+        self.mode = mode
+        self.distribution = distribution
+
+    def _values(self, request: Request) -> np.ndarray:
+        return _scaled_by_fan(request, float(self.scale), self.mode, self.distribution)
+
+
+class _Preset(Initializer):
+    """A scale, mode and distribution that have a name, times a gain."""
+
+    _rule: ClassVar[tuple[float, str, str]]
+    _parameter_constraints: ClassVar[dict[str, Any]] = {"gain": NOT_NEGATIVE}
+
+    def __init__(self, gain: float = 1) -> None:
+        self.gain = gain
+
+    def _values(self, request: Request) -> np.ndarray:
+        return _scaled_by_fan(request, *self._rule, float(self.gain))
+
+
+class GlorotNormal(Initializer):
+    """A cut normal with 77% of torch's and Keras's variance, unless corrected.
+
+    As in TMVA, weights are normal with ``std = gain * sqrt(2 / (fan_in + fan_out))``
+    and cut at ``2 * std``, which takes away 23% of the variance. torch's
+    ``xavier_normal_`` does not cut; Keras's ``GlorotNormal`` cuts and corrects.
+
+    Parameters
+    ----------
+    gain : float, default=1
+        Multiplies the weights.
+    correct_variance : bool, default=False
+        Whether to widen the distribution, bounds included, so that the weights have
+        the variance ``std**2``, as in Keras.
+
+    References
+    ----------
+    Glorot and Bengio, "Understanding the difficulty of training deep feedforward
+    neural networks", 2010.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import GlorotNormal
+    >>> W = GlorotNormal()((600, 400), random_state=0)
+    >>> print(f"{W.var() / (2 / 1000):.2f}")
+    0.77
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "gain": NOT_NEGATIVE,
+        "correct_variance": ["boolean"],
+    }
+
+    def __init__(self, gain: float = 1, *, correct_variance: bool = False) -> None:
+        self.gain = gain
+        self.correct_variance = correct_variance
+
+    def _values(self, request: Request) -> np.ndarray:
+        distribution = "truncated_normal" if self.correct_variance else "cut_normal"
+        return _scaled_by_fan(request, 1, "fan_avg", distribution, float(self.gain))
+
+
+class GlorotUniform(_Preset):
+    """Uniform weights within ``gain * sqrt(6 / (fan_in + fan_out))`` of 0.
+
+    The same as TMVA's and Keras's ``GlorotUniform``, torch's ``xavier_uniform_``, and
+    the weights of scikit-learn's MLPs with any activation but the logistic.
+
+    Parameters
+    ----------
+    gain : float, default=1
+        Multiplies the weights.
+
+    References
+    ----------
+    Glorot and Bengio, "Understanding the difficulty of training deep feedforward
+    neural networks", 2010.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import GlorotUniform
+    >>> W = GlorotUniform()((500, 100), random_state=0)
+    >>> print(f"{W.min():.3f} {W.max():.3f}")
+    -0.100 0.100
+    """
+
+    _rule = (1, "fan_avg", "uniform")
+
+
+class HeNormal(_Preset):
+    """Normal weights with ``std = gain * sqrt(2 / fan_in)``, for ReLU layers.
+
+    The same as TMVA's ``Gauss`` and the default of torch's ``kaiming_normal_``.
+    Keras's ``HeNormal`` has this variance but is truncated.
+
+    Parameters
+    ----------
+    gain : float, default=1
+        Multiplies the weights. The ReLU's factor of ``sqrt(2)`` is already included.
+
+    References
+    ----------
+    He, Zhang, Ren and Sun, "Delving deep into rectifiers", 2015.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import HeNormal
+    >>> print(f"{HeNormal()((200, 50), random_state=0).std():.2f}")
+    0.10
+    >>> print(f"{HeNormal()((200, 50), random_state=0, layout='out_in').std():.2f}")
+    0.20
+    """
+
+    _rule = (2, "fan_in", "normal")
+
+
+class HeUniform(_Preset):
+    """Uniform weights within ``gain * sqrt(6 / fan_in)`` of 0, for ReLU layers.
+
+    The same as Keras's ``HeUniform`` and the default of torch's ``kaiming_uniform_``.
+    torch's own layers start with a sixth of this variance.
+
+    Parameters
+    ----------
+    gain : float, default=1
+        Multiplies the weights. The ReLU's factor of ``sqrt(2)`` is already included.
+
+    References
+    ----------
+    He, Zhang, Ren and Sun, "Delving deep into rectifiers", 2015.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import HeUniform
+    >>> print(f"{HeUniform()((600, 50), random_state=0).max():.3f}")
+    0.100
+    """
+
+    _rule = (2, "fan_in", "uniform")
+
+
+class FanInUniform(_Preset):
+    """Uniform weights within ``gain * sqrt(2 / fan_in)`` of 0.
+
+    This is TMVA's ``Uniform``, which has a third of the variance of
+    :class:`HeUniform`. torch and Keras have no counterpart.
+
+    Parameters
+    ----------
+    gain : float, default=1
+        Multiplies the weights.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import FanInUniform
+    >>> print(f"{FanInUniform()((200, 50), random_state=0).max():.3f}")
+    0.100
+    """
+
+    _rule = (2 / 3, "fan_in", "uniform")
+
+
+class LecunNormal(_Preset):
+    """Normal weights with ``std = gain * sqrt(1 / fan_in)``.
+
+    Keras's ``LecunNormal`` has this variance but is truncated. In torch it is
+    ``kaiming_normal_`` with ``nonlinearity="linear"``.
+
+    Parameters
+    ----------
+    gain : float, default=1
+        Multiplies the weights.
+
+    References
+    ----------
+    LeCun, Bottou, Orr and Müller, "Efficient BackProp", 1998.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import LecunNormal
+    >>> print(f"{LecunNormal()((100, 300), random_state=0).std():.2f}")
+    0.10
+    """
+
+    _rule = (1, "fan_in", "normal")
+
+
+class LecunUniform(_Preset):
+    """Uniform weights within ``gain * sqrt(3 / fan_in)`` of 0.
+
+    The same as Keras's ``LecunUniform``. In torch it is ``kaiming_uniform_`` with
+    ``nonlinearity="linear"``.
+
+    Parameters
+    ----------
+    gain : float, default=1
+        Multiplies the weights.
+
+    References
+    ----------
+    LeCun, Bottou, Orr and Müller, "Efficient BackProp", 1998.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import LecunUniform
+    >>> print(f"{LecunUniform()((300, 50), random_state=0).max():.3f}")
+    0.100
+    """
+
+    _rule = (1, "fan_in", "uniform")
