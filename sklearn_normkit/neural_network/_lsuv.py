@@ -1,0 +1,81 @@
+"""Layer-sequential unit-variance initialization."""
+
+import math
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from sklearn_normkit._saving import Versioned
+from sklearn_normkit._sklearn import Interval
+
+
+class LSUV(Versioned, BaseEstimator):
+    """Orthogonal weights, rescaled layer by layer on the training data.
+
+    A ``weight_init`` for :class:`MLPClassifier` and :class:`MLPRegressor`; it needs
+    data, so it cannot be called on a shape. From the first layer to the last, the
+    weights W are multiplied by the factor that gives ``h @ W + b``, over all samples
+    and units, the standard deviation ``std``. The paper finds it by iteration; here
+    it is solved for. Neither torch nor Keras has a counterpart.
+
+    The data are those of the first ``fit`` or ``partial_fit``, with their sample
+    weights, before early stopping sets any aside. Biases are left as ``bias_init``
+    drew them; if they alone spread as far as ``std``, ``h @ W`` is given that spread.
+    A layer where ``h @ W`` does not vary stays orthogonal.
+
+    Parameters
+    ----------
+    std : float, default=1
+        The standard deviation of each layer before its activation function.
+
+    References
+    ----------
+    Mishkin and Matas, "All you need is a good init", 2016.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_normkit import LSUV, MLPClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> mlp = MLPClassifier(weight_init=LSUV(), learning_rate_init=1e-9, random_state=0)
+    >>> _ = mlp.partial_fit(X, y, classes=[0, 1, 2])
+    >>> print(f"{(X @ mlp.coefs_[0] + mlp.intercepts_[0]).std():.3f}")
+    1.000
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "std": [Interval(Real, 0, None, closed="neither")]
+    }
+
+    def __init__(self, std: float = 1) -> None:
+        self.std = std
+
+    def _factor(
+        self, signal: np.ndarray, bias: np.ndarray, sample_weight: np.ndarray | None
+    ) -> float:
+        """The a for which ``a * signal + bias`` has the wanted spread."""
+        self._validate_params()
+        peak = float(max(signal.max(), -signal.min()))
+        if not math.isfinite(peak):
+            raise ValueError(
+                f"LSUV cannot measure activations that overflow {signal.dtype}. Scale "
+                "X first."
+            )
+        # In units of the peak, squares neither overflow nor vanish.
+        centred = np.divide(signal, peak or 1.0, dtype=np.float64)
+        unit_means = np.average(centred, axis=0, weights=sample_weight)
+        centred -= unit_means.mean()
+        squares = np.square(centred, out=centred).mean(axis=1)
+        variance = np.average(squares, weights=sample_weight)
+        if math.sqrt(variance) <= 4 * np.finfo(signal.dtype).eps:
+            return 1.0
+
+        # Solve variance a**2 + 2 covariance a = room, with the bias in units of std.
+        offsets = (bias - bias.mean(dtype=np.float64)) / float(self.std)
+        room, covariance = 1 - np.mean(offsets**2), np.mean(unit_means * offsets)
+        if room <= 0:
+            room, covariance = 1.0, 0.0
+        root = (math.sqrt(covariance**2 + variance * room) - covariance) / variance
+        return float(root) * float(self.std) / peak
