@@ -1,0 +1,6 @@
+"""Looking inside data and models."""
+
+from sklearn_normkit.inspection._layer_signal import LayerSignalDisplay
+from sklearn_normkit.inspection._nonfinite import any_nan, find_nonfinite
+
+__all__ = ["LayerSignalDisplay", "any_nan", "find_nonfinite"]
