@@ -9,6 +9,8 @@ import numpy as np
 Array = Any
 """An array of any library that follows the array API standard."""
 
+_NUMPY = (np.ndarray, np.generic)
+
 
 def is_dask(obj: Any) -> bool:
     """Whether ``obj`` is a Dask collection."""
@@ -24,7 +26,7 @@ def is_tensor(obj: Any) -> bool:
 def is_foreign(obj: Any) -> bool:
     """Whether ``obj`` is an in-memory array of a library other than NumPy."""
     return (
-        not isinstance(obj, np.ndarray | np.generic)
+        not isinstance(obj, _NUMPY)
         and not is_dask(obj)
         and array_api_compat.is_array_api_obj(obj)
     )
@@ -68,9 +70,37 @@ def dtype_name(dtype: Any) -> str:
     return np.dtype(dtype).name
 
 
+def dtype_named(name: str, like: Any) -> Any:
+    """The dtype of this name in the library of ``like``."""
+    xp = namespace(like)
+    if xp is np and name != "bfloat16":
+        return np.dtype(name)
+    lacks_width = name == "float64" and widest_float(like) != xp.float64
+    if lacks_width or not hasattr(xp, name):
+        raise ValueError(
+            f"dtype={name} does not exist for a {type(like).__name__} on the device "
+            f"{device(like)}. Ask for float32, or move the data."
+        )
+    return getattr(xp, name)
+
+
+def is_floating(array: Any) -> bool:
+    """Whether ``array`` holds real floating-point numbers."""
+    if is_foreign(array):
+        return namespace(array).isdtype(array.dtype, "real floating")
+    return array.dtype.kind == "f"
+
+
 def detached(array: Array) -> Array:
     """``array`` without its autograd history."""
     return array.detach() if is_tensor(array) else array
+
+
+def copied(array: Array) -> Array:
+    """A copy that keeps a masked array's mask and a tensor's autograd."""
+    if is_foreign(array):
+        return namespace(array).astype(array, array.dtype, copy=True)
+    return array.copy()
 
 
 def numpy_view(array: Array) -> np.ndarray | None:

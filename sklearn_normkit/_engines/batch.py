@@ -1,0 +1,245 @@
+"""Validated data as the engines take it, and its cutting into blocks."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.threads import ordered_map
+
+Box = tuple[slice, ...]
+Part = TypeVar("Part")
+
+_ALL = slice(None)
+
+
+class Block(NamedTuple):
+    """Part of a batch, seen as (outer, channels, inner).
+
+    ``keep`` (boolean) and ``weight`` broadcast to ``values``, or are None.
+    """
+
+    values: Array
+    keep: Array | None
+    weight: Array | None
+
+
+class Output(NamedTuple):
+    """What a transform writes: its dtype, and what stands for absent entries."""
+
+    dtype: Any
+    hidden_fill: float
+    nan_fill: float
+
+
+@dataclass(slots=True)
+class Batch:
+    """Values, with all that says which of them count and how much.
+
+    ``keep``, ``hidden`` and ``weight`` have as many axes as ``values`` and broadcast
+    to it. They stay as the caller gave them, and are combined one block at a time,
+    so that nothing of the input's size is allocated.
+    """
+
+    values: Array
+    axis: int
+    keep: Array | None = None
+    """Non-zero where an entry counts."""
+    hidden: np.ndarray | None = None
+    """True where an entry does not count: the mask of a masked array."""
+    padding: Any = None
+    """A position does not count if all its channels hold this value."""
+    weight: Array | None = None
+    weight_unit: float = 1.0
+    """The engines see ``weight / weight_unit``, which is safe to sum."""
+    has_zero_weight: bool = False
+
+    @property
+    def channels(self) -> int:
+        return self.values.shape[self.axis]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.values.shape)
+
+    @property
+    def expands(self) -> bool:
+        """Whether ``block`` may allocate arrays about as large as the block."""
+        if self.hidden is not None or self.padding is not None:
+            return True
+        shape = self.values.shape
+        return any(
+            array is not None
+            and not (
+                array.dtype == dtype
+                and self.weight_unit == 1
+                and array.flags.c_contiguous
+                and all(
+                    math.prod(array.shape[group]) in (1, math.prod(shape[group]))
+                    for group in (slice(self.axis), slice(self.axis + 1, None))
+                )
+            )
+            for array, dtype in ((self.keep, np.bool_), (self.weight, np.float64))
+        )
+
+    def in_memory_order(self) -> tuple["Batch", list[int]]:
+        """This batch with its axes sorted from slowest to fastest, and their order."""
+        order = list(range(self.values.ndim))
+        if devices.is_foreign(self.values):
+            return self, order
+        shape, strides = self.values.shape, self.values.strides
+        # An axis of length 1 has no place in memory, so it stays where it is.
+        long = [axis for axis in order if shape[axis] > 1]
+        by_stride = sorted(long, key=lambda axis: -abs(strides[axis]))
+        if by_stride == long:
+            return self, order
+        for place, axis in zip(long, by_stride, strict=True):
+            order[place] = axis
+        batch = self._with(lambda array: array.transpose(order))
+        batch.axis = order.index(self.axis)
+        return batch, order
+
+    def sample(self) -> "Batch":
+        """A few dozen positions, spread evenly over the batch."""
+        shape = self.values.shape
+        axes = [axis for axis in range(len(shape)) if axis != self.axis]
+        box = [_ALL] * len(shape)
+        wanted = 64.0
+        for done, axis in enumerate(sorted(axes, key=shape.__getitem__)):
+            count = min(shape[axis], math.ceil(wanted ** (1 / (len(axes) - done))))
+            step = shape[axis] // count
+            box[axis] = slice(step // 2, step * count, step)
+            wanted /= count
+        return self._with(lambda array: self._part(array, tuple(box)))
+
+    def boxes(self, size: int) -> list[Box]:
+        """Cut into boxes of at most about ``size`` entries, each of them one stretch
+        of a C-ordered array unless the search for padding needs all channels.
+
+        The cut depends on the shape alone, so no result depends on the threads.
+        Boxes over the same channels come together.
+        """
+        shape = self.values.shape
+        if self.size <= size:
+            return [(_ALL,) * len(shape)]
+        axes = list(reversed(range(len(shape))))
+        cuts = {}
+        if self.padding is not None:
+            axes.remove(self.axis)
+            cuts[self.axis] = [_ALL]
+            size //= self.channels
+        for axis in axes:
+            length = shape[axis]
+            step = math.ceil(length / math.ceil(length / max(size, 1)))
+            starts = range(0, length, step)
+            cuts[axis] = [slice(at, min(at + step, length)) for at in starts]
+            size //= length
+        spans = cuts.pop(self.axis)
+        rest = list(itertools.product(*(cuts[axis] for axis in sorted(cuts))))
+        at = self.axis
+        return [(*box[:at], span, *box[at:]) for span in spans for box in rest]
+
+    def shape_of(self, box: Box) -> tuple[int, ...]:
+        lengths = zip(box, self.values.shape, strict=True)
+        return tuple(len(range(length)[cut]) for cut, length in lengths)
+
+    def block(self, box: Box) -> Block:
+        values = self.values[box]
+        xp = devices.namespace(values)
+        shape = tuple(values.shape)
+        groups = (shape[: self.axis], (shape[self.axis],), shape[self.axis + 1 :])
+        keep = weight = None
+        if self.keep is not None:
+            keep = xp.astype(self._part(self.keep, box), xp.bool, copy=False)
+        if self.hidden is not None:
+            shown = ~self._part(self.hidden, box)
+            keep = shown if keep is None else keep & shown
+        if self.padding is not None:
+            keep = without_padding(values, self.axis, self.padding, keep)
+        if keep is not None:
+            keep = _grouped(xp, keep, groups)
+        if self.weight is not None:
+            wide = devices.widest_float(values)
+            weight = xp.astype(self._part(self.weight, box), wide, copy=False)
+            if self.weight_unit != 1:
+                weight = weight / self.weight_unit
+            weight = _grouped(xp, weight, groups)
+        return Block(xp.reshape(values, tuple(map(math.prod, groups))), keep, weight)
+
+    def reduce(
+        self,
+        summarize: Callable[[Block, slice], Array],
+        combine: Callable[[Array, Array], Array],
+        size: int,
+        threads: int | None,
+    ) -> np.ndarray:
+        """Summarize each block into (3, its channels), and bring the whole home."""
+        boxes = self.boxes(size)
+
+        def run(box: Box) -> Array:
+            return summarize(self.block(box), box[self.axis])
+
+        if len(boxes) == 1:
+            total = run(boxes[0])
+        else:
+            results = zip(boxes, ordered_map(run, boxes, threads), strict=True)
+            by_span = itertools.groupby(results, lambda pair: pair[0][self.axis])
+            spans = [fold(combine, (part for _, part in run)) for _, run in by_span]
+            total = devices.namespace(spans[0]).concat(spans, axis=1)
+        return devices.to_host(total).astype(np.float64, copy=False)
+
+    def _part(self, array: Array, box: Box) -> Array:
+        lengths = zip(box, array.shape, strict=True)
+        return array[tuple(cut if length > 1 else _ALL for cut, length in lengths)]
+
+    def _with(self, change: Callable[[Array], Array]) -> "Batch":
+        keep, hidden, weight = (
+            None if array is None else change(array)
+            for array in (self.keep, self.hidden, self.weight)
+        )
+        values = change(self.values)
+        return replace(self, values=values, keep=keep, hidden=hidden, weight=weight)
+
+
+def without_padding(
+    values: Array, axis: int, padding: Any, keep: Array | None
+) -> Array:
+    """``keep``, less the positions where every channel holds ``padding``."""
+    differs = values == values if padding != padding else values != padding
+    # What lies under a mask must not decide whether its position is padding.
+    if keep is not None:
+        differs = differs & keep
+    real = devices.namespace(values).any(differs, axis=axis, keepdims=True)
+    return real if keep is None else keep & real
+
+
+def fold(combine: Callable[[Part, Part], Part], parts: Iterable[Part]) -> Part:
+    """Combine parts in a balanced tree, holding only log2(n) of them at a time."""
+    stack: list[Part] = []
+    for count, part in enumerate(parts, start=1):
+        while count % 2 == 0:
+            part = combine(stack.pop(), part)
+            count //= 2
+        stack.append(part)
+    total = stack.pop()
+    while stack:
+        total = combine(stack.pop(), total)
+    return total
+
+
+def _grouped(xp: Any, array: Array, groups: tuple[tuple[int, ...], ...]) -> Array:
+    """``array`` with one axis per group, expanded only in groups where it varies."""
+    lengths: Iterator[int] = iter(array.shape)
+    own = [tuple(itertools.islice(lengths, len(group))) for group in groups]
+    wanted = [
+        mine if math.prod(mine) == 1 else full
+        for mine, full in zip(own, groups, strict=True)
+    ]
+    if wanted != own:
+        array = xp.broadcast_to(array, sum(wanted, ()))
+    return xp.reshape(array, tuple(map(math.prod, wanted)))

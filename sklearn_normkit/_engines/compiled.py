@@ -1,0 +1,148 @@
+"""The engine for NumPy arrays: Cython kernels, run over blocks by Python threads."""
+
+import functools
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from sklearn_normkit._engines import portable
+from sklearn_normkit._engines.batch import Batch, Block, Box, Output
+from sklearn_normkit._engines.rounding import largest, rounded
+from sklearn_normkit._engines.threads import ordered_map
+from sklearn_normkit._math import Affine
+
+# Entries per block. One that the kernels can read where it lies is large, to spare
+# Python's overhead. One that must be copied first is small, and gets few threads, so
+# that the copies stay in cache and under 16 MiB on any machine.
+DIRECT_BLOCK = 1 << 21
+STAGED_BLOCK = 1 << 18
+_STAGED_THREADS = 3
+
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_NATIVE = frozenset(map(np.dtype, ("f4", "f8", "?", "u1", "i2", "u2", "i4", "i8")))
+_LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in (_FLOAT32, _FLOAT64)}
+
+
+def _load() -> Any:
+    """The fastest kernels that were built and that this processor can run."""
+    name = f"{__package__}._kernels"
+    if find_spec(name) is None:
+        return None
+    baseline = import_module(name)
+    if baseline.has_avx2() and find_spec(f"{name}_avx2") is not None:
+        return import_module(f"{name}_avx2")
+    return baseline
+
+
+kernels = _load()
+
+
+def shifted_sums(batch: Batch, shift: np.ndarray) -> np.ndarray:
+    """Per channel, the sums of w, w * d and w * d * d, where d = x - shift."""
+    skip_nan = False
+
+    def summarize(block: Block, span: slice) -> np.ndarray:
+        # Both loops give the same bits without NaN, so the race for the flag is benign.
+        nonlocal skip_nan
+        x, keep, weight = _readable(block.values), block.keep, block.weight
+        out = np.empty((3, x.shape[1]))
+        if kernels.shifted_sums(x, keep, weight, shift[span], out, skip_nan):
+            skip_nan = True
+            kernels.shifted_sums(x, keep, weight, shift[span], out, True)
+        return out
+
+    return batch.reduce(summarize, np.add, *_blocking(batch))
+
+
+def extrema(batch: Batch) -> np.ndarray:
+    """Per channel, the weight, the minimum and the maximum."""
+
+    def summarize(block: Block, span: slice) -> np.ndarray:
+        out = np.empty((3, block.values.shape[1]))
+        kernels.extrema(_readable(block.values), block.keep, block.weight, out)
+        return out
+
+    widen = functools.partial(portable.widen, np)
+    return batch.reduce(summarize, widen, *_blocking(batch))
+
+
+def apply(
+    batch: Batch, affine: Affine, output: Output, out: np.ndarray | None = None
+) -> tuple[np.ndarray, bool]:
+    """The mapped values, and whether any was infinite or too large for the dtype."""
+    result = np.empty(batch.values.shape, output.dtype) if out is None else out
+    native = result.dtype in _LARGEST
+
+    def write(box: Box) -> float:
+        block, target = batch.block(box), result[box]
+        direct = native and _in_place(target)
+        scratch = target if direct else np.empty(target.shape, scratch_dtype)
+        peak = kernels.apply(
+            _readable(block.values),
+            block.keep,
+            affine.take(box[batch.axis]),
+            output.hidden_fill,
+            output.nan_fill,
+            scratch,
+        )
+        if not direct:
+            with np.errstate(over="ignore"):
+                target[...] = rounded(np, scratch, output.dtype)
+        return peak
+
+    scratch_dtype = result.dtype if native else _FLOAT64
+    size, threads = _blocking(batch)
+    if not native:
+        size, threads = STAGED_BLOCK // 4, _STAGED_THREADS
+    peak = max(ordered_map(write, batch.boxes(size), threads))
+    return result, peak > largest(np, output.dtype, _FLOAT64)
+
+
+def apply_to_rows(X: np.ndarray, affine: Affine, nan_fill: float) -> np.ndarray | None:
+    """The shortcut for serving: a few float rows, mapped at next to no overhead.
+
+    None unless X is that simple, has the map's width and holds nothing suspect.
+    """
+    limit = _LARGEST.get(X.dtype)
+    if (
+        kernels is None
+        or limit is None
+        or X.ndim != 2
+        or X.shape[1] != affine.table.shape[1]
+        or not 0 < X.size <= STAGED_BLOCK
+        or not affine.complete
+        or abs(nan_fill) > limit
+        or not _in_place(X)
+    ):
+        return None
+    out = np.empty(X.shape, X.dtype)
+    return out if kernels.apply(X, None, affine, 0.0, nan_fill, out) <= limit else None
+
+
+def _in_place(array: np.ndarray) -> bool:
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned
+
+
+def _readable(values: np.ndarray) -> np.ndarray:
+    """``values`` as the kernels read them: contiguous, and of a type they know."""
+    dtype = values.dtype
+    if dtype not in _NATIVE:
+        dtype = _FLOAT32 if dtype.itemsize <= 2 else _FLOAT64
+    elif _in_place(values):
+        return values
+    return values.astype(dtype, order="C")
+
+
+def _blocking(batch: Batch) -> tuple[int, int | None]:
+    """The block size, and the most threads."""
+    values = batch.values
+    direct = (
+        isinstance(values, np.ndarray)
+        and values.dtype in _NATIVE
+        and _in_place(values)
+        and not batch.expands
+    )
+    return (DIRECT_BLOCK, None) if direct else (STAGED_BLOCK, _STAGED_THREADS)

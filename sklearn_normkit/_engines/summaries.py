@@ -1,0 +1,166 @@
+"""A batch's moments or extrema, from as few passes over it as accuracy allows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_normkit._engines import compiled, devices, portable, sparse
+from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._engines.choice import choose
+from sklearn_normkit._math import Extrema, Moments
+
+# Below this many entries, a second pass is cheaper than sampling to avoid it.
+_WORTH_SAMPLING = 1 << 17
+# Each pass gains at least 13 digits on the mean. Nearly all data needs one or two.
+_MOST_PASSES = 25
+
+
+class InfinityError(ValueError):
+    """A value that counts is infinite."""
+
+    def __init__(self, message: str, channels: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.channels = channels
+
+
+def extrema(batch: Batch) -> Extrema:
+    """The weight, minimum and maximum of each channel."""
+    if batch.size == 0:
+        return Extrema.empty(batch.channels)
+    engine, batch = _prepare(batch)
+    weight, low, high = _finite_extrema(engine, batch)
+    # Adding 0 turns -0 into 0, which the engines would otherwise pick differently.
+    return Extrema(_restored(weight, batch), low + 0.0, high + 0.0)
+
+
+@np.errstate(all="ignore")
+def moments(batch: Batch) -> Moments:
+    """The weight, mean and variance of each channel.
+
+    One pass sums x - shift and its square. That is as accurate as two passes if the
+    shift is near the mean, so a sample supplies the shift, and the pass is repeated
+    only if it turns out to be far off, or the squares leave the floating-point range.
+    """
+    if batch.size == 0:
+        return Moments.empty(batch.channels)
+    engine, batch = _prepare(batch)
+    grid = _Grid(batch)
+    shift = np.zeros(batch.channels)
+    if engine is not sparse and (grid.on_device or batch.size > _WORTH_SAMPLING):
+        sample = batch.sample()
+        for _ in range(2):  # the second makes a constant channel's shift exact
+            weight, total, _ = engine.shifted_sums(sample, shift)
+            guess = grid.nearest(shift + total / weight)
+            shift = np.where(np.isfinite(guess), guess, 0.0)
+
+    found, squares = _settle(engine, batch, grid, shift)
+    doubtful = grid.out_of_range(found, squares)
+    if doubtful.any():
+        found = _rescaled(engine, batch, grid, found, doubtful)
+    return found._replace(weight=_restored(found.weight, batch))
+
+
+class _Grid:
+    """The numbers that the engine computes with."""
+
+    def __init__(self, batch: Batch) -> None:
+        values = batch.values
+        xp = devices.namespace(values)
+        self.on_device = xp is not np
+        self.dtype: Any = np.float64
+        if self.on_device:
+            self.dtype = np.dtype(devices.dtype_name(devices.widest_float(values)))
+        self.info = np.finfo(self.dtype)
+        self.whole = not devices.is_floating(values)
+        # Squares of narrower numbers always fit, unless weights scale them down.
+        self.can_underflow = batch.weight is not None or (
+            not self.whole
+            and (self.info.bits == 32 or xp.finfo(values.dtype).bits > 32)
+        )
+
+    def nearest(self, shift: np.ndarray) -> np.ndarray:
+        """The closest shift that the engine can subtract exactly."""
+        if self.on_device:
+            shift = shift.astype(self.dtype).astype(np.float64)
+        return np.rint(shift) if self.whole else shift
+
+    def out_of_range(self, found: Moments, squares: np.ndarray) -> np.ndarray:
+        doubtful = ~np.isfinite(squares)
+        if self.can_underflow:
+            eps = float(self.info.eps)
+            floor = float(self.info.tiny) / eps**2
+            small = squares < floor
+            if small.any():
+                # Around a large mean, what underflows is below its rounding anyway.
+                noise = found.weight * (eps * found.shift) ** 2
+                doubtful |= small & (noise < floor) & (found.weight > 0)
+        return doubtful
+
+
+def _settle(
+    engine: Any, batch: Batch, grid: _Grid, shift: np.ndarray, *unit: np.ndarray
+) -> tuple[Moments, np.ndarray]:
+    """Moments about a shift that is close enough, and the raw sums of squares."""
+    for _ in range(_MOST_PASSES):
+        used = shift
+        weight, total, squares = engine.shifted_sums(batch, used, *unit)
+        divisor = np.where(weight > 0, weight, 1.0)
+        residual = total / divisor
+        bias = residual * residual
+        variance = squares / divisor - bias
+        # Within this bound the subtraction above cancels fewer than two bits.
+        far = bias > 2 * variance
+        if not far.any():
+            break
+        shift = np.where(far, grid.nearest(used + residual), used)
+        if (shift == used).all():
+            break
+    exponent = np.zeros(len(weight), np.int32)
+    return Moments(weight, used, residual, np.maximum(variance, 0), exponent), squares
+
+
+def _rescaled(
+    engine: Any, batch: Batch, grid: _Grid, found: Moments, doubtful: np.ndarray
+) -> Moments:
+    """The slow path: redo the doubtful channels in units of their largest value."""
+    _, low, high = _finite_extrema(engine, batch)
+    size = np.maximum(-low, high)
+    doubtful = doubtful & (size > 0)
+    if not doubtful.any():  # they were all zero
+        return found
+    reach = grid.info.maxexp - 24
+    exponent = np.where(doubtful, np.clip(np.frexp(size)[1], -reach, reach), 0)
+    unit = np.ldexp(1.0, -exponent)
+    grid.whole = False
+    shift = np.where(doubtful, low * unit, found.shift)
+    engine = portable if engine is compiled else engine
+    found, _ = _settle(engine, batch, grid, shift, unit)
+    # Summed before scaling back: on its own, the residual might overflow.
+    mean = found.shift + found.residual
+    residual = found.residual - (mean - found.shift)
+    return Moments(found.weight, mean / unit, residual / unit, found.variance, exponent)
+
+
+def _prepare(batch: Batch) -> tuple[Any, Batch]:
+    if devices.is_tensor(batch.values):
+        batch = replace(batch, values=devices.detached(batch.values))
+    engine, batch, _ = choose(batch)
+    if batch.has_zero_weight and devices.is_floating(batch.values):
+        # A zero weight does not hide its row, so infinity there is still an error.
+        _finite_extrema(engine, replace(batch, weight=None))
+    return engine, batch
+
+
+def _finite_extrema(engine: Any, batch: Batch) -> np.ndarray:
+    result = engine.extrema(batch)
+    infinite = (result[1] == -np.inf) | (result[2] == np.inf)
+    if infinite.any():
+        channels = tuple(np.flatnonzero(infinite).tolist())
+        raise InfinityError("X contains infinity.", channels)
+    return result
+
+
+def _restored(weight: np.ndarray, batch: Batch) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return weight * batch.weight_unit

@@ -1,0 +1,80 @@
+"""A batch through an affine map, with nothing overwritten unless all is well."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_normkit._engines import devices, portable, summaries
+from sklearn_normkit._engines.batch import Batch, Output
+from sklearn_normkit._engines.choice import choose
+from sklearn_normkit._engines.rounding import largest
+from sklearn_normkit._math import Affine
+
+
+def apply(batch: Batch, affine: Affine, output: Output, in_place: bool) -> Any:
+    """The mapped values, in the library and memory order of the batch.
+
+    ``output.dtype`` is a name. With ``in_place`` they overwrite the batch, if it is
+    writable host memory of that dtype.
+    """
+    original = batch.values
+    xp = devices.namespace(original)
+    if output.dtype == "bfloat16":  # NumPy has no such type to write into
+        engine, order = portable, list(range(original.ndim))
+    else:
+        engine, batch, order = choose(batch)
+    values = batch.values
+    output = output._replace(dtype=devices.dtype_named(output.dtype, like=values))
+
+    if batch.size == 0 and hasattr(values, "tocsr"):
+        result = values.astype(output.dtype)
+    elif batch.size == 0:
+        where = devices.device(values)
+        empty = devices.namespace(values).empty
+        result = empty(values.shape, dtype=output.dtype, device=where)
+    elif in_place and xp is np and _writable(values, output.dtype):
+        _examine(batch, affine, output)
+        result, _ = engine.apply(batch, affine, output, values)
+    else:
+        result, suspect = engine.apply(batch, affine, output)
+        # A channel without statistics gives NaN even for infinity.
+        if (suspect or not affine.complete) and not devices.is_traced(values):
+            _examine(batch, affine, output)
+
+    if order != sorted(order):
+        result = result.transpose(np.argsort(order))
+    return result if devices.namespace(result) is xp else xp.asarray(result)
+
+
+def _writable(values: Any, dtype: Any) -> bool:
+    data = values.data if hasattr(values, "tocsr") else values
+    if not (
+        isinstance(data, np.ndarray) and data.flags.writeable and data.dtype == dtype
+    ):
+        return False
+    # The entries of sliding windows share memory, and would be scaled many times.
+    reach = data.itemsize
+    for length, stride in zip(data.shape[::-1], data.strides[::-1], strict=True):
+        if length > 1 and abs(stride) < reach:
+            return False
+        reach += (length - 1) * abs(stride)
+    return True
+
+
+def _examine(batch: Batch, affine: Affine, output: Output) -> None:
+    """Raise if a value that counts is infinite, and warn if one will become so."""
+    _, low, high = summaries.extrema(replace(batch, weight=None))
+    ends = Batch(np.where(low <= high, np.stack([low, high]), np.nan), 1)
+    mapped, _ = portable.apply(ends, affine, Output(np.float64, 0.0, np.nan))
+    xp = devices.namespace(batch.values)
+    limit = largest(xp, output.dtype, devices.widest_float(batch.values))
+    if (np.abs(mapped) > limit).any() and not xp.isdtype(output.dtype, "integral"):
+        warnings.warn(
+            f"Some results overflow {devices.dtype_name(output.dtype)}, and become "
+            "infinite. Ask for a wider dtype, or check X for values far outside the "
+            "fitted ones.",
+            RuntimeWarning,
+            stacklevel=2,
+        )

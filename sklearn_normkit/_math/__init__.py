@@ -1,0 +1,7 @@
+"""Small immutable values: summaries of data, and the affine maps they yield."""
+
+from sklearn_normkit._math.affine import Affine, Frame
+from sklearn_normkit._math.extrema import Extrema
+from sklearn_normkit._math.moments import Moments
+
+__all__ = ["Affine", "Extrema", "Frame", "Moments"]
