@@ -6,19 +6,41 @@ from typing import Any
 
 import sklearn
 from sklearn._config import _get_threadlocal_config as current_config
+from sklearn.neural_network._base import ACTIVATIONS
+from sklearn.neural_network._stochastic_optimizers import AdamOptimizer, SGDOptimizer
+from sklearn.utils import _safe_indexing as safe_indexing
+from sklearn.utils._param_validation import Interval, InvalidParameterError, StrOptions
 from sklearn.utils._repr_html.estimator import _VisualBlock as VisualBlock
 from sklearn.utils._set_output import _get_container_adapter as container_adapter
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
 
 __all__ = [
+    "ACTIVATIONS",
+    "OPTIMIZERS",
     "CallbackSupportMixin",
+    "Interval",
+    "InvalidParameterError",
+    "StrOptions",
     "VisualBlock",
     "check_feature_names_in",
     "container_adapter",
     "current_config",
     "output_setting",
     "reporting_to_callbacks",
+    "safe_indexing",
+    "without_callbacks",
 ]
+
+OPTIMIZERS = {"adam": AdamOptimizer, "sgd": SGDOptimizer}
+
+_CALLBACK_STATE = frozenset(
+    (
+        "_skl_callbacks",
+        "_skl_callbacks_to_teardown",
+        "_callback_fit_ctx",
+        "_parent_callback_ctx",
+    )
+)
 
 VERSION = tuple(int(part) for part in sklearn.__version__.split(".")[:2])
 
@@ -46,13 +68,14 @@ def reporting_to_callbacks(estimator: Any, X: Any, y: Any) -> Iterator[None]:
         )
 
 
-def output_setting(estimator: Any) -> str | None:
-    """What ``set_output``, or else the global configuration, asks for.
+def without_callbacks(state: dict[str, Any]) -> dict[str, Any]:
+    """An estimator's attributes, less its callbacks and any fit that they follow."""
+    return {key: value for key, value in state.items() if key not in _CALLBACK_STATE}
 
-    None when neither has spoken; "default" only if ``set_output`` said so.
-    """
+
+def output_setting(estimator: Any) -> str:
+    """What ``set_output``, or else the global configuration, asks for."""
     own = getattr(estimator, "_sklearn_output_config", None)
     if own and "transform" in own:
         return own["transform"]
-    setting = current_config()["transform_output"]
-    return None if setting == "default" else setting
+    return current_config()["transform_output"]

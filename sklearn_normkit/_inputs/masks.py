@@ -1,0 +1,133 @@
+"""Masks, padding values and weights, checked and lined up with X."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs.arrays import as_array
+
+Shape = tuple[int, ...]
+
+_CHECK_BLOCK = 1 << 20
+
+
+def is_given(mask: Any) -> bool:
+    """Whether ``mask`` is an array, rather than None or True."""
+    return not (mask is None or mask is True or mask is np.True_)
+
+
+def aligned_shape(found: Shape, shape: Shape, axis: int | None, name: str) -> Shape:
+    """The shape in which a mask of shape ``found`` broadcasts to X's ``shape``."""
+    ndim = len(shape)
+    if len(found) == ndim and all(
+        m in (1, n) for m, n in zip(found, shape, strict=True)
+    ):
+        return found
+    if found == shape[:1]:
+        return found + (1,) * (ndim - 1)
+    forms = [f"one that broadcasts to it with {ndim} axes", f"{shape[:1]}"]
+    if axis is not None:
+        positions = shape[:axis] + shape[axis + 1 :]
+        if found == positions:
+            return (*shape[:axis], 1, *shape[axis + 1 :])
+        if ndim > 2:
+            forms.insert(0, f"{positions} (without the channel axis)")
+    raise ValueError(
+        f"{name} has shape {found}, which does not fit data of shape {shape}. Give it "
+        f"the shape {', or '.join(forms)}; or pass {name}=True if nothing is hidden."
+    )
+
+
+def read_mask(
+    mask: Any, shape: Shape, axis: int | None, like: Any, name: str = "mask"
+) -> Array | None:
+    """``mask`` beside ``like``, with X's number of axes; None if it is not an array."""
+    if not is_given(mask):
+        return None
+    keep = _plain(mask, name)
+    xp = devices.namespace(keep)
+    keep = xp.reshape(keep, aligned_shape(tuple(keep.shape), shape, axis, name))
+    if keep.dtype != xp.bool and not devices.is_traced(keep):
+        parts = (keep[box] for box in Batch(keep, 0).boxes(_CHECK_BLOCK))
+        if xp.any(xp.stack([xp.any((part != 0) & (part != 1)) for part in parts])):
+            raise ValueError(
+                f"{name} must hold only True or 1 (keep) and False or 0 (hide), but "
+                "holds other values. For weights, use sample_weight."
+            )
+    if devices.namespace(like) is not xp:
+        keep = xp.astype(keep, xp.bool)
+    return devices.move(keep, like)
+
+
+def hides(keep: Array | None) -> bool:
+    """Whether a mask from ``read_mask`` hides anything."""
+    return keep is not None and not devices.namespace(keep).all(keep)
+
+
+class Weights(NamedTuple):
+    """Sample weights, and what the engines need to know of their range."""
+
+    values: Array
+    unit: float
+    has_zero: bool
+
+
+def check_weight_shape(shape: Shape, samples: int) -> None:
+    if shape != (samples,):
+        raise ValueError(
+            f"sample_weight has shape {shape}, but X has {samples} samples. Give one "
+            f"weight per sample, in shape ({samples},)."
+        )
+
+
+def read_weights(sample_weight: Any, samples: int, like: Any) -> Weights:
+    """One finite, non-negative weight per sample, beside ``like``."""
+    weight = _plain(sample_weight, "sample_weight")
+    xp = devices.namespace(weight)
+    if weight.ndim == 0:
+        weight = xp.broadcast_to(weight, (samples,))
+    check_weight_shape(tuple(weight.shape), samples)
+    if xp is not np:
+        weight = xp.astype(weight, devices.widest_float(weight))
+    low, high = (float(xp.min(weight)), float(xp.max(weight))) if samples else (1, 1)
+    if not 0 <= low <= high < math.inf:
+        raise ValueError(
+            "sample_weight must be finite and not negative, but holds "
+            f"{high if low >= 0 else low}. To leave a sample out, give it weight 0."
+        )
+    unit = 1.0
+    if high > 0 and not 2.0**-30 < high < 2.0**30:
+        unit = 2.0 ** (math.frexp(high)[1] - 1)
+    return Weights(devices.move(weight, like), unit, low == 0)
+
+
+def padding_value(mask_value: float, values: Any) -> Any:
+    """``mask_value`` as X's dtype stores it; None if no entry can equal it."""
+    name = devices.dtype_name(values.dtype)
+    if devices.is_floating(values):
+        with np.errstate(over="ignore"):
+            if name == "bfloat16":  # the comparison rounds it
+                return float(mask_value)
+            return np.dtype(name).type(mask_value).item()
+    if not math.isfinite(mask_value) or mask_value != int(mask_value):
+        return None
+    if name == "bool":
+        return bool(mask_value) if mask_value in (0, 1) else None
+    limits = np.iinfo(name)
+    return int(mask_value) if limits.min <= int(mask_value) <= limits.max else None
+
+
+def _plain(array: Any, name: str) -> Array:
+    array = as_array(array.compute() if devices.is_dask(array) else array, name)
+    if isinstance(array, np.ma.MaskedArray):
+        if np.ma.is_masked(array):
+            raise ValueError(
+                f"{name} is itself a masked array with hidden entries. Say what they "
+                f"stand for with {name}.filled(0)."
+            )
+        return array.data
+    return devices.detached(array)

@@ -1,0 +1,195 @@
+"""Several arrays that describe the same samples."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy.sparse import issparse
+
+from sklearn_normkit._engines import devices
+from sklearn_normkit._saving import Versioned
+from sklearn_normkit._sklearn import safe_indexing
+
+
+class MultiInput(Versioned):
+    """Several arrays with the same samples, which cross-validation can split.
+
+    scikit-learn splits a dict or a tuple by input, not by sample. On a MultiInput,
+    ``len`` and indexing mean samples.
+
+    Parameters
+    ----------
+    *arrays : array-like or data frame
+        Inputs known by position.
+    **named : array-like or data frame
+        Inputs known by name. Give either these or ``arrays``. In a MultiInput of
+        masks, None stands for an input that has none.
+
+    Attributes
+    ----------
+    inputs : dict
+        Each input, under its name or its position.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_normkit import MultiInput
+    >>> X = MultiInput(seq=np.zeros((10, 3, 7)), static=np.ones((10, 2)))
+    >>> len(X), X[:4].inputs["seq"].shape
+    (10, (4, 3, 7))
+    """
+
+    def __init__(self, /, *arrays: Any, **named: Any) -> None:
+        if bool(arrays) == bool(named):
+            raise TypeError(
+                "MultiInput takes one or more inputs, either all by position or all "
+                "by name."
+            )
+        self.inputs: dict[Any, Any] = named or dict(enumerate(arrays))
+        count_samples(self.inputs)
+
+    @property
+    def shape(self) -> tuple[int]:
+        """``(samples,)``, which is how scikit-learn counts them."""
+        return (len(self),)
+
+    def to_dict(self) -> dict[Any, Any]:
+        """The inputs as a new dict, such as skorch takes."""
+        return dict(self.inputs)
+
+    def __len__(self) -> int:
+        return count_samples(self.inputs)
+
+    def __getitem__(self, rows: Any) -> "MultiInput":
+        if isinstance(rows, tuple) and len(rows) == 2 and rows[1] is Ellipsis:
+            rows = rows[0]
+        if isinstance(rows, str | tuple):
+            raise TypeError(
+                f"Indexing a MultiInput picks samples, but got {rows!r}. For one "
+                "input, use .inputs[key]."
+            )
+        if not isinstance(rows, slice):
+            rows = np.atleast_1d(devices.to_host(rows))
+            if rows.dtype == bool or rows.size == 0:
+                rows = np.arange(len(self))[rows.astype(bool)]
+        picked = {key: take_rows(value, rows) for key, value in self.inputs.items()}
+        return build("MultiInput", picked)
+
+    def __iter__(self) -> Iterator["MultiInput"]:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError(
+            "A MultiInput holds several arrays and is not one. Join them with "
+            "Flatten, or take one with .inputs[key]."
+        )
+
+    def __repr__(self) -> str:
+        parts = [
+            (f"{key}=" if isinstance(key, str) else "")
+            + f"<{type(value).__name__} {tuple(getattr(value, 'shape', ()))}>"
+            for key, value in self.inputs.items()
+        ]
+        return f"MultiInput({', '.join(parts)})"
+
+
+def take_rows(array: Any, rows: slice | np.ndarray) -> Any:
+    """Some samples of an array, a frame or a list."""
+    if array is None or array is True:  # in a MultiInput of masks
+        return array
+    if devices.is_foreign(array) and not isinstance(rows, slice):
+        rows = devices.move(np.arange(array.shape[0])[rows], array)
+        return devices.namespace(array).take(array, rows, axis=0)
+    return safe_indexing(array.tocsr() if issparse(array) else array, rows)
+
+
+def inputs_of(X: Any, name: str = "X") -> dict[Any, Any] | None:
+    """The inputs in X by key or position; None if X is a single array or frame."""
+    match kind_of(X):
+        case "MultiInput":
+            return X.inputs
+        case "tuple":
+            return dict(enumerate(X))
+        case "dict":
+            return dict(X)
+        case "structured":
+            return {field: X[field] for field in X.dtype.names}
+    if isinstance(X, list) and any(getattr(item, "ndim", 0) >= 2 for item in X):
+        raise ValueError(
+            f"{name} is a list of arrays, which is ambiguous. Pass a tuple if they "
+            f"are several inputs, np.stack({name}) if they are samples, or the result "
+            "of PadSequences if they are sequences of unequal length."
+        )
+    return None
+
+
+def kind_of(X: Any) -> str | None:
+    """The name of X's kind of container, for ``build``; None for a single array."""
+    if isinstance(X, MultiInput):
+        return "MultiInput"
+    if isinstance(X, tuple):
+        return "tuple"
+    if isinstance(X, Mapping) and not issparse(X):  # SciPy's DOK matrix is a dict
+        return "dict"
+    return "structured" if isinstance(X, np.ndarray) and X.dtype.names else None
+
+
+def build(kind: str | None, inputs: dict[Any, Any]) -> Any:
+    """``inputs`` in a container of this kind."""
+    if kind == "MultiInput":
+        result = MultiInput.__new__(MultiInput)
+        result.inputs = inputs
+        return result
+    if kind == "tuple":
+        return tuple(inputs.values())
+    if kind == "dict":
+        return inputs
+    fields = [(key, value.dtype, value.shape[1:]) for key, value in inputs.items()]
+    masked = any(isinstance(value, np.ma.MaskedArray) for value in inputs.values())
+    records: Any = (np.ma.zeros if masked else np.zeros)(count_samples(inputs), fields)
+    for key, value in inputs.items():
+        records[key] = value
+    return records
+
+
+def check_keys(found: Collection[Any], fitted: Collection[Any]) -> None:
+    """Raise unless the inputs are those of the fit. None stands for a lone array."""
+    if set(found) != set(fitted):
+        now, then = (
+            "a single array" if None in keys else f"the inputs {list(keys)}"
+            for keys in (found, fitted)
+        )
+        raise ValueError(f"X is {now}, but the fit was on {then}.")
+
+
+def samples_in(X: Any) -> int:
+    """The number of samples in an array, a list of sequences or several inputs."""
+    if kind_of(X):
+        return count_samples(inputs_of(X) or {})
+    sized = hasattr(X, "shape") or hasattr(X, "__len__")
+    return count_samples({"X": X if sized else np.asarray(X)})
+
+
+def count_samples(inputs: dict[Any, Any]) -> int:
+    """The number of samples, on which all the inputs must agree."""
+    if not inputs:
+        raise ValueError("There are no inputs. Pass at least one array.")
+    counts = {}
+    for key, value in inputs.items():
+        if value is None or value is True:  # in a MultiInput of masks
+            continue
+        shape = getattr(value, "shape", None)
+        if shape is None and hasattr(value, "__len__") and not isinstance(value, str):
+            shape = (len(value),)
+        if not shape:
+            raise TypeError(
+                f"Input {key!r} must be an array with one entry per sample, got "
+                f"{value!r}."
+            )
+        if isinstance(shape[0], int):  # Dask may not know it yet
+            counts[key] = shape[0]
+    if len(set(counts.values())) > 1:
+        raise ValueError(
+            f"The inputs must have the same number of samples, but have {counts}."
+        )
+    return next(iter(counts.values()), 0)

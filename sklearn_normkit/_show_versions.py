@@ -1,0 +1,28 @@
+"""What is installed, for bug reports."""
+
+import platform
+from importlib import metadata
+
+from sklearn_normkit._engines import choice
+from sklearn_normkit._engines.threads import thread_count
+from sklearn_normkit._version import __version__
+
+_LIBRARIES = (
+    *("scikit-learn", "numpy", "scipy", "joblib", "narwhals", "array-api-compat"),
+    *("pandas", "polars", "torch", "jax", "dask", "skl2onnx", "matplotlib", "tqdm"),
+)
+
+
+def show_versions() -> None:
+    """Print the engine in use, its threads, and the versions of related libraries."""
+    rows = {
+        "sklearn-normkit": __version__,
+        "engine": choice.describe(),
+        "threads": str(thread_count()),
+        "python": f"{platform.python_version()} on {platform.platform()}",
+    }
+    for library in _LIBRARIES:
+        found = next(iter(metadata.distributions(name=library)), None)
+        rows[library] = "not installed" if found is None else found.version
+    for name, value in rows.items():
+        print(f"{name:>16}: {value}")
