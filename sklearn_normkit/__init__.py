@@ -1,8 +1,71 @@
 """Masked N-D scalers, invertible composition and initializers for scikit-learn."""
 
+from sklearn_normkit._inputs import MultiInput
+from sklearn_normkit._show_versions import show_versions
 from sklearn_normkit._version import __version__ as __version__
+from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor, masked_scorer
+from sklearn_normkit.initializers import (
+    ClstmInit,
+    ClstmRandom,
+    Constant,
+    FanInUniform,
+    GlorotNormal,
+    GlorotUniform,
+    HeNormal,
+    HeUniform,
+    Identity,
+    LecunNormal,
+    LecunUniform,
+    Normal,
+    Ones,
+    Orthogonal,
+    RootRandom,
+    TruncatedNormal,
+    Uniform,
+    VarianceScaling,
+    Zeros,
+)
+from sklearn_normkit.inspection import LayerSignalDisplay, any_nan, find_nonfinite
+from sklearn_normkit.neural_network import LSUV, MLPClassifier, MLPRegressor
+from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy
+from sklearn_normkit.sequences import Flatten, PadSequences
 
-__all__: list[str] = []
+__all__: list[str] = [
+    "LSUV",
+    "ClstmInit",
+    "ClstmRandom",
+    "Constant",
+    "FanInUniform",
+    "Flatten",
+    "GlorotNormal",
+    "GlorotUniform",
+    "HeNormal",
+    "HeUniform",
+    "Identity",
+    "LayerSignalDisplay",
+    "LecunNormal",
+    "LecunUniform",
+    "MLPClassifier",
+    "MLPRegressor",
+    "MinMaxStrategy",
+    "MultiInput",
+    "MultiInputHybrid",
+    "Normal",
+    "NormalizedRegressor",
+    "Ones",
+    "Orthogonal",
+    "PadSequences",
+    "RootRandom",
+    "StandardizeStrategy",
+    "TruncatedNormal",
+    "Uniform",
+    "VarianceScaling",
+    "Zeros",
+    "any_nan",
+    "find_nonfinite",
+    "masked_scorer",
+    "show_versions",
+]
 
 # A pickle names a class by its module. Naming the package leaves files free to move.
 for _name in __all__:

@@ -1,0 +1,111 @@
+"""The hybrid's plan: which member gets which part, and whether it may."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import joblib
+from sklearn import clone, config_context, get_config
+
+from sklearn_normkit._engines.threads import single_threaded
+from sklearn_normkit._streaming import StreamingTransformer
+from sklearn_normkit.compose._hybrid_params import HybridParams, is_passthrough
+from sklearn_normkit.compose._members import Member
+from sklearn_normkit.compose._splitters import ChannelSplitter, Splitter
+
+
+class Group(NamedTuple):
+    """One member and its part. A fitted hybrid stores these as plain tuples."""
+
+    name: str
+    where: Any
+    """A list of channel positions, or the key of an input."""
+    transformer: Any
+    masked: bool = False
+
+    @property
+    def active(self) -> bool:
+        return not is_passthrough(self.transformer)
+
+    def member(self, channel_axis: int) -> Member:
+        title = f"the group {self.name!r}"
+        if not isinstance(self.where, list):
+            title += f" (input {self.where!r})"
+        return Member(self.transformer, title, channel_axis, self.masked)
+
+    def holding(self, member: Member) -> "Group":
+        return self._replace(transformer=member.transformer, masked=member.masked)
+
+
+def plan(hybrid: HybridParams, splitter: Splitter) -> list[Group]:
+    """A fresh clone for each part that the hybrid's selectors pick in X."""
+    selection = splitter.selection
+    owners: dict[int, str] = {}
+    picks = []
+    for name, template, selector in hybrid._triples():
+        positions = selection.positions(selector, splitter.X, f"The group {name!r}")
+        for at in positions:
+            if at in owners:
+                raise ValueError(
+                    f"The groups {owners[at]!r} and {name!r} overlap: both select the "
+                    f"{selection.noun} {selection.label(at)!r}. Each may be selected "
+                    "only once, since its result returns to its place."
+                )
+            owners[at] = name
+        picks.append((name, template, positions))
+    rest = [at for at in range(selection.count) if at not in owners]
+    return [
+        Group(name, where, template if is_passthrough(template) else clone(template))
+        for name, template, positions in [*picks, ("remainder", hybrid.remainder, rest)]
+        for where in splitter.parts(positions)
+    ]
+
+
+def check_placement(
+    groups: Sequence[Group], splitter: Splitter, padding: bool = True
+) -> None:
+    """Refuse the two ways in which a member of a split array would be silently wrong."""
+    if not isinstance(splitter, ChannelSplitter):
+        return
+    ndim = len(splitter.shape)
+    for group in groups:
+        if not isinstance(group.transformer, StreamingTransformer):
+            continue
+        axis = group.transformer.channel_axis
+        if isinstance(axis, int) and axis not in (splitter.axis, splitter.axis - ndim):
+            raise ValueError(
+                f"The member of the group {group.name!r} has channel_axis={axis}, but "
+                f"the hybrid splits axis {splitter.axis} of X, whose shape is "
+                f"{splitter.shape}. Give both the same channel_axis."
+            )
+        partial = len(group.where) < splitter.selection.count
+        if padding and partial and any(mask_values(group.transformer)):
+            raise ValueError(
+                f"The member of the group {group.name!r} has a mask_value, but sees "
+                "only some channels, and would take real steps for padding. Pad with "
+                "NaN, or pass mask=."
+            )
+
+
+def mask_values(transformer: Any) -> Iterator[tuple[float]]:
+    """The ``mask_value`` of a scaler, or of each scaler in a hybrid, in a 1-tuple."""
+    if isinstance(transformer, HybridParams):
+        for member in transformer._templates():
+            yield from mask_values(member)
+    elif getattr(transformer, "mask_value", None) is not None:
+        yield (transformer.mask_value,)
+
+
+def run_all(
+    function: Callable[[Any], Any], items: Sequence[Any], n_jobs: int | None
+) -> list[Any]:
+    """``function`` on every item, with ``n_jobs`` threads unless joblib is told otherwise."""
+    if len(items) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
+        return [function(item) for item in items]
+    config = get_config()
+
+    def job(item: Any) -> Any:
+        with config_context(**config), single_threaded():
+            return function(item)
+
+    parallel = joblib.Parallel(n_jobs, prefer="threads")
+    return parallel(joblib.delayed(job)(item) for item in items)

@@ -1,0 +1,303 @@
+"""Each column, channel or input scaled its own way."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from sklearn_normkit import _dask, _sklearn
+from sklearn_normkit._engines import devices
+from sklearn_normkit._inputs import frames, names, several
+from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit._inputs.reading import resolve_axis
+from sklearn_normkit._streaming import supports
+from sklearn_normkit.compose._groups import Group, check_placement, run_all
+from sklearn_normkit.compose._hybrid_fitting import HybridFitting
+from sklearn_normkit.compose._hybrid_params import PASSTHROUGH
+from sklearn_normkit.compose._selectors import Selection
+from sklearn_normkit.compose._splitters import Splitter, split
+
+
+class MultiInputHybrid(HybridFitting):
+    """Scale each group of columns, channels or inputs with its own transformer.
+
+    Unlike :class:`~sklearn.compose.ColumnTransformer`, it returns its input's layout,
+    inverts, streams, and takes N-D data, several inputs and masks.
+
+    Parameters
+    ----------
+    transformers : list of (name, transformer or "passthrough", selector), default=()
+        On a table, a selector is anything that ``ColumnTransformer`` takes. On an N-D
+        array it picks channels. On a dict, tuple, :class:`MultiInput` or structured
+        array it picks inputs by key or position, and each gets its own clone. Groups
+        may not overlap, and a transformer must keep its input's shape.
+    remainder : transformer or "passthrough", default="passthrough"
+        The strategy for all that no group selects.
+    channel_axis : int, default=1
+        The axis that selectors split. With several inputs, each scaler's own applies,
+        and this one only serves members from other libraries.
+    n_jobs : int, default=None
+        How many members work at once, in threads.
+
+    Attributes
+    ----------
+    named_transformers_ : Bunch
+        The fitted member of each group that selected something, and of "remainder".
+        With several inputs, each is a dict by input.
+    input_transformers_ : dict
+        With several inputs: each one's fitted member, or "passthrough".
+    n_features_in_ : int
+        The number of columns, channels or inputs.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The column names, if X had names that are all strings.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import MinMaxStrategy, StandardizeStrategy
+    >>> from sklearn_normkit import MultiInputHybrid
+    >>> hybrid = MultiInputHybrid(
+    ...     [("id", "passthrough", [0]), ("price", MinMaxStrategy(), [2])],
+    ...     remainder=StandardizeStrategy(),
+    ... )
+    >>> hybrid.fit_transform([[7, 1, 100], [8, 3, 300]])
+    array([[ 7., -1.,  0.],
+           [ 8.,  1.,  1.]])
+    >>> hybrid.inverse_transform([0.25, 0.5], channels=2)
+    array([150., 200.])
+    """
+
+    def __init__(
+        self,
+        transformers: Any = (),
+        *,
+        remainder: Any = PASSTHROUGH,
+        channel_axis: int = 1,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.transformers = transformers
+        self.remainder = remainder
+        self.channel_axis = channel_axis
+        self.n_jobs = n_jobs
+
+    @classmethod
+    def _of_fixed(
+        cls, members: dict[int, Any], count: int | None, remainder: Any = PASSTHROUGH
+    ) -> Self:
+        """A hybrid over several inputs that needs no fit, since its members, given by
+        position, are fixed. If ``count`` is None, it takes any number of inputs."""
+        triples = [
+            (f"input_{at}", member, at) for at, member in sorted(members.items())
+        ]
+        hybrid = cls(triples, remainder=remainder)
+        hybrid._store(Group(name, at, member) for name, member, at in triples)
+        hybrid._home, hybrid._keys, hybrid._framed = None, sorted(members), False
+        if count is not None:
+            hybrid.n_features_in_ = count
+        return hybrid
+
+    @property
+    def named_transformers_(self) -> Bunch:
+        self._check_fitted()
+        named = Bunch()
+        for group in self._groups:
+            if self._keys is None:
+                named[group.name] = group.transformer
+            else:
+                named.setdefault(group.name, {})[group.where] = group.transformer
+        return named
+
+    @property
+    def input_transformers_(self) -> dict[Any, Any]:
+        self._check_fitted()
+        if self._keys is None:
+            raise AttributeError(
+                "input_transformers_ exists after a fit on several inputs. For columns "
+                "and channels, see named_transformers_."
+            )
+        members = {group.where: group.transformer for group in self._groups}
+        return {key: members[key] for key in self._keys}
+
+    def transform(self, X: Any, *, mask: Any = None) -> Any:
+        """Transform each group, and put the results back in their places.
+
+        Parameters
+        ----------
+        X : array-like, data frame, Dask collection or several inputs
+            Laid out as in the fit.
+        mask : array-like, container of them, or True, default=None
+            With several inputs, the same kind of container; an input may have none.
+
+        Returns
+        -------
+        X_new : X's kind of container
+            Untouched columns and inputs are exactly as they were.
+        """
+        self._check_fitted()
+        if devices.is_dask(X):
+            return self._map_lazily("transform", X, mask)
+        hybrid = self._laid_over(X)
+        splitter = hybrid._resume(X, mask, "transform")
+        jobs = [(group, group.where, {}) for group in hybrid._groups if group.active]
+        return self._in_container(self._map("transform", splitter, jobs), X)
+
+    @supports("inverse_transform")
+    def inverse_transform(self, X: Any, mask: Any = None, channels: Any = None) -> Any:
+        """Undo the transform, of everything or of some columns or inputs.
+
+        Parameters
+        ----------
+        X : array-like, data frame, Dask collection or several inputs
+        mask : array-like, container of them, or True, default=None
+            As in :meth:`transform`.
+        channels : name, position or list of them, default=None
+            The columns or inputs that X holds, in order. One column may be 1-D, and
+            one input may come without a container.
+
+        Returns
+        -------
+        X_original : X's kind of container
+        """
+        self._check_fitted()
+        if devices.is_dask(X) and self._keys is None:
+            return self._map_lazily("inverse_transform", X, mask, channels=channels)
+        if self._keys is None:
+            return self._invert_channels(X, mask, channels)
+        return self._invert_inputs(X, mask, channels)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the output's columns or inputs, which are those of the input.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+
+        Returns
+        -------
+        names : ndarray of str objects
+        """
+        found = super().get_feature_names_out(input_features)
+        if (
+            input_features is None
+            and self._keys
+            and all(isinstance(k, str) for k in self._keys)
+        ):
+            return np.array(self._keys, dtype=object)
+        return found
+
+    def _learn_and_transform(self, X: Any, y: Any, weight: Any, mask: Any) -> Any:
+        return self._in_container(self._learn(X, y, weight, mask, "fit_transform"), X)
+
+    def _laid_over(self, X: Any) -> Self:
+        """This hybrid; or, if it is fixed and has met no data, one planned for X."""
+        if self._has_data:
+            return self
+        twin = self._copy()
+        twin._start(X, None)
+        if twin._keys is None:
+            several.check_keys([None], self._keys or [])
+        self._check_width(
+            twin.n_features_in_, getattr(self, "n_features_in_", twin.n_features_in_)
+        )
+        return twin
+
+    def _map(
+        self, method: str, splitter: Splitter, jobs: list[tuple[Group, Any, Any]]
+    ) -> Any:
+        def run(job: tuple[Group, Any, Any]) -> tuple[Any, Any]:
+            group, where, options = job
+            part, mask = splitter.take(where)
+            return where, self._member(group).apply(method, part, mask, **options)
+
+        return splitter.join(run_all(run, jobs, self.n_jobs))
+
+    def _invert_channels(self, X: Any, mask: Any, channels: Any) -> Any:
+        fitted = self.__dict__.get("feature_names_in_")
+        chosen = list(range(self.n_features_in_))
+        if channels is not None:
+            chosen = names.channel_indices(channels, self.n_features_in_, fitted)
+        flat = len(chosen) == 1 and not frames.is_frame(X) and as_array(X).ndim == 1
+        splitter = split(
+            as_array(X)[:, None] if flat else X, mask, self.channel_axis, self._framed
+        )
+        several.check_keys(splitter.keys or [None], [None])
+        self._check_home(splitter.like, "inverse_transform")
+        found = names.feature_names(splitter.labels)
+        names.check_same(None if fitted is None else fitted[chosen], found)
+        if channels is None:
+            self._check_numbered(splitter.labels)
+        self._check_width(splitter.selection.count, len(chosen))
+        check_placement(self._groups, splitter, padding=False)
+
+        place = {channel: at for at, channel in enumerate(chosen)}
+        if len(place) < len(chosen):
+            raise ValueError(f"channels names a channel twice: {channels!r}.")
+        jobs = []
+        for group in self._groups:
+            held = [own for own, channel in enumerate(group.where) if channel in place]
+            if held and group.active:
+                where = [place[group.where[own]] for own in held]
+                some = {"channels": held, "width": len(group.where)}
+                jobs.append(
+                    (group, where, some if len(held) < len(group.where) else {})
+                )
+        result = self._map("inverse_transform", splitter, jobs)
+        if flat or splitter.labels is None:
+            return result[:, 0] if flat else result
+        return self._in_container(result, X, self.get_feature_names_out()[chosen])
+
+    def _invert_inputs(self, X: Any, mask: Any, channels: Any) -> Any:
+        inputs = several.inputs_of(X)
+        hybrid = self._laid_over(X) if channels is None else self
+        keys = hybrid._keys or []
+        if channels is not None and self._has_data:
+            selection = Selection(len(keys), keys, "input", keyed=True)
+            keys = [keys[at] for at in selection.positions(channels, X, "channels")]
+        elif channels is not None:
+            keys = names.channel_indices(
+                channels, getattr(self, "n_features_in_", 2**31), None
+            )
+        bare = inputs is None and channels is not None and len(keys) == 1
+        if bare:
+            X, mask = (X,), (mask,)
+        splitter = split(X, mask, self.channel_axis)
+        # Positions stand for the keys in order; names must be the keys themselves.
+        held = splitter.keys or [None]
+        if channels is None or held != list(range(len(keys))) or isinstance(X, dict):
+            several.check_keys(held, keys)
+            held = keys
+        self._check_home(splitter.like, "inverse_transform")
+        place = dict(zip(keys, held, strict=True))
+        jobs = [
+            (g, place[g.where], {})
+            for g in hybrid._groups
+            if g.active and g.where in place
+        ]
+        result = self._map("inverse_transform", splitter, jobs)
+        return result[0] if bare else result
+
+    def _map_lazily(self, method: str, X: Any, mask: Any, **options: Any) -> Any:
+        twin = self._copy().set_output(transform="default")
+        twin._refuse_foreign()
+        empty = _dask.stand_in(X)
+        # Any warning comes now, and the chunks then need not repeat it.
+        meta = getattr(twin, method)(
+            empty, mask=None if mask is None else True, **options
+        )
+
+        def run(chunk: Any, keep: Any, span: slice) -> Any:
+            return getattr(twin, method)(
+                chunk, mask=True if keep is None else keep, **options
+            )
+
+        axis = resolve_axis(self.channel_axis, empty.shape) if empty.ndim > 1 else None
+        return _dask.map_chunks(run, X, mask, axis, meta, split_channels=False)
+
+    def _in_container(self, result: Any, X: Any, columns: Any = None) -> Any:
+        """Apply ``set_output``. A frame changes library without changing its values."""
+        wanted = _sklearn.output_setting(self)
+        if wanted == "default" or self._keys is not None or devices.is_dask(result):
+            return result
+        if not frames.is_frame(result):
+            return self._as_requested(result, X, columns)
+        _sklearn.container_adapter("transform", self)  # refuses an unknown setting
+        return frames.converted(result, wanted)

@@ -1,0 +1,81 @@
+"""Which columns, channels or inputs a selector means."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.compose import make_column_selector
+
+from sklearn_normkit._estimator import is_bool, is_integer
+from sklearn_normkit._inputs import frames
+from sklearn_normkit._inputs.names import brief
+
+
+class Selection:
+    """Resolves selectors as ``ColumnTransformer`` does, in time linear in their size.
+
+    An integer is a position, except among ``keyed`` labels (those of several inputs),
+    where a key that is an integer comes first.
+    """
+
+    def __init__(
+        self, count: int, labels: Sequence[Any] | None, noun: str, keyed: bool = False
+    ) -> None:
+        self.count = count
+        self.labels = labels
+        self.noun = noun
+        self.keyed = keyed
+        self._position = {label: at for at, label in enumerate(labels or ())}
+
+    def label(self, position: int) -> Any:
+        return position if self.labels is None else self.labels[position]
+
+    def positions(self, selector: Any, X: Any, who: str) -> list[int]:
+        """What ``selector`` picks in X, in its order. ``who`` starts any error."""
+        by_label = self.keyed or isinstance(selector, make_column_selector)
+        if callable(selector):
+            selector = selector(X)
+        if isinstance(selector, slice):
+            return self._slice(selector, who)
+        if isinstance(selector, np.ndarray):
+            selector = selector.tolist()
+        elif isinstance(selector, range) or frames.is_series(selector):
+            selector = list(selector)
+        elif hasattr(selector, "tolist"):  # a pandas Index, or a NumPy scalar
+            selector = selector.tolist()
+        items = selector if isinstance(selector, list | tuple) else [selector]
+        if items and all(map(is_bool, items)):
+            if len(items) != self.count:
+                raise ValueError(
+                    f"{who} selects with {len(items)} booleans, but X has {self.count} "
+                    f"{self.noun}s."
+                )
+            return [at for at, chosen in enumerate(items) if chosen]
+        return [self._one(item, by_label, who) for item in items]
+
+    def _slice(self, selector: slice, who: str) -> list[int]:
+        start, stop = selector.start, selector.stop
+        if isinstance(start, str):
+            start = self._one(start, True, who)
+        if isinstance(stop, str):  # as in pandas, a slice of labels includes its end
+            stop = self._one(stop, True, who) + 1
+        return list(range(self.count)[start : stop : selector.step])
+
+    def _one(self, item: Any, by_label: bool, who: str) -> int:
+        if not (isinstance(item, str) or is_integer(item)):
+            raise TypeError(
+                f"{who} selects with {item!r}. A selector is a name, a position, a "
+                "list or slice of them, a list of booleans, or a function of X."
+            )
+        if (by_label or isinstance(item, str)) and item in self._position:
+            return self._position[item]
+        if is_integer(item) and -self.count <= item < self.count:
+            return int(item) % self.count
+        if self.labels is None:
+            known = f"X has {self.count} {self.noun}s, without names"
+        else:
+            known = f"X has the {self.noun}s {brief(self.labels)}"
+        hint = " An integer means a position." if item in self._position else ""
+        raise ValueError(
+            f"{who} selects the {self.noun} {item!r}, which does not exist: {known}.{hint}"
+        )
