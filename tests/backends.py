@@ -1,0 +1,100 @@
+"""The engines, array libraries and devices that the shared tests run on."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from sklearn_normkit._engines import compiled, devices, portable, sparse, summaries
+
+ENGINES = ["compiled", "compiled-threads", "baseline", "portable", "portable-threads"]
+LIBRARIES = [
+    *("torch", "torch-portable", "jax", "jax-x64"),
+    *("strict", "strict-device1", "strict-no_float64", "strict-no_x64"),
+]
+GPUS = ["torch-cuda", "cupy-cuda", "jax-cuda"]
+
+
+@dataclass
+class Backend:
+    name: str
+    convert: Callable
+    float64: bool = True
+
+    def __call__(self, values, dtype=None):
+        """`values` on this backend, narrowed to 32 bits if it has no more."""
+        array = np.array(values, dtype=dtype)
+        if not self.float64 and array.dtype.itemsize == 8:
+            array = array.astype(array.dtype.kind + "4")
+        if array.dtype == np.float16 and self.name.startswith("strict"):
+            array = array.astype(np.float32)
+        return self.convert(array)
+
+    @property
+    def tolerance(self):
+        return 1e-12 if self.float64 else 1e-5
+
+    def host(self, array):
+        """A result in NumPy, once it is seen to be on this backend."""
+        probe = self([0.0])
+        assert type(array) is type(probe)
+        assert devices.device(array) == devices.device(probe)
+        return devices.to_host(array)
+
+
+def use_engine(name, monkeypatch):
+    """With "-threads", blocks are so small that any input is cut up and threaded."""
+    assert compiled.kernels is not None, (
+        "The compiled engine was not built, or a source checkout shadows it. Install "
+        "with a C compiler, as the README says."
+    )
+    if name.startswith("portable"):
+        monkeypatch.setattr(compiled, "kernels", None)
+    if name == "baseline":
+        from sklearn_normkit._engines import _kernels
+
+        monkeypatch.setattr(compiled, "kernels", _kernels)
+    if name.endswith("-threads"):
+        monkeypatch.setattr(compiled, "DIRECT_BLOCK", 61)
+        monkeypatch.setattr(compiled, "STAGED_BLOCK", 40)
+        monkeypatch.setattr(portable, "HOST_BLOCK", 53)
+        monkeypatch.setattr(sparse, "CHUNK", 16)
+        monkeypatch.setattr(summaries, "_WORTH_SAMPLING", 0)
+        monkeypatch.setattr("joblib.cpu_count", lambda: 3)
+        monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    return Backend(name, lambda array: array)
+
+
+def use_backend(name, monkeypatch, stack: ExitStack):
+    if name in ENGINES:
+        return use_engine(name, monkeypatch)
+    library, _, variant = name.partition("-")
+    if library == "strict":
+        xp = pytest.importorskip("array_api_strict")
+        device = xp.Device(variant or "CPU_DEVICE")
+        if variant == "device1":
+            monkeypatch.setattr(portable, "DEVICE_BLOCK", 97)
+        wide = not variant.startswith("no_")
+        return Backend(name, lambda array: xp.asarray(array, device=device), wide)
+    if library == "cupy":
+        cupy = pytest.importorskip("cupy", reason="needs CuPy and a GPU")
+        if not cupy.is_available():
+            pytest.skip("needs a GPU")
+        return Backend(name, cupy.asarray)
+    if library == "torch":
+        torch = pytest.importorskip("torch")
+        if variant == "cuda" and not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+        if variant == "portable":  # the path that a GPU tensor takes
+            monkeypatch.setattr(devices, "numpy_view", lambda array: None)
+            monkeypatch.setattr(portable, "DEVICE_BLOCK", 97)
+        device = "cuda" if variant == "cuda" else "cpu"
+        return Backend(name, lambda array: torch.asarray(array, device=device))
+    jax = pytest.importorskip("jax")
+    if variant == "cuda" and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+    device = jax.devices("gpu" if variant == "cuda" else "cpu")[0]
+    stack.enter_context(jax.enable_x64(variant == "x64"))
+    return Backend(name, lambda array: jax.device_put(array, device), variant == "x64")
