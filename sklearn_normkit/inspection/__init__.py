@@ -1,6 +1,7 @@
 """Looking inside data and models."""
 
+from sklearn_normkit.inspection._channels import ChannelDisplay
 from sklearn_normkit.inspection._layer_signal import LayerSignalDisplay
 from sklearn_normkit.inspection._nonfinite import any_nan, find_nonfinite
 
-__all__ = ["LayerSignalDisplay", "any_nan", "find_nonfinite"]
+__all__ = ["ChannelDisplay", "LayerSignalDisplay", "any_nan", "find_nonfinite"]

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sklearn_normkit._extras import require
+from sklearn_normkit.inspection._figure import AS_TYPED, pyplot
 from sklearn_normkit.neural_network._preview import initial_activations
 
 
@@ -97,7 +97,7 @@ class LayerSignalDisplay:
         display : LayerSignalDisplay
             This display.
         """
-        plt = require("matplotlib.pyplot", extra="plot", needed_by=type(self).__name__)
+        plt = pyplot(self)
         if ax is None:
             _, ax = plt.subplots(layout="constrained")
         layers = np.arange(1, len(self.std) + 1)
@@ -144,4 +144,4 @@ def _add_to_legend(ax: Any, line: Any) -> None:
     handles = lines + [handle for handle in handles if handle not in lines]
     legend = ax.legend(handles, [""] * len(handles))
     for text, handle in zip(legend.get_texts(), handles, strict=True):
-        text.set(text=handle.get_label(), parse_math=False, usetex=False)
+        text.set(text=handle.get_label(), **AS_TYPED)

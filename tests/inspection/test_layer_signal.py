@@ -13,14 +13,6 @@ from sklearn_normkit import Constant, HeNormal, LayerSignalDisplay, MLPClassifie
 X = np.random.default_rng(0).normal(size=(40, 5))
 
 
-@pytest.fixture
-def plt():
-    pytest.importorskip("matplotlib").use("agg")
-    plt = pytest.importorskip("matplotlib.pyplot")
-    yield plt
-    plt.close("all")
-
-
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize(
     "mlp",
