@@ -25,13 +25,20 @@ from sklearn_normkit.initializers import (
     VarianceScaling,
     Zeros,
 )
-from sklearn_normkit.inspection import LayerSignalDisplay, any_nan, find_nonfinite
+from sklearn_normkit.inspection import (
+    ChannelDisplay,
+    LayerSignalDisplay,
+    any_nan,
+    find_nonfinite,
+)
+from sklearn_normkit.interop import load_nd4j, save_nd4j, to_onnx
 from sklearn_normkit.neural_network import LSUV, MLPClassifier, MLPRegressor
 from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy
 from sklearn_normkit.sequences import Flatten, PadSequences
 
 __all__: list[str] = [
     "LSUV",
+    "ChannelDisplay",
     "ClstmInit",
     "ClstmRandom",
     "Constant",
@@ -63,8 +70,11 @@ __all__: list[str] = [
     "Zeros",
     "any_nan",
     "find_nonfinite",
+    "load_nd4j",
     "masked_scorer",
+    "save_nd4j",
     "show_versions",
+    "to_onnx",
 ]
 
 # A pickle names a class by its module. Naming the package leaves files free to move.

@@ -25,6 +25,7 @@ __all__ = [
     "check_feature_names_in",
     "container_adapter",
     "current_config",
+    "input_columns",
     "output_setting",
     "reporting_to_callbacks",
     "safe_indexing",
@@ -71,6 +72,12 @@ def reporting_to_callbacks(estimator: Any, X: Any, y: Any) -> Iterator[None]:
 def without_callbacks(state: dict[str, Any]) -> dict[str, Any]:
     """An estimator's attributes, less its callbacks and any fit that they follow."""
     return {key: value for key, value in state.items() if key not in _CALLBACK_STATE}
+
+
+def input_columns(column_transformer: Any, name: str) -> list[int]:
+    """The positions of the columns that one of its fitted transformers gets."""
+    width = column_transformer.n_features_in_
+    return [at % width for at in column_transformer._transformer_to_input_indices[name]]
 
 
 def output_setting(estimator: Any) -> str:

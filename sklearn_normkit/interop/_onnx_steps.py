@@ -1,0 +1,179 @@
+"""Which nodes stand for which estimator, and how composite estimators join theirs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn import neural_network
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_normkit._sklearn import input_columns
+from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor
+from sklearn_normkit.inspection._steps import steps_of
+from sklearn_normkit.interop import _onnx_foreign, _onnx_mlp, _onnx_scaler
+from sklearn_normkit.interop._onnx_graph import Graph, Tensor, cannot_export
+from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy
+from sklearn_normkit.sequences import Flatten, PadSequences
+
+_SCALERS = (StandardizeStrategy, MinMaxStrategy)
+_TRANSFORMERS = (*_SCALERS, MultiInputHybrid, Flatten)
+_MLPS = (neural_network.MLPClassifier, neural_network.MLPRegressor)
+
+Convert = Callable[[Graph, Any, Tensor], Tensor]
+
+
+def check_exportable(model: Any) -> None:
+    """Raise for whatever no graph of one input tensor can do."""
+    for step in steps_of(model):
+        check_is_fitted(step)
+        if isinstance(step, PadSequences):
+            raise cannot_export(
+                step,
+                "a graph takes no ragged input. Export the steps after it, as in "
+                "pipeline[1:], and pad the sequences before you run the graph.",
+            )
+        if (isinstance(step, MultiInputHybrid) and step._keys is not None) or (
+            isinstance(step, Flatten) and step._container is not None
+        ):
+            raise cannot_export(
+                step,
+                "it was fitted on several inputs, and the graph has one. Export the "
+                "transformer of each input by itself.",
+            )
+        groups = step._groups if isinstance(step, MultiInputHybrid) else []
+        if getattr(step, "_needs_mask", False) or any(g.masked for g in groups):
+            raise cannot_export(
+                step,
+                "it was fitted with a separate mask, which the graph has no input "
+                "for. Mark the absent values with NaN or mask_value instead.",
+            )
+        inner = [group.transformer for group in groups]
+        inner += [member for _, member, _ in _branches(step)]
+        if isinstance(step, NormalizedRegressor):
+            inner += [step.input_transformer_, step.regressor_]
+        for part in inner:
+            check_exportable(part)
+
+
+def outputs(graph: Graph, model: Any, x: Tensor) -> dict[str, Tensor]:
+    """What the model's last step gives, by name."""
+    *first, last = list(steps_of(model)) or [None]
+    for step in first:
+        x = transform(graph, step, x)
+    if isinstance(last, _MLPS):
+        return _onnx_mlp.predict(graph, last, x)
+    if isinstance(last, NormalizedRegressor):
+        if last.input_transformer_ is not None:
+            x = _transform_member(1)(graph, last.input_transformer_, x)
+        y = outputs(graph, last.regressor_, x)["variable"]
+        if last.target_transformer_ is not None:
+            y = graph.rows(y, (last.target_transformer_.n_features_in_,))
+        return {"variable": _revert(graph, last.target_transformer_, y)}
+    if hasattr(last, "predict"):
+        return _onnx_foreign.convert(graph, last, x)
+    return {"variable": transform(graph, last, x)}
+
+
+def transform(graph: Graph, model: Any, x: Tensor) -> Tensor:
+    for step in steps_of(model):
+        if isinstance(step, _SCALERS):
+            x = _onnx_scaler.scale(graph, step, x)
+        elif isinstance(step, MultiInputHybrid):
+            x = _by_group(graph, step, x, _transform_member(step.channel_axis))
+        elif isinstance(step, Flatten):
+            for axis in range(1, len(x.shape)):
+                graph.length(x, axis)
+            x = graph.rows(x, (step.n_features_out_,))
+        elif isinstance(step, FeatureUnion | ColumnTransformer):
+            x = _side_by_side(graph, step, x)
+        else:
+            # A clusterer gives its labels first, and then what transform returns.
+            *_, y = _onnx_foreign.convert(graph, step, x).values()
+            dtype = np.float32 if x.dtype == np.float32 else np.float64
+            x = graph.cast(y, dtype) if y.dtype.kind == "f" else y
+    return x
+
+
+def _revert(graph: Graph, transformer: Any, y: Tensor) -> Tensor:
+    for step in reversed(list(steps_of(transformer))):
+        if isinstance(step, _SCALERS):
+            y = _onnx_scaler.unscale(graph, step, y)
+        elif isinstance(step, MultiInputHybrid) and step._keys is None:
+            y = _by_group(graph, step, y, _revert)
+        else:
+            raise cannot_export(
+                step,
+                "a prediction can be reverted only by this package's scalers, or by "
+                "a hybrid of them over the columns of one target array.",
+            )
+    return y
+
+
+def _by_group(graph: Graph, hybrid: Any, x: Tensor, convert: Convert) -> Tensor:
+    """Convert each group's channels, and put the results back in their places."""
+    axis = hybrid.channel_axis % len(x.shape)
+    parts, order = [], []
+    for group in hybrid._groups:
+        part = graph.take(x, group.where, axis)
+        if group.active:
+            part = convert(graph, group.transformer, part)._replace(shape=part.shape)
+        parts.append(part)
+        order += group.where
+    dtypes = [part.dtype for part in parts]
+    if len({dtype.kind == "f" for dtype in dtypes}) > 1:
+        dtypes.append(np.dtype(np.float64))
+    joined = graph.concat(parts, axis, np.result_type(*dtypes))
+    if order == sorted(order):
+        return joined
+    return graph.take(joined, np.argsort(order).tolist(), axis)
+
+
+def _side_by_side(graph: Graph, step: Any, x: Tensor) -> Tensor:
+    """A FeatureUnion or a ColumnTransformer. skl2onnx cannot look into one that holds
+    our transformers, nor find named columns in a single tensor."""
+    parts = []
+    for name, member, columns in _branches(step):
+        part = transform(
+            graph, member, x if columns is None else graph.take(x, columns, 1)
+        )
+        if (weight := (step.transformer_weights or {}).get(name)) is not None:
+            part = graph.cast(part, np.result_type(part.dtype, weight))
+            weighted = graph.op(
+                "Mul", part.name, np.full(part.shape[1:], weight, part.dtype)
+            )
+            part = part._replace(name=weighted)
+        parts.append(part)
+    return graph.concat(parts, 1, np.result_type(*(part.dtype for part in parts)))
+
+
+def _branches(step: Any) -> list[tuple[str, Any, list[int] | None]]:
+    """The name, the member and the columns (None for all) of each that is in use."""
+    found: list[tuple[str, Any, list[int] | None]] = []
+    if isinstance(step, FeatureUnion):
+        found = [(name, member, None) for name, member in step.transformer_list]
+    elif isinstance(step, ColumnTransformer):
+        found = [
+            (name, member, input_columns(step, name))
+            for name, member, _ in step.transformers_
+        ]
+    return [branch for branch in found if branch[1] != "drop" and branch[2] != []]
+
+
+def _transform_member(channel_axis: int) -> Convert:
+    def convert(graph: Graph, member: Any, x: Tensor) -> Tensor:
+        ndim = len(x.shape)
+        if ndim == 2 or isinstance(member, _TRANSFORMERS):
+            return transform(graph, member, x)
+        # Another library's member gets a table of (positions, channels).
+        axis = channel_axis % ndim
+        order = [*range(axis), *range(axis + 1, ndim), axis]
+        moved = graph.op("Transpose", x.name, perm=order)
+        table = graph.op("Flatten", moved, axis=ndim - 1)
+        y = transform(graph, member, Tensor(table, x.dtype, (None, x.shape[axis])))
+        back = graph.op("Reshape", y.name, graph.op("Shape", moved), allowzero=1)
+        back = graph.op("Transpose", back, perm=np.argsort(order).tolist())
+        return Tensor(back, y.dtype, x.shape)
+
+    return convert
