@@ -156,12 +156,12 @@ class Estimator(Versioned, _sklearn.CallbackSupportMixin, BaseEstimator):
             )
 
 
-class Transformer(TransformerMixin, Estimator, auto_wrap_output_keys=None):
+class Transformer(TransformerMixin, Estimator):
     """Adds feature names, and ``set_output`` for 2-D results only."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         # scikit-learn's wrapper would put N-D results, and tuples, into frames too.
-        super().__init_subclass__(**{**kwargs, "auto_wrap_output_keys": None})
+        super().__init_subclass__(**kwargs | {"auto_wrap_output_keys": None})
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Choose the container of 2-D results. Other results stay as they are.

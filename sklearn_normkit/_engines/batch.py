@@ -72,6 +72,8 @@ class Batch:
         """Whether ``block`` may allocate arrays about as large as the block."""
         if self.hidden is not None or self.padding is not None:
             return True
+        if self.keep is None and self.weight is None:
+            return False
         shape = self.values.shape
         return any(
             array is not None
@@ -90,7 +92,7 @@ class Batch:
     def in_memory_order(self) -> tuple["Batch", list[int]]:
         """This batch with its axes sorted from slowest to fastest, and their order."""
         order = list(range(self.values.ndim))
-        if devices.is_foreign(self.values):
+        if devices.is_foreign(self.values) or _is_c_ordered(self.values):
             return self, order
         shape, strides = self.values.shape, self.values.strides
         # An axis of length 1 has no place in memory, so it stays where it is.
@@ -169,7 +171,10 @@ class Batch:
             if self.weight_unit != 1:
                 weight = weight / self.weight_unit
             weight = _grouped(xp, weight, groups)
-        return Block(xp.reshape(values, tuple(map(math.prod, groups))), keep, weight)
+        shape = tuple(map(math.prod, groups))
+        # NumPy's method is three times as quick as its function, which small fits feel.
+        values = values.reshape(shape) if xp is np else xp.reshape(values, shape)
+        return Block(values, keep, weight)
 
     def reduce(
         self,
@@ -214,8 +219,23 @@ def without_padding(
     # What lies under a mask must not decide whether its position is padding.
     if keep is not None:
         differs = differs & keep
-    real = devices.namespace(values).any(differs, axis=axis, keepdims=True)
+    real = _any_channel(differs, axis)
     return real if keep is None else keep & real
+
+
+def _any_channel(flags: Array, axis: int) -> Array:
+    xp, shape = devices.namespace(flags), flags.shape
+    channels, inner = shape[axis], math.prod(shape[axis + 1 :])
+    if xp is not np or channels * inner > 64:
+        return xp.any(flags, axis=axis, keepdims=True)
+    # NumPy is slow to reduce short rows. Windows that double along the flat array
+    # gather each position's flags into its first channel, ten times as fast.
+    flat, window = flags.flatten(), 1
+    while window < channels:
+        step = min(window, channels - window)
+        flat[: -step * inner] |= flat[step * inner :]
+        window += step
+    return flat.reshape(shape)[(slice(None),) * axis + (slice(1),)]
 
 
 def fold(combine: Callable[[Part, Part], Part], parts: Iterable[Part]) -> Part:
@@ -230,6 +250,10 @@ def fold(combine: Callable[[Part, Part], Part], parts: Iterable[Part]) -> Part:
     while stack:
         total = combine(stack.pop(), total)
     return total
+
+
+def _is_c_ordered(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.flags.c_contiguous
 
 
 def _grouped(xp: Any, array: Array, groups: tuple[tuple[int, ...], ...]) -> Array:

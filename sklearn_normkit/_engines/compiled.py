@@ -20,7 +20,7 @@ DIRECT_BLOCK = 1 << 21
 STAGED_BLOCK = 1 << 18
 _STAGED_THREADS = 3
 
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_FLOAT16, _FLOAT32, _FLOAT64 = map(np.dtype, ("f2", "f4", "f8"))
 _NATIVE = frozenset(map(np.dtype, ("f4", "f8", "?", "u1", "i2", "u2", "i4", "i8")))
 _LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in (_FLOAT32, _FLOAT64)}
 
@@ -87,7 +87,9 @@ def apply(
             output.nan_fill,
             scratch,
         )
-        if not direct:
+        if result.dtype == _FLOAT16 and _in_place(target):
+            kernels.convert_half(scratch, target)
+        elif not direct:
             with np.errstate(over="ignore"):
                 target[...] = rounded(np, scratch, output.dtype)
         return peak
@@ -95,7 +97,7 @@ def apply(
     scratch_dtype = result.dtype if native else _FLOAT64
     size, threads = _blocking(batch)
     if not native:
-        size, threads = STAGED_BLOCK // 4, _STAGED_THREADS
+        size, threads = STAGED_BLOCK // 2, _STAGED_THREADS
     peak = max(ordered_map(write, batch.boxes(size), threads))
     return result, peak > largest(np, output.dtype, _FLOAT64)
 
@@ -129,6 +131,10 @@ def _in_place(array: np.ndarray) -> bool:
 def _readable(values: np.ndarray) -> np.ndarray:
     """``values`` as the kernels read them: contiguous, and of a type they know."""
     dtype = values.dtype
+    if dtype == _FLOAT16:
+        wide = np.empty(values.shape, _FLOAT32)
+        kernels.convert_half(np.require(values, requirements="CA"), wide)
+        return wide
     if dtype not in _NATIVE:
         dtype = _FLOAT32 if dtype.itemsize <= 2 else _FLOAT64
     elif _in_place(values):

@@ -141,9 +141,13 @@ def move(array: Any, like: Any, dtype: Any = None) -> Array:
     xp, where = namespace(like), device(like)
     if xp is np:
         return np.asarray(to_host(array), dtype=dtype)
-    if namespace(array) is xp:
-        if device(array) != where and where is not None:
-            array = array_api_compat.to_device(array, where)
+    if is_tensor(array) and is_tensor(like):  # keeps its autograd
+        if dtype is None and array.dtype == xp.float64:
+            dtype = widest_float(like)
+        return array.to(where, dtype)
+    if namespace(array) is xp and (
+        device(array) == where or is_traced(like) or is_traced(array)
+    ):
         return array if dtype is None else xp.astype(array, dtype, copy=False)
     host = to_host(array)
     if dtype is None and host.dtype == np.float64:

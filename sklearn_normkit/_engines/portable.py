@@ -19,11 +19,12 @@ from sklearn_normkit._engines.rounding import largest, rounded
 from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._math import Affine
 
-# Entries per block. On the host, its float64 temporaries stay in cache; on a device
-# the five or so that are alive at once take 160 MiB.
-HOST_BLOCK = 1 << 16
+# Entries per block. Four or five float64 temporaries are alive at once, which makes
+# 14 MiB on the host and 160 MiB on a device. In blocks of 2**16, two threads spent so
+# long waiting for the GIL that they were slower than one.
+HOST_BLOCK = 180_000
 DEVICE_BLOCK = 1 << 22
-_HOST_THREADS = 4
+_HOST_THREADS = 2
 
 
 def shifted_sums(

@@ -10,10 +10,11 @@ from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.choice import choose
 from sklearn_normkit._math import Extrema, Moments
 
-# Below this many entries, a second pass is cheaper than sampling to avoid it.
+# Below this many entries, the whole batch is cheaper to read than a sample.
 _WORTH_SAMPLING = 1 << 17
 # Each pass gains at least 13 digits on the mean. Nearly all data needs one or two.
 _MOST_PASSES = 25
+_SMALLEST = 5e-324
 
 
 class InfinityError(ValueError):
@@ -31,7 +32,7 @@ def extrema(batch: Batch) -> Extrema:
     engine, batch = _prepare(batch)
     weight, low, high = _finite_extrema(engine, batch)
     # Adding 0 turns -0 into 0, which the engines would otherwise pick differently.
-    return Extrema(_restored(weight, batch), low + 0.0, high + 0.0)
+    return _in_given_weights(Extrema(weight, low + 0.0, high + 0.0), batch)
 
 
 @np.errstate(all="ignore")
@@ -46,19 +47,18 @@ def moments(batch: Batch) -> Moments:
         return Moments.empty(batch.channels)
     engine, batch = _prepare(batch)
     grid = _Grid(batch)
-    shift = np.zeros(batch.channels)
-    if engine is not sparse and (grid.on_device or batch.size > _WORTH_SAMPLING):
-        sample = batch.sample()
-        for _ in range(2):  # the second makes a constant channel's shift exact
-            weight, total, _ = engine.shifted_sums(sample, shift)
-            guess = grid.nearest(shift + total / weight)
-            shift = np.where(np.isfinite(guess), guess, 0.0)
+    large = engine is not sparse and (grid.on_device or batch.size > _WORTH_SAMPLING)
+    sample, shift = batch.sample() if large else batch, np.zeros(batch.channels)
+    for _ in range(1 + large):  # a second round gets a constant channel exactly
+        sums = engine.shifted_sums(sample, shift)
+        shift = grid.nearest(shift + sums[1] / sums[0])
+        shift[~np.isfinite(shift)] = 0
 
     found, squares = _settle(engine, batch, grid, shift)
     doubtful = grid.out_of_range(found, squares)
-    if doubtful.any():
+    if np.count_nonzero(doubtful):
         found = _rescaled(engine, batch, grid, found, doubtful)
-    return found._replace(weight=_restored(found.weight, batch))
+    return _in_given_weights(found, batch)
 
 
 class _Grid:
@@ -91,7 +91,7 @@ class _Grid:
             eps = float(self.info.eps)
             floor = float(self.info.tiny) / eps**2
             small = squares < floor
-            if small.any():
+            if np.count_nonzero(small):
                 # Around a large mean, what underflows is below its rounding anyway.
                 noise = found.weight * (eps * found.shift) ** 2
                 doubtful |= small & (noise < floor) & (found.weight > 0)
@@ -104,20 +104,21 @@ def _settle(
     """Moments about a shift that is close enough, and the raw sums of squares."""
     for _ in range(_MOST_PASSES):
         used = shift
-        weight, total, squares = engine.shifted_sums(batch, used, *unit)
-        divisor = np.where(weight > 0, weight, 1.0)
-        residual = total / divisor
+        sums = engine.shifted_sums(batch, used, *unit)
+        weight, squares = sums[0], sums[2]
+        divisor = np.maximum(weight, _SMALLEST)  # so that an empty channel gives zeros
+        residual = sums[1] / divisor
         bias = residual * residual
         variance = squares / divisor - bias
         # Within this bound the subtraction above cancels fewer than two bits.
-        far = bias > 2 * variance
-        if not far.any():
+        far = bias > variance + variance
+        if not np.count_nonzero(far):
             break
         shift = np.where(far, grid.nearest(used + residual), used)
         if (shift == used).all():
             break
     exponent = np.zeros(len(weight), np.int32)
-    return Moments(weight, used, residual, np.maximum(variance, 0), exponent), squares
+    return Moments(weight, used, residual, np.maximum(variance, 0.0), exponent), squares
 
 
 def _rescaled(
@@ -161,6 +162,8 @@ def _finite_extrema(engine: Any, batch: Batch) -> np.ndarray:
     return result
 
 
-def _restored(weight: np.ndarray, batch: Batch) -> np.ndarray:
+def _in_given_weights(summary: Any, batch: Batch) -> Any:
+    if batch.weight_unit == 1:
+        return summary
     with np.errstate(over="ignore"):
-        return weight * batch.weight_unit
+        return summary._replace(weight=summary.weight * batch.weight_unit)

@@ -63,7 +63,7 @@ def as_values(X: Any, name: str = "X") -> tuple[Any, np.ndarray | None]:
 def nan_for_masked(array: Array) -> Array:
     """A masked array as a plain one with NaN; any other array as it is."""
     if isinstance(array, np.ma.MaskedArray):
-        return array.astype(np.result_type(array, 0.0)).filled(np.nan)
+        return np.ma.filled(array.astype(np.result_type(array, 0.0)), np.nan)
     return array
 
 

@@ -58,7 +58,9 @@ def read_mask(
                 f"{name} must hold only True or 1 (keep) and False or 0 (hide), but "
                 "holds other values. For weights, use sample_weight."
             )
-    if devices.namespace(like) is not xp:
+    if devices.namespace(like) is not xp or devices.device(like) != devices.device(
+        keep
+    ):
         keep = xp.astype(keep, xp.bool)
     return devices.move(keep, like)
 
@@ -102,7 +104,15 @@ def read_weights(sample_weight: Any, samples: int, like: Any) -> Weights:
     unit = 1.0
     if high > 0 and not 2.0**-30 < high < 2.0**30:
         unit = 2.0 ** (math.frexp(high)[1] - 1)
-    return Weights(devices.move(weight, like), unit, low == 0)
+    dtype = devices.widest_float(like) if devices.is_foreign(like) else None
+    if dtype is not None:
+        limits = devices.namespace(like).finfo(dtype)
+        if high > float(limits.max) or 0 < high < float(limits.smallest_normal):
+            raise ValueError(
+                f"sample_weight reaches {high}, which is outside the range of X's "
+                "device. Divide it by a constant; the statistics will not change."
+            )
+    return Weights(devices.move(weight, like, dtype), unit, low == 0)
 
 
 def padding_value(mask_value: float, values: Any) -> Any:

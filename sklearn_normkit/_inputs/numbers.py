@@ -46,7 +46,7 @@ def real_numbers(array: np.ndarray, name: str) -> np.ndarray:
     pandas = sys.modules.get("pandas")
     examples = {type(value): value for value in array.flat}
     if pandas is not None and examples.pop(type(pandas.NA), None) is not None:
-        array = np.where(pandas.isna(array), None, array)
+        array = np.where(pandas.isna(array), np.nan, array)
     for value in examples.values():
         _refuse_object(value, name)
     try:

@@ -27,7 +27,7 @@ class Frame(NamedTuple):
         """The frame from ``origin``, ``width * 2**exponent`` wide."""
         full_width = np.ldexp(width, exponent)
         huge = np.maximum(np.abs(origin), full_width) > _HUGE
-        if not huge.any():
+        if not np.count_nonzero(huge):
             return cls(1.0, origin, full_width)
         shrink = np.where(huge, -_SHRINK, 0)
         unit = np.ldexp(1.0, shrink)
@@ -51,8 +51,8 @@ class Affine(NamedTuple):
         y = t * target.width + target.origin + (t == 1) * target.excess
         y = y / target.unit
 
-    and then, if ``clip`` is set, clips to ``bounds``. A ``plain`` map is only the subtraction and the
-    division. A channel whose frame is NaN maps everything to NaN.
+    and then, if ``clip`` is set, clips to ``bounds``. A ``plain`` map is only the
+    subtraction and the division. A channel whose frame is NaN maps everything to NaN.
     """
 
     table: np.ndarray
@@ -74,8 +74,10 @@ class Affine(NamedTuple):
         table = np.empty((8, channels))
         for row, field in enumerate((*source, *target)):
             table[row] = field
-        plain = not (table[_STEPS] != _IDLE).any()
-        return cls(table, plain, not np.isnan(table).any(), bounds)
+        complete = not np.count_nonzero(np.isnan(table))
+        steps = (source.unit, target.unit, target.origin, target.width)
+        plain = all(map(_is_everywhere, steps, (1.0, 1.0, 0.0, 1.0)))
+        return cls(table, plain, complete, bounds)
 
     @property
     def source(self) -> Frame:
@@ -105,6 +107,7 @@ class Affine(NamedTuple):
         return Affine(self.table, False, self.complete, self.bounds, True)
 
 
-# The rows that a plain map skips, and the values at which they do nothing.
-_STEPS = np.array([0, 4, 5, 6])
-_IDLE = np.array([[1.0], [1.0], [0.0], [1.0]])
+def _is_everywhere(field: Any, value: float) -> bool:
+    return (
+        field == value if type(field) is float else not np.count_nonzero(field != value)
+    )

@@ -135,7 +135,7 @@ class ScalerFitting(StreamingTransformer):
         if seen.mask_hid:
             self._needs_mask = True
         had_data = self._has_data
-        if not had_data and not seen.summary.weight.any():
+        if not had_data and not np.count_nonzero(seen.summary.weight):
             return
         if not had_data:
             self._record_home(like)
@@ -149,13 +149,14 @@ class ScalerFitting(StreamingTransformer):
     def _publish(self, summary: Any) -> None:
         """Set everything that follows from a summary and the current parameters."""
         weight = summary.weight
-        if weight.max() == np.inf:
+        if np.count_nonzero(np.isinf(weight)):
             raise ValueError(
                 "The weights add up to more than float64 can hold. Divide "
                 "sample_weight by a constant; the statistics will not change."
             )
+        known = np.ones(len(weight), bool) if self._fixed else weight > 0.0
         with np.errstate(all="ignore"):
-            self._affine, attributes = self._derive(summary, (weight > 0) | self._fixed)
+            self._affine, attributes = self._derive(summary, known)
             attributes["n_samples_seen_"] = weight.copy()
             if devices.is_foreign(self._home):
                 attributes = {

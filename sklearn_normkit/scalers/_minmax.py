@@ -106,7 +106,7 @@ class MinMaxStrategy(Scaler):
         spread = high - low
         source = Frame.between(low, high)
         narrow = spread < self.min_divisor if self.min_divisor > 0 else spread == 0
-        if narrow.any():
+        if np.count_nonzero(narrow):
             widened = Frame.around(low, float(self.min_divisor or 1))
             pairs = zip(widened, source, strict=True)
             source = Frame(*(np.where(narrow, *pair) for pair in pairs))

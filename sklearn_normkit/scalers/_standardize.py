@@ -109,7 +109,7 @@ class StandardizeStrategy(Scaler):
         if self.ddof and not self._fixed:
             spare = summary.weight - self.ddof
             variance = np.where(spare > 0, variance * (summary.weight / spare), 0.0)
-        if not known.all():
+        if np.count_nonzero(known) < len(known):
             mean, variance = np.where(known, [mean, variance], np.nan)
 
         # The divisor stays in two parts, since it can overflow where its use does not.
@@ -122,7 +122,7 @@ class StandardizeStrategy(Scaler):
         else:
             replaced, divisor = std <= _NOISE * np.abs(mean), 1.0
         power = exponent
-        if replaced.any():
+        if np.count_nonzero(replaced):
             width, power = (
                 np.where(replaced, divisor, width),
                 np.where(replaced, 0, power),

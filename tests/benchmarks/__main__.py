@@ -1,0 +1,38 @@
+"""Speed and memory, as ratios to peers in the same run: python tests/benchmarks."""
+
+import argparse
+import importlib
+import os
+import sys
+
+if "gpu" in sys.argv:  # scikit-learn's array API path needs it before SciPy loads
+    os.environ["SCIPY_ARRAY_API"] = "1"
+
+from sklearn_normkit import show_versions
+
+import measure
+
+MODES = {
+    "targets": "the workloads that have a target",
+    "sweep": "other shapes, layouts, dtypes and masks",
+    "growth": "time and extra memory at ten times the size",
+    "gpu": "torch on an accelerator",
+    "cluster": "a local Dask cluster of two workers",
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    modes = "; ".join(f"{name}: {what}" for name, what in MODES.items())
+    parser.add_argument("mode", nargs="?", default="targets", choices=MODES, help=modes)
+    parser.add_argument("--scale", type=float, default=1, help="1 is about 256 MB")
+    parser.add_argument("--rounds", type=int, default=3, help="the best one counts")
+    parser.add_argument("--only", default="", help="part of a workload's name")
+    parser.add_argument("--device", default="cuda", help="for the gpu mode")
+    options = parser.parse_args()
+    show_versions()
+    print()
+    module = importlib.import_module(options.mode)
+    if hasattr(module, "main"):
+        module.main(options)
+    else:
+        measure.report(module.workloads(options), options.rounds, options.only)
