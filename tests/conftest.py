@@ -2,7 +2,7 @@ import os
 import re
 from contextlib import ExitStack
 
-# SciPy reads this on import, and without it scikit-learn skips its array API checks.
+# SciPy reads this on import. Without it scikit-learn skips its array API checks.
 os.environ["SCIPY_ARRAY_API"] = "1"
 # JAX would otherwise claim most of a GPU that torch and CuPy share.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -17,14 +17,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--no-skips",
         action="store_true",
-        help="fail every test that is skipped, unless for want of a GPU",
+        help="fail any skipped test, unless it needs a GPU or real ND4J files",
     )
 
 
 def _forbid_skip(report, config):
     if report.skipped and config.getoption("--no-skips"):
         reason = report.longrepr[-1]
-        if not re.search("gpu|cuda|cupy", reason, re.IGNORECASE):
+        if not re.search("gpu|cuda|cupy|NORMKIT_ND4J_DATA", reason, re.IGNORECASE):
             report.outcome, report.longrepr = "failed", f"--no-skips: {reason}"
     return report
 

@@ -1,0 +1,62 @@
+"""The layers import only downwards, and the package imports nothing optional."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import sklearn_normkit
+
+ROOT = Path(sklearn_normkit.__file__).parent
+FILES = [path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py"]
+LAYERS = [
+    *("_show_versions", "interop", "inspection", "neural_network", "compose"),
+    *("scalers", "sequences", "initializers", "_streaming", "_estimator", "_dask"),
+    *("_inputs", "_engines", "_math", "_sklearn", "_saving", "_extras", "_version"),
+]
+OPTIONAL = [
+    "pandas",
+    "polars",
+    "pyarrow",
+    "torch",
+    "jax",
+    "cupy",
+    "dask",
+    "tqdm",
+    "matplotlib",
+    "onnx",
+    "skl2onnx",
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_imports(path):
+    layer = path.relative_to(ROOT).parts[0].removesuffix(".py")
+    for package, *rest in imports(path):
+        if package == "sklearn_normkit":
+            assert rest[0] in LAYERS[LAYERS.index(layer) :]
+            assert not (layer in ("_math", "_engines") and rest[0] == "_sklearn")
+        if package == "sklearn":
+            assert layer not in ("_math", "_engines")
+            assert layer == "_sklearn" or not any(part[0] == "_" for part in rest)
+
+
+def test_importing_loads_no_optional_library():
+    script = (
+        "import sys, sklearn.base; before = set(sys.modules); import sklearn_normkit;"
+        "print(*set(sys.modules) - before)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True)
+    assert "sklearn_normkit" in loaded.split()
+    assert not set(OPTIONAL.split()) & set(loaded.split())

@@ -1,0 +1,126 @@
+"""scikit-learn's checks, on every estimator that the package exports."""
+
+import inspect
+import re
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn import clone
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Ridge, SGDRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
+
+import sklearn_normkit as nk
+from sklearn_normkit import _sklearn
+
+CLASSES = [
+    item
+    for item in (getattr(nk, name) for name in nk.__all__)
+    if inspect.isclass(item)
+    and issubclass(item, BaseEstimator)
+    and hasattr(item, "fit")
+]
+SCALED = {
+    "input_transformer": nk.StandardizeStrategy(),
+    "target_transformer": nk.MinMaxStrategy(),
+}
+# A class that is not listed is checked with its defaults.
+PARAMETERS = {
+    nk.StandardizeStrategy: [
+        {},
+        {"with_mean": False},
+        {"channel_axis": None, "ddof": 1},
+    ],
+    nk.MinMaxStrategy: [{}, {"feature_range": (-1, 2), "clip": True, "fill_value": 0}],
+    nk.PadSequences: [{"length": 50}, {"length": "longest", "side": "start"}],
+    nk.MultiInputHybrid: [
+        {},
+        {
+            "transformers": [("a", nk.MinMaxStrategy(), [0])],
+            "remainder": nk.StandardizeStrategy(),
+        },
+    ],
+    nk.NormalizedRegressor: [{"regressor": Ridge()}, {"regressor": Ridge(), **SCALED}],
+}
+ESTIMATORS = [cls(**params) for cls in CLASSES for params in PARAMETERS.get(cls, [{}])]
+LEFT_OUT = [
+    "check_set_output_transform",
+    "check_set_output_transform_pandas",
+    "check_global_output_transform_pandas",
+    "check_set_output_transform_polars",
+    "check_global_set_output_transform_polars",
+    "check_get_feature_names_out_error",
+    "check_transformer_get_feature_names_out",
+    "check_transformer_get_feature_names_out_pandas",
+]
+
+
+def name(estimator):
+    return " ".join(repr(estimator).split())
+
+
+@pytest.fixture(autouse=True)
+def short_fits():
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        yield
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name)
+def test_check_estimator(estimator):
+    results = estimator_checks.check_estimator(estimator, on_skip=None)
+    passed = {row["check_name"] for row in results if row["status"] == "passed"}
+    assert "check_array_api_input" in passed
+    assert len(passed) > 35
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name)
+def test_column_names(estimator):
+    check = estimator_checks.check_dataframe_column_names_consistency
+    check(type(estimator).__name__, estimator)
+
+
+@pytest.mark.parametrize("check", LEFT_OUT)
+@pytest.mark.parametrize(
+    "estimator", [e for e in ESTIMATORS if hasattr(e, "transform")], ids=name
+)
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+def test_the_checks_that_check_estimator_leaves_out(estimator, check):
+    if isinstance(estimator, nk.PadSequences) and re.search("output.*_p", check):
+        # These demand a frame, and a 3-D result is none: it must come out unchanged.
+        framed = clone(estimator).set_output(transform=check.rpartition("_")[2])
+        X = np.eye(3)
+        assert_array_equal(
+            framed.fit_transform(X), clone(estimator).fit_transform(X), strict=True
+        )
+    else:
+        getattr(estimator_checks, check)(type(estimator).__name__, estimator)
+
+
+def test_a_pipeline_with_a_callback_reaches_every_step_without_warning(rng):
+    if _sklearn.VERSION < (1, 9):
+        pytest.skip("callbacks need scikit-learn 1.9")
+    reached = set()
+
+    class Recorder:
+        max_propagation_depth = None
+
+        def setup(self, estimator, context): ...
+        def teardown(self, estimator, context): ...
+        def on_fit_task_begin(self, estimator, context): ...
+        def on_fit_task_end(self, estimator, context):
+            reached.add(type(estimator))
+
+    steps = [nk.PadSequences(4), nk.StandardizeStrategy(), nk.MinMaxStrategy()]
+    steps += [nk.MultiInputHybrid(remainder=nk.MinMaxStrategy()), nk.Flatten()]
+    X, y = rng.normal(size=(20, 2, 4)), np.arange(20) % 2
+    for last in (
+        nk.MLPClassifier(),
+        nk.MLPRegressor(),
+        nk.NormalizedRegressor(SGDRegressor(), **SCALED),
+    ):
+        make_pipeline(*clone(steps), last).set_callbacks(Recorder()).fit(X, y)
+    assert reached >= set(CLASSES)
