@@ -1,12 +1,14 @@
 """Several arrays that describe the same samples."""
 
-from collections.abc import Collection, Iterator, Mapping
+import copy
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices
+from sklearn_normkit._inputs import frames, names
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import safe_indexing
 
@@ -45,7 +47,7 @@ class MultiInput(Versioned):
                 "MultiInput takes one or more inputs, either all by position or all "
                 "by name."
             )
-        self.inputs: dict[Any, Any] = named or dict(enumerate(arrays))
+        self.inputs: dict[Any, Any] = dict(enumerate(arrays)) if arrays else named
         count_samples(self.inputs)
 
     @property
@@ -69,9 +71,7 @@ class MultiInput(Versioned):
                 "input, use .inputs[key]."
             )
         if not isinstance(rows, slice):
-            rows = np.atleast_1d(devices.to_host(rows))
-            if rows.dtype == bool or rows.size == 0:
-                rows = np.arange(len(self))[rows.astype(bool)]
+            rows = _row_numbers(rows, len(self))
         picked = {key: take_rows(value, rows) for key, value in self.inputs.items()}
         return build("MultiInput", picked)
 
@@ -86,21 +86,53 @@ class MultiInput(Versioned):
 
     def __repr__(self) -> str:
         parts = [
-            (f"{key}=" if isinstance(key, str) else "")
-            + f"<{type(value).__name__} {tuple(getattr(value, 'shape', ()))}>"
+            (f"{key}=" if isinstance(key, str) else "") + _described(value)
             for key, value in self.inputs.items()
         ]
         return f"MultiInput({', '.join(parts)})"
+
+
+def _described(value: Any) -> str:
+    if value is None or value is True:
+        return repr(value)
+    shape = tuple(value.shape) if hasattr(value, "shape") else (len(value),)
+    return f"<{type(value).__name__} {shape}>"
 
 
 def take_rows(array: Any, rows: slice | np.ndarray) -> Any:
     """Some samples of an array, a frame or a list."""
     if array is None or array is True:  # in a MultiInput of masks
         return array
-    if devices.is_foreign(array) and not isinstance(rows, slice):
-        rows = devices.move(np.arange(array.shape[0])[rows], array)
-        return devices.namespace(array).take(array, rows, axis=0)
-    return safe_indexing(array.tocsr() if issparse(array) else array, rows)
+    if isinstance(array, np.ndarray | MultiInput):
+        return array[rows]
+    if issparse(array):
+        return array.tocsr()[rows]
+    if not devices.is_foreign(array):
+        return safe_indexing(array, rows)
+    if isinstance(rows, slice):
+        start, stop, step = rows.indices(array.shape[0])
+        if step > 0 and start < stop:  # all that every library can slice
+            return array[start:stop:step, ...]
+        rows = np.arange(start, stop, step)
+    if array.shape[0] < 2**31:  # some devices have no wider integers
+        rows = rows.astype(np.int32)
+    return devices.namespace(array).take(array, devices.move(rows, array), axis=0)
+
+
+def _row_numbers(index: Any, samples: int) -> np.ndarray:
+    """An index as numbers from 0. Some libraries would clip one that is too large."""
+    rows = np.atleast_1d(devices.to_host(index))
+    if rows.dtype == bool and rows.shape == (samples,):
+        return np.flatnonzero(rows)
+    if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise IndexError(
+            "Index a MultiInput with a slice, integers, or one boolean for each of its "
+            f"{samples} samples; got {rows.dtype} values of shape {rows.shape}."
+        )
+    rows = rows.astype(np.intp)
+    if (outside := rows[(rows < -samples) | (rows >= samples)]).size:
+        raise IndexError(f"Sample {outside[0]} is out of range for {samples} samples.")
+    return np.where(rows < 0, rows + samples, rows)
 
 
 def inputs_of(X: Any, name: str = "X") -> dict[Any, Any] | None:
@@ -152,14 +184,53 @@ def build(kind: str | None, inputs: dict[Any, Any]) -> Any:
     return records
 
 
-def check_keys(found: Collection[Any], fitted: Collection[Any]) -> None:
+def rebuilt(X: Any, inputs: dict[Any, Any]) -> Any:
+    """New values for all of X's inputs, in a container of X's own type."""
+    if isinstance(X, dict):
+        result = copy.copy(X)
+        result.update(inputs)
+        return result
+    if hasattr(type(X), "_make"):  # a named tuple
+        return X._make(inputs.values())
+    result = build(kind_of(X), inputs)
+    return result.view(np.recarray) if isinstance(X, np.recarray) else result
+
+
+def common_dtype(arrays: Sequence[Any]) -> Any:
+    """The dtype in which arrays of one library can be joined."""
+    xp = devices.namespace(arrays[0])
+    dtypes = {array.dtype for array in arrays}
+    if xp is np:
+        return np.result_type(*dtypes)
+    # The array API promotes neither integers to floats, nor booleans to anything.
+    numbers = [dtype for dtype in dtypes if dtype != xp.bool] or list(dtypes)
+    if len({xp.isdtype(dtype, "real floating") for dtype in numbers}) > 1:
+        return devices.widest_float(arrays[0])
+    return xp.result_type(*numbers)
+
+
+def check_keys(
+    found: Collection[Any], fitted: Collection[Any], name: str = "X"
+) -> None:
     """Raise unless the inputs are those of the fit. None stands for a lone array."""
     if set(found) != set(fitted):
         now, then = (
             "a single array" if None in keys else f"the inputs {list(keys)}"
             for keys in (found, fitted)
         )
-        raise ValueError(f"X is {now}, but the fit was on {then}.")
+        raise ValueError(f"{name} is {now}, but the fit was on {then}.")
+
+
+def columns_of(inputs: dict[Any, Any]) -> dict[Any, list[Any] | None]:
+    """Each frame's column labels, if they are all strings or all integers."""
+    found: dict[Any, list[Any] | None] = dict.fromkeys(inputs)
+    for key, value in inputs.items():
+        labels = frames.labels(value)
+        if (strings := names.feature_names(labels)) is not None:
+            found[key] = strings.tolist()
+        elif labels and all(type(label) is int for label in labels):
+            found[key] = labels
+    return found
 
 
 def samples_in(X: Any) -> int:
@@ -178,6 +249,11 @@ def count_samples(inputs: dict[Any, Any]) -> int:
     for key, value in inputs.items():
         if value is None or value is True:  # in a MultiInput of masks
             continue
+        if kind_of(value) == "dict":
+            raise TypeError(
+                f"Input {key!r} is a dict, but must be an array with one entry per "
+                "sample. To hold a dict's arrays, write MultiInput(**arrays)."
+            )
         shape = getattr(value, "shape", None)
         if shape is None and hasattr(value, "__len__") and not isinstance(value, str):
             shape = (len(value),)

@@ -31,7 +31,8 @@ def weight_arguments(regressor: Any, method: str, weight: Any) -> dict[str, Any]
         if any(p.kind is p.VAR_KEYWORD for p in parameters):
             return {"sample_weight": weight}
         raise ValueError(
-            f"sample_weight was given, but {type(regressor).__name__}.{method} takes none."
+            f"sample_weight was given, but {type(regressor).__name__}.{method} takes "
+            "none, and would count every sample alike."
         )
     if get_config()["enable_metadata_routing"]:
         return {"sample_weight": weight}  # scikit-learn says which request is missing

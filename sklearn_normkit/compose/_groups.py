@@ -7,10 +7,20 @@ import joblib
 from sklearn import clone, config_context, get_config
 
 from sklearn_normkit._engines.threads import single_threaded
+from sklearn_normkit._estimator import is_integer
 from sklearn_normkit._streaming import StreamingTransformer
+from sklearn_normkit.compose._foreign import ForeignMember
 from sklearn_normkit.compose._hybrid_params import HybridParams, is_passthrough
-from sklearn_normkit.compose._members import Member
+from sklearn_normkit.compose._members import Member, OwnMember
 from sklearn_normkit.compose._splitters import ChannelSplitter, Splitter
+
+
+def as_member(
+    transformer: Any, title: str, channel_axis: int = 1, masked: bool = False
+) -> Member:
+    """The transformer behind the adapter that it needs."""
+    kind = OwnMember if isinstance(transformer, StreamingTransformer) else ForeignMember
+    return kind(transformer, title, channel_axis, masked)
 
 
 class Group(NamedTuple):
@@ -26,11 +36,17 @@ class Group(NamedTuple):
     def active(self) -> bool:
         return not is_passthrough(self.transformer)
 
+    @property
+    def place(self) -> tuple[str, Any]:
+        """The name and the part, which together identify the group."""
+        where = self.where
+        return self.name, tuple(where) if isinstance(where, list) else where
+
     def member(self, channel_axis: int) -> Member:
         title = f"the group {self.name!r}"
         if not isinstance(self.where, list):
             title += f" (input {self.where!r})"
-        return Member(self.transformer, title, channel_axis, self.masked)
+        return as_member(self.transformer, title, channel_axis, self.masked)
 
     def holding(self, member: Member) -> "Group":
         return self._replace(transformer=member.transformer, masked=member.masked)
@@ -60,25 +76,22 @@ def plan(hybrid: HybridParams, splitter: Splitter) -> list[Group]:
     ]
 
 
-def check_placement(
-    groups: Sequence[Group], splitter: Splitter, padding: bool = True
-) -> None:
-    """Refuse the two ways in which a member of a split array would be silently wrong."""
+def check_placement(groups: Sequence[Group], splitter: Splitter) -> None:
+    """Refuse the two ways in which a member of a split array is silently wrong."""
     if not isinstance(splitter, ChannelSplitter):
         return
-    ndim = len(splitter.shape)
+    same_axis = (splitter.axis, splitter.axis - len(splitter.shape))
     for group in groups:
         if not isinstance(group.transformer, StreamingTransformer):
             continue
-        axis = group.transformer.channel_axis
-        if isinstance(axis, int) and axis not in (splitter.axis, splitter.axis - ndim):
+        axis = getattr(group.transformer, "channel_axis", None)
+        if is_integer(axis) and axis not in same_axis:
             raise ValueError(
                 f"The member of the group {group.name!r} has channel_axis={axis}, but "
                 f"the hybrid splits axis {splitter.axis} of X, whose shape is "
                 f"{splitter.shape}. Give both the same channel_axis."
             )
-        partial = len(group.where) < splitter.selection.count
-        if padding and partial and any(mask_values(group.transformer)):
+        if len(groups) > 1 and list(mask_values(group.transformer)):
             raise ValueError(
                 f"The member of the group {group.name!r} has a mask_value, but sees "
                 "only some channels, and would take real steps for padding. Pad with "
@@ -86,19 +99,19 @@ def check_placement(
             )
 
 
-def mask_values(transformer: Any) -> Iterator[tuple[float]]:
-    """The ``mask_value`` of a scaler, or of each scaler in a hybrid, in a 1-tuple."""
+def mask_values(transformer: Any) -> Iterator[float]:
+    """The ``mask_value`` of a scaler, or of each scaler in a hybrid that has one."""
     if isinstance(transformer, HybridParams):
         for member in transformer._templates():
             yield from mask_values(member)
     elif getattr(transformer, "mask_value", None) is not None:
-        yield (transformer.mask_value,)
+        yield transformer.mask_value
 
 
 def run_all(
     function: Callable[[Any], Any], items: Sequence[Any], n_jobs: int | None
 ) -> list[Any]:
-    """``function`` on every item, with ``n_jobs`` threads unless joblib is told otherwise."""
+    """``function`` on every item, in threads unless joblib is told otherwise."""
     if len(items) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
         return [function(item) for item in items]
     config = get_config()

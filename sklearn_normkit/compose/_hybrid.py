@@ -1,6 +1,7 @@
 """Each column, channel or input scaled its own way."""
 
-from typing import Any, Self
+import sys
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils import Bunch
@@ -14,8 +15,17 @@ from sklearn_normkit._streaming import supports
 from sklearn_normkit.compose._groups import Group, check_placement, run_all
 from sklearn_normkit.compose._hybrid_fitting import HybridFitting
 from sklearn_normkit.compose._hybrid_params import PASSTHROUGH
+from sklearn_normkit.compose._members import Subset, as_series, or_true
 from sklearn_normkit.compose._selectors import Selection
 from sklearn_normkit.compose._splitters import Splitter, split
+
+
+class _Job(NamedTuple):
+    """A group's member, and where in X its data lies this time."""
+
+    group: Group
+    where: Any
+    subset: Subset | None = None
 
 
 class MultiInputHybrid(HybridFitting):
@@ -42,8 +52,8 @@ class MultiInputHybrid(HybridFitting):
     Attributes
     ----------
     named_transformers_ : Bunch
-        The fitted member of each group that selected something, and of "remainder".
-        With several inputs, each is a dict by input.
+        The fitted member of each group that selected something, "remainder" too.
+        With several inputs, every group has a dict by input.
     input_transformers_ : dict
         With several inputs: each one's fitted member, or "passthrough".
     n_features_in_ : int
@@ -98,13 +108,13 @@ class MultiInputHybrid(HybridFitting):
     @property
     def named_transformers_(self) -> Bunch:
         self._check_fitted()
-        named = Bunch()
+        if self._keys is None:
+            return Bunch(**{group.name: group.transformer for group in self._groups})
+        named: dict[str, Any] = {name: {} for name, _, _ in self._triples()}
+        named["remainder"] = {}
         for group in self._groups:
-            if self._keys is None:
-                named[group.name] = group.transformer
-            else:
-                named.setdefault(group.name, {})[group.where] = group.transformer
-        return named
+            named.setdefault(group.name, {})[group.where] = group.transformer
+        return Bunch(**named)
 
     @property
     def input_transformers_(self) -> dict[Any, Any]:
@@ -114,8 +124,10 @@ class MultiInputHybrid(HybridFitting):
                 "input_transformers_ exists after a fit on several inputs. For columns "
                 "and channels, see named_transformers_."
             )
-        members = {group.where: group.transformer for group in self._groups}
-        return {key: members[key] for key in self._keys}
+        keys = self._keys
+        if not self._has_data and hasattr(self, "n_features_in_"):
+            keys = list(range(self.n_features_in_))
+        return {group.where: group.transformer for group in self._groups_of(keys)}
 
     def transform(self, X: Any, *, mask: Any = None) -> Any:
         """Transform each group, and put the results back in their places.
@@ -137,7 +149,7 @@ class MultiInputHybrid(HybridFitting):
             return self._map_lazily("transform", X, mask)
         hybrid = self._laid_over(X)
         splitter = hybrid._resume(X, mask, "transform")
-        jobs = [(group, group.where, {}) for group in hybrid._groups if group.active]
+        jobs = [_Job(group, group.where) for group in hybrid._groups]
         return self._in_container(self._map("transform", splitter, jobs), X)
 
     @supports("inverse_transform")
@@ -158,11 +170,11 @@ class MultiInputHybrid(HybridFitting):
         X_original : X's kind of container
         """
         self._check_fitted()
-        if devices.is_dask(X) and self._keys is None:
+        if self._keys is not None:
+            return self._invert_inputs(X, mask, channels)
+        if devices.is_dask(X):
             return self._map_lazily("inverse_transform", X, mask, channels=channels)
-        if self._keys is None:
-            return self._invert_channels(X, mask, channels)
-        return self._invert_inputs(X, mask, channels)
+        return self._invert_channels(X, mask, channels)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the output's columns or inputs, which are those of the input.
@@ -176,11 +188,8 @@ class MultiInputHybrid(HybridFitting):
         names : ndarray of str objects
         """
         found = super().get_feature_names_out(input_features)
-        if (
-            input_features is None
-            and self._keys
-            and all(isinstance(k, str) for k in self._keys)
-        ):
+        named = self._keys and all(isinstance(key, str) for key in self._keys)
+        if input_features is None and named:
             return np.array(self._keys, dtype=object)
         return found
 
@@ -191,106 +200,114 @@ class MultiInputHybrid(HybridFitting):
         """This hybrid; or, if it is fixed and has met no data, one planned for X."""
         if self._has_data:
             return self
+        inputs = several.inputs_of(X)
+        if inputs is None:
+            raise ValueError(
+                "X is a single array, but this hybrid scales several inputs. Pass them "
+                "as a tuple; or one as (X,)."
+            )
+        count = getattr(self, "n_features_in_", len(inputs))
+        if len(inputs) != count:
+            raise ValueError(
+                f"X has {len(inputs)} inputs, but this hybrid expects {count}."
+            )
         twin = self._copy()
         twin._start(X, None)
-        if twin._keys is None:
-            several.check_keys([None], self._keys or [])
-        self._check_width(
-            twin.n_features_in_, getattr(self, "n_features_in_", twin.n_features_in_)
-        )
         return twin
 
-    def _map(
-        self, method: str, splitter: Splitter, jobs: list[tuple[Group, Any, Any]]
-    ) -> Any:
-        def run(job: tuple[Group, Any, Any]) -> tuple[Any, Any]:
-            group, where, options = job
-            part, mask = splitter.take(where)
-            return where, self._member(group).apply(method, part, mask, **options)
+    def _groups_of(self, keys: list[Any]) -> list[Group]:
+        """The group of each input. A fixed hybrid lists none for its remainder."""
+        listed = {group.where: group for group in self._groups}
+        return [listed.get(k) or Group("remainder", k, self.remainder) for k in keys]
 
-        return splitter.join(run_all(run, jobs, self.n_jobs))
+    def _map(self, method: str, splitter: Splitter, jobs: list[_Job]) -> Any:
+        def run(job: _Job) -> tuple[Any, Any]:
+            part, mask = splitter.take(job.where)
+            result = self._member(job.group).apply(method, part, mask, job.subset)
+            return job.where, result
+
+        active = [job for job in jobs if job.group.active]
+        return splitter.join(run_all(run, active, self.n_jobs))
+
+    def _map_lazily(self, method: str, X: Any, mask: Any, **options: Any) -> Any:
+        self._refuse_foreign()
+        call = getattr(self._copy().set_output(transform="default"), method)
+        empty = _dask.stand_in(X)
+        # Any warning comes now, and the chunks then need not repeat it.
+        meta = call(empty, mask=None if mask is None else True, **options)
+
+        def run(chunk: Any, keep: Any, span: slice) -> Any:
+            return call(chunk, mask=or_true(keep), **options)
+
+        axis = resolve_axis(self.channel_axis, empty.shape) if empty.ndim > 1 else None
+        return _dask.map_chunks(run, X, mask, axis, meta, split_channels=False)
 
     def _invert_channels(self, X: Any, mask: Any, channels: Any) -> Any:
         fitted = self.__dict__.get("feature_names_in_")
         chosen = list(range(self.n_features_in_))
         if channels is not None:
             chosen = names.channel_indices(channels, self.n_features_in_, fitted)
-        flat = len(chosen) == 1 and not frames.is_frame(X) and as_array(X).ndim == 1
-        splitter = split(
-            as_array(X)[:, None] if flat else X, mask, self.channel_axis, self._framed
-        )
-        several.check_keys(splitter.keys or [None], [None])
-        self._check_home(splitter.like, "inverse_transform")
-        found = names.feature_names(splitter.labels)
-        names.check_same(None if fitted is None else fitted[chosen], found)
-        if channels is None:
-            self._check_numbered(splitter.labels)
-        self._check_width(splitter.selection.count, len(chosen))
-        check_placement(self._groups, splitter, padding=False)
+            _refuse_repeats(chosen, channels)
+        several.check_keys(several.inputs_of(X) or [None], [None])
+        table = X if frames.is_frame(X) else as_array(X)
+        flat = len(chosen) == 1 and len(table.shape) == 1
+        table = table[:, None] if flat else table
 
-        place = {channel: at for at, channel in enumerate(chosen)}
-        if len(place) < len(chosen):
-            raise ValueError(f"channels names a channel twice: {channels!r}.")
-        jobs = []
-        for group in self._groups:
-            held = [own for own, channel in enumerate(group.where) if channel in place]
-            if held and group.active:
-                where = [place[group.where[own]] for own in held]
-                some = {"channels": held, "width": len(group.where)}
-                jobs.append(
-                    (group, where, some if len(held) < len(group.where) else {})
-                )
+        splitter = split(table, mask, self.channel_axis, self._framed)
+        self._check_home(splitter.like, "inverse_transform")
+        self._check_chosen_labels(splitter.labels, chosen)
+        self._check_width(splitter.selection.count, len(chosen))
+        check_placement(self._groups, splitter)
+        jobs = _jobs_on(self._groups, chosen)
         result = self._map("inverse_transform", splitter, jobs)
-        if flat or splitter.labels is None:
-            return result[:, 0] if flat else result
+        if flat:
+            return as_series(result[:, 0], X)
+        if splitter.labels is None:
+            return result
         return self._in_container(result, X, self.get_feature_names_out()[chosen])
 
+    def _check_chosen_labels(self, labels: list[Any] | None, chosen: list[int]) -> None:
+        if (fitted := self.__dict__.get("feature_names_in_")) is not None:
+            names.check_same(fitted[chosen], names.feature_names(labels))
+        elif labels and (numbered := self.__dict__.get("_numbered")):
+            expected = [numbered[at] for at in chosen]
+            if set(expected) == set(labels):
+                names.check_same(expected, labels)
+
     def _invert_inputs(self, X: Any, mask: Any, channels: Any) -> Any:
-        inputs = several.inputs_of(X)
         hybrid = self._laid_over(X) if channels is None else self
-        keys = hybrid._keys or []
-        if channels is not None and self._has_data:
-            selection = Selection(len(keys), keys, "input", keyed=True)
-            keys = [keys[at] for at in selection.positions(channels, X, "channels")]
-        elif channels is not None:
-            keys = names.channel_indices(
-                channels, getattr(self, "n_features_in_", 2**31), None
-            )
-        bare = inputs is None and channels is not None and len(keys) == 1
+        keys = hybrid._keys or [] if channels is None else self._chosen_keys(channels)
+        bare = channels is not None and len(keys) == 1 and not several.kind_of(X)
         if bare:
             X, mask = (X,), (mask,)
         splitter = split(X, mask, self.channel_axis)
-        # Positions stand for the keys in order; names must be the keys themselves.
+        self._check_home(splitter.like, "inverse_transform")
+
+        # Inputs that have only a position stand for the chosen ones, in order.
         held = splitter.keys or [None]
-        if channels is None or held != list(range(len(keys))) or isinstance(X, dict):
+        in_order = held == list(range(len(keys))) and several.kind_of(X) != "dict"
+        if channels is None or not in_order:
             several.check_keys(held, keys)
             held = keys
-        self._check_home(splitter.like, "inverse_transform")
-        place = dict(zip(keys, held, strict=True))
-        jobs = [
-            (g, place[g.where], {})
-            for g in hybrid._groups
-            if g.active and g.where in place
-        ]
+        jobs = list(map(_Job, hybrid._groups_of(keys), held))
         result = self._map("inverse_transform", splitter, jobs)
         return result[0] if bare else result
 
-    def _map_lazily(self, method: str, X: Any, mask: Any, **options: Any) -> Any:
-        twin = self._copy().set_output(transform="default")
-        twin._refuse_foreign()
-        empty = _dask.stand_in(X)
-        # Any warning comes now, and the chunks then need not repeat it.
-        meta = getattr(twin, method)(
-            empty, mask=None if mask is None else True, **options
-        )
-
-        def run(chunk: Any, keep: Any, span: slice) -> Any:
-            return getattr(twin, method)(
-                chunk, mask=True if keep is None else keep, **options
-            )
-
-        axis = resolve_axis(self.channel_axis, empty.shape) if empty.ndim > 1 else None
-        return _dask.map_chunks(run, X, mask, axis, meta, split_channels=False)
+    def _chosen_keys(self, channels: Any) -> list[Any]:
+        if self._keys is not None and self._has_data:
+            selection = Selection(len(self._keys), self._keys, "input", keyed=True)
+            positions = selection.positions(channels, None, "channels")
+            keys = [selection.label(at) for at in positions]
+        else:
+            count = getattr(self, "n_features_in_", None)
+            keys = names.channel_indices(channels, count or sys.maxsize, None)
+            if count is None and np.min(channels) < 0:
+                raise ValueError(
+                    f"channels={channels!r} counts from the end, but this hybrid does "
+                    "not know the number of inputs. Count from 0."
+                )
+        _refuse_repeats(keys, channels)
+        return keys
 
     def _in_container(self, result: Any, X: Any, columns: Any = None) -> Any:
         """Apply ``set_output``. A frame changes library without changing its values."""
@@ -301,3 +318,22 @@ class MultiInputHybrid(HybridFitting):
             return self._as_requested(result, X, columns)
         _sklearn.container_adapter("transform", self)  # refuses an unknown setting
         return frames.converted(result, wanted)
+
+
+def _refuse_repeats(chosen: list[Any], channels: Any) -> None:
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"channels names the same one twice: {channels!r}.")
+
+
+def _jobs_on(groups: list[Group], chosen: list[int]) -> list[_Job]:
+    """The work on an array that holds the ``chosen`` channels, in that order."""
+    place = {channel: at for at, channel in enumerate(chosen)}
+    jobs = []
+    for group in groups:
+        held = [own for own, channel in enumerate(group.where) if channel in place]
+        width = len(group.where)
+        if held:
+            where = [place[group.where[own]] for own in held]
+            subset = Subset(held, width) if len(held) < width else None
+            jobs.append(_Job(group, where, subset))
+    return jobs

@@ -1,6 +1,6 @@
 """The hybrid as scikit-learn sees it: its parameters, tags and diagram."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any, Self
 
 from sklearn.utils import Tags, get_tags
@@ -62,18 +62,18 @@ class HybridParams(StreamingTransformer):
                 (name, params.pop(name, member), selector)
                 for name, member, selector in triples
             ]
-        nested: defaultdict[str, list[str]] = defaultdict(list)
+        members = {name: member for name, member, _ in self._triples()}
+        members["remainder"] = params.get("remainder", self.remainder)
         for key in params:
-            nested[key.partition("__")[0]].append(key)
-        for name, member, _ in self._triples():
-            if name in nested and isinstance(member, str):
+            name, nested, _ = key.partition("__")
+            if nested and isinstance(members.get(name), str):
                 raise ValueError(
-                    f"The group {name!r} is {member!r}: cannot set {nested[name]}."
+                    f"Cannot set {key!r}: the group {name!r} is {members[name]!r}."
                 )
         return super().set_params(**params)
 
     def _triples(self) -> list[tuple[str, Any, Any]]:
-        """``transformers``, or nothing if it is malformed, which only ``fit`` reports."""
+        """``transformers``; nothing if it is malformed, which ``fit`` reports."""
         given = self.transformers
         valid = isinstance(given, list | tuple) and all(
             isinstance(item, list | tuple)
@@ -93,11 +93,9 @@ class HybridParams(StreamingTransformer):
 
     def _check_params(self) -> None:
         triples = self._triples()
+        empty = isinstance(self.transformers, list | tuple) and not self.transformers
         self._require(
-            triples
-            or (isinstance(self.transformers, list | tuple) and not self.transformers),
-            "transformers",
-            "a list of (name, transformer, selector)",
+            triples or empty, "transformers", "a list of (name, transformer, selector)"
         )
         axis, jobs = self.channel_axis, self.n_jobs
         self._require(

@@ -20,14 +20,10 @@ def reverter(transformer: Any, spread: bool, channel_axis: int = 1) -> Any:
     """A twin whose inverse hides no NaN prediction behind ``fill_value``. For a
     ``spread``, such as a standard deviation, it also leaves the offsets out."""
     if isinstance(transformer, MultiInputHybrid):
-        twin = transformer._copy()
-        twin._store(
-            g._replace(transformer=reverter(g.transformer, spread, twin.channel_axis))
-            if g.active
-            else g
-            for g in transformer._groups
+        axis = transformer.channel_axis
+        return transformer._with_transformers(
+            lambda group: reverter(group.transformer, spread, axis)
         )
-        return twin
     if isinstance(transformer, Scaler):
         scaler = transformer._copy()
         scaler.fill_value = None

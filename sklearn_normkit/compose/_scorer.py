@@ -14,6 +14,8 @@ from sklearn_normkit._saving import Versioned
 from sklearn_normkit.compose._targets import as_table, find_present, take_samples
 
 _RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function")
+# A scoring function of the user's own may call these as well.
+_OTHER_METHODS = ("score", "score_samples", "transform")
 
 
 class masked_scorer(Versioned):
@@ -38,7 +40,8 @@ class masked_scorer(Versioned):
     >>> X = np.arange(4.0)[:, None]
     >>> model = LinearRegression().fit(X, [0, 2, 4, 6])
     >>> with config_context(enable_metadata_routing=True):
-    ...     score = masked_scorer("r2")(model, X, [0, 2, 4, -999], target_mask=[1, 1, 1, 0])
+    ...     r2 = masked_scorer("r2")
+    ...     score = r2(model, X, [0, 2, 4, -999], target_mask=[1, 1, 1, 0])
     >>> round(score, 6)
     1.0
     """
@@ -56,7 +59,7 @@ class masked_scorer(Versioned):
         self,
         estimator: Any,
         X: Any,
-        y: Any,
+        y: Any = None,
         *,
         mask: Any = None,
         target_mask: Any = None,
@@ -67,6 +70,9 @@ class masked_scorer(Versioned):
                 "masked_scorer needs metadata routing, without which no mask reaches "
                 "it. Call sklearn.set_config(enable_metadata_routing=True) first."
             )
+        scorer = get_scorer(self._scoring)
+        if y is None:
+            return scorer(_Masked(estimator, mask, None), X, y, **params)
         presence = find_present(y, target_mask, _target_transformer(estimator))
         rows = presence.usable_rows(False, "Hide such rows whole, or use scoring=None.")
         if rows is not None and not len(rows):
@@ -79,9 +85,7 @@ class masked_scorer(Versioned):
         elif isinstance(y, np.ma.MaskedArray):
             y = y.data
         params = {name: take(value) for name, value in params.items()}
-        return get_scorer(self._scoring)(
-            _Masked(estimator, take(mask), order), take(X), y, **params
-        )
+        return scorer(_Masked(estimator, take(mask), order), take(X), y, **params)
 
     def set_score_request(self, **requests: bool | str | None) -> "masked_scorer":
         """Say which other metadata the metric wants, such as ``sample_weight=True``.
@@ -125,12 +129,14 @@ class _Masked:
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self._estimator, name)
+        if name in _OTHER_METHODS:
+            return functools.partial(attribute, **self._options)
         if name not in _RESPONSES:
             return attribute
 
         @functools.wraps(attribute)
-        def respond(X: Any) -> Any:
-            result = attribute(X, **self._options)
+        def respond(X: Any, **options: Any) -> Any:
+            result = attribute(X, **self._options, **options)
             return result if self._targets is None else as_table(result, self._targets)
 
         return respond

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from sklearn.compose import make_column_selector
 
 from sklearn_normkit._estimator import is_bool, is_integer
@@ -14,8 +13,8 @@ from sklearn_normkit._inputs.names import brief
 class Selection:
     """Resolves selectors as ``ColumnTransformer`` does, in time linear in their size.
 
-    An integer is a position, except among ``keyed`` labels (those of several inputs),
-    where a key that is an integer comes first.
+    An integer is a position, except among ``keyed`` labels (those of several inputs)
+    that are themselves integers: there it can only be a key.
     """
 
     def __init__(
@@ -24,24 +23,24 @@ class Selection:
         self.count = count
         self.labels = labels
         self.noun = noun
-        self.keyed = keyed
         self._position = {label: at for at, label in enumerate(labels or ())}
+        self._integer_keys = keyed and any(
+            is_integer(label) and label != at for label, at in self._position.items()
+        )
 
     def label(self, position: int) -> Any:
         return position if self.labels is None else self.labels[position]
 
     def positions(self, selector: Any, X: Any, who: str) -> list[int]:
         """What ``selector`` picks in X, in its order. ``who`` starts any error."""
-        by_label = self.keyed or isinstance(selector, make_column_selector)
+        by_label = self._integer_keys or isinstance(selector, make_column_selector)
         if callable(selector):
             selector = selector(X)
         if isinstance(selector, slice):
             return self._slice(selector, who)
-        if isinstance(selector, np.ndarray):
-            selector = selector.tolist()
-        elif isinstance(selector, range) or frames.is_series(selector):
+        if isinstance(selector, range) or frames.is_series(selector):
             selector = list(selector)
-        elif hasattr(selector, "tolist"):  # a pandas Index, or a NumPy scalar
+        elif hasattr(selector, "tolist"):  # an array or a pandas Index
             selector = selector.tolist()
         items = selector if isinstance(selector, list | tuple) else [selector]
         if items and all(map(is_bool, items)):
@@ -51,14 +50,20 @@ class Selection:
                     f"{self.noun}s."
                 )
             return [at for at, chosen in enumerate(items) if chosen]
-        return [self._one(item, by_label, who) for item in items]
+        positions = [self._one(item, by_label, who) for item in items]
+        if len(set(positions)) < len(positions):
+            raise ValueError(
+                f"{who} selects the same {self.noun} twice: {brief(items)}."
+            )
+        return positions
 
     def _slice(self, selector: slice, who: str) -> list[int]:
         start, stop = selector.start, selector.stop
         if isinstance(start, str):
             start = self._one(start, True, who)
         if isinstance(stop, str):  # as in pandas, a slice of labels includes its end
-            stop = self._one(stop, True, who) + 1
+            stop = self._one(stop, True, who) + (-1 if (selector.step or 1) < 0 else 1)
+            stop = None if stop < 0 else stop
         return list(range(self.count)[start : stop : selector.step])
 
     def _one(self, item: Any, by_label: bool, who: str) -> int:
@@ -67,9 +72,10 @@ class Selection:
                 f"{who} selects with {item!r}. A selector is a name, a position, a "
                 "list or slice of them, a list of booleans, or a function of X."
             )
-        if (by_label or isinstance(item, str)) and item in self._position:
-            return self._position[item]
-        if is_integer(item) and -self.count <= item < self.count:
+        if by_label or isinstance(item, str):
+            if item in self._position:
+                return self._position[item]
+        elif -self.count <= item < self.count:
             return int(item) % self.count
         if self.labels is None:
             known = f"X has {self.count} {self.noun}s, without names"
@@ -77,5 +83,6 @@ class Selection:
             known = f"X has the {self.noun}s {brief(self.labels)}"
         hint = " An integer means a position." if item in self._position else ""
         raise ValueError(
-            f"{who} selects the {self.noun} {item!r}, which does not exist: {known}.{hint}"
+            f"{who} selects the {self.noun} {item!r}, which does not exist: "
+            f"{known}.{hint}"
         )

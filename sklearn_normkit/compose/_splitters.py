@@ -3,6 +3,8 @@
 A part is addressed by ``where``: a list of channel positions, or an input's key.
 """
 
+import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +21,10 @@ from sklearn_normkit.compose._selectors import Selection
 
 Results = Sequence[tuple[Any, Any]]
 """Pairs of ``where`` and what replaces that part."""
+
+# Entries in a block of rows that is gathered from scattered channels to be fitted.
+GATHERED = 1 << 19
+_ALL = slice(None)
 
 
 def split(X: Any, mask: Any, channel_axis: int, keep_frames: bool = True) -> "Splitter":
@@ -46,9 +52,13 @@ class Splitter:
         """The ``where`` of each member that a group of these positions needs."""
         raise NotImplementedError
 
-    def take(self, where: Any) -> tuple[Any, Any]:
-        """A part of X, and its mask."""
+    def take(self, where: Any, rows: slice = _ALL) -> tuple[Any, Any]:
+        """A part of X, and its mask; ``rows`` may be one of its ``blocks``."""
         raise NotImplementedError
+
+    def blocks(self, where: Any) -> list[slice]:
+        """Runs of rows to take a part in, if taking it whole makes a large copy."""
+        return []
 
     def join(self, results: Results) -> Any:
         """X with these parts replaced."""
@@ -70,13 +80,24 @@ class ChannelSplitter(Splitter):
     def parts(self, positions: list[int]) -> list[Any]:
         return [positions] if positions else []
 
-    def take(self, where: list[int]) -> tuple[Any, Any]:
+    def take(self, where: list[int], rows: slice = _ALL) -> tuple[Any, Any]:
         mask = self.mask
-        if masks.is_given(mask) and mask.shape[self.axis] > 1:
-            mask = take_channels(mask, where, self.axis)
-        return self._take(where), mask
+        if masks.is_given(mask):
+            mask = mask[rows, ...] if mask.shape[0] > 1 else mask
+            if mask.shape[self.axis] > 1:
+                mask = _take_channels(mask, where, self.axis)
+        return self._take(where, rows), mask
 
-    def _take(self, where: list[int]) -> Any:
+    def blocks(self, where: list[int]) -> list[slice]:
+        # On a device, each block would cost a wait.
+        if _as_slice(where) or devices.is_foreign(self.like):
+            return []
+        row = math.prod(self.shape[1:]) // self.selection.count * len(where)
+        step = max(GATHERED // max(row, 1), 1)
+        starts = range(0, self.samples, step) if self.samples > step else ()
+        return [slice(start, start + step) for start in starts]
+
+    def _take(self, where: list[int], rows: slice = _ALL) -> Any:
         raise NotImplementedError
 
     def _rest(self, results: Results) -> tuple[list[int], np.ndarray]:
@@ -87,37 +108,44 @@ class ChannelSplitter(Splitter):
 
 
 class ArraySplitter(ChannelSplitter):
+    """Arrays of any library; and a frame, if the fit was on an array."""
+
     def __init__(self, X: Any, mask: Any, channel_axis: int) -> None:
-        self.labels = frames.labels(X)
+        self.labels, self._given = frames.labels(X), X
         self.like = as_array(X)
         super().__init__(self.like, mask, channel_axis)
 
-    def _take(self, where: list[int]) -> Array:
-        return take_channels(self.X, where, self.axis)
+    def _take(self, where: list[int], rows: slice = _ALL) -> Array:
+        return _take_channels(self.X[rows, ...], where, self.axis)
 
     def join(self, results: Results) -> Array:
         rest, order = self._rest(results)
         pieces = [*results, (rest, self._take(rest))] if rest else results
         xp, arrays = devices.namespace(self.X), [array for _, array in pieces]
-        floats = [array for array in arrays if devices.is_floating(array)]
-        if floats and len(floats) < len(arrays):
-            dtype = devices.widest_float(self.X)
-            if rest and not devices.is_floating(self.X):
-                _check_exact(arrays[-1], dtype)
-        else:
-            dtype = xp.result_type(*{array.dtype for array in arrays})
+        dtype = several.common_dtype(arrays)
+        for integers in self._integers(rest):
+            _check_exact(integers, dtype)
         if xp is not np:
             joined = xp.concat([xp.astype(a, dtype) for a in arrays], axis=self.axis)
-            return take_channels(joined, order.tolist(), self.axis)
-        out: Any = np.empty(self.shape, dtype)
-        if any(isinstance(array, np.ma.MaskedArray) for array in arrays):
-            out = np.ma.MaskedArray(out, np.zeros(self.shape, bool))
+            return _take_channels(joined, order.tolist(), self.axis)
+        out = np.empty_like(self.X, dtype, subok=False)
+        masked = any(isinstance(array, np.ma.MaskedArray) for array in arrays)
+        hidden = np.zeros(self.shape if masked else 0, bool)
         for where, array in pieces:
-            index = (slice(None),) * self.axis + (_as_slice(where) or where,)
-            out[index] = array
+            index = (*(_ALL,) * self.axis, _as_slice(where) or where)
+            out[index] = np.asarray(array)
             if isinstance(array, np.ma.MaskedArray):
-                out.data[index] = array.data
-        return out
+                hidden[index] = np.ma.getmask(array)
+        return np.ma.MaskedArray(out, hidden) if masked else out
+
+    def _integers(self, where: list[int]) -> list[Array]:
+        """The integers among these channels, as they were given."""
+        if self.labels is None:
+            whole = where and not devices.is_floating(self.X)
+            return [self._take(where)] if whole else []
+        columns = list(nw.from_native(self._given).iter_columns())
+        found = (columns[at] for at in where if columns[at].dtype.is_integer())
+        return [column.drop_nulls().to_numpy() for column in found]
 
 
 class PandasSplitter(ChannelSplitter):
@@ -125,17 +153,19 @@ class PandasSplitter(ChannelSplitter):
         self.labels = frames.labels(X)
         super().__init__(X, mask, channel_axis)
 
-    def _take(self, where: list[int]) -> Any:
-        return self.X.iloc[:, _as_slice(where) or where]
+    def _take(self, where: list[int], rows: slice = _ALL) -> Any:
+        frame = self.X if rows == _ALL else self.X.iloc[rows]
+        return frame.iloc[:, _as_slice(where) or where]
 
     def join(self, results: Results) -> Any:
         rest, order = self._rest(results)
         # Joined by position: a duplicated index could not be aligned.
-        pieces = [part for _, part in results] + [self._take(rest)] * bool(rest)
+        pieces = [part for _, part in results] + ([self._take(rest)] if rest else [])
         pieces = [piece.reset_index(drop=True) for piece in pieces]
         joined = nw.get_native_namespace(self.X).concat(pieces, axis=1)
         joined = joined.iloc[:, _as_slice(order.tolist()) or order]
         joined.index, joined.columns = self.X.index, self.X.columns
+        joined.attrs = copy.deepcopy(self.X.attrs)
         return joined
 
 
@@ -147,15 +177,17 @@ class NarwhalsSplitter(ChannelSplitter):
         self._columns = list(nw.from_native(X).iter_columns())
         super().__init__(X, mask, channel_axis)
 
-    def _take(self, where: list[int]) -> Any:
+    def blocks(self, where: list[int]) -> list[slice]:
+        return []  # their columns are shared, never copied
+
+    def _take(self, where: list[int], rows: slice = _ALL) -> Any:
         return self._frame([self._columns[at] for at in where])
 
     def join(self, results: Results) -> Any:
         columns = list(self._columns)
         for where, part in results:
-            for at, column in zip(
-                where, nw.from_native(part).iter_columns(), strict=True
-            ):
+            new = nw.from_native(part).iter_columns()
+            for at, column in zip(where, new, strict=True):
                 columns[at] = column
         return self._frame(columns)
 
@@ -176,14 +208,11 @@ class InputSplitter(Splitter):
     def parts(self, positions: list[int]) -> list[Any]:
         return [self.selection.label(at) for at in positions]
 
-    def take(self, where: Any) -> tuple[Any, Any]:
+    def take(self, where: Any, rows: slice = _ALL) -> tuple[Any, Any]:
         return self._inputs[where], self._masks.get(where)
 
     def join(self, results: Results) -> Any:
-        inputs = self._inputs | dict(results)
-        if hasattr(self.X, "_make"):  # a named tuple
-            return self.X._make(inputs.values())
-        return several.build(several.kind_of(self.X), inputs)
+        return several.rebuilt(self.X, self._inputs | dict(results))
 
 
 def masks_by_input(mask: Any, keys: list[Any], name: str = "mask") -> dict[Any, Any]:
@@ -197,37 +226,41 @@ def masks_by_input(mask: Any, keys: list[Any], name: str = "mask") -> dict[Any, 
                 "have shape (n_samples,)."
             )
         return dict.fromkeys(keys, mask)
-    if several.kind_of(mask) == "tuple" and len(found) == len(keys):
-        return dict(zip(keys, found.values(), strict=True))
     known = set(keys)
     if unknown := [key for key in found if key not in known]:
         raise ValueError(
-            f"{name} has the entries {unknown}, but the inputs are {brief(keys)}."
+            f"{name} has the entries {unknown}, but the inputs are {brief(keys)}. "
+            "Give it the same kind of container."
         )
     return found
 
 
-def take_channels(array: Array, where: list[int], axis: int) -> Array:
+def _take_channels(array: Array, where: list[int], axis: int) -> Array:
     """Some channels of an array; a view if they are evenly spaced."""
     if (steps := _as_slice(where)) is not None:
-        return array[(*(slice(None),) * axis, steps, ...)]
+        return array[(*(_ALL,) * axis, steps, ...)]
     xp = devices.namespace(array)
+    if xp is np:  # np.take would first copy all of an array that is not C-ordered
+        return array[(*(_ALL,) * axis, where)]
     return xp.take(array, xp.asarray(where, device=devices.device(array)), axis=axis)
 
 
 def _as_slice(where: list[int]) -> slice | None:
     step = where[1] - where[0] if len(where) > 1 else 1
-    if step > 0 and where == list(range(where[0], where[-1] + 1, step)):
+    even = step > 0 and where[-1] == where[0] + step * (len(where) - 1)
+    if even and where == list(range(where[0], where[-1] + 1, step)):
         return slice(where[0], where[-1] + 1, step)
     return None
 
 
 def _check_exact(integers: Array, dtype: Any) -> None:
     xp = devices.namespace(integers)
+    if xp is np:  # what a masked array hides has no value to keep
+        integers = np.ma.filled(integers, 0)
     with np.errstate(invalid="ignore"):
         back = xp.astype(xp.astype(integers, dtype), integers.dtype)
     if xp.any(back != integers):
         raise ValueError(
             "The untouched columns hold integers that a floating-point result would "
-            "round. Pass a data frame or several inputs, which keep their own dtypes."
+            "round. Fit on a data frame or on several inputs, which keep their dtypes."
         )

@@ -1,7 +1,8 @@
 """Which targets are there, however the absent ones are marked."""
 
+import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,12 +27,10 @@ class Presence(NamedTuple):
     @property
     def table(self) -> np.ndarray:
         """Shape (samples, all targets), in the order of ``Flatten``."""
-        return np.hstack(
-            [
-                p.reshape(len(p), int(np.prod(p.shape[1:])))
-                for p in self.present.values()
-            ]
-        )
+        return self.table_by(self.present)
+
+    def table_by(self, keys: Iterable[Any]) -> np.ndarray:
+        return np.hstack([_flat(self.present[key]) for key in keys])
 
     def usable_rows(self, partial_ok: bool, advice: str) -> np.ndarray | None:
         """The rows with some target; None if that is all of them."""
@@ -39,8 +38,8 @@ class Presence(NamedTuple):
         some, every = table.any(axis=1), table.all(axis=1)
         if not partial_ok and (some != every).any():
             raise ValueError(
-                f"Row {np.argmax(some != every)} has some of its targets, but others are "
-                f"absent, and none may be invented. {advice}"
+                f"Row {np.argmax(some != every)} has some of its targets, but others "
+                f"are absent, and none may be invented. {advice}"
             )
         return None if some.all() else np.flatnonzero(some)
 
@@ -51,8 +50,8 @@ class Presence(NamedTuple):
 
 
 def find_present(y: Any, target_mask: Any, transformer: Any = None) -> Presence:
-    """Look for NaN, nulls, masked entries, ``target_mask`` and the ``mask_value`` of the
-    transformer that scales y."""
+    """Look for NaN, nulls, masked entries, ``target_mask``, and the ``mask_value`` of
+    the transformer that scales y."""
     targets = several.inputs_of(y, "y")
     if targets is None:
         targets, given, scalers = {None: y}, {None: target_mask}, {None: transformer}
@@ -64,8 +63,13 @@ def find_present(y: Any, target_mask: Any, transformer: Any = None) -> Presence:
             groups = plan(transformer, split(y, None, 1))
             scalers = {group.where: group.transformer for group in groups}
     present, only_masked = {}, True
+    shared_axis = getattr(transformer, "channel_axis", 1)
     for key, target in targets.items():
-        kept, present[key] = _marks(target, given.get(key), scalers.get(key))
+        scaler = scalers.get(key)
+        axis = getattr(
+            scaler, "channel_axis", shared_axis if np.ndim(target) > 2 else 1
+        )
+        kept, present[key] = _marks(target, given.get(key), scaler, axis)
         only_masked &= bool((kept == present[key]).all())
     return Presence(present, only_masked)
 
@@ -75,67 +79,63 @@ def take_samples(data: Any, rows: np.ndarray | None, samples: int) -> Any:
     ``samples`` rows, as a mask that broadcasts, stays whole."""
     if rows is None or data is None or np.isscalar(data):
         return data
-    kind = several.kind_of(data)
-    if kind not in (None, "structured"):
-        inputs = several.inputs_of(data) or {}
-        return several.build(
-            kind, {k: take_samples(v, rows, samples) for k, v in inputs.items()}
-        )
-    length = data.shape[0] if hasattr(data, "shape") else len(data)
-    return several.take_rows(data, rows) if length == samples else data
+    if several.kind_of(data) not in (None, "structured"):
+        return map_arrays(lambda _, array: take_samples(array, rows, samples), data)
+    shape = tuple(data.shape) if hasattr(data, "shape") else (len(data),)
+    return several.take_rows(data, rows) if shape[:1] == (samples,) else data
 
 
-def map_targets(function: Callable[[Any, Any], Any], y: Any) -> Any:
+def map_arrays(function: Callable[[Any, Any], Any], y: Any) -> Any:
     """``function(key, array)`` on y, or on each array in it."""
     targets = several.inputs_of(y, "y")
     if targets is None:
         return function(None, y)
-    return several.build(
-        several.kind_of(y), {k: function(k, v) for k, v in targets.items()}
-    )
+    return several.rebuilt(y, {key: function(key, v) for key, v in targets.items()})
 
 
 def as_table(targets: Any, like: Any) -> np.ndarray:
-    """Targets or predictions as one host table, with columns in the order of ``like``."""
+    """Targets or predictions as one host table, in the order of those in ``like``."""
     keys = several.inputs_of(like, "y") or [None]
     arrays = several.inputs_of(targets, "y") or {None: targets}
-    several.check_keys(arrays, keys)
-    tables = [devices.to_host(as_array(arrays[key], "y")) for key in keys]
-    return np.hstack([table.reshape(len(table), -1) for table in tables])
+    several.check_keys(keys, arrays, "y")
+    return np.hstack([_flat(devices.to_host(as_array(arrays[k], "y"))) for k in keys])
 
 
-def _marks(target: Any, mask: Any, scaler: Any) -> tuple[np.ndarray, np.ndarray]:
+def _flat(array: np.ndarray) -> np.ndarray:
+    return array.reshape(len(array), math.prod(array.shape[1:]))
+
+
+def _marks(
+    target: Any, mask: Any, scaler: Any, channel_axis: int | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Where the mask keeps an entry, and where one is really there."""
     values, present = _values(target)
-    axis = None
-    if values.ndim > 1:
-        axis = resolve_axis(getattr(scaler, "channel_axis", 1), values.shape)
+    axis = resolve_axis(channel_axis, values.shape) if values.ndim > 1 else None
+    shown = ~np.ma.getmaskarray(target) if np.ma.isMaskedArray(target) else True
+    present &= shown
     kept = np.ones(values.shape, bool)
     keep = masks.read_mask(mask, values.shape, axis, values, "target_mask")
     if keep is not None:
         kept &= keep != 0
-    for (mask_value,) in mask_values(scaler) if values.ndim > 2 and axis else ():
-        padding = masks.padding_value(mask_value, values)
-        if padding is not None:
-            present &= without_padding(values, axis, padding, kept)
+    if values.ndim > 2 and axis is not None:
+        for mask_value in mask_values(scaler):
+            padding = masks.padding_value(mask_value, values)
+            if padding is not None:
+                present &= without_padding(values, axis, padding, kept & shown)
     return kept, present & kept
 
 
 def _values(target: Any) -> tuple[np.ndarray, np.ndarray]:
     """Targets of any dtype, class labels too; and where they are not null."""
     if frames.is_frame(target) or frames.is_series(target):
-        target = (
-            target.to_numpy() if hasattr(target, "to_numpy") else np.asarray(target)
-        )
+        target = np.asarray(target)
     values = devices.to_host(target)
     if values.ndim == 0:
         raise ValueError(f"y must hold one target per sample, got {target!r}.")
     if values.dtype != object:
         present = values == values
     elif pandas := sys.modules.get("pandas"):
-        present = pandas.notna(values)
+        present = np.array(pandas.notna(values))
     else:
         present = (values == values) & np.not_equal(values, np.array(None))
-    if isinstance(target, np.ma.MaskedArray):
-        present &= ~np.ma.getmaskarray(target)
     return values, present

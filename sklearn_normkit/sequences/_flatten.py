@@ -1,11 +1,13 @@
 """N-D arrays, or several inputs, to one table, and back."""
 
+import functools
 import math
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
+from sklearn_normkit import _dask
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._estimator import Transformer
@@ -13,11 +15,14 @@ from sklearn_normkit._inputs import frames, names, several
 from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
 from sklearn_normkit._inputs.reading import resolve_axis
 
+_BY_INPUT = ("_shapes", "_columns")
+
 
 class Flatten(Transformer):
     """Lay each sample out as one row, in C order; several inputs go side by side.
 
-    Masked arrays keep their masks. The result may be a view of X.
+    Masked arrays keep their masks, and Dask arrays stay lazy. The result may be a view
+    of X.
 
     Attributes
     ----------
@@ -40,7 +45,7 @@ class Flatten(Transformer):
     array(['seq_1_2', 'age'], dtype=object)
     """
 
-    _private_state = ("_shapes", "_columns", "_container")
+    _private_state = (*_BY_INPUT, "_container")
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the shape of a sample.
@@ -56,12 +61,10 @@ class Flatten(Transformer):
         """
         with self._fitting(X, y, reset=True):
             given, arrays = _read(X)
-            if several.count_samples(arrays) == 0:
+            if any(array.shape[0] == 0 for array in arrays.values()):
                 raise ValueError("X has no samples, so there is nothing to fit.")
-            self._shapes = {
-                key: tuple(array.shape[1:]) for key, array in arrays.items()
-            }
-            self._columns = {key: _names(value) for key, value in given.items()}
+            self._shapes = {key: tuple(a.shape[1:]) for key, a in arrays.items()}
+            self._columns = several.columns_of(given)
             self._container = several.kind_of(X)
             self.n_features_out_ = sum(map(math.prod, self._shapes.values()))
             self.n_features_in_ = (
@@ -89,16 +92,17 @@ class Flatten(Transformer):
         like = _leader(arrays)
         self._check_home(like, "transform")
         self._check_labels(frames.labels(X))
-        samples, tables = several.count_samples(arrays), []
+        columns, tables = several.columns_of(given), []
         for key, shape in self._shapes.items():
             array = arrays[key]
             if key is not None:
-                names.check_same(self._columns[key], _names(given[key]))
+                names.check_same(self._columns[key], columns[key])
             self._check_shape(key, tuple(array.shape[1:]), shape)
             if devices.is_foreign(like):
                 array = devices.move(nan_for_masked(array), like)
-            xp = devices.namespace(array)
-            tables.append(xp.reshape(array, (samples, math.prod(shape))))
+            tables.append(_reshaped(array, (math.prod(shape),)))
+        if any(map(devices.is_dask, tables)):
+            return np.concatenate(tables, axis=1) if len(tables) > 1 else tables[0]
         framed = [value for value in given.values() if hasattr(value, "iloc")]
         return self._as_requested(_side_by_side(tables), next(iter(framed), None))
 
@@ -117,15 +121,15 @@ class Flatten(Transformer):
         found = names.feature_names(frames.labels(X))
         if found is not None:
             names.check_same(self.get_feature_names_out(), found)
-        table = as_array(X)
+        table = _as_lazy_array(X, "X")
         self._check_home(table, "inverse_transform")
         if table.ndim != 2:
             raise ValueError(f"X must be 2-D, but has shape {tuple(table.shape)}.")
         self._check_width(table.shape[1], self.n_features_out_)
-        xp, arrays, start = devices.namespace(table), {}, 0
+        arrays, start = {}, 0
         for key, shape in self._shapes.items():
             stop = start + math.prod(shape)
-            arrays[key] = xp.reshape(table[:, start:stop], (table.shape[0], *shape))
+            arrays[key] = _reshaped(table[:, start:stop], shape)
             start = stop
         if self._container:
             return several.build(self._container, arrays)
@@ -150,10 +154,10 @@ class Flatten(Transformer):
             parts = []
             for stem, (key, shape) in zip(stems, self._shapes.items(), strict=True):
                 stem = key if input_features is None and isinstance(key, str) else stem
-                if self._columns[key] is None:
+                if (columns := self._columns[key]) is None:
                     parts.append((stem, shape))
                 else:
-                    parts += [(f"{stem}_{column}", ()) for column in self._columns[key]]
+                    parts += [(f"{stem}_{column}", ()) for column in columns]
         found = [
             "_".join(map(str, (stem, *index)))
             for stem, shape in parts
@@ -174,6 +178,16 @@ class Flatten(Transformer):
             f"{what} {detail} Give sequences one length with PadSequences."
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        # skops stores a dict's keys as text, from which None would not come back.
+        state = super().__getstate__()
+        return state | {k: list(state[k].items()) for k in _BY_INPUT if k in state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(
+            state | {k: dict(state[k]) for k in _BY_INPUT if k in state}
+        )
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.array_api_support = True
@@ -187,18 +201,35 @@ def _read(X: Any) -> tuple[dict[Any, Any], dict[Any, Array]]:
     """The inputs as given, and as arrays. A lone array has the key None."""
     given = several.inputs_of(X)
     if given is None:
-        array = as_array(X)
+        array = _as_lazy_array(X, "X")
         resolve_axis(None, tuple(array.shape))
         return {None: X}, {None: array}
     several.count_samples(given)
-    return given, {
-        key: as_array(value, f"Input {key!r}") for key, value in given.items()
-    }
+    return given, {k: _as_lazy_array(v, f"Input {k!r}") for k, v in given.items()}
 
 
-def _names(X: Any) -> list[str] | None:
-    found = names.feature_names(frames.labels(X))
-    return None if found is None else found.tolist()
+def _as_lazy_array(X: Any, name: str) -> Array:
+    """As ``as_array``, but a Dask array stays one."""
+    if not devices.is_dask(X) or _dask.is_frame(X):
+        return as_array(X, name)
+    as_array(np.empty(0, X.dtype), name)  # refuses what is not numeric
+    unknown = math.isnan(math.prod(X.shape[1:]))
+    return X.copy().compute_chunk_sizes() if unknown else X
+
+
+def _reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+    """``array`` with samples of this shape."""
+    if not devices.is_dask(array):
+        return devices.namespace(array).reshape(array, (array.shape[0], *shape))
+    # Chunk by chunk, which works for an unknown number of samples too.
+    whole = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+    return whole.map_blocks(
+        functools.partial(_reshaped, shape=shape),
+        chunks=(whole.chunks[0], *((length,) for length in shape)),
+        drop_axis=list(range(1, array.ndim)),
+        new_axis=list(range(1, len(shape) + 1)),
+        meta=np.empty_like(array._meta, shape=(0,) * (len(shape) + 1)),
+    )
 
 
 def _leader(arrays: dict[Any, Array]) -> Array:
@@ -212,8 +243,5 @@ def _side_by_side(tables: list[Array]) -> Array:
     if any(isinstance(table, np.ma.MaskedArray) for table in tables):
         return np.ma.concatenate(tables, axis=1)
     xp = devices.namespace(tables[0])
-    if len(set(map(devices.is_floating, tables))) > 1 and xp is not np:
-        # The array API does not promote integers to floats.
-        wide = devices.widest_float(tables[0])
-        tables = [t if devices.is_floating(t) else xp.astype(t, wide) for t in tables]
-    return xp.concat(tables, axis=1)
+    dtype = several.common_dtype(tables)
+    return xp.concat([xp.astype(table, dtype, copy=False) for table in tables], axis=1)

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._estimator import Transformer, is_bool, is_integer, is_real
-from sklearn_normkit._inputs import frames, masks
+from sklearn_normkit._inputs import masks
 from sklearn_normkit._inputs.arrays import as_array
 from sklearn_normkit.sequences._ragged import Ragged, read_sequences
 
@@ -43,7 +43,8 @@ class PadSequences(Transformer):
     n_features_in_ : int
         The width of a 2-D array or frame; otherwise the number of channels.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The column names, if X was a frame with names that are all strings.
+        The column names, if they are all strings: those of X if it was a frame, or
+        those of its sequences if they were frames of shape (time, channels).
 
     Examples
     --------
@@ -99,7 +100,7 @@ class PadSequences(Transformer):
             self._flat, self._tabular = data.flat, data.width is not None
             self.n_channels_ = data.channels
             self.n_features_in_ = data.width or data.channels
-            self._record_labels(frames.labels(X))
+            self._record_labels(data.labels)
             self._record_home(data.like)
         return self
 
@@ -120,7 +121,8 @@ class PadSequences(Transformer):
         self._check_params()
         data = read_sequences(X, self._time_axis, self.n_channels_)
         self._check_home(data.like, "transform")
-        self._check_labels(frames.labels(X))
+        if data.lengths:
+            self._check_labels(data.labels)
         if self._tabular and data.width is not None:
             self._check_width(data.width, self.n_features_in_)
         self._check_channels(data.channels)
@@ -145,6 +147,7 @@ class PadSequences(Transformer):
             1-D if the fitted sequences were.
         """
         self._check_fitted()
+        self._check_params()
         X = as_array(X)
         self._check_home(X, "inverse_transform")
         if X.ndim != 3:
@@ -193,12 +196,15 @@ class PadSequences(Transformer):
         if mask is not None:
             real = masks.read_mask(mask, tuple(X.shape), axis, X)
         elif math.isnan(self.pad_value):
-            real = np.ma.filled(X == X, False) if xp is np else X == X
+            real = X == X
         elif (padding := masks.padding_value(self.pad_value, X)) is not None:
-            real = np.ma.filled(padding != X, False) if xp is np else padding != X
+            real = padding != X
         else:
             real = None
         shape = (X.shape[0], X.shape[3 - axis])
+        if mask is None and isinstance(X, np.ma.MaskedArray):
+            shown = ~np.ma.getmaskarray(X)
+            real = shown if real is None else np.asarray(real) & shown
         if real is None:
             return np.ones(shape, bool)
         return np.broadcast_to(devices.to_host(xp.any(real, axis=axis)), shape)

@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, masks
-from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit._inputs import frames, masks, several
+from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
 from sklearn_normkit._inputs.reading import resolve_axis
 
 
@@ -20,6 +21,8 @@ class Ragged(NamedTuple):
     """Whether they came without a channel axis."""
     width: int | None = None
     """The width of the table that they came in, if they did."""
+    labels: list[Any] | None = None
+    """The columns of that table; or the channels, if each sequence was a frame."""
 
     @property
     def like(self) -> Array:
@@ -35,23 +38,15 @@ class Ragged(NamedTuple):
 
     def padded(self, length: int, value: float, at_end: bool) -> Array:
         """All the sequences in one array, cut or padded to ``length``."""
-        xp, where = devices.namespace(self.like), devices.device(self.like)
         dtype, value = self._dtype_holding(value)
+        if devices.is_foreign(self.like):
+            rows = [
+                self._extended(p, length, value, dtype, at_end) for p in self.pieces
+            ]
+            return devices.namespace(self.like).concat(rows)
         masked = any(isinstance(piece, np.ma.MaskedArray) for piece in self.pieces)
         shape = [sum(piece.shape[0] for piece in self.pieces), self.channels]
         shape.insert(self.time_axis, length)
-        if xp is not np:
-            rows = []
-            for piece in self.pieces:
-                piece = xp.astype(piece[self._steps(piece, length, at_end)], dtype)
-                gap = list(piece.shape)
-                gap[self.time_axis] = length - gap[self.time_axis]
-                parts = [piece, xp.full(tuple(gap), value, dtype=dtype, device=where)]
-                rows.append(
-                    xp.concat(parts[:: 1 if at_end else -1], axis=self.time_axis)
-                )
-            return xp.concat(rows)
-
         out: Any = np.full(shape, value, dtype)
         out = np.ma.MaskedArray(out, np.ones(shape, bool)) if masked else out
         row = 0
@@ -61,6 +56,17 @@ class Ragged(NamedTuple):
             out[(slice(row, row + len(piece)), *target[1:])] = piece
             row += len(piece)
         return out
+
+    def _extended(
+        self, piece: Array, length: int, value: float, dtype: Any, at_end: bool
+    ) -> Array:
+        """One piece at ``length``, without the writes that JAX and autograd forbid."""
+        xp = devices.namespace(piece)
+        piece = xp.astype(piece[self._steps(piece, length, at_end)], dtype, copy=False)
+        shape = list(piece.shape)
+        shape[self.time_axis] = length - shape[self.time_axis]
+        gap = xp.full(tuple(shape), value, dtype=dtype, device=devices.device(piece))
+        return xp.concat([piece, gap] if at_end else [gap, piece], axis=self.time_axis)
 
     def _steps(self, array: Array, most: int, at_end: bool) -> tuple[slice, ...]:
         """The index of the first ``most`` steps of ``array``, or of the last."""
@@ -74,7 +80,9 @@ class Ragged(NamedTuple):
     def _dtype_holding(self, value: float) -> tuple[Any, Any]:
         """The sequences' own dtype if it can hold ``value``; and ``value`` for it."""
         xp = devices.namespace(self.like)
-        dtype = xp.result_type(*{piece.dtype for piece in self.pieces})
+        # An empty list has no dtype of its own, and must not widen the others'.
+        filled = [piece for piece in self.pieces if piece.shape[self.time_axis]]
+        dtype = several.common_dtype(filled or self.pieces)
         probe = xp.empty(0, dtype=dtype, device=devices.device(self.like))
         stored = masks.padding_value(value, probe)
         if stored is None:
@@ -98,7 +106,8 @@ def read_sequences(X: Any, time_axis: int, channels: int = 1) -> Ragged:
             )
         if array.ndim == 3:
             return Ragged([array], time_axis, False)
-        return Ragged([_as_3d(array, time_axis)], time_axis, True, array.shape[1])
+        piece = _as_3d(array, time_axis)
+        return Ragged([piece], time_axis, True, array.shape[1], frames.labels(X))
     if not items:
         return Ragged([np.empty((0, channels, channels))], time_axis, False)
 
@@ -112,9 +121,7 @@ def read_sequences(X: Any, time_axis: int, channels: int = 1) -> Ragged:
             )
         flat &= array.ndim == 1
         piece = _as_3d(array[None, ...], time_axis)
-        pieces.append(
-            devices.move(piece, pieces[0]) if _astray(piece, pieces) else piece
-        )
+        pieces.append(piece)
         found, first = piece.shape[3 - time_axis], pieces[0].shape[3 - time_axis]
         if found != first or found == 0:
             raise ValueError(
@@ -122,18 +129,21 @@ def read_sequences(X: Any, time_axis: int, channels: int = 1) -> Ragged:
                 "all must have the same number, at least 1. Use channel_axis=1 for "
                 "(channels, time) and channel_axis=-1 for (time, channels)."
             )
-    _check_columns(items)
-    return Ragged(pieces, time_axis, flat)
+    like = next(filter(devices.is_foreign, pieces), None)
+    if like is not None:
+        pieces = [devices.move(nan_for_masked(piece), like) for piece in pieces]
+    labels = _shared_columns(items) if time_axis == 1 else None
+    return Ragged(pieces, time_axis, flat, labels=labels)
 
 
 def _items(X: Any) -> list[Any] | None:
     """The sequences in a list, or in a 1-D container of objects."""
     if isinstance(X, list | tuple):
         return list(X)
-    if frames.is_series(X) or (
-        isinstance(X, np.ndarray) and X.shape and X.dtype == object
-    ):
-        return list(X) if len(X.shape) == 1 else None
+    if frames.is_series(X):
+        return nw.from_native(X, series_only=True).to_list()
+    if isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype == object:
+        return list(X)
     return None
 
 
@@ -143,16 +153,14 @@ def _as_3d(array: Array, time_axis: int) -> Array:
     return array[:, None, :] if time_axis == 2 else array[:, :, None]
 
 
-def _astray(piece: Array, pieces: list[Array]) -> bool:
-    """Whether ``piece`` lives elsewhere than the first one does."""
-    return bool(pieces) and (devices.is_foreign(piece) or devices.is_foreign(pieces[0]))
-
-
-def _check_columns(items: list[Any]) -> None:
-    first = frames.labels(items[0])
-    for number, item in enumerate(items if first else ()):
-        if frames.labels(item) not in (None, first):
+def _shared_columns(items: list[Any]) -> list[Any] | None:
+    """The columns of the sequences that are frames, which must all have the same."""
+    first = None
+    for number, labels in enumerate(map(frames.labels, items)):
+        first = first or labels
+        if labels not in (None, first):
             raise ValueError(
-                f"Sequence {number} has the columns {frames.labels(item)}, but the "
-                f"first has {first}. Give all the same columns, in the same order."
+                f"Sequence {number} has the columns {labels}, but an earlier one has "
+                f"{first}. Give all the same columns, in the same order."
             )
+    return first

@@ -1,0 +1,259 @@
+"""Another library's transformer as a member. It takes tables, and knows no masks."""
+
+import copy
+import math
+import sys
+from dataclasses import replace
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import OneToOneFeatureMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from sklearn_normkit import _sklearn
+from sklearn_normkit._engines import devices
+from sklearn_normkit._estimator import Transformer, warn_lost_mask
+from sklearn_normkit._inputs import frames, masks, several
+from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
+from sklearn_normkit._inputs.reading import resolve_axis
+from sklearn_normkit.compose._members import Member, Subset, or_true
+
+
+class ForeignMember(Member):
+    """It sees each part as a ``_Table``, and must return one of the same shape."""
+
+    @property
+    def has_data(self) -> bool:
+        try:
+            check_is_fitted(self.transformer)
+        except NotFittedError:
+            return False
+        return True
+
+    def check_learned(self) -> None:
+        if not self.has_data:
+            raise ValueError(
+                f"{self} has nothing to fit: every value is masked or has a weight of "
+                "zero."
+            )
+
+    def merged(self, other: Member) -> Self:
+        if not (self.has_data and other.has_data):
+            merged = copy.deepcopy((self if self.has_data else other).transformer)
+        else:
+            with self.named_in_errors():
+                merged = self.transformer.merge(other.transformer)
+        return replace(self, transformer=merged, masked=self.masked or other.masked)
+
+    def dask_error(self) -> TypeError:
+        return TypeError(
+            f"Dask input works with this package's scalers only, not with {self}. "
+            "Compute the data first, or use StandardizeStrategy or MinMaxStrategy."
+        )
+
+    def _learn(
+        self, method: str, part: Any, y: Any, weight: Any, mask: Any
+    ) -> tuple[Self, Any]:
+        table = _Table(self, devices.detached(part), mask)
+        options = self._weight_option(table, weight)
+        if table.is_void(weight):
+            if method == "partial_fit":
+                return self, None
+            raise ValueError(f"{self} has nothing to fit: every value is masked.")
+        transformer = copy.deepcopy(self.transformer)
+        member = replace(self, transformer=transformer, masked=self.masked or table.hid)
+        if table.unrolled:
+            supervised = y is not None and get_tags(transformer).target_tags.required
+            y = table.per_row(y) if supervised else None
+
+        # Where it exists, fit_transform may differ on purpose, as TargetEncoder's does.
+        at_once = method == "fit_transform" and hasattr(transformer, method)
+        if at_once and not _has_gradient(part):
+            result = transformer.fit_transform(table.data, y, **options)
+            self._check_shape(result, table.data)
+            return member, table.restore(result)
+        head = copy.deepcopy(several.take_rows(table.data, slice(2)))
+        fit = transformer.partial_fit if method == "partial_fit" else transformer.fit
+        fit(table.data, y, **options)
+        if method == "fit_transform":
+            return member, member._apply("transform", part, or_true(mask), None)
+        self._check_shape(transformer.transform(head), head)
+        return member, None
+
+    def _apply(self, method: str, part: Any, mask: Any, subset: Subset | None) -> Any:
+        table = _Table(self, part, mask)
+        if _has_gradient(part) and not devices.is_foreign(table.data):
+            raise ValueError(
+                f"{self} would cut the tensor's gradient. Detach it first, or use one "
+                "of this package's scalers."
+            )
+        if method == "transform":
+            if self.masked and mask is None:
+                warn_lost_mask(str(self))
+            result = self.transformer.transform(table.data)
+        elif subset is None:
+            result = self._invert(table.data)
+        else:
+            result = self._invert_subset(table.data, subset)
+        self._check_shape(result, table.data)
+        return table.restore(result)
+
+    def _invert(self, data: Any) -> Any:
+        """Predictions come without names, of which some inverses would warn."""
+        names = getattr(_steps(self.transformer)[-1], "feature_names_in_", ())
+        library = sys.modules.get("pandas") or sys.modules.get("polars")
+        if library and isinstance(data, np.ndarray) and data.shape[1] == len(names):
+            data = nw.from_numpy(data, list(names), backend=library).to_native()
+        return self.transformer.inverse_transform(data)
+
+    def _invert_subset(self, data: Any, subset: Subset) -> Any:
+        """Zeros stand in for the columns that are not there."""
+        steps = _steps(self.transformer)
+        if not all(isinstance(s, OneToOneFeatureMixin | str | None) for s in steps):
+            raise ValueError(
+                f"{self} may mix its columns, so it can invert only all of them "
+                "together. Add the others to X and to channels."
+            )
+        values = devices.to_host(as_array(data))
+        wide = np.zeros((len(values), subset.width), np.result_type(values, 0.0))
+        wide[:, subset.channels] = values
+        result = self._invert(devices.move(wide, data))
+        return devices.to_host(result)[:, subset.channels]
+
+    def _weight_option(self, table: "_Table", weight: Any) -> dict[str, Any]:
+        if weight is None:
+            return {}
+        if not has_fit_parameter(self.transformer, "sample_weight"):
+            raise ValueError(
+                f"sample_weight was given, but {self} takes none, and would count "
+                "every sample alike."
+            )
+        return {"sample_weight": table.per_row(devices.move(weight, table.data))}
+
+    def _check_shape(self, result: Any, data: Any) -> None:
+        found, given = tuple(np.shape(result)), tuple(data.shape)
+        if found != given:
+            raise ValueError(
+                f"{self} turned the shape {given} into {found}, but must keep it, so "
+                "that each result returns to its place. Put a step that changes the "
+                "shape after this one, in a Pipeline."
+            )
+
+
+class _Table:
+    """A copy of a part as (positions, channels), with NaN for what is hidden."""
+
+    def __init__(self, member: ForeignMember, part: Any, mask: Any) -> None:
+        if devices.is_dask(part):
+            raise member.dask_error()
+        if several.kind_of(part):
+            raise TypeError(
+                f"{member} takes one array, but got several. Give each its own clone "
+                "with MultiInputHybrid(remainder=...)."
+            )
+        self._part, self._shape = part, tuple(part.shape)
+        axis = member.channel_axis if len(self._shape) > 2 else 1
+        self._axis = resolve_axis(axis, self._shape) or 1
+        tags = get_tags(member.transformer)
+        dispatch = _sklearn.current_config()["array_api_dispatch"]
+        data = part
+        if devices.is_foreign(part) and not (dispatch and tags.array_api_support):
+            data = devices.to_host(part)
+
+        self._keep = masks.read_mask(mask, self._shape, self._axis, data)
+        self.hid = masks.hides(self._keep)
+        if not (self.hid or (_is_ma(part) and np.ma.is_masked(part))):
+            data = _private_copy(data)
+        elif tags.input_tags.allow_nan:
+            data = self._with_nan(data)
+        else:
+            raise ValueError(
+                f"A mask hides some values from {member}, which does not allow NaN "
+                "and so cannot leave them out. Use one of this package's scalers."
+            )
+
+        # Our own N-D steps, such as Flatten, see the part whole.
+        whole = isinstance(member.transformer, Transformer)
+        self.unrolled = len(self._shape) > 2 and not whole
+        if self.unrolled:
+            xp = devices.namespace(data)
+            channels = self._shape[self._axis]
+            data = xp.reshape(xp.moveaxis(data, self._axis, -1), (-1, channels))
+        self.data = data
+
+    def is_void(self, weight: Any) -> bool:
+        """Whether there is nothing to learn from, which scikit-learn would refuse."""
+        keep = self._keep
+        return (
+            math.prod(self._shape) == 0
+            or (weight is not None and not devices.to_host(weight).any())
+            or (keep is not None and not devices.namespace(keep).any(keep))
+            or (_is_ma(self._part) and self._part.count() == 0)
+        )
+
+    def per_row(self, values: Any) -> Any:
+        """One value per sample, repeated for each of the sample's positions."""
+        if not self.unrolled:
+            return values
+        samples = self._shape[0]
+        repeats = self.data.shape[0] // max(samples, 1)
+        return several.take_rows(values, np.repeat(np.arange(samples), repeats))
+
+    def restore(self, result: Any) -> Any:
+        """The transformer's result with the part's shape, masks and device."""
+        part = self._part
+        if frames.is_frame(result) and frames.is_frame(part) and not self.hid:
+            return result
+        if issparse(result):
+            if issparse(part):
+                return result
+            result = result.toarray()
+        elif frames.is_frame(result) or not hasattr(result, "shape"):
+            result = np.asarray(result)
+        xp = devices.namespace(result)
+        if self.unrolled:
+            shape = list(self._shape)
+            shape.append(shape.pop(self._axis))
+            result = xp.moveaxis(xp.reshape(result, tuple(shape)), -1, self._axis)
+        if self.hid:
+            keep = xp.astype(devices.move(self._keep, result), xp.bool)
+            result = xp.where(keep, result, 0)
+        if _is_ma(part):
+            hidden = np.ma.getmaskarray(part).copy()
+            return np.ma.MaskedArray(np.where(hidden, 0, result), hidden)
+        return devices.move(result, part) if devices.is_foreign(part) else result
+
+    def _with_nan(self, data: Any) -> Any:
+        array = nan_for_masked(as_array(data))
+        xp = devices.namespace(array)
+        if not devices.is_floating(array):
+            array = xp.astype(array, devices.widest_float(array))
+        if self._keep is not None:
+            array = xp.where(xp.astype(self._keep, xp.bool), array, math.nan)
+        return frames.frame_like(array, data) if frames.is_frame(data) else array
+
+
+def _private_copy(data: Any) -> Any:
+    """The transformer may have been told to work in place."""
+    if isinstance(data, np.ndarray):
+        return np.array(data)
+    return devices.copied(data) if devices.is_foreign(data) else copy.deepcopy(data)
+
+
+def _steps(transformer: Any) -> list[Any]:
+    if isinstance(transformer, Pipeline):
+        return [inner for _, step in transformer.steps for inner in _steps(step)]
+    return [transformer]
+
+
+def _is_ma(part: Any) -> bool:
+    return isinstance(part, np.ma.MaskedArray)
+
+
+def _has_gradient(part: Any) -> bool:
+    return devices.is_tensor(part) and part.requires_grad

@@ -1,0 +1,99 @@
+"""The rows of one call to a regressor, less those that have no target."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics import r2_score
+
+from sklearn_normkit._engines import devices
+from sklearn_normkit._inputs import frames, masks, several
+from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit.compose._targets import (
+    Presence,
+    as_table,
+    find_present,
+    map_arrays,
+    take_samples,
+)
+
+
+class Rows(NamedTuple):
+    X: Any
+    y: Any
+    weight: np.ndarray | None
+    mask: Any
+    target_mask: Any
+    presence: Presence
+
+    @property
+    def empty(self) -> bool:
+        weightless = self.weight is not None and not self.weight.any()
+        return weightless or len(self.presence.table) == 0
+
+    @property
+    def columns(self) -> dict[Any, list[Any] | None]:
+        """The column labels of each target array. A lone array has the key None."""
+        return several.columns_of(several.inputs_of(self.y, "y") or {None: self.y})
+
+    @property
+    def full_target_mask(self) -> Any:
+        """``target_mask`` as given if it tells all, else one of y's shape that does."""
+        if self.presence.only_masked:
+            return self.target_mask
+        return map_arrays(lambda key, _: self.presence.present[key], self.y)
+
+    def zeroed(self, y: Any) -> Any:
+        """Scaled targets as plain arrays, with 0 for each absent one."""
+
+        def zero(key: Any, target: Any) -> Any:
+            array, present = as_array(target, "y"), self.presence.present[key]
+            array = array.data if isinstance(array, np.ma.MaskedArray) else array
+            if present.all():
+                return array
+            xp = devices.namespace(array)
+            return xp.where(devices.move(present, array), array, 0)
+
+        return map_arrays(zero, y)
+
+    def r2(self, predictions: Any) -> float:
+        """R² averaged over the targets, each on the rows where it is present."""
+        truth, guess = as_table(self.y, self.y), as_table(predictions, self.y)
+        present = self.presence.table
+        if present.all() or truth.shape != guess.shape:  # r2_score refuses the latter
+            return float(r2_score(truth, guess, sample_weight=self.weight))
+        weight = np.ones(len(truth)) if self.weight is None else self.weight
+        scores = [
+            r2_score(truth[rows, at], guess[rows, at], sample_weight=weight[rows])
+            for at, rows in enumerate(present.T & (weight > 0))
+            if rows.sum() > 1
+        ]
+        if not scores:
+            raise ValueError("R² is undefined: no target is present in two rows.")
+        return float(np.mean(scores))
+
+
+def read_rows(
+    X: Any,
+    y: Any,
+    weight: Any,
+    mask: Any,
+    target_mask: Any,
+    *,
+    transformer: Any,
+    partial_ok: bool,
+) -> Rows:
+    """Validate a call. ``transformer`` scales y, and may know its padding; without
+    ``partial_ok``, a row must have all its targets or none."""
+    y = map_arrays(lambda _, t: t if frames.is_frame(t) else as_array(t, "y"), y)
+    presence = find_present(y, target_mask, transformer)
+    samples = len(presence.table)
+    if (found := several.samples_in(X)) != samples:
+        raise ValueError(f"X has {found} samples, but y has {samples}.")
+    if weight is not None:
+        weight = masks.read_weights(weight, samples, None).values
+    advice = "Hide such rows whole, or use a regressor whose fit takes target_mask."
+    rows = presence.usable_rows(partial_ok, advice)
+    X, y, weight, mask, target_mask = (
+        take_samples(data, rows, samples) for data in (X, y, weight, mask, target_mask)
+    )
+    return Rows(X, y, weight, mask, target_mask, presence.take(rows))
