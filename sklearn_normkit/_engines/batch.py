@@ -117,7 +117,7 @@ class Batch:
             step = shape[axis] // count
             box[axis] = slice(step // 2, step * count, step)
             wanted /= count
-        return self._with(lambda array: self._part(array, tuple(box)))
+        return self._with(lambda array: self.part(array, tuple(box)))
 
     def boxes(self, size: int) -> list[Box]:
         """Cut into boxes of at most about ``size`` entries, each of them one stretch
@@ -157,9 +157,9 @@ class Batch:
         groups = (shape[: self.axis], (shape[self.axis],), shape[self.axis + 1 :])
         keep = weight = None
         if self.keep is not None:
-            keep = xp.astype(self._part(self.keep, box), xp.bool, copy=False)
+            keep = xp.astype(self.part(self.keep, box), xp.bool, copy=False)
         if self.hidden is not None:
-            shown = ~self._part(self.hidden, box)
+            shown = ~self.part(self.hidden, box)
             keep = shown if keep is None else keep & shown
         if self.padding is not None:
             keep = without_padding(values, self.axis, self.padding, keep)
@@ -167,7 +167,7 @@ class Batch:
             keep = _grouped(xp, keep, groups)
         if self.weight is not None:
             wide = devices.widest_float(values)
-            weight = xp.astype(self._part(self.weight, box), wide, copy=False)
+            weight = xp.astype(self.part(self.weight, box), wide, copy=False)
             if self.weight_unit != 1:
                 weight = weight / self.weight_unit
             weight = _grouped(xp, weight, groups)
@@ -198,7 +198,8 @@ class Batch:
             total = devices.namespace(spans[0]).concat(spans, axis=1)
         return devices.to_host(total).astype(np.float64, copy=False)
 
-    def _part(self, array: Array, box: Box) -> Array:
+    def part(self, array: Array, box: Box) -> Array:
+        """What lies in ``box`` of an array that broadcasts to the values."""
         lengths = zip(box, array.shape, strict=True)
         return array[tuple(cut if length > 1 else _ALL for cut, length in lengths)]
 

@@ -14,7 +14,8 @@ _NUMPY = (np.ndarray, np.generic)
 
 def is_dask(obj: Any) -> bool:
     """Whether ``obj`` is a Dask collection."""
-    return hasattr(type(obj), "__dask_graph__")
+    kind = type(obj)  # xarray has the method too, even on data in memory
+    return hasattr(kind, "__dask_graph__") and kind.__module__.startswith("dask")
 
 
 def is_tensor(obj: Any) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch, Block, Box, Output
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._engines.rounding import largest, rounded
+from sklearn_normkit._engines.rounding import rounded
 from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._math import Affine
 
@@ -25,6 +25,8 @@ from sklearn_normkit._math import Affine
 HOST_BLOCK = 180_000
 DEVICE_BLOCK = 1 << 22
 _HOST_THREADS = 2
+
+Summarize = Callable[[Block, slice], Array]
 
 
 def shifted_sums(
@@ -36,21 +38,23 @@ def shifted_sums(
     shifts = devices.move(shift[:, None], batch.values, wide)
     units = None if unit is None else devices.move(unit[:, None], batch.values, wide)
 
-    @np.errstate(all="ignore")
-    def summarize(block: Block, span: slice) -> Array:
-        d = xp.astype(block.values, wide, copy=xp is np)
+    def deviations(block: Block, span: slice) -> Array:
+        d = _promotable(xp, block.values, wide)
         if units is not None:
             d = d * units[span, :]
-        if xp is np:
+        if xp is np and d is not block.values:
             d -= shifts[span, :]
-            if block.keep is None and block.weight is None:
-                first = _per_channel(np, np.sum, d)
-                if not np.isnan(first).any():
-                    d *= d
-                    count = np.full_like(first, d.size // len(first))
-                    return np.stack([count, first, _per_channel(np, np.sum, d)])
-        else:
-            d = d - shifts[span, :]
+            return d
+        return d - shifts[span, :]
+
+    def plain(block: Block, span: slice) -> Array:
+        d = deviations(block, span)
+        first = _per_channel(xp, xp.sum, d)
+        d *= d
+        return xp.stack([_count(xp, block, first), first, _per_channel(xp, xp.sum, d)])
+
+    def guarded(block: Block, span: slice) -> Array:
+        d = deviations(block, span)
         present, w = _presence(xp, d, block)
         d = xp.where(present, d, 0.0)
         count = _per_channel(xp, xp.sum, w)
@@ -58,7 +62,7 @@ def shifted_sums(
         first = _per_channel(xp, xp.sum, w)
         return xp.stack([count, first, _per_channel(xp, xp.sum, w * d)])
 
-    return batch.reduce(summarize, xp.add, *_blocking(xp))
+    return _reduce(batch, plain, guarded, xp.add)
 
 
 def extrema(batch: Batch) -> np.ndarray:
@@ -66,21 +70,36 @@ def extrema(batch: Batch) -> np.ndarray:
     xp = devices.namespace(batch.values)
     wide = devices.widest_float(batch.values)
 
-    def summarize(block: Block, span: slice) -> Array:
+    def plain(block: Block, span: slice) -> Array:
         x = block.values
-        if xp is np and block.keep is None and block.weight is None:
-            low = _per_channel(np, np.min, x)
-            if not np.isnan(low).any():
-                count = np.full(len(low), x.size // len(low))
-                return np.stack([count, low, _per_channel(np, np.max, x)], dtype=wide)
-        x = xp.astype(x, wide, copy=False)
+        if xp is not np and not devices.is_floating(x):
+            x = xp.astype(x, wide)  # not every library orders every kind of integer
+        low, high = (xp.astype(_per_channel(xp, f, x), wide) for f in (xp.min, xp.max))
+        return xp.stack([_count(xp, block, low), low, high])
+
+    def guarded(block: Block, span: slice) -> Array:
+        x = xp.astype(block.values, wide, copy=False)
         present, w = _presence(xp, x, block)
         count = _per_channel(xp, xp.sum, w)
         low = _per_channel(xp, xp.min, xp.where(present, x, math.inf))
         high = _per_channel(xp, xp.max, xp.where(present, x, -math.inf))
         return xp.stack([count, low, high])
 
-    return batch.reduce(summarize, functools.partial(widen, xp), *_blocking(xp))
+    return _reduce(batch, plain, guarded, functools.partial(widen, xp))
+
+
+def _reduce(
+    batch: Batch, plain: Summarize, guarded: Summarize, combine: Any
+) -> np.ndarray:
+    """Run ``plain``, which moves a third of the bytes, unless something is absent."""
+    xp = devices.namespace(batch.values)
+    quiet = np.errstate(all="ignore")
+    marks = (batch.keep, batch.hidden, batch.padding, batch.weight)
+    if all(mark is None for mark in marks):
+        result = batch.reduce(quiet(plain), combine, *_blocking(xp))
+        if not np.isnan(result).any():
+            return result
+    return batch.reduce(quiet(guarded), combine, *_blocking(xp))
 
 
 def widen(xp: Any, a: Array, b: Array) -> Array:
@@ -99,18 +118,18 @@ def apply(
     narrow = xp is not np and wide == xp.float32
     host_table = _for_float32(affine) if narrow else affine.table
     table = devices.move(host_table[:, :, None], values, wide)
-    limit = largest(xp, output.dtype, wide)
+    hides_infinity = affine.clip or xp.isdtype(output.dtype, "integral")
 
     @np.errstate(all="ignore")
     def mapped(box: Box) -> tuple[Array, Array]:
         block = batch.block(box)
-        x = xp.astype(block.values, wide, copy=False)
+        x = _promotable(xp, block.values, wide)
         nans = None if math.isnan(output.nan_fill) else xp.isnan(x)
         if block.keep is not None:
             # Before the arithmetic too, so that nothing hidden reaches a gradient.
             x = xp.where(block.keep, x, 0.0)
         y = _steps(xp, x, table[:, box[batch.axis], :], affine.plain)
-        beyond = xp.any(xp.abs(y) > limit)
+        beyond = xp.any(xp.isinf(y)) if hides_infinity else None
         if affine.clip:
             y = xp.where(y < affine.bounds[0], affine.bounds[0], y)
             y = xp.where(y > affine.bounds[1], affine.bounds[1], y)
@@ -118,7 +137,10 @@ def apply(
             y = xp.where(nans, output.nan_fill, y)
         if block.keep is not None:
             y = xp.where(block.keep, y, output.hidden_fill)
-        return xp.reshape(rounded(xp, y, output.dtype), batch.shape_of(box)), beyond
+        y = rounded(xp, y, output.dtype)
+        overflow = xp.any(xp.isinf(y))
+        beyond = overflow if beyond is None else beyond | overflow
+        return xp.reshape(y, batch.shape_of(box)), beyond
 
     size, threads = _blocking(xp)
     if array_api_compat.is_jax_array(values):
@@ -177,6 +199,18 @@ def _for_float32(affine: Affine) -> np.ndarray:
     return np.vstack([table, exact[1] - table[1], end])
 
 
+def _promotable(xp: Any, x: Array, wide: Any) -> Array:
+    """``x`` fit to meet ``wide`` numbers. A device widens floats as it reads them."""
+    if xp is not np and devices.is_floating(x):
+        return x
+    return xp.astype(x, wide, copy=False)
+
+
+def _count(xp: Any, block: Block, like: Array) -> Array:
+    outer, _, inner = block.values.shape
+    return xp.full_like(like, float(outer * inner))
+
+
 def _presence(xp: Any, x: Array, block: Block) -> tuple[Array, Array]:
     """Where ``x`` counts, and with what weight."""
     present = x == x
@@ -194,6 +228,8 @@ def _per_channel(xp: Any, reduce: Callable[..., Array], block: Array) -> Array:
     NumPy adds rows one by one, which is inexact for many rows and slow for short
     ones. Taking them 64 at a time mends both.
     """
+    if devices.is_tensor(block) or array_api_compat.is_cupy_array(block):
+        return reduce(block, axis=(0, 2))  # they add in a tree of their own
     _, channels, inner = block.shape
     while block.shape[0] > 256:
         whole = block.shape[0] // 64 * 64

@@ -30,9 +30,12 @@ def extrema(batch: Batch) -> Extrema:
     if batch.size == 0:
         return Extrema.empty(batch.channels)
     engine, batch = _prepare(batch)
-    weight, low, high = _finite_extrema(engine, batch)
+    # In other units, a weight far below the largest could round to 0.
+    batch = batch if batch.weight_unit == 1 else replace(batch, weight_unit=1.0)
+    with np.errstate(over="ignore"):
+        weight, low, high = _finite_extrema(engine, batch)
     # Adding 0 turns -0 into 0, which the engines would otherwise pick differently.
-    return _in_given_weights(Extrema(weight, low + 0.0, high + 0.0), batch)
+    return Extrema(weight, low + 0.0, high + 0.0)
 
 
 @np.errstate(all="ignore")
@@ -47,18 +50,13 @@ def moments(batch: Batch) -> Moments:
         return Moments.empty(batch.channels)
     engine, batch = _prepare(batch)
     grid = _Grid(batch)
-    large = engine is not sparse and (grid.on_device or batch.size > _WORTH_SAMPLING)
-    sample, shift = batch.sample() if large else batch, np.zeros(batch.channels)
-    for _ in range(1 + large):  # a second round gets a constant channel exactly
-        sums = engine.shifted_sums(sample, shift)
-        shift = grid.nearest(shift + sums[1] / sums[0])
-        shift[~np.isfinite(shift)] = 0
-
-    found, squares = _settle(engine, batch, grid, shift)
+    found, squares = _settle(engine, batch, grid, _first_shift(engine, batch, grid))
     doubtful = grid.out_of_range(found, squares)
     if np.count_nonzero(doubtful):
         found = _rescaled(engine, batch, grid, found, doubtful)
-    return _in_given_weights(found, batch)
+    if batch.weight_unit != 1:
+        found = found._replace(weight=found.weight * batch.weight_unit)
+    return found
 
 
 class _Grid:
@@ -96,6 +94,19 @@ class _Grid:
                 noise = found.weight * (eps * found.shift) ** 2
                 doubtful |= small & (noise < floor) & (found.weight > 0)
         return doubtful
+
+
+def _first_shift(engine: Any, batch: Batch, grid: _Grid) -> np.ndarray:
+    shift = np.zeros(batch.channels)
+    if engine is sparse:  # 0 is near enough wherever a third of a column is zero
+        return shift
+    large = grid.on_device or batch.size > _WORTH_SAMPLING
+    sample = batch.sample() if large else batch
+    for _ in range(1 + large):  # a second round gets a constant channel exactly
+        sums = engine.shifted_sums(sample, shift)
+        shift = grid.nearest(shift + sums[1] / sums[0])
+        shift[~np.isfinite(shift)] = 0
+    return shift
 
 
 def _settle(
@@ -160,10 +171,3 @@ def _finite_extrema(engine: Any, batch: Batch) -> np.ndarray:
         channels = tuple(np.flatnonzero(infinite).tolist())
         raise InfinityError("X contains infinity.", channels)
     return result
-
-
-def _in_given_weights(summary: Any, batch: Batch) -> Any:
-    if batch.weight_unit == 1:
-        return summary
-    with np.errstate(over="ignore"):
-        return summary._replace(weight=summary.weight * batch.weight_unit)

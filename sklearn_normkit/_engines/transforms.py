@@ -45,7 +45,9 @@ def apply(batch: Batch, affine: Affine, output: Output, in_place: bool) -> Any:
 
     if order != sorted(order):
         result = result.transpose(np.argsort(order))
-    return result if devices.namespace(result) is xp else xp.asarray(result)
+    if devices.namespace(result) is not xp:  # a CPU tensor that went by way of NumPy
+        result = xp.asarray(result, device=devices.device(original))
+    return result
 
 
 def _writable(values: Any, dtype: Any) -> bool:

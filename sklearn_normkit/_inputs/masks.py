@@ -8,6 +8,7 @@ import numpy as np
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import frames
 from sklearn_normkit._inputs.arrays import as_array
 
 Shape = tuple[int, ...]
@@ -63,6 +64,18 @@ def read_mask(
     ):
         keep = xp.astype(keep, xp.bool)
     return devices.move(keep, like)
+
+
+def check_column_order(mask: Any, X: Any) -> None:
+    """A mask applies by position, so one with X's columns shuffled is a mistake."""
+    if mask is None or not (frames.is_frame(mask) and frames.is_frame(X)):
+        return
+    found, wanted = frames.labels(mask) or [], frames.labels(X) or []
+    if found != wanted and set(found) == set(wanted):
+        raise ValueError(
+            "mask has the columns of X in another order. Reorder it, as with "
+            "mask[X.columns]."
+        )
 
 
 def hides(keep: Array | None) -> bool:

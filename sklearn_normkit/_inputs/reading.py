@@ -51,6 +51,7 @@ def read_batch(
     values, hidden = as_values(X)
     shape = tuple(values.shape)
     axis = resolve_axis(channel_axis, shape)
+    masks.check_column_order(mask, X)
     keep = masks.read_mask(mask, shape, axis, values)
     batch = Batch(values, axis or _shortest_axis(values), keep, hidden)
 

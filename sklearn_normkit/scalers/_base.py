@@ -211,8 +211,10 @@ class Scaler(ScalerFitting):
             affine = affine.take(np.zeros(batch.channels, int))
         if issparse(values):
             batch.values = values.tocsr()
+        # Making a frame of the result could still fail, and X must then be intact.
+        in_place = not self.copy and _sklearn.output_setting(self) == "default"
         with self._explaining_infinity(batch, chosen):
-            result = transforms.apply(batch, affine, output, in_place=not self.copy)
+            result = transforms.apply(batch, affine, output, in_place)
         if batch.hidden is None or fill is not None:
             return result
         return np.ma.MaskedArray(result, batch.hidden.copy())

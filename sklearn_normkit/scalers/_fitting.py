@@ -12,6 +12,7 @@ from sklearn_normkit import _dask
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.summaries import InfinityError
+from sklearn_normkit._estimator import is_real
 from sklearn_normkit._inputs import frames, masks, names
 from sklearn_normkit._inputs.arrays import as_array
 from sklearn_normkit._inputs.reading import read_batch, resolve_axis
@@ -307,4 +308,4 @@ def given_statistics(**statistics: Any) -> list[np.ndarray]:
 
 
 def _same(a: Any, b: Any) -> bool:
-    return bool(np.array_equal(a, b) or (a != a and b != b))
+    return bool(np.array_equal(a, b) or (is_real(a) and a != a and b != b))

@@ -86,6 +86,11 @@ def test_the_size_of_the_weights_does_not_matter(engine, factor):
     assert_allclose(scaler.n_samples_seen_, weight.sum(), 1e-15)
 
 
+def test_the_lightest_row_still_widens_the_range(engine):
+    scaler = MinMaxStrategy().fit(column(1, 5), sample_weight=[1e300, 1e-300])
+    assert scaler.data_max_ == 5
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_a_transform_is_float64_rounded_once(engine, rng, dtype):
     X = rng.normal(100, 7, (300, 3)).astype(dtype)

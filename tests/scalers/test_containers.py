@@ -89,6 +89,8 @@ def test_names_are_checked(kind):
         kind().fit(frame).transform(np.eye(2))
     with pytest.warns(UserWarning, match="fitted without feature names"):
         kind().fit(np.eye(2)).transform(frame)
+    with pytest.raises(ValueError, match="columns of X in another order"):
+        kind().fit(frame, mask=frame[["b", "a"]] > 0)
     numbered = pd.DataFrame(np.eye(2), columns=[5, 7])
     scaler = kind().fit(numbered)
     assert not hasattr(scaler, "feature_names_in_")
@@ -100,12 +102,12 @@ def test_names_are_checked(kind):
     "make",
     [sparse.csr_array, sparse.csc_matrix, sparse.coo_array, sparse.dok_matrix],
 )
-@pytest.mark.parametrize("masked", [None, "rows", "entries"])
+@pytest.mark.parametrize("masked", [None, 30, (30, 5), (1, 5)])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_sparse_is_as_dense(engine, rng, make, masked, weighted):
     X = rng.normal(3, 1, (30, 5)) * (rng.random((30, 5)) < [0, 0.2, 0.5, 0.9, 1])
     X[4, 2] = np.nan
-    mask = masked and rng.random(30 if masked == "rows" else (30, 5)) < 0.8
+    mask = masked and rng.random(masked) < (1 if masked == (1, 5) else 0.8)
     weight = rng.random(30) * (np.arange(30) != 3) if weighted else None
     scaler, dense = (StandardizeStrategy(with_mean=False) for _ in range(2))
     result = scaler.fit_transform(make(X), sample_weight=weight, mask=mask)
@@ -125,9 +127,10 @@ def test_sparse_matches_scikit_learn(rng):
 
 
 @pytest.mark.parametrize("size", [1e-200, 1, 1e200])
-def test_a_full_sparse_column_at_an_offset(engine, rng, size):
+@pytest.mark.parametrize("make", [sparse.csr_array, sparse.csc_array])
+def test_a_full_sparse_column_at_an_offset(engine, rng, size, make):
     x, weight = (1e12 + rng.normal(size=50)) * size, rng.random(50)
-    X = sparse.csr_array(x[:, None])
+    X = make(x[:, None])
     scaler = StandardizeStrategy(with_mean=False).fit(X, sample_weight=weight)
     assert_allclose(scaler.scale_, float(exact_moments(x, weight)[1]), 1e-12)
 
@@ -141,6 +144,16 @@ def test_sparse_edge_cases():
     assert scaler.transform(sparse.csr_array((0, 2))).shape == (0, 2)
     with pytest.raises(ValueError, match=r"infinity in the channels \[1\]"):
         scaler.transform(sparse.csr_array([[0, np.inf]]))
+    in_place = StandardizeStrategy(with_mean=False, copy=False)
+    X = sparse.csr_array([[4.0], [0]])
+    with (
+        config_context(transform_output="pandas"),
+        pytest.raises(ValueError, match="sparse"),
+    ):
+        in_place.fit_transform(X)
+    assert X[0, 0] == 4
+    assert in_place.fit_transform(X) is X
+    assert X[0, 0] == 2
     with pytest.raises(ValueError, match="would make sparse X dense"):
         scaler.set_params(fill_value=1).transform(sparse.eye_array(2), mask=[1, 0])
 
