@@ -60,7 +60,9 @@ class MultiInput(Versioned):
         return dict(self.inputs)
 
     def __len__(self) -> int:
-        return count_samples(self.inputs)
+        lazy = [value for value in self.inputs.values() if devices.is_dask(value)]
+        # Dask computes an unknown length, or says how to.
+        return count_samples(self.inputs) or (len(lazy[0]) if lazy else 0)
 
     def __getitem__(self, rows: Any) -> "MultiInput":
         if isinstance(rows, tuple) and len(rows) == 2 and rows[1] is Ellipsis:

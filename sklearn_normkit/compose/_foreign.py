@@ -76,10 +76,12 @@ class ForeignMember(Member):
         if at_once and not _has_gradient(part):
             result = transformer.fit_transform(table.data, y, **options)
             self._check_shape(result, table.data)
+            member._check_order()
             return member, table.restore(result)
         head = copy.deepcopy(several.take_rows(table.data, slice(2)))
         fit = transformer.partial_fit if method == "partial_fit" else transformer.fit
         fit(table.data, y, **options)
+        member._check_order()
         if method == "fit_transform":
             return member, member._apply("transform", part, or_true(mask), None)
         self._check_shape(transformer.transform(head), head)
@@ -135,6 +137,21 @@ class ForeignMember(Member):
             )
         return {"sample_weight": table.per_row(devices.move(weight, table.data))}
 
+    def _check_order(self) -> None:
+        """A ColumnTransformer, for one, keeps the shape but moves the columns."""
+        try:
+            given = list(_sklearn.check_feature_names_in(self.transformer))
+            found = self.transformer.get_feature_names_out()
+        except (AttributeError, ValueError):  # it has no names to tell by
+            return
+        known = set(given)
+        found = [n if n in known else str(n).partition("__")[2] for n in found]
+        if found != given and sorted(found) == sorted(given):
+            raise ValueError(
+                f"{self} reorders its columns, so its results would return to the "
+                "wrong places. Give each of its parts a group of its own."
+            )
+
     def _check_shape(self, result: Any, data: Any) -> None:
         found, given = tuple(np.shape(result)), tuple(data.shape)
         if found != given:
@@ -165,6 +182,7 @@ class _Table:
         if devices.is_foreign(part) and not (dispatch and tags.array_api_support):
             data = devices.to_host(part)
 
+        masks.check_column_order(mask, part)
         self._keep = masks.read_mask(mask, self._shape, self._axis, data)
         self.hid = masks.hides(self._keep)
         if not (self.hid or (_is_ma(part) and np.ma.is_masked(part))):

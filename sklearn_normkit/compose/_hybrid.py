@@ -251,7 +251,8 @@ class MultiInputHybrid(HybridFitting):
         several.check_keys(several.inputs_of(X) or [None], [None])
         table = X if frames.is_frame(X) else as_array(X)
         flat = len(chosen) == 1 and len(table.shape) == 1
-        table = table[:, None] if flat else table
+        added = abs(self.channel_axis) if flat else 0  # enough to reach that axis
+        table = table[:, *[None] * added] if flat else table
 
         splitter = split(table, mask, self.channel_axis, self._framed)
         self._check_home(splitter.like, "inverse_transform")
@@ -261,7 +262,7 @@ class MultiInputHybrid(HybridFitting):
         jobs = _jobs_on(self._groups, chosen)
         result = self._map("inverse_transform", splitter, jobs)
         if flat:
-            return as_series(result[:, 0], X)
+            return as_series(result[:, *[0] * added], X)
         if splitter.labels is None:
             return result
         return self._in_container(result, X, self.get_feature_names_out()[chosen])

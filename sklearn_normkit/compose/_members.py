@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import narwhals.stable.v2 as nw
+import numpy as np
 
 from sklearn_normkit import _dask
 from sklearn_normkit._inputs import frames, several
@@ -154,6 +155,8 @@ def _as_table(part: Any) -> tuple[Any, bool]:
         series = nw.from_native(part, series_only=True)
         numeric = series.dtype.is_numeric() or series.dtype == nw.Boolean
         part = as_array(part) if numeric else series.to_numpy()
+    elif isinstance(part, list) and part and isinstance(part[0], str):
+        part = np.array(part, dtype=object)
     elif not hasattr(part, "shape"):
         part = as_array(part)
     return (part[:, None], True) if len(part.shape) == 1 else (part, False)

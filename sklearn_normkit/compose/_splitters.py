@@ -24,6 +24,8 @@ Results = Sequence[tuple[Any, Any]]
 
 # Entries in a block of rows that is gathered from scattered channels to be fitted.
 GATHERED = 1 << 19
+# Rows from which a frame's scattered columns are viewed one by one, not copied.
+TALL = 1 << 17
 _ALL = slice(None)
 
 
@@ -31,6 +33,7 @@ def split(X: Any, mask: Any, channel_axis: int, keep_frames: bool = True) -> "Sp
     inputs = several.inputs_of(X)
     if inputs is not None:
         return InputSplitter(X, inputs, mask)
+    masks.check_column_order(mask, X)
     if keep_frames and frames.is_frame(X):
         kind = PandasSplitter if frames.is_pandas(X) else NarwhalsSplitter
         return kind(X, mask, channel_axis)
@@ -154,8 +157,7 @@ class PandasSplitter(ChannelSplitter):
         super().__init__(X, mask, channel_axis)
 
     def _take(self, where: list[int], rows: slice = _ALL) -> Any:
-        frame = self.X if rows == _ALL else self.X.iloc[rows]
-        return frame.iloc[:, _as_slice(where) or where]
+        return _take_columns(self.X if rows == _ALL else self.X.iloc[rows], where)
 
     def join(self, results: Results) -> Any:
         rest, order = self._rest(results)
@@ -163,7 +165,7 @@ class PandasSplitter(ChannelSplitter):
         pieces = [part for _, part in results] + ([self._take(rest)] if rest else [])
         pieces = [piece.reset_index(drop=True) for piece in pieces]
         joined = nw.get_native_namespace(self.X).concat(pieces, axis=1)
-        joined = joined.iloc[:, _as_slice(order.tolist()) or order]
+        joined = _take_columns(joined, order.tolist())
         joined.index, joined.columns = self.X.index, self.X.columns
         joined.attrs = copy.deepcopy(self.X.attrs)
         return joined
@@ -243,6 +245,16 @@ def _take_channels(array: Array, where: list[int], axis: int) -> Array:
     if xp is np:  # np.take would first copy all of an array that is not C-ordered
         return array[(*(_ALL,) * axis, where)]
     return xp.take(array, xp.asarray(where, device=devices.device(array)), axis=axis)
+
+
+def _take_columns(frame: Any, where: list[int]) -> Any:
+    """Some columns of a pandas frame. Indexing by a list would copy them."""
+    steps = _as_slice(where)
+    # A view costs as much as a short column's copy, and pandas warns of over 100.
+    if steps or len(frame) < TALL or len(where) > 64:
+        return frame.iloc[:, steps or where]
+    views = [frame.iloc[:, at : at + 1] for at in where]
+    return nw.get_native_namespace(frame).concat(views, axis=1)
 
 
 def _as_slice(where: list[int]) -> slice | None:

@@ -114,6 +114,7 @@ def _marks(
     shown = ~np.ma.getmaskarray(target) if np.ma.isMaskedArray(target) else True
     present &= shown
     kept = np.ones(values.shape, bool)
+    masks.check_column_order(mask, target)
     keep = masks.read_mask(mask, values.shape, axis, values, "target_mask")
     if keep is not None:
         kept &= keep != 0

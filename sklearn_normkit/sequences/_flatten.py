@@ -210,8 +210,10 @@ def _read(X: Any) -> tuple[dict[Any, Any], dict[Any, Array]]:
 
 def _as_lazy_array(X: Any, name: str) -> Array:
     """As ``as_array``, but a Dask array stays one."""
-    if not devices.is_dask(X) or _dask.is_frame(X):
+    if not devices.is_dask(X):
         return as_array(X, name)
+    if _dask.is_frame(X):
+        raise TypeError(f"{name} is a Dask frame. Convert it with .to_dask_array().")
     as_array(np.empty(0, X.dtype), name)  # refuses what is not numeric
     unknown = math.isnan(math.prod(X.shape[1:]))
     return X.copy().compute_chunk_sizes() if unknown else X

@@ -52,7 +52,8 @@ def test_masks_and_weights_reach_each_group(rng, X, axis, foreign, shape):
     keep = np.expand_dims(mask, {1: (1, 2), 2: 1, 3: ()}[mask.ndim])
     X[:, picked] = np.where(keep, X, np.inf)[:, picked]
     expected = X.copy()
-    expected[:, picked] = standardized(X, keep * weight[:, None, None])[:, picked]
+    counted = np.broadcast_to(keep * weight[:, None, None], X.shape)
+    expected[:, picked] = standardized(X, counted)[:, picked]
     given = np.moveaxis(X, 1, axis)
     mask = np.moveaxis(mask, 1, axis) if mask.ndim == 3 else mask
 
@@ -63,6 +64,8 @@ def test_masks_and_weights_reach_each_group(rng, X, axis, foreign, shape):
     assert_allclose(hybrid.transform(given, mask=mask), result, atol=1e-12)
     back = hybrid.inverse_transform(result, mask)
     assert_allclose(back, np.where(np.isinf(given), 0, given))
+    mean = np.average(np.where(keep, X, 0), (0, 2), counted)
+    assert_allclose(hybrid.inverse_transform([0.0], channels=3), mean[3])
 
 
 @either

@@ -104,6 +104,7 @@ def test_several_inputs_from_one_source_fit_in_one_pass(rng):
     assert_allclose(result["c"], standard[:, 0])
     assert_allclose(result["d"].compute(), standard[:, 1])
     assert result["d"].name == "n"
+    assert len(MultiInput(series)) == 12
 
 
 def test_fixed_members_keep_their_statistics():

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import clone
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 
 from sklearn_normkit import (
     MinMaxStrategy,
@@ -152,6 +152,12 @@ def test_frames_series_sparse_and_text_among_the_inputs():
     assert result["polars"].equals(pl.Series("n", [-1.0, 1.0]), check_names=True)
     assert_array_equal(result["sparse"].toarray(), [[0], [2]])
     assert result["text"] is X["text"]
+
+
+def test_a_text_input_may_have_an_encoder():
+    hybrid = MultiInputHybrid(remainder=OrdinalEncoder())
+    result = hybrid.fit_transform((["y", "x"], np.array(["p", "q"])))
+    assert_array_equal(result, [[1, 0], [0, 1]])
 
 
 def test_structured_fields_keep_their_dtypes_and_masks():

@@ -186,6 +186,8 @@ def test_frames_of_targets(X, nested):
     assert model.feature_names_in_.tolist() == list("abc")
     with pytest.raises(ValueError, match="same order"):
         model.score(frame, frame[list("cba")])
+    with pytest.raises(ValueError, match="in another order"):
+        model.score(frame, frame, target_mask=frame[list("cba")] > 0)
     model = NormalizedRegressor(Ridge()).fit(X, MultiInput(frame))
     with pytest.raises(ValueError, match="same order"):
         model.score(X, MultiInput(frame[list("cba")]))

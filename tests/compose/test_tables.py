@@ -267,6 +267,43 @@ def test_overlap_names_both_groups(frame):
         MultiInputHybrid(groups).fit(frame)
 
 
+@pytest.mark.parametrize("container", [np.array, pd.DataFrame])
+@pytest.mark.parametrize("method", ["fit", "fit_transform"])
+def test_a_member_may_not_reorder_its_columns(frame, container, method):
+    def call(column):
+        member = ColumnTransformer(
+            [("s", MinMaxScaler(), [column])], remainder="passthrough"
+        )
+        return getattr(MultiInputHybrid([("g", member, [0, 1])]), method)(
+            container(frame)
+        )
+
+    call(0)
+    with pytest.raises(ValueError, match="in the group 'g' reorders its columns"):
+        call(1)
+
+
+def test_a_tall_frame_is_taken_apart_into_views(frame, monkeypatch):
+    monkeypatch.setattr(_splitters, "TALL", 1)
+    frame.index = [3, 1] * 10
+    before, picked = frame.copy(), ["e", "a", "b"]
+    result = standardizing(picked).fit_transform(frame)
+    standard = (frame[picked] - frame[picked].mean()) / frame[picked].std(ddof=0)
+    pd.testing.assert_frame_equal(result, frame.assign(**standard))
+    result.iloc[:, :] = 0.0
+    pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize("member", [StandardizeStrategy(), StandardScaler()])
+def test_a_mask_with_shuffled_columns_is_refused(frame, member):
+    hybrid, mask = MultiInputHybrid(remainder=member), (frame > 2)[list("edcba")]
+    for X, keep in [(frame, mask), ((frame,), (mask,))]:
+        with pytest.raises(ValueError, match="in another order"):
+            hybrid.fit(X, mask=keep)
+    fitted = hybrid.fit(frame, mask=frame > 2).named_transformers_.remainder
+    assert_allclose(fitted.mean_, frame[frame > 2].mean())
+
+
 def test_bad_tables(frame):
     with pytest.raises(ValueError, match=r"duplicate column names: \['a'\]"):
         MultiInputHybrid().fit(frame[["a", "a"]])

@@ -141,3 +141,9 @@ def test_dask_arrays_stay_lazy():
     assert_array_equal(back.compute(), CUBE[1:])
     assert_array_equal(both.compute(), BOTH)
     assert_array_equal(flatten.inverse_transform(both).inputs[1].compute(), AGE)
+
+
+def test_a_dask_frame_is_refused_with_the_way_out():
+    pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
+    with pytest.raises(TypeError, match="to_dask_array"):
+        Flatten().fit(dd.from_pandas(pd.DataFrame(BOTH)))
