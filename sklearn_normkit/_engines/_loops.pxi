@@ -17,7 +17,7 @@ cdef void sum_strip(const Job* job, const number* x, Tile first) noexcept nogil:
     for j in range(first.size):
         s0[j] = s1[j] = s2[j] = 0
     while more:
-        fetch_next(job, x, tile)
+        fetch_ahead(job, x, tile)
         row = x + tile.offset
         if job.guarded:
             weigh_present(weights, job, row, &tile)
@@ -55,7 +55,7 @@ cdef void sum_byte_strip(const Job* job, const uint8_t* x, Tile first) noexcept 
     for j in range(first.size):
         s1[j] = s2[j] = 0
     while more:
-        fetch_next(job, x, tile)
+        fetch_ahead(job, x, tile)
         row = x + tile.offset
         for j in range(tile.size):
             s1[j] += row[j]
@@ -89,7 +89,7 @@ cdef void range_strip(const Job* job, const number* x, Tile first) noexcept nogi
         else:
             lows[j] = highs[j] = x[first.offset + j]
     while more:
-        fetch_next(job, x, tile)
+        fetch_ahead(job, x, tile)
         row = x + tile.offset
         for j in range(tile.size):
             value = row[j]
@@ -117,7 +117,7 @@ cdef void guarded_range_strip(
     for j in range(first.size):
         counts[j], lows[j], highs[j] = 0, INFINITY, -INFINITY
     while more:
-        fetch_next(job, x, tile)
+        fetch_ahead(job, x, tile)
         row = x + tile.offset
         weigh(weights, job, &tile)
         for j in range(tile.size):
@@ -135,10 +135,32 @@ cdef void guarded_range_strip(
 
 # Transforms ---------------------------------------------------------------------
 
+cdef inline bint divide_quickly(
+    const number* row, const double* origin, const double* below, const double* above,
+    real* result, Py_ssize_t size,
+) noexcept nogil:
+    """The plain map into float32, without the division that takes most of its time.
+
+    Multiplying by a little less and a little more than the reciprocal brackets the
+    quotient. If both round to one finite float32, so does the quotient; if not, which
+    is one value in ten million, or NaN, this returns False.
+    """
+    cdef Py_ssize_t j
+    cdef double d
+    cdef real low, high
+    cdef int doubts = 0
+    for j in range(size):
+        d = row[j] - origin[j]
+        low, high = <real> (d * below[j]), <real> (d * above[j])
+        result[j] = low
+        doubts |= high - low != 0
+    return not doubts
+
+
 cdef void map_strip(Job* job, const number* x, real* out, Tile first) noexcept nogil:
     """The steps of Affine. The peak, before clipping, betrays any infinity."""
     cdef double[LANES] unit, origin, width, to_unit, to_origin, to_width, excess
-    cdef double[LANES] weights, peaks
+    cdef double[LANES] weights, peaks, below, above
     cdef Tile tile = first
     cdef Py_ssize_t j, n = job.channels
     cdef const number* row
@@ -147,6 +169,12 @@ cdef void map_strip(Job* job, const number* x, real* out, Tile first) noexcept n
     cdef double low = job.low, high = job.high, nan_fill = job.nan_fill
     cdef real kept, hidden_fill = <real> job.hidden_fill
     cdef bint more = True
+    # Overwritten input could not be divided again; a few tiles do not repay the set-up.
+    cdef bint quick = (
+        real is float and job.plain and <void*> x != <void*> out
+        and job.outer * job.inner > 8 * first.no * first.ni
+    )
+    cdef int pause = 0
     spread(origin, job.table + n, &first)
     spread(width, job.table + 2 * n, &first)
     if not job.plain:
@@ -159,10 +187,18 @@ cdef void map_strip(Job* job, const number* x, real* out, Tile first) noexcept n
             to_unit[j] = 1 / to_unit[j]  # exact: a power of two
     for j in range(first.size):
         peaks[j] = 0
+    for j in range(first.size if quick else 0):
+        below[j], above[j] = (1 - 1e-15) / width[j], (1 + 1e-15) / width[j]
     while more:
-        fetch_next(job, x, tile)
+        if first.nc < job.channels:  # otherwise the hardware's own prefetch is better
+            fetch_ahead(job, x, tile)
         row, result = x + tile.offset, out + tile.offset
-        if job.plain:
+        if quick and pause == 0 and divide_quickly(
+            row, origin, below, above, result, tile.size
+        ):
+            pass
+        elif job.plain:
+            pause = (pause + 1) % 16  # where there is one NaN, there are often more
             for j in range(tile.size):
                 value = row[j]
                 y = (value - origin[j]) / width[j]

@@ -13,7 +13,7 @@ cdef extern from *:
     """
     #if defined(__GNUC__)
     /* Without the empty asm, GCC drops a loop that only prefetches. */
-    #define NORMKIT_PREFETCH(at) { __builtin_prefetch(at, 0, 2); __asm__ volatile(""); }
+    #define NORMKIT_PREFETCH(at) { __builtin_prefetch(at, 0, 3); __asm__ volatile(""); }
     #else
     #define NORMKIT_PREFETCH(at)
     #endif
@@ -21,7 +21,7 @@ cdef extern from *:
     void NORMKIT_PREFETCH(const void* address) nogil
 
 cdef enum:
-    LANES = 512
+    LANES = 256
     # A lane is emptied after this many tiles, which bounds its rounding error at
     # 1e-13, and keeps counts exact in float32.
     DEPTH = 1024
@@ -73,13 +73,10 @@ cdef double WEIGHT_ONE = 1
 
 cdef void plan(Job* job, const Py_ssize_t* shape) noexcept nogil:
     job.outer, job.channels, job.inner = shape[0], shape[1], shape[2]
-    job.tile_outer = job.tile_channels = 1
-    if job.inner > LANES:
-        job.tile_inner = LANES // 2
-        return
-    job.tile_inner = job.inner
-    job.tile_channels = min(job.channels, LANES // job.inner)
-    if job.tile_channels == job.channels:
+    job.tile_inner = min(job.inner, LANES)
+    job.tile_channels = min(job.channels, LANES // job.tile_inner)
+    job.tile_outer = 1
+    if job.channels * job.inner <= LANES:
         job.tile_outer = LANES // (job.channels * job.inner)
         if job.tile_outer > 64:  # whole vectors, with no scalar tail
             job.tile_outer -= job.tile_outer % 32
@@ -111,10 +108,10 @@ cdef inline bint advance(const Job* job, Tile* tile) noexcept nogil:
     return tile.o < job.outer
 
 
-cdef inline void fetch_next(const Job* job, const number* x, Tile tile) noexcept nogil:
-    """Ask memory for the next tile, to arrive while this one is worked on."""
+cdef inline void fetch_ahead(const Job* job, const number* x, Tile tile) noexcept nogil:
+    """Ask memory for the tile after the next, to arrive while these are worked on."""
     cdef Py_ssize_t line
-    if advance(job, &tile):
+    if advance(job, &tile) and advance(job, &tile):
         for line in range((tile.size * <int> sizeof(number) + 63) // 64):
             NORMKIT_PREFETCH(<const char*> (x + tile.offset) + 64 * line)
 

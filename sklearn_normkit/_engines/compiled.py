@@ -16,7 +16,7 @@ from sklearn_normkit._math import Affine
 # Entries per block. One that the kernels can read where it lies is large, to spare
 # Python's overhead. One that must be copied first is small, and gets few threads, so
 # that the copies stay in cache and under 16 MiB on any machine.
-DIRECT_BLOCK = 1 << 21
+DIRECT_BLOCK = 1 << 22
 STAGED_BLOCK = 1 << 18
 _STAGED_THREADS = 3
 

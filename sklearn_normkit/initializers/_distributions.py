@@ -137,7 +137,13 @@ class TruncatedNormal(Initializer):
         lower, upper = _ordered_bounds(self, "lower", "upper")
         std = float(self.std)
         if self.correct_variance:
-            std /= truncated_std(lower, upper)
+            spread = truncated_std(lower, upper)
+            if spread == 0:
+                raise ValueError(
+                    f"The band from lower={lower} to upper={upper} is too narrow for "
+                    "correct_variance to stretch. Widen it."
+                )
+            std /= spread
         return request.truncated_normal(float(self.mean), std, lower, upper)
 
 

@@ -11,10 +11,10 @@ from backends import ENGINES, use_engine
 from reference import SCALERS, expected_statistics, statistics
 
 DTYPES = ["f2", "f4", "f8", "?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
-# Around the kernels' 512 lanes, and past their 1024 tiles.
+# Around the kernels' 256 lanes, and past their 1024 tiles.
 SHAPES = [
-    *((700, 1, 1), (333, 3, 1), (41, 71, 1), (5, 513, 1), (3, 1100, 1), (90, 5, 2)),
-    *((9, 12, 100), (4, 3, 512), (3, 2, 513), (2, 2, 1500), (1100, 300, 1)),
+    *((700, 1, 1), (333, 3, 1), (41, 71, 1), (5, 257, 1), (3, 1100, 1), (90, 5, 2)),
+    *((9, 12, 100), (4, 3, 256), (3, 2, 257), (2, 2, 1500), (1100, 200, 1)),
 ]
 
 
@@ -76,6 +76,24 @@ def test_a_row_has_the_same_bits_alone_or_in_a_batch(rng, dtype):
         for name in ENGINES:
             rows = on(name, lambda f=scaler.transform: [f(row[None]) for row in X])
             assert np.vstack(rows).tobytes() == whole.tobytes()
+
+
+@pytest.mark.parametrize("name", ["compiled", "baseline"])
+def test_float32_quotients_on_and_beside_a_tie(monkeypatch, rng, name):
+    """Where multiplying by a reciprocal, instead of dividing, would round wrongly."""
+    use_engine(name, monkeypatch)
+    std = rng.uniform(1, 2, 64)
+    X = rng.normal(size=(20_000, 64))
+    ties = 1 + (2 * rng.integers(0, 2**23, (200, 64)) + 1) * 2.0**-24
+    X[::100] = ties * std * (1 + rng.integers(-2, 3, ties.shape) * 2.0**-52)
+    scaler = StandardizeStrategy.from_stats(0, std, dtype="f4")
+    assert_array_equal(scaler.transform(X), (X / std).astype("f4"), strict=True)
+    X[15_001, 3] = np.inf
+    with pytest.raises(ValueError, match="infinity"):
+        scaler.transform(X)
+    X[15_001, 3] = 1e300
+    with pytest.warns(RuntimeWarning, match="overflow float32"):
+        scaler.transform(X)
 
 
 @pytest.mark.parametrize("name", ["compiled", "baseline"])

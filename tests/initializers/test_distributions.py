@@ -190,3 +190,9 @@ def test_overflow_is_an_error_and_not_clipped(rule):
 )
 def test_no_spread_gives_a_constant(rule, value):
     assert (rule((2, 3), dtype="float32") == np.float32(value)).all()
+
+
+def test_a_band_too_narrow_to_stretch():
+    init = nk.TruncatedNormal(lower=0, upper=5e-324, correct_variance=True)
+    with pytest.raises(ValueError, match="too narrow"):
+        init((2, 2))
