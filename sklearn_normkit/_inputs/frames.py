@@ -116,6 +116,8 @@ class Columns:
         else:
             schema = self._frame.schema
             names, dtypes, find = schema.names(), schema.dtypes(), _narwhals_dtype
+        self._names = names
+        self._last: tuple[int, Any] = (-1, None)
         firsts = {dtype: at for at, dtype in reversed(list(enumerate(dtypes)))}
         found = [find(dtype, self._title(names[at])) for dtype, at in firsts.items()]
         self._plain = all(isinstance(dtype, np.dtype) for dtype in firsts)
@@ -126,10 +128,11 @@ class Columns:
 
     def is_one_array(self) -> bool:
         """Whether pandas holds all the columns in a single NumPy array."""
+        # This first look also has pandas build its lazy index before any thread does.
+        first = self._column(0)
         if not self._plain or self._objects:
             return False
-        head = self._frame.iloc[:2]
-        return np.may_share_memory(head.to_numpy(), head.iloc[:, 0].to_numpy())
+        return np.may_share_memory(self._frame.iloc[:2].to_numpy(), first)
 
     def transpose(self, order: list[int]) -> "Columns":
         flipped = copy.copy(self)
@@ -143,26 +146,38 @@ class Columns:
         return self._read(*box)
 
     def _read(self, rows: slice, columns: slice) -> np.ndarray:
-        frame = self._frame
-        if rows != slice(None) or columns != slice(None):
-            frame = frame.iloc[rows, columns] if self._pandas else frame[rows, columns]
-        if self._plain and not self._objects:
-            return frame.to_numpy(self.dtype)
-        out = np.empty(frame.shape, self.dtype, order="F")
-        series = (
-            frame.items()
-            if self._pandas
-            else ((s.name, s) for s in frame.iter_columns())
-        )
-        for at, (label, column) in enumerate(series):
-            if not self._pandas:
-                values = column.to_numpy()
-            elif column.dtype.kind in "biuf":
-                values = column.to_numpy(self.dtype, na_value=np.nan)
-            else:
-                values = column.to_numpy(object, na_value=None)
-            out[:, at] = real_numbers(values, self._title(label))
+        frame, chosen = self._frame, range(len(self._names))[columns]
+        if self._plain and not self._objects and len(chosen) != 1:
+            whole = rows == columns == slice(None)
+            return (frame if whole else frame.iloc[rows, columns]).to_numpy(self.dtype)
+        if len(chosen) == 1:  # most boxes of a tall frame, and often a view
+            return self._numbers(chosen[0], rows).astype(self.dtype, copy=False)[
+                :, None
+            ]
+        shape = (len(range(frame.shape[0])[rows]), len(chosen))
+        out = np.empty(shape, self.dtype, order="F")
+        for place, at in enumerate(chosen):
+            out[:, place] = self._numbers(at, rows)
         return out
+
+    def _column(self, at: int) -> Any:
+        """One column's data. The last is remembered, since its next box comes next."""
+        last, column = self._last
+        if last != at:
+            column = (
+                self._frame.iloc[:, at].values if self._pandas else self._frame[:, at]
+            )
+            self._last = at, column
+        return column
+
+    def _numbers(self, at: int, rows: slice) -> np.ndarray:
+        values = self._column(at)[rows]
+        if not self._pandas:
+            values = values.to_numpy()
+        elif not isinstance(values, np.ndarray):
+            numeric = values.dtype.kind in "biuf"
+            values = values.to_numpy(self.dtype if numeric else object, na_value=np.nan)
+        return real_numbers(values, self._title(self._names[at]))
 
     def _title(self, label: Any) -> str:
         return f"Column {label!r} of {self._name}"
