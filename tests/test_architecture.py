@@ -16,19 +16,7 @@ LAYERS = [
     *("scalers", "sequences", "initializers", "_streaming", "_estimator", "_dask"),
     *("_inputs", "_engines", "_math", "_sklearn", "_saving", "_extras", "_version"),
 ]
-OPTIONAL = [
-    "pandas",
-    "polars",
-    "pyarrow",
-    "torch",
-    "jax",
-    "cupy",
-    "dask",
-    "tqdm",
-    "matplotlib",
-    "onnx",
-    "skl2onnx",
-]
+OPTIONAL = "pandas polars pyarrow torch jax cupy dask tqdm matplotlib onnx skl2onnx"
 
 
 def imports(path):
