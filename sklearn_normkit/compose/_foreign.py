@@ -11,17 +11,17 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from sklearn_normkit import _sklearn
 from sklearn_normkit._engines import devices
-from sklearn_normkit._estimator import Transformer, warn_lost_mask
+from sklearn_normkit._estimator import warn_lost_mask
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
 from sklearn_normkit._inputs.reading import resolve_axis
 from sklearn_normkit.compose._members import Member, Subset, or_true
+from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
 
 
 class ForeignMember(Member):
@@ -107,7 +107,8 @@ class ForeignMember(Member):
 
     def _invert(self, data: Any) -> Any:
         """Predictions come without names, of which some inverses would warn."""
-        names = getattr(_steps(self.transformer)[-1], "feature_names_in_", ())
+        *_, last = None, *steps_of(self.transformer)
+        names = getattr(last, "feature_names_in_", ())
         library = sys.modules.get("pandas") or sys.modules.get("polars")
         if library and isinstance(data, np.ndarray) and data.shape[1] == len(names):
             data = nw.from_numpy(data, list(names), backend=library).to_native()
@@ -115,8 +116,8 @@ class ForeignMember(Member):
 
     def _invert_subset(self, data: Any, subset: Subset) -> Any:
         """Zeros stand in for the columns that are not there."""
-        steps = _steps(self.transformer)
-        if not all(isinstance(s, OneToOneFeatureMixin | str | None) for s in steps):
+        steps = steps_of(self.transformer)
+        if not all(isinstance(step, OneToOneFeatureMixin) for step in steps):
             raise ValueError(
                 f"{self} may mix its columns, so it can invert only all of them "
                 "together. Add the others to X and to channels."
@@ -174,8 +175,8 @@ class _Table:
                 "with MultiInputHybrid(remainder=...)."
             )
         self._part, self._shape = part, tuple(part.shape)
-        axis = member.channel_axis if len(self._shape) > 2 else 1
-        self._axis = resolve_axis(axis, self._shape) or 1
+        self.unrolled = len(self._shape) > 2 and not is_all_ours(member.transformer)
+        self._axis = self._channel_axis(member)
         tags = get_tags(member.transformer)
         dispatch = _sklearn.current_config()["array_api_dispatch"]
         data = part
@@ -195,14 +196,27 @@ class _Table:
                 "and so cannot leave them out. Use one of this package's scalers."
             )
 
-        # Our own N-D steps, such as Flatten, see the part whole.
-        whole = isinstance(member.transformer, Transformer)
-        self.unrolled = len(self._shape) > 2 and not whole
         if self.unrolled:
             xp = devices.namespace(data)
             channels = self._shape[self._axis]
             data = xp.reshape(xp.moveaxis(data, self._axis, -1), (-1, channels))
         self.data = data
+
+    def _channel_axis(self, member: ForeignMember) -> int:
+        shape, transformer = self._shape, member.transformer
+        given = member.channel_axis if len(shape) > 2 else 1
+        if not self.unrolled:
+            own = getattr(first_step(transformer), "channel_axis", None)
+            return resolve_axis(own or given, shape) or 1
+        axis = resolve_axis(given, shape) or 1
+        # 1 is where the table has them. Any other value was meant for the N-D data.
+        if (own := other_axis(transformer, 1, axis, axis - len(shape))) is not None:
+            raise ValueError(
+                f"{member} has a step with channel_axis={own}, but gets the data of "
+                f"shape {shape} as a table of the channels on axis {axis}. Make it a "
+                "member of a MultiInputHybrid with that step's channel_axis."
+            )
+        return axis
 
     def is_void(self, weight: Any) -> bool:
         """Whether there is nothing to learn from, which scikit-learn would refuse."""
@@ -261,12 +275,6 @@ def _private_copy(data: Any) -> Any:
     if isinstance(data, np.ndarray):
         return np.array(data)
     return devices.copied(data) if devices.is_foreign(data) else copy.deepcopy(data)
-
-
-def _steps(transformer: Any) -> list[Any]:
-    if isinstance(transformer, Pipeline):
-        return [inner for _, step in transformer.steps for inner in _steps(step)]
-    return [transformer]
 
 
 def _is_ma(part: Any) -> bool:

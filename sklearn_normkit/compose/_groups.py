@@ -7,20 +7,12 @@ import joblib
 from sklearn import clone, config_context, get_config
 
 from sklearn_normkit._engines.threads import single_threaded
-from sklearn_normkit._estimator import is_integer
-from sklearn_normkit._streaming import StreamingTransformer
-from sklearn_normkit.compose._foreign import ForeignMember
+from sklearn_normkit.compose._adapters import as_member
 from sklearn_normkit.compose._hybrid_params import HybridParams, is_passthrough
-from sklearn_normkit.compose._members import Member, OwnMember
+from sklearn_normkit.compose._members import Member
 from sklearn_normkit.compose._splitters import ChannelSplitter, Splitter
-
-
-def as_member(
-    transformer: Any, title: str, channel_axis: int = 1, masked: bool = False
-) -> Member:
-    """The transformer behind the adapter that it needs."""
-    kind = OwnMember if isinstance(transformer, StreamingTransformer) else ForeignMember
-    return kind(transformer, title, channel_axis, masked)
+from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
+from sklearn_normkit.scalers._base import Scaler
 
 
 class Group(NamedTuple):
@@ -82,16 +74,15 @@ def check_placement(groups: Sequence[Group], splitter: Splitter) -> None:
         return
     same_axis = (splitter.axis, splitter.axis - len(splitter.shape))
     for group in groups:
-        if not isinstance(group.transformer, StreamingTransformer):
-            continue
-        axis = getattr(group.transformer, "channel_axis", None)
-        if is_integer(axis) and axis not in same_axis:
+        axis = other_axis(group.transformer, *same_axis)
+        if axis is not None and is_all_ours(group.transformer):
             raise ValueError(
                 f"The member of the group {group.name!r} has channel_axis={axis}, but "
                 f"the hybrid splits axis {splitter.axis} of X, whose shape is "
                 f"{splitter.shape}. Give both the same channel_axis."
             )
-        if len(groups) > 1 and list(mask_values(group.transformer)):
+        steps = steps_of(group.transformer)
+        if len(groups) > 1 and any(list(mask_values(step)) for step in steps):
             raise ValueError(
                 f"The member of the group {group.name!r} has a mask_value, but sees "
                 "only some channels, and would take real steps for padding. Pad with "
@@ -101,11 +92,12 @@ def check_placement(groups: Sequence[Group], splitter: Splitter) -> None:
 
 def mask_values(transformer: Any) -> Iterator[float]:
     """The ``mask_value`` of a scaler, or of each scaler in a hybrid that has one."""
-    if isinstance(transformer, HybridParams):
-        for member in transformer._templates():
+    step = first_step(transformer)
+    if isinstance(step, HybridParams):
+        for member in step._templates():
             yield from mask_values(member)
-    elif getattr(transformer, "mask_value", None) is not None:
-        yield transformer.mask_value
+    elif isinstance(step, Scaler) and step.mask_value is not None:
+        yield step.mask_value
 
 
 def run_all(

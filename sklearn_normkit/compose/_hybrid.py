@@ -58,7 +58,7 @@ class MultiInputHybrid(HybridFitting):
         With several inputs: each one's fitted member, or "passthrough".
     n_features_in_ : int
         The number of columns, channels or inputs.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if X had names that are all strings.
 
     Examples
@@ -90,15 +90,13 @@ class MultiInputHybrid(HybridFitting):
         self.n_jobs = n_jobs
 
     @classmethod
-    def _of_fixed(
-        cls, members: dict[int, Any], count: int | None, remainder: Any = PASSTHROUGH
-    ) -> Self:
+    def _of_fixed(cls, members: dict[int, Any], count: int | None) -> Self:
         """A hybrid over several inputs that needs no fit, since its members, given by
         position, are fixed. If ``count`` is None, it takes any number of inputs."""
         triples = [
             (f"input_{at}", member, at) for at, member in sorted(members.items())
         ]
-        hybrid = cls(triples, remainder=remainder)
+        hybrid = cls(triples)
         hybrid._store(Group(name, at, member) for name, member, at in triples)
         hybrid._home, hybrid._keys, hybrid._framed = None, sorted(members), False
         if count is not None:
@@ -270,10 +268,8 @@ class MultiInputHybrid(HybridFitting):
     def _check_chosen_labels(self, labels: list[Any] | None, chosen: list[int]) -> None:
         if (fitted := self.__dict__.get("feature_names_in_")) is not None:
             names.check_same(fitted[chosen], names.feature_names(labels))
-        elif labels and (numbered := self.__dict__.get("_numbered")):
-            expected = [numbered[at] for at in chosen]
-            if set(expected) == set(labels):
-                names.check_same(expected, labels)
+        elif others := self.__dict__.get("_labels"):
+            names.check_order([others[at] for at in chosen], labels)
 
     def _invert_inputs(self, X: Any, mask: Any, channels: Any) -> Any:
         hybrid = self._laid_over(X) if channels is None else self

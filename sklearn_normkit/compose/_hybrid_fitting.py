@@ -9,14 +9,9 @@ from sklearn_normkit import _dask
 from sklearn_normkit._engines import devices
 from sklearn_normkit._inputs import masks, several
 from sklearn_normkit._inputs.reading import resolve_axis
+from sklearn_normkit.compose._adapters import as_member
 from sklearn_normkit.compose._foreign import ForeignMember
-from sklearn_normkit.compose._groups import (
-    Group,
-    as_member,
-    check_placement,
-    plan,
-    run_all,
-)
+from sklearn_normkit.compose._groups import Group, check_placement, plan, run_all
 from sklearn_normkit.compose._hybrid_params import HybridParams
 from sklearn_normkit.compose._members import Member, OwnMember
 from sklearn_normkit.compose._splitters import Results, Splitter, split

@@ -10,7 +10,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn_normkit._inputs.arrays import as_array
 from sklearn_normkit._inputs.streams import Unpack, for_each_batch, unpack_pair
 from sklearn_normkit._streaming import supports
-from sklearn_normkit.compose._groups import as_member
+from sklearn_normkit.compose._adapters import as_member
 from sklearn_normkit.compose._regressor_fitting import RegressorFitting
 from sklearn_normkit.compose._reverting import reverter
 
@@ -40,7 +40,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, RegressorFitting):
     input_transformer_ : transformer or None
     target_transformer_ : transformer or None
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         If X had names that are all strings.
 
     Examples

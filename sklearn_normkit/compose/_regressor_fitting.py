@@ -8,8 +8,8 @@ from sklearn_normkit._estimator import Estimator
 from sklearn_normkit._inputs import masks, names, several
 from sklearn_normkit._inputs.arrays import as_array
 from sklearn_normkit._inputs.reading import resolve_axis
+from sklearn_normkit.compose._adapters import as_member
 from sklearn_normkit.compose._delegation import takes, wants_table, weight_arguments
-from sklearn_normkit.compose._groups import as_member
 from sklearn_normkit.compose._hybrid import MultiInputHybrid
 from sklearn_normkit.compose._members import Member, or_true
 from sklearn_normkit.compose._rows import Rows, read_rows

@@ -59,7 +59,7 @@ class Rows(NamedTuple):
         """R² averaged over the targets, each on the rows where it is present."""
         truth, guess = as_table(self.y, self.y), as_table(predictions, self.y)
         present = self.presence.table
-        if present.all() or truth.shape != guess.shape:  # r2_score refuses the latter
+        if present.all():
             return float(r2_score(truth, guess, sample_weight=self.weight))
         weight = np.ones(len(truth)) if self.weight is None else self.weight
         scores = [

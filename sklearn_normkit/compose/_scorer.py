@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 from sklearn.metrics import get_scorer
-from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from sklearn_normkit._inputs import several
 from sklearn_normkit._saving import Versioned
+from sklearn_normkit.compose._steps import steps_of
 from sklearn_normkit.compose._targets import as_table, find_present, take_samples
 
 _RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function")
@@ -146,8 +146,5 @@ class _Masked:
 
 
 def _target_transformer(estimator: Any) -> Any:
-    if isinstance(estimator, Pipeline):
-        return _target_transformer(estimator.steps[-1][1])
-    if hasattr(estimator, "best_estimator_"):
-        return _target_transformer(estimator.best_estimator_)
-    return getattr(estimator, "target_transformer", None)
+    *_, last = None, *steps_of(estimator)
+    return getattr(last, "target_transformer", None)

@@ -13,6 +13,7 @@ import numpy as np
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._estimator import is_integer
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.arrays import as_array
 from sklearn_normkit._inputs.names import brief
@@ -126,8 +127,13 @@ class ArraySplitter(ChannelSplitter):
         pieces = [*results, (rest, self._take(rest))] if rest else results
         xp, arrays = devices.namespace(self.X), [array for _, array in pieces]
         dtype = several.common_dtype(arrays)
-        for integers in self._integers(rest):
-            _check_exact(integers, dtype)
+        exact = all(_is_exact(integers, dtype) for integers in self._integers(rest))
+        if not exact or self._rounded_in_reading(rest):
+            raise ValueError(
+                "The untouched columns hold integers that a floating-point result "
+                "would round. Fit on a data frame or on several inputs, which keep "
+                "their dtypes."
+            )
         if xp is not np:
             joined = xp.concat([xp.astype(a, dtype) for a in arrays], axis=self.axis)
             return _take_channels(joined, order.tolist(), self.axis)
@@ -149,6 +155,19 @@ class ArraySplitter(ChannelSplitter):
         columns = list(nw.from_native(self._given).iter_columns())
         found = (columns[at] for at in where if columns[at].dtype.is_integer())
         return [column.drop_nulls().to_numpy() for column in found]
+
+    def _rounded_in_reading(self, where: list[int]) -> bool:
+        """Whether these channels of a list or an object array lost digits as floats."""
+        given = self._given
+        boxed = isinstance(given, np.ndarray) and given.dtype == object
+        if not (where and (boxed or isinstance(given, list))):
+            return False
+        values = self._take(where)
+        large = np.ma.filled(np.abs(values) >= 2**53, False)
+        if values.dtype.kind != "f" or not large.any():
+            return False
+        items = _take_channels(np.asarray(given, object), where, self.axis)[large]
+        return any(is_integer(item) and int(item) != float(item) for item in items)
 
 
 class PandasSplitter(ChannelSplitter):
@@ -265,14 +284,10 @@ def _as_slice(where: list[int]) -> slice | None:
     return None
 
 
-def _check_exact(integers: Array, dtype: Any) -> None:
+def _is_exact(integers: Array, dtype: Any) -> bool:
     xp = devices.namespace(integers)
     if xp is np:  # what a masked array hides has no value to keep
         integers = np.ma.filled(integers, 0)
     with np.errstate(invalid="ignore"):
         back = xp.astype(xp.astype(integers, dtype), integers.dtype)
-    if xp.any(back != integers):
-        raise ValueError(
-            "The untouched columns hold integers that a floating-point result would "
-            "round. Fit on a data frame or on several inputs, which keep their dtypes."
-        )
+    return bool(xp.all(back == integers))

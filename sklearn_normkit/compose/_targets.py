@@ -15,6 +15,7 @@ from sklearn_normkit._inputs.reading import resolve_axis
 from sklearn_normkit.compose._groups import mask_values, plan
 from sklearn_normkit.compose._hybrid import MultiInputHybrid
 from sklearn_normkit.compose._splitters import masks_by_input, split
+from sklearn_normkit.compose._steps import first_step
 
 
 class Presence(NamedTuple):
@@ -52,7 +53,7 @@ class Presence(NamedTuple):
 def find_present(y: Any, target_mask: Any, transformer: Any = None) -> Presence:
     """Look for NaN, nulls, masked entries, ``target_mask``, and the ``mask_value`` of
     the transformer that scales y."""
-    targets = several.inputs_of(y, "y")
+    targets, transformer = several.inputs_of(y, "y"), first_step(transformer)
     if targets is None:
         targets, given, scalers = {None: y}, {None: target_mask}, {None: transformer}
     else:
@@ -65,7 +66,7 @@ def find_present(y: Any, target_mask: Any, transformer: Any = None) -> Presence:
     present, only_masked = {}, True
     shared_axis = getattr(transformer, "channel_axis", 1)
     for key, target in targets.items():
-        scaler = scalers.get(key)
+        scaler = first_step(scalers.get(key))
         axis = getattr(
             scaler, "channel_axis", shared_axis if np.ndim(target) > 2 else 1
         )
@@ -95,10 +96,23 @@ def map_arrays(function: Callable[[Any, Any], Any], y: Any) -> Any:
 
 def as_table(targets: Any, like: Any) -> np.ndarray:
     """Targets or predictions as one host table, in the order of those in ``like``."""
-    keys = several.inputs_of(like, "y") or [None]
+    truths = several.inputs_of(like, "y") or {None: like}
     arrays = several.inputs_of(targets, "y") or {None: targets}
-    several.check_keys(keys, arrays, "y")
-    return np.hstack([_flat(devices.to_host(as_array(arrays[k], "y"))) for k in keys])
+    several.check_keys(truths, arrays, "y")
+    tables = []
+    for key, truth in truths.items():
+        array = devices.to_host(as_array(arrays[key], "y"))
+        _check_comparable(key, tuple(np.shape(truth)), array.shape)
+        tables.append(_flat(array))
+    return np.hstack(tables)
+
+
+def _check_comparable(key: Any, given: tuple[int, ...], found: tuple[int, ...]) -> None:
+    """Flattening would hide a difference in shape, unless one side is flat already."""
+    flat = min(len(given), len(found)) <= 2
+    if given != found and not (flat and math.prod(given) == math.prod(found)):
+        name = "y" if key is None else f"The target {key!r}"
+        raise ValueError(f"{name} has shape {given}, but its predictions have {found}.")
 
 
 def _flat(array: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from sklearn_normkit._inputs.reading import read_batch, resolve_axis
 from sklearn_normkit._sklearn import check_feature_names_in
 from sklearn_normkit.compose import MultiInputHybrid
 from sklearn_normkit.compose._splitters import masks_by_input
-from sklearn_normkit.inspection._steps import steps_of
+from sklearn_normkit.compose._steps import first_step, steps_of
 
 
 class Channel(NamedTuple):
@@ -43,15 +43,18 @@ def channels(transformer: Any, X: Any, mask: Any) -> Iterator[Channel]:
     inputs = several.inputs_of(X)
     result = transformer.transform(_private(X), **options)
     if inputs is None:
-        yield from _of_array(transformer, X, result, mask)
+        yield from _of_array(transformer, X, result, mask, 1)
         return
     results = several.inputs_of(result)
     if results is None:
         raise _reshaped(transformer, "several inputs", np.shape(result))
-    members = getattr(next(iter(steps), None), "input_transformers_", {})
+    hybrid = first_step(transformer)
+    members = getattr(hybrid, "input_transformers_", {})
+    axis = getattr(hybrid, "channel_axis", 1)
     masks = masks_by_input(mask, list(inputs))
     for key, value in inputs.items():
-        found = list(_of_array(members.get(key), value, results[key], masks.get(key)))
+        member, keep = members.get(key), masks.get(key)
+        found = list(_of_array(member, value, results[key], keep, axis))
         stem = key if isinstance(key, str) else f"input {key}"
         for channel in found:
             name = stem if len(found) == 1 else f"{stem}: {channel.name}"
@@ -66,12 +69,14 @@ def _private(X: Any) -> Any:
     return copy.deepcopy(detached(X))
 
 
-def _of_array(transformer: Any, X: Any, result: Any, mask: Any) -> Iterator[Channel]:
+def _of_array(
+    transformer: Any, X: Any, result: Any, mask: Any, default_axis: int
+) -> Iterator[Channel]:
     before, after = _numbers(X), _numbers(result)
     if after.shape != before.shape:
         raise _reshaped(transformer, before.shape, after.shape)
     axis = _setting(transformer, "channel_axis") if before.ndim > 2 else 1
-    axis = resolve_axis(axis or 1, before.shape) or 1
+    axis = resolve_axis(axis or default_axis, before.shape) or 1
     padding = _setting(transformer, "mask_value")
     batch = read_batch(before, axis, mask=mask, mask_value=padding)
     block = batch.block((slice(None),) * before.ndim)

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._inputs import MultiInput
+from sklearn_normkit.compose import MultiInputHybrid
 
 _Parts = Iterable[tuple[str, Any]]
 
@@ -52,8 +53,8 @@ def find_nonfinite(obj: Any) -> list[str]:
     - the columns of frames, where a null among numbers counts as NaN;
     - mappings, lists, tuples and other collections, dataclasses and ``MultiInput``;
     - torch tensors with their gradients, and modules' parameters and buffers;
-    - the learned attributes of estimators (stored, public, and ending in ``_``), and
-      the estimators among their parameters. A parameter such as
+    - the learned attributes of estimators (stored, public, and ending in ``_``), a
+      hybrid's members, and the estimators among their parameters. A parameter such as
       ``missing_values=nan`` is a setting, and is not reported.
 
     Any other object inside these is passed over. Dask collections are computed.
@@ -103,7 +104,7 @@ def _walk(obj: Any, path: str, above: tuple[int, ...], learned: bool) -> _Parts:
         return
     above = (*above, id(obj))
     if _is_estimator(obj) and not _is_module(obj):
-        for name, value in vars(obj).items():
+        for name, value in _attributes(obj).items():
             if not name.startswith("_"):
                 yield from _walk(value, f"{path}.{name}", above, name.endswith("_"))
         return
@@ -117,6 +118,14 @@ def _walk(obj: Any, path: str, above: tuple[int, ...], learned: bool) -> _Parts:
 
 def _is_estimator(obj: Any) -> bool:
     return hasattr(type(obj), "get_params") and hasattr(obj, "__dict__")
+
+
+def _attributes(estimator: Any) -> dict[str, Any]:
+    """What it stores. Other properties than the hybrid's could warn or take long."""
+    found = vars(estimator)
+    if isinstance(estimator, MultiInputHybrid) and estimator.__sklearn_is_fitted__():
+        return found | {"named_transformers_": estimator.named_transformers_}
+    return found
 
 
 def _is_module(obj: Any) -> bool:

@@ -11,14 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_normkit._sklearn import input_columns
 from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor
-from sklearn_normkit.inspection._steps import steps_of
+from sklearn_normkit.compose._steps import is_all_ours, steps_of
 from sklearn_normkit.interop import _onnx_foreign, _onnx_mlp, _onnx_scaler
 from sklearn_normkit.interop._onnx_graph import Graph, Tensor, cannot_export
 from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy
 from sklearn_normkit.sequences import Flatten, PadSequences
 
 _SCALERS = (StandardizeStrategy, MinMaxStrategy)
-_TRANSFORMERS = (*_SCALERS, MultiInputHybrid, Flatten)
 _MLPS = (neural_network.MLPClassifier, neural_network.MLPRegressor)
 
 Convert = Callable[[Graph, Any, Tensor], Tensor]
@@ -65,12 +64,7 @@ def outputs(graph: Graph, model: Any, x: Tensor) -> dict[str, Tensor]:
     if isinstance(last, _MLPS):
         return _onnx_mlp.predict(graph, last, x)
     if isinstance(last, NormalizedRegressor):
-        if last.input_transformer_ is not None:
-            x = _transform_member(1)(graph, last.input_transformer_, x)
-        y = outputs(graph, last.regressor_, x)["variable"]
-        if last.target_transformer_ is not None:
-            y = graph.rows(y, (last.target_transformer_.n_features_in_,))
-        return {"variable": _revert(graph, last.target_transformer_, y)}
+        return {"variable": _predict_normalized(graph, last, x)}
     if hasattr(last, "predict"):
         return _onnx_foreign.convert(graph, last, x)
     return {"variable": transform(graph, last, x)}
@@ -94,6 +88,17 @@ def transform(graph: Graph, model: Any, x: Tensor) -> Tensor:
             dtype = np.float32 if x.dtype == np.float32 else np.float64
             x = graph.cast(y, dtype) if y.dtype.kind == "f" else y
     return x
+
+
+def _predict_normalized(graph: Graph, model: NormalizedRegressor, x: Tensor) -> Tensor:
+    x = _transform_member(1)(graph, model.input_transformer_, x)
+    y = outputs(graph, model.regressor_, x)["variable"]
+    transformer = model.target_transformer_
+    if model._flatten is not None:  # the channels are those of the N-D targets
+        y = graph.rows(y, model._flatten._shapes[None])
+    elif transformer is not None:
+        y = graph.rows(y, (getattr(transformer, "n_features_in_", 1),))
+    return _revert(graph, transformer, y)
 
 
 def _revert(graph: Graph, transformer: Any, y: Tensor) -> Tensor:
@@ -121,10 +126,7 @@ def _by_group(graph: Graph, hybrid: Any, x: Tensor, convert: Convert) -> Tensor:
             part = convert(graph, group.transformer, part)._replace(shape=part.shape)
         parts.append(part)
         order += group.where
-    dtypes = [part.dtype for part in parts]
-    if len({dtype.kind == "f" for dtype in dtypes}) > 1:
-        dtypes.append(np.dtype(np.float64))
-    joined = graph.concat(parts, axis, np.result_type(*dtypes))
+    joined = graph.concat(parts, axis, np.result_type(*(part.dtype for part in parts)))
     if order == sorted(order):
         return joined
     return graph.take(joined, np.argsort(order).tolist(), axis)
@@ -164,7 +166,7 @@ def _branches(step: Any) -> list[tuple[str, Any, list[int] | None]]:
 def _transform_member(channel_axis: int) -> Convert:
     def convert(graph: Graph, member: Any, x: Tensor) -> Tensor:
         ndim = len(x.shape)
-        if ndim == 2 or isinstance(member, _TRANSFORMERS):
+        if ndim == 2 or is_all_ours(member):
             return transform(graph, member, x)
         # Another library's member gets a table of (positions, channels).
         axis = channel_axis % ndim

@@ -211,9 +211,9 @@ def test_other_inputs_than_in_the_fit(X):
         hybrid.transform(X)
 
 
-def fixed(count, **params):
+def fixed(count):
     member = StandardizeStrategy.from_stats([4, 5], [1, 1])
-    return MultiInputHybrid._of_fixed({1: member}, count, **params)
+    return MultiInputHybrid._of_fixed({1: member}, count)
 
 
 @pytest.mark.parametrize("count", [2, None])
@@ -231,7 +231,8 @@ def test_a_fixed_hybrid_needs_no_fit_and_keeps_its_statistics(count):
 
 @pytest.mark.parametrize("count", [3, None])
 def test_a_fixed_remainder_serves_every_other_input(count):
-    hybrid = fixed(count, remainder=MinMaxStrategy.from_stats([1, 2], [3, 4]))
+    remainder = MinMaxStrategy.from_stats([1, 2], [3, 4])
+    hybrid = fixed(count).set_params(remainder=remainder)
     assert_array_equal(hybrid.transform((A, B, A)), [UNIT, S, UNIT])
     assert_array_equal(hybrid.inverse_transform(UNIT, channels=2), A)
 

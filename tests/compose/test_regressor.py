@@ -26,6 +26,7 @@ from sklearn_normkit import (
     MultiInputHybrid,
     NormalizedRegressor,
     StandardizeStrategy,
+    masked_scorer,
 )
 
 
@@ -320,3 +321,22 @@ def test_when_the_regressor_fails_no_part_has_changed(X, y, method):
 def test_misuse(X, y, call, error, message):
     with pytest.raises(error, match=message):
         call(X, y)
+
+
+def test_scoring_refuses_targets_that_agree_only_once_flattened():
+    table = np.random.default_rng(0).normal(size=(9, 6))
+    cube = table.reshape(9, 2, 3)
+    pair = MultiInput(a=table[:, :2], b=table[:, 2:])
+    for fitted, other, message in [
+        (cube, cube.transpose(0, 2, 1), r"y has shape \(9, 3, 2\)"),
+        (pair, MultiInput(a=table[:, :4], b=table[:, 4:]), "target 'a' has shape"),
+    ]:
+        model = NormalizedRegressor(LinearRegression()).fit(table, fitted)
+        assert model.score(table, fitted) == pytest.approx(1)
+        with pytest.raises(ValueError, match=message):
+            model.score(table, other)
+        with (
+            config_context(enable_metadata_routing=True),
+            pytest.raises(ValueError, match=message),
+        ):
+            masked_scorer("r2")(model, table, other)

@@ -342,3 +342,12 @@ def test_fit_does_not_copy_a_large_input(container, selector):
         tracemalloc.stop()
     assert peak < 16 * 2**20
     assert_array_equal(hybrid.named_transformers_.std.n_samples_seen_, [800_000] * 7)
+
+
+@pytest.mark.parametrize("container", [list, lambda rows: np.array(rows, object)])
+def test_an_id_among_floats_is_never_rounded(container):
+    hybrid = MultiInputHybrid([("a", StandardizeStrategy(), [0])])
+    with pytest.raises(ValueError, match="would round"):
+        hybrid.fit_transform(container([[0.5, 2**53 + 1], [1.5, 3]]))
+    result = hybrid.fit_transform(container([[0.5, 2**53 + 2], [1.5, 1e300]]))
+    assert result.tolist() == [[-1, 2**53 + 2], [1, 1e300]]

@@ -150,3 +150,10 @@ def test_missing_matplotlib_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"ChannelDisplay.*sklearn-normkit\[plot\]"):
         ChannelDisplay.from_estimator(MinMaxStrategy().fit(X), X)
+
+
+@pytest.mark.parametrize("member", [StandardScaler(), "passthrough"])
+def test_an_input_without_an_axis_of_its_own_has_the_hybrids(member):
+    hybrid = MultiInputHybrid(remainder=member, channel_axis=-1).fit((X,))
+    display = ChannelDisplay.from_estimator(hybrid, (X,))
+    assert_allclose(display.before, quartiles(X.reshape(-1, 6)))

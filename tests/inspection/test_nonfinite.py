@@ -9,10 +9,12 @@ from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler
 
 from sklearn_normkit import (
     MLPRegressor,
     MultiInput,
+    MultiInputHybrid,
     TruncatedNormal,
     any_nan,
     find_nonfinite,
@@ -181,3 +183,12 @@ def test_learned_attributes_count_and_parameters_do_not(value):
 def test_an_unknown_object_is_not_declared_clean():
     with pytest.raises(TypeError, match="Cannot search an object of type object"):
         any_nan(object())
+
+
+def test_the_members_of_a_hybrid(value):
+    hybrid = MultiInputHybrid([("a", MaxAbsScaler(), 0)])
+    check(hybrid, 1.0)
+    hybrid.fit([[1, 2]]).named_transformers_["a"].scale_[0] = value
+    check(hybrid, value, "named_transformers_['a'].scale_")
+    hybrid.fit(MultiInput(x=[1])).input_transformers_["x"].scale_[0] = value
+    check(hybrid, value, "named_transformers_['a']['x'].scale_")

@@ -255,6 +255,39 @@ def test_regressors(model, y):
     assert_allclose(found, model.predict(TABLE), rtol=1e-12, strict=True)
 
 
+@pytest.mark.parametrize(
+    "scaler",
+    [
+        None,
+        STD,
+        StandardizeStrategy(channel_axis=2),
+        StandardizeStrategy(channel_axis=None),
+        MultiInputHybrid([("a", MINMAX, [1])]),
+        make_pipeline(STD, MinMaxStrategy(channel_axis=-1)),
+    ],
+)
+def test_targets_of_three_axes(scaler):
+    y = X * np.array([1, 100, 10_000])[:, None]
+    model = NormalizedRegressor(Ridge(1e-20), target_transformer=scaler)
+    model.fit(y.reshape(40, -1), y)
+    found = exported(model, y.reshape(40, -1))(y.reshape(40, -1))["variable"]
+    assert_allclose(found, y, rtol=1e-6, strict=True)
+
+
+def test_a_pipeline_of_our_scalers_gets_its_input_whole():
+    scalers = make_pipeline(StandardizeStrategy(channel_axis=-1), MINMAX)
+    regressor = make_pipeline(Flatten(), Ridge())
+    model = NormalizedRegressor(regressor, input_transformer=scalers).fit(X, X[:, 0, 0])
+    assert_allclose(exported(model, X)(X)["variable"], model.predict(X), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8"])
+def test_untouched_integers_join_in_the_hybrids_dtype(dtype):
+    table = np.abs(TABLE).astype(dtype)
+    hybrid = MultiInputHybrid([("a", StandardizeStrategy(dtype="f4"), [1])])
+    assert_same_bits(hybrid.fit(table), table)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(
     "steps",

@@ -1,0 +1,58 @@
+"""Which kind of member a transformer needs; a frozen one needs that of its content."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_normkit._engines import devices
+from sklearn_normkit._estimator import warn_lost_mask
+from sklearn_normkit._inputs import masks, several
+from sklearn_normkit._streaming import StreamingTransformer
+from sklearn_normkit.compose._foreign import ForeignMember
+from sklearn_normkit.compose._members import Member, OwnMember, Subset
+
+
+def as_member(
+    transformer: Any, title: str, channel_axis: int = 1, masked: bool = False
+) -> Member:
+    """The transformer behind the adapter that it needs."""
+    kind: type[Member] = ForeignMember
+    if isinstance(transformer, StreamingTransformer):
+        kind = OwnMember
+    elif isinstance(transformer, FrozenEstimator):
+        kind = FrozenMember
+    return kind(transformer, title, channel_axis, masked)
+
+
+class FrozenMember(ForeignMember):
+    """It learns nothing. FrozenEstimator itself would pass ``partial_fit`` on."""
+
+    def check_partner(self, other: Member) -> None:
+        raise ValueError(f"Cannot merge {self}: its statistics must stay as they are.")
+
+    def _learn(
+        self, method: str, part: Any, y: Any, weight: Any, mask: Any
+    ) -> tuple[Self, Any]:
+        check_is_fitted(self.transformer.estimator)
+        self._check_order()
+        transforms = method == "fit_transform"
+        result = self._apply("transform", part, mask, None) if transforms else None
+        return replace(self, masked=self.masked or _hides(mask)), result
+
+    def _apply(self, method: str, part: Any, mask: Any, subset: Subset | None) -> Any:
+        if devices.is_dask(part):
+            raise self.dask_error()
+        if method == "transform" and self.masked and mask is None:
+            warn_lost_mask(str(self))
+            mask = True
+        content = as_member(self.transformer.estimator, self.title, self.channel_axis)
+        return content._apply(method, part, mask, subset)
+
+
+def _hides(mask: Any) -> bool:
+    """Whether a mask, or any in a container of them, hides something."""
+    if (inner := several.inputs_of(mask, "mask")) is not None:
+        return any(map(_hides, inner.values()))
+    return masks.is_given(mask) and not devices.to_host(mask).all()
