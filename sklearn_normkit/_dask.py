@@ -51,6 +51,12 @@ def stand_in(X: Any) -> Any:
     return np.empty_like(X._meta, shape=(0, *X.shape[1:]))
 
 
+def side_by_side(tables: list[Any]) -> Any:
+    """Tables with the same rows, of which Dask may not know the number, as one."""
+    join = _module("dask.array").concatenate
+    return join(tables, axis=1, allow_unknown_chunksizes=True)
+
+
 def reduce_chunks(
     summarize: Callable[[Any, Any, Any], Any],
     merge: Callable[[Any, Any], Any],
@@ -64,7 +70,8 @@ def reduce_chunks(
     """Tasks that merge ``summarize(chunk, weight, mask)`` over X in a tree: one for
     each run of channels that X's chunks make."""
     X, mask, weight = _aligned(X, mask, sample_weight, axis, split_channels)
-    chunks, keeps, weights = (_chunks(array) for array in (X, mask, weight))
+    chunks = _chunks(X, alone=mask is None and weight is None)
+    keeps, weights = _chunks(mask), _chunks(weight)
     spans: dict[int, list[Any]] = {}
     for index in np.ndindex(chunks.shape):
         chunk = chunks[index], _beside(weights, index), _beside(keeps, index)
@@ -159,17 +166,21 @@ def _aligned(
     X: Any, mask: Any, weight: Any, axis: int | None, split_channels: bool
 ) -> tuple[Any, Any, Any]:
     """X, and its mask and weights as Dask arrays whose chunks match its own."""
+    masks.check_column_order(*(a._meta if is_frame(a) else a for a in (mask, X)))
     mask = _as_array(mask, "mask") if masks.is_given(mask) else None
     weight = None if weight is None else _as_array(weight, "sample_weight")
     others = [array for array in (mask, weight) if array is not None and array.ndim]
     if is_frame(X):
         chunks: Any = ((math.nan,) * X.npartitions, *((n,) for n in X._meta.shape[1:]))
         if not all(_follows(array, chunks[0]) for array in others):
-            chunks = (tuple(X.map_partitions(len).compute()), *chunks[1:])
+            lengths = _module().compute(*(lazily(len, part) for part in _chunks(X)))
+            chunks = (lengths, *chunks[1:])
     else:
         X = _sized(X, range(1, X.ndim))
         if not all(_follows(array, X.chunks[0]) for array in others):
             X = _sized(X, [0])
+        if X.ndim > 1 and not all(map(all, X.chunks[1:])):  # chunks of no columns
+            X = X.rechunk({at: -1 for at in range(1, X.ndim) if 0 in X.chunks[at]})
         if axis is not None and not split_channels and X.numblocks[axis] > 1:
             X = X.rechunk({axis: -1})
         chunks = X.chunks
@@ -186,7 +197,7 @@ def _aligned(
 
 def _as_array(array: Any, name: str) -> Any:
     if is_frame(array):
-        return array.to_dask_array()
+        return array.to_dask_array(optimize=False)
     return array if is_dask(array) else as_array(array, name)
 
 
@@ -227,12 +238,15 @@ def _chunked(array: Any, chunks: Any, shape: Any, axis: int | None, name: str) -
     return _module("dask.array").from_array(array, tuple(wanted.values()), name=False)
 
 
-def _chunks(array: Any) -> Any:
-    """The chunks as a grid of tasks. They are not fused, so that a source shared by
-    X, its mask and its weights is read once."""
+def _chunks(array: Any, alone: bool = False) -> Any:
+    """The chunks as a grid of tasks.
+
+    Only a frame that is ``alone`` is optimized. Otherwise a source shared by X, its
+    mask and its weights would be read for each, and cut into different partitions.
+    """
     if not is_dask(array):
         return array
-    tasks = array.to_delayed(optimize_graph=is_frame(array))
+    tasks = array.to_delayed(optimize_graph=alone and is_frame(array))
     return np.fromiter(tasks, object) if is_frame(array) else tasks
 
 

@@ -1,6 +1,5 @@
 """What our estimators share: all-or-nothing fitting, and checks against the fit."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -16,6 +15,7 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._inputs import names
 from sklearn_normkit._inputs.arrays import nan_for_masked
 from sklearn_normkit._saving import Versioned
+from sklearn_normkit._warnings import warn
 
 
 def is_bool(value: Any) -> bool:
@@ -66,7 +66,7 @@ class Estimator(Versioned, _sklearn.CallbackSupportMixin, BaseEstimator):
 
     def _learned(self) -> dict[str, Any]:
         """All that fitting has set."""
-        private = ("_home", "_numbered", "_needs_mask", *self._private_state)
+        private = ("_home", "_labels", "_needs_mask", *self._private_state)
         return {k: v for k, v in self.__dict__.items() if k[-1] == "_" or k in private}
 
     def _reset(self) -> None:
@@ -127,11 +127,11 @@ class Estimator(Versioned, _sklearn.CallbackSupportMixin, BaseEstimator):
     def _record_labels(self, labels: list[Any] | None) -> None:
         found = names.feature_names(labels)
         self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.pop("_numbered", None)
+        self.__dict__.pop("_labels", None)
         if found is not None:
             self.feature_names_in_ = found
-        elif labels and all(map(is_integer, labels)):
-            self._numbered = [int(label) for label in labels]
+        elif labels:
+            self._labels = names.plain(labels)
 
     def _check_labels(self, labels: list[Any] | None) -> None:
         fitted = self.__dict__.get("feature_names_in_")
@@ -140,13 +140,11 @@ class Estimator(Versioned, _sklearn.CallbackSupportMixin, BaseEstimator):
         found = names.feature_names(labels)
         names.warn_if_one_sided(fitted, found, type(self).__name__)
         names.check_same(fitted, found)
-        self._check_numbered(labels)
+        self._check_order(labels)
 
-    def _check_numbered(self, labels: list[Any] | None) -> None:
-        """Integer labels are no feature names, but shuffling them is a mistake."""
-        fitted = self.__dict__.get("_numbered")
-        if fitted and labels and set(fitted) == set(labels):
-            names.check_same(fitted, labels)
+    def _check_order(self, labels: list[Any] | None) -> None:
+        """Other labels are no feature names, but shuffling them is a mistake."""
+        names.check_order(self.__dict__.get("_labels"), labels)
 
     def _check_width(self, found: int, expected: int, hint: str = "") -> None:
         if found != expected:
@@ -214,10 +212,8 @@ class Transformer(TransformerMixin, Estimator):
 
 
 def warn_lost_mask(whose: str) -> None:
-    warnings.warn(
+    warn(
         f"{whose} was fitted with a mask that hid some values, but transform got no "
         "mask, so any padding is scaled as data. Pass the mask (in cross-validation, "
-        "score with masked_scorer), or pass mask=True if nothing is hidden.",
-        UserWarning,
-        stacklevel=3,
+        "score with masked_scorer), or pass mask=True if nothing is hidden."
     )

@@ -180,7 +180,7 @@ class StreamingTransformer(Transformer):
 
     def _join_labels(self, other: Self) -> None:
         """Check that two parts saw the same columns, and keep what either knows."""
-        for key in ("feature_names_in_", "_numbered"):
+        for key in ("feature_names_in_", "_labels"):
             names.check_same(self.__dict__.get(key), other.__dict__.get(key))
             if key in other.__dict__:
                 self.__dict__[key] = other.__dict__[key]

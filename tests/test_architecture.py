@@ -15,6 +15,7 @@ LAYERS = [
     *("_show_versions", "interop", "inspection", "neural_network", "compose"),
     *("scalers", "sequences", "initializers", "_streaming", "_estimator", "_dask"),
     *("_inputs", "_engines", "_math", "_sklearn", "_saving", "_extras", "_version"),
+    "_warnings",
 ]
 OPTIONAL = "pandas polars pyarrow torch jax cupy dask tqdm matplotlib onnx skl2onnx"
 

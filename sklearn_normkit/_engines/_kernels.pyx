@@ -65,6 +65,8 @@ cdef run(Job* job, x, keep, weight, table, out):
     cdef Py_ssize_t[3] shape = [values.view.shape[0], values.view.shape[1], 1]
     if values.view.ndim == 3:
         shape[2] = values.view.shape[2]
+    if parameters.view.shape[parameters.view.ndim - 1] != shape[1]:
+        raise ValueError("The parameters are not those of the block's channels.")
     plan(job, shape)
     job.weighed = keeps is not None or weights is not None
     job.guarded |= job.weighed

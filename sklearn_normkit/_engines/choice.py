@@ -1,6 +1,5 @@
 """Which engine takes a batch."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +7,7 @@ from scipy.sparse import issparse
 
 from sklearn_normkit._engines import compiled, devices, portable, sparse
 from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._warnings import warn
 
 # From this many entries on, the lack of the compiled engine is worth a warning.
 LARGE = 1 << 24
@@ -47,10 +47,9 @@ def _warn_once() -> None:
     global _warned
     if not _warned:
         _warned = True
-        warnings.warn(
+        warn(
             "sklearn-normkit is using its portable engine, which is several times "
             "slower than the compiled one. Install a C compiler and reinstall; or, if "
             "you are inside a source checkout, run from another folder.",
             RuntimeWarning,
-            stacklevel=2,
         )

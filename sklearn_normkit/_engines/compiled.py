@@ -133,7 +133,7 @@ def _readable(values: np.ndarray) -> np.ndarray:
     dtype = values.dtype
     if dtype == _FLOAT16:
         wide = np.empty(values.shape, _FLOAT32)
-        kernels.convert_half(np.require(values, requirements="CA"), wide)
+        kernels.convert_half(np.require(values, requirements=["C", "A"]), wide)
         return wide
     if dtype not in _NATIVE:
         dtype = _FLOAT32 if dtype.itemsize <= 2 else _FLOAT64

@@ -110,6 +110,7 @@ def numpy_view(array: Array) -> np.ndarray | None:
         is_tensor(array)
         and array.device.type == "cpu"
         and not array.requires_grad
+        and sys.modules["torch"].autograd.forward_ad.unpack_dual(array).tangent is None
         and dtype_name(array.dtype) != "bfloat16"
     ):
         return array.resolve_neg().numpy()

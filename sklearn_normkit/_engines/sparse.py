@@ -66,7 +66,11 @@ class _Chunk:
     def total(self, terms: np.ndarray | None) -> np.ndarray:
         """The sum of ``terms`` in each column, or without any the number of entries."""
         if self.by_rows:
-            return np.bincount(self.indices, terms, self.shape[1])
+            result = np.bincount(self.indices, terms, self.shape[1])
+            if terms is not None and self.shape[0] > 2 * _ROWS:
+                columns, entries, starts = self._crowded
+                result[columns] = np.add.reduceat(terms[entries], starts)
+            return result
         if terms is None:
             return self.lengths
         result, filled = np.zeros(self.shape[1]), self.lengths > 0
@@ -74,6 +78,20 @@ class _Chunk:
             terms, (self.lengths.cumsum() - self.lengths)[filled]
         )
         return result
+
+    @functools.cached_property
+    def _crowded(self) -> tuple[np.ndarray, ...]:
+        """The columns too full for a running sum, their entries in order, and where
+        each one's begin: ``reduceat`` adds those in a tree."""
+        counts = self.total(None)
+        crowded = counts > _ROWS
+        entries = np.flatnonzero(crowded[self.indices])
+        entries = entries[np.argsort(self.indices[entries], kind="stable")]
+        return (
+            np.flatnonzero(crowded),
+            entries,
+            counts[crowded].cumsum() - counts[crowded],
+        )
 
     def zeros(self) -> np.ndarray:
         """The weight of each column's implicit zeros: all that is not stored."""

@@ -84,7 +84,7 @@ class _Grid:
         return np.rint(shift) if self.whole else shift
 
     def out_of_range(self, found: Moments, squares: np.ndarray) -> np.ndarray:
-        doubtful = ~np.isfinite(squares)
+        doubtful = ~(found.variance < 1e280)  # true of NaN; and leaves room for ddof
         if self.can_underflow:
             eps = float(self.info.eps)
             floor = float(self.info.tiny) / eps**2

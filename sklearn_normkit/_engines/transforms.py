@@ -1,6 +1,5 @@
 """A batch through an affine map, with nothing overwritten unless all is well."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +10,7 @@ from sklearn_normkit._engines.batch import Batch, Output
 from sklearn_normkit._engines.choice import choose
 from sklearn_normkit._engines.rounding import largest
 from sklearn_normkit._math import Affine
+from sklearn_normkit._warnings import warn
 
 
 def apply(batch: Batch, affine: Affine, output: Output, in_place: bool) -> Any:
@@ -56,6 +56,8 @@ def _writable(values: Any, dtype: Any) -> bool:
         isinstance(data, np.ndarray) and data.flags.writeable and data.dtype == dtype
     ):
         return False
+    if data.dtype.kind != "f":  # NaN could yet stop the rounding to integers
+        return False
     # The entries of sliding windows share memory, and would be scaled many times.
     reach = data.itemsize
     for length, stride in zip(data.shape[::-1], data.strides[::-1], strict=True):
@@ -72,11 +74,13 @@ def _examine(batch: Batch, affine: Affine, output: Output) -> None:
     mapped, _ = portable.apply(ends, affine, Output(np.float64, 0.0, np.nan))
     xp = devices.namespace(batch.values)
     limit = largest(xp, output.dtype, devices.widest_float(batch.values))
-    if (np.abs(mapped) > limit).any() and not xp.isdtype(output.dtype, "integral"):
-        warnings.warn(
+    if xp.isdtype(output.dtype, "integral"):
+        return
+    # Up to half a last place beyond the largest number, a result rounds back to it.
+    if (np.abs(mapped) - limit >= limit * float(xp.finfo(output.dtype).eps) / 4).any():
+        warn(
             f"Some results overflow {devices.dtype_name(output.dtype)}, and become "
             "infinite. Ask for a wider dtype, or check X for values far outside the "
             "fitted ones.",
             RuntimeWarning,
-            stacklevel=2,
         )

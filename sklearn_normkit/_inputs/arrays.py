@@ -1,5 +1,6 @@
 """Anything array-like, as real numbers in a form that an engine can read."""
 
+from collections.abc import Iterator, MappingView
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames
+from sklearn_normkit._inputs import frames, names
 from sklearn_normkit._inputs.numbers import RAGGED, real_numbers, refuse_kind
 from sklearn_normkit._inputs.several import MultiInput
 
@@ -49,10 +50,16 @@ def as_values(X: Any, name: str = "X") -> tuple[Any, np.ndarray | None]:
             f"{name} is a {type(X).__name__} of several inputs, but one array is "
             "expected. Scale each with MultiInputHybrid, or join them with Flatten."
         )
-    if X is None or isinstance(X, str) or hasattr(X, "collect") or devices.is_dask(X):
+    if type(X).__name__ == "RecordBatch":  # as an array, it would lose its column names
+        raise TypeError(f"{name} is an Arrow RecordBatch. Pass pyarrow.table({name}).")
+    lazy = isinstance(X, Iterator | MappingView) or hasattr(X, "collect")
+    if X is None or isinstance(X, str) or lazy or devices.is_dask(X):
         raise TypeError(
             f"{name} must be an array or a frame in memory, got {type(X).__name__}."
         )
+    if isinstance(X, list | tuple) and X and frames.is_frame(X[0]):
+        for frame in X:
+            names.check_same(frames.labels(X[0]), frames.labels(frame))
     try:
         array = _stacked(X)
     except ValueError as error:
@@ -63,13 +70,15 @@ def as_values(X: Any, name: str = "X") -> tuple[Any, np.ndarray | None]:
 def nan_for_masked(array: Array) -> Array:
     """A masked array as a plain one with NaN; any other array as it is."""
     if isinstance(array, np.ma.MaskedArray):
-        return np.ma.filled(array.astype(np.result_type(array, 0.0)), np.nan)
+        return np.where(np.ma.getmaskarray(array), np.nan, array.data)
     return array
 
 
 def _stacked(X: Any) -> Array:
     """A nested list as one array. ``np.asarray`` would drop masks and devices."""
     if isinstance(X, list | tuple) and X:
+        if isinstance(X[0], list | tuple) and X[0] and np.ndim(X[0][0]):
+            X = [_stacked(item) for item in X]
         if any(isinstance(item, np.ma.MaskedArray) for item in X):
             return np.ma.stack(X)
         if all(map(devices.is_foreign, X)):

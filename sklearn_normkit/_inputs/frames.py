@@ -171,8 +171,13 @@ class Columns:
         return column
 
     def _numbers(self, at: int, rows: slice) -> np.ndarray:
-        values = self._column(at)[rows]
-        if not self._pandas:
+        column = self._column(at)
+        stepped = rows.step and not self._pandas  # which Arrow cannot slice
+        values = column[list(range(len(column))[rows]) if stepped else rows]
+        if not self._pandas and _narwhals_dtype(values.dtype, "").kind == "O":
+            # Arrow's own conversion turns a dictionary's nulls into values.
+            values = np.fromiter(values.to_list(), object)
+        elif not self._pandas:
             values = values.to_numpy()
         elif not isinstance(values, np.ndarray):
             numeric = values.dtype.kind in "biuf"

@@ -30,16 +30,17 @@ def aligned_shape(found: Shape, shape: Shape, axis: int | None, name: str) -> Sh
         return found
     if found == shape[:1]:
         return found + (1,) * (ndim - 1)
-    forms = [f"one that broadcasts to it with {ndim} axes", f"{shape[:1]}"]
+    forms = f"{shape[:1]}"
     if axis is not None:
         positions = shape[:axis] + shape[axis + 1 :]
         if found == positions:
             return (*shape[:axis], 1, *shape[axis + 1 :])
         if ndim > 2:
-            forms.insert(0, f"{positions} (without the channel axis)")
+            forms = f"{positions} (without the channel axis), {forms}"
     raise ValueError(
         f"{name} has shape {found}, which does not fit data of shape {shape}. Give it "
-        f"the shape {', or '.join(forms)}; or pass {name}=True if nothing is hidden."
+        f"the shape {forms}, or {ndim} axes that broadcast to the data; or pass "
+        f"{name}=True if nothing is hidden."
     )
 
 

@@ -1,10 +1,11 @@
 """Column names: which count as feature names, and whether they match the fit."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from sklearn_normkit._warnings import warn
 
 
 def feature_names(labels: Sequence[Any] | None) -> np.ndarray | None:
@@ -32,7 +33,7 @@ def warn_if_one_sided(fitted: Any, found: Any, owner: str) -> None:
         )
     else:
         return
-    warnings.warn(message, UserWarning, stacklevel=4)
+    warn(message)
 
 
 def check_same(fitted: Any, found: Any) -> None:
@@ -51,6 +52,17 @@ def check_same(fitted: Any, found: Any) -> None:
     if len(lines) == 1:
         lines.append("Feature names must be in the same order as they were in fit.")
     raise ValueError("\n".join(lines) + "\n")
+
+
+def plain(labels: Sequence[Any]) -> list[int | str]:
+    """Labels of any type as built-ins, fit to be compared and saved."""
+    return [int(x) if isinstance(x, int | np.integer) else str(x) for x in labels]
+
+
+def check_order(fitted: Sequence[Any] | None, found: Sequence[Any] | None) -> None:
+    """Raise if ``found`` holds the labels of ``fitted`` in another order."""
+    if fitted and found and set(plain(fitted)) == set(plain(found)):
+        check_same(plain(fitted), plain(found))
 
 
 def channel_indices(channels: Any, count: int, names: Any) -> list[int]:

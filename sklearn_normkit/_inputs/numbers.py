@@ -18,8 +18,8 @@ _COMPLEX = (
     "real and imaginary parts as separate channels."
 )
 RAGGED = (
-    "{name} is ragged: its samples have different shapes. Bring sequences to one "
-    "length with PadSequences first."
+    "{name} is ragged, or holds lists where numbers belong. To bring sequences to one "
+    "length, pass a list of them to PadSequences."
 )
 _BY_KIND = {"M": _DATES, "m": _DATES, "U": _TEXT, "S": _TEXT, "T": _TEXT, "c": _COMPLEX}
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices
@@ -63,6 +64,8 @@ def read_batch(
                 f"or more axes; got channel_axis={channel_axis} and shape {shape}. "
                 "Mark the absent entries with NaN instead."
             )
+        if isinstance(X, np.ndarray) and X.dtype.name == "bfloat16":  # read as float32
+            mask_value = float(X.dtype.type(mask_value))
         batch.padding = masks.padding_value(mask_value, values)
     if sample_weight is not None:
         weights = masks.read_weights(sample_weight, shape[0], values)

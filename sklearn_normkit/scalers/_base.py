@@ -21,6 +21,12 @@ from sklearn_normkit.scalers._fitting import ScalerFitting
 
 T = TypeVar("T")
 
+_LARGEST = {
+    "float16": (2 - 2**-10) * 2**15,
+    "bfloat16": (2 - 2**-7) * 2**127,
+    "float32": (2 - 2**-23) * 2**127,
+}
+
 _COMMON_PARAMETERS = """
     channel_axis : int or None, default=1
         Statistics are kept per index of this axis, over all the others. It may be
@@ -46,7 +52,7 @@ _COMMON_ATTRIBUTES = """
         The weight counted in each channel.
     n_features_in_ : int
         The number of channels. With ``channel_axis=None``, the width of 2-D data.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if X had names that are all strings."""
 
 
@@ -105,8 +111,10 @@ class Scaler(ScalerFitting):
         local = _dask.stand_in(X) if devices.is_dask(X) else X
         batch = self._read(local, mask if local is X else None, self.mask_value)
         self._check_home(batch.values, "transform")
-        if self._has_data:  # fixed statistics know no names until fitted
+        if self._has_data:
             self._check_labels(frames.labels(local))
+        else:  # fixed statistics have no feature names until fitted
+            self._check_order(frames.labels(local))
         self._check_channels(batch)
         if mask is None and self._needs_mask:
             warn_lost_mask(type(self).__name__)
@@ -156,8 +164,8 @@ class Scaler(ScalerFitting):
         found = names.feature_names(labels := frames.labels(local))
         names.check_same(fitted, found)
         if chosen is None:
-            self._check_numbered(labels)
-        local, flat = _as_column(local, affine)
+            self._check_order(labels)
+        local, flat = self._as_column(local, affine)
         batch = self._read(local, None if devices.is_dask(X) else mask, None)
         self._check_home(batch.values, "inverse_transform")
         if chosen is not None:
@@ -170,7 +178,7 @@ class Scaler(ScalerFitting):
             return self._map_lazily(X, mask, None, affine, dtype)
         result = self._map(batch, affine, dtype, chosen)
         if flat:
-            return result[:, 0]
+            return result[flat]
         if labels is None:
             return result
         if found is None:
@@ -190,7 +198,9 @@ class Scaler(ScalerFitting):
             and (mask is True or (mask is None and not self._needs_mask))
             and "feature_names_in_" not in state
             and self.channel_axis in (1, -1)
+            and not self._pooled
             and self.mask_value is None
+            and (self.fill_value is None or is_real(self.fill_value))
             and self.dtype is None
             and self.copy
             and (self._home is None or type(self._home) is np.ndarray)
@@ -227,9 +237,9 @@ class Scaler(ScalerFitting):
 
         def run(chunk: Any, keep: Any, span: slice) -> Any:
             part = affine.take(span)
-            chunk, flat = _as_column(chunk, part)
+            chunk, flat = twin._as_column(chunk, part)
             result = twin._map(twin._read(chunk, keep, padding), part, dtype)
-            return result[:, 0] if flat else result
+            return result[flat] if flat else result
 
         empty = _dask.stand_in(X)
         axis = resolve_axis(self.channel_axis, empty.shape) if empty.ndim > 1 else None
@@ -237,6 +247,17 @@ class Scaler(ScalerFitting):
         return _dask.map_chunks(
             run, X, mask, axis, meta, split_channels=padding is None
         )
+
+    def _as_column(self, X: Any, affine: Affine) -> tuple[Any, tuple[Any, ...]]:
+        """1-D data of a single channel with the axes that a scaler needs, and the
+        index that removes them again; other data as it is, and no index."""
+        if affine.table.shape[1] > 1 or frames.is_frame(X) or issparse(X):
+            return X, ()
+        X = as_array(X)
+        if X.ndim != 1:
+            return X, ()
+        extra = abs(self.channel_axis or 1)
+        return X[(slice(None), *[None] * extra)], (slice(None), *[0] * extra)
 
     def _check_params(self) -> None:
         axis, floor = self.channel_axis, self.min_divisor
@@ -281,19 +302,8 @@ def _dtype_kind(dtype: Any) -> str | None:
     return "integer" if name.startswith(("int", "uint")) else None
 
 
-def _as_column(X: Any, affine: Affine) -> tuple[Any, bool]:
-    """1-D data of a single channel as a table, and whether it was 1-D."""
-    if affine.table.shape[1] > 1 or frames.is_frame(X) or issparse(X):
-        return X, False
-    X = as_array(X)
-    return (X[:, None], True) if X.ndim == 1 else (X, False)
-
-
 def _check_fill(fill: float, dtype: str, batch: Batch) -> None:
-    if (
-        dtype in ("float16", "float32")
-        and float(np.finfo(dtype).max) < abs(fill) < math.inf
-    ):
+    if _LARGEST.get(dtype, math.inf) < abs(fill) < math.inf:
         raise ValueError(f"fill_value={fill} does not fit in the result's {dtype}.")
     if fill != 0 and issparse(batch.values) and masks.hides(batch.keep):
         raise ValueError(

@@ -1,6 +1,5 @@
 """How a scaler learns: one summary per batch, merged into what it has."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple, Self
@@ -14,11 +13,11 @@ from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.summaries import InfinityError
 from sklearn_normkit._estimator import is_real
 from sklearn_normkit._inputs import frames, masks, names
-from sklearn_normkit._inputs.arrays import as_array
 from sklearn_normkit._inputs.reading import read_batch, resolve_axis
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math.summary import concatenate, pool
 from sklearn_normkit._streaming import StreamingTransformer
+from sklearn_normkit._warnings import warn
 
 
 class _Seen(NamedTuple):
@@ -35,8 +34,12 @@ class ScalerFitting(StreamingTransformer):
     """The fitting half of a scaler. A subclass names its summary and reads it."""
 
     _summary_type: ClassVar[Any]
-    _private_state = ("_summary", "_affine", "_width")
+    _private_state = ("_summary", "_affine", "_width", "_pooled")
     _fixed = False
+    _given_labels: list[Any] | None = None
+    """The index of the series that fixed statistics came in, if they did."""
+    _pooled = False
+    """Whether the statistics were made with ``channel_axis=None``."""
 
     channel_axis: int | None
     mask_value: float | None
@@ -95,6 +98,12 @@ class ScalerFitting(StreamingTransformer):
     def _read(self, X: Any, mask: Any, padding: Any, weight: Any = None) -> Batch:
         if issparse(X):
             self._refuse_sparse()
+        if "_affine" in self.__dict__ and self._pooled != (self.channel_axis is None):
+            kept = "one statistic for everything" if self._pooled else "one per channel"
+            raise ValueError(
+                f"channel_axis was changed to {self.channel_axis}, but the scaler was "
+                f"fitted to keep {kept}. Call fit again."
+            )
         return read_batch(
             X, self.channel_axis, mask=mask, mask_value=padding, sample_weight=weight
         )
@@ -108,9 +117,14 @@ class ScalerFitting(StreamingTransformer):
             self._check_channels(batch)
             return
         if self._fixed:
+            names.check_order(self._given_labels, labels)
             self._check_channels(batch)
         self._record_labels(labels)
         self._width = self._width_of(batch)
+
+    def _check_order(self, labels: list[Any] | None) -> None:
+        super()._check_order(labels)
+        names.check_order(self._given_labels, labels)
 
     def _width_of(self, batch: Batch) -> int | None:
         if self.channel_axis is not None:
@@ -165,7 +179,7 @@ class ScalerFitting(StreamingTransformer):
                     for name, value in attributes.items()
                 }
         self.__dict__.update(attributes)
-        self._summary = summary
+        self._summary, self._pooled = summary, self.channel_axis is None
         self.n_features_in_ = self._width or 1
 
     def _check_learned(self) -> None:
@@ -176,11 +190,9 @@ class ScalerFitting(StreamingTransformer):
             )
         if not self._affine.complete:
             empty = self._channel_names(np.flatnonzero(self._summary.weight == 0))
-            warnings.warn(
+            warn(
                 f"The channels {empty} have no data to fit: every value is NaN, masked "
-                "or has zero weight. They give NaN until partial_fit brings some.",
-                UserWarning,
-                stacklevel=3,
+                "or has zero weight. They give NaN until partial_fit brings some."
             )
 
     def _channel_names(self, indices: Any) -> str:
@@ -217,6 +229,9 @@ class ScalerFitting(StreamingTransformer):
             ):  # one that saw only empty batches has it
                 scaler._check_fitted()
         mine, theirs = self.get_params(), other.get_params()
+        for params in (mine, theirs):
+            if params["dtype"] is not None:
+                params["dtype"] = devices.dtype_name(params["dtype"])
         for name in sorted(mine.keys() - {"copy"}):
             if not _same(mine[name], theirs[name]):
                 raise ValueError(
@@ -242,9 +257,10 @@ class ScalerFitting(StreamingTransformer):
     # Fixed statistics -------------------------------------------------------------
 
     @classmethod
-    def _from_summary(cls, summary: Any, params: dict[str, Any]) -> Self:
+    def _from_summary(cls, summary: Any, labels: Any, params: dict[str, Any]) -> Self:
         scaler = cls(**params)
         scaler._check_params()
+        scaler._given_labels = labels
         scaler._fix(summary)
         return scaler
 
@@ -268,6 +284,7 @@ class ScalerFitting(StreamingTransformer):
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()
         if self._fixed:
+            twin._given_labels = self._given_labels
             twin._fix(self._summary)
         return twin
 
@@ -285,26 +302,6 @@ class ScalerFitting(StreamingTransformer):
         if "_summary" in state:
             self._summary = self._summary_type(**state["_summary"])
             self._affine = Affine(**state["_affine"])
-
-
-def given_statistics(**statistics: Any) -> list[np.ndarray]:
-    """The arguments of ``from_stats``, as finite float64 vectors of one length."""
-    vectors = {}
-    for name, given in statistics.items():
-        array = as_array(given, name)
-        vector = np.atleast_1d(devices.to_host(array)).astype(np.float64)
-        if vector.ndim != 1 or vector.size == 0:
-            raise ValueError(
-                f"{name} must hold one number per channel, got shape {vector.shape}."
-            )
-        if np.ma.is_masked(array) or not np.isfinite(vector).all():
-            raise ValueError(f"{name} must be finite, got {given!r}.")
-        vectors[name] = vector if array.ndim else vector[0]
-    lengths = {name: len(v) for name, v in vectors.items() if v.ndim}
-    if len(set(lengths.values())) > 1:
-        raise ValueError(f"The statistics must be equally long, got lengths {lengths}.")
-    channels = max(lengths.values(), default=1)
-    return [np.full(channels, vector) for vector in vectors.values()]
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -10,7 +10,7 @@ from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._estimator import is_bool, is_real
 from sklearn_normkit._math import Affine, Extrema, Frame
 from sklearn_normkit.scalers._base import Scaler, with_common_docs
-from sklearn_normkit.scalers._fitting import given_statistics
+from sklearn_normkit.scalers._given import given_labels, given_statistics
 
 
 @with_common_docs
@@ -89,12 +89,13 @@ class MinMaxStrategy(Scaler):
         scaler : MinMaxStrategy
             Ready to transform.
         """
+        labels = given_labels(data_min, data_max)
         low, high = given_statistics(data_min=data_min, data_max=data_max)
         if (low > high).any():
             raise ValueError(
                 f"data_min must not exceed data_max, got {low} and {high}."
             )
-        return cls._from_summary(Extrema(np.zeros_like(low), low, high), params)
+        return cls._from_summary(Extrema(np.zeros_like(low), low, high), labels, params)
 
     def _summarize(self, batch: Batch) -> Extrema:
         return summaries.extrema(batch)

@@ -10,7 +10,7 @@ from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._estimator import is_bool, is_real
 from sklearn_normkit._math import Affine, Frame, Moments
 from sklearn_normkit.scalers._base import Scaler, with_common_docs
-from sklearn_normkit.scalers._fitting import given_statistics
+from sklearn_normkit.scalers._given import given_labels, given_statistics
 
 # A spread this small, relative to the mean, is only the mean's own rounding.
 _NOISE = 4 * np.finfo(np.float64).eps
@@ -85,7 +85,7 @@ class StandardizeStrategy(Scaler):
         Parameters
         ----------
         mean, std : array-like of shape (n_channels,) or float
-            ``std`` is used as it is, whatever ``ddof``.
+            ``std`` is used as it is, whatever ``ddof``; 0 marks a constant channel.
         **params
             The constructor's parameters.
 
@@ -94,10 +94,11 @@ class StandardizeStrategy(Scaler):
         scaler : StandardizeStrategy
             Ready to transform.
         """
+        labels = given_labels(mean, std)
         mean, std = given_statistics(mean=mean, std=std)
         if (std < 0).any():
             raise ValueError(f"std must not be negative, got {std}.")
-        return cls._from_summary(Moments.given(mean, std), params)
+        return cls._from_summary(Moments.given(mean, std), labels, params)
 
     def _summarize(self, batch: Batch) -> Moments:
         return summaries.moments(batch)
@@ -120,7 +121,8 @@ class StandardizeStrategy(Scaler):
         elif self.min_divisor > 0:
             replaced, divisor = std < self.min_divisor, float(self.min_divisor)
         else:
-            replaced, divisor = std <= _NOISE * np.abs(mean), 1.0
+            noise = 0.0 if self._fixed else _NOISE * np.abs(mean)
+            replaced, divisor = std <= noise, 1.0
         power = exponent
         if np.count_nonzero(replaced):
             width, power = (

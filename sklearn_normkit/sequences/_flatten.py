@@ -30,7 +30,7 @@ class Flatten(Transformer):
         The length of axis 1, or the number of inputs.
     n_features_out_ : int
         The width of the result.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if X was a frame with names that are all strings.
 
     Examples
@@ -84,7 +84,7 @@ class Flatten(Transformer):
 
         Returns
         -------
-        X_new : array of shape (n_samples, n_features_out_)
+        X_new : array of shape (n_samples, `n_features_out_`)
         """
         self._check_fitted()
         given, arrays = _read(X)
@@ -102,7 +102,7 @@ class Flatten(Transformer):
                 array = devices.move(nan_for_masked(array), like)
             tables.append(_reshaped(array, (math.prod(shape),)))
         if any(map(devices.is_dask, tables)):
-            return np.concatenate(tables, axis=1) if len(tables) > 1 else tables[0]
+            return _dask.side_by_side(tables)
         framed = [value for value in given.values() if hasattr(value, "iloc")]
         return self._as_requested(_side_by_side(tables), next(iter(framed), None))
 
@@ -111,7 +111,7 @@ class Flatten(Transformer):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features_out_)
+        X : array-like of shape (n_samples, `n_features_out_`)
 
         Returns
         -------
@@ -145,7 +145,7 @@ class Flatten(Transformer):
 
         Returns
         -------
-        names : ndarray of str objects, of shape (n_features_out_,)
+        names : ndarray of str objects, of shape (`n_features_out_`,)
         """
         stems = super().get_feature_names_out(input_features)
         if self._container is None:

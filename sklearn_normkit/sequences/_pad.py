@@ -42,7 +42,7 @@ class PadSequences(Transformer):
         1-D sequences, and the rows of a 2-D array, have one channel.
     n_features_in_ : int
         The width of a 2-D array or frame; otherwise the number of channels.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The column names, if they are all strings: those of X if it was a frame, or
         those of its sequences if they were frames of shape (time, channels).
 
@@ -181,7 +181,7 @@ class PadSequences(Transformer):
 
         Returns
         -------
-        names : ndarray of str objects, of shape (n_channels_,)
+        names : ndarray of str objects, of shape (`n_channels_`,)
         """
         names = super().get_feature_names_out(input_features)
         return np.array(["x0"], dtype=object) if self._tabular else names

@@ -2,6 +2,7 @@
 
 import _thread
 import multiprocessing
+import signal
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -83,7 +84,15 @@ def test_after_a_fork(threaded, rng):
         assert pool.apply_async(outcome, (X,)).get(60) == expected
 
 
-def test_ctrl_c_stops_a_fit_and_undoes_it(threaded, monkeypatch):
+@pytest.fixture
+def interruptible():
+    """A process started in the background ignores Ctrl-C."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_stops_a_fit_and_undoes_it(threaded, interruptible, monkeypatch):
     scaler, calls, block = StandardizeStrategy().fit([[1.0], [3.0]]), [], Batch.block
 
     def interrupt_once(batch, box):

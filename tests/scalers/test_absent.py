@@ -108,3 +108,19 @@ def test_a_zero_weight_hides_nothing_from_the_transform(kind):
     result = kind(with_std=False) if kind is StandardizeStrategy else kind()
     result = result.fit_transform([[0.0], [1], [5]], sample_weight=[1, 1, 0])
     assert result[2] == (4.5 if kind is StandardizeStrategy else 5)
+
+
+def test_masks_survive_any_depth_of_lists():
+    row = np.ma.masked_equal([1.0, 3, -9999], -9999)
+    assert_array_equal(StandardizeStrategy().fit([[row, row], [row, row]]).mean_, 2)
+
+
+def test_mask_value_is_rounded_to_bfloat16_in_numpy_too():
+    X = np.array([[[1, 3, -999]]], pytest.importorskip("ml_dtypes").bfloat16)
+    assert StandardizeStrategy(mask_value=-999).fit(X).mean_ == 2
+
+
+def test_warnings_point_at_the_caller():
+    with pytest.warns(UserWarning, match="no data") as caught:
+        StandardizeStrategy().fit_transform([[1, np.nan]])
+    assert caught[0].filename == __file__

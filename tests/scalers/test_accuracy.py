@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from sklearn_normkit import MinMaxStrategy, StandardizeStrategy
 
@@ -136,3 +137,25 @@ def test_integer_results_clip_at_64_bits(engine):
     assert result.tolist() == [2**63 - 1, -(2**63), 2, 4]
     with pytest.raises(ValueError, match=r"NaN.*fill_value"):
         scaler.inverse_transform([np.nan], dtype=np.int64)
+
+
+@pytest.mark.parametrize("size", [1e153, 1e156])
+def test_light_weights_do_not_hide_an_overflow(engine, size):
+    x, weight = np.array([1, 2, 3]) * size, [1e-6] * 3
+    for X in (x[:, None], sparse.csr_array(x[:, None])):
+        scaler = StandardizeStrategy(with_mean=False).fit(X, sample_weight=weight)
+        assert_accurate(scaler, *exact_moments(x, weight))
+
+
+def test_a_crowded_column_of_a_wide_sparse_matrix():
+    rows = np.arange(0, 2_000_000, 2)
+    entries = np.full(len(rows), 0.1), (rows, np.zeros_like(rows))
+    X = sparse.csr_array(entries, shape=(2_000_000, 2**19))
+    assert_accurate(
+        StandardizeStrategy(with_mean=False).fit(X), *exact_moments([0, 0.1])
+    )
+
+
+def test_a_result_that_rounds_down_to_the_largest_number_does_not_warn(engine):
+    scaler = StandardizeStrategy.from_stats(0, 1, dtype="float16")
+    assert scaler.transform([[65519.0]]) == 65504

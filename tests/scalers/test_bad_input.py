@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -45,6 +46,10 @@ DAY = datetime.date(2020, 1, 1)
         ({"X": pd.DataFrame([[1, 2]], columns=["a", 0])}, "mix the types"),
         ({"X": np.zeros(2, "f8,f8")}, "structured.*MultiInputHybrid"),
         ({"X": MultiInput(X)}, "several inputs.*MultiInputHybrid"),
+        ({"X": iter(X)}, "in memory, got iterator"),
+        ({"X": pa.record_batch({"a": [1], "b": [2]})}, r"pyarrow.table\(X\)"),
+        ({"X": pl.DataFrame({"a": [1], "b": [[1, 2]]})}, "'b'.*holds lists"),
+        ({"X": pl.DataFrame({"a": [1], "b": [{"c": 1}]})}, "'b'.*no number"),
         ({"X": {"a": X}}, "several inputs"),
         ({"X": np.ones((3, 0))}, "0 feature"),
         ({"X": sparse.eye_array(2)}, "sparse X dense"),
@@ -166,3 +171,26 @@ def test_a_warning_raised_as_an_error_undoes_the_fit(kind):
     with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
         scaler.fit([[1, np.nan]])
     assert pickle.dumps(scaler) == before
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, 1), (1, None)])
+def test_pooling_cannot_change_without_a_fit(kind, before, after):
+    scaler = kind(channel_axis=before).fit(X[:, 0]).set_params(channel_axis=after)
+    for method in ("partial_fit", "transform", "inverse_transform"):
+        with pytest.raises(ValueError, match=r"channel_axis was changed.*fit again"):
+            getattr(scaler, method)(X[:, 0])
+    expected = kind(channel_axis=after).fit_transform(X)
+    assert_array_equal(scaler.fit_transform(X), expected)
+
+
+def test_a_parameter_set_after_the_fit_is_checked(kind):
+    with pytest.raises(ValueError, match=r"fill_value.*a number"):
+        kind().fit(X).set_params(fill_value="x").transform(X[:, :, 0].copy())
+
+
+def test_a_failed_rounding_overwrites_nothing(engine):
+    scaler = StandardizeStrategy(copy=False).partial_fit([[0, np.nan], [10, np.nan]])
+    data = np.ones((100, 2), int, order="F")
+    with pytest.raises(ValueError, match="NaN"):
+        scaler.inverse_transform(data, dtype=int)
+    assert_array_equal(data, 1)

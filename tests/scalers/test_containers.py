@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import config_context
+from sklearn import clone, config_context
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_normkit import StandardizeStrategy
@@ -36,6 +36,9 @@ FRAMES = {
     "polars": lambda: pl.DataFrame(COLUMNS),
     "polars decimals": lambda: pl.DataFrame(COLUMNS | {"b b": DECIMALS}),
     "pyarrow": lambda: pa.table(COLUMNS),
+    "pyarrow dictionary": lambda: pa.table(
+        COLUMNS | {"b b": pa.array(COLUMNS["b b"]).dictionary_encode()}
+    ),
 }
 
 
@@ -61,6 +64,30 @@ def test_float32_frames_stay_float32(kind, dtype):
     frame = pd.DataFrame({"a": [1, None, 3]}, dtype=dtype)
     assert kind().fit_transform(frame).dtype == np.float32
     assert kind().fit_transform(pl.from_pandas(frame)).dtype == np.float32
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_frame_too_large_to_convert_whole(kind, make):
+    columns = {"a": np.arange(300_000), "b": np.arange(300_000, dtype="f4") % 7}
+    expected = kind().fit_transform(np.column_stack(list(columns.values())))
+    assert_allclose(kind().fit_transform(make(columns)), expected, atol=1e-13)
+
+
+def test_shuffled_labels_of_any_type_are_refused(kind):
+    frame = pd.DataFrame({"a": [1.0, 3], "b": [100.0, 300]})
+    nested = frame.set_axis(pd.MultiIndex.from_product([["x"], ["min", "max"]]), axis=1)
+    fixed = kind.from_stats(frame.min(), frame.max())
+    for call in (
+        lambda: kind().fit(nested).transform(nested.iloc[:, ::-1]),
+        lambda: kind(channel_axis=-1).fit([frame, frame[["b", "a"]]]),
+        lambda: fixed.transform(frame[["b", "a"]]),
+        lambda: fixed.inverse_transform(frame[["b", "a"]]),
+        lambda: clone(fixed).fit(frame[["b", "a"]]),
+        lambda: kind.from_stats(frame.min(), frame.max()[::-1]),
+    ):
+        with pytest.raises(ValueError, match="order"):
+            call()
+    assert_array_equal(fixed.transform(frame)[0], 0)
 
 
 def test_set_output(kind):

@@ -162,3 +162,25 @@ def test_chunks_that_do_not_fit_change_nothing():
         with pytest.raises(ValueError, match=message):
             scaler.fit(**call)
     assert_array_equal(scaler.mean_, 2)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_columns_picked_from_parquet_files(kind, rng, tmp_path, lazy):
+    """Dask joins small partitions, differently for each choice of columns."""
+    frame = pd.DataFrame(rng.random((800, 6)), columns=list("abwxyz"))
+    dd.from_pandas(frame, npartitions=4).to_parquet(tmp_path)
+    data = dd.read_parquet(tmp_path)
+    given, local = (
+        {"sample_weight": f["w"], "mask": f[["a", "b"]] > 0.2}
+        for f in (data if lazy else frame, frame)
+    )
+    result = kind().fit_transform(data[["a", "b"]], **given)
+    assert_allclose(result.compute(), kind().fit_transform(frame[["a", "b"]], **local))
+    with pytest.raises(ValueError, match="another order"):
+        kind().fit(data[["b", "a"]], **given)
+
+
+def test_chunks_of_no_columns(kind, rng):
+    X = rng.normal(size=(6, 2))
+    result = kind().fit_transform(da.from_array(X, (3, (1, 0, 1))))
+    assert_allclose(result.compute(), kind().fit_transform(X))

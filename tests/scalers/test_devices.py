@@ -191,3 +191,19 @@ def test_what_a_float32_device_cannot_hold_is_an_error():
 def test_complex_tensors_are_refused(torch):
     with pytest.raises(ValueError, match="Complex data not supported"):
         StandardizeStrategy().fit(torch.ones((2, 2), dtype=torch.complex64))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")  # torch's own, on first use
+def test_transforms_keep_forward_mode_autograd(torch):
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        X = forward_ad.make_dual(torch.ones(1, 2), torch.ones(1, 2))
+        result = StandardizeStrategy.from_stats(0, [2, 4]).transform(X)
+        assert forward_ad.unpack_dual(result).tangent.tolist() == [[0.5, 0.25]]
+
+
+def test_a_fill_value_beyond_bfloat16(torch):
+    with pytest.raises(ValueError, match="does not fit"):
+        MinMaxStrategy(fill_value=1e39).fit_transform(
+            torch.eye(2, dtype=torch.bfloat16)
+        )

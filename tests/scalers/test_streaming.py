@@ -168,3 +168,19 @@ def test_given_statistics_are_kept_to_the_bit_and_copied(rng):
 def test_bad_statistics(kind, first, second, params, message):
     with pytest.raises(ValueError, match=message):
         kind.from_stats(first, second, **params)
+
+
+def test_a_given_std_is_never_taken_for_noise():
+    assert StandardizeStrategy.from_stats(1.7e18, 1000).scale_ == 1000
+
+
+def test_merge_takes_any_spelling_of_a_dtype(kind):
+    a, b = (kind(dtype=dtype).fit(np.eye(2)) for dtype in ("float32", np.float32))
+    assert_array_equal(a.merge(b).n_samples_seen_, 4)
+
+
+@pytest.mark.parametrize("axis", [1, 2, 3, -1, -2])
+def test_one_channel_inverts_from_1d_on_any_axis(axis):
+    scaler = MinMaxStrategy.from_stats([0, 10], [1, 20], channel_axis=axis)
+    result = scaler.inverse_transform([0, 0.5, 9], channels=1, mask=[1, 1, 0])
+    assert_array_equal(result, [10, 15, 0])

@@ -147,3 +147,11 @@ def test_a_dask_frame_is_refused_with_the_way_out():
     pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
     with pytest.raises(TypeError, match="to_dask_array"):
         Flatten().fit(dd.from_pandas(pd.DataFrame(BOTH)))
+
+
+def test_dask_inputs_of_unknown_length(rng):
+    X = rng.normal(size=(9, 2, 3))
+    data = pytest.importorskip("dask.array").from_array(X, (4, 2, 3))
+    data, X = data[data[:, 0, 0] > 0], X[X[:, 0, 0] > 0]
+    result = Flatten().fit_transform((data, data[:, 0])).compute()
+    assert_array_equal(result, np.hstack([X.reshape(-1, 6), X[:, 0]]))
