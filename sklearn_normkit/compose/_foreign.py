@@ -22,6 +22,7 @@ from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
 from sklearn_normkit._inputs.reading import resolve_axis
 from sklearn_normkit.compose._members import Member, Subset, or_true
 from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
+from sklearn_normkit.scalers._base import Scaler
 
 
 class ForeignMember(Member):
@@ -75,7 +76,7 @@ class ForeignMember(Member):
         at_once = method == "fit_transform" and hasattr(transformer, method)
         if at_once and not _has_gradient(part):
             result = transformer.fit_transform(table.data, y, **options)
-            self._check_shape(result, table.data)
+            self._check_layout(result, table.data)
             member._check_order()
             return member, table.restore(result)
         head = copy.deepcopy(several.take_rows(table.data, slice(2)))
@@ -84,7 +85,7 @@ class ForeignMember(Member):
         member._check_order()
         if method == "fit_transform":
             return member, member._apply("transform", part, or_true(mask), None)
-        self._check_shape(transformer.transform(head), head)
+        self._check_layout(transformer.transform(head), head)
         return member, None
 
     def _apply(self, method: str, part: Any, mask: Any, subset: Subset | None) -> Any:
@@ -101,8 +102,8 @@ class ForeignMember(Member):
         elif subset is None:
             result = self._invert(table.data)
         else:
-            result = self._invert_subset(table.data, subset)
-        self._check_shape(result, table.data)
+            result = self._invert_subset(table.data, subset, table.data_axis)
+        self._check_layout(result, table.data)
         return table.restore(result)
 
     def _invert(self, data: Any) -> Any:
@@ -114,19 +115,21 @@ class ForeignMember(Member):
             data = nw.from_numpy(data, list(names), backend=library).to_native()
         return self.transformer.inverse_transform(data)
 
-    def _invert_subset(self, data: Any, subset: Subset) -> Any:
+    def _invert_subset(self, data: Any, subset: Subset, axis: int) -> Any:
         """Zeros stand in for the columns that are not there."""
         steps = steps_of(self.transformer)
-        if not all(isinstance(step, OneToOneFeatureMixin) for step in steps):
+        if not all(isinstance(step, OneToOneFeatureMixin | Scaler) for step in steps):
             raise ValueError(
                 f"{self} may mix its columns, so it can invert only all of them "
                 "together. Add the others to X and to channels."
             )
         values = devices.to_host(as_array(data))
-        wide = np.zeros((len(values), subset.width), np.result_type(values, 0.0))
-        wide[:, subset.channels] = values
+        shape = (*values.shape[:axis], subset.width, *values.shape[axis + 1 :])
+        wide = np.zeros(shape, np.result_type(values, 0.0))
+        held: Any = (*[slice(None)] * axis, subset.channels)
+        wide[held] = values
         result = self._invert(devices.move(wide, data))
-        return devices.to_host(result)[:, subset.channels]
+        return devices.to_host(result)[held]
 
     def _weight_option(self, table: "_Table", weight: Any) -> dict[str, Any]:
         if weight is None:
@@ -148,12 +151,15 @@ class ForeignMember(Member):
         known = set(given)
         found = [n if n in known else str(n).partition("__")[2] for n in found]
         if found != given and sorted(found) == sorted(given):
-            raise ValueError(
-                f"{self} reorders its columns, so its results would return to the "
-                "wrong places. Give each of its parts a group of its own."
-            )
+            raise self._reordered()
 
-    def _check_shape(self, result: Any, data: Any) -> None:
+    def _reordered(self) -> ValueError:
+        return ValueError(
+            f"{self} reorders its columns, so its results would return to the wrong "
+            "places. Give each of its parts a group of its own."
+        )
+
+    def _check_layout(self, result: Any, data: Any) -> None:
         found, given = tuple(np.shape(result)), tuple(data.shape)
         if found != given:
             raise ValueError(
@@ -161,10 +167,15 @@ class ForeignMember(Member):
                 "that each result returns to its place. Put a step that changes the "
                 "shape after this one, in a Pipeline."
             )
+        if frames.is_frame(result) and (before := frames.labels(data)):
+            after = frames.labels(result) or []
+            if after != before and set(after) == set(before):
+                raise self._reordered()
 
 
 class _Table:
-    """A copy of a part as (positions, channels), with NaN for what is hidden."""
+    """A copy of a part as (positions, channels), with NaN for what is hidden. For a
+    member made of this package's steps alone, it keeps the part's shape."""
 
     def __init__(self, member: ForeignMember, part: Any, mask: Any) -> None:
         if devices.is_dask(part):
@@ -200,7 +211,7 @@ class _Table:
             xp = devices.namespace(data)
             channels = self._shape[self._axis]
             data = xp.reshape(xp.moveaxis(data, self._axis, -1), (-1, channels))
-        self.data = data
+        self.data, self.data_axis = data, 1 if self.unrolled else self._axis
 
     def _channel_axis(self, member: ForeignMember) -> int:
         shape, transformer = self._shape, member.transformer

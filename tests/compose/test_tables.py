@@ -7,7 +7,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 from sklearn.compose import ColumnTransformer, make_column_selector
-from sklearn.preprocessing import MinMaxScaler, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    OrdinalEncoder,
+    StandardScaler,
+)
 
 from sklearn_normkit import MinMaxStrategy, MultiInputHybrid, StandardizeStrategy
 from sklearn_normkit.compose import _splitters
@@ -351,3 +356,12 @@ def test_an_id_among_floats_is_never_rounded(container):
         hybrid.fit_transform(container([[0.5, 2**53 + 1], [1.5, 3]]))
     result = hybrid.fit_transform(container([[0.5, 2**53 + 2], [1.5, 1e300]]))
     assert result.tolist() == [[-1, 2**53 + 2], [1, 1e300]]
+
+
+@pytest.mark.parametrize("method", ["fit", "fit_transform"])
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_function_may_not_reorder_a_frames_columns(library, method):
+    frame = pytest.importorskip(library).DataFrame({"a": [1, 2], "b": [3, 4]})
+    swap = FunctionTransformer(lambda part: part[["b", "a"]])
+    with pytest.raises(ValueError, match="'remainder' reorders its columns"):
+        getattr(MultiInputHybrid(remainder=swap), method)(frame)

@@ -60,6 +60,15 @@ def test_a_regressor_scales_along_the_scalers_own_axis(wrap):
     assert_allclose(model.fit(X, X).predict(X), expected)
 
 
+@pytest.mark.parametrize("data", [X, TABLE])
+def test_one_channel_is_inverted_alone(wrap, data):
+    scaler = wrap(MinMaxStrategy(channel_axis=-1), data)
+    hybrid = MultiInputHybrid(remainder=scaler, channel_axis=-1).fit(data)
+    channel = data[..., [1]]
+    scaled = (channel - channel.min()) / np.ptp(channel)
+    assert_allclose(hybrid.inverse_transform(scaled, channels=1), channel)
+
+
 def test_a_split_array_refuses_what_it_refuses_of_a_bare_scaler(wrap):
     across = wrap(StandardizeStrategy(channel_axis=-1), X)
     with pytest.raises(ValueError, match="'remainder' has channel_axis=-1"):
