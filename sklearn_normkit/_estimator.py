@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 
 from sklearn_normkit import _sklearn
 from sklearn_normkit._engines import devices
@@ -192,6 +193,14 @@ class Transformer(TransformerMixin, Estimator):
         """
         self._check_fitted()
         return _sklearn.check_feature_names_in(self, input_features)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32", "float16"]
+        return tags
 
     def _as_requested(self, result: Any, X: Any, columns: Any = None) -> Any:
         """``result`` in the container that ``set_output`` asks for."""

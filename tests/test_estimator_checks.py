@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.utils import estimator_checks
+from sklearn.utils import estimator_checks, get_tags
 
 import sklearn_normkit as nk
 from sklearn_normkit import _sklearn
@@ -73,7 +73,9 @@ def short_fits():
 def test_check_estimator(estimator):
     results = estimator_checks.check_estimator(estimator, on_skip=None)
     passed = {row["check_name"] for row in results if row["status"] == "passed"}
-    assert "check_array_api_input" in passed
+    assert (
+        "check_array_api_input" in passed or not get_tags(estimator).array_api_support
+    )
     assert len(passed) > 35
 
 

@@ -54,6 +54,14 @@ class HybridParams(StreamingTransformer):
         -------
         self : estimator
         """
+        before = self.__dict__.copy()
+        try:
+            return self._set_params(params)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _set_params(self, params: dict[str, Any]) -> Self:
         if "transformers" in params:
             self.transformers = params.pop("transformers")
         triples = self._triples()
@@ -130,7 +138,6 @@ class HybridParams(StreamingTransformer):
             member.input_tags.allow_nan for member in members
         )
         tags.input_tags.positive_only = any(m.input_tags.positive_only for m in members)
-        tags.input_tags.three_d_array = True
         tags.target_tags.required = any(m.target_tags.required for m in members)
         kept = [getattr(m.transformer_tags, "preserves_dtype", ()) for m in members]
         tags.transformer_tags.preserves_dtype = [

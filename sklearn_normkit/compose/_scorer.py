@@ -73,6 +73,8 @@ class masked_scorer(Versioned):
         scorer = get_scorer(self._scoring)
         if y is None:
             return scorer(_Masked(estimator, mask, None), X, y, **params)
+        if isinstance(y, list) and any(map(np.ma.isMaskedArray, y)):
+            y = np.ma.stack(y)
         presence = find_present(y, target_mask, _target_transformer(estimator))
         rows = presence.usable_rows(False, "Hide such rows whole, or use scoring=None.")
         if rows is not None and not len(rows):
@@ -84,6 +86,8 @@ class masked_scorer(Versioned):
             order, y = y, as_table(y, y)
         elif isinstance(y, np.ma.MaskedArray):
             y = y.data
+        elif rows is not None and getattr(y, "dtype", None) == np.dtype(object):
+            y = y.tolist()  # without their nulls, the labels may have a plain dtype
         params = {name: take(value) for name, value in params.items()}
         return scorer(_Masked(estimator, take(mask), order), take(X), y, **params)
 
@@ -123,6 +127,9 @@ class _Masked:
     """An estimator whose predictions all get one mask, and come out as tables."""
 
     def __init__(self, estimator: Any, mask: Any, targets: Any) -> None:
+        # A search predicts with its best estimator, but passes it no metadata.
+        while hasattr(estimator, "best_estimator_"):
+            estimator = estimator.best_estimator_
         self._estimator = estimator
         self._options = {} if mask is None else {"mask": mask}
         self._targets = targets

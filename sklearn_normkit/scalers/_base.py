@@ -283,10 +283,6 @@ class Scaler(ScalerFitting):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.array_api_support = True
-        tags.input_tags.allow_nan = True
-        tags.input_tags.three_d_array = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32", "float16"]
         if self.dtype is not None and _dtype_kind(self.dtype) == "float":
             tags.transformer_tags.preserves_dtype = [devices.dtype_name(self.dtype)]
         return tags

@@ -5,7 +5,6 @@ import math
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import Tags
 
 from sklearn_normkit import _dask
 from sklearn_normkit._engines import devices
@@ -187,14 +186,6 @@ class Flatten(Transformer):
         super().__setstate__(
             state | {k: dict(state[k]) for k in _BY_INPUT if k in state}
         )
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.array_api_support = True
-        tags.input_tags.allow_nan = True
-        tags.input_tags.three_d_array = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32", "float16"]
-        return tags
 
 
 def _read(X: Any) -> tuple[dict[Any, Any], dict[Any, Array]]:

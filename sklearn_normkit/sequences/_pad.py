@@ -241,7 +241,6 @@ class PadSequences(Transformer):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.three_d_array = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32", "float16"]
+        # It takes any array, but the tag also promises that the inverse returns one.
+        tags.array_api_support = False
         return tags

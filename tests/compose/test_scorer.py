@@ -133,3 +133,33 @@ def test_misuse(X):
         pytest.raises(RuntimeError, match="enable_metadata_routing=True"),
     ):
         scorer(model, X, X)
+
+
+def test_nested_cross_validation(rng, X):
+    keep, y = rng.uniform(size=X.shape) < 0.8, X.sum(1)
+    model, grid = (
+        make_pipeline(StandardizeStrategy(fill_value=0), Ridge()),
+        {"ridge__alpha": [1, 9]},
+    )
+
+    def nested(data, scoring, **params):
+        search = GridSearchCV(model, grid, scoring=scoring, cv=2)
+        return cross_validate(search, data, y, cv=2, scoring=scoring, params=params)[
+            "test_score"
+        ]
+
+    found = nested(np.where(keep, X, -999), masked_scorer("r2"), mask=keep)
+    assert_allclose(found, nested(np.where(keep, X, np.nan), "r2"))
+
+
+def test_absent_targets_inside_lists_and_object_arrays(X):
+    model = Ridge().fit(X, X[:, :1])
+    rows = list(np.ma.MaskedArray(X[:, :1] + (X[:, 1:2] > 0) * 999, X[:, 1:2] > 0))
+    shown = X[X[:, 1] <= 0]
+    assert_allclose(
+        masked_scorer("r2")(model, X, rows), model.score(shown, shown[:, :1])
+    )
+    model = LogisticRegression().fit(X, 1 * (X[:, 0] > 0))
+    labels = np.array([None, *(X[1:, 2] > 0) * 1], dtype=object)
+    expected = model.score(X[1:], X[1:, 2] > 0)
+    assert masked_scorer("accuracy")(model, X, labels) == expected

@@ -249,3 +249,11 @@ def test_callbacks_follow_each_step_without_a_warning(rng):
     pipeline = make_pipeline(*steps).set_callbacks(Recorder())
     pipeline.fit(list(rng.normal(size=(5, 2, 3))), rng.normal(size=5))
     assert set(begun) >= set(map(type, steps))
+
+
+def test_a_failed_set_params_replaces_no_member():
+    given = [("g", StandardizeStrategy(), [0])]
+    hybrid = MultiInputHybrid(given)
+    with pytest.raises(ValueError, match="unknown"):
+        hybrid.set_params(g=MinMaxStrategy(), unknown=1)
+    assert hybrid.transformers is given
