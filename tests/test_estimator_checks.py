@@ -12,10 +12,12 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks, get_tags
 
 import sklearn_normkit as nk
-from sklearn_normkit import _sklearn
+
+from recording import new_recorder
 
 CLASSES = [
     item
@@ -103,26 +105,14 @@ def test_the_checks_that_check_estimator_leaves_out(estimator, check):
 
 
 def test_a_pipeline_with_a_callback_reaches_every_step_without_warning(rng):
-    if _sklearn.VERSION < (1, 9):
-        pytest.skip("callbacks need scikit-learn 1.9")
-    reached = set()
-
-    class Recorder:
-        max_propagation_depth = None
-
-        def setup(self, estimator, context): ...
-        def teardown(self, estimator, context): ...
-        def on_fit_task_begin(self, estimator, context): ...
-        def on_fit_task_end(self, estimator, context):
-            reached.add(type(estimator))
-
+    recorder = new_recorder()
     steps = [nk.PadSequences(4), nk.StandardizeStrategy(), nk.MinMaxStrategy()]
-    steps += [nk.MultiInputHybrid(remainder=nk.MinMaxStrategy()), nk.Flatten()]
+    steps += [nk.MultiInputHybrid(remainder=StandardScaler()), nk.Flatten()]
     X, y = rng.normal(size=(20, 2, 4)), np.arange(20) % 2
     for last in (
         nk.MLPClassifier(),
         nk.MLPRegressor(),
         nk.NormalizedRegressor(SGDRegressor(), **SCALED),
     ):
-        make_pipeline(*clone(steps), last).set_callbacks(Recorder()).fit(X, y)
-    assert reached >= set(CLASSES)
+        make_pipeline(*clone(steps), last).set_callbacks(recorder).fit(X, y)
+    assert set(recorder.events) >= {("end", cls.__name__) for cls in CLASSES}

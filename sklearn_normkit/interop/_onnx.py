@@ -1,6 +1,7 @@
 """A fitted model as an ONNX graph."""
 
 import copy
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,10 @@ def to_onnx(model: Any, X: Any) -> Any:
     >>> session.run(None, {"X": np.array([[[3.0, np.nan]]])})
     [array([[[ 0.25, -1.  ]]])]
     """
-    require("skl2onnx", extra="onnx", needed_by="to_onnx")
+    # skl2onnx lags behind scikit-learn, and may then fail on import. Our own steps do
+    # without it, so here it only has to be installed.
+    if find_spec("skl2onnx") is None:
+        require("skl2onnx", extra="onnx", needed_by="to_onnx")
     check_exportable(model)
     graph = Graph(_example(model, X))
     expected = _try_out(model, X)

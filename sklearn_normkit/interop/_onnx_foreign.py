@@ -33,7 +33,8 @@ def _needs_float32(node: Any) -> bool:
 
 
 def _model(graph: Graph, estimator: Any, kind: str, shape: list[int | None]) -> Any:
-    skl2onnx = require("skl2onnx", extra="onnx", needed_by="to_onnx")
+    step = f"Exporting {type(estimator).__name__}"
+    skl2onnx = require("skl2onnx", extra="onnx", needed_by=step)
     converted = partial(
         skl2onnx.convert_sklearn,
         estimator,

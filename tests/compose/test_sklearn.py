@@ -227,30 +227,6 @@ def test_a_users_text_stays_text_in_the_diagram(fitted, container, wrapper):
     assert "sk-parallel" in page.classes
 
 
-def test_callbacks_follow_each_step_without_a_warning(rng):
-    pytest.importorskip("sklearn.callback", reason="needs scikit-learn 1.9")
-    begun = []
-
-    class Recorder:
-        max_propagation_depth = None
-
-        def setup(self, estimator, context): ...
-
-        def teardown(self, estimator, context): ...
-
-        def on_fit_task_begin(self, estimator, context):
-            begun.append(type(estimator))
-
-        def on_fit_task_end(self, estimator, context): ...
-
-    hybrid = MultiInputHybrid([("g", StandardScaler(), 0)], remainder=MinMaxStrategy())
-    regressor = NormalizedRegressor(Ridge(), target_transformer=StandardizeStrategy())
-    steps = [PadSequences(3), hybrid, Flatten(), regressor]
-    pipeline = make_pipeline(*steps).set_callbacks(Recorder())
-    pipeline.fit(list(rng.normal(size=(5, 2, 3))), rng.normal(size=5))
-    assert set(begun) >= set(map(type, steps))
-
-
 def test_a_failed_set_params_replaces_no_member():
     given = [("g", StandardizeStrategy(), [0])]
     hybrid = MultiInputHybrid(given)

@@ -25,18 +25,26 @@ from sklearn_normkit import (
     NormalizedRegressor,
     PadSequences,
     StandardizeStrategy,
+    _extras,
     to_onnx,
 )
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
-pytest.importorskip("skl2onnx")
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 STD, MINMAX = StandardizeStrategy(), MinMaxStrategy((-0.3, 0.9), clip=True)
 X = np.random.default_rng(0).normal(5, 3, (40, 3, 4))
 TABLE = X[:, 0]
 SMALL = {"hidden_layer_sizes": (5, 4), "max_iter": 30, "random_state": 0}
+
+
+@pytest.fixture(autouse=True)
+def _skip_where_skl2onnx_lags_behind_scikit_learn(monkeypatch):
+    def require(module, **_):
+        return pytest.importorskip(module, exc_type=ImportError)
+
+    monkeypatch.setattr("sklearn_normkit.interop._onnx_foreign.require", require)
 
 
 def exported(model, example):
@@ -366,3 +374,15 @@ def test_a_missing_library_names_the_extra(monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=r"sklearn-normkit\[onnx\]"):
         to_onnx(clone(STD).fit(X), X)
+
+
+def test_our_own_steps_export_where_skl2onnx_cannot_be_imported(monkeypatch, tmp_path):
+    (tmp_path / "skl2onnx.py").write_text("from sklearn.linear_model import Gone")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "skl2onnx", raising=False)
+    monkeypatch.setattr(
+        "sklearn_normkit.interop._onnx_foreign.require", _extras.require
+    )
+    assert_same_bits(clone(STD).fit(X), X)
+    with pytest.raises(ImportError, match=r"Ridge needs skl2onnx.*Gone.*Upgrade"):
+        to_onnx(Ridge().fit(TABLE, TABLE[:, 0]), TABLE)

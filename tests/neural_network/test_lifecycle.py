@@ -10,6 +10,8 @@ from sklearn.pipeline import make_pipeline
 
 import sklearn_normkit as nk
 
+from recording import new_recorder
+
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
@@ -76,32 +78,12 @@ def test_arrays_from_a_device_train_on_the_host(MLP, data, library, dispatch):
     assert score == expected.score(*host)
 
 
-class Recorder:
-    max_propagation_depth = None
-
-    def __init__(self):
-        self.events = []
-
-    def setup(self, estimator, context):
-        self.events.append(("setup", type(estimator).__name__))
-
-    def on_fit_task_begin(self, estimator, context):
-        self.events.append(("begin", type(estimator).__name__))
-
-    def on_fit_task_end(self, estimator, context):
-        self.events.append(("end", type(estimator).__name__))
-
-    def teardown(self, estimator, context):
-        self.events.append(("teardown", type(estimator).__name__))
-
-
 def test_callbacks(MLP, data):
-    pytest.importorskip("sklearn.callback")
-    name, recorder = MLP.__name__, Recorder()
+    name, recorder = MLP.__name__, new_recorder()
     make_pipeline(MLP(max_iter=2)).set_callbacks(recorder).fit(*data)
     assert [event for event, who in recorder.events if who == name] == ["begin", "end"]
 
-    recorder = Recorder()
+    recorder = new_recorder()
     MLP(max_iter=2).set_callbacks(recorder).fit(*data)
     assert [event for event, _ in recorder.events] == [
         "setup",
