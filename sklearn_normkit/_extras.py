@@ -18,5 +18,6 @@ def require(module: str, *, extra: str, needed_by: str) -> ModuleType:
                 f'checkout, pip install ".[{extra}]".'
             )
         raise ImportError(
-            f"{needed_by} needs {library}, which could not be imported: {error}. {advice}"
+            f"{needed_by} needs {library}, which could not be imported: {error}. "
+            + advice
         ) from error

@@ -17,9 +17,6 @@ import joblib
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Starting threads costs about as much as one piece of work.
-_FEWEST_ITEMS = 4
-
 _alone: ContextVar[bool] = ContextVar("alone", default=False)
 
 
@@ -51,7 +48,7 @@ def ordered_map(
     and the wait after Ctrl-C.
     """
     threads = 1
-    if len(items) >= _FEWEST_ITEMS and most != 1:
+    if len(items) > 1 and most != 1:
         threads = min(thread_count(), most or len(items), len(items))
     if threads == 1:
         yield from map(function, items)
