@@ -153,7 +153,7 @@ def test_missing_matplotlib_names_the_extra(monkeypatch):
 
 
 @pytest.mark.parametrize("member", [StandardScaler(), "passthrough"])
-def test_an_input_without_an_axis_of_its_own_has_the_hybrids(member):
+def test_an_input_without_an_axis_of_its_own_has_the_hybrids(plt, member):
     hybrid = MultiInputHybrid(remainder=member, channel_axis=-1).fit((X,))
     display = ChannelDisplay.from_estimator(hybrid, (X,))
     assert_allclose(display.before, quartiles(X.reshape(-1, 6)))
