@@ -31,6 +31,17 @@ def is_real(value: Any) -> bool:
     return type(value) is float or (isinstance(value, Real) and not is_bool(value))
 
 
+@contextmanager
+def all_or_nothing(estimator: Any) -> Iterator[None]:
+    """If the enclosed code raises, give the estimator its attributes back."""
+    before = estimator.__dict__.copy()
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
 class Estimator(Versioned, _sklearn.CallbackSupportMixin, BaseEstimator):
     """Base class. Fitting must rebind attributes, never change them in place."""
 
@@ -55,15 +66,11 @@ class Estimator(Versioned, _sklearn.CallbackSupportMixin, BaseEstimator):
     def _fitting(self, X: Any, y: Any, *, reset: bool) -> Iterator[None]:
         """Validate the parameters; if the enclosed fit raises, undo all of it."""
         self._check_params()
-        before = self.__dict__.copy()
-        try:
+        with all_or_nothing(self):
             if reset:
                 self._reset()
             with _sklearn.reporting_to_callbacks(self, X, y):
                 yield
-        except BaseException:
-            self.__dict__ = before
-            raise
 
     def _learned(self) -> dict[str, Any]:
         """All that fitting has set."""

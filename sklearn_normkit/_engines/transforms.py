@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices, portable, summaries
 from sklearn_normkit._engines.batch import Batch, Output
@@ -28,7 +29,7 @@ def apply(batch: Batch, affine: Affine, output: Output, in_place: bool) -> Any:
     values = batch.values
     output = output._replace(dtype=devices.dtype_named(output.dtype, like=values))
 
-    if batch.size == 0 and hasattr(values, "tocsr"):
+    if batch.size == 0 and issparse(values):
         result = values.astype(output.dtype)
     elif batch.size == 0:
         where = devices.device(values)
@@ -51,7 +52,7 @@ def apply(batch: Batch, affine: Affine, output: Output, in_place: bool) -> Any:
 
 
 def _writable(values: Any, dtype: Any) -> bool:
-    data = values.data if hasattr(values, "tocsr") else values
+    data = values.data if issparse(values) else values
     if not (
         isinstance(data, np.ndarray) and data.flags.writeable and data.dtype == dtype
     ):
@@ -70,12 +71,12 @@ def _writable(values: Any, dtype: Any) -> bool:
 def _examine(batch: Batch, affine: Affine, output: Output) -> None:
     """Raise if a value that counts is infinite, and warn if one will become so."""
     _, low, high = summaries.extrema(replace(batch, weight=None))
-    ends = Batch(np.where(low <= high, np.stack([low, high]), np.nan), 1)
-    mapped, _ = portable.apply(ends, affine, Output(np.float64, 0.0, np.nan))
     xp = devices.namespace(batch.values)
-    limit = largest(xp, output.dtype, devices.widest_float(batch.values))
     if xp.isdtype(output.dtype, "integral"):
         return
+    ends = Batch(np.where(low <= high, np.stack([low, high]), np.nan), 1)
+    mapped, _ = portable.apply(ends, affine, Output(np.float64, 0.0, np.nan))
+    limit = largest(xp, output.dtype, devices.widest_float(batch.values))
     # Up to half a last place beyond the largest number, a result rounds back to it.
     if (np.abs(mapped) - limit >= limit * float(xp.finfo(output.dtype).eps) / 4).any():
         warn(

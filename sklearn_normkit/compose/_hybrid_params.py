@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from sklearn.utils import Tags, get_tags
 
-from sklearn_normkit._estimator import is_integer
+from sklearn_normkit._estimator import all_or_nothing, is_integer
 from sklearn_normkit._sklearn import VisualBlock
 from sklearn_normkit._streaming import StreamingTransformer
 
@@ -54,12 +54,8 @@ class HybridParams(StreamingTransformer):
         -------
         self : estimator
         """
-        before = self.__dict__.copy()
-        try:
+        with all_or_nothing(self):
             return self._set_params(params)
-        except BaseException:
-            self.__dict__ = before
-            raise
 
     def _set_params(self, params: dict[str, Any]) -> Self:
         if "transformers" in params:

@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_normkit._engines.devices import is_foreign, to_host
+from sklearn_normkit._estimator import all_or_nothing
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import (
     ACTIVATIONS,
@@ -82,20 +82,11 @@ class InitializedMLP(Versioned, CallbackSupportMixin, _Parent):
         vars(plain).update(copy.deepcopy(state))
         return plain
 
-    @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        before = self.__dict__.copy()
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
-
     def _fit(
         self, X: Any, y: Any, sample_weight: Any = None, incremental: bool = False
     ) -> Any:
         X, y, sample_weight = on_host(X), on_host(y), on_host(sample_weight)
-        with self._all_or_nothing(), reporting_to_callbacks(self, X, y):
+        with all_or_nothing(self), reporting_to_callbacks(self, X, y):
             if incremental or self.warm_start:
                 self._train_on_copies()
             return super()._fit(X, y, sample_weight, incremental)

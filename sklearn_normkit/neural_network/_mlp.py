@@ -7,6 +7,7 @@ import numpy as np
 from sklearn import neural_network
 from sklearn.utils.metaestimators import available_if
 
+from sklearn_normkit._estimator import all_or_nothing
 from sklearn_normkit.neural_network._base import (
     INIT_CONSTRAINTS,
     InitializedMLP,
@@ -140,7 +141,7 @@ class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
             The trained estimator.
         """
         # scikit-learn records the classes before it looks at X.
-        with self._all_or_nothing():
+        with all_or_nothing(self):
             return super().partial_fit(
                 X, on_host(y), sample_weight=sample_weight, classes=on_host(classes)
             )
