@@ -81,6 +81,7 @@ class Batch:
                 array.dtype == dtype
                 and self.weight_unit == 1
                 and array.flags.c_contiguous
+                and array.flags.aligned
                 and all(
                     math.prod(array.shape[group]) in (1, math.prod(shape[group]))
                     for group in (slice(self.axis), slice(self.axis + 1, None))
@@ -166,15 +167,20 @@ class Batch:
         if keep is not None:
             keep = _grouped(xp, keep, groups)
         if self.weight is not None:
-            wide = devices.widest_float(values)
-            weight = xp.astype(self.part(self.weight, box), wide, copy=False)
-            if self.weight_unit != 1:
-                weight = weight / self.weight_unit
-            weight = _grouped(xp, weight, groups)
+            weight = _grouped(xp, self.weight_in(box), groups)
         shape = tuple(map(math.prod, groups))
         # NumPy's method is three times as quick as its function, which small fits feel.
         values = values.reshape(shape) if xp is np else xp.reshape(values, shape)
         return Block(values, keep, weight)
+
+    def weight_in(self, box: Box) -> Array:
+        """The weights in ``box`` as aligned, native floats, in ``weight_unit``."""
+        weight = self.part(self.weight, box)
+        xp, wide = devices.namespace(weight), devices.widest_float(weight)
+        weight = xp.astype(weight, wide, copy=xp is np and not weight.flags.aligned)
+        if self.weight_unit != 1:
+            weight = weight / self.weight_unit
+        return weight
 
     def reduce(
         self,

@@ -21,7 +21,7 @@ STAGED_BLOCK = 1 << 18
 _STAGED_THREADS = 3
 
 _FLOAT16, _FLOAT32, _FLOAT64 = map(np.dtype, ("f2", "f4", "f8"))
-_NATIVE = frozenset(map(np.dtype, ("f4", "f8", "?", "u1", "i2", "u2", "i4", "i8")))
+_NATIVE = frozenset(map(np.dtype, ("f4", "f8", "u1", "i2", "u2", "i4", "i8")))
 _LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in (_FLOAT32, _FLOAT64)}
 
 
@@ -135,7 +135,9 @@ def _readable(values: np.ndarray) -> np.ndarray:
         wide = np.empty(values.shape, _FLOAT32)
         kernels.convert_half(np.require(values, requirements=["C", "A"]), wide)
         return wide
-    if dtype not in _NATIVE:
+    if dtype.kind == "b":  # any byte but 0 is True: Pillow stores 255
+        dtype = np.dtype(np.uint8)
+    elif dtype not in _NATIVE:
         dtype = _FLOAT32 if dtype.itemsize <= 2 else _FLOAT64
     elif _in_place(values):
         return values

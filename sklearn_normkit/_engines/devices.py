@@ -154,5 +154,9 @@ def move(array: Any, like: Any, dtype: Any = None) -> Array:
     host = to_host(array)
     if dtype is None and host.dtype == np.float64:
         dtype = widest_float(like)
-    # A fresh copy: torch refuses negative strides and warns of read-only memory.
-    return xp.asarray(np.array(host, order="C"), dtype=dtype, device=where)
+    if host.dtype == np.bool_:  # only NumPy reads every byte but 0 as True
+        host = host.view(np.uint8) != 0
+    # A fresh copy: torch refuses negative strides and swapped bytes, and warns of
+    # read-only memory.
+    host = np.array(host, host.dtype.newbyteorder("="), order="C")
+    return xp.asarray(host, dtype=dtype, device=where)

@@ -34,10 +34,7 @@ class _Chunk:
         self.values = X.data[self.stored].astype(np.float64, copy=False)
         box = (major, slice(None)) if self.by_rows else (slice(None), major)
         self.keep = None if batch.keep is None else batch.part(batch.keep, box) != 0
-        self.weight = None
-        if batch.weight is not None:
-            weight = batch.part(batch.weight, box)[:, 0]
-            self.weight = weight.astype(np.float64) / batch.weight_unit
+        self.weight = None if batch.weight is None else batch.weight_in(box)[:, 0]
 
     def of_column(self, values: np.ndarray) -> np.ndarray:
         """Each entry's share of one value per column; ``of_row`` likewise."""
