@@ -7,9 +7,11 @@ safe after a fork, inside joblib, and beside other calls.
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from queue import SimpleQueue
+from threading import Thread
 from typing import TypeVar
 
 import joblib
@@ -53,14 +55,40 @@ def ordered_map(
     if threads == 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="normkit")
+    tasks: SimpleQueue[tuple[Future[Result], Item] | None] = SimpleQueue()
+
+    def work() -> None:
+        while (task := tasks.get()) is not None:
+            future, item = task
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(item))
+                except BaseException as error:
+                    future.set_exception(error)
+
+    # Not a ThreadPoolExecutor, which refuses work once the main thread has returned.
+    workers: list[Thread] = []
     running: deque[Future[Result]] = deque()
     try:
+        with suppress(RuntimeError):  # at exit, or at the system's limit on threads
+            for number in range(threads):
+                worker = Thread(target=work, name=f"normkit_{number}", daemon=True)
+                worker.start()
+                workers.append(worker)
+        if not workers:
+            yield from map(function, items)
+            return
         for item in items:
-            running.append(pool.submit(function, item))
+            running.append(Future())
+            tasks.put((running[-1], item))
             if len(running) > 2 * threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        for future in running:
+            future.cancel()
+        for _ in range(threads):
+            tasks.put(None)
+        for worker in workers:
+            worker.join()

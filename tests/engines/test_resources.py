@@ -3,6 +3,8 @@
 import _thread
 import multiprocessing
 import signal
+import subprocess
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -82,6 +84,48 @@ def test_after_a_fork(threaded, rng):
     expected = outcome(X)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(outcome, (X,)).get(60) == expected
+
+
+LATE = """
+import atexit, threading
+import joblib, numpy as np
+from sklearn_normkit import Normal, StandardizeStrategy
+
+joblib.cpu_count = lambda: 2
+
+def work():
+    X = np.tile(np.float32([[0], [2]]), (2_500_000, 1))
+    scaled = StandardizeStrategy().fit_transform(X)
+    weights = Normal(1)((2500, 2000), random_state=0, dtype="f4")
+    print(scaled.min(), scaled.max(), f"{weights.std():.2f}")
+
+threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+atexit.register(work)
+"""
+
+
+def test_after_the_main_thread_has_returned(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    output = subprocess.check_output([sys.executable, "-P", "-c", LATE], text=True)
+    assert output.splitlines() == ["-1.0 1.0 1.00"] * 2
+
+
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_when_the_system_refuses_threads(threaded, monkeypatch, allowed):
+    start, started, seen = threading.Thread.start, [], []
+
+    def rationed(thread):
+        if len(started) == allowed:
+            raise RuntimeError("can't start new thread")
+        started.append(start(thread))
+
+    def double(item):
+        seen.append(item)
+        return 2 * item
+
+    monkeypatch.setattr(threading.Thread, "start", rationed)
+    assert list(threads.ordered_map(double, range(50))) == list(range(0, 100, 2))
+    assert seen == list(range(50))
 
 
 @pytest.fixture
