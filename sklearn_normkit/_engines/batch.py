@@ -61,7 +61,7 @@ class Batch:
 
     @property
     def channels(self) -> int:
-        return self.values.shape[self.axis]
+        return int(self.values.shape[self.axis])
 
     @property
     def size(self) -> int:
@@ -178,9 +178,11 @@ class Batch:
         weight = self.part(self.weight, box)
         xp, wide = devices.namespace(weight), devices.widest_float(weight)
         weight = xp.astype(weight, wide, copy=xp is np and not weight.flags.aligned)
-        if self.weight_unit != 1:
-            weight = weight / self.weight_unit
-        return weight
+        if self.weight_unit == 1:
+            return weight
+        # In the unit of light channels, a weight that they do not hold could overflow.
+        cap = min(self.weight_unit * 2.0**40, float(xp.finfo(wide).max))
+        return xp.where(weight > cap, cap, weight) / self.weight_unit
 
     def reduce(
         self,

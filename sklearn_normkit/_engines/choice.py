@@ -1,17 +1,37 @@
 """Which engine takes a batch."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Protocol
 
+import numpy as np
 from scipy.sparse import issparse
 
 from sklearn_normkit._engines import compiled, devices, portable, sparse
-from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._engines.batch import Batch, Output
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._math import Affine
 from sklearn_normkit._warnings import warn
 
 # From this many entries on, the lack of the compiled engine is worth a warning.
 LARGE = 1 << 24
 _warned = False
+
+
+class Engine(Protocol):
+    """The three passes over a batch that is not empty. Each engine is a module."""
+
+    def shifted_sums(
+        self, batch: Batch, shift: np.ndarray, unit: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Per channel, the sums of w, w * d and w * d * d, for d = x * unit - shift."""
+
+    def extrema(self, batch: Batch) -> np.ndarray:
+        """Per channel, the weight, the minimum and the maximum."""
+
+    def apply(
+        self, batch: Batch, affine: Affine, output: Output, out: Array | None = None
+    ) -> tuple[Array, bool]:
+        """The mapped values, and whether any may be infinite or too large."""
 
 
 def describe() -> str:
@@ -22,7 +42,7 @@ def describe() -> str:
     return "compiled (Cython, AVX2)" if avx2 else "compiled (Cython)"
 
 
-def choose(batch: Batch) -> tuple[Any, Batch, list[int]]:
+def choose(batch: Batch) -> tuple[Engine, Batch, list[int]]:
     """The engine, the batch as it takes it, and the order of that batch's axes."""
     if issparse(batch.values):
         return sparse, batch, [0, 1]

@@ -39,8 +39,12 @@ def _load() -> Any:
 kernels = _load()
 
 
-def shifted_sums(batch: Batch, shift: np.ndarray) -> np.ndarray:
-    """Per channel, the sums of w, w * d and w * d * d, where d = x - shift."""
+def shifted_sums(
+    batch: Batch, shift: np.ndarray, unit: np.ndarray | None = None
+) -> np.ndarray:
+    """Per channel, the sums of w, w * d and w * d * d, where d = x * unit - shift."""
+    if unit is not None:  # extreme magnitudes, too rare to deserve a kernel
+        return portable.shifted_sums(batch, shift, unit)
     skip_nan = False
 
     def summarize(block: Block, span: slice) -> np.ndarray:
@@ -79,7 +83,7 @@ def apply(
         block, target = batch.block(box), result[box]
         direct = native and _in_place(target)
         scratch = target if direct else np.empty(target.shape, scratch_dtype)
-        peak = kernels.apply(
+        peak: float = kernels.apply(
             _readable(block.values),
             block.keep,
             affine.take(box[batch.axis]),

@@ -68,7 +68,7 @@ def dtype_name(dtype: Any) -> str:
     # NumPy knows bfloat16 only once ml_dtypes is imported.
     if isinstance(dtype, str) and dtype == "bfloat16":
         return dtype
-    return np.dtype(dtype).name
+    return str(np.dtype(dtype).name)
 
 
 def dtype_named(name: str, like: Any) -> Any:
@@ -88,8 +88,8 @@ def dtype_named(name: str, like: Any) -> Any:
 def is_floating(array: Any) -> bool:
     """Whether ``array`` holds real floating-point numbers."""
     if is_foreign(array):
-        return namespace(array).isdtype(array.dtype, "real floating")
-    return array.dtype.kind == "f"
+        return bool(namespace(array).isdtype(array.dtype, "real floating"))
+    return bool(array.dtype.kind == "f")
 
 
 def detached(array: Array) -> Array:
@@ -113,7 +113,7 @@ def numpy_view(array: Array) -> np.ndarray | None:
         and sys.modules["torch"].autograd.forward_ad.unpack_dual(array).tangent is None
         and dtype_name(array.dtype) != "bfloat16"
     ):
-        return array.resolve_neg().numpy()
+        return np.asarray(array.resolve_neg().numpy())
     return None
 
 
@@ -126,9 +126,9 @@ def to_host(array: Any) -> np.ndarray:
     if dtype_name(array.dtype) == "bfloat16":
         array = xp.astype(array, xp.float32)
     if is_tensor(array):
-        return array.numpy(force=True)
+        return np.asarray(array.numpy(force=True))
     if array_api_compat.is_cupy_array(array):
-        return array.get()
+        return np.asarray(array.get())
     if array_api_compat.is_jax_array(array):
         return np.asarray(array)
     return np.from_dlpack(array, device="cpu")

@@ -29,7 +29,7 @@ class _Chunk:
             (stop - start, X.shape[1]) if self.by_rows else (X.shape[0], stop - start)
         )
         self.stored = slice(X.indptr[start], X.indptr[stop])
-        self.lengths = np.diff(X.indptr[start : stop + 1])
+        self.lengths: np.ndarray = np.diff(X.indptr[start : stop + 1])
         self.indices = X.indices[self.stored].astype(np.intp)
         self.values = X.data[self.stored].astype(np.float64, copy=False)
         box = (major, slice(None)) if self.by_rows else (slice(None), major)
@@ -93,7 +93,7 @@ class _Chunk:
     def zeros(self) -> np.ndarray:
         """The weight of each column's implicit zeros: all that is not stored."""
         if self.keep is None and self.weight is None:
-            return self.shape[0] - self.total(None)
+            return np.asarray(self.shape[0] - self.total(None))
         # The difference must be exactly 0 for a full column, so it is taken 26 bits
         # at a time, in which sums are exact.
         zeros = np.zeros(self.shape[1])
@@ -107,8 +107,8 @@ class _Chunk:
 
     def _shown(self, weight: np.ndarray) -> np.ndarray:
         if self.keep is None or len(self.keep) == 1:
-            return weight.sum() * (1 if self.keep is None else self.keep[0])
-        return np.einsum("r,rc->c", weight, self.keep)
+            return np.asarray(weight.sum() * (1 if self.keep is None else self.keep[0]))
+        return np.asarray(np.einsum("r,rc->c", weight, self.keep))
 
 
 def shifted_sums(

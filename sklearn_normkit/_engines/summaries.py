@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_normkit._engines import compiled, devices, portable, sparse
+from sklearn_normkit._engines import devices, sparse
 from sklearn_normkit._engines.batch import Batch
-from sklearn_normkit._engines.choice import choose
+from sklearn_normkit._engines.choice import Engine, choose
 from sklearn_normkit._math import Extrema, Moments
 
 # Below this many entries, the whole batch is cheaper to read than a sample.
@@ -49,9 +49,35 @@ def moments(batch: Batch) -> Moments:
     if batch.size == 0:
         return Moments.empty(batch.channels)
     engine, batch = _prepare(batch)
+    found = _in_weight_unit(engine, batch)
+    return found if batch.weight is None else _with_light_channels(engine, batch, found)
+
+
+def _with_light_channels(engine: Engine, batch: Batch, found: Moments) -> Moments:
+    """Redo, in a unit of their own, the channels that hold only weights so far below
+    the largest that their products lose digits."""
+    info = _Grid(batch).info
+    reach, negligible = info.maxexp - 24, 2.0 ** (info.minexp // 3)
+    light = found.weight / batch.weight_unit < negligible
+    if not np.count_nonzero(light):
+        return found
+    weight = engine.extrema(replace(batch, weight_unit=1.0))[0]
+    while (light := light & (weight > 0)).any():
+        heaviest = weight[light].max()
+        unit = 2.0 ** np.clip(np.frexp(heaviest)[1], -reach, reach)
+        again = _in_weight_unit(engine, replace(batch, weight_unit=float(unit)), light)
+        pairs = zip(again, found, strict=True)
+        found = Moments(*(np.where(light, new, old) for new, old in pairs))
+        light &= weight < heaviest * negligible
+    return found
+
+
+def _in_weight_unit(
+    engine: Engine, batch: Batch, wanted: np.ndarray | bool = True
+) -> Moments:
     grid = _Grid(batch)
     found, squares = _settle(engine, batch, grid, _first_shift(engine, batch, grid))
-    doubtful = grid.out_of_range(found, squares)
+    doubtful = grid.out_of_range(found, squares) & wanted
     if np.count_nonzero(doubtful):
         found = _rescaled(engine, batch, grid, found, doubtful)
     if batch.weight_unit != 1:
@@ -96,7 +122,7 @@ class _Grid:
         return doubtful
 
 
-def _first_shift(engine: Any, batch: Batch, grid: _Grid) -> np.ndarray:
+def _first_shift(engine: Engine, batch: Batch, grid: _Grid) -> np.ndarray:
     shift = np.zeros(batch.channels)
     if engine is sparse:  # 0 is near enough wherever a third of a column is zero
         return shift
@@ -110,12 +136,16 @@ def _first_shift(engine: Any, batch: Batch, grid: _Grid) -> np.ndarray:
 
 
 def _settle(
-    engine: Any, batch: Batch, grid: _Grid, shift: np.ndarray, *unit: np.ndarray
+    engine: Engine,
+    batch: Batch,
+    grid: _Grid,
+    shift: np.ndarray,
+    unit: np.ndarray | None = None,
 ) -> tuple[Moments, np.ndarray]:
     """Moments about a shift that is close enough, and the raw sums of squares."""
     for _ in range(_MOST_PASSES):
         used = shift
-        sums = engine.shifted_sums(batch, used, *unit)
+        sums = engine.shifted_sums(batch, used, unit)
         weight, squares = sums[0], sums[2]
         divisor = np.maximum(weight, _SMALLEST)  # so that an empty channel gives zeros
         residual = sums[1] / divisor
@@ -133,7 +163,7 @@ def _settle(
 
 
 def _rescaled(
-    engine: Any, batch: Batch, grid: _Grid, found: Moments, doubtful: np.ndarray
+    engine: Engine, batch: Batch, grid: _Grid, found: Moments, doubtful: np.ndarray
 ) -> Moments:
     """The slow path: redo the doubtful channels in units of their largest value."""
     _, low, high = _finite_extrema(engine, batch)
@@ -146,7 +176,6 @@ def _rescaled(
     unit = np.ldexp(1.0, -exponent)
     grid.whole = False
     shift = np.where(doubtful, low * unit, found.shift)
-    engine = portable if engine is compiled else engine
     found, _ = _settle(engine, batch, grid, shift, unit)
     # Summed before scaling back: on its own, the residual might overflow.
     mean = found.shift + found.residual
@@ -154,17 +183,19 @@ def _rescaled(
     return Moments(found.weight, mean / unit, residual / unit, found.variance, exponent)
 
 
-def _prepare(batch: Batch) -> tuple[Any, Batch]:
+def _prepare(batch: Batch) -> tuple[Engine, Batch]:
     if devices.is_tensor(batch.values):
         batch = replace(batch, values=devices.detached(batch.values))
     engine, batch, _ = choose(batch)
-    if batch.has_zero_weight and devices.is_floating(batch.values):
-        # A zero weight does not hide its row, so infinity there is still an error.
+    weightless = batch.has_zero_weight or batch.weight_unit > 1
+    if weightless and devices.is_floating(batch.values):
+        # A weight that is 0, or rounds to it in its unit, does not hide its row, so
+        # infinity there is still an error.
         _finite_extrema(engine, replace(batch, weight=None))
     return engine, batch
 
 
-def _finite_extrema(engine: Any, batch: Batch) -> np.ndarray:
+def _finite_extrema(engine: Engine, batch: Batch) -> np.ndarray:
     result = engine.extrema(batch)
     infinite = (result[1] == -np.inf) | (result[2] == np.inf)
     if infinite.any():

@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices, portable, summaries
 from sklearn_normkit._engines.batch import Batch, Output
-from sklearn_normkit._engines.choice import choose
+from sklearn_normkit._engines.choice import Engine, choose
 from sklearn_normkit._engines.rounding import largest
 from sklearn_normkit._math import Affine
 from sklearn_normkit._warnings import warn
@@ -22,6 +22,7 @@ def apply(batch: Batch, affine: Affine, output: Output, in_place: bool) -> Any:
     """
     original = batch.values
     xp = devices.namespace(original)
+    engine: Engine
     if output.dtype == "bfloat16":  # NumPy has no such type to write into
         engine, order = portable, list(range(original.ndim))
     else:

@@ -47,7 +47,7 @@ def test_any_byte_but_zero_is_true(engine, rng, kind, byte):
     assert_allclose(statistics(scaler), expected)
 
     for padding in (0, 1):
-        real = (X != padding).any(axis=1, keepdims=True)
+        real = (padding != X).any(axis=1, keepdims=True)
         scaler = kind(mask_value=padding).fit(loud(X, byte))
         assert_allclose(statistics(scaler), expected_statistics(kind, X, 1, real))
 
