@@ -13,7 +13,7 @@ ROOT = Path(sklearn_normkit.__file__).parent
 FILES = [path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py"]
 LAYERS = [
     *("_show_versions", "interop", "inspection", "neural_network", "compose"),
-    *("scalers", "sequences", "initializers", "_streaming", "_estimator", "_dask"),
+    *("scalers", "sequences", "initializers", "_base"),
     *("_inputs", "_engines", "_math", "_sklearn", "_saving", "_extras", "_version"),
     "_warnings",
 ]

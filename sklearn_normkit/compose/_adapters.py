@@ -6,10 +6,10 @@ from typing import Any, Self
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_normkit._base.estimator import warn_lost_mask
+from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices
-from sklearn_normkit._estimator import warn_lost_mask
 from sklearn_normkit._inputs import masks, several
-from sklearn_normkit._streaming import StreamingTransformer
 from sklearn_normkit.compose._foreign import ForeignMember
 from sklearn_normkit.compose._members import Member, OwnMember, Subset
 

@@ -15,14 +15,14 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from sklearn_normkit import _sklearn
+from sklearn_normkit._base.estimator import warn_lost_mask
 from sklearn_normkit._engines import devices
-from sklearn_normkit._estimator import warn_lost_mask
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
 from sklearn_normkit._inputs.reading import resolve_axis
 from sklearn_normkit.compose._members import Member, Subset, or_true
 from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
-from sklearn_normkit.scalers._base import Scaler
+from sklearn_normkit.scalers._strategy import Scaler
 
 
 class ForeignMember(Member):

@@ -12,7 +12,7 @@ from sklearn_normkit.compose._hybrid_params import HybridParams, is_passthrough
 from sklearn_normkit.compose._members import Member
 from sklearn_normkit.compose._splitters import ChannelSplitter, Splitter
 from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
-from sklearn_normkit.scalers._base import Scaler
+from sklearn_normkit.scalers._strategy import Scaler
 
 
 class Group(NamedTuple):

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.utils import Bunch
 
-from sklearn_normkit import _dask, _sklearn
+from sklearn_normkit import _sklearn
+from sklearn_normkit._base.streaming import supports
 from sklearn_normkit._engines import devices
 from sklearn_normkit._inputs import frames, names, several
 from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit._inputs.containers import dask
 from sklearn_normkit._inputs.reading import resolve_axis
-from sklearn_normkit._streaming import supports
 from sklearn_normkit.compose._groups import Group, check_placement, run_all
 from sklearn_normkit.compose._hybrid_fitting import HybridFitting
 from sklearn_normkit.compose._hybrid_params import PASSTHROUGH
@@ -230,7 +231,7 @@ class MultiInputHybrid(HybridFitting):
     def _map_lazily(self, method: str, X: Any, mask: Any, **options: Any) -> Any:
         self._refuse_foreign()
         call = getattr(self._copy().set_output(transform="default"), method)
-        empty = _dask.stand_in(X)
+        empty = dask.stand_in(X)
         # Any warning comes now, and the chunks then need not repeat it.
         meta = call(empty, mask=None if mask is None else True, **options)
 
@@ -238,7 +239,7 @@ class MultiInputHybrid(HybridFitting):
             return call(chunk, mask=or_true(keep), **options)
 
         axis = resolve_axis(self.channel_axis, empty.shape) if empty.ndim > 1 else None
-        return _dask.map_chunks(run, X, mask, axis, meta, split_channels=False)
+        return dask.map_chunks(run, X, mask, axis, meta, split_channels=False)
 
     def _invert_channels(self, X: Any, mask: Any, channels: Any) -> Any:
         fitted = self.__dict__.get("feature_names_in_")

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from sklearn import clone
 
-from sklearn_normkit import _dask
 from sklearn_normkit._engines import devices
 from sklearn_normkit._inputs import masks, several
+from sklearn_normkit._inputs.containers import dask
 from sklearn_normkit._inputs.reading import resolve_axis
 from sklearn_normkit.compose._adapters import as_member
 from sklearn_normkit.compose._foreign import ForeignMember
@@ -15,7 +15,7 @@ from sklearn_normkit.compose._groups import Group, check_placement, plan, run_al
 from sklearn_normkit.compose._hybrid_params import HybridParams
 from sklearn_normkit.compose._members import Member, OwnMember
 from sklearn_normkit.compose._splitters import Results, Splitter, split
-from sklearn_normkit.scalers._base import Scaler
+from sklearn_normkit.scalers._strategy import Scaler
 
 
 class HybridFitting(HybridParams):
@@ -81,8 +81,8 @@ class HybridFitting(HybridParams):
     # Learning ---------------------------------------------------------------------
 
     def _learn(self, X: Any, y: Any, weight: Any, mask: Any, method: str) -> Any:
-        if _dask.within(X):
-            self._adopt(_dask.compute(self._learn_lazily(X, weight, mask)))
+        if dask.within(X):
+            self._adopt(dask.compute(self._learn_lazily(X, weight, mask)))
             if method != "partial_fit":
                 self._check_learned()
             return self.transform(X, mask=mask) if method == "fit_transform" else None
@@ -162,12 +162,12 @@ class HybridFitting(HybridParams):
 
     def _learn_chunks(self, X: Any, weight: Any, mask: Any) -> Any:
         """Each chunk teaches a whole blank hybrid, and those merge in a tree."""
-        empty = _dask.stand_in(X)
+        empty = dask.stand_in(X)
         self._meet(empty, None)
         self._refuse_foreign()
         blank = self._with_transformers(lambda group: clone(group.transformer))
         blank._learn_chunk(empty, None, None)  # any complaint comes before the pass
-        (task,) = _dask.reduce_chunks(
+        (task,) = dask.reduce_chunks(
             blank._learn_chunk,
             type(self)._combined,
             X,
@@ -176,7 +176,7 @@ class HybridFitting(HybridParams):
             resolve_axis(self.channel_axis, empty.shape),
             split_channels=False,
         )
-        return _dask.lazily(self._combined, task)
+        return dask.lazily(self._combined, task)
 
     def _learn_chunk(self, X: Any, weight: Any, mask: Any) -> Self:
         twin = self._copy()
@@ -196,7 +196,7 @@ class HybridFitting(HybridParams):
             if not isinstance(member, OwnMember):
                 continue
             part, keep = splitter.take(group.where)
-            if _dask.within(part):
+            if dask.within(part):
                 learned[group.where] = member.learn_lazily(part, weight, keep)
             else:
                 member, _ = member.learn("partial_fit", part, None, weight, keep)
@@ -211,7 +211,7 @@ class HybridFitting(HybridParams):
                 twin._home = home._home
             return twin
 
-        return _dask.lazily(finish, *learned.values())
+        return dask.lazily(finish, *learned.values())
 
     def _refuse_foreign(self) -> None:
         for member in self._members():

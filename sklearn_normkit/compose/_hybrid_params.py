@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from sklearn.utils import Tags, get_tags
 
-from sklearn_normkit._estimator import all_or_nothing, is_integer
+from sklearn_normkit._base.estimator import all_or_nothing, is_integer
+from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._sklearn import VisualBlock
-from sklearn_normkit._streaming import StreamingTransformer
 
 PASSTHROUGH = "passthrough"
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from sklearn_normkit import _dask
 from sklearn_normkit._inputs import frames, several
 from sklearn_normkit._inputs.arrays import as_array
-from sklearn_normkit.scalers._base import Scaler
+from sklearn_normkit._inputs.containers import dask
+from sklearn_normkit.scalers._strategy import Scaler
 
 
 class Subset(NamedTuple):
@@ -149,7 +149,7 @@ def _as_table(part: Any) -> tuple[Any, bool]:
     """The part with two or more axes, and whether it had one: that is one channel."""
     if several.kind_of(part):
         return part, False
-    if _dask.is_frame(part) and part.ndim == 1:
+    if dask.is_frame(part) and part.ndim == 1:
         return part.to_frame(), True
     if frames.is_series(part):
         series = nw.from_native(part, series_only=True)
@@ -168,7 +168,7 @@ def _laid_out(result: Any, part: Any, flat: bool) -> Any:
         return frames.frame_like(result, part)
     if not flat:
         return result
-    if _dask.is_frame(part):
+    if dask.is_frame(part):
         return result[result.columns[0]].rename(part.name)
     return as_series(result[:, 0], part)
 

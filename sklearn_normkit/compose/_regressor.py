@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 from sklearn.base import MetaEstimatorMixin, RegressorMixin
 from sklearn.utils import Tags, get_tags
 
+from sklearn_normkit._base.streaming import supports
 from sklearn_normkit._inputs.arrays import as_array
 from sklearn_normkit._inputs.streams import Unpack, for_each_batch, unpack_pair
-from sklearn_normkit._streaming import supports
 from sklearn_normkit.compose._adapters import as_member
 from sklearn_normkit.compose._regressor_fitting import RegressorFitting
 from sklearn_normkit.compose._reverting import reverter

@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn import clone
 
-from sklearn_normkit._estimator import Estimator
+from sklearn_normkit._base.estimator import Estimator
 from sklearn_normkit._inputs import masks, names, several
 from sklearn_normkit._inputs.arrays import as_array
 from sklearn_normkit._inputs.reading import resolve_axis

@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from sklearn_normkit.compose._hybrid import MultiInputHybrid
-from sklearn_normkit.scalers._base import Scaler
+from sklearn_normkit.scalers._strategy import Scaler
 
 
 def reverter(transformer: Any, spread: bool) -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from sklearn_normkit._base.estimator import is_integer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._estimator import is_integer
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.arrays import as_array
 from sklearn_normkit._inputs.names import brief

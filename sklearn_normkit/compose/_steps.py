@@ -6,7 +6,7 @@ from typing import Any
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from sklearn_normkit._estimator import Transformer, is_integer
+from sklearn_normkit._base.estimator import Transformer, is_integer
 
 
 def steps_of(model: Any) -> Iterator[Any]:

@@ -8,8 +8,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from sklearn_normkit._base.estimator import Transformer
 from sklearn_normkit._engines.devices import detached, is_dask, to_host
-from sklearn_normkit._estimator import Transformer
 from sklearn_normkit._inputs import frames, several
 from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
 from sklearn_normkit._inputs.names import brief

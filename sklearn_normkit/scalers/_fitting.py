@@ -7,16 +7,16 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.sparse import issparse
 
-from sklearn_normkit import _dask
+from sklearn_normkit._base.estimator import is_real
+from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.summaries import InfinityError
-from sklearn_normkit._estimator import is_real
 from sklearn_normkit._inputs import frames, masks, names
+from sklearn_normkit._inputs.containers import dask
 from sklearn_normkit._inputs.reading import read_batch, resolve_axis
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math.summary import concatenate, pool
-from sklearn_normkit._streaming import StreamingTransformer
 from sklearn_normkit._warnings import warn
 
 
@@ -64,7 +64,7 @@ class ScalerFitting(StreamingTransformer):
 
     def _learn(self, X: Any, y: Any, weight: Any, mask: Any, method: str) -> None:
         if devices.is_dask(X):
-            self._adopt(_dask.compute(self._learn_lazily(X, weight, mask)))
+            self._adopt(dask.compute(self._learn_lazily(X, weight, mask)))
         else:
             batch = self._read(X, mask, self.mask_value, weight)
             self._meet(X, batch, method)
@@ -73,9 +73,9 @@ class ScalerFitting(StreamingTransformer):
             self._check_learned()
 
     def _learn_lazily(self, X: Any, weight: Any, mask: Any) -> Any:
-        twin, empty = self._copy(), _dask.stand_in(X)
+        twin, empty = self._copy(), dask.stand_in(X)
         twin._meet(empty, twin._read(empty, None, self.mask_value), "partial_fit")
-        spans = _dask.reduce_chunks(
+        spans = dask.reduce_chunks(
             twin._observe_chunk,
             _Seen.merge,
             X,
@@ -84,7 +84,7 @@ class ScalerFitting(StreamingTransformer):
             resolve_axis(self.channel_axis, empty.shape),
             split_channels=self.mask_value is None,
         )
-        return _dask.lazily(twin._with_spans, *spans)
+        return dask.lazily(twin._with_spans, *spans)
 
     def _observe_chunk(self, X: Any, weight: Any, mask: Any) -> _Seen:
         return self._observe(self._read(X, mask, self.mask_value, weight))

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from sklearn_normkit._base.estimator import is_bool, is_real
 from sklearn_normkit._engines import summaries
 from sklearn_normkit._engines.batch import Batch
-from sklearn_normkit._estimator import is_bool, is_real
 from sklearn_normkit._math import Affine, Extrema, Frame
-from sklearn_normkit.scalers._base import Scaler, with_common_docs
 from sklearn_normkit.scalers._given import given_labels, given_statistics
+from sklearn_normkit.scalers._strategy import Scaler, with_common_docs
 
 
 @with_common_docs

@@ -5,12 +5,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
+from sklearn_normkit._base.estimator import is_bool, is_real
 from sklearn_normkit._engines import summaries
 from sklearn_normkit._engines.batch import Batch
-from sklearn_normkit._estimator import is_bool, is_real
 from sklearn_normkit._math import Affine, Frame, Moments
-from sklearn_normkit.scalers._base import Scaler, with_common_docs
 from sklearn_normkit.scalers._given import given_labels, given_statistics
+from sklearn_normkit.scalers._strategy import Scaler, with_common_docs
 
 # A spread this small, relative to the mean, is only the mean's own rounding.
 _NOISE = 4 * np.finfo(np.float64).eps

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from sklearn_normkit import _dask
+from sklearn_normkit._base.estimator import Transformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._estimator import Transformer
 from sklearn_normkit._inputs import frames, names, several
 from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
+from sklearn_normkit._inputs.containers import dask
 from sklearn_normkit._inputs.reading import resolve_axis
 
 _BY_INPUT = ("_shapes", "_columns")
@@ -101,7 +101,7 @@ class Flatten(Transformer):
                 array = devices.move(nan_for_masked(array), like)
             tables.append(_reshaped(array, (math.prod(shape),)))
         if any(map(devices.is_dask, tables)):
-            return _dask.side_by_side(tables)
+            return dask.side_by_side(tables)
         framed = [value for value in given.values() if hasattr(value, "iloc")]
         return self._as_requested(_side_by_side(tables), next(iter(framed), None))
 
@@ -203,7 +203,7 @@ def _as_lazy_array(X: Any, name: str) -> Array:
     """As ``as_array``, but a Dask array stays one."""
     if not devices.is_dask(X):
         return as_array(X, name)
-    if _dask.is_frame(X):
+    if dask.is_frame(X):
         raise TypeError(f"{name} is a Dask frame. Convert it with .to_dask_array().")
     as_array(np.empty(0, X.dtype), name)  # refuses what is not numeric
     unknown = math.isnan(math.prod(X.shape[1:]))

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import Tags
 
+from sklearn_normkit._base.estimator import Transformer, is_bool, is_integer, is_real
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._estimator import Transformer, is_bool, is_integer, is_real
 from sklearn_normkit._inputs import masks
 from sklearn_normkit._inputs.arrays import as_array
 from sklearn_normkit.sequences._ragged import Ragged, read_sequences

@@ -44,7 +44,7 @@ def _skip_where_skl2onnx_lags_behind_scikit_learn(monkeypatch):
     def require(module, **_):
         return pytest.importorskip(module, exc_type=ImportError)
 
-    monkeypatch.setattr("sklearn_normkit.interop._onnx_foreign.require", require)
+    monkeypatch.setattr("sklearn_normkit.interop.onnx._foreign.require", require)
 
 
 def exported(model, example):
@@ -381,7 +381,7 @@ def test_our_own_steps_export_where_skl2onnx_cannot_be_imported(monkeypatch, tmp
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "skl2onnx", raising=False)
     monkeypatch.setattr(
-        "sklearn_normkit.interop._onnx_foreign.require", _extras.require
+        "sklearn_normkit.interop.onnx._foreign.require", _extras.require
     )
     assert_same_bits(clone(STD).fit(X), X)
     with pytest.raises(ImportError, match=r"Ridge needs skl2onnx.*Gone.*Upgrade"):

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sklearn_normkit.interop._nd4j_stream import text
+from sklearn_normkit.interop.nd4j._stream import text
 
 MAGIC = text("NORMALIZER")
 _ZIP_MAGIC = b"PK"

@@ -8,8 +8,8 @@ import numpy as np
 
 from sklearn_normkit._inputs.names import brief
 from sklearn_normkit.compose import MultiInputHybrid
-from sklearn_normkit.interop import _nd4j_files
-from sklearn_normkit.interop._nd4j_stats import (
+from sklearn_normkit.interop.nd4j import _files
+from sklearn_normkit.interop.nd4j._stats import (
     FLOOR,
     MIN_MAX,
     NONE,
@@ -17,7 +17,7 @@ from sklearn_normkit.interop._nd4j_stats import (
     Range,
     Stats,
 )
-from sklearn_normkit.interop._nd4j_stream import Reader, damaged
+from sklearn_normkit.interop.nd4j._stream import Reader, damaged
 from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ def load_nd4j(path_or_file: Any) -> Normalizers:
     >>> load_nd4j(io.BytesIO(file.getvalue())).inputs.transform([[3, 3]])
     array([[0.5, 0. ]])
     """
-    reader = Reader(_nd4j_files.read(path_or_file))
+    reader = Reader(_files.read(path_or_file))
     version, kind = reader.number("i"), reader.text()
     if version != 1:
         raise ValueError(

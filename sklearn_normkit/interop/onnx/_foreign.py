@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_normkit._extras import require
-from sklearn_normkit.interop._onnx_graph import OPSETS, Graph, Tensor, cannot_export
+from sklearn_normkit.interop.onnx._graph import OPSETS, Graph, Tensor, cannot_export
 
 # The operators of ai.onnx.ml that only move values. The others hold float32
 # parameters, and onnxruntime runs several of them on nothing wider.

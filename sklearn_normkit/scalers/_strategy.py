@@ -8,13 +8,14 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import Tags
 
-from sklearn_normkit import _dask, _sklearn
+from sklearn_normkit import _sklearn
+from sklearn_normkit._base.estimator import is_bool, is_integer, is_real, warn_lost_mask
 from sklearn_normkit._engines import devices, transforms
 from sklearn_normkit._engines.batch import Batch, Output
 from sklearn_normkit._engines.compiled import apply_to_rows
-from sklearn_normkit._estimator import is_bool, is_integer, is_real, warn_lost_mask
 from sklearn_normkit._inputs import frames, masks, names
 from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit._inputs.containers import dask
 from sklearn_normkit._inputs.reading import resolve_axis
 from sklearn_normkit._math import Affine
 from sklearn_normkit.scalers._fitting import ScalerFitting
@@ -108,7 +109,7 @@ class Scaler(ScalerFitting):
 
         self._check_fitted()
         self._check_params()
-        local = _dask.stand_in(X) if devices.is_dask(X) else X
+        local = dask.stand_in(X) if devices.is_dask(X) else X
         batch = self._read(local, mask if local is X else None, self.mask_value)
         self._check_home(batch.values, "transform")
         if self._has_data:
@@ -160,7 +161,7 @@ class Scaler(ScalerFitting):
             fitted = None if fitted is None else fitted[chosen]
             affine = affine if self.channel_axis is None else affine.take(chosen)
 
-        local = _dask.stand_in(X) if devices.is_dask(X) else X
+        local = dask.stand_in(X) if devices.is_dask(X) else X
         found = names.feature_names(labels := frames.labels(local))
         names.check_same(fitted, found)
         if chosen is None:
@@ -241,12 +242,10 @@ class Scaler(ScalerFitting):
             result = twin._map(twin._read(chunk, keep, padding), part, dtype)
             return result[flat] if flat else result
 
-        empty = _dask.stand_in(X)
+        empty = dask.stand_in(X)
         axis = resolve_axis(self.channel_axis, empty.shape) if empty.ndim > 1 else None
         meta = run(empty, None, slice(None))
-        return _dask.map_chunks(
-            run, X, mask, axis, meta, split_channels=padding is None
-        )
+        return dask.map_chunks(run, X, mask, axis, meta, split_channels=padding is None)
 
     def _as_column(self, X: Any, affine: Affine) -> tuple[Any, tuple[Any, ...]]:
         """1-D data of a single channel with the axes that a scaler needs, and the

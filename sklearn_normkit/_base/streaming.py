@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from sklearn.utils.metaestimators import available_if
 
-from sklearn_normkit._estimator import Transformer
+from sklearn_normkit._base.estimator import Transformer
 from sklearn_normkit._inputs import names
 from sklearn_normkit._inputs.streams import Unpack, for_each_batch, unpack_pair
 

@@ -12,8 +12,8 @@ from sklearn_normkit._extras import require
 from sklearn_normkit._inputs import frames, names, several
 from sklearn_normkit._inputs.arrays import as_array
 from sklearn_normkit._inputs.reading import resolve_axis
-from sklearn_normkit.interop._onnx_graph import Graph, cannot_export
-from sklearn_normkit.interop._onnx_steps import check_exportable, outputs
+from sklearn_normkit.interop.onnx._graph import Graph, cannot_export
+from sklearn_normkit.interop.onnx._steps import check_exportable, outputs
 
 
 def to_onnx(model: Any, X: Any) -> Any:

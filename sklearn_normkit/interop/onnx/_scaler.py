@@ -8,7 +8,7 @@ from sklearn_normkit._engines.devices import dtype_name
 from sklearn_normkit._inputs.masks import padding_value
 from sklearn_normkit._inputs.reading import resolve_axis
 from sklearn_normkit._math import Affine
-from sklearn_normkit.interop._onnx_graph import Graph, Tensor, cannot_export
+from sklearn_normkit.interop.onnx._graph import Graph, Tensor, cannot_export
 
 
 def scale(graph: Graph, scaler: Any, x: Tensor) -> Tensor:

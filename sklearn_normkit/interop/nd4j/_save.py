@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_normkit.interop import _nd4j_files
-from sklearn_normkit.interop._nd4j_express import (
+from sklearn_normkit.interop.nd4j import _files
+from sklearn_normkit.interop.nd4j._express import (
     ChannelMap,
     channel_map,
     maps_by_position,
     shared_range,
     takes_several,
 )
-from sklearn_normkit.interop._nd4j_stats import NONE, Range, Stats
-from sklearn_normkit.interop._nd4j_stream import numbers, row_vector, text
+from sklearn_normkit.interop.nd4j._stats import NONE, Range, Stats
+from sklearn_normkit.interop.nd4j._stream import numbers, row_vector, text
 from sklearn_normkit.scalers import MinMaxStrategy
 
 
@@ -74,8 +74,8 @@ def save_nd4j(
             kind, body = "IMAGE_MIN_MAX", _image(inputs)
         else:
             kind, body = _single(inputs, outputs, dtype)
-    header = _nd4j_files.MAGIC + numbers("i", 1) + text(kind)
-    _nd4j_files.write(path_or_file, header + body)
+    header = _files.MAGIC + numbers("i", 1) + text(kind)
+    _files.write(path_or_file, header + body)
 
 
 def _is_for_images(scaler: Any) -> bool:

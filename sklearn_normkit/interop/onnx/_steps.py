@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_normkit._sklearn import input_columns
 from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor
 from sklearn_normkit.compose._steps import is_all_ours, steps_of
-from sklearn_normkit.interop import _onnx_foreign, _onnx_mlp, _onnx_scaler
-from sklearn_normkit.interop._onnx_graph import Graph, Tensor, cannot_export
+from sklearn_normkit.interop.onnx import _foreign, _mlp, _scaler
+from sklearn_normkit.interop.onnx._graph import Graph, Tensor, cannot_export
 from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy
 from sklearn_normkit.sequences import Flatten, PadSequences
 
@@ -62,18 +62,18 @@ def outputs(graph: Graph, model: Any, x: Tensor) -> dict[str, Tensor]:
     for step in first:
         x = transform(graph, step, x)
     if isinstance(last, _MLPS):
-        return _onnx_mlp.predict(graph, last, x)
+        return _mlp.predict(graph, last, x)
     if isinstance(last, NormalizedRegressor):
         return {"variable": _predict_normalized(graph, last, x)}
     if hasattr(last, "predict"):
-        return _onnx_foreign.convert(graph, last, x)
+        return _foreign.convert(graph, last, x)
     return {"variable": transform(graph, last, x)}
 
 
 def transform(graph: Graph, model: Any, x: Tensor) -> Tensor:
     for step in steps_of(model):
         if isinstance(step, _SCALERS):
-            x = _onnx_scaler.scale(graph, step, x)
+            x = _scaler.scale(graph, step, x)
         elif isinstance(step, MultiInputHybrid):
             x = _by_group(graph, step, x, _transform_member(step.channel_axis))
         elif isinstance(step, Flatten):
@@ -84,7 +84,7 @@ def transform(graph: Graph, model: Any, x: Tensor) -> Tensor:
             x = _side_by_side(graph, step, x)
         else:
             # A clusterer gives its labels first, and then what transform returns.
-            *_, y = _onnx_foreign.convert(graph, step, x).values()
+            *_, y = _foreign.convert(graph, step, x).values()
             dtype = np.float32 if x.dtype == np.float32 else np.float64
             x = graph.cast(y, dtype) if y.dtype.kind == "f" else y
     return x
@@ -104,7 +104,7 @@ def _predict_normalized(graph: Graph, model: NormalizedRegressor, x: Tensor) -> 
 def _revert(graph: Graph, transformer: Any, y: Tensor) -> Tensor:
     for step in reversed(list(steps_of(transformer))):
         if isinstance(step, _SCALERS):
-            y = _onnx_scaler.unscale(graph, step, y)
+            y = _scaler.unscale(graph, step, y)
         elif isinstance(step, MultiInputHybrid) and step._keys is None:
             y = _by_group(graph, step, y, _revert)
         else:

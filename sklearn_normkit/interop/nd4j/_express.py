@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_normkit._inputs.names import brief
 from sklearn_normkit.compose import MultiInputHybrid
-from sklearn_normkit.interop._nd4j_stats import FLOOR, Range, Stats
+from sklearn_normkit.interop.nd4j._stats import FLOOR, Range, Stats
 from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy
 
 # How far the file's rounding may move a result, in units of the channel's spread.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_regressor
 
-from sklearn_normkit.interop._onnx_graph import Graph, Tensor
+from sklearn_normkit.interop.onnx._graph import Graph, Tensor
 
 _ACTIVATIONS = {
     "identity": "Identity",

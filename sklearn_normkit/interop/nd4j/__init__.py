@@ -1,0 +1,1 @@
+"""ND4J's saved normalizers."""
