@@ -3,13 +3,14 @@
 import platform
 from importlib import metadata
 
-from sklearn_normkit._engines import choice
+from sklearn_normkit._engines import choice, gpu
 from sklearn_normkit._engines.threads import thread_count
 from sklearn_normkit._version import __version__
 
 _LIBRARIES = (
     *("scikit-learn", "numpy", "scipy", "joblib", "narwhals", "array-api-compat"),
     *("pandas", "polars", "torch", "jax", "dask", "skl2onnx", "matplotlib", "tqdm"),
+    "triton",
 )
 
 
@@ -18,6 +19,7 @@ def show_versions() -> None:
     rows = {
         "sklearn-normkit": __version__,
         "engine": choice.describe(),
+        "on a GPU": gpu.describe(),
         "threads": str(thread_count()),
         "python": f"{platform.python_version()} on {platform.platform()}",
     }

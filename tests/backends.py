@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 
 import numpy as np
 import pytest
 
-from sklearn_normkit._engines import compiled, devices, portable, sparse, summaries
+from sklearn_normkit._engines import compiled, devices, gpu, portable, sparse, summaries
+
+import interpreter
+import simulated_cupy
 
 ENGINES = ["compiled", "compiled-threads", "baseline", "portable", "portable-threads"]
 LIBRARIES = [
-    *("torch", "torch-portable", "jax", "jax-x64"),
+    *("torch", "torch-portable", "torch-triton", "cupy-simulated", "jax", "jax-x64"),
     *("strict", "strict-device1", "strict-no_float64", "strict-no_x64"),
 ]
 GPUS = ["torch-cuda", "cupy-cuda", "jax-cuda"]
@@ -67,6 +71,12 @@ def use_engine(name, monkeypatch):
     return Backend(name, lambda array: array)
 
 
+def simulate_cupy(monkeypatch):
+    if PathFinder.find_spec("cupy"):
+        pytest.skip("array-api-compat can wrap only one CuPy, and the real one is here")
+    return simulated_cupy.install(monkeypatch)
+
+
 def use_backend(name, monkeypatch, stack: ExitStack):
     if name in ENGINES:
         return use_engine(name, monkeypatch)
@@ -78,6 +88,14 @@ def use_backend(name, monkeypatch, stack: ExitStack):
             monkeypatch.setattr(portable, "DEVICE_BLOCK", 97)
         wide = not variant.startswith("no_")
         return Backend(name, lambda array: xp.asarray(array, device=device), wide)
+    if variant == "triton":
+        pytest.importorskip("torch")
+        interpreter.interpret(monkeypatch)
+        interpreter.forbid_fallback(monkeypatch)
+    if name == "cupy-simulated":
+        monkeypatch.setattr(gpu, "accepts", lambda batch: False)
+        monkeypatch.setattr(portable, "DEVICE_BLOCK", 97)
+        return Backend(name, simulate_cupy(monkeypatch))
     if library == "cupy":
         cupy = pytest.importorskip("cupy", reason="needs CuPy and a GPU")
         if not cupy.is_available():
@@ -87,7 +105,7 @@ def use_backend(name, monkeypatch, stack: ExitStack):
         torch = pytest.importorskip("torch")
         if variant == "cuda" and not torch.cuda.is_available():
             pytest.skip("needs a GPU")
-        if variant == "portable":  # the path that a GPU tensor takes
+        if variant == "portable":  # the path that a GPU tensor takes without Triton
             monkeypatch.setattr(devices, "numpy_view", lambda array: None)
             monkeypatch.setattr(portable, "DEVICE_BLOCK", 97)
         device = "cuda" if variant == "cuda" else "cpu"

@@ -6,6 +6,10 @@ from contextlib import ExitStack
 os.environ["SCIPY_ARRAY_API"] = "1"
 # JAX would otherwise claim most of a GPU that torch and CuPy share.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")  # to shard arrays over
+# Triton reads this on import. Without a GPU, its interpreter runs the kernels.
+if not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))):
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 import numpy as np
 import pytest

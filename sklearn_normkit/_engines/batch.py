@@ -74,28 +74,52 @@ class Batch:
             return True
         if self.keep is None and self.weight is None:
             return False
-        shape = self.values.shape
-        return any(
+        xp = devices.namespace(self.values)
+        return self.weight_unit != 1 or any(
             array is not None
             and not (
                 array.dtype == dtype
-                and self.weight_unit == 1
-                and array.flags.c_contiguous
-                and array.flags.aligned
-                and all(
-                    math.prod(array.shape[group]) in (1, math.prod(shape[group]))
-                    for group in (slice(self.axis), slice(self.axis + 1, None))
-                )
+                and (xp is not np or array.flags.aligned)
+                and self.is_grouped(array)
             )
-            for array, dtype in ((self.keep, np.bool_), (self.weight, np.float64))
+            for array, dtype in ((self.keep, xp.bool), (self.weight, xp.float64))
         )
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether the values, or the mask, cannot be read."""
+        return devices.is_traced(self.values) or devices.is_traced(self.keep)
+
+    def is_grouped(self, array: Array) -> bool:
+        """Whether a strided array that broadcasts to the values can be seen as (outer,
+        channels, inner) without a copy."""
+        axes = list(zip(array.shape, devices.strides(array), strict=True))
+        for group in (slice(self.axis), slice(self.axis + 1, None)):
+            if math.prod(array.shape[group]) not in (
+                1,
+                math.prod(self.values.shape[group]),
+            ):
+                return False
+            long = [(length, stride) for length, stride in axes[group] if length > 1]
+            if any(
+                slow != n * fast for (_, slow), (n, fast) in itertools.pairwise(long)
+            ):
+                return False
+        return True
 
     def in_memory_order(self) -> tuple["Batch", list[int]]:
         """This batch with its axes sorted from slowest to fastest, and their order."""
         order = list(range(self.values.ndim))
-        if devices.is_foreign(self.values) or _is_c_ordered(self.values):
+        values = self.values
+        if isinstance(values, np.ndarray) and values.flags.c_contiguous:
             return self, order
-        shape, strides = self.values.shape, self.values.strides
+        if devices.is_tensor(values) and devices.has_plain_memory(values):
+            strides = values.stride()
+        elif devices.is_foreign(values) and not devices.is_cupy(values):
+            return self, order
+        else:
+            strides = values.strides
+        shape = values.shape
         # An axis of length 1 has no place in memory, so it stays where it is.
         long = [axis for axis in order if shape[axis] > 1]
         by_stride = sorted(long, key=lambda axis: -abs(strides[axis]))
@@ -103,7 +127,7 @@ class Batch:
             return self, order
         for place, axis in zip(long, by_stride, strict=True):
             order[place] = axis
-        batch = self._with(lambda array: array.transpose(order))
+        batch = self._with(lambda array: permuted(array, order))
         batch.axis = order.index(self.axis)
         return batch, order
 
@@ -156,14 +180,7 @@ class Batch:
         xp = devices.namespace(values)
         shape = tuple(values.shape)
         groups = (shape[: self.axis], (shape[self.axis],), shape[self.axis + 1 :])
-        keep = weight = None
-        if self.keep is not None:
-            keep = xp.astype(self.part(self.keep, box), xp.bool, copy=False)
-        if self.hidden is not None:
-            shown = ~self.part(self.hidden, box)
-            keep = shown if keep is None else keep & shown
-        if self.padding is not None:
-            keep = without_padding(values, self.axis, self.padding, keep)
+        keep, weight = self.keep_in(box, values), None
         if keep is not None:
             keep = _grouped(xp, keep, groups)
         if self.weight is not None:
@@ -173,7 +190,19 @@ class Batch:
         values = values.reshape(shape) if xp is np else xp.reshape(values, shape)
         return Block(values, keep, weight)
 
-    def weight_in(self, box: Box) -> Array:
+    def keep_in(self, box: Box | None, values: Array) -> Array | None:
+        """All the marks on ``values``, which lie in ``box``, as one boolean mask."""
+        xp, keep = devices.namespace(values), None
+        if self.keep is not None:
+            keep = xp.astype(self.part(self.keep, box), xp.bool, copy=False)
+        if self.hidden is not None:
+            shown = ~self.part(self.hidden, box)
+            keep = shown if keep is None else keep & shown
+        if self.padding is not None:
+            keep = without_padding(values, self.axis, self.padding, keep)
+        return keep
+
+    def weight_in(self, box: Box | None) -> Array:
         """The weights in ``box`` as aligned, native floats, in ``weight_unit``."""
         weight = self.part(self.weight, box)
         xp, wide = devices.namespace(weight), devices.widest_float(weight)
@@ -206,8 +235,11 @@ class Batch:
             total = devices.namespace(spans[0]).concat(spans, axis=1)
         return devices.to_host(total).astype(np.float64, copy=False)
 
-    def part(self, array: Array, box: Box) -> Array:
-        """What lies in ``box`` of an array that broadcasts to the values."""
+    def part(self, array: Array, box: Box | None) -> Array:
+        """What lies in ``box`` of an array that broadcasts to the values; with None,
+        all of it, whatever its shape turns out to be."""
+        if box is None:
+            return array
         lengths = zip(box, array.shape, strict=True)
         return array[tuple(cut if length > 1 else _ALL for cut, length in lengths)]
 
@@ -224,6 +256,8 @@ def without_padding(
     values: Array, axis: int, padding: Any, keep: Array | None
 ) -> Array:
     """``keep``, less the positions where every channel holds ``padding``."""
+    if devices.is_cupy(values) and values.dtype.name == "bfloat16":
+        padding = values.dtype.type(padding)  # or both would be widened
     differs = values == values if padding != padding else values != padding
     # What lies under a mask must not decide whether its position is padding.
     if keep is not None:
@@ -234,9 +268,9 @@ def without_padding(
 
 def _any_channel(flags: Array, axis: int) -> Array:
     xp, shape = devices.namespace(flags), flags.shape
-    channels, inner = shape[axis], math.prod(shape[axis + 1 :])
-    if xp is not np or channels * inner > 64:
+    if xp is not np or math.prod(shape[axis:]) > 64:
         return xp.any(flags, axis=axis, keepdims=True)
+    channels, inner = shape[axis], math.prod(shape[axis + 1 :])
     # NumPy is slow to reduce short rows. Windows that double along the flat array
     # gather each position's flags into its first channel, ten times as fast.
     flat, window = flags.flatten(), 1
@@ -261,8 +295,9 @@ def fold(combine: Callable[[Part, Part], Part], parts: Iterable[Part]) -> Part:
     return total
 
 
-def _is_c_ordered(values: Any) -> bool:
-    return isinstance(values, np.ndarray) and values.flags.c_contiguous
+def permuted(array: Array, order: list[int]) -> Array:
+    """A view of a strided array with its axes in this order."""
+    return array.permute(order) if devices.is_tensor(array) else array.transpose(order)
 
 
 def _grouped(xp: Any, array: Array, groups: tuple[tuple[int, ...], ...]) -> Array:

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from scipy.sparse import issparse
 
-from sklearn_normkit._engines import compiled, devices, portable, sparse
+from sklearn_normkit._engines import compiled, devices, gpu, portable, sparse
 from sklearn_normkit._engines.batch import Batch, Output
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._math import Affine
@@ -42,11 +42,20 @@ def describe() -> str:
     return "compiled (Cython, AVX2)" if avx2 else "compiled (Cython)"
 
 
-def choose(batch: Batch) -> tuple[Engine, Batch, list[int]]:
-    """The engine, the batch as it takes it, and the order of that batch's axes."""
+def choose(batch: Batch, by_numpy: bool = True) -> tuple[Engine, Batch, list[int]]:
+    """The engine, the batch as it takes it, and the order of that batch's axes.
+
+    With ``by_numpy``, a CPU tensor may be taken as the NumPy array that it holds.
+    """
     if issparse(batch.values):
         return sparse, batch, [0, 1]
-    view = devices.numpy_view(batch.values)
+    if devices.is_foreign(batch.values):
+        if batch.is_traced:
+            return portable, batch, list(range(batch.values.ndim))
+        marks = [array for array in (batch.keep, batch.weight) if array is not None]
+        if marks:
+            devices.check_same_device([batch.values, *marks], "X, its mask and weights")
+    view = devices.numpy_view(batch.values) if by_numpy else None
     if view is not None:
         keep, weight = (
             None if array is None else devices.to_host(array)
@@ -55,7 +64,7 @@ def choose(batch: Batch) -> tuple[Engine, Batch, list[int]]:
         batch = replace(batch, values=view, keep=keep, weight=weight)
     batch, order = batch.in_memory_order()
     if devices.is_foreign(batch.values):
-        return portable, batch, order
+        return gpu if gpu.accepts(batch) else portable, batch, order
     if compiled.kernels is not None:
         return compiled, batch, order
     if batch.size >= LARGE:

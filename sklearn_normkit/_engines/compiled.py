@@ -103,7 +103,7 @@ def apply(
     if not native:
         size, threads = STAGED_BLOCK // 2, _STAGED_THREADS
     peak = max(ordered_map(write, batch.boxes(size), threads))
-    return result, peak > largest(np, output.dtype, _FLOAT64)
+    return result, peak > largest(output.dtype, _FLOAT64)
 
 
 def apply_to_rows(X: np.ndarray, affine: Affine, nan_fill: float) -> np.ndarray | None:

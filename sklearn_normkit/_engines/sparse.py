@@ -170,7 +170,7 @@ def apply(
         )
         if (row != 1).any()
     ]
-    limit, beyond = largest(np, output.dtype, np.float64), False
+    limit, beyond = largest(output.dtype, np.float64), False
     for start, stop in _cuts(X, CHUNK):
         chunk = _Chunk(batch, start, stop)
         y = chunk.values

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_normkit._engines import devices, sparse
+from sklearn_normkit._engines import devices, rounding, sparse
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.choice import Engine, choose
 from sklearn_normkit._math import Extrema, Moments
@@ -29,10 +29,10 @@ def extrema(batch: Batch) -> Extrema:
     """The weight, minimum and maximum of each channel."""
     if batch.size == 0:
         return Extrema.empty(batch.channels)
-    engine, batch = _prepare(batch)
-    # In other units, a weight far below the largest could round to 0.
-    batch = batch if batch.weight_unit == 1 else replace(batch, weight_unit=1.0)
-    with np.errstate(over="ignore"):
+    with devices.current(batch.values), np.errstate(over="ignore"):
+        engine, batch = _prepare(batch)
+        # In other units, a weight far below the largest could round to 0.
+        batch = batch if batch.weight_unit == 1 else replace(batch, weight_unit=1.0)
         weight, low, high = _finite_extrema(engine, batch)
     # Adding 0 turns -0 into 0, which the engines would otherwise pick differently.
     return Extrema(weight, low + 0.0, high + 0.0)
@@ -48,9 +48,12 @@ def moments(batch: Batch) -> Moments:
     """
     if batch.size == 0:
         return Moments.empty(batch.channels)
-    engine, batch = _prepare(batch)
-    found = _in_weight_unit(engine, batch)
-    return found if batch.weight is None else _with_light_channels(engine, batch, found)
+    with devices.current(batch.values):
+        engine, batch = _prepare(batch)
+        found = _in_weight_unit(engine, batch)
+        if batch.weight is not None:
+            found = _with_light_channels(engine, batch, found)
+    return found
 
 
 def _with_light_channels(engine: Engine, batch: Batch, found: Moments) -> Moments:
@@ -99,8 +102,7 @@ class _Grid:
         self.whole = not devices.is_floating(values)
         # Squares of narrower numbers always fit, unless weights scale them down.
         self.can_underflow = batch.weight is not None or (
-            not self.whole
-            and (self.info.bits == 32 or xp.finfo(values.dtype).bits > 32)
+            not self.whole and (self.info.bits == 32 or _is_wide(values.dtype))
         )
 
     def nearest(self, shift: np.ndarray) -> np.ndarray:
@@ -122,11 +124,17 @@ class _Grid:
         return doubtful
 
 
+def _is_wide(dtype: Any) -> bool:
+    form = rounding.format_of(dtype)
+    return form is not None and form.maxexp > 128
+
+
 def _first_shift(engine: Engine, batch: Batch, grid: _Grid) -> np.ndarray:
     shift = np.zeros(batch.channels)
     if engine is sparse:  # 0 is near enough wherever a third of a column is zero
         return shift
     large = grid.on_device or batch.size > _WORTH_SAMPLING
+    large &= not devices.is_sharded(batch.values)  # a sample would be gathered
     sample = batch.sample() if large else batch
     for _ in range(1 + large):  # a second round gets a constant channel exactly
         sums = engine.shifted_sums(sample, shift)
@@ -184,6 +192,12 @@ def _rescaled(
 
 
 def _prepare(batch: Batch) -> tuple[Engine, Batch]:
+    if batch.is_traced:
+        raise ValueError(
+            "Statistics cannot be taken from an array that is being traced, mapped or "
+            "exported, or from a meta tensor: they would be those of one example, or "
+            "of none. Fit beforehand, on real data. For torch, to_torch makes a module."
+        )
     if devices.is_tensor(batch.values):
         batch = replace(batch, values=devices.detached(batch.values))
     engine, batch, _ = choose(batch)
