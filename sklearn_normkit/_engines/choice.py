@@ -49,12 +49,8 @@ def choose(batch: Batch, by_numpy: bool = True) -> tuple[Engine, Batch, list[int
     """
     if issparse(batch.values):
         return sparse, batch, [0, 1]
-    if devices.is_foreign(batch.values):
-        if batch.is_traced:
-            return portable, batch, list(range(batch.values.ndim))
-        marks = [array for array in (batch.keep, batch.weight) if array is not None]
-        if marks:
-            devices.check_same_device([batch.values, *marks], "X, its mask and weights")
+    if devices.is_foreign(batch.values) and batch.is_traced:
+        return portable, batch, list(range(batch.values.ndim))
     view = devices.numpy_view(batch.values) if by_numpy else None
     if view is not None:
         keep, weight = (

@@ -263,6 +263,8 @@ def move(array: Any, like: Any, dtype: Any = None) -> Array:
     if xp is np:
         return np.asarray(to_host(array), dtype=dtype)
     if is_tensor(array) and is_tensor(like):  # keeps its autograd
+        if array.is_meta:  # which has no values to send
+            check_same_device([like, array], "The arrays")
         if dtype is None and array.dtype == xp.float64:
             dtype = widest_float(like)
         return array.to(where, dtype)

@@ -202,6 +202,8 @@ def apply(
     narrow = xp is not np and wide == xp.float32
     host = float32_table(affine) if narrow else affine.table.copy()
     host[_TO_ORIGIN] += 0.0  # -0 becomes 0, as it would by adding an excess of 0
+    if batch.is_traced and (host == host[:, :1]).all():
+        host = host[:, :1]  # with no channel axis, no length may be fixed in the trace
     table = devices.move(host.reshape(len(host), *_along_channels(batch)), values, wide)
     recipe = _Recipe(
         xp,
@@ -318,9 +320,9 @@ def _mapped(
         y = xp.where(keep, y, 0.0)  # so that nothing hidden reaches a gradient
     y = map_values(xp, y, table, recipe.steps)
     hides_infinity = recipe.bounds is not None or rounding.is_integral(recipe.dtype)
-    beyond = xp.any(xp.isinf(y)) if hides_infinity else False
+    flags = [xp.any(xp.isinf(y))] if hides_infinity else []
     y = rounding.rounded(xp, _clipped_and_filled(recipe, y, x, keep), recipe.dtype)
-    return y, xp.any(xp.isinf(y)) | beyond
+    return y, functools.reduce(xp.logical_or, flags, xp.any(xp.isinf(y)))
 
 
 def _map_into(

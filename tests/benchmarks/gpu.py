@@ -1,56 +1,148 @@
-"""Our fit and transform on a device, beside scikit-learn's array API path and torch."""
+"""The GPU engine: the bytes that it moves, and its times beside torch and scikit-learn.
+
+The bytes are counted in Triton's interpreter, so they need no GPU. The interpreter
+cannot share a process with compiled kernels, so this file also runs as a script.
+"""
+
+import functools
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 from sklearn import config_context
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from sklearn_normkit import StandardizeStrategy
+from sklearn_normkit import MinMaxStrategy, StandardizeStrategy
+from sklearn_normkit._engines import gpu
 
 from measure import MIB, best_times, duration
 
+# A name, the dtype, and the shape of about 1 GB with the channels on axis 1.
+WORKLOADS = [
+    ("float32 table", torch.float32, (4_194_304, 64)),
+    ("float16 table", torch.float16, (8_388_608, 64)),
+    ("float32 images", torch.float32, (1_792, 3, 224, 224)),
+]
+
 
 def main(options):
+    tests = str(Path(__file__).parents[1])
+    path = os.pathsep.join(filter(None, [tests, os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": path}
+    sys.stdout.flush()
+    if find_spec("triton"):
+        command = [sys.executable, __file__, str(options.scale)]
+        subprocess.run(command, env=environment, check=True)
     device = torch.device(options.device)
-    on_gpu = device.type == "cuda"
-    if on_gpu and not torch.cuda.is_available():
-        raise SystemExit("No CUDA device. --device cpu checks that the script works.")
-    print(torch.cuda.get_device_name(device) if on_gpu else device, end="\n\n")
-    X = 10 + 3 * torch.randn((int(4_000_000 * options.scale), 64), device=device)
+    if device.type == "cuda" and not torch.cuda.is_available():
+        print("\nThere is no GPU, so no time was measured.")
+        return
+    print(
+        "\n"
+        + str(torch.cuda.get_device_name(device) if device.type == "cuda" else device)
+    )
+    print("\n| Workload | Ours | Peer | Ratio | Limit | scikit-learn | Device MiB |")
+    print("|---|---|---|---|---|---|---|")
+    for name, dtype, shape in WORKLOADS:
+        if options.only.lower() in name:
+            X = sample(dtype, shape, options.scale, device)
+            with config_context(array_api_dispatch=True):
+                time_workload(name, X, options.rounds)
+    print(f"\nEngine on a GPU: {gpu.describe()}")
+
+
+def sample(dtype, shape, scale, device="cpu"):
+    shape = (max(int(shape[0] * scale), 2), *shape[1:])
+    return torch.empty(shape, dtype=dtype, device=device).normal_(10, 3)
+
+
+def time_workload(name, X, rounds):
+    """Each row has our call, its peer, and a call that only moves the bytes."""
+    over = (0, *range(2, X.ndim))
+    var, mean = torch.var_mean(X, over, correction=0, keepdim=True)
+    std, ours = var.sqrt(), StandardizeStrategy().fit(X)
+    scaled = ours.transform(X)
+    torch.testing.assert_close(scaled[:2], (X[:2] - mean) / std, rtol=0.01, atol=0.01)
+    rows = {
+        "fit": {
+            "ours": lambda: StandardizeStrategy().fit(X),
+            "torch.var_mean": lambda: torch.var_mean(X, over),
+            "a sum": X.sum,
+        },
+        "min-max fit": {
+            "ours": lambda: MinMaxStrategy().fit(X),
+            "amin and amax": lambda: (X.amin(over), X.amax(over)),
+            "a sum": X.sum,
+        },
+        "transform": {
+            "ours": lambda: ours.transform(X),
+            "(x - mean) / std": lambda: (X - mean) / std,
+            "a copy": X.clone,
+        },
+        "inverse": {
+            "ours": lambda: ours.inverse_transform(scaled),
+            "x * std + mean": lambda: scaled * std + mean,
+            "a copy": X.clone,
+        },
+    }
+    if X.ndim == 2 and X.dtype == torch.float32:
+        theirs = StandardScaler().fit(X)
+        rows["fit"]["scikit-learn"] = lambda: StandardScaler().fit(X)
+        rows["min-max fit"]["scikit-learn"] = lambda: MinMaxScaler().fit(X)
+        rows["transform"]["scikit-learn"] = lambda: theirs.transform(X)
+        rows["inverse"]["scikit-learn"] = lambda: theirs.inverse_transform(scaled)
 
     def waited(call):
-        return lambda: (call(), on_gpu and torch.cuda.synchronize(device))
+        return lambda: (call(), X.is_cuda and torch.cuda.synchronize(X.device))
 
-    def extra_mib(call):
-        if not on_gpu:
-            return "n/a"
-        torch.cuda.reset_peak_memory_stats(device)
-        result = call()
-        kept = torch.cuda.memory_allocated(device)
-        del result
-        return f"{(torch.cuda.max_memory_allocated(device) - kept) / MIB:.0f}"
+    for task, calls in rows.items():
+        calls["ours"]()  # compiles and checks the kernels
+        times = best_times({key: waited(call) for key, call in calls.items()}, rounds)
+        own, peer, limit = list(times)[:3]
+        cells = (
+            f"{name}, {task}",
+            duration(times[own]),
+            f"{peer}, {duration(times[peer])}",
+            f"{times[peer] / times[own]:.2f}",
+            f"{times[own] / times[limit]:.2f} times {limit}",
+            duration(times["scikit-learn"]) if "scikit-learn" in times else "",
+            extra_mib(calls["ours"], X.device) if X.is_cuda else "",
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
 
-    with config_context(array_api_dispatch=True):
-        ours, theirs = StandardizeStrategy().fit(X), StandardScaler().fit(X)
-        close = {"rtol": 1e-3, "atol": 1e-3}
-        torch.testing.assert_close(ours.transform(X), theirs.transform(X), **close)
-        rows = {
-            "Fit": {
-                "ours": lambda: StandardizeStrategy().fit(X),
-                "scikit-learn": lambda: StandardScaler().fit(X),
-                "torch.var_mean": lambda: torch.var_mean(X, 0),
-            },
-            "Transform": {
-                "ours": lambda: ours.transform(X),
-                "scikit-learn": lambda: theirs.transform(X),
-                "device copy": X.clone,
-            },
-        }
-        print("| Workload | Ours | scikit-learn | Ratio (aim 2) | Limit | Device MiB |")
-        print("|---|---|---|---|---|---|")
-        for name, calls in rows.items():
-            times = best_times({k: waited(c) for k, c in calls.items()}, options.rounds)
-            (_, own), (_, peer), (limit, floor) = times.items()
-            print(
-                f"| {name} | {duration(own)} | {duration(peer)} | {peer / own:.1f} | "
-                f"{limit}, {duration(floor)} | {extra_mib(calls['ours'])} |"
-            )
+
+def extra_mib(call, device):
+    torch.cuda.reset_peak_memory_stats(device)
+    result = call()
+    kept = torch.cuda.memory_allocated(device)
+    del result
+    return f"{(torch.cuda.max_memory_allocated(device) - kept) / MIB:.0f}"
+
+
+def count_bytes(scale):
+    """On a 256th of each workload. The ratios are a little lower on all of it."""
+    import pytest
+
+    import interpreter
+    from traffic import times_x
+
+    patch = pytest.MonkeyPatch()
+    launches = interpreter.interpret(patch)
+    print("| Bytes moved, in units of X | Engine | Fit | Transform | Inverse |")
+    print("|---|---|---|---|---|")
+    print("| Must reach | fused | 1.1 | 2.1 | 2.1 |")
+    for engine in ("fused", "portable"):
+        for name, dtype, shape in WORKLOADS:
+            X, scaler = sample(dtype, shape, scale / 256), StandardizeStrategy()
+            methods = (scaler.fit, scaler.transform, scaler.inverse_transform)
+            moved = [times_x(functools.partial(f, X), X, launches) for f in methods]
+            cells = (name, engine, *(f"{ratio:.2f}" for ratio in moved))
+            print(f"| {' | '.join(cells)} |", flush=True)
+        patch.setattr(gpu, "accepts", lambda batch: False)
+
+
+if __name__ == "__main__":
+    count_bytes(float(sys.argv[1]))

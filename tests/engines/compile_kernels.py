@@ -16,7 +16,9 @@ from sklearn_normkit._engines.gpu import launch, passes
 from sklearn_normkit._math import Affine, Frame
 
 PLAIN = Affine.of(Frame(1.0, 0.5, 3.0), Frame(), 4)
-CLIPPED = Affine.of(Frame(1.0, 0.5, 3.0), Frame.between(1, 2), 4, (1, 2)).clipping()
+CLIPPED = Affine.of(Frame(1.0, 0.5, 3.0), Frame.between(1, 2), 4, (1, 2))._replace(
+    clip=True
+)
 
 
 def batch(dtype, inner, keep=False, weight=False, step=1):

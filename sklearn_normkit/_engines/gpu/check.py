@@ -29,7 +29,7 @@ def apply(like: Batch, affine: Affine, output: Output) -> None:
     source = Frame(1.0, np.array([0.1, 50.3, -7.0]), np.array([0.7, 3.0, 110.0]))
     target = Frame() if affine.plain else Frame.between(-0.3, 9.1)
     case = Affine.of(source, target, _CHANNELS, (-0.3, 99.1))
-    case = case.clipping() if affine.clip else case
+    case = case._replace(clip=affine.clip)
     output = Output(output.dtype, 1.0, 2.0)
     for batch in _cases(like):
         found, _ = passes.apply(batch, case, output)

@@ -19,7 +19,7 @@ _VECTOR = 4
 # The bytes that a lane reads in one program. A summary then writes 24 for the next
 # stage, which adds 2% to the traffic, and its running sums stay under 512 terms.
 SUMMARY_DEPTH = 2048
-TRANSFORM_DEPTH = 512
+TRANSFORM_DEPTH = 1024
 # Blocks bound what is allocated beside X: partial results for one that is read where
 # it lies, and copies for one that is not.
 DIRECT_BYTES = 1 << 32
