@@ -1,6 +1,7 @@
 """Masked N-D scalers, invertible composition and initializers for scikit-learn."""
 
 from sklearn_normkit._inputs import MultiInput
+from sklearn_normkit._saving import PublicModule as _PublicModule
 from sklearn_normkit._show_versions import show_versions
 from sklearn_normkit._version import __version__ as __version__
 from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor, masked_scorer
@@ -33,7 +34,12 @@ from sklearn_normkit.inspection import (
 )
 from sklearn_normkit.interop import load_nd4j, save_nd4j, to_onnx
 from sklearn_normkit.neural_network import LSUV, MLPClassifier, MLPRegressor
-from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy
+from sklearn_normkit.scalers import (
+    MaxAbsStrategy,
+    MinMaxStrategy,
+    StandardizeStrategy,
+    Strategy,
+)
 from sklearn_normkit.sequences import Flatten, PadSequences
 
 __all__: list[str] = [
@@ -54,6 +60,7 @@ __all__: list[str] = [
     "LecunUniform",
     "MLPClassifier",
     "MLPRegressor",
+    "MaxAbsStrategy",
     "MinMaxStrategy",
     "MultiInput",
     "MultiInputHybrid",
@@ -64,6 +71,7 @@ __all__: list[str] = [
     "PadSequences",
     "RootRandom",
     "StandardizeStrategy",
+    "Strategy",
     "TruncatedNormal",
     "Uniform",
     "VarianceScaling",
@@ -77,6 +85,8 @@ __all__: list[str] = [
     "to_onnx",
 ]
 
-# A pickle names a class by its module. Naming the package leaves files free to move.
 for _name in __all__:
-    globals()[_name].__module__ = __name__
+    if isinstance(globals()[_name], type):
+        _PublicModule.give(globals()[_name])
+    else:
+        globals()[_name].__module__ = __name__

@@ -1,11 +1,18 @@
-"""The format number that every pickled object carries."""
+"""What every pickle carries: a format number, and public names for our classes."""
 
 from typing import Any
 
 from sklearn_normkit._version import __version__
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "_normkit_format"
+
+Saved = dict[str, Any]
+"""What a pickle holds of one object."""
+
+
+def format_of(saved: Saved) -> object:
+    return saved.get(_KEY)
 
 
 class Versioned:
@@ -16,10 +23,10 @@ class Versioned:
     change what is stored, raise ``FORMAT`` and migrate in ``__setstate__``.
     """
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Saved:
         return {**self.__dict__, _KEY: FORMAT}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Saved) -> None:
         state = dict(state)
         saved = state.pop(_KEY, None)
         name = type(self).__name__
@@ -35,3 +42,32 @@ class Versioned:
                 "sklearn-normkit to load it."
             )
         self.__dict__.update(state)
+
+
+class PublicModule(str):
+    """A ``__module__`` that reads "sklearn_normkit", but finds the defining module.
+
+    pickle and skops write that text into files, which leaves our own files free to
+    move. ``inspect``, IPython and doctest look it up in ``sys.modules`` instead, and
+    with a plain string they would search ``__init__.py`` for the source.
+    """
+
+    defining: str
+
+    @classmethod
+    def give(cls, item: type) -> None:
+        module = cls("sklearn_normkit")
+        module.defining = item.__module__
+        line = vars(item).get("__firstlineno__")  # which Python 3.13 drops below
+        item.__module__ = module
+        if line is not None:
+            setattr(item, "__firstlineno__", line)  # noqa: B010
+
+    def __hash__(self) -> int:
+        return hash(self.defining)
+
+    def __eq__(self, other: object) -> bool:
+        return other in (self.defining, "sklearn_normkit")
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, ("sklearn_normkit",)

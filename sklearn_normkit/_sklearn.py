@@ -1,15 +1,20 @@
 """Every private scikit-learn name that we use, and every version check."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import sklearn
 from sklearn._config import _get_threadlocal_config as current_config
+from sklearn.base import BaseEstimator
 from sklearn.neural_network._base import ACTIVATIONS
 from sklearn.neural_network._stochastic_optimizers import AdamOptimizer, SGDOptimizer
 from sklearn.utils import _safe_indexing as safe_indexing
-from sklearn.utils._param_validation import Interval, InvalidParameterError, StrOptions
+from sklearn.utils._param_validation import Interval, Options, StrOptions
+from sklearn.utils._param_validation import (
+    validate_parameter_constraints as check_constraints,
+)
+from sklearn.utils._pprint import _EstimatorPrettyPrinter
 from sklearn.utils._repr_html.estimator import _VisualBlock as VisualBlock
 from sklearn.utils._set_output import _get_container_adapter as container_adapter
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
@@ -19,14 +24,16 @@ __all__ = [
     "OPTIMIZERS",
     "CallbackSupportMixin",
     "Interval",
-    "InvalidParameterError",
+    "Rule",
     "StrOptions",
     "VisualBlock",
+    "check_constraints",
     "check_feature_names_in",
     "container_adapter",
     "current_config",
     "input_columns",
     "output_setting",
+    "print_as_estimator",
     "reporting_to_callbacks",
     "safe_indexing",
     "without_callbacks",
@@ -54,8 +61,28 @@ else:
         """Callbacks arrived in scikit-learn 1.9."""
 
 
+class Rule(Options):
+    """A constraint with its own test and words. scikit-learn's take True for an
+    integer and refuse NaN as a number, and it accepts no kinds but its own."""
+
+    def __init__(self, test: Callable[[object], object], words: str) -> None:
+        super().__init__(object, set())
+        self.is_satisfied_by, self._words = test, words
+
+    def __str__(self) -> str:
+        return self._words
+
+
+def print_as_estimator(method: Callable[..., str]) -> None:
+    """Keep scikit-learn's line breaks for the classes that have this ``__repr__``."""
+    printers = _EstimatorPrettyPrinter._dispatch
+    printers[method] = printers[BaseEstimator.__repr__]
+
+
 @contextmanager
-def reporting_to_callbacks(estimator: Any, X: Any, y: Any) -> Iterator[None]:
+def reporting_to_callbacks(
+    estimator: BaseEstimator, X: object, y: object
+) -> Iterator[None]:
     """Report the enclosed fit, as one task, to the estimator's callbacks."""
     if not getattr(estimator, "_skl_callbacks", None):
         yield
@@ -74,15 +101,15 @@ def without_callbacks(state: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in state.items() if key not in _CALLBACK_STATE}
 
 
-def input_columns(column_transformer: Any, name: str) -> list[int]:
+def input_columns(column_transformer: BaseEstimator, name: str) -> list[int]:
     """The positions of the columns that one of its fitted transformers gets."""
     width = column_transformer.n_features_in_
     return [at % width for at in column_transformer._transformer_to_input_indices[name]]
 
 
-def output_setting(estimator: Any) -> str:
+def output_setting(estimator: BaseEstimator) -> str:
     """What ``set_output``, or else the global configuration, asks for."""
     own = getattr(estimator, "_sklearn_output_config", None)
     if own and "transform" in own:
-        return own["transform"]
-    return current_config()["transform_output"]
+        return str(own["transform"])
+    return str(current_config()["transform_output"])

@@ -5,9 +5,28 @@ from fractions import Fraction
 
 import numpy as np
 
-from sklearn_normkit import MinMaxStrategy, StandardizeStrategy
+from sklearn_normkit import MaxAbsStrategy, MinMaxStrategy, StandardizeStrategy
+
+from own_strategy import MidRange
 
 SCALERS = [StandardizeStrategy, MinMaxStrategy]
+"""One for each of the compiled passes. They also have ``from_stats``."""
+
+# The center and the divisor of each strategy, from present values and their weights.
+RULES = {
+    StandardizeStrategy: lambda x, w: (
+        _mean(x, w),
+        _mean((x - _mean(x, w)) ** 2, w) ** 0.5,
+    ),
+    MinMaxStrategy: lambda x, w: (x.min(), np.ptp(x)),
+    MaxAbsStrategy: lambda x, w: (0.0, np.abs(x).max()),
+    MidRange: lambda x, w: ((x.min() + x.max()) / 2, np.ptp(x) / 2),
+}
+STRATEGIES = list(RULES)
+
+
+def _mean(x, w):
+    return np.average(x, weights=w)
 
 
 def column(*values, dtype=np.float64):
@@ -27,9 +46,11 @@ def exact_moments(values, weights=None):
 
 def statistics(scaler):
     """What a scaler has learned, as a (3, channels) array."""
-    if isinstance(scaler, StandardizeStrategy):
-        return np.stack([scaler.n_samples_seen_, scaler.mean_, scaler.var_])
-    return np.stack([scaler.n_samples_seen_, scaler.data_min_, scaler.data_max_])
+    names = {
+        StandardizeStrategy: ("mean_", "var_"),
+        MinMaxStrategy: ("data_min_", "data_max_"),
+    }.get(type(scaler), ("center_", "divisor_"))
+    return np.stack([getattr(scaler, name) for name in ("n_samples_seen_", *names)])
 
 
 def expected_statistics(kind, X, axis=1, keep=True, weight=None):
@@ -43,10 +64,13 @@ def expected_statistics(kind, X, axis=1, keep=True, weight=None):
     for x, v in zip(np.moveaxis(X, axis, 0), np.moveaxis(w, axis, 0), strict=True):
         x, v = x[v > 0], v[v > 0]
         if kind is StandardizeStrategy:
-            mean = np.average(x, weights=v)
-            rows.append([v.sum(), mean, np.average((x - mean) ** 2, weights=v)])
-        else:
+            mean = _mean(x, v)
+            rows.append([v.sum(), mean, _mean((x - mean) ** 2, v)])
+        elif kind is MinMaxStrategy:
             rows.append([v.sum(), x.min(), x.max()])
+        else:
+            center, divisor = RULES[kind](x, v)
+            rows.append([v.sum(), center, divisor or 1.0])
     return np.transpose(rows)
 
 
@@ -56,4 +80,6 @@ def expected_transform(kind, X, stats, axis=1):
     shape[axis or 0] = -1
     _, a, b = (row.reshape(shape) for row in stats)
     with np.errstate(all="ignore"):
-        return (X - a) / (np.sqrt(b) if kind is StandardizeStrategy else b - a)
+        if kind is StandardizeStrategy:
+            b = np.sqrt(b)
+        return (X - a) / (b - a if kind is MinMaxStrategy else b)

@@ -15,7 +15,7 @@ STD, MINMAX = nk.StandardizeStrategy(ddof=1), nk.MinMaxStrategy((-1, 2), clip=Tr
 SMALL = {"hidden_layer_sizes": (3,), "max_iter": 3, "random_state": 0}
 CLASSES = {
     name for name in nk.__all__ if name[0].isupper() and not name.endswith("Display")
-}
+} - {"Strategy"}
 INITIALIZERS = sorted(name for name in CLASSES if hasattr(getattr(nk, name), "fill"))
 
 
@@ -28,6 +28,8 @@ class Case(NamedTuple):
 ESTIMATORS = {
     "standardize": Case(STD, X),
     "minmax": Case(MINMAX, X.astype(np.float32)),
+    "maxabs": Case(nk.MaxAbsStrategy(clip=True), X),
+    "clipped": Case(nk.StandardizeStrategy(clip=1), X),
     "padding": Case(nk.MinMaxStrategy(mask_value=0, dtype=np.float32), X * (X > 1e6)),
     "fixed": Case(nk.StandardizeStrategy.from_stats([1, 2, 3], 4), X),
     "pad": Case(nk.PadSequences("longest"), [X[0], X[1, :, :2]]),

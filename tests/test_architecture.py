@@ -13,11 +13,12 @@ ROOT = Path(sklearn_normkit.__file__).parent
 FILES = [path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py"]
 LAYERS = [
     *("_show_versions", "interop", "inspection", "neural_network", "compose"),
-    *("scalers", "sequences", "initializers", "_base"),
+    *("scopes", "scalers", "sequences", "initializers", "_base"),
     *("_inputs", "_engines", "_math", "_sklearn", "_saving", "_extras", "_version"),
     "_warnings",
 ]
-OPTIONAL = "pandas polars pyarrow torch jax cupy dask tqdm matplotlib onnx skl2onnx"
+OPTIONAL = """pandas polars pyarrow torch triton jax cupy dask tqdm matplotlib onnx
+skl2onnx onnxruntime xarray h5py zarr"""
 
 
 def imports(path):
@@ -42,10 +43,28 @@ def test_imports(path):
 
 
 def test_importing_loads_no_optional_library():
-    script = (
-        "import sys, sklearn.base; before = set(sys.modules); import sklearn_normkit;"
-        "print(*set(sys.modules) - before)"
-    )
-    loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True)
-    assert "sklearn_normkit" in loaded.split()
-    assert not set(OPTIONAL.split()) & set(loaded.split())
+    # scikit-learn loads pandas if it can, so each is made to look missing, and we
+    # note who asks for it.
+    script = """
+import sys
+
+class Missing:
+    def find_spec(name, path=None, target=None):
+        if name in sys.argv[1:]:
+            frame = sys._getframe(1)
+            while "importlib" in frame.f_globals["__name__"]:
+                frame = frame.f_back
+            print(frame.f_globals["__name__"])
+            raise ModuleNotFoundError(name=name)
+
+sys.meta_path.insert(0, Missing)
+import sklearn_normkit
+try:
+    import pandas
+except ImportError:
+    pass
+"""
+    command = [sys.executable, "-P", "-c", script, *OPTIONAL.split()]
+    askers = subprocess.check_output(command, text=True).split()
+    assert askers[-1] == "__main__"
+    assert [name for name in askers if name.startswith("sklearn_normkit")] == []

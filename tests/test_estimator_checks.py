@@ -17,6 +17,7 @@ from sklearn.utils import estimator_checks, get_tags
 
 import sklearn_normkit as nk
 
+from own_strategy import MidRange
 from recording import new_recorder
 
 CLASSES = [
@@ -25,6 +26,7 @@ CLASSES = [
     if inspect.isclass(item)
     and issubclass(item, BaseEstimator)
     and hasattr(item, "fit")
+    and item is not nk.Strategy
 ]
 SCALED = {
     "input_transformer": nk.StandardizeStrategy(),
@@ -49,6 +51,7 @@ PARAMETERS = {
     nk.NormalizedRegressor: [{"regressor": Ridge()}, {"regressor": Ridge(), **SCALED}],
 }
 ESTIMATORS = [cls(**params) for cls in CLASSES for params in PARAMETERS.get(cls, [{}])]
+ESTIMATORS += [MidRange()]
 LEFT_OUT = [
     "check_set_output_transform",
     "check_set_output_transform_pandas",
@@ -107,6 +110,7 @@ def test_the_checks_that_check_estimator_leaves_out(estimator, check):
 def test_a_pipeline_with_a_callback_reaches_every_step_without_warning(rng):
     recorder = new_recorder()
     steps = [nk.PadSequences(4), nk.StandardizeStrategy(), nk.MinMaxStrategy()]
+    steps += [nk.MaxAbsStrategy()]
     steps += [nk.MultiInputHybrid(remainder=StandardScaler()), nk.Flatten()]
     X, y = rng.normal(size=(20, 2, 4)), np.arange(20) % 2
     for last in (

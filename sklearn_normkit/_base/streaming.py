@@ -1,22 +1,35 @@
 """The fitting methods that the scalers and the hybrid share."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self, TypeVar, cast
 
+from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 
-from sklearn_normkit._base.estimator import Transformer
-from sklearn_normkit._inputs import names
+from sklearn_normkit._base.estimator import S, overrides
+from sklearn_normkit._base.parameters import all_or_nothing
+from sklearn_normkit._base.transformer import Transformer
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs.container import Pending, computed
+from sklearn_normkit._inputs.data import Data, given_mask
 from sklearn_normkit._inputs.streams import Unpack, for_each_batch, unpack_pair
+from sklearn_normkit._warnings import warn
+
+Method = TypeVar("Method", bound=Callable[..., object])
 
 
-def supports(method: str) -> Callable[[Any], Any]:
-    """Decorator: the method exists only if ``estimator._supports(method)``."""
-    return available_if(lambda estimator: estimator._supports(method))
+def supports(name: str) -> Callable[[Method], Method]:
+    """Decorator: the method exists only if ``estimator._supports(name)``."""
+    decorator = available_if(lambda estimator: estimator._supports(name))
+    return cast(Callable[[Method], Method], decorator)
 
 
-class StreamingTransformer(Transformer):
-    """A transformer that can be fitted at once, in batches, or in parts to merge."""
+class StreamingTransformer(Transformer[S]):
+    """A transformer that can be fitted at once, in batches, or in parts to merge.
+
+    Its methods call one another through their public names, so that a user's
+    overrides are never skipped.
+    """
 
     # A dropped mask gives wrong numbers and no error, so it is always requested.
     __metadata_request__fit: ClassVar = {"mask": True}
@@ -25,7 +38,12 @@ class StreamingTransformer(Transformer):
     __metadata_request__inverse_transform: ClassVar = {"mask": True}
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, mask: Any = None
+        self,
+        X: Array,
+        y: Array = None,
+        sample_weight: Array = None,
+        *,
+        mask: Array = None,
     ) -> Self:
         """Forget any earlier data, and learn from X.
 
@@ -46,13 +64,23 @@ class StreamingTransformer(Transformer):
         self : estimator
             If the call raises, the estimator stays as it was.
         """
-        with self._fitting(X, y, reset=True):
-            self._learn(X, y, sample_weight, mask, "fit")
+        data = Data(X, y, sample_weight, mask)
+        with self._fitting(X, y):
+            if overrides(self, "partial_fit") and not overrides(self, "fit"):
+                # As in scikit-learn's scalers, whose fit is one partial_fit.
+                self._stream(lambda learn: learn(*data))
+            else:
+                self._fit(data)
         return self
 
     @supports("partial_fit")
     def partial_fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, mask: Any = None
+        self,
+        X: Array,
+        y: Array = None,
+        sample_weight: Array = None,
+        *,
+        mask: Array = None,
     ) -> Self:
         """Learn from one more batch. One with nothing to count changes nothing.
 
@@ -65,14 +93,15 @@ class StreamingTransformer(Transformer):
         -------
         self : estimator
         """
-        with self._fitting(X, y, reset=False):
-            self._learn(X, y, sample_weight, mask, "partial_fit")
+        with self._fitting(X, y):
+            data = Data(X, y, sample_weight, mask)
+            self._take(computed(self._learned(self._state, data, whole=False)))
         return self
 
     @supports("partial_fit")
     def fit_batches(
         self,
-        batches: Iterable[Any],
+        batches: Iterable[Array],
         *,
         unpack: Unpack | None = None,
         progress: bool = False,
@@ -93,20 +122,20 @@ class StreamingTransformer(Transformer):
         -------
         self : estimator
         """
-
-        def learn(
-            X: Any, y: Any = None, sample_weight: Any = None, mask: Any = None
-        ) -> None:
-            self._learn(X, y, sample_weight, mask, "partial_fit")
-
-        with self._fitting(None, None, reset=True):
-            for_each_batch(learn, batches, unpack or self._unpack, progress)
-            self._check_learned()
+        self._warn_if_fit_is_skipped()
+        read = unpack or self._unpack
+        with self._fitting(None, None):
+            self._stream(lambda learn: for_each_batch(learn, batches, read, progress))
         return self
 
     def fit_transform(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, mask: Any = None
-    ) -> Any:
+        self,
+        X: Array,
+        y: Array = None,
+        sample_weight: Array = None,
+        *,
+        mask: Array = None,
+    ) -> Array:
         """Fit to X, then transform it under the same mask.
 
         Parameters
@@ -119,8 +148,8 @@ class StreamingTransformer(Transformer):
         X_new
             As from :meth:`transform`.
         """
-        with self._fitting(X, y, reset=True):
-            return self._learn_and_transform(X, y, sample_weight, mask)
+        with all_or_nothing(self):
+            return self._fit_transform(Data(X, y, sample_weight, mask))
 
     @supports("merge")
     def merge(self, other: Self) -> Self:
@@ -138,25 +167,16 @@ class StreamingTransformer(Transformer):
         self._check_partner(other)
         return self._merged(other)
 
-    def transform(self, X: Any, *, mask: Any = None) -> Any:
+    def transform(self, X: Array, *, mask: Array = None) -> Array:
         raise NotImplementedError
 
-    def _learn(self, X: Any, y: Any, weight: Any, mask: Any, method: str) -> Any:
-        """Add a batch to what is known. If ``method`` is "fit" it is the only one, and
-        must be enough."""
+    def _learned(self, state: S | None, data: Data, *, whole: bool) -> S | Pending[S]:
+        """The state after one more batch, which may be the ``whole`` of the data."""
         raise NotImplementedError
 
     def _check_learned(self) -> None:
         """Raise or warn if all the data has come, and it was not enough."""
         raise NotImplementedError
-
-    def _check_partner(self, other: Any) -> None:
-        if type(other) is not type(self):
-            raise TypeError(
-                f"A {type(self).__name__} merges only with another, got "
-                f"{type(other).__name__}."
-            )
-        self._check_mergeable(other)
 
     def _check_mergeable(self, other: Self) -> None:
         raise NotImplementedError
@@ -164,25 +184,66 @@ class StreamingTransformer(Transformer):
     def _merged(self, other: Self) -> Self:
         raise NotImplementedError
 
-    def _learn_lazily(self, X: Any, weight: Any, mask: Any) -> Any:
-        """A Dask task whose result is a copy of this estimator that has learned X."""
-        raise NotImplementedError
+    def _blank(self) -> S | None:
+        """What a new fit starts from."""
+        return None
 
-    def _learn_and_transform(self, X: Any, y: Any, weight: Any, mask: Any) -> Any:
-        self._learn(X, y, weight, mask, "fit")
-        return self.transform(X, mask=mask)
+    def _take(self, state: S) -> Self:
+        return self._assign(state)
 
-    def _unpack(self, batch: Any) -> dict[str, Any]:
+    def _unpack(self, batch: Array) -> dict[str, Array]:
         return unpack_pair(batch)
 
     def _supports(self, method: str) -> bool:
         return True
 
-    def _join_labels(self, other: Self) -> None:
-        """Check that two parts saw the same columns, and keep what either knows."""
-        for key in ("feature_names_in_", "_labels"):
-            names.check_same(self.__dict__.get(key), other.__dict__.get(key))
-            if key in other.__dict__:
-                self.__dict__[key] = other.__dict__[key]
-        if other._needs_mask:
-            self._needs_mask = True
+    def _templates(self) -> list[BaseEstimator]:
+        """The transformers that it is made of, as they were given."""
+        return []
+
+    def _warn_if_fit_is_skipped(self) -> None:
+        if overrides(self, "fit") and not overrides(self, "partial_fit"):
+            warn(
+                f"{self._name} overrides fit, but batches and chunks go to "
+                "partial_fit. If the override changes what is learned, override "
+                "partial_fit too."
+            )
+
+    def _started(self) -> S:
+        """The state, which after nothing but empty batches can at least be merged."""
+        return self._fitted() if self._state is None else self._state
+
+    def _check_partner(self, other: Self) -> None:
+        if type(other) is not type(self):
+            raise TypeError(
+                f"A {self._name} merges only with another, got {type(other).__name__}."
+            )
+        self._check_mergeable(other)
+
+    def _fit(self, data: Data) -> None:
+        self._take(computed(self._learned(self._blank(), data, whole=True)))
+        self._check_learned()
+
+    def _fit_transform(self, data: Data) -> Array:
+        self.fit(*data.positional, **data.keywords)
+        return self.transform(data.X, **given_mask(data.mask))
+
+    def _stream(self, feed: Callable[[Callable[..., None]], None]) -> None:
+        """Fit anew on the batches that ``feed`` passes to its argument. A twin learns
+        them, so that callbacks see one fit."""
+        twin, blank = self._copy(), self._blank()
+        for attributes in (self.__dict__, twin.__dict__):
+            for name in [n for n in attributes if n.endswith("_") or n == "_state"]:
+                del attributes[name]
+        if blank is not None:
+            twin._take(blank)
+
+        def learn(
+            X: Array, y: Array = None, sample_weight: Array = None, mask: Array = None
+        ) -> None:
+            data = Data(X, y, sample_weight, mask)
+            twin.partial_fit(*data.positional, **data.keywords)
+
+        feed(learn)
+        twin._check_learned()
+        self.__dict__.update(twin.__dict__)

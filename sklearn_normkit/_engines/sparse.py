@@ -177,6 +177,8 @@ def apply(
         for operation, row in steps:
             y = operation(y, chunk.of_column(row[chunk.span]))
         beyond |= bool((np.abs(y) > limit).any())
+        if affine.clip:
+            y = y.clip(*affine.bounds)
         if not math.isnan(output.nan_fill):
             y = np.where(np.isnan(chunk.values), output.nan_fill, y)
         if chunk.keep is not None:

@@ -9,7 +9,7 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames
-from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit._inputs.container import as_array
 
 Shape = tuple[int, ...]
 
@@ -58,13 +58,25 @@ def read_mask(
         if xp.any(xp.stack([xp.any((part != 0) & (part != 1)) for part in parts])):
             raise ValueError(
                 f"{name} must hold only True or 1 (keep) and False or 0 (hide), but "
-                "holds other values. For weights, use sample_weight."
+                f"holds other values.{_what_it_may_be(keep, name)}"
             )
     if devices.namespace(like) is not xp or devices.device(like) != devices.device(
         keep
     ):
         keep = xp.astype(keep, xp.bool)
     return devices.move(keep, like)
+
+
+def _what_it_may_be(keep: Array, name: str) -> str:
+    if math.prod(keep.shape[1:]) > 1:
+        return f" To keep all that is not 0, pass {name} != 0."
+    numbers = devices.to_host(keep)
+    if (numbers == np.round(numbers)).all():
+        return (
+            " If they are the lengths of sequences, pass "
+            "np.arange(n_steps) < lengths[:, None]."
+        )
+    return " For weights, use sample_weight."
 
 
 def check_column_order(mask: Any, X: Any) -> None:

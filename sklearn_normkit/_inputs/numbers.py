@@ -11,7 +11,8 @@ _DATES = (
 )
 _TEXT = (
     "{name} holds text ({found}), but must be numeric. Convert or encode it first, or "
-    "leave those columns of a data frame untouched with MultiInputHybrid."
+    "keep it in a data frame, as columns that a hybrid's group or remainder passes "
+    'through ("passthrough").'
 )
 _COMPLEX = (
     "Complex data not supported: {name} holds complex numbers ({found}). Stack the "

@@ -103,8 +103,8 @@ class Affine(NamedTuple):
         )
         return Affine.of(source, target, self.table.shape[1])
 
-    def clipping(self) -> "Affine":
-        return Affine(self.table, False, self.complete, self.bounds, True)
+    def clipping(self, bounds: tuple[float, float]) -> "Affine":
+        return Affine(self.table, False, self.complete, bounds, True)
 
 
 def _is_everywhere(field: Any, value: float) -> bool:

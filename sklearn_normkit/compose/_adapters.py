@@ -1,21 +1,24 @@
 """Which kind of member a transformer needs; a frozen one needs that of its content."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_normkit._base.estimator import warn_lost_mask
+from sklearn_normkit._base.schema import warn_lost_mask
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks, several
+from sklearn_normkit._inputs.data import Data
 from sklearn_normkit.compose._foreign import ForeignMember
 from sklearn_normkit.compose._members import Member, OwnMember, Subset
 
 
 def as_member(
-    transformer: Any, title: str, channel_axis: int = 1, masked: bool = False
+    transformer: BaseEstimator, title: str, channel_axis: int = 1, masked: bool = False
 ) -> Member:
     """The transformer behind the adapter that it needs."""
     kind: type[Member] = ForeignMember
@@ -32,16 +35,17 @@ class FrozenMember(ForeignMember):
     def check_partner(self, other: Member) -> None:
         raise ValueError(f"Cannot merge {self}: its statistics must stay as they are.")
 
-    def _learn(
-        self, method: str, part: Any, y: Any, weight: Any, mask: Any
-    ) -> tuple[Self, Any]:
+    def _learn(self, method: str, data: Data) -> tuple[Self, Array]:
+        part, mask = data.X, data.mask
         check_is_fitted(self.transformer.estimator)
         self._check_order()
         transforms = method == "fit_transform"
         result = self._apply("transform", part, mask, None) if transforms else None
         return replace(self, masked=self.masked or _hides(mask)), result
 
-    def _apply(self, method: str, part: Any, mask: Any, subset: Subset | None) -> Any:
+    def _apply(
+        self, method: str, part: Array, mask: Array, subset: Subset | None
+    ) -> Array:
         if devices.is_dask(part):
             raise self.dask_error()
         if method == "transform" and self.masked and mask is None:
@@ -51,7 +55,7 @@ class FrozenMember(ForeignMember):
         return content._apply(method, part, mask, subset)
 
 
-def _hides(mask: Any) -> bool:
+def _hides(mask: Array) -> bool:
     """Whether a mask, or any in a container of them, hides something."""
     if (inner := several.inputs_of(mask, "mask")) is not None:
         return any(map(_hides, inner.values()))

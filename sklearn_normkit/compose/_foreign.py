@@ -4,7 +4,7 @@ import copy
 import math
 import sys
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,14 +15,16 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from sklearn_normkit import _sklearn
-from sklearn_normkit._base.estimator import warn_lost_mask
+from sklearn_normkit._base.schema import warn_lost_mask
 from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
-from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
-from sklearn_normkit._inputs.reading import resolve_axis
+from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._inputs.container import as_array, nan_for_masked
+from sklearn_normkit._inputs.data import Data
 from sklearn_normkit.compose._members import Member, Subset, or_true
 from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
-from sklearn_normkit.scalers._strategy import Scaler
+from sklearn_normkit.scalers import Strategy
 
 
 class ForeignMember(Member):
@@ -54,12 +56,11 @@ class ForeignMember(Member):
     def dask_error(self) -> TypeError:
         return TypeError(
             f"Dask input works with this package's scalers only, not with {self}. "
-            "Compute the data first, or use StandardizeStrategy or MinMaxStrategy."
+            "Compute the data first, or use a Strategy, such as StandardizeStrategy."
         )
 
-    def _learn(
-        self, method: str, part: Any, y: Any, weight: Any, mask: Any
-    ) -> tuple[Self, Any]:
+    def _learn(self, method: str, data: Data) -> tuple[Self, Array]:
+        part, y, weight, mask = data
         table = _Table(self, devices.detached(part), mask)
         options = self._weight_option(table, weight)
         if table.is_void(weight):
@@ -88,7 +89,9 @@ class ForeignMember(Member):
         self._check_layout(transformer.transform(head), head)
         return member, None
 
-    def _apply(self, method: str, part: Any, mask: Any, subset: Subset | None) -> Any:
+    def _apply(
+        self, method: str, part: Array, mask: Array, subset: Subset | None
+    ) -> Array:
         table = _Table(self, part, mask)
         if _has_gradient(part) and not devices.is_foreign(table.data):
             raise ValueError(
@@ -106,7 +109,7 @@ class ForeignMember(Member):
         self._check_layout(result, table.data)
         return table.restore(result)
 
-    def _invert(self, data: Any) -> Any:
+    def _invert(self, data: Array) -> Array:
         """Predictions come without names, of which some inverses would warn."""
         *_, last = None, *steps_of(self.transformer)
         names = getattr(last, "feature_names_in_", ())
@@ -115,10 +118,10 @@ class ForeignMember(Member):
             data = nw.from_numpy(data, list(names), backend=library).to_native()
         return self.transformer.inverse_transform(data)
 
-    def _invert_subset(self, data: Any, subset: Subset, axis: int) -> Any:
+    def _invert_subset(self, data: Array, subset: Subset, axis: int) -> Array:
         """Zeros stand in for the columns that are not there."""
         steps = steps_of(self.transformer)
-        if not all(isinstance(step, OneToOneFeatureMixin | Scaler) for step in steps):
+        if not all(isinstance(step, OneToOneFeatureMixin | Strategy) for step in steps):
             raise ValueError(
                 f"{self} may mix its columns, so it can invert only all of them "
                 "together. Add the others to X and to channels."
@@ -126,12 +129,12 @@ class ForeignMember(Member):
         values = devices.to_host(as_array(data))
         shape = (*values.shape[:axis], subset.width, *values.shape[axis + 1 :])
         wide = np.zeros(shape, np.result_type(values, 0.0))
-        held: Any = (*[slice(None)] * axis, subset.channels)
+        held: Array = (*[slice(None)] * axis, subset.channels)
         wide[held] = values
         result = self._invert(devices.move(wide, data))
         return devices.to_host(result)[held]
 
-    def _weight_option(self, table: "_Table", weight: Any) -> dict[str, Any]:
+    def _weight_option(self, table: "_Table", weight: Array) -> dict[str, Array]:
         if weight is None:
             return {}
         if not has_fit_parameter(self.transformer, "sample_weight"):
@@ -159,7 +162,7 @@ class ForeignMember(Member):
             "places. Give each of its parts a group of its own."
         )
 
-    def _check_layout(self, result: Any, data: Any) -> None:
+    def _check_layout(self, result: Array, data: Array) -> None:
         found, given = tuple(np.shape(result)), tuple(data.shape)
         if found != given:
             raise ValueError(
@@ -177,7 +180,7 @@ class _Table:
     """A copy of a part as (positions, channels), with NaN for what is hidden. For a
     member made of this package's steps alone, it keeps the part's shape."""
 
-    def __init__(self, member: ForeignMember, part: Any, mask: Any) -> None:
+    def __init__(self, member: ForeignMember, part: Array, mask: Array) -> None:
         if devices.is_dask(part):
             raise member.dask_error()
         if several.kind_of(part):
@@ -218,9 +221,9 @@ class _Table:
         given = member.channel_axis if len(shape) > 2 else 1
         if not self.unrolled:
             own = getattr(first_step(transformer), "channel_axis", None)
-            return resolve_axis(own or given, shape) or 1
-        axis = resolve_axis(given, shape) or 1
-        # 1 is where the table has them. Any other value was meant for the N-D data.
+            return Axes.of(shape, given if own is None else own).columns
+        axis = Axes.of(shape, given).columns
+        # 1 is where the table has them. Array other value was meant for the N-D data.
         if (own := other_axis(transformer, 1, axis, axis - len(shape))) is not None:
             raise ValueError(
                 f"{member} has a step with channel_axis={own}, but gets the data of "
@@ -229,7 +232,7 @@ class _Table:
             )
         return axis
 
-    def is_void(self, weight: Any) -> bool:
+    def is_void(self, weight: Array) -> bool:
         """Whether there is nothing to learn from, which scikit-learn would refuse."""
         keep = self._keep
         return (
@@ -239,7 +242,7 @@ class _Table:
             or (_is_ma(self._part) and self._part.count() == 0)
         )
 
-    def per_row(self, values: Any) -> Any:
+    def per_row(self, values: Array) -> Array:
         """One value per sample, repeated for each of the sample's positions."""
         if not self.unrolled:
             return values
@@ -247,7 +250,7 @@ class _Table:
         repeats = self.data.shape[0] // max(samples, 1)
         return several.take_rows(values, np.repeat(np.arange(samples), repeats))
 
-    def restore(self, result: Any) -> Any:
+    def restore(self, result: Array) -> Array:
         """The transformer's result with the part's shape, masks and device."""
         part = self._part
         if frames.is_frame(result) and frames.is_frame(part) and not self.hid:
@@ -271,7 +274,7 @@ class _Table:
             return np.ma.MaskedArray(np.where(hidden, 0, result), hidden)
         return devices.move(result, part) if devices.is_foreign(part) else result
 
-    def _with_nan(self, data: Any) -> Any:
+    def _with_nan(self, data: Array) -> Array:
         array = nan_for_masked(as_array(data))
         xp = devices.namespace(array)
         if not devices.is_floating(array):
@@ -281,16 +284,16 @@ class _Table:
         return frames.frame_like(array, data) if frames.is_frame(data) else array
 
 
-def _private_copy(data: Any) -> Any:
+def _private_copy(data: Array) -> Array:
     """The transformer may have been told to work in place."""
     if isinstance(data, np.ndarray):
         return np.array(data)
     return devices.copied(data) if devices.is_foreign(data) else copy.deepcopy(data)
 
 
-def _is_ma(part: Any) -> bool:
+def _is_ma(part: Array) -> bool:
     return isinstance(part, np.ma.MaskedArray)
 
 
-def _has_gradient(part: Any) -> bool:
+def _has_gradient(part: Array) -> bool:
     return devices.is_tensor(part) and part.requires_grad

@@ -1,18 +1,64 @@
-"""The hybrid's plan: which member gets which part, and whether it may."""
+"""Which member of a hybrid gets which part, and whether it may."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import joblib
 from sklearn import clone, config_context, get_config
+from sklearn.base import BaseEstimator
 
+from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines.threads import single_threaded
 from sklearn_normkit.compose._adapters import as_member
-from sklearn_normkit.compose._hybrid_params import HybridParams, is_passthrough
 from sklearn_normkit.compose._members import Member
 from sklearn_normkit.compose._splitters import ChannelSplitter, Splitter
 from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
-from sklearn_normkit.scalers._strategy import Scaler
+from sklearn_normkit.scalers import Strategy
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+Triple = tuple[str, BaseEstimator, Any]
+"""A group's name, its transformer or "passthrough", and its selector."""
+
+PASSTHROUGH = "passthrough"
+
+
+def is_passthrough(member: object) -> bool:
+    return isinstance(member, str) and member == PASSTHROUGH
+
+
+def are_triples(given: object) -> bool:
+    return isinstance(given, list | tuple) and all(
+        isinstance(item, list | tuple) and len(item) == 3 and isinstance(item[0], str)
+        for item in given
+    )
+
+
+def check_members(triples: Sequence[Triple], remainder: object) -> None:
+    counts = Counter(name for name, _, _ in triples)
+    counts.update(["transformers", "remainder", "channel_axis", "n_jobs"])
+    for name, member, _ in triples:
+        if counts[name] > 1 or "__" in name:
+            raise ValueError(
+                f"The group name {name!r} must be unique, must differ from the "
+                "hybrid's own parameters, and must not contain '__'."
+            )
+        _check_member(member, f"The member of the group {name!r}")
+    _check_member(remainder, "remainder")
+
+
+def _check_member(member: object, who: str) -> None:
+    usable = hasattr(member, "fit") and hasattr(member, "transform")
+    if is_passthrough(member) or (usable and not isinstance(member, type)):
+        return
+    hint = ""
+    if isinstance(member, str) and member == "drop":
+        hint = " The output has the input's layout, so drop columns in another step."
+    raise ValueError(
+        f'{who} must be a transformer instance or "passthrough", got {member!r}.{hint}'
+    )
 
 
 class Group(NamedTuple):
@@ -21,7 +67,7 @@ class Group(NamedTuple):
     name: str
     where: Any
     """A list of channel positions, or the key of an input."""
-    transformer: Any
+    transformer: BaseEstimator
     masked: bool = False
 
     @property
@@ -29,7 +75,7 @@ class Group(NamedTuple):
         return not is_passthrough(self.transformer)
 
     @property
-    def place(self) -> tuple[str, Any]:
+    def place(self) -> tuple[str, Hashable]:
         """The name and the part, which together identify the group."""
         where = self.where
         return self.name, tuple(where) if isinstance(where, list) else where
@@ -44,12 +90,14 @@ class Group(NamedTuple):
         return self._replace(transformer=member.transformer, masked=member.masked)
 
 
-def plan(hybrid: HybridParams, splitter: Splitter) -> list[Group]:
+def lay_out(
+    triples: Sequence[Triple], remainder: BaseEstimator, splitter: Splitter
+) -> list[Group]:
     """A fresh clone for each part that the hybrid's selectors pick in X."""
     selection = splitter.selection
     owners: dict[int, str] = {}
     picks = []
-    for name, template, selector in hybrid._triples():
+    for name, template, selector in triples:
         positions = selection.positions(selector, splitter.X, f"The group {name!r}")
         for at in positions:
             if at in owners:
@@ -63,7 +111,7 @@ def plan(hybrid: HybridParams, splitter: Splitter) -> list[Group]:
     rest = [at for at in range(selection.count) if at not in owners]
     return [
         Group(name, where, template if is_passthrough(template) else clone(template))
-        for name, template, positions in [*picks, ("remainder", hybrid.remainder, rest)]
+        for name, template, positions in [*picks, ("remainder", remainder, rest)]
         for where in splitter.parts(positions)
     ]
 
@@ -90,27 +138,26 @@ def check_placement(groups: Sequence[Group], splitter: Splitter) -> None:
             )
 
 
-def mask_values(transformer: Any) -> Iterator[float]:
+def mask_values(transformer: BaseEstimator) -> Iterator[float]:
     """The ``mask_value`` of a scaler, or of each scaler in a hybrid that has one."""
     step = first_step(transformer)
-    if isinstance(step, HybridParams):
-        for member in step._templates():
-            yield from mask_values(member)
-    elif isinstance(step, Scaler) and step.mask_value is not None:
+    if isinstance(step, Strategy) and step.mask_value is not None:
         yield step.mask_value
+    for member in step._templates() if isinstance(step, StreamingTransformer) else ():
+        yield from mask_values(member)
 
 
 def run_all(
-    function: Callable[[Any], Any], items: Sequence[Any], n_jobs: int | None
-) -> list[Any]:
+    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
+) -> list[Result]:
     """``function`` on every item, in threads unless joblib is told otherwise."""
     if len(items) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
         return [function(item) for item in items]
     config = get_config()
 
-    def job(item: Any) -> Any:
+    def job(item: Item) -> Result:
         with config_context(**config), single_threaded():
             return function(item)
 
     parallel = joblib.Parallel(n_jobs, prefer="threads")
-    return parallel(joblib.delayed(job)(item) for item in items)
+    return list(parallel(joblib.delayed(job)(item) for item in items))

@@ -7,15 +7,23 @@ container, and the part itself is never changed.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from sklearn.base import BaseEstimator
 
+from sklearn_normkit import _sklearn
+from sklearn_normkit._base.estimator import overrides
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, several
-from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit._inputs.container import Pending, as_array
 from sklearn_normkit._inputs.containers import dask
-from sklearn_normkit.scalers._strategy import Scaler
+from sklearn_normkit._inputs.data import Data, given_mask
+from sklearn_normkit.scalers import Strategy
+
+# What a member is told not to do, whatever its own settings.
+_SETTINGS = ("copy", "_sklearn_output_config")
 
 
 class Subset(NamedTuple):
@@ -29,7 +37,7 @@ class Subset(NamedTuple):
 class Member:
     """A transformer in its place. Learning gives a new one, and changes nothing."""
 
-    transformer: Any
+    transformer: BaseEstimator
     title: str
     """How errors name the place, such as "the group 'age'"."""
     channel_axis: int
@@ -48,20 +56,18 @@ class Member:
             error.add_note(f"Raised by {self}.")
             raise
 
-    def learn(
-        self, method: str, part: Any, y: Any, weight: Any, mask: Any
-    ) -> tuple[Self, Any]:
+    def learn(self, method: str, data: Data) -> tuple[Self, Array]:
         """Call "fit", "partial_fit" or "fit_transform"; only the last has a result."""
         with self.named_in_errors():
-            table, flat = _as_table(part)
-            member, result = self._learn(method, table, y, weight, mask)
+            table, flat = _as_table(data.X)
+            member, result = self._learn(method, data._replace(X=table))
             if method != "fit_transform":
                 return member, None
-            return member, _laid_out(result, part, flat)
+            return member, _laid_out(result, data.X, flat)
 
     def apply(
-        self, method: str, part: Any, mask: Any, subset: Subset | None = None
-    ) -> Any:
+        self, method: str, part: Array, mask: Array, subset: Subset | None = None
+    ) -> Array:
         """Call "transform" or "inverse_transform"; the latter may get a subset."""
         with self.named_in_errors():
             table, flat = _as_table(part)
@@ -82,12 +88,12 @@ class Member:
     def merged(self, other: "Member") -> Self:
         raise NotImplementedError
 
-    def _learn(
-        self, method: str, part: Any, y: Any, weight: Any, mask: Any
-    ) -> tuple[Self, Any]:
+    def _learn(self, method: str, data: Data) -> tuple[Self, Array]:
         raise NotImplementedError
 
-    def _apply(self, method: str, part: Any, mask: Any, subset: Subset | None) -> Any:
+    def _apply(
+        self, method: str, part: Array, mask: Array, subset: Subset | None
+    ) -> Array:
         raise NotImplementedError
 
 
@@ -96,7 +102,8 @@ class OwnMember(Member):
 
     @property
     def has_data(self) -> bool:
-        return self.transformer._has_data
+        state = self.transformer._state
+        return state is not None and bool(state.schema.has_data)
 
     def check_learned(self) -> None:
         with self.named_in_errors():
@@ -111,41 +118,58 @@ class OwnMember(Member):
             merged = self.transformer._merged(other.transformer)
         return replace(self, transformer=merged)
 
-    def learn_lazily(self, part: Any, weight: Any, mask: Any) -> Any:
-        """A Dask task whose result is the transformer, once it has learned the part."""
+    def learn_lazily(
+        self, data: Data, whole: bool
+    ) -> BaseEstimator | Pending[BaseEstimator]:
+        """The transformer once it has learned the part; for a lazy part, as a task."""
+        if overrides(self.transformer, "fit", "partial_fit"):
+            return self.learn("fit" if whole else "partial_fit", data)[0].transformer
         with self.named_in_errors():
-            return self.transformer._learn_lazily(_as_table(part)[0], weight, mask)
+            self._check_one_array(data.X)
+            twin, data = self.transformer._copy(), data._replace(X=_as_table(data.X)[0])
+            twin._check_params()
+            return dask.after(twin._take, twin._learned(twin._state, data, whole=whole))
 
-    def _learn(
-        self, method: str, part: Any, y: Any, weight: Any, mask: Any
-    ) -> tuple[Self, Any]:
-        worker = self._worker(part)
-        result = getattr(worker, method)(part, y, sample_weight=weight, mask=mask)
-        learned = self.transformer._copy()
-        learned._adopt(worker)
-        return replace(self, transformer=learned), result
+    def _learn(self, method: str, data: Data) -> tuple[Self, Array]:
+        self._check_one_array(data.X)
+        worker, given = self._worker(), vars(self.transformer)
+        result = getattr(worker, method)(*data.positional, **data.keywords)
+        del worker._sklearn_output_config
+        vars(worker).update({name: given[name] for name in _SETTINGS if name in given})
+        return replace(self, transformer=worker), result
 
-    def _apply(self, method: str, part: Any, mask: Any, subset: Subset | None) -> Any:
-        worker = self._worker(part)
+    def _apply(
+        self, method: str, part: Array, mask: Array, subset: Subset | None
+    ) -> Array:
+        self._check_one_array(part)
+        worker = self.transformer
+        if _sklearn.output_setting(worker) != "default" or not getattr(
+            worker, "copy", True
+        ):
+            worker = self._worker()
+        options = given_mask(mask)
         # One statistic for all of an N-D array has no channels to choose from.
-        if subset is None or (isinstance(worker, Scaler) and worker._width is None):
-            return getattr(worker, method)(part, mask=mask)
-        return worker.inverse_transform(part, mask=mask, channels=subset.channels)
+        if subset is not None and worker._fitted().schema.width is not None:
+            options["channels"] = subset.channels
+        return getattr(worker, method)(part, **options)
 
-    def _worker(self, part: Any) -> Any:
+    def _worker(self) -> BaseEstimator:
         """A twin that writes neither into the part nor into a container of its own."""
         worker = self.transformer._copy().set_output(transform="default")
-        if isinstance(worker, Scaler):
-            if several.kind_of(part):  # it would stack a tuple's inputs as samples
-                raise TypeError(
-                    f"{self} scales one array, but got several. Give each its own "
-                    "clone with MultiInputHybrid(remainder=...)."
-                )
+        if isinstance(worker, Strategy):
             worker.copy = True
         return worker
 
+    def _check_one_array(self, part: Array) -> None:
+        """A scaler would stack a tuple's inputs as samples."""
+        if isinstance(self.transformer, Strategy) and several.kind_of(part):
+            raise TypeError(
+                f"{self} scales one array, but got several. Give each its own clone "
+                "with MultiInputHybrid(remainder=...)."
+            )
 
-def _as_table(part: Any) -> tuple[Any, bool]:
+
+def _as_table(part: Array) -> tuple[Array, bool]:
     """The part with two or more axes, and whether it had one: that is one channel."""
     if several.kind_of(part):
         return part, False
@@ -162,7 +186,7 @@ def _as_table(part: Any) -> tuple[Any, bool]:
     return (part[:, None], True) if len(part.shape) == 1 else (part, False)
 
 
-def _laid_out(result: Any, part: Any, flat: bool) -> Any:
+def _laid_out(result: Array, part: Array, flat: bool) -> Array:
     """The result on ``_as_table(part)``, in the part's own container."""
     if frames.is_frame(part):
         return frames.frame_like(result, part)
@@ -173,7 +197,7 @@ def _laid_out(result: Any, part: Any, flat: bool) -> Any:
     return as_series(result[:, 0], part)
 
 
-def as_series(values: Any, like: Any) -> Any:
+def as_series(values: Array, like: Array) -> Array:
     """1-D values with the name and index of ``like``, if that is a series."""
     if not frames.is_series(like):
         return values
@@ -184,6 +208,6 @@ def as_series(values: Any, like: Any) -> Any:
     return nw.new_series(series.name, values, backend=series.implementation).to_native()
 
 
-def or_true(mask: Any) -> Any:
+def or_true(mask: Array) -> Array:
     """The mask for transforming data that was just fitted, which has lost none."""
     return True if mask is None else mask

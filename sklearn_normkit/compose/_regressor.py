@@ -2,22 +2,42 @@
 
 import copy
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
-from sklearn.base import MetaEstimatorMixin, RegressorMixin
+from sklearn import clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin
 from sklearn.utils import Tags, get_tags
 
+from sklearn_normkit._base.estimator import Estimator
+from sklearn_normkit._base.parameters import Constraints
 from sklearn_normkit._base.streaming import supports
-from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import several
+from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._inputs.container import as_array, recognize
+from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.streams import Unpack, for_each_batch, unpack_pair
+from sklearn_normkit._saving import Saved
+from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.compose._adapters import as_member
-from sklearn_normkit.compose._regressor_fitting import RegressorFitting
+from sklearn_normkit.compose._delegation import takes
+from sklearn_normkit.compose._hybrid import MultiInputHybrid
 from sklearn_normkit.compose._reverting import reverter
+from sklearn_normkit.compose._rows import Rows, read_rows
+from sklearn_normkit.compose._training import Parts, Targets
 
 _MASKS = {"mask": True, "target_mask": True}
 
 
-class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, RegressorFitting):
+def _estimator_with(*methods: str, optional: bool = True) -> list[Rule]:
+    def test(part: object) -> bool:
+        usable = all(hasattr(part, method) for method in methods)
+        return (optional and part is None) or (usable and not isinstance(part, type))
+
+    return [Rule(test, f"an estimator with {', '.join(methods)}")]
+
+
+class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]):
     """Train a regressor on scaled inputs and targets, and predict in original units.
 
     A row whose targets are all absent is left out of ``fit`` and ``score``. One with
@@ -59,13 +79,22 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, RegressorFitting):
     __metadata_request__partial_fit: ClassVar = _MASKS
     __metadata_request__score: ClassVar = _MASKS
     __metadata_request__predict: ClassVar = {"mask": True}
+    _parameter_constraints: ClassVar[Constraints] = {
+        "regressor": _estimator_with("fit", "predict", optional=False),
+        "input_transformer": _estimator_with("fit", "transform"),
+        "target_transformer": _estimator_with("fit", "transform", "inverse_transform"),
+    }
+
+    regressor_: BaseEstimator
+    input_transformer_: BaseEstimator
+    target_transformer_: BaseEstimator
 
     def __init__(
         self,
-        regressor: Any,
+        regressor: BaseEstimator,
         *,
-        input_transformer: Any = None,
-        target_transformer: Any = None,
+        input_transformer: BaseEstimator = None,
+        target_transformer: BaseEstimator = None,
     ) -> None:
         self.regressor = regressor
         self.input_transformer = input_transformer
@@ -73,12 +102,12 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, RegressorFitting):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Array,
+        y: Array,
+        sample_weight: Array = None,
         *,
-        mask: Any = None,
-        target_mask: Any = None,
+        mask: Array = None,
+        target_mask: Array = None,
     ) -> Self:
         """Fit both transformers, then the regressor on what they give.
 
@@ -97,23 +126,23 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, RegressorFitting):
         -------
         self : NormalizedRegressor
         """
-        with self._fitting(X, y, reset=True):
-            self._start()
-            rows = self._read("fit", X, y, sample_weight, mask, target_mask)
+        with self._fitting(X, y):
+            parts = self._new_parts()
+            rows = self._read(parts, "fit", X, y, sample_weight, mask, target_mask)
             if not rows.empty:
-                self._train("fit", rows, *self._learn_scales("fit_transform", rows))
-            self._check_trained()
-        return self
+                parts, X, y = parts.measured("fit_transform", rows)
+                parts = parts.trained("fit", rows, X, y)
+            return self._take(parts)
 
     @supports("partial_fit")
     def partial_fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Array,
+        y: Array,
+        sample_weight: Array = None,
         *,
-        mask: Any = None,
-        target_mask: Any = None,
+        mask: Array = None,
+        target_mask: Array = None,
     ) -> Self:
         """Update both transformers with a batch, then train on it.
 
@@ -128,22 +157,21 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, RegressorFitting):
         -------
         self : NormalizedRegressor
         """
-        with self._fitting(X, y, reset=False):
-            rows = self._read("partial_fit", X, y, sample_weight, mask, target_mask)
+        with self._fitting(X, y):
+            parts = self._new_parts() if self._state is None else self._parts()
+            rows = self._read(
+                parts, "partial_fit", X, y, sample_weight, mask, target_mask
+            )
             if rows.empty:
                 return self
-            if self._has_data:
-                self.regressor_ = copy.deepcopy(self.regressor_)
-            else:
-                self._start()
-            self._learn_scales("partial_fit", rows)
-            self._train("partial_fit", rows, *self._scaled(rows))
-        return self
+            parts = parts._replace(regressor=copy.deepcopy(parts.regressor))
+            parts = parts.measured("partial_fit", rows)[0]
+            return self._take(parts.trained("partial_fit", rows, *parts.scaled(rows)))
 
     @supports("partial_fit")
     def fit_batches(
         self,
-        batches: Iterable[Any],
+        batches: Iterable[Array],
         *,
         unpack: Unpack | None = None,
         progress: bool = False,
@@ -169,25 +197,27 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, RegressorFitting):
                 "only once. Pass a list, or an object whose __iter__ starts again."
             )
 
-        def measure(**batch: Any) -> None:
-            if not (rows := self._read("partial_fit", **batch)).empty:
-                self._learn_scales("partial_fit", rows)
+        def measure(**batch: Array) -> None:
+            nonlocal parts
+            if not (rows := self._read(parts, "partial_fit", **batch)).empty:
+                parts = parts.measured("partial_fit", rows)[0]
 
-        def train(**batch: Any) -> None:
-            if not (rows := self._read("partial_fit", **batch)).empty:
-                self._train("partial_fit", rows, *self._scaled(rows))
+        def train(**batch: Array) -> None:
+            nonlocal parts
+            if not (rows := self._read(parts, "partial_fit", **batch)).empty:
+                parts = parts.trained("partial_fit", rows, *parts.scaled(rows))
 
-        with self._fitting(None, None, reset=True):
-            self._start()
+        with self._fitting(None, None):
+            parts = self._new_parts()
             for_each_batch(measure, batches, unpack or unpack_pair, progress)
-            for role in ("input", "target"):
-                if member := self._member(role):
-                    member.check_learned()
+            for member in filter(None, (parts.input, parts.target)):
+                member.check_learned()
             for_each_batch(train, batches, unpack or unpack_pair, progress)
-            self._check_trained()
-        return self
+            return self._take(parts)
 
-    def predict(self, X: Any, *, mask: Any = None, return_std: bool = False) -> Any:
+    def predict(
+        self, X: Array, *, mask: Array = None, return_std: bool = False
+    ) -> Array:
         """Predict, in the units and the layout of y.
 
         Parameters
@@ -203,11 +233,11 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, RegressorFitting):
         y : array, or the fitted kind of container
         std : the same, if ``return_std``
         """
-        self._check_fitted()
+        parts = self._parts()
         self._check_input(X)
-        options = self._mask_argument("predict", mask)
-        if member := self._member("input"):
-            X = member.apply("transform", X, mask)
+        options = parts.mask_argument("predict", mask)
+        if parts.input:
+            X = parts.input.apply("transform", X, mask)
         if not return_std:
             return self._revert(self.regressor_.predict(X, **options), spread=False)
         mean, std = self.regressor_.predict(X, return_std=True, **options)
@@ -215,12 +245,12 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, RegressorFitting):
 
     def score(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Array,
+        y: Array,
+        sample_weight: Array = None,
         *,
-        mask: Any = None,
-        target_mask: Any = None,
+        mask: Array = None,
+        target_mask: Array = None,
     ) -> float:
         """R² in original units, averaged over the targets, without the absent ones.
 
@@ -233,19 +263,90 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, RegressorFitting):
         -------
         score : float
         """
-        self._check_fitted()
-        rows = self._read("fit", X, y, sample_weight, mask, target_mask)
+        rows = self._read(self._parts(), "fit", X, y, sample_weight, mask, target_mask)
         if rows.empty:
             raise ValueError(
                 "Nothing to score: every target is absent or has zero weight."
             )
         return rows.r2(self.predict(rows.X, mask=rows.mask))
 
-    def _revert(self, scaled: Any, *, spread: bool) -> Any:
-        if self._flatten is not None:
+    def _new_parts(self) -> Parts:
+        given = self.regressor, self.input_transformer, self.target_transformer
+        return _as_parts(*clone(given, safe=False), None)
+
+    def _parts(self) -> Parts:
+        targets = self._fitted()
+        return _as_parts(
+            self.regressor_, self.input_transformer_, self.target_transformer_, targets
+        )
+
+    def _take(self, parts: Parts) -> Self:
+        if parts.targets is None:
+            raise ValueError(
+                f"{self._name} has nothing to fit: there are no samples, or every "
+                "target is absent (NaN or masked) or has a weight of zero."
+            )
+        first = parts.input.transformer if parts.input else parts.regressor
+        schema = parts.targets.schema._replace(
+            width=getattr(first, "n_features_in_", None),
+            feature_names=getattr(first, "feature_names_in_", None),
+            masked=parts.input is not None and parts.input.masked,
+        )
+        reports = {
+            "regressor_": parts.regressor,
+            "input_transformer_": parts.input and parts.input.transformer,
+            "target_transformer_": parts.target and parts.target.transformer,
+        }
+        return self._assign(parts.targets._replace(schema=schema), reports)
+
+    def _read(
+        self,
+        parts: Parts,
+        method: str,
+        X: Array,
+        y: Array = None,
+        sample_weight: Array = None,
+        mask: Array = None,
+        target_mask: Array = None,
+    ) -> Rows:
+        """The rows that the regressor's ``method`` can use."""
+        if y is None:
+            raise ValueError(
+                f"{self._name} requires y to be passed, but the target y is None."
+            )
+        self._check_input(X)
+        rows = read_rows(
+            Data(X, y, sample_weight, mask),
+            target_mask,
+            transformer=self.target_transformer,
+            partial_ok=takes(self.regressor, method, "target_mask"),
+        )
+        if parts.targets is not None:
+            parts.targets.check(rows)
+        return rows
+
+    def _check_input(self, X: Array) -> None:
+        """Refuse what a member would read in a way that suits y, but not X."""
+        if self.input_transformer is None or several.kind_of(X):
+            return
+        if isinstance(self.input_transformer, MultiInputHybrid):
+            several.inputs_of(X)  # a list of arrays is ambiguous
+        if len(shape := (X if hasattr(X, "shape") else as_array(X)).shape) < 2:
+            recognize(X).axes(None)
+        Axes.of(shape)
+
+    def _supports(self, method: str) -> bool:
+        parts = (self.regressor, self.input_transformer, self.target_transformer)
+        return all(part is None or hasattr(part, method) for part in parts)
+
+    def _loaded(self, fields: Saved) -> Targets:
+        return Targets(**fields)
+
+    def _revert(self, scaled: Array, *, spread: bool) -> Array:
+        if (flatten := self._fitted().flatten) is not None:
             table = as_array(scaled)
             table = table[:, None] if table.ndim == 1 else table
-            scaled = self._flatten.inverse_transform(table)
+            scaled = flatten.inverse_transform(table)
         if self.target_transformer_ is None:
             return scaled
         twin = reverter(self.target_transformer_, spread)
@@ -269,3 +370,18 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, RegressorFitting):
                 inner.input_tags.allow_nan or fills
             )
         return tags
+
+
+def _as_parts(
+    regressor: BaseEstimator,
+    first: BaseEstimator,
+    second: BaseEstimator,
+    targets: Targets | None,
+) -> Parts:
+    masked = targets is not None and targets.schema.masked
+    return Parts(
+        regressor,
+        None if first is None else as_member(first, "input_transformer", masked=masked),
+        None if second is None else as_member(second, "target_transformer"),
+        targets,
+    )

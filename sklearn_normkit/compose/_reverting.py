@@ -1,18 +1,19 @@
 """Target transformers, adjusted to bring predictions back to original units."""
 
 import copy
-from typing import Any
 
 import numpy as np
 from sklearn import preprocessing
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit.compose._hybrid import MultiInputHybrid
-from sklearn_normkit.scalers._strategy import Scaler
+from sklearn_normkit.scalers import Strategy
 
 
-def reverter(transformer: Any, spread: bool) -> Any:
+def reverter(transformer: BaseEstimator, spread: bool) -> BaseEstimator:
     """A twin whose inverse hides no NaN prediction behind ``fill_value``. For a
     ``spread``, such as a standard deviation, it also leaves the offsets out."""
     if transformer is None or isinstance(transformer, str):  # a Pipeline's idle step
@@ -23,25 +24,29 @@ def reverter(transformer: Any, spread: bool) -> Any:
         pipeline = copy.copy(transformer)
         pipeline.steps = [(n, reverter(step, spread)) for n, step in transformer.steps]
         return pipeline
+    if spread and overrides(transformer, "inverse_transform"):
+        return _without_offsets(transformer)
     if isinstance(transformer, MultiInputHybrid):
-        if spread and not transformer._has_data:  # each call would clone its members
+        plan = transformer._fitted()
+        if spread and plan.fixed:  # each call would clone its members
             raise ValueError(
                 "return_std needs a hybrid that was fitted on targets. This one has "
                 "fixed statistics, so pass it without FrozenEstimator."
             )
-        return transformer._with_transformers(
-            lambda group: reverter(group.transformer, spread)
-        )
-    if isinstance(transformer, Scaler):
-        scaler = transformer._copy()
+        plan = plan.changed(lambda group: reverter(group.transformer, spread))
+        return transformer._copy()._take(plan)
+    if isinstance(transformer, Strategy) and (
+        spread or transformer.fill_value is not None
+    ):
+        scaler, state = transformer._copy(), transformer._fitted()
         scaler.fill_value = None
-        if spread:
-            scaler._affine = scaler._affine.linear()
+        if spread and state.affine is not None:
+            scaler._take(state._replace(affine=state.affine.linear()))
         return scaler
-    return _without_offsets(transformer) if spread else transformer
+    return transformer
 
 
-def _without_offsets(transformer: Any) -> Any:
+def _without_offsets(transformer: BaseEstimator) -> BaseEstimator:
     scaler = copy.copy(transformer)
     if isinstance(scaler, preprocessing.StandardScaler):
         scaler.with_mean = False

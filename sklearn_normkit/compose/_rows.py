@@ -1,13 +1,17 @@
 """The rows of one call to a regressor, less those that have no target."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
 
 from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
-from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit._inputs.data import Data
 from sklearn_normkit.compose._targets import (
     Presence,
     as_table,
@@ -18,11 +22,11 @@ from sklearn_normkit.compose._targets import (
 
 
 class Rows(NamedTuple):
-    X: Any
-    y: Any
+    X: Array
+    y: Array
     weight: np.ndarray | None
-    mask: Any
-    target_mask: Any
+    mask: Array
+    target_mask: Array
     presence: Presence
 
     @property
@@ -31,21 +35,21 @@ class Rows(NamedTuple):
         return weightless or len(self.presence.table) == 0
 
     @property
-    def columns(self) -> dict[Any, list[Any] | None]:
+    def columns(self) -> dict[Hashable, list[Hashable] | None]:
         """The column labels of each target array. A lone array has the key None."""
         return several.columns_of(several.inputs_of(self.y, "y") or {None: self.y})
 
     @property
-    def full_target_mask(self) -> Any:
+    def full_target_mask(self) -> Array:
         """``target_mask`` as given if it tells all, else one of y's shape that does."""
         if self.presence.only_masked:
             return self.target_mask
         return map_arrays(lambda key, _: self.presence.present[key], self.y)
 
-    def zeroed(self, y: Any) -> Any:
+    def zeroed(self, y: Array) -> Array:
         """Scaled targets as plain arrays, with 0 for each absent one."""
 
-        def zero(key: Any, target: Any) -> Any:
+        def zero(key: Hashable, target: Array) -> Array:
             array, present = as_array(target, "y"), self.presence.present[key]
             array = array.data if isinstance(array, np.ma.MaskedArray) else array
             if present.all():
@@ -55,7 +59,7 @@ class Rows(NamedTuple):
 
         return map_arrays(zero, y)
 
-    def r2(self, predictions: Any) -> float:
+    def r2(self, predictions: Array) -> float:
         """R² averaged over the targets, each on the rows where it is present."""
         truth, guess = as_table(self.y, self.y), as_table(predictions, self.y)
         present = self.presence.table
@@ -73,17 +77,15 @@ class Rows(NamedTuple):
 
 
 def read_rows(
-    X: Any,
-    y: Any,
-    weight: Any,
-    mask: Any,
-    target_mask: Any,
+    data: Data,
+    target_mask: Array,
     *,
-    transformer: Any,
+    transformer: BaseEstimator,
     partial_ok: bool,
 ) -> Rows:
     """Validate a call. ``transformer`` scales y, and may know its padding; without
     ``partial_ok``, a row must have all its targets or none."""
+    X, y, weight, mask = data
     y = map_arrays(lambda _, t: t if frames.is_frame(t) else as_array(t, "y"), y)
     presence = find_present(y, target_mask, transformer)
     samples = len(presence.table)
@@ -94,6 +96,6 @@ def read_rows(
     advice = "Hide such rows whole, or use a regressor whose fit takes target_mask."
     rows = presence.usable_rows(partial_ok, advice)
     X, y, weight, mask, target_mask = (
-        take_samples(data, rows, samples) for data in (X, y, weight, mask, target_mask)
+        take_samples(each, rows, samples) for each in (X, y, weight, mask, target_mask)
     )
     return Rows(X, y, weight, mask, target_mask, presence.take(rows))

@@ -5,7 +5,7 @@ from typing import Any
 
 from sklearn.compose import make_column_selector
 
-from sklearn_normkit._base.estimator import is_bool, is_integer
+from sklearn_normkit._base.parameters import is_bool, is_integer
 from sklearn_normkit._inputs import frames
 from sklearn_normkit._inputs.names import brief
 

@@ -11,13 +11,13 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from sklearn_normkit._base.estimator import is_integer
+from sklearn_normkit._base.parameters import is_integer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
-from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.names import brief
-from sklearn_normkit._inputs.reading import resolve_axis
 from sklearn_normkit.compose._selectors import Selection
 
 Results = Sequence[tuple[Any, Any]]
@@ -75,7 +75,7 @@ class ChannelSplitter(Splitter):
     def __init__(self, X: Any, mask: Any, channel_axis: int) -> None:
         self.X, self.shape = X, tuple(X.shape)
         self.samples = self.shape[0] if self.shape else 0
-        self.axis = resolve_axis(channel_axis, self.shape) or 1
+        self.axis = Axes.of(self.shape, channel_axis).columns
         noun = "column" if len(self.shape) == 2 else "channel"
         self.selection = Selection(self.shape[self.axis], self.labels, noun)
         keep = masks.read_mask(mask, self.shape, self.axis, self.like)

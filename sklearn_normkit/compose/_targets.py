@@ -10,9 +10,9 @@ import numpy as np
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import without_padding
 from sklearn_normkit._inputs import frames, masks, several
-from sklearn_normkit._inputs.arrays import as_array
-from sklearn_normkit._inputs.reading import resolve_axis
-from sklearn_normkit.compose._groups import mask_values, plan
+from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit.compose._groups import lay_out, mask_values
 from sklearn_normkit.compose._hybrid import MultiInputHybrid
 from sklearn_normkit.compose._splitters import masks_by_input, split
 from sklearn_normkit.compose._steps import first_step
@@ -61,7 +61,9 @@ def find_present(y: Any, target_mask: Any, transformer: Any = None) -> Presence:
         given = masks_by_input(target_mask, list(targets), "target_mask")
         scalers = {}
         if isinstance(transformer, MultiInputHybrid):
-            groups = plan(transformer, split(y, None, 1))
+            groups = lay_out(
+                transformer._triples(), transformer.remainder, split(y, None, 1)
+            )
             scalers = {group.where: group.transformer for group in groups}
     present, only_masked = {}, True
     shared_axis = getattr(transformer, "channel_axis", 1)
@@ -124,7 +126,7 @@ def _marks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the mask keeps an entry, and where one is really there."""
     values, present = _values(target)
-    axis = resolve_axis(channel_axis, values.shape) if values.ndim > 1 else None
+    axis = Axes.of(values.shape, channel_axis).kept if values.ndim > 1 else None
     shown = ~np.ma.getmaskarray(target) if np.ma.isMaskedArray(target) else True
     present &= shown
     kept = np.ones(values.shape, bool)

@@ -8,12 +8,13 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from sklearn_normkit._base.estimator import Transformer
-from sklearn_normkit._engines.devices import detached, is_dask, to_host
+from sklearn_normkit._base.transformer import Transformer
+from sklearn_normkit._engines.devices import detached, to_host
 from sklearn_normkit._inputs import frames, several
-from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
+from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._inputs.container import as_array, nan_for_masked, recognize
 from sklearn_normkit._inputs.names import brief
-from sklearn_normkit._inputs.reading import read_batch, resolve_axis
+from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._sklearn import check_feature_names_in
 from sklearn_normkit.compose import MultiInputHybrid
 from sklearn_normkit.compose._splitters import masks_by_input
@@ -33,7 +34,7 @@ def channels(transformer: Any, X: Any, mask: Any) -> Iterator[Channel]:
             "Of a Pipeline, pass the steps that scale, as in pipeline[:1]."
         )
     check_is_fitted(transformer)
-    if is_dask(X):
+    if recognize(X).lazy:
         raise TypeError("ChannelDisplay needs X in memory. Compute a sample of it.")
     steps = list(steps_of(transformer))
     for step in steps:
@@ -76,9 +77,9 @@ def _of_array(
     if after.shape != before.shape:
         raise _reshaped(transformer, before.shape, after.shape)
     axis = _setting(transformer, "channel_axis") if before.ndim > 2 else 1
-    axis = resolve_axis(axis or default_axis, before.shape) or 1
+    axis = Axes.of(before.shape, default_axis if axis is None else axis).columns
     padding = _setting(transformer, "mask_value")
-    batch = read_batch(before, axis, mask=mask, mask_value=padding)
+    batch = read_batch(recognize(before), axis, padding, mask)
     block = batch.block((slice(None),) * before.ndim)
     present = ~np.isnan(block.values)
     if block.keep is not None:
@@ -124,7 +125,9 @@ def _setting(transformer: Any, name: str) -> Any:
     for step in steps_of(transformer):
         if (value := getattr(step, name, None)) is not None:
             return value
-        for group in step._groups if isinstance(step, MultiInputHybrid) else ():
+        for group in (
+            step._fitted().groups if isinstance(step, MultiInputHybrid) else ()
+        ):
             if (value := _setting(group.transformer, name)) is not None:
                 return value
     return None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_normkit._base.estimator import all_or_nothing
+from sklearn_normkit._base.parameters import all_or_nothing
 from sklearn_normkit._engines.devices import is_foreign, to_host
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import (

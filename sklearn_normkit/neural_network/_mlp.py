@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import neural_network
 from sklearn.utils.metaestimators import available_if
 
-from sklearn_normkit._base.estimator import all_or_nothing
+from sklearn_normkit._base.parameters import all_or_nothing
 from sklearn_normkit.neural_network._base import (
     INIT_CONSTRAINTS,
     InitializedMLP,

@@ -1,6 +1,8 @@
 """Per-channel scalers for masked N-D data."""
 
+from sklearn_normkit.scalers._maxabs import MaxAbsStrategy
 from sklearn_normkit.scalers._minmax import MinMaxStrategy
 from sklearn_normkit.scalers._standardize import StandardizeStrategy
+from sklearn_normkit.scalers._strategy import Strategy
 
-__all__ = ["MinMaxStrategy", "StandardizeStrategy"]
+__all__ = ["MaxAbsStrategy", "MinMaxStrategy", "StandardizeStrategy", "Strategy"]

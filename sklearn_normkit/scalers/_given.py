@@ -1,15 +1,14 @@
 """The arguments of ``from_stats``."""
 
-from typing import Any
-
 import numpy as np
 
 from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, names
-from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit._inputs.container import as_array
 
 
-def given_statistics(**statistics: Any) -> list[np.ndarray]:
+def given_statistics(**statistics: Array) -> list[np.ndarray]:
     """The statistics as finite float64 vectors of one length."""
     vectors = {}
     for name, given in statistics.items():
@@ -29,7 +28,7 @@ def given_statistics(**statistics: Any) -> list[np.ndarray]:
     return [np.full(channels, vector) for vector in vectors.values()]
 
 
-def given_labels(*statistics: Any) -> list[Any] | None:
+def given_labels(*statistics: Array) -> list[int | str] | None:
     """The index of statistics that are pandas series, such as ``frame.mean()``."""
     found = [
         names.plain(given.index)

@@ -1,20 +1,32 @@
 """A fixed range."""
 
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from sklearn_normkit._base.estimator import is_bool, is_real
-from sklearn_normkit._engines import summaries
-from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._base.parameters import BOOLEAN, Constraints, is_real
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._math import Affine, Extrema, Frame
+from sklearn_normkit._sklearn import Rule
+from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import given_labels, given_statistics
-from sklearn_normkit.scalers._strategy import Scaler, with_common_docs
+from sklearn_normkit.scalers._statistics import ExtremaStatistics, Floats
+from sklearn_normkit.scalers._strategy import Strategy
+
+
+def _is_range(ends: object) -> bool:
+    return (
+        isinstance(ends, tuple | list | np.ndarray)
+        and len(ends) == 2
+        and all(map(is_real, ends))
+        and -math.inf < float(ends[0]) < float(ends[1]) < math.inf
+    )
 
 
 @with_common_docs
-class MinMaxStrategy(Scaler):
+class MinMaxStrategy(Strategy):
     """Scale each channel so that its training values span ``feature_range``.
 
     On ordinary tables this is :class:`~sklearn.preprocessing.MinMaxScaler`. It also
@@ -49,32 +61,48 @@ class MinMaxStrategy(Scaler):
     array([[[1. , 1.5, 2. , 0. ]]])
     """
 
-    _summary_type = Extrema
+    summary = "extrema"
 
-    data_min_: Any
-    data_max_: Any
-    data_range_: Any
-    scale_: Any
-    min_: Any
+    data_min_: Floats
+    data_max_: Floats
+    data_range_: Floats
+    scale_: Floats
+    min_: Floats
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        "feature_range": [
+            Rule(
+                _is_range, "two finite numbers (low, high), with low smaller than high"
+            )
+        ],
+        "clip": BOOLEAN,
+    }
 
     def __init__(
         self,
         feature_range: tuple[float, float] = (0, 1),
         *,
         clip: bool = False,
-        channel_axis: int | None = 1,
+        channel_axis: ChannelAxis = 1,
         mask_value: float | None = None,
         fill_value: float | None = None,
         min_divisor: float = 0.0,
-        dtype: Any = None,
+        dtype: object = None,
         copy: bool = True,
     ) -> None:
         self.feature_range = feature_range
         self.clip = clip
-        super().__init__(channel_axis, mask_value, fill_value, min_divisor, dtype, copy)
+        super().__init__(
+            channel_axis=channel_axis,
+            mask_value=mask_value,
+            fill_value=fill_value,
+            min_divisor=min_divisor,
+            dtype=dtype,
+            copy=copy,
+        )
 
     @classmethod
-    def from_stats(cls, data_min: Any, data_max: Any, **params: Any) -> Self:
+    def from_stats(cls, data_min: Array, data_max: Array, **params: Any) -> Self:
         """A scaler with fixed statistics, which fitting and ``clone`` both keep.
 
         Parameters
@@ -95,52 +123,33 @@ class MinMaxStrategy(Scaler):
             raise ValueError(
                 f"data_min must not exceed data_max, got {low} and {high}."
             )
-        return cls._from_summary(Extrema(np.zeros_like(low), low, high), labels, params)
+        scaler = cls(**params)
+        return scaler._take(
+            scaler._fixed(Extrema(np.zeros_like(low), low, high), labels)
+        )
 
-    def _summarize(self, batch: Batch) -> Extrema:
-        return summaries.extrema(batch)
-
-    def _derive(
-        self, summary: Extrema, known: np.ndarray
-    ) -> tuple[Affine, dict[str, Any]]:
-        low, high = np.where(known, [summary.low, summary.high], np.nan)
-        spread = high - low
+    def _exact_affine(self, stats: ExtremaStatistics) -> Affine:
+        low, high, floor = stats.min, stats.max, stats._min_divisor
         source = Frame.between(low, high)
-        narrow = spread < self.min_divisor if self.min_divisor > 0 else spread == 0
+        narrow = high - low < floor if floor > 0 else high == low
         if np.count_nonzero(narrow):
-            widened = Frame.around(low, float(self.min_divisor or 1))
-            pairs = zip(widened, source, strict=True)
+            pairs = zip(Frame.around(low, floor or 1.0), source, strict=True)
             source = Frame(*(np.where(narrow, *pair) for pair in pairs))
         start, end = map(float, self.feature_range)
-        target = Frame.between(start, end)
+        return Affine.of(source, Frame.between(start, end), len(low), (start, end))
+
+    def _own_reports(
+        self, stats: ExtremaStatistics, affine: Affine
+    ) -> dict[str, Floats]:
+        low, high, source, target = stats.min, stats.max, affine.source, affine.target
         scale = target.width / source.width * (source.unit / target.unit)
-        return Affine.of(source, target, len(low), (start, end)), {
+        return {
             "data_min_": low,
             "data_max_": high,
-            "data_range_": spread,
+            "data_range_": high - low,
             "scale_": scale,
-            "min_": start - low * scale,
+            "min_": float(self.feature_range[0]) - low * scale,
         }
 
-    def _forward(self) -> Affine:
-        # As in scikit-learn, clip can be changed without fitting again.
-        return self._affine.clipping() if self.clip else self._affine
-
-    def _refuse_sparse(self) -> None:
-        raise TypeError(
-            "MinMaxStrategy would make sparse X dense. Pass a dense array, or use "
-            "StandardizeStrategy(with_mean=False) or scikit-learn's MaxAbsScaler."
-        )
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        ends = self.feature_range
-        self._require(
-            isinstance(ends, tuple | list | np.ndarray)
-            and len(ends) == 2
-            and all(map(is_real, ends))
-            and -math.inf < float(ends[0]) < float(ends[1]) < math.inf,
-            "feature_range",
-            "two finite numbers (low, high), with low smaller than high",
-        )
-        self._require(is_bool(self.clip), "clip", "True or False")
+    def _clipped(self, affine: Affine) -> Affine:
+        return affine.clipping(affine.bounds) if self.clip else affine

@@ -1,23 +1,26 @@
 """Zero mean and unit variance."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import Tags
 
-from sklearn_normkit._base.estimator import is_bool, is_real
-from sklearn_normkit._engines import summaries
-from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._base.parameters import BOOLEAN, NOT_NEGATIVE, Constraints, is_real
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._math import Affine, Frame, Moments
+from sklearn_normkit._sklearn import Rule
+from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import given_labels, given_statistics
-from sklearn_normkit.scalers._strategy import Scaler, with_common_docs
+from sklearn_normkit.scalers._statistics import Floats, MomentStatistics
+from sklearn_normkit.scalers._strategy import Strategy
 
-# A spread this small, relative to the mean, is only the mean's own rounding.
-_NOISE = 4 * np.finfo(np.float64).eps
+CLIP = [
+    Rule(lambda c: c is None or (is_real(c) and c > 0), "a positive number or None")
+]
 
 
 @with_common_docs
-class StandardizeStrategy(Scaler):
+class StandardizeStrategy(Strategy):
     """Scale each channel to zero mean and unit variance: ``(x - mean_) / scale_``.
 
     On ordinary tables this is :class:`~sklearn.preprocessing.StandardScaler`. It also
@@ -31,6 +34,8 @@ class StandardizeStrategy(Scaler):
         Divide by the standard deviation.
     ddof : float, default=0
         The variance divides by the weight counted, less this.
+    clip : float, default=None
+        A number c clips transformed values to [-c, c]. ``fill_value`` is not clipped.
     {parameters}
 
     Attributes
@@ -54,11 +59,20 @@ class StandardizeStrategy(Scaler):
             [-1.,  1.,  0.]]])
     """
 
-    _summary_type = Moments
+    summary = "moments"
+    clip: float | None = None  # which format 1 does not hold
 
-    mean_: Any
-    var_: Any
-    scale_: Any
+    # Typed as arrays, which they are but for the parameters that make them None.
+    mean_: Floats
+    var_: Floats
+    scale_: Floats
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        "with_mean": BOOLEAN,
+        "with_std": BOOLEAN,
+        "ddof": NOT_NEGATIVE,
+        "clip": CLIP,
+    }
 
     def __init__(
         self,
@@ -66,20 +80,29 @@ class StandardizeStrategy(Scaler):
         with_mean: bool = True,
         with_std: bool = True,
         ddof: float = 0,
-        channel_axis: int | None = 1,
+        clip: float | None = None,
+        channel_axis: ChannelAxis = 1,
         mask_value: float | None = None,
         fill_value: float | None = None,
         min_divisor: float = 0.0,
-        dtype: Any = None,
+        dtype: object = None,
         copy: bool = True,
     ) -> None:
         self.with_mean = with_mean
         self.with_std = with_std
         self.ddof = ddof
-        super().__init__(channel_axis, mask_value, fill_value, min_divisor, dtype, copy)
+        self.clip = clip
+        super().__init__(
+            channel_axis=channel_axis,
+            mask_value=mask_value,
+            fill_value=fill_value,
+            min_divisor=min_divisor,
+            dtype=dtype,
+            copy=copy,
+        )
 
     @classmethod
-    def from_stats(cls, mean: Any, std: Any, **params: Any) -> Self:
+    def from_stats(cls, mean: Array, std: Array, **params: Any) -> Self:
         """A scaler with fixed statistics, which fitting and ``clone`` both keep.
 
         Parameters
@@ -98,62 +121,50 @@ class StandardizeStrategy(Scaler):
         mean, std = given_statistics(mean=mean, std=std)
         if (std < 0).any():
             raise ValueError(f"std must not be negative, got {std}.")
-        return cls._from_summary(Moments.given(mean, std), labels, params)
+        scaler = cls(**params)
+        return scaler._take(scaler._fixed(Moments.given(mean, std), labels))
 
-    def _summarize(self, batch: Batch) -> Moments:
-        return summaries.moments(batch)
+    @property
+    def centers(self) -> bool:  # type: ignore[override]
+        """Whether it subtracts a center, and so refuses sparse data."""
+        return self.with_mean
 
-    def _derive(
-        self, summary: Moments, known: np.ndarray
-    ) -> tuple[Affine, dict[str, Any]]:
-        mean, variance, exponent = summary.mean, summary.variance, summary.exponent
-        if self.ddof and not self._fixed:
-            spare = summary.weight - self.ddof
-            variance = np.where(spare > 0, variance * (summary.weight / spare), 0.0)
-        if np.count_nonzero(known) < len(known):
-            mean, variance = np.where(known, [mean, variance], np.nan)
-
+    def _exact_affine(self, stats: MomentStatistics) -> Affine:
         # The divisor stays in two parts, since it can overflow where its use does not.
-        width = np.sqrt(variance)
-        std = np.ldexp(width, exponent)
+        variance, power = stats._variance(self.ddof)
+        width, floor = np.sqrt(variance), stats._min_divisor
+        std = np.ldexp(width, power)
         if not self.with_std:
-            replaced, divisor = known, 1.0
-        elif self.min_divisor > 0:
-            replaced, divisor = std < self.min_divisor, float(self.min_divisor)
+            replaced, divisor = stats._known, 1.0
+        elif floor > 0:
+            replaced, divisor = std < floor, floor
         else:
-            noise = 0.0 if self._fixed else _NOISE * np.abs(mean)
-            replaced, divisor = std <= noise, 1.0
-        power = exponent
+            replaced, divisor = stats._is_noise(std), 1.0
         if np.count_nonzero(replaced):
             width, power = (
                 np.where(replaced, divisor, width),
                 np.where(replaced, 0, power),
             )
-            std = np.ldexp(width, power)
+        source = Frame.around(stats.mean if self.with_mean else 0.0, width, power)
+        return Affine.of(source, Frame(), len(std))
 
-        source = Frame.around(mean if self.with_mean else 0.0, width, power)
-        return Affine.of(source, Frame(), len(mean)), {
-            "mean_": mean if self.with_mean or self.with_std else None,
-            "var_": np.ldexp(variance, 2 * exponent) if self.with_std else None,
-            "scale_": std if self.with_std else None,
+    def _own_reports(
+        self, stats: MomentStatistics, affine: Affine
+    ) -> dict[str, Floats | None]:
+        variance, power = stats._variance(self.ddof)
+        return {
+            "mean_": stats.mean if self.with_mean or self.with_std else None,
+            "var_": np.ldexp(variance, 2 * power) if self.with_std else None,
+            "scale_": affine.table[2] / affine.table[0] if self.with_std else None,
         }
 
-    def _refuse_sparse(self) -> None:
-        fitted = self.__dict__.get("_affine")
-        if self.with_mean or (fitted and np.nan_to_num(fitted.source.origin).any()):
-            raise ValueError(
-                "Centering would make sparse X dense. Fit with with_mean=False, or "
-                "pass a dense array."
-            )
+    def _clipped(self, affine: Affine) -> Affine:
+        if self.clip is None:
+            return affine
+        return affine.clipping((-float(self.clip), float(self.clip)))
 
-    def _check_params(self) -> None:
-        super()._check_params()
-        self._require(is_bool(self.with_mean), "with_mean", "True or False")
-        self._require(is_bool(self.with_std), "with_std", "True or False")
-        valid = is_real(self.ddof) and 0 <= self.ddof < np.inf
-        self._require(valid, "ddof", "a finite number, 0 or more")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = not self.with_mean
-        return tags
+    def _sparse_error(self) -> Exception:
+        return ValueError(
+            "Centering would make sparse X dense. Fit with with_mean=False, or pass a "
+            "dense array."
+        )

@@ -1,82 +1,136 @@
-"""How a scaler transforms, and the parameters that all scalers have."""
+"""The base of every scaler, ours or a user's."""
 
-import math
-from inspect import cleandoc
-from typing import Any, TypeVar
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.utils import Tags
 
 from sklearn_normkit import _sklearn
-from sklearn_normkit._base.estimator import is_bool, is_integer, is_real, warn_lost_mask
-from sklearn_normkit._engines import devices, transforms
-from sklearn_normkit._engines.batch import Batch, Output
-from sklearn_normkit._engines.compiled import apply_to_rows
-from sklearn_normkit._inputs import frames, masks, names
-from sklearn_normkit._inputs.arrays import as_array
-from sklearn_normkit._inputs.containers import dask
-from sklearn_normkit._inputs.reading import resolve_axis
+from sklearn_normkit._base.parameters import (
+    BOOLEAN,
+    NOT_NEGATIVE,
+    NUMBER_OR_NONE,
+    Constraints,
+    dtype_kind,
+    is_bool,
+    is_integer,
+    is_real,
+)
+from sklearn_normkit._base.schema import Schema, check_width
+from sklearn_normkit._base.streaming import StreamingTransformer
+from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import names
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis
+from sklearn_normkit._inputs.container import Container, Pending, recognize
+from sklearn_normkit._inputs.containers.dask import after
+from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.reading import check_padding
 from sklearn_normkit._math import Affine
-from sklearn_normkit.scalers._fitting import ScalerFitting
+from sklearn_normkit._math.summary import Summary
+from sklearn_normkit._saving import Saved
+from sklearn_normkit._sklearn import Rule
+from sklearn_normkit._warnings import warn
+from sklearn_normkit.scalers._common_docs import with_common_docs
+from sklearn_normkit.scalers._learning import (
+    Fitted,
+    Seen,
+    check_total_weight,
+    observing,
+)
+from sklearn_normkit.scalers._maps import affine_of, center_and_divisor_of
+from sklearn_normkit.scalers._scaling import ChannelNames, Scaling
+from sklearn_normkit.scalers._statistics import KINDS, Floats, Statistics
 
-T = TypeVar("T")
-
-_LARGEST = {
-    "float16": (2 - 2**-10) * 2**15,
-    "bfloat16": (2 - 2**-7) * 2**127,
-    "float32": (2 - 2**-23) * 2**127,
-}
-
-_COMMON_PARAMETERS = """
-    channel_axis : int or None, default=1
-        Statistics are kept per index of this axis, over all the others. It may be
-        negative, but is never axis 0. None keeps one statistic for everything.
-    mask_value : float, default=None
-        Positions where every channel equals this value are padding: they do not
-        count, and become 0. Needs three or more axes.
-    fill_value : float, default=None
-        What every absent entry becomes. By default NaN stays NaN, a masked array
-        keeps its mask, and what ``mask`` or ``mask_value`` hides becomes 0.
-    min_divisor : float, default=0.0
-        If positive, a floor on every divisor, in place of the rule that gives a
-        constant channel the divisor 1. ND4J's rule is 1e-5.
-    dtype : floating dtype, default=None
-        The dtype of ``transform``'s result. By default floats keep theirs, and
-        integers and booleans give float64.
-    copy : bool, default=True
-        If False, overwrite X where it is a writable NumPy or sparse array of the
-        result's dtype."""
-
-_COMMON_ATTRIBUTES = """
-    n_samples_seen_ : ndarray of shape (n_channels,)
-        The weight counted in each channel.
-    n_features_in_ : int
-        The number of channels. With ``channel_axis=None``, the width of 2-D data.
-    feature_names_in_ : ndarray of shape (`n_features_in_`,)
-        The column names, if X had names that are all strings."""
+Stats = Any
+"""The ``Statistics`` of whichever kind a subclass names as its ``summary``."""
 
 
-def with_common_docs(cls: type[T]) -> type[T]:
-    """Fill ``{parameters}`` and ``{attributes}`` into a scaler's docstring."""
-    # Python 3.13 strips the indentation of docstrings, and earlier versions do not.
-    cls.__doc__ = cleandoc(cls.__doc__ or "").format(
-        parameters=cleandoc(_COMMON_PARAMETERS), attributes=cleandoc(_COMMON_ATTRIBUTES)
+@with_common_docs
+class Strategy(StreamingTransformer[Fitted]):
+    """Base class of the scalers. Subclass it to scale by a rule of your own.
+
+    A subclass names the ``summary`` of the data that it needs, and defines
+    :meth:`center_and_divisor`. This class supplies the rest: masks, weights, streaming,
+    constant and empty channels, the inverse, other array libraries and export.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Attributes
+    ----------
+    summary : {{"moments", "extrema"}}
+        Set by the subclass: which statistics :meth:`center_and_divisor` gets.
+    centers : bool, default=True
+        A subclass whose center is always 0 may set it to False, to take sparse data.
+    {attributes}
+
+    Examples
+    --------
+    >>> from sklearn_normkit import Strategy
+    >>> class MidRange(Strategy):
+    ...     summary = "extrema"
+    ...     def center_and_divisor(self, stats):
+    ...         return (stats.min + stats.max) / 2, (stats.max - stats.min) / 2
+    >>> MidRange().fit_transform([[10], [25], [30]]).ravel()
+    array([-1. ,  0.5,  1. ])
+    """
+
+    # Outside __dict__, which scikit-learn forbids a transform to change.
+    __slots__ = ("_last_scaling",)
+    _last_scaling: tuple[tuple[object, ...], Scaling]
+
+    summary: str
+    centers: bool = True
+
+    center_: Floats
+    divisor_: Floats
+    n_samples_seen_: Floats
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        "channel_axis": [
+            Rule(
+                lambda axis: axis is None or (is_integer(axis) and axis != 0),
+                "None, or an integer other than 0, the axis of the samples",
+            )
+        ],
+        "mask_value": NUMBER_OR_NONE,
+        "fill_value": NUMBER_OR_NONE,
+        "min_divisor": NOT_NEGATIVE,
+        "dtype": [
+            Rule(
+                lambda dtype: dtype is None or dtype_kind(dtype) == "float",
+                "a floating dtype or None",
+            )
+        ],
+        "copy": BOOLEAN,
+    }
+    _settings: ClassVar[Callable[..., tuple[object, ...]]] = operator.attrgetter(
+        "_state", *_parameter_constraints
     )
-    return cls
 
-
-class Scaler(ScalerFitting):
-    """Base class of the scalers."""
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)
+        # Its own constraints add to those that it inherits.
+        for base in cls.__mro__[1:]:
+            inherited = vars(base).get("_parameter_constraints", {})
+            cls._parameter_constraints = inherited | cls._parameter_constraints
+        cls._settings = operator.attrgetter("_state", *cls._parameter_constraints)
 
     def __init__(
         self,
-        channel_axis: int | None,
-        mask_value: float | None,
-        fill_value: float | None,
-        min_divisor: float,
-        dtype: Any,
-        copy: bool,
+        *,
+        channel_axis: ChannelAxis = 1,
+        mask_value: float | None = None,
+        fill_value: float | None = None,
+        min_divisor: float = 0.0,
+        dtype: object = None,
+        copy: bool = True,
     ) -> None:
         self.channel_axis = channel_axis
         self.mask_value = mask_value
@@ -85,13 +139,35 @@ class Scaler(ScalerFitting):
         self.dtype = dtype
         self.copy = copy
 
-    def transform(self, X: Any, *, mask: Any = None) -> Any:
+    def center_and_divisor(self, stats: Stats) -> tuple[ArrayLike, ArrayLike]:
+        """What to subtract from each channel, and what to divide it by.
+
+        Parameters
+        ----------
+        stats : object
+            It has ``weight``; and ``mean`` and ``std`` if ``summary`` is "moments", or
+            ``min`` and ``max`` if it is "extrema". They are float64 arrays of one
+            shape, which may be any: compute entry by entry.
+
+        Returns
+        -------
+        center, divisor : float or ndarray in the shape of the statistics
+            Finite, and the divisor not negative. A divisor of 0 marks a constant
+            channel, and becomes 1 or ``min_divisor``.
+        """
+        return center_and_divisor_of(self._exact_affine(stats))
+
+    def transform(
+        self, X: Array, copy: bool | None = None, *, mask: Array = None
+    ) -> Array:
         """Scale each channel of X.
 
         Parameters
         ----------
         X : array-like, data frame or Dask collection
             With the fitted channels. Its other axes may differ from the fit's.
+        copy : bool, default=None
+            Takes the place of the constructor's ``copy`` for this call.
         mask : array-like or True, default=None
             As in :meth:`fit`. True says that nothing is hidden.
 
@@ -101,33 +177,34 @@ class Scaler(ScalerFitting):
             A frame gives a NumPy array, unless ``set_output`` says otherwise. A Dask
             collection gives a lazy one.
         """
-        if type(X) is np.ndarray and self._is_simple(mask):
-            fill = math.nan if self.fill_value is None else self.fill_value
-            result = apply_to_rows(X, self._forward(), fill)
-            if result is not None:
-                return result
+        state, scaling = self._fitted_scaling()
+        schema = state.schema
+        if (
+            type(X) is np.ndarray
+            and (self.copy if copy is None else copy is True)
+            and (mask is True or (mask is None and not schema.masked))
+            and schema.feature_names is None
+            and (schema.home is None or type(schema.home) is np.ndarray)
+            and _sklearn.output_setting(self) == "default"
+            and (result := scaling.apply_to_rows(X)) is not None
+        ):
+            return result
 
-        self._check_fitted()
-        self._check_params()
-        local = dask.stand_in(X) if devices.is_dask(X) else X
-        batch = self._read(local, mask if local is X else None, self.mask_value)
-        self._check_home(batch.values, "transform")
-        if self._has_data:
-            self._check_labels(frames.labels(local))
-        else:  # fixed statistics have no feature names until fitted
-            self._check_order(frames.labels(local))
-        self._check_channels(batch)
-        if mask is None and self._needs_mask:
-            warn_lost_mask(type(self).__name__)
-        if local is not X:
-            return self._map_lazily(
-                X, mask, self.mask_value, self._forward(), self.dtype
-            )
-        return self._as_requested(self._map(batch, self._forward(), self.dtype), X)
+        source = recognize(X)
+        self._check_against(state, source, self._axes(source, state), "transform")
+        schema.check_mask(mask, self._name)
+        result = scaling.apply(source, mask, self._in_place(copy))
+        return result if source.lazy else self._as_requested(result, X)
 
     def inverse_transform(
-        self, X: Any, *, mask: Any = None, channels: Any = None, dtype: Any = None
-    ) -> Any:
+        self,
+        X: Array,
+        copy: bool | None = None,
+        *,
+        mask: Array = None,
+        channels: Array = None,
+        dtype: object = None,
+    ) -> Array:
         """Undo the scaling.
 
         Scaled padding cannot be told from data, so ``mask_value`` is not looked for.
@@ -136,6 +213,8 @@ class Scaler(ScalerFitting):
         ----------
         X : array-like, data frame or Dask collection
             Scaled data. It may be 1-D if it holds a single channel.
+        copy : bool, default=None
+            As in :meth:`transform`.
         mask : array-like or True, default=None
             As in :meth:`fit`.
         channels : int, str or list of them, default=None
@@ -148,160 +227,318 @@ class Scaler(ScalerFitting):
         X_original : array of X's shape, library and device
             A frame gives a frame if ``set_output`` asks for one.
         """
-        self._check_fitted()
-        self._check_params()
-        if dtype is not None and _dtype_kind(dtype) not in ("float", "integer"):
+        state, scaling = self._fitted_scaling()
+        if dtype is not None and dtype_kind(dtype) is None:
             raise ValueError(
                 f"dtype must be a floating or integer dtype, got {dtype!r}."
             )
-        affine, chosen = self._affine.inverse(), None
-        fitted = self.__dict__.get("feature_names_in_")
-        if channels is not None:
-            chosen = names.channel_indices(channels, self.n_features_in_, fitted)
-            fitted = None if fitted is None else fitted[chosen]
-            affine = affine if self.channel_axis is None else affine.take(chosen)
+        schema, source = state.schema, recognize(X)
+        scaling, chosen, labels = scaling.inverse(dtype), None, source.labels
+        if channels is None:
+            names.check_order(state.given_labels, labels)
+        else:
+            chosen = names.channel_indices(
+                channels, schema.width or 1, schema.feature_names
+            )
+            scaling = scaling.take(chosen)
+        schema.check_order(labels, chosen)
+        self._check_sparse(source, state)
+        schema.check_home(source.values, self._name, "inverse_transform")
+        if source.values.ndim != 1 or scaling.affine.table.shape[1] > 1:
+            axes = source.axes(self.channel_axis)
+            if chosen is None:
+                self._check_width(state, axes)
+            else:
+                hint = f" They are those of channels={channels!r}."
+                check_width(axes.width, len(chosen), self._name, hint)
 
-        local = dask.stand_in(X) if devices.is_dask(X) else X
-        found = names.feature_names(labels := frames.labels(local))
-        names.check_same(fitted, found)
-        if chosen is None:
-            self._check_order(labels)
-        local, flat = self._as_column(local, affine)
-        batch = self._read(local, None if devices.is_dask(X) else mask, None)
-        self._check_home(batch.values, "inverse_transform")
-        if chosen is not None:
-            hint = f" They are those of channels={channels!r}."
-            self._check_width(self._width_of(batch) or len(chosen), len(chosen), hint)
-        elif not flat:
-            self._check_channels(batch)
-
-        if devices.is_dask(X):
-            return self._map_lazily(X, mask, None, affine, dtype)
-        result = self._map(batch, affine, dtype, chosen)
-        if flat:
-            return result[flat]
-        if labels is None:
+        result = scaling.apply(source, mask, self._in_place(copy))
+        if labels is None or source.lazy:
             return result
-        if found is None:
-            found = self.get_feature_names_out()[
-                slice(None) if chosen is None else chosen
-            ]
-        return self._as_requested(result, X, found)
+        if (columns := names.feature_names(labels)) is None:
+            columns = self.get_feature_names_out()[chosen or slice(None)]
+        return self._as_requested(result, X, columns)
 
-    def _forward(self) -> Affine:
-        return self._affine
+    # What a built-in strategy fills in ----------------------------------------------
 
-    def _is_simple(self, mask: Any) -> bool:
-        """Whether a plain table needs nothing but the arithmetic."""
-        state = self.__dict__
-        return (
-            "_affine" in state
-            and (mask is True or (mask is None and not self._needs_mask))
-            and "feature_names_in_" not in state
-            and self.channel_axis in (1, -1)
-            and not self._pooled
-            and self.mask_value is None
-            and (self.fill_value is None or is_real(self.fill_value))
-            and self.dtype is None
-            and self.copy
-            and (self._home is None or type(self._home) is np.ndarray)
-            and _sklearn.output_setting(self) == "default"
+    def _exact_affine(self, stats: Stats) -> Affine:
+        """A map that one center and one divisor would round, or overflow."""
+        raise TypeError(f"{self._name} must define center_and_divisor(self, stats).")
+
+    def _own_reports(self, stats: Stats, affine: Affine) -> Mapping[str, Floats | None]:
+        """The fitted attributes that not every strategy has."""
+        return {}
+
+    def _clipped(self, affine: Affine) -> Affine:
+        """As in scikit-learn, ``clip`` can be changed without fitting again."""
+        return affine
+
+    def _sparse_error(self) -> Exception:
+        return TypeError(
+            f"{self._name} would make sparse X dense. Pass a dense array, or use a "
+            "strategy that does not center, such as MaxAbsStrategy."
         )
 
-    def _map(self, batch: Batch, affine: Affine, dtype: Any, chosen: Any = None) -> Any:
-        values, fill = batch.values, self.fill_value
-        if dtype is None:
-            dtype = values.dtype
-            if not devices.is_floating(values):
-                dtype = devices.widest_float(values)
-        output = Output(devices.dtype_name(dtype), 0.0, math.nan)
-        if fill is not None:
-            _check_fill(fill, output.dtype, batch)
-            output = output._replace(hidden_fill=float(fill), nan_fill=float(fill))
-        if self.channel_axis is None:
-            affine = affine.take(np.zeros(batch.channels, int))
-        if issparse(values):
-            batch.values = values.tocsr()
+    # From statistics to a scaling ---------------------------------------------------
+
+    def _kind(self) -> type[Statistics[Summary]]:
+        summary = getattr(self, "summary", None)
+        if not isinstance(summary, str) or summary not in KINDS:
+            raise ValueError(
+                f"{self._name}.summary must be one of {list(KINDS)}, got {summary!r}."
+            )
+        return KINDS[summary]
+
+    def _affine(self, stats: Statistics[Summary]) -> Affine:
+        if type(self).center_and_divisor is Strategy.center_and_divisor:
+            return self._exact_affine(stats)
+        return affine_of(self.center_and_divisor, stats, self._name, self.centers)
+
+    def _scaling_by(self, affine: Affine, called: ChannelNames = None) -> Scaling:
+        """What the current parameters make of a map."""
+        rules = self.channel_axis, self.mask_value, self.fill_value, self.dtype
+        return Scaling(self._clipped(affine), *rules, called)
+
+    def _fitted_scaling(self) -> tuple[Fitted, Scaling]:
+        """The state, and what ``transform`` does. Checking takes longer than scaling a
+        row, so it is skipped while the state and parameters are the same objects."""
+        settings = type(self)._settings(self)
+        last, scaling = getattr(self, "_last_scaling", ((), None))
+        if scaling is None or not all(map(operator.is_, settings, last)):
+            state = self._fitted()
+            self._check_params()
+            self._check_pooling(state)
+            assert state.affine is not None
+            scaling = self._scaling_by(state.affine, state.names)
+            self._last_scaling = settings, scaling
+        return settings[0], scaling  # type: ignore[return-value]
+
+    def _in_place(self, copy: bool | None) -> bool:
+        if copy is not None and not is_bool(copy):
+            raise TypeError(
+                f"copy must be True, False or None, got a {type(copy).__name__}. Pass "
+                "a mask by name, as mask=."
+            )
         # Making a frame of the result could still fail, and X must then be intact.
-        in_place = not self.copy and _sklearn.output_setting(self) == "default"
-        with self._explaining_infinity(batch, chosen):
-            result = transforms.apply(batch, affine, output, in_place)
-        if batch.hidden is None or fill is not None:
-            return result
-        return np.ma.MaskedArray(result, batch.hidden.copy())
+        framed = _sklearn.output_setting(self) != "default"
+        return not (framed or (self.copy if copy is None else copy))
 
-    def _map_lazily(
-        self, X: Any, mask: Any, padding: Any, affine: Affine, dtype: Any
-    ) -> Any:
-        twin = self._copy()  # later fits must not reach a graph that has yet to run
-        twin.copy = True  # nor may a task overwrite the chunk that it is given
+    # Checks -------------------------------------------------------------------------
 
-        def run(chunk: Any, keep: Any, span: slice) -> Any:
-            part = affine.take(span)
-            chunk, flat = twin._as_column(chunk, part)
-            result = twin._map(twin._read(chunk, keep, padding), part, dtype)
-            return result[flat] if flat else result
+    def _axes(self, source: Container, state: Fitted | None) -> Axes:
+        self._check_sparse(source, state)
+        axes = source.axes(self.channel_axis)
+        if self.mask_value is not None:
+            check_padding(self.mask_value, axes, self.channel_axis)
+        return axes
 
-        empty = dask.stand_in(X)
-        axis = resolve_axis(self.channel_axis, empty.shape) if empty.ndim > 1 else None
-        meta = run(empty, None, slice(None))
-        return dask.map_chunks(run, X, mask, axis, meta, split_channels=padding is None)
+    def _check_sparse(self, source: Container, state: Fitted | None) -> None:
+        if issparse(source.X):
+            affine = None if state is None else state.affine
+            if self.centers or (affine and np.nan_to_num(affine.source.origin).any()):
+                raise self._sparse_error()
 
-    def _as_column(self, X: Any, affine: Affine) -> tuple[Any, tuple[Any, ...]]:
-        """1-D data of a single channel with the axes that a scaler needs, and the
-        index that removes them again; other data as it is, and no index."""
-        if affine.table.shape[1] > 1 or frames.is_frame(X) or issparse(X):
-            return X, ()
-        X = as_array(X)
-        if X.ndim != 1:
-            return X, ()
-        extra = abs(self.channel_axis or 1)
-        return X[(slice(None), *[None] * extra)], (slice(None), *[0] * extra)
+    def _check_pooling(self, state: Fitted) -> None:
+        if state.pooled != (self.channel_axis is None):
+            kept = "one statistic for everything" if state.pooled else "one per channel"
+            raise ValueError(
+                f"channel_axis was changed to {self.channel_axis}, but the scaler was "
+                f"fitted to keep {kept}. Call fit again."
+            )
 
-    def _check_params(self) -> None:
-        axis, floor = self.channel_axis, self.min_divisor
-        self._require(
-            axis is None or (is_integer(axis) and axis != 0),
-            "channel_axis",
-            "None, or an integer other than 0, the axis of the samples",
+    def _check_against(
+        self, state: Fitted, source: Container, axes: Axes, method: str
+    ) -> None:
+        labels = source.labels
+        if state.schema.has_data:  # fixed statistics have no names until then
+            state.schema.check_home(source.values, self._name, method)
+            state.schema.check_labels(labels, self._name)
+        names.check_order(state.given_labels, labels)
+        self._check_width(state, axes)
+
+    def _check_width(self, state: Fitted, axes: Axes) -> None:
+        hint = f" X has shape {axes.shape}, and channel_axis={self.channel_axis}."
+        if state.fixed and state.schema.width == 1:
+            hint += " To use one statistic for every channel, set channel_axis=None."
+        check_width(axes.width, state.schema.width, self._name, hint)
+
+    # Learning -----------------------------------------------------------------------
+
+    def _learned(
+        self, state: Fitted | None, data: Data, *, whole: bool
+    ) -> Fitted | Pending[Fitted]:
+        kind, source = self._kind(), recognize(data.X)
+        axes = self._axes(source, state)
+        state = state or Fitted(Schema(), axes.kept is None)
+        if state.summary is not None:
+            self._check_pooling(state)
+            self._check_against(state, source, axes, "partial_fit")
+        if not state.schema.has_data:
+            first = Schema.of(axes.width, source.labels)._replace(
+                masked=state.schema.masked
+            )
+            state = state._replace(schema=first, pooled=axes.kept is None)
+        how = observing(kind, self.channel_axis, self.mask_value, state.names)
+        counted = state.schema.counting(source.values)
+        seen = source.reduce(how, data, axes)
+        return after(lambda seen: self._with(state, seen, counted.home), seen)
+
+    def _with(self, state: Fitted, seen: Seen, home: Array) -> Fitted:
+        schema = state.schema._replace(masked=state.schema.masked or seen.masked)
+        if not np.count_nonzero(seen.summary.weight):
+            return state._replace(schema=schema)
+        summary = state.summary
+        if summary is None:
+            summary = seen.summary
+        elif type(summary) is not type(seen.summary):
+            raise ValueError(
+                f"{self._name} now needs another summary than it was fitted with. Call "
+                "fit again."
+            )
+        elif not state.fixed:
+            summary = summary.merge(seen.summary)
+        return self._derived(state._replace(schema=schema._replace(home=home)), summary)
+
+    @np.errstate(all="ignore")
+    def _derived(self, state: Fitted, summary: Summary) -> Fitted:
+        """With all that follows from a summary and the current parameters."""
+        check_total_weight(summary)
+        stats = self._kind()(summary, state.fixed, float(self.min_divisor))
+        affine = self._affine(stats)
+        reports = {"n_samples_seen_": stats.weight, **self._own_reports(stats, affine)}
+        return state._replace(
+            summary=summary, affine=affine, reports=_at_home(state, affine, reports)
         )
-        for name in ("mask_value", "fill_value"):
-            value = getattr(self, name)
-            self._require(value is None or is_real(value), name, "a number or None")
-        self._require(
-            is_real(floor) and 0 <= floor < math.inf,
-            "min_divisor",
-            "a finite number, 0 or more",
+
+    def _take(self, state: Fitted) -> Self:
+        self._assign(state, state.reports)
+        if state.summary is not None:
+            self.n_features_in_ = state.schema.width or 1
+        return self
+
+    def _check_learned(self) -> None:
+        state = self._state
+        if state is None or state.summary is None or not state.schema.has_data:
+            raise ValueError(
+                f"{self._name} has nothing to fit: X has no samples, or every value is "
+                "NaN, masked or has a weight of zero."
+            )
+        if not state.fixed and not (weight := state.summary.weight).all():
+            known = state.names or ()
+            empty = names.brief(known[at] for at in np.flatnonzero(weight == 0))
+            warn(
+                f"The channels {empty} have no data to fit: every value is NaN, masked "
+                "or has zero weight. They give NaN until partial_fit brings some."
+            )
+
+    def _check_mergeable(self, other: Self) -> None:
+        if self._is_fixed or other._is_fixed:
+            raise ValueError(
+                "A scaler made by from_stats is fixed, and has no count to weigh its "
+                "statistics by, so it cannot be merged. Fit one on data instead."
+            )
+        self._started(), other._started()
+        mine, theirs = self.get_params(), other.get_params()
+        for name in sorted(mine.keys() - {"copy"}):
+            if not _same(name, mine[name], theirs[name]):
+                raise ValueError(
+                    f"Cannot merge scalers with different parameters: {name} is "
+                    f"{mine[name]!r} in one and {theirs[name]!r} in the other."
+                )
+
+    def _merged(self, other: Self) -> Self:
+        if other._state is None or self._state is None:  # a member with no chunk yet
+            return (self if other._state is None else other)._copy()
+        mine, theirs = self._state, other._state
+        if mine.summary is None and theirs.summary is not None:
+            return other._merged(self)
+        state = mine._replace(schema=mine.schema.merge(theirs.schema, "scaler"))
+        if theirs.summary is not None:
+            state = self._with(state, Seen(theirs.summary, False), state.schema.home)
+        return self._copy()._take(state)
+
+    # Fixed statistics ---------------------------------------------------------------
+
+    @property
+    def _is_fixed(self) -> bool:
+        return self._state is not None and self._state.fixed
+
+    def _fixed(self, summary: Summary, labels: list[int | str] | None) -> Fitted:
+        channels, pooled = len(summary.weight), self.channel_axis is None
+        if pooled and channels > 1:
+            raise ValueError(
+                "channel_axis=None keeps one statistic for everything, but statistics "
+                f"for {channels} channels were given."
+            )
+        self._check_params()
+        schema = Schema(None if pooled else channels)
+        return self._derived(
+            Fitted(schema, pooled, fixed=True, given_labels=labels), summary
         )
-        self._require(
-            self.dtype is None or _dtype_kind(self.dtype) == "float",
-            "dtype",
-            "a floating dtype or None",
-        )
-        self._require(is_bool(self.copy), "copy", "True or False")
+
+    def _blank(self) -> Fitted | None:
+        state = self._state
+        if state is None or state.summary is None or not state.fixed:
+            return None
+        return self._fixed(state.summary, state.given_labels)
+
+    # scikit-learn's protocols -------------------------------------------------------
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._state is not None and self._state.summary is not None
+
+    def __sklearn_clone__(self) -> Self:
+        twin: Self = super().__sklearn_clone__()
+        return twin if (fixed := self._blank()) is None else twin._take(fixed)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if self.dtype is not None and _dtype_kind(self.dtype) == "float":
+        tags.input_tags.sparse = not self.centers
+        if self.dtype is not None and dtype_kind(self.dtype) == "float":
             tags.transformer_tags.preserves_dtype = [devices.dtype_name(self.dtype)]
         return tags
 
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        text: str = super().__repr__(N_CHAR_MAX)
+        return f"{text} [fixed by from_stats]" if self._is_fixed else text
 
-def _dtype_kind(dtype: Any) -> str | None:
-    try:
-        name = devices.dtype_name(dtype)
-    except (TypeError, ValueError):
-        return None
-    if name.startswith(("float", "bfloat")):
-        return "float"
-    return "integer" if name.startswith(("int", "uint")) else None
+    def _saved(self, state: Fitted) -> Saved:
+        return {
+            "pooled": state.pooled,
+            "summary": state.summary and state.summary._asdict(),
+            "affine": state.affine and state.affine._asdict(),
+            "fixed": state.fixed,
+            "given_labels": state.given_labels,
+        }
+
+    def _loaded(self, fields: Saved) -> Fitted:
+        if fields["summary"] is None:
+            return Fitted(**fields)
+        affine, arrays = Affine(**fields["affine"]), fields["summary"]
+        kinds = (kind.summary_type for kind in KINDS.values())
+        summary = next(k(**arrays) for k in kinds if set(k._fields) == set(arrays))
+        state = Fitted(**fields | {"summary": summary, "affine": affine})
+        if "center_" not in self.__dict__:  # format 1
+            self.__dict__.update(_at_home(state, affine, {}))
+        return state
 
 
-def _check_fill(fill: float, dtype: str, batch: Batch) -> None:
-    if _LARGEST.get(dtype, math.inf) < abs(fill) < math.inf:
-        raise ValueError(f"fill_value={fill} does not fit in the result's {dtype}.")
-    if fill != 0 and issparse(batch.values) and masks.hides(batch.keep):
-        raise ValueError(
-            f"Filling the masked entries with fill_value={fill} would make sparse X "
-            "dense. Use fill_value=0, or pass a dense array."
-        )
+_sklearn.print_as_estimator(Strategy.__repr__)
+
+
+@np.errstate(all="ignore")
+def _at_home(
+    state: Fitted, affine: Affine, reports: Mapping[str, Floats | None]
+) -> dict[str, Array]:
+    """The reports, and the two of every map, in the library that the state lives in."""
+    center, divisor = center_and_divisor_of(affine)
+    found, home = {"center_": center, "divisor_": divisor, **reports}, state.schema.home
+    if not devices.is_foreign(home):
+        return found
+    return {k: None if v is None else devices.move(v, home) for k, v in found.items()}
+
+
+def _same(name: str, a: Array, b: Array) -> bool:
+    if name == "dtype" and a is not None and b is not None:
+        return devices.dtype_name(a) == devices.dtype_name(b)
+    return bool(np.array_equal(a, b) or (is_real(a) and a != a and b != b))

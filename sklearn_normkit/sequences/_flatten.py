@@ -2,22 +2,34 @@
 
 import functools
 import math
-from typing import Any, Self
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from sklearn_normkit._base.estimator import Transformer
+from sklearn_normkit._base.schema import Schema, check_width
+from sklearn_normkit._base.transformer import Names, Transformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, names, several
-from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
+from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._inputs.container import as_array, nan_for_masked
 from sklearn_normkit._inputs.containers import dask
-from sklearn_normkit._inputs.reading import resolve_axis
+from sklearn_normkit._saving import Saved
 
-_BY_INPUT = ("_shapes", "_columns")
+Shape = tuple[int, ...]
 
 
-class Flatten(Transformer):
+class Layout(NamedTuple):
+    """The sample shape and the columns of each input. A lone array has the key None."""
+
+    schema: Schema
+    shapes: dict[Hashable, Shape]
+    columns: dict[Hashable, list[Hashable] | None]
+    container: str | None
+
+
+class Flatten(Transformer[Layout]):
     """Lay each sample out as one row, in C order; several inputs go side by side.
 
     Masked arrays keep their masks, and Dask arrays stay lazy. The result may be a view
@@ -44,9 +56,9 @@ class Flatten(Transformer):
     array(['seq_1_2', 'age'], dtype=object)
     """
 
-    _private_state = (*_BY_INPUT, "_container")
+    n_features_out_: int
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Array, y: Array = None) -> Self:
         """Learn the shape of a sample.
 
         Parameters
@@ -58,22 +70,19 @@ class Flatten(Transformer):
         -------
         self : Flatten
         """
-        with self._fitting(X, y, reset=True):
+        with self._fitting(X, y):
             given, arrays = _read(X)
             if any(array.shape[0] == 0 for array in arrays.values()):
                 raise ValueError("X has no samples, so there is nothing to fit.")
-            self._shapes = {key: tuple(a.shape[1:]) for key, a in arrays.items()}
-            self._columns = several.columns_of(given)
-            self._container = several.kind_of(X)
-            self.n_features_out_ = sum(map(math.prod, self._shapes.values()))
-            self.n_features_in_ = (
-                len(arrays) if self._container else arrays[None].shape[1]
-            )
-            self._record_labels(frames.labels(X))
-            self._record_home(_leader(arrays))
-        return self
+            shapes = {key: tuple(array.shape[1:]) for key, array in arrays.items()}
+            container = several.kind_of(X)
+            width = len(arrays) if container else arrays[None].shape[1]
+            schema = Schema.of(width, frames.labels(X)).counting(_leader(arrays))
+            layout = Layout(schema, shapes, several.columns_of(given), container)
+            size = sum(map(math.prod, shapes.values()))
+            return self._assign(layout, {"n_features_out_": size})
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Array) -> Array:
         """Flatten X.
 
         Parameters
@@ -85,17 +94,17 @@ class Flatten(Transformer):
         -------
         X_new : array of shape (n_samples, `n_features_out_`)
         """
-        self._check_fitted()
+        layout = self._fitted()
         given, arrays = _read(X)
-        several.check_keys(arrays, self._shapes)
+        several.check_keys(arrays, layout.shapes)
         like = _leader(arrays)
-        self._check_home(like, "transform")
-        self._check_labels(frames.labels(X))
+        layout.schema.check_home(like, self._name, "transform")
+        layout.schema.check_labels(frames.labels(X), self._name)
         columns, tables = several.columns_of(given), []
-        for key, shape in self._shapes.items():
+        for key, shape in layout.shapes.items():
             array = arrays[key]
             if key is not None:
-                names.check_same(self._columns[key], columns[key])
+                names.check_same(layout.columns[key], columns[key])
             self._check_shape(key, tuple(array.shape[1:]), shape)
             if devices.is_foreign(like):
                 array = devices.move(nan_for_masked(array), like)
@@ -105,7 +114,7 @@ class Flatten(Transformer):
         framed = [value for value in given.values() if hasattr(value, "iloc")]
         return self._as_requested(_side_by_side(tables), next(iter(framed), None))
 
-    def inverse_transform(self, X: Any) -> Any:
+    def inverse_transform(self, X: Array) -> Array:
         """Give each row its shape back.
 
         Parameters
@@ -116,25 +125,27 @@ class Flatten(Transformer):
         -------
         X_original : array, or the fitted kind of container
         """
-        self._check_fitted()
+        layout = self._fitted()
         found = names.feature_names(frames.labels(X))
         if found is not None:
             names.check_same(self.get_feature_names_out(), found)
         table = _as_lazy_array(X, "X")
-        self._check_home(table, "inverse_transform")
+        layout.schema.check_home(table, self._name, "inverse_transform")
         if table.ndim != 2:
             raise ValueError(f"X must be 2-D, but has shape {tuple(table.shape)}.")
-        self._check_width(table.shape[1], self.n_features_out_)
+        check_width(table.shape[1], self.n_features_out_, self._name)
         arrays, start = {}, 0
-        for key, shape in self._shapes.items():
+        for key, shape in layout.shapes.items():
             stop = start + math.prod(shape)
             arrays[key] = _reshaped(table[:, start:stop], shape)
             start = stop
-        if self._container:
-            return several.build(self._container, arrays)
+        if layout.container:
+            return several.build(layout.container, arrays)
         return arrays[None] if found is None else self._as_requested(arrays[None], X)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(
+        self, input_features: Sequence[str] | Names | None = None
+    ) -> Names:
         """The names of the result's columns, such as "x0_3" or "seq_0_3".
 
         Parameters
@@ -146,14 +157,14 @@ class Flatten(Transformer):
         -------
         names : ndarray of str objects, of shape (`n_features_out_`,)
         """
-        stems = super().get_feature_names_out(input_features)
-        if self._container is None:
-            parts = [(stem, self._shapes[None][1:]) for stem in stems]
+        stems, layout = super().get_feature_names_out(input_features), self._fitted()
+        if layout.container is None:
+            parts = [(stem, layout.shapes[None][1:]) for stem in stems]
         else:
             parts = []
-            for stem, (key, shape) in zip(stems, self._shapes.items(), strict=True):
+            for stem, (key, shape) in zip(stems, layout.shapes.items(), strict=True):
                 stem = key if input_features is None and isinstance(key, str) else stem
-                if (columns := self._columns[key]) is None:
+                if (columns := layout.columns[key]) is None:
                     parts.append((stem, shape))
                 else:
                     parts += [(f"{stem}_{column}", ()) for column in columns]
@@ -165,41 +176,43 @@ class Flatten(Transformer):
         return np.array(found, dtype=object)
 
     def _check_shape(
-        self, key: Any, found: tuple[int, ...], shape: tuple[int, ...]
+        self, key: Hashable, found: tuple[int, ...], shape: tuple[int, ...]
     ) -> None:
         if found == shape:
             return
         detail = f"has samples of shape {found}, but those in fit had shape {shape}."
         if key is None:
-            self._check_width(found[0], shape[0], f" It {detail}")
+            check_width(found[0], shape[0], self._name, f" It {detail}")
         what = "X" if key is None else f"Input {key!r}"
         raise ValueError(
             f"{what} {detail} Give sequences one length with PadSequences."
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        # skops stores a dict's keys as text, from which None would not come back.
-        state = super().__getstate__()
-        return state | {k: list(state[k].items()) for k in _BY_INPUT if k in state}
+    # skops stores a dict's keys as text, from which None would not come back.
+    def _saved(self, state: Layout) -> Saved:
+        return {
+            "shapes": list(state.shapes.items()),
+            "columns": list(state.columns.items()),
+            "container": state.container,
+        }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(
-            state | {k: dict(state[k]) for k in _BY_INPUT if k in state}
-        )
+    def _loaded(self, fields: Saved) -> Layout:
+        shapes, columns = dict(fields["shapes"]), dict(fields["columns"])
+        return Layout(fields["schema"], shapes, columns, fields["container"])
 
 
-def _read(X: Any) -> tuple[dict[Any, Any], dict[Any, Array]]:
+def _read(X: Array) -> tuple[dict[Hashable, Array], dict[Hashable, Array]]:
     """The inputs as given, and as arrays. A lone array has the key None."""
     given = several.inputs_of(X)
     if given is None:
         array = _as_lazy_array(X, "X")
-        resolve_axis(None, tuple(array.shape))
+        Axes.of(array.shape)
         return {None: X}, {None: array}
     several.count_samples(given)
     return given, {k: _as_lazy_array(v, f"Input {k!r}") for k, v in given.items()}
 
 
-def _as_lazy_array(X: Any, name: str) -> Array:
+def _as_lazy_array(X: Array, name: str) -> Array:
     """As ``as_array``, but a Dask array stays one."""
     if not devices.is_dask(X):
         return as_array(X, name)
@@ -225,7 +238,7 @@ def _reshaped(array: Array, shape: tuple[int, ...]) -> Array:
     )
 
 
-def _leader(arrays: dict[Any, Array]) -> Array:
+def _leader(arrays: dict[Hashable, Array]) -> Array:
     """The input whose library and device the others follow."""
     return next(filter(devices.is_foreign, arrays.values()), None)
 

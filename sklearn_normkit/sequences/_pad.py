@@ -1,20 +1,43 @@
 """Ragged sequences to one array, and back."""
 
 import math
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
-from sklearn_normkit._base.estimator import Transformer, is_bool, is_integer, is_real
+from sklearn_normkit._base.parameters import BOOLEAN, Constraints, is_integer, is_real
+from sklearn_normkit._base.schema import Schema, check_width
+from sklearn_normkit._base.transformer import Names, Transformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks
-from sklearn_normkit._inputs.arrays import as_array
+from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit._saving import Saved
+from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.sequences._ragged import Ragged, read_sequences
 
 
-class PadSequences(Transformer):
+class Form(NamedTuple):
+    """How the fitted sequences came."""
+
+    schema: Schema
+    flat: bool
+    """Without a channel axis."""
+    tabular: bool
+    """As the rows of a table."""
+
+
+def _is_length(value: object) -> bool:
+    return (
+        value == "longest"
+        if isinstance(value, str)
+        else is_integer(value) and value > 0
+    )
+
+
+class PadSequences(Transformer[Form]):
     """Stack sequences of unequal length into one 3-D array.
 
     Parameters
@@ -59,7 +82,23 @@ class PadSequences(Transformer):
     """
 
     __metadata_request__inverse_transform: ClassVar = {"mask": True}
-    _private_state = ("_flat", "_tabular")
+    _parameter_constraints: ClassVar[Constraints] = {
+        "length": [Rule(_is_length, 'a positive integer or "longest"')],
+        "channel_axis": [
+            Rule(lambda v: is_integer(v) and v in (1, 2, -1, -2), "1 or -1")
+        ],
+        "pad_value": [Rule(is_real, "a number")],
+        "side": [
+            Rule(
+                lambda v: isinstance(v, str) and v in ("end", "start"),
+                '"end" or "start"',
+            )
+        ],
+        "truncate": BOOLEAN,
+    }
+
+    length_: int
+    n_channels_: int
 
     def __init__(
         self,
@@ -76,7 +115,7 @@ class PadSequences(Transformer):
         self.side = side
         self.truncate = truncate
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Array, y: Array = None) -> Self:
         """Learn the number of channels, and the length if it is "longest".
 
         Parameters
@@ -88,23 +127,19 @@ class PadSequences(Transformer):
         -------
         self : PadSequences
         """
-        with self._fitting(X, y, reset=True):
+        with self._fitting(X, y):
             data = read_sequences(X, self._time_axis)
             if not data.lengths:
                 raise ValueError("X holds no sequences, so there is nothing to fit.")
-            longest = max(data.lengths)
-            self.length_ = longest if self.length == "longest" else int(self.length)
-            if self.length_ == 0:
+            length = max(data.lengths) if self.length == "longest" else int(self.length)
+            if length == 0:
                 raise ValueError('Every sequence is empty, so length="longest" is 0.')
-            self._check_lengths(data)
-            self._flat, self._tabular = data.flat, data.width is not None
-            self.n_channels_ = data.channels
-            self.n_features_in_ = data.width or data.channels
-            self._record_labels(data.labels)
-            self._record_home(data.like)
-        return self
+            self._check_lengths(data, length)
+            schema = Schema.of(data.width or data.channels, data.labels)
+            form = Form(schema.counting(data.like), data.flat, data.width is not None)
+            return self._assign(form, {"length_": length, "n_channels_": data.channels})
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Array) -> Array:
         """Pad the sequences, and stack them.
 
         Parameters
@@ -117,19 +152,19 @@ class PadSequences(Transformer):
             Or (n_samples, length, n_channels) with ``channel_axis=-1``. If any
             sequence is a masked array so is the result, and its padding is masked.
         """
-        self._check_fitted()
+        form = self._fitted()
         self._check_params()
         data = read_sequences(X, self._time_axis, self.n_channels_)
-        self._check_home(data.like, "transform")
+        form.schema.check_home(data.like, self._name, "transform")
         if data.lengths:
-            self._check_labels(data.labels)
-        if self._tabular and data.width is not None:
-            self._check_width(data.width, self.n_features_in_)
+            form.schema.check_labels(data.labels, self._name)
+        if form.tabular:
+            check_width(data.width, form.schema.width, self._name)
         self._check_channels(data.channels)
-        self._check_lengths(data)
+        self._check_lengths(data, self.length_)
         return data.padded(self.length_, self.pad_value, self.side == "end")
 
-    def inverse_transform(self, X: Any, *, mask: Any = None) -> list[Array]:
+    def inverse_transform(self, X: Array, *, mask: Array = None) -> list[Array]:
         """Strip the run of padding at ``side`` from each sample.
 
         Parameters
@@ -146,10 +181,10 @@ class PadSequences(Transformer):
         sequences : list of arrays
             1-D if the fitted sequences were.
         """
-        self._check_fitted()
+        form = self._fitted()
         self._check_params()
         X = as_array(X)
-        self._check_home(X, "inverse_transform")
+        form.schema.check_home(X, self._name, "inverse_transform")
         if X.ndim != 3:
             raise ValueError(
                 f"X must be 3-D, as from transform, but has shape {tuple(X.shape)}."
@@ -162,7 +197,7 @@ class PadSequences(Transformer):
             real = real[:, ::-1]
         lengths = (real * np.arange(1, steps + 1)).max(axis=1, initial=0).tolist()
 
-        channels = 0 if self._flat else slice(None)
+        channels = 0 if form.flat else slice(None)
         sequences = []
         for row, length in enumerate(lengths):
             time = slice(length) if self.side == "end" else slice(steps - length, None)
@@ -170,7 +205,9 @@ class PadSequences(Transformer):
             sequences.append(devices.copied(part))
         return sequences
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(
+        self, input_features: Sequence[str] | Names | None = None
+    ) -> Names:
         """The names of the result's channels: "x0", "x1" and so on.
 
         Parameters
@@ -184,13 +221,13 @@ class PadSequences(Transformer):
         names : ndarray of str objects, of shape (`n_channels_`,)
         """
         names = super().get_feature_names_out(input_features)
-        return np.array(["x0"], dtype=object) if self._tabular else names
+        return np.array(["x0"], dtype=object) if self._fitted().tabular else names
 
     @property
     def _time_axis(self) -> int:
         return 2 if self.channel_axis in (1, -2) else 1
 
-    def _real_steps(self, X: Array, mask: Any, axis: int) -> np.ndarray:
+    def _real_steps(self, X: Array, mask: Array, axis: int) -> np.ndarray:
         """Shape (samples, time): where some channel is not padding."""
         xp = devices.namespace(X)
         if mask is not None:
@@ -212,32 +249,19 @@ class PadSequences(Transformer):
     def _check_channels(self, channels: int) -> None:
         layout = "(channels, time)" if self._time_axis == 2 else "(time, channels)"
         hint = f" With channel_axis={self.channel_axis}, a sequence is {layout}."
-        self._check_width(channels, self.n_channels_, hint)
+        check_width(channels, self.n_channels_, self._name, hint)
 
-    def _check_lengths(self, data: Ragged) -> None:
+    def _check_lengths(self, data: Ragged, length: int) -> None:
         longest = max(data.lengths, default=0)
-        if longest > self.length_ and not self.truncate:
+        if longest > length and not self.truncate:
             raise ValueError(
                 f"Sequence {data.lengths.index(longest)} has {longest} steps, but "
-                f"length={self.length!r} allows {self.length_}. Raise length, or set "
+                f"length={self.length!r} allows {length}. Raise length, or set "
                 "truncate=True to cut it."
             )
 
-    def _check_params(self) -> None:
-        length, axis = self.length, self.channel_axis
-        valid = (
-            length == "longest"
-            if isinstance(length, str)
-            else is_integer(length) and length > 0
-        )
-        self._require(valid, "length", 'a positive integer or "longest"')
-        self._require(
-            is_integer(axis) and axis in (1, 2, -1, -2), "channel_axis", "1 or -1"
-        )
-        self._require(is_real(self.pad_value), "pad_value", "a number")
-        valid = isinstance(self.side, str) and self.side in ("end", "start")
-        self._require(valid, "side", '"end" or "start"')
-        self._require(is_bool(self.truncate), "truncate", "True or False")
+    def _loaded(self, fields: Saved) -> Form:
+        return Form(**fields)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

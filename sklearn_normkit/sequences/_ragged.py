@@ -8,8 +8,8 @@ import numpy as np
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
-from sklearn_normkit._inputs.arrays import as_array, nan_for_masked
-from sklearn_normkit._inputs.reading import resolve_axis
+from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._inputs.container import as_array, nan_for_masked
 
 
 class Ragged(NamedTuple):
@@ -99,7 +99,7 @@ def read_sequences(X: Any, time_axis: int, channels: int = 1) -> Ragged:
     items = _items(X)
     if items is None:
         array = as_array(X)
-        resolve_axis(1, tuple(array.shape))
+        Axes.of(array.shape, 1)
         if array.ndim > 3:
             raise ValueError(
                 f"X has shape {tuple(array.shape)}, but a sequence has one or two axes."

@@ -6,13 +6,25 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
-from sklearn_normkit import MinMaxStrategy, StandardizeStrategy
+from sklearn_normkit import MaxAbsStrategy, MinMaxStrategy, StandardizeStrategy
 
-from reference import column, expected_statistics, expected_transform, statistics
+from reference import (
+    STRATEGIES,
+    column,
+    expected_statistics,
+    expected_transform,
+    statistics,
+)
 
 LAYOUTS = [((40, 5), 1), ((12, 3, 7), 1), ((9, 4, 2, 3), -1), ((6, 5, 4), None)]
+
+
+@pytest.fixture(params=STRATEGIES, ids=lambda kind: kind.__name__)
+def kind(request):
+    """Every strategy, one of a user's too."""
+    return request.param
 
 
 def sample(rng, shape, backend):
@@ -106,8 +118,8 @@ def test_float32_at_an_offset(backend):
 def test_float32_at_any_magnitude(kind, backend, size):
     X, scaler = column(-size, 0, size, dtype="f4"), kind()
     result = scaler.fit_transform(backend(X))
-    expected = [0, 0.5, 1] if kind is MinMaxStrategy else [-(1.5**0.5), 0, 1.5**0.5]
-    assert_allclose(backend.host(result), column(*expected), atol=1e-6)
+    expected = expected_transform(kind, X, expected_statistics(kind, X))
+    assert_allclose(backend.host(result), expected, atol=1e-6)
     assert_allclose(backend.host(scaler.inverse_transform(result)), X, atol=size * 1e-6)
 
 
@@ -124,8 +136,12 @@ def test_min_max_hits_its_ends_and_stays_between(backend, rng, dtype):
 def test_constant_channels(kind, backend):
     X = backend(np.tile([0, 0.1, -7e10, 1e-30, 3], (40, 1)))
     scaler = kind()
-    assert not backend.host(scaler.fit_transform(X)).any()
-    assert_array_equal(scaler.scale_, 1)
+    result = backend.host(scaler.fit_transform(X))
+    if kind is MaxAbsStrategy:
+        assert_array_equal(result, np.tile([0, 1, -1, 1, 1], (40, 1)))
+    else:
+        assert not result.any()
+        assert_array_equal(scaler.divisor_, 1)
 
 
 @pytest.mark.parametrize("value", [np.inf, -np.inf])
@@ -151,6 +167,8 @@ def test_infinity_is_refused(kind, backend, rng, value):
         (StandardizeStrategy, StandardScaler, {"with_mean": False, "with_std": False}),
         (MinMaxStrategy, MinMaxScaler, {}),
         (MinMaxStrategy, MinMaxScaler, {"feature_range": (-2, 5), "clip": True}),
+        (MaxAbsStrategy, MaxAbsScaler, {}),
+        (MaxAbsStrategy, MaxAbsScaler, {"clip": True}),
     ],
 )
 def test_tables_match_scikit_learn(backend, rng, ours, theirs, params):

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit._inputs.names import brief
 from sklearn_normkit.compose import MultiInputHybrid
 from sklearn_normkit.interop.nd4j._stats import FLOOR, Range, Stats
-from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy
+from sklearn_normkit.scalers import MinMaxStrategy, Strategy
 
 # How far the file's rounding may move a result, in units of the channel's spread.
 # float32 gets there once the values are some 10,000 times as large as their spread.
@@ -78,43 +80,45 @@ def shared_range(maps: Sequence[ChannelMap]) -> Range | None:
     return ranges.pop() if len(ranges) == 1 else None
 
 
-def takes_several(transformer: Any) -> bool:
+def takes_several(transformer: BaseEstimator) -> bool:
     if not isinstance(transformer, MultiInputHybrid):
         return False
     check_is_fitted(transformer)
-    return transformer._keys is not None
+    return transformer._fitted().keys is not None
 
 
 def maps_by_position(hybrid: MultiInputHybrid, name: str) -> dict[int, ChannelMap]:
     """The map of each scaled input. Named inputs count in the order of the fit."""
-    keys = hybrid._keys or []
+    keys = hybrid._fitted().keys or []
     numbered = all(isinstance(key, int) and key >= 0 for key in keys)
     position = {key: key if numbered else at for at, key in enumerate(keys)}
     maps = {
         position[group.where]: channel_map(
             group.transformer, f"{name}[{group.where!r}]"
         )
-        for group in hybrid._groups
+        for group in hybrid._fitted().groups
         if group.active
     }
     return dict(sorted(maps.items()))
 
 
-def channel_map(transformer: Any, place: str, channels: int = 0) -> ChannelMap:
+def channel_map(
+    transformer: BaseEstimator, place: str, channels: int = 0
+) -> ChannelMap:
     """The map of a scaler, or of a hybrid over the channels of one array.
 
     ``channels`` is the number that a scaler without a channel axis is to serve.
     """
     title = f"the {type(transformer).__name__} of {place}"
-    if not isinstance(
-        transformer, StandardizeStrategy | MinMaxStrategy | MultiInputHybrid
-    ):
+    if not isinstance(transformer, Strategy | MultiInputHybrid):
         refuse(
             title,
-            "it holds only StandardizeStrategy, MinMaxStrategy and hybrids of them. "
-            "Use from_stats to make one from known statistics",
+            "it holds only StandardizeStrategy, MinMaxStrategy, other strategies and "
+            "hybrids of them. Use from_stats to make one from known statistics",
         )
     check_is_fitted(transformer)
+    if overrides(transformer, "transform", "inverse_transform"):
+        refuse(title, "it overrides transform or its inverse, which ND4J would skip")
     if takes_several(transformer):
         refuse(title, "it takes several inputs, where ND4J has one array")
     if transformer.channel_axis not in (1, None):
@@ -127,7 +131,7 @@ def channel_map(transformer: Any, place: str, channels: int = 0) -> ChannelMap:
         return ChannelMap(title, *_joined(transformer, place, title))
     table = _table(transformer, title)
     if transformer.channel_axis is None:
-        if not (channels := channels or transformer._width or 0):
+        if not (channels := channels or transformer._fitted().schema.width or 0):
             refuse(
                 title,
                 "it has channel_axis=None, and the file needs the number of channels. "
@@ -137,16 +141,23 @@ def channel_map(transformer: Any, place: str, channels: int = 0) -> ChannelMap:
     return ChannelMap(title, *table)
 
 
-def _table(scaler: Any, title: str) -> np.ndarray:
+def _table(scaler: Strategy, title: str) -> np.ndarray:
     """The arrays of a ``ChannelMap``, as rows."""
-    for name, idle in (("clip", False), ("mask_value", None), ("fill_value", None)):
-        if (value := getattr(scaler, name, idle)) != idle:
+    _, scaling = scaler._fitted_scaling()
+    for name, in_use in (
+        ("clip", scaling.affine.clip),
+        ("mask_value", scaling.mask_value is not None),
+        ("fill_value", scaling.fill_value is not None),
+    ):
+        if in_use:
+            value = getattr(scaler, name)
+            idle = False if isinstance(value, bool | np.bool_) else None
             refuse(
                 title,
                 f"ND4J has nothing like {name}={value!r}. If you will do that step "
                 f"yourself there, call set_params({name}={idle}) first",
             )
-    source, target = scaler._forward().source, scaler._forward().target
+    source, target = scaling.affine.source, scaling.affine.target
     if (empty := np.flatnonzero(np.isnan(source.origin + source.width))).size:
         refuse(title, f"the channels {brief(empty.tolist())} have seen no data")
     low, high, start, end = (
@@ -161,13 +172,13 @@ def _table(scaler: Any, title: str) -> np.ndarray:
 def _joined(hybrid: MultiInputHybrid, place: str, title: str) -> np.ndarray:
     identity = np.array([[0.0], [1.0], [1.0], [0.0], [1.0], [False]])
     table = np.repeat(identity, hybrid.n_features_in_, axis=1)
-    active = [group for group in hybrid._groups if group.active]
+    active = [group for group in hybrid._fitted().groups if group.active]
     for group in active:
         where = f"the group {group.name!r} in {place}"
         member = channel_map(group.transformer, where, len(group.where))
         table[:, group.where] = member[1:]
     untouched = sum(len(group.where) for group in active) < hybrid.n_features_in_
-    if untouched and any(group.transformer._needs_mask for group in active):
+    if untouched and any(group.transformer._fitted().schema.masked for group in active):
         refuse(
             title,
             "it was fitted with a mask, and ND4J would also zero the hidden steps of "

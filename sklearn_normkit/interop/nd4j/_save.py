@@ -83,7 +83,7 @@ def _is_for_images(scaler: Any) -> bool:
     return (
         isinstance(scaler, MinMaxStrategy)
         and scaler.channel_axis is None
-        and scaler._width is None
+        and scaler._fitted().schema.width is None
         and channel_map(scaler, "inputs", 1).low[0] == 0
     )
 

@@ -10,8 +10,8 @@ from sklearn.base import is_regressor
 from sklearn_normkit._engines.devices import to_host
 from sklearn_normkit._extras import require
 from sklearn_normkit._inputs import frames, names, several
-from sklearn_normkit._inputs.arrays import as_array
-from sklearn_normkit._inputs.reading import resolve_axis
+from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit.interop.onnx._graph import Graph, cannot_export
 from sklearn_normkit.interop.onnx._steps import check_exportable, outputs
 
@@ -76,7 +76,7 @@ def _example(model: Any, X: Any) -> np.ndarray:
         raise cannot_export(
             model, "a tensor has no mask. Mark the absent values of X with NaN."
         )
-    resolve_axis(None, tuple(array.shape))
+    Axes.of(array.shape)
     if array.shape[0] == 0:
         raise ValueError("X has no samples, but to_onnx needs one as an example.")
     return to_host(array[:1, ...])

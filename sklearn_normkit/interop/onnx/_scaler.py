@@ -1,50 +1,41 @@
-"""A scaler as ONNX nodes, which take the float64 steps that ``Affine`` specifies."""
+"""A scaling as ONNX nodes, which take the float64 steps that ``Affine`` specifies."""
 
-from typing import Any
+import math
+from dataclasses import replace
 
 import numpy as np
 
-from sklearn_normkit._engines.devices import dtype_name
+from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.masks import padding_value
-from sklearn_normkit._inputs.reading import resolve_axis
 from sklearn_normkit._math import Affine
 from sklearn_normkit.interop.onnx._graph import Graph, Tensor, cannot_export
+from sklearn_normkit.scalers import Strategy
 
 
-def scale(graph: Graph, scaler: Any, x: Tensor) -> Tensor:
-    """``scaler.transform(x)``."""
-    name = dtype_name(_floating(x) if scaler.dtype is None else scaler.dtype)
-    if name not in ("float16", "float32", "float64"):
-        raise cannot_export(scaler, f"its result would have the dtype {name}.")
-    axis = _channel_axis(graph, scaler, x)
+def scale(graph: Graph, scaler: Strategy, x: Tensor, *, revert: bool = False) -> Tensor:
+    """``scaler.transform(x)``; or a prediction back in original units, in which
+    ``fill_value`` hides no NaN."""
+    state, scaling = scaler._fitted_scaling()
+    if revert:
+        scaling = replace(scaling.inverse(), fill_value=None)
+    like = np.empty(0, x.dtype)
+    output = scaling.output(like)
+    if output.dtype not in ("float16", "float32", "float64"):
+        raise cannot_export(scaler, f"its result would have the dtype {output.dtype}.")
+    axes = Axes.of((1,) * len(x.shape), scaling.channel_axis)
+    if axes.width is not None and state.schema.width is not None:
+        graph.length(x, axes.columns)
     wide = graph.cast(x, np.float64).name
-    y = _mapped(graph, scaler._forward(), wide, axis, len(x.shape))
-    fill = np.float64(scaler.fill_value or 0)
-    if scaler.fill_value is not None:
-        y = graph.op("Where", graph.op("IsNaN", wide), fill, y)
-    if scaler.mask_value is not None and axis is not None:
-        padding = padding_value(scaler.mask_value, np.empty(0, x.dtype))
-        if padding is not None:
-            y = graph.op("Where", _is_padding(graph, x, padding, axis), fill, y)
-    return graph.cast(Tensor(y, np.dtype(np.float64), x.shape), name)
-
-
-def unscale(graph: Graph, scaler: Any, x: Tensor) -> Tensor:
-    """A prediction in original units. ``fill_value`` hides no NaN in it."""
-    axis, wide = _channel_axis(graph, scaler, x), graph.cast(x, np.float64)
-    y = _mapped(graph, scaler._affine.inverse(), wide.name, axis, len(x.shape))
-    return graph.cast(wide._replace(name=y), _floating(x))
-
-
-def _floating(x: Tensor) -> np.dtype:
-    return x.dtype if x.dtype.kind == "f" else np.dtype(np.float64)
-
-
-def _channel_axis(graph: Graph, scaler: Any, x: Tensor) -> int | None:
-    axis = resolve_axis(scaler.channel_axis, x.shape)  # type: ignore[arg-type]
-    if axis is not None or (len(x.shape) == 2 and scaler._width is not None):
-        graph.length(x, axis or 1)
-    return axis
+    y = _mapped(graph, scaling.affine, wide, axes.kept, len(x.shape))
+    if not math.isnan(output.nan_fill):
+        y = graph.op("Where", graph.op("IsNaN", wide), np.float64(output.nan_fill), y)
+    padding = (
+        None if scaling.mask_value is None else padding_value(scaling.mask_value, like)
+    )
+    if padding is not None:
+        hidden = _is_padding(graph, x, padding, axes.columns)
+        y = graph.op("Where", hidden, np.float64(output.hidden_fill), y)
+    return graph.cast(Tensor(y, np.dtype(np.float64), x.shape), output.dtype)
 
 
 def _mapped(graph: Graph, affine: Affine, x: str, axis: int | None, ndim: int) -> str:
@@ -83,7 +74,7 @@ def _scaled(graph: Graph, kind: str, x: str, factor: np.ndarray) -> str:
     return graph.op(kind, x, factor)
 
 
-def _is_padding(graph: Graph, x: Tensor, padding: Any, axis: int) -> str:
+def _is_padding(graph: Graph, x: Tensor, padding: float, axis: int) -> str:
     """True where every channel holds ``padding``; the channel axis has length 1."""
     exact = np.float64 if x.dtype.kind == "f" else np.int64
     values = graph.cast(x, exact).name

@@ -1,48 +1,50 @@
 """Which nodes stand for which estimator, and how composite estimators join theirs."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from sklearn import neural_network
+from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_normkit._base.estimator import Estimator, overrides
 from sklearn_normkit._sklearn import input_columns
 from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor
 from sklearn_normkit.compose._steps import is_all_ours, steps_of
 from sklearn_normkit.interop.onnx import _foreign, _mlp, _scaler
 from sklearn_normkit.interop.onnx._graph import Graph, Tensor, cannot_export
-from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy
+from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.sequences import Flatten, PadSequences
 
-_SCALERS = (StandardizeStrategy, MinMaxStrategy)
 _MLPS = (neural_network.MLPClassifier, neural_network.MLPRegressor)
 
-Convert = Callable[[Graph, Any, Tensor], Tensor]
+Convert = Callable[[Graph, BaseEstimator, Tensor], Tensor]
 
 
-def check_exportable(model: Any) -> None:
+def check_exportable(model: BaseEstimator) -> None:
     """Raise for whatever no graph of one input tensor can do."""
     for step in steps_of(model):
         check_is_fitted(step)
+        _check_transparent(step, "transform", "predict")
         if isinstance(step, PadSequences):
             raise cannot_export(
                 step,
                 "a graph takes no ragged input. Export the steps after it, as in "
                 "pipeline[1:], and pad the sequences before you run the graph.",
             )
-        if (isinstance(step, MultiInputHybrid) and step._keys is not None) or (
-            isinstance(step, Flatten) and step._container is not None
+        if (isinstance(step, MultiInputHybrid) and step._fitted().keys is not None) or (
+            isinstance(step, Flatten) and step._fitted().container is not None
         ):
             raise cannot_export(
                 step,
                 "it was fitted on several inputs, and the graph has one. Export the "
                 "transformer of each input by itself.",
             )
-        groups = step._groups if isinstance(step, MultiInputHybrid) else []
-        if getattr(step, "_needs_mask", False) or any(g.masked for g in groups):
+        groups = step._fitted().groups if isinstance(step, MultiInputHybrid) else []
+        masked = isinstance(step, Estimator) and step._fitted().schema.masked
+        if masked or any(group.masked for group in groups):
             raise cannot_export(
                 step,
                 "it was fitted with a separate mask, which the graph has no input "
@@ -56,7 +58,17 @@ def check_exportable(model: Any) -> None:
             check_exportable(part)
 
 
-def outputs(graph: Graph, model: Any, x: Tensor) -> dict[str, Tensor]:
+def _check_transparent(step: BaseEstimator, *methods: str) -> None:
+    for method in methods if isinstance(step, Estimator) else ():
+        if overrides(step, method):
+            raise cannot_export(
+                step,
+                f"it overrides {method}, which the graph would skip. Make that work a "
+                "step of its own, in a Pipeline.",
+            )
+
+
+def outputs(graph: Graph, model: BaseEstimator, x: Tensor) -> dict[str, Tensor]:
     """What the model's last step gives, by name."""
     *first, last = list(steps_of(model)) or [None]
     for step in first:
@@ -70,9 +82,9 @@ def outputs(graph: Graph, model: Any, x: Tensor) -> dict[str, Tensor]:
     return {"variable": transform(graph, last, x)}
 
 
-def transform(graph: Graph, model: Any, x: Tensor) -> Tensor:
+def transform(graph: Graph, model: BaseEstimator, x: Tensor) -> Tensor:
     for step in steps_of(model):
-        if isinstance(step, _SCALERS):
+        if isinstance(step, Strategy):
             x = _scaler.scale(graph, step, x)
         elif isinstance(step, MultiInputHybrid):
             x = _by_group(graph, step, x, _transform_member(step.channel_axis))
@@ -94,18 +106,21 @@ def _predict_normalized(graph: Graph, model: NormalizedRegressor, x: Tensor) -> 
     x = _transform_member(1)(graph, model.input_transformer_, x)
     y = outputs(graph, model.regressor_, x)["variable"]
     transformer = model.target_transformer_
-    if model._flatten is not None:  # the channels are those of the N-D targets
-        y = graph.rows(y, model._flatten._shapes[None])
+    if (
+        flatten := model._fitted().flatten
+    ) is not None:  # the channels are those of the N-D targets
+        y = graph.rows(y, flatten._fitted().shapes[None])
     elif transformer is not None:
         y = graph.rows(y, (getattr(transformer, "n_features_in_", 1),))
     return _revert(graph, transformer, y)
 
 
-def _revert(graph: Graph, transformer: Any, y: Tensor) -> Tensor:
+def _revert(graph: Graph, transformer: BaseEstimator, y: Tensor) -> Tensor:
     for step in reversed(list(steps_of(transformer))):
-        if isinstance(step, _SCALERS):
-            y = _scaler.unscale(graph, step, y)
-        elif isinstance(step, MultiInputHybrid) and step._keys is None:
+        _check_transparent(step, "inverse_transform")
+        if isinstance(step, Strategy):
+            y = _scaler.scale(graph, step, y, revert=True)
+        elif isinstance(step, MultiInputHybrid) and step._fitted().keys is None:
             y = _by_group(graph, step, y, _revert)
         else:
             raise cannot_export(
@@ -116,11 +131,13 @@ def _revert(graph: Graph, transformer: Any, y: Tensor) -> Tensor:
     return y
 
 
-def _by_group(graph: Graph, hybrid: Any, x: Tensor, convert: Convert) -> Tensor:
+def _by_group(
+    graph: Graph, hybrid: BaseEstimator, x: Tensor, convert: Convert
+) -> Tensor:
     """Convert each group's channels, and put the results back in their places."""
     axis = hybrid.channel_axis % len(x.shape)
     parts, order = [], []
-    for group in hybrid._groups:
+    for group in hybrid._fitted().groups:
         part = graph.take(x, group.where, axis)
         if group.active:
             part = convert(graph, group.transformer, part)._replace(shape=part.shape)
@@ -132,7 +149,7 @@ def _by_group(graph: Graph, hybrid: Any, x: Tensor, convert: Convert) -> Tensor:
     return graph.take(joined, np.argsort(order).tolist(), axis)
 
 
-def _side_by_side(graph: Graph, step: Any, x: Tensor) -> Tensor:
+def _side_by_side(graph: Graph, step: BaseEstimator, x: Tensor) -> Tensor:
     """A FeatureUnion or a ColumnTransformer. skl2onnx cannot look into one that holds
     our transformers, nor find named columns in a single tensor."""
     parts = []
@@ -150,9 +167,9 @@ def _side_by_side(graph: Graph, step: Any, x: Tensor) -> Tensor:
     return graph.concat(parts, 1, np.result_type(*(part.dtype for part in parts)))
 
 
-def _branches(step: Any) -> list[tuple[str, Any, list[int] | None]]:
+def _branches(step: BaseEstimator) -> list[tuple[str, BaseEstimator, list[int] | None]]:
     """The name, the member and the columns (None for all) of each that is in use."""
-    found: list[tuple[str, Any, list[int] | None]] = []
+    found: list[tuple[str, BaseEstimator, list[int] | None]] = []
     if isinstance(step, FeatureUnion):
         found = [(name, member, None) for name, member in step.transformer_list]
     elif isinstance(step, ColumnTransformer):
@@ -164,7 +181,7 @@ def _branches(step: Any) -> list[tuple[str, Any, list[int] | None]]:
 
 
 def _transform_member(channel_axis: int) -> Convert:
-    def convert(graph: Graph, member: Any, x: Tensor) -> Tensor:
+    def convert(graph: Graph, member: BaseEstimator, x: Tensor) -> Tensor:
         ndim = len(x.shape)
         if ndim == 2 or is_all_ours(member):
             return transform(graph, member, x)

@@ -1,0 +1,68 @@
+"""Constraints on parameters, and ``set_params`` that fails whole."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import TypeGuard
+
+import numpy as np
+
+from sklearn_normkit._engines import devices
+from sklearn_normkit._sklearn import Rule
+
+Constraints = dict[str, list[Rule]]
+
+
+def is_bool(value: object) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
+def is_integer(value: object) -> TypeGuard[int]:
+    return type(value) is int or (isinstance(value, Integral) and not is_bool(value))
+
+
+def is_real(value: object) -> TypeGuard[float]:
+    return type(value) in (int, float) or (
+        isinstance(value, Real) and not is_bool(value)
+    )
+
+
+def dtype_kind(dtype: object) -> str | None:
+    """Whether any library's dtype is "float", "integer" or neither."""
+    try:
+        name = devices.dtype_name(dtype)
+    except (TypeError, ValueError):
+        return None
+    if name.startswith(("float", "bfloat")):
+        return "float"
+    return "integer" if name.startswith(("int", "uint")) else None
+
+
+BOOLEAN = [Rule(is_bool, "True or False")]
+NUMBER_OR_NONE = [Rule(lambda v: v is None or is_real(v), "a number or None")]
+NOT_NEGATIVE = [
+    Rule(lambda v: is_real(v) and 0 <= v < math.inf, "a finite number, 0 or more")
+]
+
+
+@contextmanager
+def all_or_nothing(*objects: object) -> Iterator[None]:
+    """If the enclosed code raises, give the objects their attributes back."""
+    before = [(item, item.__dict__.copy()) for item in objects]
+    try:
+        yield
+    except BaseException:
+        for item, attributes in before:
+            item.__dict__ = attributes
+        raise
+
+
+def estimators_in(*values: object) -> Iterator[object]:
+    """The estimators among these values, in their lists, and in their parameters."""
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from estimators_in(*value)
+        elif hasattr(value, "get_params") and not isinstance(value, type):
+            yield value
+            yield from estimators_in(*value.get_params(deep=False).values())

@@ -1,0 +1,193 @@
+"""What the estimators need of any container, and the finding of X's own kind."""
+
+from collections.abc import Callable, Hashable, Iterator, MappingView, Sequence
+from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
+
+import numpy as np
+from scipy.sparse import issparse
+
+from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import frames, names
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis
+from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.numbers import RAGGED, real_numbers, refuse_kind
+from sklearn_normkit._inputs.several import MultiInput
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+Numbers = tuple[Array, np.ndarray | None]
+"""An array of any library, a CSR or CSC matrix, or something that is sliced like an
+array; and the ``numpy.ma`` mask over it, if it has one."""
+
+Mapper = Callable[["Container", Array, slice], Array]
+"""From a chunk, its mask, and the channels that it holds, to the chunk's result."""
+
+
+class Pending(Protocol[T_co]):
+    """A result that a lazy container has yet to compute."""
+
+    def compute(self) -> T_co: ...
+
+
+class Reduction(NamedTuple, Generic[T]):
+    """How to learn from data that may come in chunks."""
+
+    of_chunk: Callable[["Container", Data], T]
+    merge: Callable[[T, T], T]
+    side_by_side: Callable[[Sequence[T]], T] | None = None
+    """Joins the results of runs of channels. None if a chunk needs them all."""
+
+
+class Container:
+    """X in one kind of container. A subclass is one more kind, which ``recognize``
+    tries; this class reads the arrays of any library, and nested lists."""
+
+    kinds: ClassVar[list[type["Container"]]] = []
+
+    lazy: ClassVar[bool] = False
+    """Whether results are left to be computed later, in X's own kind of container."""
+
+    def __init_subclass__(cls) -> None:
+        Container.kinds.append(cls)
+
+    def __init__(self, X: Array, name: str = "X") -> None:
+        self.X, self.name = X, name
+        self._numbers: Numbers | None = None
+
+    @staticmethod
+    def holds(X: object) -> bool:
+        """Whether X is of this kind. It must not import an optional library."""
+        raise NotImplementedError
+
+    @property
+    def head(self) -> Array:
+        """X; or, if it is lazy, none of its samples, on which to check a call."""
+        return self.X
+
+    @property
+    def labels(self) -> list[Hashable] | None:
+        """The names of the columns, if they have any."""
+        return None
+
+    @property
+    def numbers(self) -> Numbers:
+        """Those of ``head``, not copied if possible."""
+        if self._numbers is None:
+            self._numbers = self._read()
+        return self._numbers
+
+    @property
+    def values(self) -> Array:
+        return self.numbers[0]
+
+    def axes(self, channel_axis: ChannelAxis) -> Axes:
+        return Axes.of(self.values.shape, channel_axis)
+
+    def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
+        """What all of X teaches. ``data`` has its weights and its mask."""
+        return how.of_chunk(self, data)
+
+    def map(
+        self, function: Mapper, mask: Array, axis: int | None, *, split_channels: bool
+    ) -> Array:
+        """``function`` on all of X, whose channels are on ``axis``."""
+        return function(self, mask, slice(None))
+
+    def _read(self) -> Numbers:
+        X, name = self.X, self.name
+        if type(X) is np.ndarray:
+            return real_numbers(X, name), None
+        if isinstance(X, np.ma.MaskedArray):
+            return _unmasked(X, name)
+        if devices.is_foreign(X):
+            if devices.namespace(X).isdtype(X.dtype, "complex floating"):
+                refuse_kind("c", X.dtype, name)
+            return X, None
+        _refuse_other(X, name)
+        try:
+            array = _stacked(X)
+        except ValueError as error:
+            raise ValueError(RAGGED.format(name=name)) from error
+        return Container(array, name).numbers
+
+
+def recognize(X: Array, name: str = "X") -> Container:
+    """X with the reader of its kind."""
+    if type(X) is not np.ndarray:
+        for kind in Container.kinds:
+            if kind.holds(X):
+                return kind(X, name)
+    return Container(X, name)
+
+
+def computed(result: T | Pending[T]) -> T:
+    return cast(T, result.compute() if hasattr(result, "compute") else result)
+
+
+def as_array(X: Array, name: str = "X") -> Array:
+    """X as an in-memory dense array of real numbers. A masked array stays one."""
+    source = recognize(X, name)
+    if issparse(X):
+        raise TypeError(
+            f"Sparse data was passed for {name}, but dense data is required. Convert "
+            "it with .toarray()."
+        )
+    if source.lazy:
+        raise _not_in_memory(X, name)
+    values, hidden = source.numbers
+    if isinstance(values, frames.Columns):
+        values = values[:, :]
+    return values if hidden is None else np.ma.MaskedArray(values, hidden)
+
+
+def nan_for_masked(array: Array) -> Array:
+    """A masked array as a plain one with NaN; any other array as it is."""
+    if isinstance(array, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(array), np.nan, array.data)
+    return array
+
+
+def _not_in_memory(X: object, name: str) -> TypeError:
+    return TypeError(
+        f"{name} must be an array or a frame in memory, got {type(X).__name__}."
+    )
+
+
+def _refuse_other(X: object, name: str) -> None:
+    """Raise for what ``np.asarray`` would take, and misread."""
+    if isinstance(X, dict | MultiInput):
+        raise TypeError(
+            f"{name} is a {type(X).__name__} of several inputs, but one array is "
+            "expected. Scale each with MultiInputHybrid, or join them with Flatten."
+        )
+    if type(X).__name__ == "RecordBatch":  # as an array, it would lose its column names
+        raise TypeError(f"{name} is an Arrow RecordBatch. Pass pyarrow.table({name}).")
+    if isinstance(X, str | Iterator | MappingView | None) or hasattr(X, "collect"):
+        raise _not_in_memory(X, name)
+    if isinstance(X, list | tuple) and X and frames.is_frame(X[0]):
+        for frame in X:
+            names.check_same(frames.labels(X[0]), frames.labels(frame))
+
+
+def _stacked(X: Array) -> Array:
+    """A nested list as one array. ``np.asarray`` would drop masks and devices."""
+    if isinstance(X, list | tuple) and X:
+        if isinstance(X[0], list | tuple) and X[0] and np.ndim(X[0][0]):
+            X = [_stacked(item) for item in X]
+        if any(isinstance(item, np.ma.MaskedArray) for item in X):
+            return np.ma.stack(X)
+        if all(map(devices.is_foreign, X)):
+            if len({tuple(item.shape) for item in X}) > 1:
+                raise ValueError("The shapes differ.")
+            return devices.namespace(X[0]).stack(list(X))
+    return np.asarray(X)
+
+
+def _unmasked(X: Array, name: str) -> Numbers:
+    values = np.asarray(X.filled(0) if X.dtype == object else X.data)
+    hidden = np.ma.getmask(X)
+    if hidden is np.ma.nomask:
+        hidden = np.broadcast_to(False, X.shape)
+    return real_numbers(values, name), np.asarray(hidden)

@@ -1,0 +1,93 @@
+"""How NormalizedRegressor learns: scale the rows, and train on them."""
+
+from collections.abc import Hashable
+from typing import NamedTuple, Self
+
+from sklearn.base import BaseEstimator
+
+from sklearn_normkit._base.schema import Schema
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import masks, names, several
+from sklearn_normkit._inputs.data import Data
+from sklearn_normkit.compose._delegation import takes, wants_table, weight_arguments
+from sklearn_normkit.compose._members import Member, or_true
+from sklearn_normkit.compose._rows import Rows
+from sklearn_normkit.sequences import Flatten
+
+
+class Targets(NamedTuple):
+    """How the fitted y was laid out."""
+
+    schema: Schema
+    flatten: Flatten | None
+    """What makes one table of the targets, if the regressor needs that."""
+    columns: list[tuple[Hashable, list[Hashable] | None]]
+    """The key of each target array, with its column names if it has any."""
+
+    def check(self, rows: Rows) -> None:
+        found, fitted = rows.columns, dict(self.columns)
+        several.check_keys(found, fitted, "y")
+        for key, columns in found.items():
+            names.check_same(fitted[key], columns)
+
+
+class Parts(NamedTuple):
+    """The three parts. Only the regressor is trained in place, so it must be a copy."""
+
+    regressor: BaseEstimator
+    input: Member | None
+    target: Member | None
+    targets: Targets | None = None
+    """None until the regressor has been trained."""
+
+    def measured(self, method: str, rows: Rows) -> tuple[Self, Array, Array]:
+        """Teach both transformers. "fit_transform" gives the scaled X and y too."""
+        first, second, X, y = self.input, self.target, rows.X, rows.y
+        if first:
+            first, X = first.learn(method, Data(X, y, rows.weight, rows.mask))
+        if second:
+            second, y = second.learn(
+                method, Data(y, None, rows.weight, rows.target_mask)
+            )
+        return self._replace(input=first, target=second), X, y
+
+    def scaled(self, rows: Rows) -> tuple[Array, Array]:
+        X, y = rows.X, rows.y
+        if self.input:
+            X = self.input.apply("transform", X, or_true(rows.mask))
+        if self.target:
+            y = self.target.apply("transform", y, or_true(rows.target_mask))
+        return X, y
+
+    def trained(self, method: str, rows: Rows, X: Array, y: Array) -> Self:
+        """Call the regressor's ``method`` on the rows, scaled to X and y."""
+        y, targets = rows.zeroed(y), self.targets
+        if targets is None:
+            flatten = None
+            if (several.kind_of(y) or y.ndim > 2) and wants_table(self.regressor):
+                flatten = Flatten().set_output(transform="default").fit(y)
+            targets = Targets(
+                Schema().counting(None), flatten, list(rows.columns.items())
+            )
+        options = weight_arguments(self.regressor, method, rows.weight)
+        options |= self.mask_argument(method, rows.mask)
+        needed = masks.is_given(rows.target_mask) or not rows.presence.table.all()
+        if needed and takes(self.regressor, method, "target_mask"):
+            options["target_mask"] = (
+                rows.full_target_mask
+                if targets.flatten is None
+                else rows.presence.table_by(dict(targets.columns))
+            )
+        y = y if targets.flatten is None else targets.flatten.transform(y)
+        getattr(self.regressor, method)(X, y, **options)
+        return self._replace(targets=targets)
+
+    def mask_argument(self, method: str, mask: Array) -> dict[str, Array]:
+        if mask is not None and takes(self.regressor, method, "mask"):
+            return {"mask": mask}
+        if masks.is_given(mask) and self.input is None:
+            raise ValueError(
+                "mask was given, but no part takes it: there is no input_transformer, "
+                f"and {type(self.regressor).__name__}.{method} has no such argument."
+            )
+        return {}

@@ -1,0 +1,87 @@
+"""A largest magnitude of 1."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from sklearn_normkit._base.parameters import BOOLEAN, Constraints
+from sklearn_normkit._inputs.axes import ChannelAxis
+from sklearn_normkit._math import Affine
+from sklearn_normkit.scalers._common_docs import with_common_docs
+from sklearn_normkit.scalers._maps import center_and_divisor_of
+from sklearn_normkit.scalers._statistics import ExtremaStatistics, Floats
+from sklearn_normkit.scalers._strategy import Strategy
+
+
+@with_common_docs
+class MaxAbsStrategy(Strategy):
+    """Divide each channel by its largest magnitude, which keeps 0 at 0.
+
+    On ordinary tables, dense or sparse, this is
+    :class:`~sklearn.preprocessing.MaxAbsScaler`. It also takes N-D data and weights,
+    and leaves absent values out.
+
+    Parameters
+    ----------
+    clip : bool, default=False
+        Clip transformed values to [-1, 1]. ``fill_value`` is not clipped.
+    {parameters}
+
+    Attributes
+    ----------
+    max_abs_ : ndarray of shape (n_channels,)
+    scale_ : ndarray of shape (n_channels,)
+        The divisor: ``max_abs_``, or 1 for a channel of zeros.
+    {attributes}
+
+    Examples
+    --------
+    >>> from sklearn_normkit import MaxAbsStrategy
+    >>> MaxAbsStrategy().fit_transform([[[-8, 0, 2]]])
+    array([[[-1.  ,  0.  ,  0.25]]])
+    """
+
+    summary = "extrema"
+    centers = False
+
+    max_abs_: Floats
+    scale_: Floats
+
+    _parameter_constraints: ClassVar[Constraints] = {"clip": BOOLEAN}
+
+    def __init__(
+        self,
+        *,
+        clip: bool = False,
+        channel_axis: ChannelAxis = 1,
+        mask_value: float | None = None,
+        fill_value: float | None = None,
+        min_divisor: float = 0.0,
+        dtype: object = None,
+        copy: bool = True,
+    ) -> None:
+        self.clip = clip
+        super().__init__(
+            channel_axis=channel_axis,
+            mask_value=mask_value,
+            fill_value=fill_value,
+            min_divisor=min_divisor,
+            dtype=dtype,
+            copy=copy,
+        )
+
+    def center_and_divisor(self, stats: ExtremaStatistics) -> tuple[float, Floats]:
+        """0 and the largest magnitude: see :meth:`Strategy.center_and_divisor`."""
+        return 0.0, _largest(stats)
+
+    def _own_reports(
+        self, stats: ExtremaStatistics, affine: Affine
+    ) -> dict[str, Floats]:
+        return {"max_abs_": _largest(stats), "scale_": center_and_divisor_of(affine)[1]}
+
+    def _clipped(self, affine: Affine) -> Affine:
+        return affine.clipping((-1.0, 1.0)) if self.clip else affine
+
+
+def _largest(stats: ExtremaStatistics) -> Floats:
+    return np.maximum(np.abs(stats.min), np.abs(stats.max))

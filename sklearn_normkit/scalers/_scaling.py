@@ -1,0 +1,126 @@
+"""What a transform does, as a value that needs no estimator."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.sparse import issparse
+
+from sklearn_normkit._engines import devices, transforms
+from sklearn_normkit._engines.batch import Output
+from sklearn_normkit._engines.compiled import apply_to_rows
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.summaries import InfinityError
+from sklearn_normkit._inputs import masks
+from sklearn_normkit._inputs.axes import ChannelAxis, axes_to_add
+from sklearn_normkit._inputs.container import Container, as_array, recognize
+from sklearn_normkit._inputs.names import brief
+from sklearn_normkit._inputs.reading import read_batch
+from sklearn_normkit._math import Affine
+
+ChannelNames = Sequence[object] | None
+"""What a message calls each channel. None without a channel axis."""
+
+_LARGEST = {
+    "float16": (2 - 2**-10) * 2**15,
+    "bfloat16": (2 - 2**-7) * 2**127,
+    "float32": (2 - 2**-23) * 2**127,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Scaling:
+    """A map, the axis that it runs along, and the rules for absent entries."""
+
+    affine: Affine
+    channel_axis: ChannelAxis
+    mask_value: float | None
+    fill_value: float | None
+    dtype: object
+    """Of the result. None keeps floats, and gives the widest float for others."""
+    names: ChannelNames = None
+
+    def inverse(self, dtype: object = None) -> Self:
+        """Scaled padding cannot be told from data, so the way back looks for none."""
+        return replace(self, affine=self.affine.inverse(), mask_value=None, dtype=dtype)
+
+    def take(self, channels: slice | list[int]) -> Self:
+        """The scaling of an array that holds only these channels."""
+        if self.channel_axis is None or channels == slice(None):
+            return self
+        names = self.names
+        if isinstance(channels, slice):
+            names = names and names[channels]
+        else:
+            names = names and [names[at] for at in channels]
+        return replace(self, affine=self.affine.take(channels), names=names)
+
+    def output(self, values: Array) -> Output:
+        """The dtype and the fills of the result for an array like ``values``."""
+        dtype, fill = self.dtype, self.fill_value
+        if dtype is None:
+            floating = devices.is_floating(values)
+            dtype = values.dtype if floating else devices.widest_float(values)
+        name = devices.dtype_name(dtype)
+        if fill is None:
+            return Output(name, 0.0, math.nan)
+        if _LARGEST.get(name, math.inf) < abs(fill) < math.inf:
+            raise ValueError(f"fill_value={fill} does not fit in the result's {name}.")
+        return Output(name, float(fill), float(fill))
+
+    def apply(self, source: Container, mask: Array, in_place: bool = False) -> Array:
+        """The result for all of X, which is 1-D only if it is a single channel."""
+        in_place &= not source.lazy  # a task must not overwrite its chunk
+
+        def of_chunk(chunk: Container, keep: Array, channels: slice) -> Array:
+            return self.take(channels)._apply(chunk, keep, in_place)
+
+        axis = source.axes(self.channel_axis).kept if source.values.ndim > 1 else None
+        return source.map(of_chunk, mask, axis, split_channels=self.mask_value is None)
+
+    def apply_to_rows(self, X: np.ndarray) -> np.ndarray | None:
+        """The shortcut for serving a plain table. None unless ``apply`` would do
+        nothing but the arithmetic, and have nothing to say."""
+        if self.channel_axis in (1, -1) and self.mask_value is self.dtype is None:
+            fill = self.fill_value
+            return apply_to_rows(X, self.affine, math.nan if fill is None else fill)
+        return None
+
+    def _apply(self, source: Container, mask: Array, in_place: bool) -> Array:
+        if source.values.ndim == 1:
+            added = axes_to_add(self.channel_axis)
+            column = recognize(as_array(source.X)[:, *[None] * added])
+            return self._apply(column, mask, in_place)[:, *[0] * added]
+        batch = read_batch(source, self.channel_axis, self.mask_value, mask)
+        output, affine = self.output(batch.values), self.affine
+        if self.channel_axis is None:
+            affine = affine.take(np.zeros(batch.channels, int))
+        if issparse(batch.values):
+            if output.hidden_fill != 0 and masks.hides(batch.keep):
+                raise ValueError(
+                    f"Filling the masked entries with fill_value={self.fill_value} "
+                    "would make sparse X dense. Use fill_value=0, or a dense array."
+                )
+            batch.values = batch.values.tocsr()
+        with explaining_infinity(self.names):
+            result = transforms.apply(batch, affine, output, in_place)
+        if batch.hidden is None or self.fill_value is not None:
+            return result
+        return np.ma.MaskedArray(result, batch.hidden.copy())
+
+
+@contextmanager
+def explaining_infinity(names: ChannelNames) -> Iterator[None]:
+    try:
+        yield
+    except InfinityError as error:
+        where = ""
+        if names is not None:
+            where = f" in the channels {brief(names[at] for at in error.channels)}"
+        raise ValueError(
+            f"X contains infinity{where}. If those values are absent, replace them "
+            "with NaN or hide them with a mask."
+        ) from None
