@@ -15,7 +15,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import Interval
 from sklearn_normkit.initializers._precision import PRECISIONS, Precision
-from sklearn_normkit.initializers._request import LAYOUTS, Request, check_shape
+from sklearn_normkit.initializers._request import LAYOUTS, Request, Writer, check_shape
 from sklearn_normkit.initializers._sampling import RandomStateLike, check_randomness
 
 FINITE = [Interval(Real, None, None, closed="neither")]
@@ -23,13 +23,13 @@ NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]
 
 
 class Initializer(Versioned, BaseEstimator, ABC):
-    """Parameters that describe initial weights. A subclass fills in ``_values``."""
+    """Parameters that describe initial weights. A subclass fills in ``_plan``."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {}
 
     @abstractmethod
-    def _values(self, request: Request) -> np.ndarray:
-        """The weights, made by one of the request's methods."""
+    def _plan(self, request: Request) -> Writer:
+        """Check the request, and give the writer from one of its methods."""
 
     def __call__(
         self,
@@ -51,8 +51,9 @@ class Initializer(Versioned, BaseEstimator, ABC):
             The shape of the result.
         random_state : int, RandomState, Generator, ClstmRandom, RootRandom or None
             An int gives the same draws at every call; to give layers different
-            weights, share one ``Generator``. None is fresh randomness, never
-            NumPy's global state.
+            weights, share one ``Generator``, of NumPy or of torch. None is fresh
+            randomness, never a global state. To follow ``torch.manual_seed``, pass
+            ``torch.default_generator``.
         dtype : dtype or str, default=None
             float16, bfloat16, float32 or float64. By default that of ``like`` if it
             is floating, and otherwise the widest that the device has.
@@ -72,23 +73,31 @@ class Initializer(Versioned, BaseEstimator, ABC):
         """
         like = np.empty(0) if like is None else like
         _check_array(like, "like")
-        precision = _precision(dtype, like)
+        precision = precision_of(dtype, like)
         native = devices.dtype_named(precision.name, like)
         values = self._on_host(shape, random_state, precision, like, layout)
         return devices.move(values, like, native)
 
     def fill(
-        self, array: Array, *, layout: str | None, random_state: RandomStateLike = None
+        self,
+        array: Array,
+        *,
+        layout: str | None = None,
+        random_state: RandomStateLike = None,
     ) -> Array:
         """Overwrite an array with weights.
 
         Parameters
         ----------
         array : array
-            A writable floating array. A torch parameter is filled outside autograd,
-            and its gradient is set to None.
-        layout : {"in_out", "out_in"}
-            The order of its axes: ``"out_in"`` for torch's layers.
+            A writable floating array. A torch parameter, or a view of one, is filled
+            outside autograd, and the parameter's gradient is set to None. A tensor
+            that autograd shows to be computed from others, such as a weight under
+            ``weight_norm``, is refused: see :func:`initialize_module`.
+        layout : {"in_out", "out_in"}, default=None
+            The order of its axes: ``"out_in"`` for torch's layers. None is
+            ``"in_out"``, but for a tensor it is an error if the initializer depends
+            on the layout.
         random_state : int, RandomState, Generator, ClstmRandom, RootRandom or None
             As when calling the initializer.
 
@@ -103,12 +112,12 @@ class Initializer(Versioned, BaseEstimator, ABC):
                 f"fill works in place, but this {type(array).__name__} is read-only or "
                 "immutable. Make a new array: init(array.shape, like=array)."
             )
-        precision = _precision(array.dtype, array)
+        leaf = _leaf(array) if devices.is_tensor(array) else None
+        precision = precision_of(array.dtype, array)
         values = self._on_host(array.shape, random_state, precision, array, layout)
-        if devices.is_tensor(array):
+        if leaf is not None:
             array.detach().copy_(sys.modules["torch"].from_numpy(values))
-            if array.is_leaf:
-                array.grad = None
+            leaf.grad = None
         else:
             array[...] = devices.move(values, array, array.dtype)
         return array
@@ -127,9 +136,23 @@ class Initializer(Versioned, BaseEstimator, ABC):
         if layout is None and not (devices.is_tensor(like) or _is_torch_size(shape)):
             layout = "in_out"
         owner, randomness = type(self).__name__, check_randomness(random_state)
-        return self._values(
-            Request(owner, check_shape(shape), layout, randomness, precision)
+        request = Request(owner, check_shape(shape), layout, randomness, precision)
+        return request.array(self._plan(request))
+
+
+def _leaf(tensor: Array) -> Array:
+    """The tensor that owns the memory and the gradient of ``tensor``."""
+    # Autograd refuses any question about a view from chunk() once a sibling is filled.
+    base = tensor._base
+    leaf = base if base is not None and base.requires_grad else tensor
+    if not leaf.is_leaf:
+        raise ValueError(
+            "fill was given a tensor that is computed from others (by "
+            f"{leaf.grad_fn.name()}), so the new values would be lost. Fill the "
+            "parameters behind it, or use initialize_module, which sets a parametrized "
+            "weight through them."
         )
+    return leaf
 
 
 def _is_torch_size(shape: Any) -> bool:
@@ -145,7 +168,8 @@ def _check_array(array: Any, name: str) -> None:
         )
 
 
-def _precision(dtype: Any, like: Array) -> Precision:
+def precision_of(dtype: Any, like: Array) -> Precision:
+    """The format that ``dtype`` names, or for None the one that suits ``like``."""
     if dtype is None:
         if devices.dtype_name(like.dtype) in PRECISIONS:
             dtype = like.dtype

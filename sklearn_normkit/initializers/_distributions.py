@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_normkit._sklearn import Interval, StrOptions
 from sklearn_normkit.initializers._base import FINITE, NOT_NEGATIVE, Initializer
-from sklearn_normkit.initializers._request import Request
+from sklearn_normkit.initializers._request import Request, Writer
 from sklearn_normkit.initializers._sampling import Source
 from sklearn_normkit.initializers._streams import ClstmRandom
 from sklearn_normkit.initializers._truncated import truncated_std
@@ -42,7 +42,7 @@ class Normal(Initializer):
         self.std = std
         self.mean = mean
 
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         return request.normal(float(self.mean), float(self.std))
 
 
@@ -72,7 +72,7 @@ class Uniform(Initializer):
         self.low = low
         self.high = high
 
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         return request.uniform(*_ordered_bounds(self, "low", "high"))
 
 
@@ -133,7 +133,7 @@ class TruncatedNormal(Initializer):
         self.upper = upper
         self.correct_variance = correct_variance
 
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         lower, upper = _ordered_bounds(self, "lower", "upper")
         std = float(self.std)
         if self.correct_variance:
@@ -199,7 +199,7 @@ class ClstmInit(Initializer):
         self.scale = scale
         self.offset = offset
 
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         stream = request.randomness
         float_build = (
             isinstance(stream, ClstmRandom) and request.precision.name == "float32"
@@ -213,17 +213,19 @@ class ClstmInit(Initializer):
         if self.mode == "normal":
             if isinstance(stream, ClstmRandom):
                 return request.sample(
-                    lambda _, size: scale * stream._heavy_tailed(size) + offset
+                    lambda _, size: scale * stream._heavy_tailed(size) + offset,
+                    abs(offset) + scale * 1500,  # -2 ln(u), at the least float64
                 )
             return request.normal(offset, scale)
 
         width, start = (parameter(n * scale) for n in _CLSTM_RANGES[self.mode])
 
         def draw(source: Source, size: int) -> np.ndarray:
-            return width * source.uniform(size) + start + offset
+            return np.asarray(width * source.uniform(size) + start + offset)
 
         low, high = sorted([start + offset, width + start + offset])
-        return request.sample(draw, None if float_build else (low, high))
+        reach = abs(width) + abs(start) + abs(offset)
+        return request.sample(draw, reach, None if float_build else (low, high))
 
 
 def _ordered_bounds(owner: Initializer, first: str, second: str) -> tuple[float, float]:

@@ -14,17 +14,47 @@ class Precision(NamedTuple):
     digits: int
     min_exponent: int  # of the smallest normal number, as ``frexp`` counts
 
-    def store(self, values: np.ndarray, out: np.ndarray) -> None:
-        """Round float64 ``values`` once into ``out``, refusing to overflow."""
+    def holds(self, reach: float) -> bool:
+        """Whether numbers up to this size, and their differences, surely fit."""
+        return reach < float(np.finfo(self.holder).max) / 4
+
+    def store(
+        self,
+        values: np.ndarray,
+        out: np.ndarray,
+        limits: tuple[np.floating, np.floating] | None = None,
+    ) -> None:
+        """Round ``values`` once into ``out``, refusing to overflow, and clip them.
+
+        ``out`` has the holder's dtype, or is the memory of bfloat16 seen as uint16.
+        """
+        packed = out.dtype == np.uint16
+        rounded = np.empty(np.shape(values), self.holder) if packed else out
         with np.errstate(all="ignore"):
-            if self.name == "bfloat16":
-                values = self._round(values, np.rint)
-            out[...] = values
-        if not np.isfinite(out).all():
+            rounded[...] = self._nearest(values) if self.name == "bfloat16" else values
+        if not np.isfinite(rounded).all():
             raise ValueError(
                 f"These weights overflow {self.name}. Use a smaller scale or a wider "
                 "dtype."
             )
+        if limits is not None:
+            rounded.clip(*limits, out=rounded)
+        if packed:
+            np.right_shift(rounded.view(np.uint32), 16, out=out, casting="unsafe")
+
+    def _nearest(self, values: np.ndarray) -> np.ndarray:
+        """As ``_round`` with ``rint``, but on the bits, in a fraction of the time."""
+        rounded = np.array(values, ndmin=1)
+        if rounded.dtype != self.holder:  # whose subnormal numbers line up with ours
+            smallest = 2.0 ** (self.min_exponent - 1)
+            subnormal = (rounded < smallest) & (rounded > -smallest)
+            rounded[subnormal] = self._round(rounded[subnormal], np.rint)
+        bits = rounded.view(f"u{rounded.itemsize}")
+        dropped = np.finfo(rounded.dtype).nmant + 1 - self.digits
+        bits += (bits & (1 << dropped)) != 0  # so that a tie goes to the even side
+        bits += (1 << (dropped - 1)) - 1
+        bits &= 256**bits.itemsize - (1 << dropped)
+        return rounded.reshape(np.shape(values))
 
     def inside(self, low: float, high: float) -> tuple[np.floating, np.floating]:
         """The least and greatest value strictly between two bounds.

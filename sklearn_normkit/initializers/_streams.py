@@ -22,7 +22,7 @@ class Stream(Versioned, ABC):
         """The next ``size`` numbers."""
 
     def _normal(self, size: int) -> np.ndarray:
-        return ndtri(np.clip(self._uniform(size), 2.0**-53, 1 - 2.0**-53))
+        return np.asarray(ndtri(self._uniform(size).clip(2.0**-53, 1 - 2.0**-53)))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(seed={self.seed!r})"
@@ -97,7 +97,7 @@ class ClstmRandom(Stream):
     def _heavy_tailed(self, size: int) -> np.ndarray:
         """What clstm draws when asked for normal numbers."""
         radius, turn = self._uniform(2 * size).reshape(size, 2).T
-        return -2 * np.log(radius) * np.cos(2 * np.pi * turn)
+        return np.asarray(-2 * np.log(radius) * np.cos(2 * np.pi * turn))
 
 
 class RootRandom(Stream):

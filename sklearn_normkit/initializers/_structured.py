@@ -1,15 +1,16 @@
 """Initializers whose weights are not independent draws."""
 
 import math
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 
 from sklearn_normkit._engines.devices import to_host
+from sklearn_normkit._sklearn import Interval
 from sklearn_normkit.initializers._base import FINITE, NOT_NEGATIVE, Initializer
-from sklearn_normkit.initializers._precision import PRECISIONS
-from sklearn_normkit.initializers._request import Request
-from sklearn_normkit.initializers._sampling import sample
+from sklearn_normkit.initializers._haar import random_orthogonal
+from sklearn_normkit.initializers._request import Request, Writer
 
 
 def finite_values(values: Any, name: str) -> np.ndarray:
@@ -43,7 +44,7 @@ class Zeros(Initializer):
     array([0., 0., 0.])
     """
 
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         return request.exactly(0)
 
 
@@ -59,7 +60,7 @@ class Ones(Initializer):
     array([1., 1., 1.], dtype=float32)
     """
 
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         return request.exactly(1)
 
 
@@ -86,10 +87,10 @@ class Constant(Initializer):
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         value = finite_values(self.value, "The value of Constant")
         try:
-            value = np.broadcast_to(value, request.shape)
+            np.broadcast_to(value, request.shape)
         except ValueError:
             raise ValueError(
                 f"The value of Constant has shape {value.shape}, which does not "
@@ -112,6 +113,9 @@ class Identity(Initializer):
     ----------
     gain : float, default=1
         The value on the diagonal.
+    groups : int, default=1
+        The number of groups of a grouped convolution. The outputs are split into that
+        many equal parts, and each part gets a diagonal of its own.
 
     Examples
     --------
@@ -121,20 +125,40 @@ class Identity(Initializer):
            [0., 1., 0.]])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {"gain": FINITE}
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "gain": FINITE,
+        "groups": [Interval(Integral, 1, None, closed="left")],
+    }
+    groups = 1  # for pickles that lack it
 
-    def __init__(self, gain: float = 1) -> None:
+    def __init__(self, gain: float = 1, *, groups: int = 1) -> None:
         self.gain = gain
+        self.groups = groups
 
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         request.require_matrix()
-        kernel = request.axes()[2] if len(request.shape) > 2 else ()
+        groups = math.lcm(self.groups, request.stacked)
+        kernel = request.axes()[2] if len(request.shape) > 2 or groups > 1 else ()
         centre: list[Any] = [(length - 1) // 2 for length in kernel]
-        values = np.zeros(request.shape)
-        if values.size:
-            index = (..., *centre) if request.layout == "out_in" else (*centre, ...)
-            np.fill_diagonal(values[index], float(self.gain))
-        return request.exactly(values)
+        out_first = request.layout == "out_in"
+        index = (..., *centre) if out_first else (*centre, ...)
+        outputs = request.shape[0 if out_first else -1]
+        if outputs % groups:
+            raise ValueError(
+                f"Identity cannot split the {outputs} outputs of the shape "
+                f"{request.shape} into {groups} equal groups."
+            )
+        gain = float(self.gain)
+
+        def write(out: np.ndarray) -> None:
+            out[...] = 0
+            if out.size:
+                rounded = np.empty((), out.dtype)
+                request.precision.store(np.asarray(gain), rounded)
+                for group in np.split(out[index], groups, axis=0 if out_first else 1):
+                    np.fill_diagonal(group, rounded)
+
+        return request.checked(write, abs(gain))
 
 
 class Orthogonal(Initializer):
@@ -169,21 +193,23 @@ class Orthogonal(Initializer):
     def __init__(self, gain: float = 1) -> None:
         self.gain = gain
 
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         request.require_matrix()
-        rows, columns = request.shape[:2]
+        matrix = (request.shape[0] // request.stacked, request.shape[1])
         if len(request.shape) > 2:
             inputs, outputs, kernel = request.axes()
-            rows, columns = inputs * math.prod(kernel), outputs
+            matrix = (inputs * math.prod(kernel), outputs)
             if request.layout == "out_in":
-                rows, columns = columns, rows
-        normal = sample(
-            lambda source, size: source.normal(size),
-            rows * columns,
-            request.randomness,
-            PRECISIONS["float64"],
-        ).reshape(rows, columns)
-        q, r = np.linalg.qr(normal if rows >= columns else normal.T)
-        # QR picks the signs by a convention, which would bias the distribution.
-        q *= np.copysign(float(self.gain), np.diagonal(r))
-        return request.exactly((q if rows >= columns else q.T).reshape(request.shape))
+                matrix = (matrix[1], matrix[0])
+        gain = float(self.gain)
+
+        def write(out: np.ndarray) -> None:
+            for part in np.split(out, request.stacked) if out.size else ():
+                view = part.swapaxes(0, 1) if request.transposed else part
+                q = random_orthogonal(*matrix, request.randomness, request.precision)
+                with np.errstate(all="ignore"):
+                    q *= gain
+                request.precision.store(q.reshape(view.shape), view)
+                del q  # before the next is drawn
+
+        return request.checked(write, gain)

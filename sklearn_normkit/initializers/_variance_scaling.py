@@ -3,17 +3,17 @@
 import math
 from typing import Any, ClassVar
 
-import numpy as np
-
 from sklearn_normkit._sklearn import StrOptions
-from sklearn_normkit.initializers._base import NOT_NEGATIVE, Initializer
-from sklearn_normkit.initializers._request import Request
+from sklearn_normkit.initializers._base import FINITE, NOT_NEGATIVE, Initializer
+from sklearn_normkit.initializers._request import Request, Writer
 from sklearn_normkit.initializers._truncated import truncated_std
+
+_MODES = [StrOptions({"fan_in", "fan_out", "fan_avg"})]
 
 
 def _scaled_by_fan(
     request: Request, scale: float, mode: str, distribution: str, gain: float = 1.0
-) -> np.ndarray:
+) -> Writer:
     """``gain`` times draws of variance ``scale / fan``; "cut_normal" has less."""
     fan_in, fan_out = request.fans()
     fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
@@ -62,7 +62,7 @@ class VarianceScaling(Initializer):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "scale": NOT_NEGATIVE,
-        "mode": [StrOptions({"fan_in", "fan_out", "fan_avg"})],
+        "mode": _MODES,
         "distribution": [StrOptions({"normal", "truncated_normal", "uniform"})],
     }
 
@@ -73,21 +73,42 @@ class VarianceScaling(Initializer):
         self.mode = mode
         self.distribution = distribution
 
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         return _scaled_by_fan(request, float(self.scale), self.mode, self.distribution)
 
 
 class _Preset(Initializer):
-    """A scale, mode and distribution that have a name, times a gain."""
+    """A scale, mode and distribution that have a name, times a gain.
 
+    Each subclass has its own ``__init__``, because Python's error for an unknown
+    argument names the class that defines it.
+    """
+
+    gain: float
     _rule: ClassVar[tuple[float, str, str]]
     _parameter_constraints: ClassVar[dict[str, Any]] = {"gain": NOT_NEGATIVE}
 
-    def __init__(self, gain: float = 1) -> None:
-        self.gain = gain
-
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         return _scaled_by_fan(request, *self._rule, float(self.gain))
+
+
+class _He(Initializer):
+    """He's rule for a leaky ReLU. As with presets, a subclass has the ``__init__``."""
+
+    gain: float
+    _distribution: ClassVar[str]
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "gain": NOT_NEGATIVE,
+        "mode": _MODES,
+        "negative_slope": FINITE,
+    }
+    # For pickles that lack them.
+    mode: str = "fan_in"
+    negative_slope: float = 0
+
+    def _plan(self, request: Request) -> Writer:
+        gain = float(self.gain) / math.hypot(1, self.negative_slope)
+        return _scaled_by_fan(request, 2, self.mode, self._distribution, gain)
 
 
 class GlorotNormal(Initializer):
@@ -127,7 +148,7 @@ class GlorotNormal(Initializer):
         self.gain = gain
         self.correct_variance = correct_variance
 
-    def _values(self, request: Request) -> np.ndarray:
+    def _plan(self, request: Request) -> Writer:
         distribution = "truncated_normal" if self.correct_variance else "cut_normal"
         return _scaled_by_fan(request, 1, "fan_avg", distribution, float(self.gain))
 
@@ -158,8 +179,11 @@ class GlorotUniform(_Preset):
 
     _rule = (1, "fan_avg", "uniform")
 
+    def __init__(self, gain: float = 1) -> None:
+        self.gain = gain
 
-class HeNormal(_Preset):
+
+class HeNormal(_He):
     """Normal weights with ``std = gain * sqrt(2 / fan_in)``, for ReLU layers.
 
     The same as TMVA's ``Gauss`` and the default of torch's ``kaiming_normal_``.
@@ -169,6 +193,12 @@ class HeNormal(_Preset):
     ----------
     gain : float, default=1
         Multiplies the weights. The ReLU's factor of ``sqrt(2)`` is already included.
+    mode : {"fan_in", "fan_out", "fan_avg"}, default="fan_in"
+        The fan to divide by. ``"fan_in"`` preserves the size of activations,
+        ``"fan_out"`` that of gradients, and ``"fan_avg"`` is the mean of the two fans.
+    negative_slope : float, default=0
+        The slope of a leaky ReLU below 0, which torch calls ``a``. The variance is
+        divided by ``1 + negative_slope**2``.
 
     References
     ----------
@@ -183,10 +213,17 @@ class HeNormal(_Preset):
     0.20
     """
 
-    _rule = (2, "fan_in", "normal")
+    _distribution = "normal"
+
+    def __init__(
+        self, gain: float = 1, *, mode: str = "fan_in", negative_slope: float = 0
+    ) -> None:
+        self.gain = gain
+        self.mode = mode
+        self.negative_slope = negative_slope
 
 
-class HeUniform(_Preset):
+class HeUniform(_He):
     """Uniform weights within ``gain * sqrt(6 / fan_in)`` of 0, for ReLU layers.
 
     The same as Keras's ``HeUniform`` and the default of torch's ``kaiming_uniform_``.
@@ -196,6 +233,12 @@ class HeUniform(_Preset):
     ----------
     gain : float, default=1
         Multiplies the weights. The ReLU's factor of ``sqrt(2)`` is already included.
+    mode : {"fan_in", "fan_out", "fan_avg"}, default="fan_in"
+        The fan to divide by. ``"fan_in"`` preserves the size of activations,
+        ``"fan_out"`` that of gradients, and ``"fan_avg"`` is the mean of the two fans.
+    negative_slope : float, default=0
+        The slope of a leaky ReLU below 0, which torch calls ``a``. The variance is
+        divided by ``1 + negative_slope**2``.
 
     References
     ----------
@@ -208,7 +251,14 @@ class HeUniform(_Preset):
     0.100
     """
 
-    _rule = (2, "fan_in", "uniform")
+    _distribution = "uniform"
+
+    def __init__(
+        self, gain: float = 1, *, mode: str = "fan_in", negative_slope: float = 0
+    ) -> None:
+        self.gain = gain
+        self.mode = mode
+        self.negative_slope = negative_slope
 
 
 class FanInUniform(_Preset):
@@ -230,6 +280,9 @@ class FanInUniform(_Preset):
     """
 
     _rule = (2 / 3, "fan_in", "uniform")
+
+    def __init__(self, gain: float = 1) -> None:
+        self.gain = gain
 
 
 class LecunNormal(_Preset):
@@ -256,6 +309,9 @@ class LecunNormal(_Preset):
 
     _rule = (1, "fan_in", "normal")
 
+    def __init__(self, gain: float = 1) -> None:
+        self.gain = gain
+
 
 class LecunUniform(_Preset):
     """Uniform weights within ``gain * sqrt(3 / fan_in)`` of 0.
@@ -280,3 +336,6 @@ class LecunUniform(_Preset):
     """
 
     _rule = (1, "fan_in", "uniform")
+
+    def __init__(self, gain: float = 1) -> None:
+        self.gain = gain

@@ -98,6 +98,14 @@ def test_bfloat16_is_rounded_once_and_within_bounds(library):
     assert abs(W).max() == grid[grid < 0.07].max()
 
 
+def test_bfloat16_ties_and_subnormals_round_as_in_torch(torch):
+    near = np.arange(0x7F7F, dtype=np.uint32)[:, None] << 16
+    exact = (near + np.uint32([0x7FFF, 0x8000, 0x8001])).view(np.float32)
+    exact = np.stack([exact, -exact])
+    expected = torch.from_numpy(exact).bfloat16()
+    assert torch.equal(nk.Constant(exact)(exact.shape, like=expected), expected)
+
+
 def test_torch_layout_is_never_guessed(torch):
     weight = torch.zeros(4, 3)
     for call in (
@@ -140,3 +148,51 @@ def test_identity_convolution_copies_its_input_in_torch(torch):
     nk.Identity().fill(layer.weight, layout="out_in")
     x = torch.arange(108.0).reshape(1, 3, 6, 6)
     assert torch.equal(layer(x), x)
+
+
+def test_fill_each_gate_of_an_lstm(torch):
+    weight = torch.nn.LSTM(3, 5).weight_hh_l0
+    weight.sum().backward()
+    rng, twin = np.random.default_rng(0), np.random.default_rng(0)
+    for gate in weight.chunk(4):
+        assert nk.Orthogonal().fill(gate, random_state=rng) is gate
+    gates = [nk.Orthogonal()((5, 5), random_state=twin, dtype="f4") for _ in range(4)]
+    assert_array_equal(weight.detach(), np.vstack(gates))
+    assert weight.grad is None
+
+
+def test_fill_refuses_a_computed_tensor(torch):
+    layer = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(3, 2))
+    for tensor in (layer.weight, layer.weight[0], layer.bias * 2, layer.bias[[0]]):
+        before = tensor.detach().clone()
+        with pytest.raises(
+            ValueError, match=r"computed from others.*initialize_module"
+        ):
+            nk.Ones().fill(tensor)
+        assert torch.equal(tensor, before)
+
+
+def test_fill_needs_a_layout_only_where_it_matters(torch):
+    weight = torch.zeros(4, 3)
+    for rule in (nk.HeNormal(), nk.Identity(groups=2)):
+        with pytest.raises(ValueError, match="Pass layout='out_in'"):
+            rule.fill(weight)
+    assert torch.equal(nk.Identity().fill(weight), torch.eye(4, 3))
+    assert_array_equal(
+        nk.HeNormal().fill(np.zeros((4, 3)), random_state=0),
+        nk.HeNormal()((4, 3), random_state=0, layout="in_out"),
+    )
+
+
+def test_a_torch_generator_is_a_random_state(torch):
+    def two_draws(generator):
+        return [nk.Normal(1)(500, random_state=generator) for _ in range(2)]
+
+    first, second = two_draws(torch.Generator().manual_seed(3))
+    assert (first != second).all()
+    assert first.std() == pytest.approx(1, abs=0.1)
+    with torch.random.fork_rng(devices=[]):
+        for seed in (3, 4):
+            torch.manual_seed(seed)
+            found = two_draws(torch.default_generator)
+            assert np.array_equal(found, [first, second]) == (seed == 3)
