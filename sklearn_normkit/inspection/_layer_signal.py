@@ -1,22 +1,28 @@
 """A plot of how far the signal gets through an untrained network."""
 
 import textwrap
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from sklearn_normkit.inspection._figure import AS_TYPED, pyplot
+from sklearn_normkit.neural_network._module import check_is_module
 from sklearn_normkit.neural_network._preview import initial_activations
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 class LayerSignalDisplay:
-    """The spread of an MLP's activations, layer by layer, at initialization.
+    """The spread of a network's activations, layer by layer, at initialization.
 
     A level line is a good start. One that falls or rises by orders of magnitude means
     vanishing or exploding activations. Random biases can hold the overall spread up
     while the input fades away, so a dotted line shows the part due to the input.
 
-    Make one with :meth:`from_estimator`. It needs the ``plot`` extra.
+    Make one with :meth:`from_estimator` or :meth:`from_module`. It needs the ``plot``
+    extra.
 
     Parameters
     ----------
@@ -26,6 +32,8 @@ class LayerSignalDisplay:
         The same, with each unit's mean taken away first.
     name : str, default=None
         The label in the legend. None gives no entry.
+    layer_names : list of str, default=None
+        For a torch module, the name of the layer behind each entry of ``std``.
 
     Attributes
     ----------
@@ -51,10 +59,20 @@ class LayerSignalDisplay:
     True
     """
 
-    def __init__(self, *, std: Any, signal_std: Any, name: str | None = None) -> None:
+    layer_names: Sequence[str] | None = None  # for pickles that lack it
+
+    def __init__(
+        self,
+        *,
+        std: Any,
+        signal_std: Any,
+        name: str | None = None,
+        layer_names: Sequence[str] | None = None,
+    ) -> None:
         self.std = std
         self.signal_std = signal_std
         self.name = name
+        self.layer_names = layer_names
 
     @classmethod
     def from_estimator(
@@ -84,6 +102,60 @@ class LayerSignalDisplay:
             name = _describe(getattr(mlp, "weight_init", None))
         return cls(std=spreads[:, 0], signal_std=spreads[:, 1], name=name).plot(ax)
 
+    @classmethod
+    def from_module(
+        cls, module: "nn.Module", X: Any, *, ax: Any = None, name: str | None = None
+    ) -> Self:
+        """Pass X through a torch module as it is now, and plot.
+
+        Each call of a linear, convolution, recurrent or attention layer gives one
+        point: the spread of its output, before any activation function that follows.
+
+        Parameters
+        ----------
+        module : torch.nn.Module
+            It runs with dropout off and batch norm in its present mode, and is not
+            changed.
+        X : tensor, array, tuple or dict
+            A batch of its input. A tuple holds positional arguments and a dict
+            keywords.
+        ax : matplotlib Axes, default=None
+            Where to plot. Pass the same axes again to compare initializers.
+        name : str, default=None
+            The label in the legend. None gives no entry.
+
+        Returns
+        -------
+        display : LayerSignalDisplay
+            The measurements and the plot.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from torch import nn
+        >>> from sklearn_normkit import LayerSignalDisplay, initialize_module
+        >>> net = nn.Sequential(nn.Linear(5, 8), nn.ReLU(), nn.Linear(8, 3))
+        >>> X = torch.rand(100, 5)
+        >>> _ = initialize_module(net, weight="lsuv", X=X)
+        >>> display = LayerSignalDisplay.from_module(net, X)
+        >>> display.layer_names, display.std.round(3)
+        (['0', '2'], array([1., 1.]))
+        """
+        check_is_module(module)
+        from sklearn_normkit.neural_network._torch.probing import measure_layers
+
+        measured = measure_layers(module, X, _spreads)
+        if not measured:
+            raise ValueError(
+                f"X reached no linear, convolution, recurrent or attention layer of "
+                f"this {type(module).__name__}, so there is nothing to plot."
+            )
+        std, signal_std = np.transpose([spreads for _, spreads in measured])
+        names = [layer for layer, _ in measured]
+        return cls(std=std, signal_std=signal_std, name=name, layer_names=names).plot(
+            ax
+        )
+
     def plot(self, ax: Any = None) -> Self:
         """Draw the stored measurements.
 
@@ -108,7 +180,7 @@ class LayerSignalDisplay:
         if np.any(np.isfinite(self.std) & np.greater(self.std, 0)):
             ax.set_yscale("log")
         ax.xaxis.set_major_locator(plt.MaxNLocator(integer=True, min_n_ticks=1))
-        ax.set_xlabel("Hidden layer")
+        ax.set_xlabel("Hidden layer" if self.layer_names is None else "Layer")
         ax.set_ylabel("Std of activations (dotted: the part due to the input)")
         if self.name is not None:
             _add_to_legend(ax, self.line_)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_normkit._base.estimator import all_or_nothing
-from sklearn_normkit._engines.devices import is_foreign, to_host
+from sklearn_normkit._engines.devices import Array, is_foreign, to_host
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import (
     ACTIVATIONS,
@@ -63,7 +63,8 @@ class InitializedMLP(Versioned, CallbackSupportMixin, _Parent):
         score : float
             Higher is better, and 1 is the best.
         """
-        return super().score(X, on_host(y), sample_weight=on_host(sample_weight))
+        y, sample_weight = on_host(y), on_host(sample_weight)
+        return float(super().score(X, y, sample_weight=sample_weight))
 
     def to_sklearn(self) -> Any:
         """Copy the fitted network into scikit-learn's own class.
@@ -162,7 +163,7 @@ class InitializedMLP(Versioned, CallbackSupportMixin, _Parent):
                 ACTIVATIONS[self.activation](X)
             yield X
 
-    def _forward_pass_fast(self, X: Any, check_input: bool = True) -> np.ndarray:
+    def _forward_pass_fast(self, X: Any, check_input: bool = True) -> Array:
         return super()._forward_pass_fast(on_host(X), check_input=check_input)
 
     # The optimizers are private to scikit-learn, so they are saved as plain data.

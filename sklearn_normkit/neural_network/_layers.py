@@ -34,19 +34,20 @@ NAMED: dict[str, Callable[[], Any]] = {
 def rules_by_layer(setting: Any, parameter: str, n_layers: int) -> list[Any]:
     """For each layer: None, an LSUV, something to call, or its values."""
     if not isinstance(setting, list | tuple):
-        return [_rule(setting, parameter)] * n_layers
+        return [resolve_name(setting, parameter)] * n_layers
     if len(setting) != n_layers:
         raise ValueError(
             f"{parameter} is a list of length {len(setting)}, but needs one entry for "
             f"each of the {n_layers} layers: {n_layers - 1} hidden, then the output."
         )
     return [
-        _rule(entry, f"{parameter} for layer {layer}")
+        resolve_name(entry, f"{parameter} for layer {layer}")
         for layer, entry in enumerate(setting)
     ]
 
 
-def _rule(entry: Any, where: str) -> Any:
+def resolve_name(entry: Any, where: str) -> Any:
+    """The initializer that a string names; any other instance as it is."""
     if isinstance(entry, str):
         if entry not in NAMED:
             raise ValueError(
@@ -75,7 +76,7 @@ def initial_values(
         rule = initializers.Orthogonal()
     if isinstance(rule, Initializer):
         try:
-            return rule(shape, random_state=random_state, dtype=dtype)
+            return np.asarray(rule(shape, random_state=random_state, dtype=dtype))
         except ValueError as error:
             raise ValueError(f"{where}: {error}") from error
 

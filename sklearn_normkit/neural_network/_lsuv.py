@@ -14,13 +14,14 @@ from sklearn_normkit._sklearn import Interval
 class LSUV(Versioned, BaseEstimator):
     """Orthogonal weights, rescaled layer by layer on the training data.
 
-    A ``weight_init`` for :class:`MLPClassifier` and :class:`MLPRegressor`; it needs
-    data, so it cannot be called on a shape. From the first layer to the last, the
-    weights W are multiplied by the factor that gives ``h @ W + b``, over all samples
-    and units, the standard deviation ``std``. The paper finds it by iteration; here
-    it is solved for. Neither torch nor Keras has a counterpart.
+    A ``weight_init`` for :class:`MLPClassifier` and :class:`MLPRegressor`, and a
+    ``weight`` for :func:`initialize_module`; it needs data, so it cannot be called on
+    a shape. From the first layer to the last, the weights W are multiplied by the
+    factor that gives ``h @ W + b``, over all samples and units, the standard deviation
+    ``std``. The paper finds it by iteration; here it is solved for. Neither torch nor
+    Keras has a counterpart.
 
-    The data are those of the first ``fit`` or ``partial_fit``, with their sample
+    An MLP's data are those of the first ``fit`` or ``partial_fit``, with their sample
     weights, before early stopping sets any aside. Biases are left as ``bias_init``
     drew them; if they alone spread as far as ``std``, ``h @ W`` is given that spread.
     A layer where ``h @ W`` does not vary stays orthogonal.

@@ -142,9 +142,10 @@ class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
         """
         # scikit-learn records the classes before it looks at X.
         with all_or_nothing(self):
-            return super().partial_fit(
+            super().partial_fit(
                 X, on_host(y), sample_weight=sample_weight, classes=on_host(classes)
             )
+        return self
 
 
 class MLPRegressor(InitializedMLP, neural_network.MLPRegressor):

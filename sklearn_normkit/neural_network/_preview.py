@@ -41,10 +41,11 @@ def initial_activations(mlp: Any, X: Any) -> Iterator[np.ndarray]:
     return twin._first_pass(X)
 
 
-def _unfitted_twin(mlp: Any) -> Any:
+def _unfitted_twin(mlp: Any) -> MLPClassifier | MLPRegressor:
     for ours in (MLPClassifier, MLPRegressor):
         if isinstance(mlp, ours):
-            return clone(mlp)
+            twin: MLPClassifier | MLPRegressor = clone(mlp)
+            return twin
         if isinstance(mlp, ours._plain):
             return ours(**clone(mlp).get_params(deep=False))
     raise TypeError(

@@ -86,3 +86,62 @@ def test_missing_matplotlib_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"sklearn-normkit\[plot\]"):
         LayerSignalDisplay.from_estimator(MLPClassifier(), X)
+
+
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    return torch
+
+
+def test_a_module_is_measured_in_the_order_of_its_calls(plt, torch):
+    nn = torch.nn
+
+    class Net(nn.ModuleDict):
+        def forward(self, x):
+            self.outputs = [self.conv(x)]
+            steps = self.gru(self.outputs[0].relu().permute(2, 0, 1))[0]
+            self.outputs += [steps.transpose(0, 1), self.head(steps[-1])]
+            self.outputs += [self.head(self.outputs[-1])]
+
+    net = Net(
+        {"head": nn.Linear(3, 3), "gru": nn.GRU(4, 3), "conv": nn.Conv1d(1, 4, 2)}
+    )
+    display = LayerSignalDisplay.from_module(net, X[:, None], name="$net")
+    net(torch.tensor(X[:, None]).float())
+    outputs = [output.detach().double().numpy() for output in net.outputs]
+    assert display.layer_names == ["conv", "gru", "head", "head"]
+    assert_allclose(display.std, [h.std() for h in outputs], rtol=1e-5)
+    assert_allclose(display.signal_std, [(h - h.mean(0)).std() for h in outputs], 1e-4)
+    assert_array_equal(display.line_.get_data(), [[1, 2, 3, 4], display.std])
+    assert display.ax_.get_legend().get_texts()[0].get_text() == "$net"
+
+
+def test_the_module_is_unchanged(plt, torch):
+    nn = torch.nn
+    net = nn.Sequential(
+        nn.Embedding(9, 4, max_norm=0.1),
+        nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4)),
+        nn.BatchNorm1d(4),
+        nn.Dropout(),
+        nn.Linear(4, 2),
+    )
+    before = {name: tensor.clone() for name, tensor in net.state_dict().items()}
+    generator = torch.get_rng_state()
+    LayerSignalDisplay.from_module(net, np.arange(9))
+    with pytest.raises(ValueError, match="more than 1 value"):
+        LayerSignalDisplay.from_module(net, np.arange(1))
+    torch.testing.assert_close(net.state_dict(), before, rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), generator)
+    assert all(layer.training and not layer._forward_hooks for layer in net.modules())
+
+
+def test_bad_module(torch):
+    for module, message in [
+        (MLPClassifier(), "got MLPClassifier.*from_estimator"),
+        (torch.nn.ReLU(), "nothing to plot"),
+        (torch.nn.LazyLinear(2), "'weight' is lazy"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            LayerSignalDisplay.from_module(module, X)

@@ -1,0 +1,141 @@
+"""One call that initializes a whole torch network."""
+
+import math
+import sys
+from collections.abc import Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from sklearn_normkit.initializers._base import Initializer
+from sklearn_normkit.initializers._sampling import RandomStateLike, check_randomness
+from sklearn_normkit.neural_network._layers import resolve_name
+from sklearn_normkit.neural_network._lsuv import LSUV
+
+if TYPE_CHECKING:
+    from torch import nn
+
+RuleLike: TypeAlias = Initializer | LSUV | str | None
+
+
+def initialize_module(
+    module: "nn.Module",
+    *,
+    weight: RuleLike = "he_normal",
+    bias: Initializer | str | None = "zeros",
+    recurrent: Initializer | str | None = "orthogonal",
+    embedding: Initializer | str | None = None,
+    forget_bias: float | None = None,
+    overrides: Mapping[str, RuleLike] | None = None,
+    X: Any = None,
+    random_state: RandomStateLike = None,
+) -> dict[str, Initializer | LSUV | None]:
+    """Initialize the parameters of a torch module in place, each by its role.
+
+    A rule is an initializer, its name in snake case, or None, which leaves those
+    parameters as they are. Each gate of a recurrent layer, each projection of an
+    attention layer and each group of a convolution is drawn as a layer of its own.
+    Norm layers, and parameters of other layers, change only through ``overrides``.
+
+    A tied weight is drawn once, and counts as an embedding if it is one anywhere. A
+    parametrized weight is set through the parameters behind it. Every parameter that
+    changes loses its gradient. If an error is raised, no weight has changed.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        The network.
+    weight : initializer, LSUV, str or None, default="he_normal"
+        For linear, convolution and attention layers, and for the input and projection
+        weights of recurrent layers. ``"lsuv"`` draws orthogonal weights, then rescales
+        all but a recurrent layer's until each output has variance 1 on X.
+    bias : initializer, str or None, default="zeros"
+        For the biases of those layers.
+    recurrent : initializer, str or None, default="orthogonal"
+        For the hidden-to-hidden weights of recurrent layers and cells.
+    embedding : initializer, str or None, default=None
+        For embeddings. The padding row is set to 0.
+    forget_bias : float, default=None
+        The sum of the two biases of each LSTM's forget gate. It is set last, over
+        any rule but an override of None.
+    overrides : dict of str to rule, default=None
+        Glob patterns of whole parameter names, such as ``"head.*"``, and their rules.
+        The last that matches wins, and one that matches nothing is an error.
+    X : tensor, array, tuple or dict, default=None
+        A batch for LSUV. A tuple holds positional arguments and a dict keywords.
+        Modes and running statistics are left as they were.
+    random_state : int, RandomState, Generator, ClstmRandom, RootRandom or None
+        One seed gives one model, in which every layer has other draws. None is fresh
+        randomness. To follow ``torch.manual_seed``, pass ``torch.default_generator``.
+
+    Returns
+    -------
+    rules : dict of str to initializer, LSUV or None
+        For each name in ``module.named_parameters()``, the rule that it got. A weight
+        that LSUV could not rescale has ``Orthogonal()``.
+
+    Examples
+    --------
+    >>> from torch import nn
+    >>> from sklearn_normkit import initialize_module
+    >>> net = nn.Sequential(nn.Linear(200, 50), nn.LayerNorm(50), nn.Linear(50, 1))
+    >>> rules = initialize_module(net, overrides={"2.*": "zeros"}, random_state=0)
+    >>> rules["0.weight"], rules["1.weight"], rules["2.weight"]
+    (HeNormal(), None, Zeros())
+    >>> print(f"{net[0].weight.std().item():.2f}")
+    0.10
+    """
+    check_is_module(module)
+    kinds = {
+        "weight": weight,
+        "bias": bias,
+        "recurrent": recurrent,
+        "embedding": embedding,
+    }
+    by_kind = {kind: _checked_rule(rule, kind) for kind, rule in kinds.items()}
+    overrides = {} if overrides is None else overrides
+    if not (
+        isinstance(overrides, Mapping) and all(isinstance(k, str) for k in overrides)
+    ):
+        raise TypeError(
+            "overrides must be a dict from patterns of parameter names to "
+            f"initializers, such as {{'head.*': 'zeros'}}; got {overrides!r}."
+        )
+    by_pattern = {
+        pattern: _checked_rule(rule, f"The override {pattern!r}")
+        for pattern, rule in overrides.items()
+    }
+    if forget_bias is not None and not (
+        isinstance(forget_bias, Real) and math.isfinite(forget_bias)
+    ):
+        raise ValueError(
+            f"forget_bias must be a finite number or None, got {forget_bias!r}."
+        )
+
+    from sklearn_normkit.neural_network._torch.initializing import initialize
+
+    randomness = check_randomness(random_state)
+    return initialize(module, by_kind, by_pattern, forget_bias, X, randomness)
+
+
+def check_is_module(module: object) -> None:
+    """Refuse anything but a torch module, without importing torch."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(module, torch.nn.Module):
+        raise TypeError(
+            f"module must be a torch.nn.Module, got {type(module).__name__}. For one "
+            "tensor, use an initializer's fill; for an MLP of scikit-learn's kind, "
+            "weight_init and LayerSignalDisplay.from_estimator."
+        )
+
+
+def _checked_rule(setting: object, where: str) -> Initializer | LSUV | None:
+    rule = resolve_name(setting, where)
+    if rule is None:
+        return None
+    if not isinstance(rule, Initializer | LSUV):
+        raise TypeError(
+            f"{where} must be an initializer, such as HeNormal() or Constant(0.1), its "
+            f"name, or None; got {setting!r}."
+        )
+    rule._validate_params()
+    return rule

@@ -1,0 +1,1 @@
+"""The work behind ``initialize_module``. These modules import torch."""
