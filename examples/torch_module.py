@@ -1,55 +1,47 @@
-"""Initialize a torch module directly, and through skorch. Needs torch and skorch."""
-
-from functools import partial
+"""Initialize a torch module in one call, and train it. Needs torch and skorch."""
 
 import numpy as np
 import torch
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from skorch import NeuralNetClassifier
-from skorch.callbacks import Initializer
 from torch import nn
 
-from sklearn_normkit import HeNormal, Zeros, find_nonfinite
+from sklearn_normkit import Normal, find_nonfinite, initialize_module
 
 
-def make_module() -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(1, 8, kernel_size=3),
-        nn.ReLU(),
-        nn.Flatten(),
-        nn.Linear(8 * 6 * 6, 10),
-    )
+class RowReader(nn.Module):
+    """Reads a digit from top to bottom, with each row's pixels as the channels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(8, 32, kernel_size=3, padding=1)
+        self.lstm = nn.LSTM(32, 32, batch_first=True)
+        self.norm = nn.LayerNorm(32)
+        self.head = nn.Linear(32, 10)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        features = self.conv(images.mT).relu().mT
+        return self.head(self.norm(self.lstm(features)[0][:, -1]))
 
 
-# One generator for all layers: an integer seed would repeat its draws in each.
-rng = np.random.default_rng(0)
-fill_weight = partial(HeNormal().fill, layout="out_in", random_state=rng)
-fill_bias = partial(Zeros().fill, layout="out_in")
-
-module = make_module()
+module = RowReader()
+rules = initialize_module(
+    module, forget_bias=1, overrides={"head.weight": Normal(0.01)}, random_state=0
+)
 for name, parameter in module.named_parameters():
-    if name.endswith("bias"):
-        fill_bias(parameter)
-    else:
-        fill_weight(parameter)
-        wanted = (2 / parameter[0].numel()) ** 0.5
-        print(f"{name}: std {parameter.std().item():.3f}, He's rule {wanted:.3f}")
+    print(f"{name:<18} std {parameter.std().item():.3f}  {rules[name] or 'left alone'}")
 
-# skorch calls the same functions on the parameters whose names match.
+# Given an instance, skorch trains it from the weights that it has.
 net = NeuralNetClassifier(
-    make_module(),
+    module,
     criterion=nn.CrossEntropyLoss,
     optimizer=torch.optim.Adam,
-    callbacks=[
-        ("weights", Initializer("*.weight", fn=fill_weight)),
-        ("biases", Initializer("*.bias", fn=fill_bias)),
-    ],
     train_split=None,
     verbose=0,
 )
 digits = load_digits()
-images = (digits.images[:, None] / 16).astype(np.float32)
+images = (digits.images / 16).astype(np.float32)
 X_train, X_test, y_train, y_test = train_test_split(
     images, digits.target, random_state=0
 )
