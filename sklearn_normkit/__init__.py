@@ -33,7 +33,12 @@ from sklearn_normkit.inspection import (
     find_nonfinite,
 )
 from sklearn_normkit.interop import load_nd4j, save_nd4j, to_onnx
-from sklearn_normkit.neural_network import LSUV, MLPClassifier, MLPRegressor
+from sklearn_normkit.neural_network import (
+    LSUV,
+    MLPClassifier,
+    MLPRegressor,
+    initialize_module,
+)
 from sklearn_normkit.scalers import (
     MaxAbsStrategy,
     MinMaxStrategy,
@@ -78,6 +83,7 @@ __all__: list[str] = [
     "Zeros",
     "any_nan",
     "find_nonfinite",
+    "initialize_module",
     "load_nd4j",
     "masked_scorer",
     "save_nd4j",
