@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import neural_network
 from sklearn.utils.metaestimators import available_if
 
-from sklearn_normkit._base.estimator import all_or_nothing
+from sklearn_normkit._base.parameters import all_or_nothing
 from sklearn_normkit.neural_network._base import (
     INIT_CONSTRAINTS,
     InitializedMLP,
@@ -142,9 +142,10 @@ class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
         """
         # scikit-learn records the classes before it looks at X.
         with all_or_nothing(self):
-            return super().partial_fit(
+            super().partial_fit(
                 X, on_host(y), sample_weight=sample_weight, classes=on_host(classes)
             )
+        return self
 
 
 class MLPRegressor(InitializedMLP, neural_network.MLPRegressor):
