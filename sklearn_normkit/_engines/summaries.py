@@ -8,7 +8,7 @@ import numpy as np
 from sklearn_normkit._engines import devices, rounding, sparse
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.choice import Engine, choose
-from sklearn_normkit._engines.eager import eagerly
+from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._math import Extrema, Moments
 
 # Below this many entries, the whole batch is cheaper to read than a sample.
@@ -26,7 +26,7 @@ class InfinityError(ValueError):
         self.channels = channels
 
 
-@eagerly
+@entry_point
 def extrema(batch: Batch) -> Extrema:
     """The weight, minimum and maximum of each channel."""
     if batch.size == 0:
@@ -40,7 +40,7 @@ def extrema(batch: Batch) -> Extrema:
     return Extrema(weight, low + 0.0, high + 0.0)
 
 
-@eagerly
+@entry_point
 @np.errstate(all="ignore")
 def moments(batch: Batch) -> Moments:
     """The weight, mean and variance of each channel.

@@ -12,12 +12,12 @@ from sklearn_normkit._engines import devices, gradients, portable, rounding, sum
 from sklearn_normkit._engines.batch import Batch, Output, permuted
 from sklearn_normkit._engines.choice import choose
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._engines.eager import eagerly
+from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._math import Affine
 from sklearn_normkit._warnings import warn
 
 
-@eagerly
+@entry_point
 def apply(batch: Batch, affine: Affine, output: Output, in_place: bool) -> Any:
     """The mapped values, in the library and memory order of the batch.
 
