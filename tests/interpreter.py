@@ -85,7 +85,8 @@ def forbid_fallback(monkeypatch):
     class Watched:
         def __getattr__(self, name):
             def run(batch, *arguments):
-                assert batch.is_traced or not devices.is_on_gpu(batch.values)
+                readable = devices.is_on_gpu(batch.values) and not batch.is_traced
+                assert not readable, "The portable engine was chosen."
                 return getattr(portable, name)(batch, *arguments)
 
             return run

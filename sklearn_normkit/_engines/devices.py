@@ -133,6 +133,21 @@ def check_same_device(arrays: Sequence[Array], what: str) -> None:
             )
 
 
+def refuse_other_gpu_data(obj: Any, name: str) -> None:
+    """Raise for CuPy's sparse matrices and cuDF's frames, which no engine reads."""
+    module, kind = type(obj).__module__, type(obj).__name__
+    if module.startswith("cupyx.scipy.sparse"):
+        raise TypeError(
+            f"{name} is a CuPy {kind}, but sparse data on a GPU is not supported. Pass "
+            f"{name}.toarray() to stay on the GPU, or {name}.get() to stay sparse."
+        )
+    if module.partition(".")[0] == "cudf":
+        raise TypeError(
+            f"{name} is a cuDF {kind}, which is not supported. Pass {name}.to_cupy() "
+            f"to stay on the GPU, or {name}.to_pandas() to keep the column names."
+        )
+
+
 def _whereabouts(array: Array) -> str:
     library = namespace(array).__name__.removeprefix("array_api_compat.")
     return f"a {library} array on {device(array)}"

@@ -51,10 +51,10 @@ def _is_compiler_watching() -> bool:
 def _cupy_arrays(given: object) -> Iterator[Array]:
     if devices.is_cupy(given):
         yield given
-    elif isinstance(given, list):  # of samples, which share a device
-        yield from _cupy_arrays(tuple(given[:1]))
-    elif isinstance(given, tuple | dict):
+    elif isinstance(given, list | tuple | dict):
         for item in given.values() if isinstance(given, dict) else given:
+            if isinstance(given, list) and isinstance(item, int | float):
+                return  # a row of numbers, which may be long
             yield from _cupy_arrays(item)
     elif type(given).__name__ == "MultiInput":
         yield from _cupy_arrays(vars(given))

@@ -19,7 +19,7 @@ from sklearn_normkit._engines.gpu import launch, passes
 
 import interpreter
 import simulated_cupy
-from backends import simulate_cupy
+from backends import simulate_cupy, use_backend
 from reference import SCALERS, expected_statistics, statistics
 
 torch = pytest.importorskip("torch")
@@ -48,6 +48,14 @@ def test_each_pass_is_one_kernel(launches, unchecked):
     scaler.inverse_transform(scaler.transform(X))
     kernels = [at.variant.kernel for at in launches]
     assert kernels == ["summarize", "transform", "transform"]
+
+
+def test_the_laws_backend_cannot_pass_on_the_fallback(monkeypatch):
+    X = use_backend("torch-triton", monkeypatch, None)(np.eye(2))
+    assert MinMaxStrategy().fit(X).data_max_.tolist() == [1, 1]
+    monkeypatch.setattr(gpu, "accepts", lambda batch: False)
+    with pytest.raises(AssertionError, match="portable engine was chosen"):
+        MinMaxStrategy().fit(X)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -192,7 +200,7 @@ def test_new_shapes_and_numbers_compile_nothing_new(launches, unchecked, rng):
 
 @pytest.mark.parametrize(
     ("shape", "dtype"),
-    [((8192, 32), "f4"), ((2**15, 3), "f2"), ((8, 3, 32, 64), "f4")],
+    [((4096, 32), "f4"), ((2**15, 3), "f2"), ((8, 3, 32, 64), "f4")],
 )
 def test_bytes_moved(launches, unchecked, monkeypatch, rng, shape, dtype):
     from traffic import times_x
