@@ -11,6 +11,7 @@ from libc.math cimport INFINITY, NAN
 include "_tiles.pxi"
 include "_loops.pxi"
 include "_half.pxi"
+include "_ranks.pxi"
 
 cdef extern from *:
     """

@@ -9,7 +9,23 @@ import numpy as np
 def concatenate(summaries: Sequence[Any]) -> Any:
     """One summary with the channels of all these, side by side."""
     fields = zip(*summaries, strict=True)
-    return type(summaries[0])(*map(np.concatenate, fields))
+    return type(summaries[0])(*map(_joined, fields))
+
+
+def _joined(fields: Sequence[np.ndarray]) -> np.ndarray:
+    """The arrays end to end. Rows that are too short repeat their last entry."""
+    if fields[0].ndim == 1:
+        return np.concatenate(fields)
+    joined = np.empty((sum(map(len, fields)), max(f.shape[1] for f in fields)))
+    start = 0
+    for field in fields:
+        write_rows(joined[start : start + len(field)], field)
+        start += len(field)
+    return joined
+
+
+def write_rows(target: np.ndarray, rows: np.ndarray) -> None:
+    target[:, : rows.shape[1]], target[:, rows.shape[1] :] = rows, rows[:, -1:]
 
 
 def pool(summary: Any) -> Any:

@@ -1,0 +1,143 @@
+"""A batch as the quantile passes read it: floats, with NaN for all that is absent."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.batch import Batch, Box, without_padding
+from sklearn_normkit._engines.devices import Array
+
+# The channels of a float32 table that share a cache line, and so are best read together.
+STRIP = 16
+# Entries that are read at once wherever reading them makes a copy.
+STAGED = 1 << 18
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads boxes of a dense batch that is in memory order."""
+
+    batch: Batch
+    pooled: bool
+    """Whether all the entries are one channel."""
+    within: np.ndarray | None = None
+    """If given, only values strictly between its two rows are present."""
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.pooled else self.batch.channels
+
+    @property
+    def length(self) -> int:
+        """The entries in each channel."""
+        return self.batch.size // self.channels
+
+    @property
+    def on_host(self) -> bool:
+        return not devices.is_foreign(self.batch.values)
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether anything but NaN can make an entry absent, or weigh it."""
+        batch = self.batch
+        marks = (batch.keep, batch.hidden, batch.padding, batch.weight, self.within)
+        return any(mark is not None for mark in marks)
+
+    @property
+    def threads(self) -> int:
+        """As many as keep their few MiB each within 5% of the input, or 16 MiB."""
+        if not self.on_host:
+            return 1
+        return max(2, self.batch.size * self.batch.values.dtype.itemsize >> 27)
+
+    def spans(self, width: int) -> list[slice]:
+        """The channels in runs of ``width``. The search for padding needs them all."""
+        count = self.channels
+        width = width if self.batch.padding is None else count
+        return [slice(at, min(at + width, count)) for at in range(0, count, width)]
+
+    def boxes(self, span: slice, size: int, together: bool = False) -> list[Box]:
+        """Boxes of about ``size`` entries over these channels, perhaps all together."""
+        batch, axis = self.batch, self.batch.axis
+        if self.pooled:
+            return batch.boxes(size)
+        shape, channels = list(batch.values.shape), range(span.start, span.stop)
+        together |= batch.padding is not None
+        shape[axis] = 1 if together else len(channels)
+        size = size * shape[axis] // len(channels)
+        boxes = []
+        for box in Batch(np.broadcast_to(0, shape), axis).boxes(max(size, 1)):
+            own = channels if together else channels[box[axis]]
+            boxes.append((*box[:axis], slice(own.start, own.stop), *box[axis + 1 :]))
+        return boxes
+
+    def sample(self, span: slice, size: int) -> Box:
+        """A box of about ``size`` positions, spread evenly."""
+        shape, wanted = self.batch.values.shape, float(size)
+        axes = [at for at in range(len(shape)) if self.pooled or at != self.batch.axis]
+        box = [span] * len(shape)
+        for done, axis in enumerate(sorted(axes, key=shape.__getitem__)):
+            # An odd step meets every phase of most periods.
+            step = int(shape[axis] / wanted ** (1 / (len(axes) - done))) | 1
+            box[axis] = slice(step // 2, None, step)
+            wanted /= len(range(shape[axis])[box[axis]])
+        return tuple(box)
+
+    def span_of(self, box: Box) -> slice:
+        return slice(0, 1) if self.pooled else box[self.batch.axis]
+
+    def read(self, box: Box) -> tuple[Array, Array | None]:
+        """The values as (outer, channels, inner), and weights that broadcast to them."""
+        values, keep, weight = self.batch.block(box)
+        xp, values = devices.namespace(values), _floats(values)
+        marks = [] if keep is None else [keep]
+        if self.batch.has_zero_weight:
+            marks.append(weight > 0)
+        if self.within is not None:
+            ends = self.within[:, self.span_of(box), None]
+            ends = devices.move(ends, values, values.dtype)
+            marks.append((values > ends[0, ...]) & (values < ends[1, ...]))
+        for mark in marks:
+            values = xp.where(mark, values, math.nan)
+        if xp is np and weight is not None:
+            weight = np.require(weight, requirements="A")
+        if not self.pooled:
+            return values, weight
+        if weight is not None:
+            weight = xp.reshape(xp.broadcast_to(weight, values.shape), (1, 1, -1))
+        return xp.reshape(values, (1, 1, -1)), weight
+
+
+def padding_as_mask(batch: Batch) -> Batch:
+    """A wide batch with its padding found, so that a few channels can be read alone."""
+    if batch.padding is None or batch.channels <= STRIP:
+        return batch
+    if devices.is_foreign(batch.values):
+        real = without_padding(batch.values, batch.axis, batch.padding, _kept(batch))
+        return replace(batch, keep=real, padding=None)
+    shape = list(batch.values.shape)
+    shape[batch.axis] = 1
+    padded = np.empty(shape, bool)
+    for box in batch.boxes(STAGED):
+        part = batch.part(padded, box)
+        part[...] = ~batch.block(box).keep.any(axis=1).reshape(part.shape)
+    hidden = padded if batch.hidden is None else padded | batch.hidden
+    return replace(batch, hidden=hidden, padding=None)
+
+
+def _kept(batch: Batch) -> Array | None:
+    xp = devices.namespace(batch.values)
+    return None if batch.keep is None else xp.astype(batch.keep, xp.bool, copy=False)
+
+
+def _floats(values: Array) -> Array:
+    """``values`` as float32 if that holds them all, and otherwise as wide as can be."""
+    xp, name = devices.namespace(values), devices.dtype_name(values.dtype)
+    narrow = name in ("bool", "float32") or name.endswith(("t8", "t16"))
+    dtype = xp.float32 if narrow else devices.widest_float(values)
+    if xp is not np:
+        return xp.astype(values, dtype, copy=False)
+    with np.errstate(over="ignore"):
+        return np.require(values, dtype, "A")
