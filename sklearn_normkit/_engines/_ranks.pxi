@@ -1,119 +1,246 @@
-# The two passes of a quantile fit: values into bins, and values against a bracket.
+# The two passes of a quantile fit: values into bins, and values against brackets.
 
-from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+# A bin is four numbers: its weight, and the largest of -weight, -value and value. As one
+# vector it takes one store, and a table is binned in half the time. NaN changes no end.
+cdef extern from *:
+    """
+    #define NORMKIT_RAISE(end, x) end = (x) > end ? (x) : end
+    #define NORMKIT_DROP(bin, x, w) { bin[0] += w; NORMKIT_RAISE(bin[1], -w); \\
+        NORMKIT_RAISE(bin[2], -x); NORMKIT_RAISE(bin[3], x); }
+    #if defined(__SSE2__)
+    #include <emmintrin.h>
+    static inline void normkit_drop_float(float* bin, float x) {
+        __m128 ends = _mm_mul_ps(_mm_set1_ps(x), _mm_setr_ps(0, 0, -1, 1));
+        _mm_storeu_ps(bin, _mm_max_ps(ends, _mm_add_ps(_mm_loadu_ps(bin), _mm_set_ss(1))));
+    }
+    static inline void normkit_drop_double(double* bin, double x, double w) {
+        __m128d sums = _mm_add_pd(_mm_loadu_pd(bin), _mm_set_sd(w));
+        _mm_storeu_pd(bin, _mm_max_pd(_mm_set1_pd(-w), sums));
+        _mm_storeu_pd(bin + 2, _mm_max_pd(_mm_setr_pd(-x, x), _mm_loadu_pd(bin + 2)));
+    }
+    #else
+    #define normkit_drop_float(bin, x) NORMKIT_DROP((bin), (x), 1.0f)
+    #define normkit_drop_double(bin, x, w) NORMKIT_DROP((bin), (x), (w))
+    #endif
+    """
+    void normkit_drop_float(float* bin, float x) nogil
+    void normkit_drop_double(double* bin, double x, double w) nogil
 
 cdef enum:
     CELL_SHIFT = 21  # a cell is a float32's sign, exponent and first two digits
+    # A channel's 2,048 cells and 4,096 bins, padded so that channels do not contend for
+    # the same few places in the cache.
+    CELLS = 2048 + 80
+    BINS = 4096 + 20
+    TIES = 16  # the first bins, which take one given value each
+    BRACKETS = 3
 
 
-cdef inline Py_ssize_t bin_of(float offset, const uint16_t* starts) noexcept nogil:
-    """Rises with the offset. Each cell is cut evenly into the bins that it was given."""
+cdef void spread_as(real* lanes, const double* row, const Tile* tile) noexcept nogil:
+    cdef double[LANES] wide
+    cdef Py_ssize_t j
+    memset(wide, 0, sizeof(wide))
+    spread(wide, row, tile)
+    for j in range(tile.size):
+        lanes[j] = <real> wide[j]
+
+
+# Bins ---------------------------------------------------------------------------
+
+cdef inline uint32_t key_of(float offset) noexcept nogil:
+    """The bits of a float, changed so that they rise with it."""
     cdef Single single
     single.value = offset + <float> 0  # which makes -0 into 0
     cdef uint32_t negative = <int32_t> single.bits >> 31
-    cdef uint32_t key = single.bits ^ (negative | <uint32_t> 0x80000000u)
-    cdef uint64_t within = key & ((1 << CELL_SHIFT) - 1)
-    starts += key >> CELL_SHIFT
-    return starts[0] + (within * <uint32_t> (starts[1] - starts[0]) >> CELL_SHIFT)
+    return single.bits ^ (negative | <uint32_t> 0x80000000u)
 
 
-cdef inline void drop(real value, double weight, char* bin) noexcept nogil:
-    """Add to a bin, which is a weight, a lowest and a highest value."""
-    cdef real* ends = <real*> (bin + sizeof(double))
-    (<double*> bin)[0] += weight
-    ends[0] = ends[0] if ends[0] < value else value
-    ends[1] = ends[1] if ends[1] > value else value
-
-
-def fill_bins(
-    const real[:, :, :] x, const double[:, :, :] weight, const real[::1] center,
-    const real[::1] scale, const uint16_t[:, ::1] starts, uint8_t[:, ::1] bins,
-    double[::1] lightest,
-):
-    """Add x to each channel's bins. NaN lands in bins that nothing else does."""
-    cdef Py_ssize_t o, c, i, at, size = sizeof(double) + 2 * sizeof(real)
-    cdef bint weighed = weight is not None
-    cdef real value
-    with nogil:
-        for o in range(x.shape[0]):
-            if x.shape[2] == 1 and not weighed:
-                NORMKIT_PREFETCH(&x[o + 16, 0, 0])
-                NORMKIT_PREFETCH(&x[o + 16, x.shape[1] - 1, 0])
-                for c in range(x.shape[1]):
-                    value = x[o, c, 0]
-                    at = bin_of(<float> ((value - center[c]) * scale[c]), &starts[c, 0])
-                    drop(value, 1, <char*> &bins[c, at * size])
-                continue
-            for c in range(x.shape[1]):
-                for i in range(x.shape[2]):
-                    value = x[o, c, i]
-                    at = bin_of(<float> ((value - center[c]) * scale[c]), &starts[c, 0])
-                    drop(value, weight[o, c, i] if weighed else 1, <char*> &bins[c, at * size])
-                    if weighed and value == value:
-                        lightest[c] = min(lightest[c], weight[o, c, i])
-
-
-def count_bytes(const uint8_t[:, :, :] x, uint32_t[:, ::1] counts):
-    """Add to counts[c, value] for each entry."""
-    cdef Py_ssize_t o, c, i
-    with nogil:
-        for o in range(x.shape[0]):
-            if x.shape[2] == 1:
-                for c in range(x.shape[1]):
-                    counts[c, x[o, c, 0]] += 1
-                continue
-            for c in range(x.shape[1]):
-                for i in range(x.shape[2]):
-                    counts[c, x[o, c, i]] += 1
-
-
-cdef void sift_strip(
-    const Job* job, const real* x, uint8_t* inside, Tile first
+cdef void bin_strip(
+    const Job* job, const Strided* x, const uint32_t* cells, uint32_t ties, real* bins,
+    Tile first,
 ) noexcept nogil:
-    cdef double[LANES] wide, weights, sums
-    cdef real[LANES] lows, highs
-    cdef int32_t[LANES] counts
+    """Each step is a loop of its own, so that all but the look-ups vectorize."""
+    cdef real[LANES] center, scale, values
+    cdef real[TIES][LANES] tie
+    cdef double[LANES] weights
+    cdef uint32_t[LANES] channel, keys, places
     cdef Tile tile = first
-    cdef Py_ssize_t j
+    cdef Py_ssize_t j, o, rows, width, row_bytes
+    cdef uint32_t k, place
+    cdef const char* start
+    cdef bint more = True
+    spread_as(&center[0], job.table, &first)
+    spread_as(&scale[0], job.table + job.channels, &first)
+    for k in range(ties):
+        spread_as(&tie[k][0], job.table + (2 + k) * job.channels, &first)
+    for j in range(first.size):
+        channel[j], weights[j] = first.c + j // first.ni % first.nc, 1
+    while more:
+        start, rows, width = entry(x, tile.o, tile.c, tile.i), tile.no, tile.nc * tile.ni
+        if x.outer == width * <int> sizeof(real):
+            rows, width = 1, tile.size
+        row_bytes = width * sizeof(real)
+        for o in range(rows):
+            memcpy(&values[o * width], start + o * x.outer, row_bytes)
+        for j in range(tile.size):
+            keys[j] = key_of(<float> ((values[j] - center[j]) * scale[j]))
+            places[j] = channel[j] * CELLS + (keys[j] >> CELL_SHIFT)
+        for j in range(tile.size):
+            places[j] = cells[places[j]]
+        for j in range(tile.size):
+            place = (keys[j] >> (CELL_SHIFT - 16) & 0xFFFF) * (places[j] & 0xFFFF) >> 16
+            places[j] = (places[j] >> 16) + place
+        for k in range(ties):
+            for j in range(tile.size):
+                place = places[j]
+                places[j] = k if values[j] == tie[k][j] else place
+        for j in range(tile.size):
+            places[j] = 4 * (channel[j] * BINS + places[j])
+        if job.weighed:
+            weigh(weights, job, &tile)
+        for o in range(rows):
+            NORMKIT_PREFETCH(start + (o + 2 * rows) * x.outer)
+            NORMKIT_PREFETCH(start + (o + 2 * rows) * x.outer + row_bytes - 1)
+            for j in range(o * width, (o + 1) * width):
+                if real is float:
+                    normkit_drop_float(bins + places[j], values[j])
+                else:
+                    normkit_drop_double(bins + places[j], values[j], weights[j])
+        more = advance(job, &tile)
+
+
+def fill_bins(x, weight, const double[:, ::1] frame, const uint32_t[:, ::1] cells, bins):
+    """Add x, of which each x[o] is contiguous, to bins of its type; with weights, float64.
+
+    A value's cell comes from (value - frame[0]) * frame[1]. The cell's entry holds its
+    first bin in the high 16 bits, and its number of bins in the low ones. A value
+    equal to frame[2 + k] goes to bin k instead.
+    """
+    cdef Job job
+    cdef Strided strided
+    cdef Py_ssize_t strip
+    cdef Py_ssize_t[3] shape = x.shape
+    cdef Buffer values = borrow_strided(&strided, x, NULL)
+    cdef Buffer weights = borrow_strided(&job.weight, weight, &WEIGHT_ONE)
+    cdef Buffer out = borrow(bins, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+    cdef const uint32_t* table = &cells[0, 0]
+    cdef uint32_t ties = frame.shape[0] - 2
+    cdef Tile first
+    borrow_strided(&job.keep, None, &KEEP_ALL)
+    plan(&job, shape)
+    job.weighed, job.table = weights is not None, &frame[0, 0]
+    with nogil:
+        for strip in range(strips(&job)):
+            first = first_tile(&job, strip)
+            if values.view.itemsize == 4:
+                bin_strip(&job, &strided, table, ties, <float*> out.view.buf, first)
+            else:
+                bin_strip(&job, &strided, table, ties, <double*> out.view.buf, first)
+
+
+def count_bytes(const uint8_t[:, :, ::1] x, uint32_t[:, ::1] counts):
+    """Add 1 to counts[c, value] for each entry."""
+    cdef uint32_t[LANES] row
+    cdef Job job
+    cdef Tile tile
+    cdef Py_ssize_t strip, j
+    cdef const uint8_t* values
+    cdef uint32_t* table = &counts[0, 0]
+    cdef bint more
+    plan(&job, &x.shape[0])
+    with nogil:
+        for strip in range(strips(&job)):
+            tile, more = first_tile(&job, strip), True
+            for j in range(tile.size):
+                row[j] = (tile.c + j // tile.ni % tile.nc) * counts.shape[1]
+            while more:
+                fetch_ahead(&job, &x[0, 0, 0], tile)
+                values = &x[0, 0, 0] + tile.offset
+                for j in range(tile.size):
+                    table[row[j] + values[j]] += 1
+                more = advance(&job, &tile)
+
+
+# Brackets -----------------------------------------------------------------------
+
+cdef Py_ssize_t sift_strip(
+    const Job* job, const real* x, Py_ssize_t* hits, Py_ssize_t room, Py_ssize_t found,
+    Tile first,
+) noexcept nogil:
+    cdef real[BRACKETS][LANES] lows, highs
+    cdef int32_t[BRACKETS][LANES] counts
+    cdef double[BRACKETS][LANES] sums
+    cdef double[LANES] weights
+    cdef uint8_t[LANES + 8] flags
+    cdef double* below = <double*> job.out
+    cdef Tile tile = first
+    cdef Py_ssize_t j, k, eight
     cdef const real* row
-    cdef uint8_t* flags
+    cdef int32_t under, inside
+    cdef uint64_t word = 0
     cdef double weight
     cdef bint more = True
-    spread(wide, job.table, &first)
-    spread(sums, job.table + job.channels, &first)
-    for j in range(first.size):
-        lows[j], highs[j] = <real> wide[j], <real> sums[j]
-        sums[j] = counts[j] = 0
+    for k in range(BRACKETS):
+        spread_as(&lows[k][0], job.table + 2 * k * job.channels, &first)
+        spread_as(&highs[k][0], job.table + (2 * k + 1) * job.channels, &first)
+    memset(counts, 0, sizeof(counts))
+    memset(sums, 0, sizeof(sums))
     while more:
         fetch_ahead(job, x, tile)
-        row, flags = x + tile.offset, inside + tile.offset
+        row = x + tile.offset
         for j in range(tile.size):
-            flags[j] = (row[j] > lows[j]) & (row[j] < highs[j])
-            counts[j] += row[j] <= lows[j]
+            inside = 0
+            for k in range(BRACKETS):
+                under = row[j] <= lows[k][j]
+                counts[k][j] += under
+                inside |= (row[j] < highs[k][j]) & ~under
+            flags[j] = inside
+        memset(&flags[tile.size], 0, 8)
+        for eight in range(0, tile.size, 8):
+            memcpy(&word, &flags[eight], 8)
+            if word:
+                for j in range(eight, eight + 8):
+                    hits[min(found, room)] = tile.offset + j
+                    found += flags[j]
         if job.weighed:
             weigh(weights, job, &tile)
             for j in range(tile.size):
                 weight = weights[j]
-                sums[j] += weight if row[j] <= lows[j] else 0
+                for k in range(BRACKETS):
+                    sums[k][j] += weight if row[j] <= lows[k][j] else 0
         more = advance(job, &tile)
-    if job.weighed:
-        drain_sum(<double*> job.out, &sums[0], &first)
-    else:
-        drain_sum(<double*> job.out, &counts[0], &first)
+    for k in range(BRACKETS):
+        if job.weighed:
+            drain_sum(below + k * job.channels, &sums[k][0], &first)
+        else:
+            drain_sum(below + k * job.channels, &counts[k][0], &first)
+    return found
 
 
 def sift(
-    const real[:, :, ::1] x, weight, const double[:, ::1] bracket, double[::1] below,
-    uint8_t[::1] inside,
+    x, weight, const double[:, :, ::1] brackets, double[:, ::1] below, Py_ssize_t[::1] hits
 ):
-    """Add to below the weight up to each channel's low end, and flag in inside the
-    entries strictly between its ends, which x's type must hold exactly."""
+    """Add to below the weight up to the low ends of three brackets, which x's type must
+    hold exactly. Returns how many entries lie strictly inside any; if hits is longer
+    than that, it begins with their flat indices."""
     cdef Job job
-    cdef Py_ssize_t strip
+    cdef Py_ssize_t strip, found = 0, room = hits.shape[0] - 1
+    cdef Py_ssize_t[3] shape = x.shape
+    cdef Buffer values = borrow(x, PyBUF_C_CONTIGUOUS)
     cdef Buffer weights = borrow_strided(&job.weight, weight, &WEIGHT_ONE)
+    cdef const void* data = values.view.buf
+    cdef Tile first
     borrow_strided(&job.keep, None, &KEEP_ALL)
-    plan(&job, &x.shape[0])
-    job.weighed, job.table, job.out = weights is not None, &bracket[0, 0], &below[0]
+    plan(&job, shape)
+    job.weighed, job.table, job.out = weights is not None, &brackets[0, 0, 0], &below[0, 0]
     with nogil:
         for strip in range(strips(&job)):
-            sift_strip(&job, &x[0, 0, 0], &inside[0], first_tile(&job, strip))
+            first = first_tile(&job, strip)
+            if values.view.itemsize == 4:
+                found = sift_strip(&job, <const float*> data, &hits[0], room, found, first)
+            else:
+                found = sift_strip(&job, <const double*> data, &hits[0], room, found, first)
+    return found

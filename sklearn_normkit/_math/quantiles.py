@@ -12,6 +12,8 @@ from sklearn_normkit._math.summary import concatenate
 # between them lets many small batches share the cost of one pruning.
 KNOTS = 1024
 MOST_KNOTS = 1536
+# In pruning, what an error of the estimate costs beside as much guaranteed gap.
+_FIDELITY = 120
 # Knots merged at once, which keeps the temporaries in cache.
 _STRIP = 1 << 17
 
@@ -215,8 +217,7 @@ class Quantiles(NamedTuple):
             return Quantiles(*self[:3], *knots)
         part = self if len(full) == len(count) else self.take(full)
         least, most = part._least(), part.below + part.over
-        total = part.total[:, None]
-        kept = _survivors(stretch(least / total), stretch(most / total), count[full])
+        kept = part._survivors(count[full])
         gaps = most.take(kept[:, 1:]) - least.take(kept[:, :-1])
         slack = np.maximum(gaps.max(axis=1), 1.0)
         part = Quantiles(*part[:2], slack, *(field.take(kept) for field in part[3:]))
@@ -226,6 +227,34 @@ class Quantiles(NamedTuple):
         both = concatenate([part, self.take(rest)._pruned()])
         return both.take(np.argsort(np.concatenate([full, rest])))
 
+    def _survivors(self, count: np.ndarray) -> np.ndarray:
+        """The flat indices of the knots to keep, and of a filler. Each round drops those
+        whose loss costs least, but never two neighbours."""
+        total = self.total[:, None]
+        below, own, half = self.below / total, self.own / total, self.value / 2
+        least = stretch(below + own - self.under / total)
+        most = stretch(below + self.over / total)
+        kept = np.arange(below.size, dtype=np.int32).reshape(below.shape)
+        filler, rows = kept[:, -1:], np.arange(len(kept))
+        while (crowded := count > KNOTS * 1.1).any():
+            index = kept.astype(np.intp)
+            x, start = half.take(index), below.take(index)
+            end = start + own.take(index)
+            # How far from the knot's own estimate its neighbours would interpolate.
+            along = np.fmin((x[:, 1:-1] - x[:, :-2]) / (x[:, 2:] - x[:, :-2]), 1.0)
+            guess = end[:, :-2] + along * (start[:, 2:] - end[:, :-2])
+            miss = np.maximum(guess - start[:, 1:-1], end[:, 1:-1] - guess)
+            gap = most.take(index)[:, 2:] - least.take(index)[:, :-2]
+            cost = (gap + _FIDELITY * miss).astype(np.float32)
+            cost[np.arange(cost.shape[1]) >= count[:, None] - 2] = np.inf
+            limit = np.sort(cost)[rows, np.maximum(count - KNOTS - 1, 0)]
+            cheap = np.zeros(kept.shape, bool)
+            cheap[:, 1:-1] = cost <= np.where(crowded, limit, -np.inf)[:, None]
+            cheap[:, 1:-1:2] &= ~(cheap[:, :-2:2] | cheap[:, 2::2])
+            count = count - np.count_nonzero(cheap, axis=1)
+            kept = np.sort(np.maximum(kept, cheap * filler))[:, : count.max() + 1]
+        return kept
+
 
 def stretch(share: np.ndarray) -> np.ndarray:
     """The scale on which knots are spaced evenly, from -1 to 1. It crowds them into the
@@ -234,28 +263,10 @@ def stretch(share: np.ndarray) -> np.ndarray:
     return np.sqrt(share) - np.sqrt(1 - share)
 
 
-def knot_shares() -> np.ndarray:
+def even_shares(count: int) -> np.ndarray:
     """The shares of the weight, from 0 to 1, that ``stretch`` spaces evenly."""
-    even = np.linspace(-1, 1, KNOTS)
+    even = np.linspace(-1, 1, count)
     return (1 + even * np.sqrt(2 - even * even)) / 2
-
-
-def _survivors(least: np.ndarray, most: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """The flat indices of the knots to keep, and of a filler. Each round drops those
-    whose loss would leave the smallest gap, but never two neighbours."""
-    kept = np.arange(least.size, dtype=np.int32).reshape(least.shape)
-    filler, rows = kept[:, -1:], np.arange(len(kept))
-    while (crowded := count > KNOTS * 1.1).any():
-        cost = (most.take(kept[:, 2:]) - least.take(kept[:, :-2])).astype(np.float32)
-        place = np.arange(cost.shape[1])
-        cost[place >= count[:, None] - 2] = np.inf
-        limit = np.sort(cost)[rows, np.maximum(count - KNOTS - 1, 0)]
-        cheap = np.zeros(kept.shape, bool)
-        cheap[:, 1:-1] = cost <= np.where(crowded, limit, -np.inf)[:, None]
-        cheap[:, 1:-1:2] &= ~(cheap[:, :-2:2] | cheap[:, 2::2])
-        count = count - np.count_nonzero(cheap, axis=1)
-        kept = np.sort(np.maximum(kept, cheap * filler))[:, : count.max() + 1]
-    return kept
 
 
 def _search(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:

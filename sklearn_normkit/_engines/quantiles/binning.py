@@ -12,34 +12,38 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_normkit._engines import compiled, sorting
+from sklearn_normkit._engines import compiled
 from sklearn_normkit._engines.batch import Box, fold
-from sklearn_normkit._engines.reader import STAGED, STRIP, Reader
+from sklearn_normkit._engines.quantiles import sorting
+from sklearn_normkit._engines.quantiles.reader import STRIP, Reader
 from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._math.quantiles import KNOTS, Quantiles
 from sklearn_normkit._math.ranks import rank_unit
 
 # Below this many entries, a channel is sorted in less time than its bins are set up.
 SHORTEST = 1 << 15
-# Entries that one thread counts into one set of bins.
-TASK = 1 << 22
 SAMPLE = 4096
 # The largest share of a channel that a bin of unequal values may hold.
 CROWDED = 0.004
 
-_CELL_SHIFT = 21  # as in _ranks.pxi
+# Entries counted into one set of bins: few enough for float32 to count them.
+_TASK = 1 << 22
+# As in _ranks.pxi.
+_CELL_SHIFT = 21
 _CELLS = 1 << 32 - _CELL_SHIFT
-_BINS = 2 * _CELLS
+_PADDING = 80
+_BINS = 4096 + 20
+_TIES = 16
 _SIGN = np.uint32(1 << 31)
 
 
 class _Layout(NamedTuple):
     """A value's cell is the top bits of ``(value - center) * scale`` as a float32."""
 
-    center: np.ndarray
-    scale: np.ndarray
-    starts: np.ndarray
-    """The first bin of each cell."""
+    frame: np.ndarray
+    """The centers, the scales, and a row for each frequent value with a bin to itself."""
+    cells: np.ndarray
+    """Each cell's first bin, in the high 16 bits, and its number of bins."""
 
 
 def suits(reader: Reader) -> bool:
@@ -54,15 +58,18 @@ def byte_summaries(reader: Reader) -> Iterator[Quantiles]:
     """The exact summaries of uint8 data, a few channels at a time."""
 
     def count(box: Box) -> np.ndarray:
-        values = reader.batch.block(box).values
+        values = np.ascontiguousarray(reader.batch.block(box).values)
         values = values.reshape(1, 1, -1) if reader.pooled else values
-        counts = np.zeros((values.shape[1], 256), np.uint32)
+        counts = np.zeros(
+            (values.shape[1], 256 + 16), np.uint32
+        )  # spread over the cache
         compiled.kernels.count_bytes(values, counts)
-        return counts.astype(np.float64)
+        return counts[:, :256].astype(np.float64)
 
+    size, threads = reader.blocking(copies=True)
     for span in reader.spans(8 * STRIP):
-        boxes = reader.boxes(span, TASK // 2)
-        counted = zip(boxes, ordered_map(count, boxes, 2 * reader.threads), strict=True)
+        boxes = reader.boxes(span, 8 * size)
+        counted = zip(boxes, ordered_map(count, boxes, 2 * threads), strict=True)
         for _, run in itertools.groupby(counted, lambda pair: reader.span_of(pair[0])):
             counts = fold(np.add, (part for _, part in run))
             value, upto = np.where(counts, np.arange(256.0), np.inf), counts.cumsum(1)
@@ -76,7 +83,7 @@ def summaries(reader: Reader) -> Iterator[tuple[Quantiles, np.ndarray]]:
     if weight is not None:
         lightest = float(weight.min(where=weight > 0, initial=weight.max()))
         unit = float(rank_unit(lightest, float(weight.max()))) or 1.0
-    strips = reader.spans(STRIP)
+    strips = reader.spans(4 * STRIP // reader.dtype.itemsize)
     for at in range(0, len(strips), 16):
         yield from _summaries(reader, strips[at : at + 16], unit)
 
@@ -87,47 +94,38 @@ def _summaries(
     def lay_out(span: slice) -> _Layout:
         return _layout(sorting.lines(*reader.read(reader.sample(span, SAMPLE)))[0])
 
-    def fill(task: tuple[int, list[Box]]) -> tuple[int, np.ndarray, np.ndarray]:
+    def fill(task: tuple[int, list[Box]]) -> tuple[int, np.ndarray]:
         strip, boxes = task
-        layout, first = layouts[strip], strips[strip].start
-        bins = _empty_bins(len(layout.center), layout.center.dtype)
-        lightest = np.ones(len(bins)) * (np.inf if weighted else 1)
+        (frame, cells), first = layouts[strip], strips[strip].start
+        bins = np.full((len(cells), _BINS, 4), -np.inf, reader.dtype)
+        bins[..., 0] = 0
         for box in boxes:
             values, weight = reader.read(box)
             span = reader.span_of(box)
             own = slice(span.start - first, span.stop - first)
-            if weight is not None:
-                weight = np.broadcast_to(weight / unit, values.shape)
             compiled.kernels.fill_bins(
-                values,
-                weight,
-                *(field[own] for field in layout),
-                bins[own].view(np.uint8),
-                lightest[own],
+                values if values[0].flags.c_contiguous else values.copy(),
+                None if weight is None else weight / unit,
+                frame[:, own].copy(),
+                cells[own],
+                bins[own],
             )
-        return strip, bins, lightest
+        return strip, bins
 
-    weighted = reader.batch.weight is not None
-    layouts = list(ordered_map(lay_out, strips, reader.threads))
-    tasks = []
+    size, threads = reader.blocking()
+    layouts = list(ordered_map(lay_out, strips, threads))
+    tasks, share = [], max(_TASK // size, 1)
     for strip, span in enumerate(strips):
-        boxes, share = reader.boxes(span, STAGED), max(TASK // STAGED, 1)
+        boxes = reader.boxes(span, size)
         tasks += [(strip, boxes[at : at + share]) for at in range(0, len(boxes), share)]
-    results = ordered_map(fill, tasks, reader.threads)
+    results = ordered_map(fill, tasks, threads)
     for _, parts in itertools.groupby(results, lambda result: result[0]):
-        _, bins, lightest = next(parts)
-        for _, more, lighter in parts:
-            bins["weight"] += more["weight"]
-            np.minimum(bins["low"], more["low"], out=bins["low"])
-            np.maximum(bins["high"], more["high"], out=bins["high"])
-            np.minimum(lightest, lighter, out=lightest)
-        yield _summary(bins, lightest, unit)
-
-
-def _empty_bins(channels: int, dtype: np.dtype) -> np.ndarray:
-    row = np.empty(_BINS, [("weight", np.float64), ("low", dtype), ("high", dtype)])
-    row["weight"], row["low"], row["high"] = 0, np.inf, -np.inf
-    return np.tile(row.view(np.uint8), (channels, 1)).view(row.dtype)
+        bins = next(parts)[1]
+        weight = bins[..., 0].astype(np.float64)
+        for _, more in parts:
+            weight += more[..., 0]
+            np.maximum(bins, more, out=bins)
+        yield _summary(weight, bins, unit)
 
 
 @np.errstate(all="ignore")
@@ -156,14 +154,29 @@ def _layout(sample: np.ndarray) -> _Layout:
     few = np.count_nonzero(present, axis=1) <= KNOTS
     if few.any():
         edges = np.arange(_CELLS // 2, dtype=np.uint32) << _CELL_SHIFT
-        even = np.diff(np.fmin(edges.view("f4"), 1.6 * (reach * scale)[:, None]), append=0)
+        even = np.diff(
+            np.fmin(edges.view("f4"), 1.6 * (reach * scale)[:, None]), append=0
+        )
         even = np.nan_to_num(even, posinf=0).clip(0)
         even = np.hstack([even[:, ::-1] * (low < center)[:, None], even])
         need[few] = (_shares(need) + 9 * _shares(even))[few]
-    starts = np.zeros((len(sample), _CELLS + 1), np.uint16)
-    spare = (_BINS - _CELLS - 1) * _shares(need).cumsum(axis=1)
-    starts[:, 1:] = spare.astype(np.uint16) + np.arange(1, _CELLS + 1, dtype=np.uint16)
-    return _Layout(center, scale, starts)
+    count = 1 + ((_BINS - _TIES - _CELLS) * _shares(need)).astype(np.uint32)
+    first = count.cumsum(axis=1, dtype=np.uint32) - count + _TIES
+    cells = np.zeros((len(sample), _CELLS + _PADDING), np.uint32)
+    cells[:, :_CELLS] = first << 16 | count
+    return _Layout(np.array([center, scale, *_ties(sample, ~few).T], np.float64), cells)
+
+
+def _ties(sample: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Each wanted row's values that would crowd a bin, padded with NaN."""
+    run = max(int(sample.shape[1] * CROWDED / 2), 2)
+    begins = sample[:, run:] == sample[:, :-run]
+    begins[:, 1:] &= sample[:, 1:-run] != sample[:, : -run - 1]
+    begins &= wanted[:, None]
+    count = np.count_nonzero(begins, axis=1)
+    ties = np.full((len(sample), count.max()), np.nan)
+    ties[np.arange(count.max()) < count[:, None]] = sample[:, :-run][begins]
+    return ties[:, :_TIES]
 
 
 def _shares(need: np.ndarray) -> np.ndarray:
@@ -171,25 +184,39 @@ def _shares(need: np.ndarray) -> np.ndarray:
     return need / np.maximum(need.sum(axis=1, keepdims=True), 1e-300)
 
 
-@np.errstate(all="ignore")
 def _summary(
-    bins: np.ndarray, lightest: np.ndarray, unit: float
+    weights: np.ndarray, bins: np.ndarray, unit: float
 ) -> tuple[Quantiles, np.ndarray]:
-    """The highest values of some bins as knots, with the lowest of all before them."""
-    filled = bins["low"] <= bins["high"]
+    """The summary of these bins, and the channels in which it is too coarse."""
+    summary, fullest, distinct = _knots(weights[:, _TIES:], bins[:, _TIES:], unit)
+    if weights[:, :_TIES].any():
+        ties, _, count = _knots(weights[:, :_TIES], bins[:, :_TIES], unit)
+        summary, distinct = summary.merge(ties), distinct + count
+    crowded = fullest > CROWDED * summary.weight
+    return summary, crowded | ((fullest > 0) & (distinct <= KNOTS))
+
+
+@np.errstate(all="ignore")
+def _knots(
+    weights: np.ndarray, bins: np.ndarray, unit: float
+) -> tuple[Quantiles, np.ndarray, np.ndarray]:
+    """A summary whose knots are the lowest value and the highest of some bins; the weight
+    of the fullest bin of unequal values; and how many distinct values were seen."""
+    filled = -bins[..., 2] <= bins[..., 3]
     count = np.count_nonzero(filled, axis=1)
     packed = np.arange(max(count.max(), 1)) < count[:, None]
-    low, high, weight = np.full((3, *packed.shape), [[[np.inf]], [[np.inf]], [[0.0]]])
-    low[packed], high[packed] = bins["low"][filled], bins["high"][filled]
-    weight[packed] = bins["weight"][filled]
+    low, high, weight, light = np.full((4, *packed.shape), np.inf)
+    low[packed], high[packed] = -bins[..., 2][filled], bins[..., 3][filled]
+    weight[packed], weight[~packed] = weights[filled], 0
     if np.isinf(low[packed]).any() or np.isinf(high[packed]).any():
         raise sorting.Infinite
-    own_unit = rank_unit(np.where(count, lightest * unit, 1.0), unit * weight.max(axis=1))
-    weight *= (unit / own_unit)[:, None]
-    mixed, upto = low < high, weight.cumsum(axis=1)
-    fullest = weight.max(axis=1, where=mixed, initial=0)
-    distinct = count + np.count_nonzero(mixed, axis=1)
-    coarse = (fullest > CROWDED * upto[:, -1]) | ((fullest > 0) & (distinct <= KNOTS))
+    mixed = low < high
+    fullest = unit * weight.max(axis=1, where=mixed, initial=0)
+    own_unit = np.ones(len(bins))
+    if bins.dtype == np.float64:  # the only kind that is ever weighted
+        light[packed] = -bins[..., 1][filled]
+        own_unit = rank_unit(unit * light.min(axis=1), unit * weight.max(axis=1))
+    upto = (weight * (unit / own_unit)[:, None]).cumsum(axis=1)
 
     place, _ = sorting.chosen_runs(high, count, upto)
     below, reached = sorting.ranks_of_runs(place, place, upto)
@@ -197,4 +224,5 @@ def _summary(
     below = np.where(sorting.gather(mixed, place), reached - 1, below)
     lowest = (low[:, :1], np.zeros((len(low), 1)), np.where(mixed, 1.0, upto)[:, :1])
     knots = zip(lowest, (sorting.gather(high, place), below, reached), strict=True)
-    return Quantiles.from_ranks(*map(np.hstack, knots), own_unit), coarse
+    summary = Quantiles.from_ranks(*map(np.hstack, knots), own_unit)
+    return summary, fullest, count + np.count_nonzero(mixed, axis=1)

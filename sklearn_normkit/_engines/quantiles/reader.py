@@ -11,8 +11,10 @@ from sklearn_normkit._engines.devices import Array
 
 # The channels of a float32 table that share a cache line, and so are best read together.
 STRIP = 16
-# Entries that are read at once wherever reading them makes a copy.
+# Entries per block: where they lie, and where reading them may make a copy.
+DIRECT = 1 << 22
 STAGED = 1 << 18
+DEVICE_BLOCK = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,24 @@ class Reader:
         return any(mark is not None for mark in marks)
 
     @property
-    def threads(self) -> int:
-        """As many as keep their few MiB each within 5% of the input, or 16 MiB."""
+    def dtype(self) -> np.dtype:
+        """What NumPy data is read as. Weights are summed beside it, so in float64."""
+        dtype = self.batch.values.dtype
+        narrow = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
+        return np.dtype("f4" if narrow and self.batch.weight is None else "f8")
+
+    def blocking(self, copies: bool = False) -> tuple[int, int]:
+        """The block size, and as many threads as stay within 5% of X, or 16 MiB."""
         if not self.on_host:
-            return 1
-        return max(2, self.batch.size * self.batch.values.dtype.itemsize >> 27)
+            return DEVICE_BLOCK, 1
+        values, size = self.batch.values, STAGED
+        threads = max(2, self.batch.size * values.dtype.itemsize >> 27)
+        if not (copies or self.is_marked) and values.dtype == self.dtype:
+            flags = getattr(values, "flags", None)
+            if flags and flags.c_contiguous and flags.aligned:
+                return DIRECT, 2 * threads
+            size *= 2  # most often one copy, or a view of a frame's column
+        return size // (1 if self.batch.weight is None else 2), threads
 
     def spans(self, width: int) -> list[slice]:
         """The channels in runs of ``width``. The search for padding needs them all."""
@@ -91,7 +106,14 @@ class Reader:
     def read(self, box: Box) -> tuple[Array, Array | None]:
         """The values as (outer, channels, inner), and weights that broadcast to them."""
         values, keep, weight = self.batch.block(box)
-        xp, values = devices.namespace(values), _floats(values)
+        xp = devices.namespace(values)
+        if xp is not np:
+            narrow = devices.dtype_name(values.dtype).endswith(("float32", "16", "8"))
+            dtype = xp.float32 if narrow else devices.widest_float(values)
+            values = xp.astype(values, dtype, copy=False)
+        elif values.dtype != self.dtype or not values.flags.aligned:
+            with np.errstate(over="ignore"):
+                values = values.astype(self.dtype)
         marks = [] if keep is None else [keep]
         if self.batch.has_zero_weight:
             marks.append(weight > 0)
@@ -130,14 +152,3 @@ def padding_as_mask(batch: Batch) -> Batch:
 def _kept(batch: Batch) -> Array | None:
     xp = devices.namespace(batch.values)
     return None if batch.keep is None else xp.astype(batch.keep, xp.bool, copy=False)
-
-
-def _floats(values: Array) -> Array:
-    """``values`` as float32 if that holds them all, and otherwise as wide as can be."""
-    xp, name = devices.namespace(values), devices.dtype_name(values.dtype)
-    narrow = name in ("bool", "float32") or name.endswith(("t8", "t16"))
-    dtype = xp.float32 if narrow else devices.widest_float(values)
-    if xp is not np:
-        return xp.astype(values, dtype, copy=False)
-    with np.errstate(over="ignore"):
-        return np.require(values, dtype, "A")

@@ -13,14 +13,14 @@ import numpy as np
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Box, fold
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._engines.reader import STRIP, Reader
+from sklearn_normkit._engines.quantiles.reader import STRIP, Reader
 from sklearn_normkit._engines.threads import ordered_map
-from sklearn_normkit._math.quantiles import KNOTS, Quantiles, knot_shares
+from sklearn_normkit._math.quantiles import KNOTS, Quantiles, even_shares
 from sklearn_normkit._math.ranks import rank_unit
 
-# Entries sorted at once. Each takes up to 25 bytes meanwhile, or 50 with a weight.
-HOST_BLOCK = 1 << 18
-DEVICE_BLOCK = 1 << 22
+# Knots are spaced by rank, and then the few worst gaps between them are cut up.
+_WORST, _CUTS = 16, 7
+_SHARES = even_shares(KNOTS - _WORST * _CUTS)
 
 
 class Infinite(Exception):
@@ -29,8 +29,7 @@ class Infinite(Exception):
 
 def summaries(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
     """The summaries of these channels, given in order, a few channels at a time."""
-    size = HOST_BLOCK if reader.on_host else DEVICE_BLOCK
-    size //= 1 if reader.batch.weight is None else 2
+    size, threads = reader.blocking(copies=True)
     # A short channel's knots take more room than its entries. Of a long one, each
     # block must be long, or merging would cost more than sorting.
     width = max(size // (reader.length + 5 * min(reader.length, KNOTS)), STRIP // 4)
@@ -47,7 +46,7 @@ def summaries(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
         first, box, chosen = task
         return first, summarize(*lines(*reader.read(box), chosen))
 
-    results = ordered_map(run, tasks, reader.threads)
+    results = ordered_map(run, tasks, threads)
     for _, parts in itertools.groupby(results, lambda result: result[0]):
         yield fold(Quantiles.merge, (part for _, part in parts))
 
@@ -57,6 +56,9 @@ def lines(
 ) -> tuple[Array, Array | None]:
     """A block and its weights, each with one row for each (chosen) channel."""
     xp, shape = devices.namespace(values), values.shape
+
+    if xp is np and shape[1] > 4 > shape[2]:
+        values = np.ascontiguousarray(values)  # to be turned in cache, twice as fast
 
     def by_channel(array: Array) -> Array:
         array = xp.permute_dims(xp.broadcast_to(array, shape), (1, 0, 2))
@@ -112,9 +114,9 @@ def chosen_runs(
     runs = last_run - first_run + 1
     run = np.minimum(first_run + np.arange(min(runs.max(), KNOTS)), last_run)
     if runs.max() > KNOTS:
-        place = (knot_shares() * last).astype(int) if upto is None else _places(upto)
+        place = (_SHARES * last).astype(int) if upto is None else _places(upto)
         place[:, :1], place[:, -1:] = 0, last
-        spaced = _search(ends, offset + np.clip(place, 0, last))
+        spaced = _search(ends, offset + _refined(values, np.clip(place, 0, last)))
         run = np.where(runs > KNOTS, spaced, run)
     start = np.where(run > 0, _take(ends, np.maximum(run - 1, 0)) + 1, 0)
     return start - offset, _take(ends, run) - offset
@@ -135,6 +137,20 @@ def gather(array: Array, places: np.ndarray) -> np.ndarray:
     return _take(array, places + np.arange(len(places))[:, None] * array.shape[1])
 
 
+def _refined(values: Array, place: np.ndarray) -> np.ndarray:
+    """These places, and more where the values leap. Interpolating across the edge of a
+    cluster, or of the outliers, would be off by all the weight between two knots."""
+    width = np.diff(gather(values, place).astype(np.float64))
+    leap = np.log(width[:, 1:-1] / np.minimum(width[:, :-2], width[:, 2:]))
+    harm = np.where(leap > 0, leap, 0) * np.diff(_SHARES)[1:-1]
+    worst = 1 + np.argpartition(-harm, _WORST)[:, :_WORST]
+    low, high = (
+        np.take_along_axis(place, at, 1)[..., None] for at in (worst, worst + 1)
+    )
+    cuts = low + (high - low) * np.arange(1, _CUTS + 1) // (_CUTS + 1)
+    return np.sort(np.hstack([place, cuts.reshape(len(place), -1)]))
+
+
 def _places(upto: Array) -> np.ndarray:
     """Where each row's running weight passes each of the knots' shares."""
     xp, (rows, length) = devices.namespace(upto), upto.shape
@@ -142,7 +158,7 @@ def _places(upto: Array) -> np.ndarray:
     shares = upto / xp.where(upto[:, -1:] > 0, upto[:, -1:], 1.0)
     # Stacked so that one search serves all rows. Rounding only moves a knot a little.
     shares += devices.move(2.0 * row, upto, upto.dtype)
-    return _search(xp.reshape(shares, (-1,)), 2 * row + knot_shares()) - row * length
+    return _search(xp.reshape(shares, (-1,)), 2 * row + _SHARES) - row * length
 
 
 def _in_units(xp: Any, weight: Array, absent: Array) -> tuple[np.ndarray, Array]:

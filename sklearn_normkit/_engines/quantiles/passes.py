@@ -1,4 +1,4 @@
-"""A batch's quantiles: one pass for a summary, and a second to make them exact."""
+"""The two passes, and the route that each takes."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -7,21 +7,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 
-from sklearn_normkit._engines import binning, devices, sifting, sorting, summaries
+from sklearn_normkit._engines import devices, summaries
 from sklearn_normkit._engines.batch import Batch, fold
 from sklearn_normkit._engines.choice import choose
-from sklearn_normkit._engines.reader import Reader, padding_as_mask
-from sklearn_normkit._engines.sparse_columns import dense_batches
+from sklearn_normkit._engines.quantiles import binning, sifting, sorting
+from sklearn_normkit._engines.quantiles.reader import Reader, padding_as_mask
+from sklearn_normkit._engines.quantiles.sparse_columns import dense_batches
 from sklearn_normkit._math import Quantiles
 from sklearn_normkit._math.quantiles import MOST_KNOTS
 from sklearn_normkit._math.ranks import rank_of
 from sklearn_normkit._math.summary import concatenate, pool, write_rows
 
-# Quantiles that share one reading of the data, and the memory for their brackets.
-_PER_PASS = 3
 
-
-def quantiles(batch: Batch, pooled: bool = False) -> Quantiles:
+def summarize(batch: Batch, pooled: bool = False) -> Quantiles:
     """The summary of each channel, or of all as one."""
     if batch.size == 0:
         return Quantiles.empty(1 if pooled else batch.channels)
@@ -46,8 +44,8 @@ def exact_quantiles(
     inner = np.flatnonzero((levels > 0) & (levels < 1))
     if summary.slack.any() and len(inner):
         batch = _prepared(batch)
-        for at in range(0, len(inner), _PER_PASS):
-            rows = inner[at : at + _PER_PASS]
+        for at in range(0, len(inner), sifting.BRACKETS):
+            rows = inner[at : at + sifting.BRACKETS]
             found = _second_pass(batch, pooled, summary, levels[rows])
             result[rows] = np.where(summary.slack > 0, found, result[rows])
     return result
@@ -135,7 +133,9 @@ def _second_pass(
     result, pending = np.empty(ranks.shape), list(range(len(levels)))
     room = sifting.room(batch)
     while pending:
-        catches = {at: sifting.Catch(brackets[at], summary.unit, room) for at in pending}
+        catches = {
+            at: sifting.Catch(brackets[at], summary.unit, room) for at in pending
+        }
         for span, reader in _readers(batch, pooled):
             sifting.sift(reader, span.start, list(catches.values()))
         for at, catch in catches.items():
@@ -144,7 +144,10 @@ def _second_pass(
                 with np.errstate(over="ignore"):
                     rank = (ranks[at] - catch.below) * (summary.unit / inside.unit)
                 low, high = inside.bracket(rank, summary.unit / inside.unit)
-                brackets[at] = np.fmax(brackets[at, 0], low), np.fmin(brackets[at, 1], high)
+                brackets[at] = (
+                    np.fmax(brackets[at, 0], low),
+                    np.fmin(brackets[at, 1], high),
+                )
             else:
                 result[at] = catch.quantile(levels[at], summary.total)
                 pending.remove(at)

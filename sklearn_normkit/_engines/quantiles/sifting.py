@@ -6,8 +6,7 @@ from scipy.sparse import issparse
 from sklearn_normkit._engines import compiled, devices
 from sklearn_normkit._engines.batch import Batch, Box
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._engines.reader import STAGED, Reader
-from sklearn_normkit._engines.sorting import DEVICE_BLOCK
+from sklearn_normkit._engines.quantiles.reader import Reader
 from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._math.ranks import (
     first_reaching,
@@ -16,8 +15,8 @@ from sklearn_normkit._math.ranks import (
     running_sums,
 )
 
-# Entries per block where the kernel reads them in place.
-DIRECT = 1 << 20
+# Brackets that share one reading of the data, as in _ranks.pxi.
+BRACKETS = 3
 # The values that one bracket may collect from an input of any size.
 LEAST_ROOM = 1 << 17
 
@@ -30,7 +29,9 @@ def room(batch: Batch) -> int:
     values = batch.values.data if issparse(batch.values) else batch.values
     itemsize = getattr(values.dtype, "itemsize", 4)
     entries = values.size if issparse(batch.values) else batch.size
-    return max(LEAST_ROOM, entries * itemsize // (1000 if batch.weight is None else 2000))
+    return max(
+        LEAST_ROOM, entries * itemsize // (1000 if batch.weight is None else 2000)
+    )
 
 
 class Catch:
@@ -47,11 +48,18 @@ class Catch:
         return self.room < 0
 
     def add(self, span: slice, below: np.ndarray, hits: Hits) -> None:
+        """Count a block of these channels, and keep those of its hits that are ours."""
         channel, value, weight = hits
+        low, high = self.bracket[:, span]
+        ours = np.flatnonzero((value > low[channel]) & (value < high[channel]))
+        channel = (channel[ours] + span.start).astype(
+            np.min_scalar_type(len(self.unit))
+        )
+        self._hits.append(
+            (channel, value[ours], None if weight is None else weight[ours])
+        )
         self.below[span] += below
-        self.room -= len(value)
-        channel = (channel + span.start).astype(np.min_scalar_type(len(self.unit)))
-        self._hits.append((channel, value, weight))
+        self.room -= len(ours)
         if self.overflowed:
             self._hits.clear()
 
@@ -60,10 +68,15 @@ class Catch:
         channels, values, weights = zip(*self._hits, strict=True)
         self._hits = []
         channel, value = np.concatenate(channels), np.concatenate(values)
-        order = np.argsort(value.astype(np.float64))
-        order = order[np.argsort(channel[order], kind="stable")]
         count = np.bincount(channel, minlength=len(total))
         first, rank = count.cumsum() - count, rank_of(np.asarray(q), total)
+        order = np.argsort(channel, kind="stable")
+        value = value[order]
+        # Channel by channel is five times as quick as one sort by both keys.
+        for part in map(slice, first[count > 1], (first + count)[count > 1]):
+            if weights[0] is not None:
+                order[part] = order[part][value[part].argsort(kind="stable")]
+            value[part].sort()
         # Among each channel's hits, the place of the lower value; -1 is the low end.
         if weights[0] is None:
             at = np.clip(np.floor(rank - self.below), -1, count).astype(np.intp)
@@ -74,7 +87,7 @@ class Catch:
             at = first_reaching(upto, first, first + count, rank)
             reached = np.where(rank <= self.below, self.below, upto[at])
             at = np.where(rank <= self.below, -1, at - first)
-        value = np.append(value[order], 0.0) + 0.0
+        value = np.append(value, 0.0) + 0.0
 
         def value_at(place: np.ndarray) -> np.ndarray:
             hit = value[first + np.clip(place, 0, count)]
@@ -82,55 +95,47 @@ class Catch:
 
         low, high = value_at(at), value_at(at + 1)
         # An open end can be reached only by rounding, and its neighbour is the extreme.
-        low = np.where(low == np.inf, value_at(at - 1), np.where(low == -np.inf, high, low))
-        return interpolate(np.asarray(q), total, low, np.where(high < np.inf, high, low), reached)
+        low = np.where(
+            low == np.inf, value_at(at - 1), np.where(low == -np.inf, high, low)
+        )
+        return interpolate(
+            np.asarray(q), total, low, np.where(high < np.inf, high, low), reached
+        )
 
 
 def sift(reader: Reader, start: int, catches: list[Catch]) -> None:
     """Pass the data through the brackets, whose channel ``start`` is its first."""
-    values = reader.batch.values
-    size = STAGED if reader.on_host else DEVICE_BLOCK
-    if isinstance(values, np.ndarray) and not reader.is_marked:
-        direct = values.flags.c_contiguous and values.dtype in (np.float32, np.float64)
-        size = DIRECT if direct and compiled.kernels is not None else size
+    size, threads = reader.blocking(copies=compiled.kernels is None)
+    brackets = np.array([catch.bracket for catch in catches])
 
-    def run(box: Box) -> tuple[slice, list[tuple[np.ndarray, Hits]]]:
+    def run(box: Box) -> tuple[slice, np.ndarray, Hits]:
         own = reader.span_of(box)
         span = slice(start + own.start, start + own.stop)
         x, weight = reader.read(box)
-        if reader.on_host:
-            x = np.ascontiguousarray(x)
         unit = catches[0].unit[span]
         if weight is not None:
             # Channels mostly share their unit, and then no weight need be repeated.
             unit = unit[:1] if (unit == unit[0]).all() else unit
             with np.errstate(over="ignore"):
                 weight = weight / devices.move(unit[:, None], weight, weight.dtype)
-        return span, [_sifted(x, weight, catch.bracket[:, span]) for catch in catches]
+        return span, *_sifted(x, weight, brackets[:, :, span])
 
     boxes = reader.boxes(slice(0, reader.channels), size)
-    for span, found in ordered_map(run, boxes, reader.threads):
-        for catch, (below, hits) in zip(catches, found, strict=True):
+    for span, belows, hits in ordered_map(run, boxes, threads):
+        for catch, below in zip(catches, belows, strict=False):
             catch.add(span, below, hits)
 
 
 def _sifted(
-    x: Array, weight: Array | None, bracket: np.ndarray
+    x: Array, weight: Array | None, brackets: np.ndarray
 ) -> tuple[np.ndarray, Hits]:
+    """The weight up to each bracket's low end, and the entries inside any bracket."""
     xp, (_, channels, inner) = devices.namespace(x), x.shape
     if xp is np and compiled.kernels is not None:
-        below, inside = np.zeros(channels), np.empty(x.size, bool)
-        bracket = np.ascontiguousarray(bracket)
-        compiled.kernels.sift(x, weight, bracket, below, inside.view(np.uint8))
+        x = np.ascontiguousarray(x)
+        below, flat = _compiled(x, weight, brackets, x.size // 64)
     else:
-        ends = devices.move(bracket[:, :, None], x, x.dtype)
-        under = x <= ends[0, ...]
-        inside = xp.reshape((x > ends[0, ...]) & (x < ends[1, ...]), (-1,))
-        if weight is None:
-            below = xp.count_nonzero(under, axis=(0, 2))
-        else:
-            below = xp.sum(xp.where(under, weight, 0.0), axis=(0, 2))
-    flat = xp.nonzero(inside)[0]
+        below, flat = _portable(x, weight, brackets)
     value = devices.to_host(xp.take(xp.reshape(x, (-1,)), flat))
     place = devices.to_host(flat)
     if weight is not None and xp is np:
@@ -138,4 +143,31 @@ def _sifted(
     elif weight is not None:
         weight = xp.take(xp.reshape(xp.broadcast_to(weight, x.shape), (-1,)), flat)
         weight = devices.to_host(weight).astype(np.float64)
-    return devices.to_host(below), (place // inner % channels, value, weight)
+    return below, (place // inner % channels, value, weight)
+
+
+def _compiled(
+    x: np.ndarray, weight: np.ndarray | None, brackets: np.ndarray, room: int
+) -> tuple[np.ndarray, np.ndarray]:
+    below, flat = np.zeros((BRACKETS, x.shape[1])), np.empty(room + 1, np.intp)
+    three = np.resize(brackets, (BRACKETS, *brackets.shape[1:]))
+    found = compiled.kernels.sift(x, weight, three, below, flat)
+    if found > room:
+        return _compiled(x, weight, brackets, found)
+    return below, flat[:found]
+
+
+def _portable(
+    x: Array, weight: Array | None, brackets: np.ndarray
+) -> tuple[np.ndarray, Array]:
+    xp, below, inside = devices.namespace(x), [], None
+    ends = devices.move(brackets[..., None], x, x.dtype)
+    for at in range(len(brackets)):
+        under = x <= ends[at, 0, ...]
+        within = (x < ends[at, 1, ...]) & ~under
+        inside = within if inside is None else inside | within
+        if weight is None:
+            below.append(xp.count_nonzero(under, axis=(0, 2)))
+        else:
+            below.append(xp.sum(xp.where(under, weight, 0.0), axis=(0, 2)))
+    return devices.to_host(xp.stack(below)), xp.nonzero(xp.reshape(inside, (-1,)))[0]
