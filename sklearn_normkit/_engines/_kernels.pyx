@@ -12,6 +12,7 @@ include "_tiles.pxi"
 include "_loops.pxi"
 include "_half.pxi"
 include "_ranks.pxi"
+include "_knots.pxi"
 
 cdef extern from *:
     """
