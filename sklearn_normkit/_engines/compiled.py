@@ -21,7 +21,7 @@ STAGED_BLOCK = 1 << 18
 _STAGED_THREADS = 3
 
 _FLOAT16, _FLOAT32, _FLOAT64 = map(np.dtype, ("f2", "f4", "f8"))
-_NATIVE = frozenset(map(np.dtype, ("f4", "f8", "?", "u1", "i2", "u2", "i4", "i8")))
+_NATIVE = frozenset(map(np.dtype, ("f4", "f8", "u1", "i2", "u2", "i4", "i8")))
 _LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in (_FLOAT32, _FLOAT64)}
 
 
@@ -39,8 +39,12 @@ def _load() -> Any:
 kernels = _load()
 
 
-def shifted_sums(batch: Batch, shift: np.ndarray) -> np.ndarray:
-    """Per channel, the sums of w, w * d and w * d * d, where d = x - shift."""
+def shifted_sums(
+    batch: Batch, shift: np.ndarray, unit: np.ndarray | None = None
+) -> np.ndarray:
+    """Per channel, the sums of w, w * d and w * d * d, where d = x * unit - shift."""
+    if unit is not None:  # extreme magnitudes, too rare to deserve a kernel
+        return portable.shifted_sums(batch, shift, unit)
     skip_nan = False
 
     def summarize(block: Block, span: slice) -> np.ndarray:
@@ -79,7 +83,7 @@ def apply(
         block, target = batch.block(box), result[box]
         direct = native and _in_place(target)
         scratch = target if direct else np.empty(target.shape, scratch_dtype)
-        peak = kernels.apply(
+        peak: float = kernels.apply(
             _readable(block.values),
             block.keep,
             affine.take(box[batch.axis]),
@@ -135,7 +139,9 @@ def _readable(values: np.ndarray) -> np.ndarray:
         wide = np.empty(values.shape, _FLOAT32)
         kernels.convert_half(np.require(values, requirements=["C", "A"]), wide)
         return wide
-    if dtype not in _NATIVE:
+    if dtype.kind == "b":  # any byte but 0 is True: Pillow stores 255
+        dtype = np.dtype(np.uint8)
+    elif dtype not in _NATIVE:
         dtype = _FLOAT32 if dtype.itemsize <= 2 else _FLOAT64
     elif _in_place(values):
         return values

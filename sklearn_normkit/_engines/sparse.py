@@ -29,15 +29,12 @@ class _Chunk:
             (stop - start, X.shape[1]) if self.by_rows else (X.shape[0], stop - start)
         )
         self.stored = slice(X.indptr[start], X.indptr[stop])
-        self.lengths = np.diff(X.indptr[start : stop + 1])
+        self.lengths: np.ndarray = np.diff(X.indptr[start : stop + 1])
         self.indices = X.indices[self.stored].astype(np.intp)
         self.values = X.data[self.stored].astype(np.float64, copy=False)
         box = (major, slice(None)) if self.by_rows else (slice(None), major)
         self.keep = None if batch.keep is None else batch.part(batch.keep, box) != 0
-        self.weight = None
-        if batch.weight is not None:
-            weight = batch.part(batch.weight, box)[:, 0]
-            self.weight = weight.astype(np.float64) / batch.weight_unit
+        self.weight = None if batch.weight is None else batch.weight_in(box)[:, 0]
 
     def of_column(self, values: np.ndarray) -> np.ndarray:
         """Each entry's share of one value per column; ``of_row`` likewise."""
@@ -96,7 +93,7 @@ class _Chunk:
     def zeros(self) -> np.ndarray:
         """The weight of each column's implicit zeros: all that is not stored."""
         if self.keep is None and self.weight is None:
-            return self.shape[0] - self.total(None)
+            return np.asarray(self.shape[0] - self.total(None))
         # The difference must be exactly 0 for a full column, so it is taken 26 bits
         # at a time, in which sums are exact.
         zeros = np.zeros(self.shape[1])
@@ -110,8 +107,8 @@ class _Chunk:
 
     def _shown(self, weight: np.ndarray) -> np.ndarray:
         if self.keep is None or len(self.keep) == 1:
-            return weight.sum() * (1 if self.keep is None else self.keep[0])
-        return np.einsum("r,rc->c", weight, self.keep)
+            return np.asarray(weight.sum() * (1 if self.keep is None else self.keep[0]))
+        return np.asarray(np.einsum("r,rc->c", weight, self.keep))
 
 
 def shifted_sums(
@@ -180,6 +177,8 @@ def apply(
         for operation, row in steps:
             y = operation(y, chunk.of_column(row[chunk.span]))
         beyond |= bool((np.abs(y) > limit).any())
+        if affine.clip:
+            y = y.clip(*affine.bounds)
         if not math.isnan(output.nan_fill):
             y = np.where(np.isnan(chunk.values), output.nan_fill, y)
         if chunk.keep is not None:

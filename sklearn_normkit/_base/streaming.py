@@ -1,0 +1,249 @@
+"""The fitting methods that the scalers and the hybrid share."""
+
+from collections.abc import Callable, Iterable
+from typing import ClassVar, Self, TypeVar, cast
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.metaestimators import available_if
+
+from sklearn_normkit._base.estimator import S, overrides
+from sklearn_normkit._base.parameters import all_or_nothing
+from sklearn_normkit._base.transformer import Transformer
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs.container import Pending, computed
+from sklearn_normkit._inputs.data import Data, given_mask
+from sklearn_normkit._inputs.streams import Unpack, for_each_batch, unpack_pair
+from sklearn_normkit._warnings import warn
+
+Method = TypeVar("Method", bound=Callable[..., object])
+
+
+def supports(name: str) -> Callable[[Method], Method]:
+    """Decorator: the method exists only if ``estimator._supports(name)``."""
+    decorator = available_if(lambda estimator: estimator._supports(name))
+    return cast(Callable[[Method], Method], decorator)
+
+
+class StreamingTransformer(Transformer[S]):
+    """A transformer that can be fitted at once, in batches, or in parts to merge.
+
+    Its methods call one another through their public names, so that a user's
+    overrides are never skipped.
+    """
+
+    # A dropped mask gives wrong numbers and no error, so it is always requested.
+    __metadata_request__fit: ClassVar = {"mask": True}
+    __metadata_request__partial_fit: ClassVar = {"mask": True}
+    __metadata_request__transform: ClassVar = {"mask": True}
+    __metadata_request__inverse_transform: ClassVar = {"mask": True}
+
+    def fit(
+        self,
+        X: Array,
+        y: Array = None,
+        sample_weight: Array = None,
+        *,
+        mask: Array = None,
+    ) -> Self:
+        """Forget any earlier data, and learn from X.
+
+        Parameters
+        ----------
+        X : array-like, data frame or Dask collection
+            Two or more axes, samples first. NaN and masked entries do not count.
+        y : array-like, default=None
+            Ignored by the scalers. A hybrid hands it to its members.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Finite and not negative.
+        mask : array-like or True, default=None
+            True or 1 where X counts. It has X's shape without the channel axis, or
+            broadcasts to X with as many axes, or has shape (n_samples,).
+
+        Returns
+        -------
+        self : estimator
+            If the call raises, the estimator stays as it was.
+        """
+        data = Data(X, y, sample_weight, mask)
+        with self._fitting(X, y):
+            if overrides(self, "partial_fit") and not overrides(self, "fit"):
+                # As in scikit-learn's scalers, whose fit is one partial_fit.
+                self._stream(lambda learn: learn(*data))
+            else:
+                self._fit(data)
+        return self
+
+    @supports("partial_fit")
+    def partial_fit(
+        self,
+        X: Array,
+        y: Array = None,
+        sample_weight: Array = None,
+        *,
+        mask: Array = None,
+    ) -> Self:
+        """Learn from one more batch. One with nothing to count changes nothing.
+
+        Parameters
+        ----------
+        X, y, sample_weight, mask
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        self : estimator
+        """
+        with self._fitting(X, y):
+            data = Data(X, y, sample_weight, mask)
+            self._take(computed(self._learned(self._state, data, whole=False)))
+        return self
+
+    @supports("partial_fit")
+    def fit_batches(
+        self,
+        batches: Iterable[Array],
+        *,
+        unpack: Unpack | None = None,
+        progress: bool = False,
+    ) -> Self:
+        """Forget any earlier data, and learn from a stream.
+
+        Parameters
+        ----------
+        batches : iterable
+            Of ``X``, ``(X,)`` or ``(X, y)``, as from a torch ``DataLoader``. A hybrid
+            takes tuples and lists only through ``unpack``.
+        unpack : callable, default=None
+            Turns a batch into a dict of :meth:`partial_fit`'s keyword arguments.
+        progress : bool, default=False
+            Show a progress bar. Needs the ``progress`` extra.
+
+        Returns
+        -------
+        self : estimator
+        """
+        self._warn_if_fit_is_skipped()
+        read = unpack or self._unpack
+        with self._fitting(None, None):
+            self._stream(lambda learn: for_each_batch(learn, batches, read, progress))
+        return self
+
+    def fit_transform(
+        self,
+        X: Array,
+        y: Array = None,
+        sample_weight: Array = None,
+        *,
+        mask: Array = None,
+    ) -> Array:
+        """Fit to X, then transform it under the same mask.
+
+        Parameters
+        ----------
+        X, y, sample_weight, mask
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        X_new
+            As from :meth:`transform`.
+        """
+        with all_or_nothing(self):
+            return self._fit_transform(Data(X, y, sample_weight, mask))
+
+    @supports("merge")
+    def merge(self, other: Self) -> Self:
+        """A new estimator, as if fitted on the data of both. Neither is changed.
+
+        Parameters
+        ----------
+        other : estimator
+            Of the same class, with the same parameters and channels.
+
+        Returns
+        -------
+        merged : estimator
+        """
+        self._check_partner(other)
+        return self._merged(other)
+
+    def transform(self, X: Array, *, mask: Array = None) -> Array:
+        raise NotImplementedError
+
+    def _learned(self, state: S | None, data: Data, *, whole: bool) -> S | Pending[S]:
+        """The state after one more batch, which may be the ``whole`` of the data."""
+        raise NotImplementedError
+
+    def _check_learned(self) -> None:
+        """Raise or warn if all the data has come, and it was not enough."""
+        raise NotImplementedError
+
+    def _check_mergeable(self, other: Self) -> None:
+        raise NotImplementedError
+
+    def _merged(self, other: Self) -> Self:
+        raise NotImplementedError
+
+    def _blank(self) -> S | None:
+        """What a new fit starts from."""
+        return None
+
+    def _take(self, state: S) -> Self:
+        return self._assign(state)
+
+    def _unpack(self, batch: Array) -> dict[str, Array]:
+        return unpack_pair(batch)
+
+    def _supports(self, method: str) -> bool:
+        return True
+
+    def _templates(self) -> list[BaseEstimator]:
+        """The transformers that it is made of, as they were given."""
+        return []
+
+    def _warn_if_fit_is_skipped(self) -> None:
+        if overrides(self, "fit") and not overrides(self, "partial_fit"):
+            warn(
+                f"{self._name} overrides fit, but batches and chunks go to "
+                "partial_fit. If the override changes what is learned, override "
+                "partial_fit too."
+            )
+
+    def _started(self) -> S:
+        """The state, which after nothing but empty batches can at least be merged."""
+        return self._fitted() if self._state is None else self._state
+
+    def _check_partner(self, other: Self) -> None:
+        if type(other) is not type(self):
+            raise TypeError(
+                f"A {self._name} merges only with another, got {type(other).__name__}."
+            )
+        self._check_mergeable(other)
+
+    def _fit(self, data: Data) -> None:
+        self._take(computed(self._learned(self._blank(), data, whole=True)))
+        self._check_learned()
+
+    def _fit_transform(self, data: Data) -> Array:
+        self.fit(*data.positional, **data.keywords)
+        return self.transform(data.X, **given_mask(data.mask))
+
+    def _stream(self, feed: Callable[[Callable[..., None]], None]) -> None:
+        """Fit anew on the batches that ``feed`` passes to its argument. A twin learns
+        them, so that callbacks see one fit."""
+        twin, blank = self._copy(), self._blank()
+        for attributes in (self.__dict__, twin.__dict__):
+            for name in [n for n in attributes if n.endswith("_") or n == "_state"]:
+                del attributes[name]
+        if blank is not None:
+            twin._take(blank)
+
+        def learn(
+            X: Array, y: Array = None, sample_weight: Array = None, mask: Array = None
+        ) -> None:
+            data = Data(X, y, sample_weight, mask)
+            twin.partial_fit(*data.positional, **data.keywords)
+
+        feed(learn)
+        twin._check_learned()
+        self.__dict__.update(twin.__dict__)

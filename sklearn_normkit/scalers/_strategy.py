@@ -1,0 +1,544 @@
+"""The base of every scaler, ours or a user's."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import issparse
+from sklearn.utils import Tags
+
+from sklearn_normkit import _sklearn
+from sklearn_normkit._base.parameters import (
+    BOOLEAN,
+    NOT_NEGATIVE,
+    NUMBER_OR_NONE,
+    Constraints,
+    dtype_kind,
+    is_bool,
+    is_integer,
+    is_real,
+)
+from sklearn_normkit._base.schema import Schema, check_width
+from sklearn_normkit._base.streaming import StreamingTransformer
+from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import names
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis
+from sklearn_normkit._inputs.container import Container, Pending, recognize
+from sklearn_normkit._inputs.containers.dask import after
+from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.reading import check_padding
+from sklearn_normkit._math import Affine
+from sklearn_normkit._math.summary import Summary
+from sklearn_normkit._saving import Saved
+from sklearn_normkit._sklearn import Rule
+from sklearn_normkit._warnings import warn
+from sklearn_normkit.scalers._common_docs import with_common_docs
+from sklearn_normkit.scalers._learning import (
+    Fitted,
+    Seen,
+    check_total_weight,
+    observing,
+)
+from sklearn_normkit.scalers._maps import affine_of, center_and_divisor_of
+from sklearn_normkit.scalers._scaling import ChannelNames, Scaling
+from sklearn_normkit.scalers._statistics import KINDS, Floats, Statistics
+
+Stats = Any
+"""The ``Statistics`` of whichever kind a subclass names as its ``summary``."""
+
+
+@with_common_docs
+class Strategy(StreamingTransformer[Fitted]):
+    """Base class of the scalers. Subclass it to scale by a rule of your own.
+
+    A subclass names the ``summary`` of the data that it needs, and defines
+    :meth:`center_and_divisor`. This class supplies the rest: masks, weights, streaming,
+    constant and empty channels, the inverse, other array libraries and export.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Attributes
+    ----------
+    summary : {{"moments", "extrema"}}
+        Set by the subclass: which statistics :meth:`center_and_divisor` gets.
+    centers : bool, default=True
+        A subclass whose center is always 0 may set it to False, to take sparse data.
+    {attributes}
+
+    Examples
+    --------
+    >>> from sklearn_normkit import Strategy
+    >>> class MidRange(Strategy):
+    ...     summary = "extrema"
+    ...     def center_and_divisor(self, stats):
+    ...         return (stats.min + stats.max) / 2, (stats.max - stats.min) / 2
+    >>> MidRange().fit_transform([[10], [25], [30]]).ravel()
+    array([-1. ,  0.5,  1. ])
+    """
+
+    # Outside __dict__, which scikit-learn forbids a transform to change.
+    __slots__ = ("_last_scaling",)
+    _last_scaling: tuple[tuple[object, ...], Scaling]
+
+    summary: str
+    centers: bool = True
+
+    center_: Floats
+    divisor_: Floats
+    n_samples_seen_: Floats
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        "channel_axis": [
+            Rule(
+                lambda axis: axis is None or (is_integer(axis) and axis != 0),
+                "None, or an integer other than 0, the axis of the samples",
+            )
+        ],
+        "mask_value": NUMBER_OR_NONE,
+        "fill_value": NUMBER_OR_NONE,
+        "min_divisor": NOT_NEGATIVE,
+        "dtype": [
+            Rule(
+                lambda dtype: dtype is None or dtype_kind(dtype) == "float",
+                "a floating dtype or None",
+            )
+        ],
+        "copy": BOOLEAN,
+    }
+    _settings: ClassVar[Callable[..., tuple[object, ...]]] = operator.attrgetter(
+        "_state", *_parameter_constraints
+    )
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)
+        # Its own constraints add to those that it inherits.
+        for base in cls.__mro__[1:]:
+            inherited = vars(base).get("_parameter_constraints", {})
+            cls._parameter_constraints = inherited | cls._parameter_constraints
+        cls._settings = operator.attrgetter("_state", *cls._parameter_constraints)
+
+    def __init__(
+        self,
+        *,
+        channel_axis: ChannelAxis = 1,
+        mask_value: float | None = None,
+        fill_value: float | None = None,
+        min_divisor: float = 0.0,
+        dtype: object = None,
+        copy: bool = True,
+    ) -> None:
+        self.channel_axis = channel_axis
+        self.mask_value = mask_value
+        self.fill_value = fill_value
+        self.min_divisor = min_divisor
+        self.dtype = dtype
+        self.copy = copy
+
+    def center_and_divisor(self, stats: Stats) -> tuple[ArrayLike, ArrayLike]:
+        """What to subtract from each channel, and what to divide it by.
+
+        Parameters
+        ----------
+        stats : object
+            It has ``weight``; and ``mean`` and ``std`` if ``summary`` is "moments", or
+            ``min`` and ``max`` if it is "extrema". They are float64 arrays of one
+            shape, which may be any: compute entry by entry.
+
+        Returns
+        -------
+        center, divisor : float or ndarray in the shape of the statistics
+            Finite, and the divisor not negative. A divisor of 0 marks a constant
+            channel, and becomes 1 or ``min_divisor``.
+        """
+        return center_and_divisor_of(self._exact_affine(stats))
+
+    def transform(
+        self, X: Array, copy: bool | None = None, *, mask: Array = None
+    ) -> Array:
+        """Scale each channel of X.
+
+        Parameters
+        ----------
+        X : array-like, data frame or Dask collection
+            With the fitted channels. Its other axes may differ from the fit's.
+        copy : bool, default=None
+            Takes the place of the constructor's ``copy`` for this call.
+        mask : array-like or True, default=None
+            As in :meth:`fit`. True says that nothing is hidden.
+
+        Returns
+        -------
+        X_new : array of X's shape, library and device
+            A frame gives a NumPy array, unless ``set_output`` says otherwise. A Dask
+            collection gives a lazy one.
+        """
+        state, scaling = self._fitted_scaling()
+        schema = state.schema
+        if (
+            type(X) is np.ndarray
+            and (self.copy if copy is None else copy is True)
+            and (mask is True or (mask is None and not schema.masked))
+            and schema.feature_names is None
+            and (schema.home is None or type(schema.home) is np.ndarray)
+            and _sklearn.output_setting(self) == "default"
+            and (result := scaling.apply_to_rows(X)) is not None
+        ):
+            return result
+
+        source = recognize(X)
+        self._check_against(state, source, self._axes(source, state), "transform")
+        schema.check_mask(mask, self._name)
+        result = scaling.apply(source, mask, self._in_place(copy))
+        return result if source.lazy else self._as_requested(result, X)
+
+    def inverse_transform(
+        self,
+        X: Array,
+        copy: bool | None = None,
+        *,
+        mask: Array = None,
+        channels: Array = None,
+        dtype: object = None,
+    ) -> Array:
+        """Undo the scaling.
+
+        Scaled padding cannot be told from data, so ``mask_value`` is not looked for.
+
+        Parameters
+        ----------
+        X : array-like, data frame or Dask collection
+            Scaled data. It may be 1-D if it holds a single channel.
+        copy : bool, default=None
+            As in :meth:`transform`.
+        mask : array-like or True, default=None
+            As in :meth:`fit`.
+        channels : int, str or list of them, default=None
+            The channels that X holds, in order, if it does not hold them all.
+        dtype : dtype, default=None
+            The dtype of the result. An integer dtype rounds and clips.
+
+        Returns
+        -------
+        X_original : array of X's shape, library and device
+            A frame gives a frame if ``set_output`` asks for one.
+        """
+        state, scaling = self._fitted_scaling()
+        if dtype is not None and dtype_kind(dtype) is None:
+            raise ValueError(
+                f"dtype must be a floating or integer dtype, got {dtype!r}."
+            )
+        schema, source = state.schema, recognize(X)
+        scaling, chosen, labels = scaling.inverse(dtype), None, source.labels
+        if channels is None:
+            names.check_order(state.given_labels, labels)
+        else:
+            chosen = names.channel_indices(
+                channels, schema.width or 1, schema.feature_names
+            )
+            scaling = scaling.take(chosen)
+        schema.check_order(labels, chosen)
+        self._check_sparse(source, state)
+        schema.check_home(source.values, self._name, "inverse_transform")
+        if source.values.ndim != 1 or scaling.affine.table.shape[1] > 1:
+            axes = source.axes(self.channel_axis)
+            if chosen is None:
+                self._check_width(state, axes)
+            else:
+                hint = f" They are those of channels={channels!r}."
+                check_width(axes.width, len(chosen), self._name, hint)
+
+        result = scaling.apply(source, mask, self._in_place(copy))
+        if labels is None or source.lazy:
+            return result
+        if (columns := names.feature_names(labels)) is None:
+            columns = self.get_feature_names_out()[chosen or slice(None)]
+        return self._as_requested(result, X, columns)
+
+    # What a built-in strategy fills in ----------------------------------------------
+
+    def _exact_affine(self, stats: Stats) -> Affine:
+        """A map that one center and one divisor would round, or overflow."""
+        raise TypeError(f"{self._name} must define center_and_divisor(self, stats).")
+
+    def _own_reports(self, stats: Stats, affine: Affine) -> Mapping[str, Floats | None]:
+        """The fitted attributes that not every strategy has."""
+        return {}
+
+    def _clipped(self, affine: Affine) -> Affine:
+        """As in scikit-learn, ``clip`` can be changed without fitting again."""
+        return affine
+
+    def _sparse_error(self) -> Exception:
+        return TypeError(
+            f"{self._name} would make sparse X dense. Pass a dense array, or use a "
+            "strategy that does not center, such as MaxAbsStrategy."
+        )
+
+    # From statistics to a scaling ---------------------------------------------------
+
+    def _kind(self) -> type[Statistics[Summary]]:
+        summary = getattr(self, "summary", None)
+        if not isinstance(summary, str) or summary not in KINDS:
+            raise ValueError(
+                f"{self._name}.summary must be one of {list(KINDS)}, got {summary!r}."
+            )
+        return KINDS[summary]
+
+    def _affine(self, stats: Statistics[Summary]) -> Affine:
+        if type(self).center_and_divisor is Strategy.center_and_divisor:
+            return self._exact_affine(stats)
+        return affine_of(self.center_and_divisor, stats, self._name, self.centers)
+
+    def _scaling_by(self, affine: Affine, called: ChannelNames = None) -> Scaling:
+        """What the current parameters make of a map."""
+        rules = self.channel_axis, self.mask_value, self.fill_value, self.dtype
+        return Scaling(self._clipped(affine), *rules, called)
+
+    def _fitted_scaling(self) -> tuple[Fitted, Scaling]:
+        """The state, and what ``transform`` does. Checking takes longer than scaling a
+        row, so it is skipped while the state and parameters are the same objects."""
+        settings = type(self)._settings(self)
+        last, scaling = getattr(self, "_last_scaling", ((), None))
+        if scaling is None or not all(map(operator.is_, settings, last)):
+            state = self._fitted()
+            self._check_params()
+            self._check_pooling(state)
+            assert state.affine is not None
+            scaling = self._scaling_by(state.affine, state.names)
+            self._last_scaling = settings, scaling
+        return settings[0], scaling  # type: ignore[return-value]
+
+    def _in_place(self, copy: bool | None) -> bool:
+        if copy is not None and not is_bool(copy):
+            raise TypeError(
+                f"copy must be True, False or None, got a {type(copy).__name__}. Pass "
+                "a mask by name, as mask=."
+            )
+        # Making a frame of the result could still fail, and X must then be intact.
+        framed = _sklearn.output_setting(self) != "default"
+        return not (framed or (self.copy if copy is None else copy))
+
+    # Checks -------------------------------------------------------------------------
+
+    def _axes(self, source: Container, state: Fitted | None) -> Axes:
+        self._check_sparse(source, state)
+        axes = source.axes(self.channel_axis)
+        if self.mask_value is not None:
+            check_padding(self.mask_value, axes, self.channel_axis)
+        return axes
+
+    def _check_sparse(self, source: Container, state: Fitted | None) -> None:
+        if issparse(source.X):
+            affine = None if state is None else state.affine
+            if self.centers or (affine and np.nan_to_num(affine.source.origin).any()):
+                raise self._sparse_error()
+
+    def _check_pooling(self, state: Fitted) -> None:
+        if state.pooled != (self.channel_axis is None):
+            kept = "one statistic for everything" if state.pooled else "one per channel"
+            raise ValueError(
+                f"channel_axis was changed to {self.channel_axis}, but the scaler was "
+                f"fitted to keep {kept}. Call fit again."
+            )
+
+    def _check_against(
+        self, state: Fitted, source: Container, axes: Axes, method: str
+    ) -> None:
+        labels = source.labels
+        if state.schema.has_data:  # fixed statistics have no names until then
+            state.schema.check_home(source.values, self._name, method)
+            state.schema.check_labels(labels, self._name)
+        names.check_order(state.given_labels, labels)
+        self._check_width(state, axes)
+
+    def _check_width(self, state: Fitted, axes: Axes) -> None:
+        hint = f" X has shape {axes.shape}, and channel_axis={self.channel_axis}."
+        if state.fixed and state.schema.width == 1:
+            hint += " To use one statistic for every channel, set channel_axis=None."
+        check_width(axes.width, state.schema.width, self._name, hint)
+
+    # Learning -----------------------------------------------------------------------
+
+    def _learned(
+        self, state: Fitted | None, data: Data, *, whole: bool
+    ) -> Fitted | Pending[Fitted]:
+        kind, source = self._kind(), recognize(data.X)
+        axes = self._axes(source, state)
+        state = state or Fitted(Schema(), axes.kept is None)
+        if state.summary is not None:
+            self._check_pooling(state)
+            self._check_against(state, source, axes, "partial_fit")
+        if not state.schema.has_data:
+            first = Schema.of(axes.width, source.labels)._replace(
+                masked=state.schema.masked
+            )
+            state = state._replace(schema=first, pooled=axes.kept is None)
+        how = observing(kind, self.channel_axis, self.mask_value, state.names)
+        counted = state.schema.counting(source.values)
+        seen = source.reduce(how, data, axes)
+        return after(lambda seen: self._with(state, seen, counted.home), seen)
+
+    def _with(self, state: Fitted, seen: Seen, home: Array) -> Fitted:
+        schema = state.schema._replace(masked=state.schema.masked or seen.masked)
+        if not np.count_nonzero(seen.summary.weight):
+            return state._replace(schema=schema)
+        summary = state.summary
+        if summary is None:
+            summary = seen.summary
+        elif type(summary) is not type(seen.summary):
+            raise ValueError(
+                f"{self._name} now needs another summary than it was fitted with. Call "
+                "fit again."
+            )
+        elif not state.fixed:
+            summary = summary.merge(seen.summary)
+        return self._derived(state._replace(schema=schema._replace(home=home)), summary)
+
+    @np.errstate(all="ignore")
+    def _derived(self, state: Fitted, summary: Summary) -> Fitted:
+        """With all that follows from a summary and the current parameters."""
+        check_total_weight(summary)
+        stats = self._kind()(summary, state.fixed, float(self.min_divisor))
+        affine = self._affine(stats)
+        reports = {"n_samples_seen_": stats.weight, **self._own_reports(stats, affine)}
+        return state._replace(
+            summary=summary, affine=affine, reports=_at_home(state, affine, reports)
+        )
+
+    def _take(self, state: Fitted) -> Self:
+        self._assign(state, state.reports)
+        if state.summary is not None:
+            self.n_features_in_ = state.schema.width or 1
+        return self
+
+    def _check_learned(self) -> None:
+        state = self._state
+        if state is None or state.summary is None or not state.schema.has_data:
+            raise ValueError(
+                f"{self._name} has nothing to fit: X has no samples, or every value is "
+                "NaN, masked or has a weight of zero."
+            )
+        if not state.fixed and not (weight := state.summary.weight).all():
+            known = state.names or ()
+            empty = names.brief(known[at] for at in np.flatnonzero(weight == 0))
+            warn(
+                f"The channels {empty} have no data to fit: every value is NaN, masked "
+                "or has zero weight. They give NaN until partial_fit brings some."
+            )
+
+    def _check_mergeable(self, other: Self) -> None:
+        if self._is_fixed or other._is_fixed:
+            raise ValueError(
+                "A scaler made by from_stats is fixed, and has no count to weigh its "
+                "statistics by, so it cannot be merged. Fit one on data instead."
+            )
+        self._started(), other._started()
+        mine, theirs = self.get_params(), other.get_params()
+        for name in sorted(mine.keys() - {"copy"}):
+            if not _same(name, mine[name], theirs[name]):
+                raise ValueError(
+                    f"Cannot merge scalers with different parameters: {name} is "
+                    f"{mine[name]!r} in one and {theirs[name]!r} in the other."
+                )
+
+    def _merged(self, other: Self) -> Self:
+        if other._state is None or self._state is None:  # a member with no chunk yet
+            return (self if other._state is None else other)._copy()
+        mine, theirs = self._state, other._state
+        if mine.summary is None and theirs.summary is not None:
+            return other._merged(self)
+        state = mine._replace(schema=mine.schema.merge(theirs.schema, "scaler"))
+        if theirs.summary is not None:
+            state = self._with(state, Seen(theirs.summary, False), state.schema.home)
+        return self._copy()._take(state)
+
+    # Fixed statistics ---------------------------------------------------------------
+
+    @property
+    def _is_fixed(self) -> bool:
+        return self._state is not None and self._state.fixed
+
+    def _fixed(self, summary: Summary, labels: list[int | str] | None) -> Fitted:
+        channels, pooled = len(summary.weight), self.channel_axis is None
+        if pooled and channels > 1:
+            raise ValueError(
+                "channel_axis=None keeps one statistic for everything, but statistics "
+                f"for {channels} channels were given."
+            )
+        self._check_params()
+        schema = Schema(None if pooled else channels)
+        return self._derived(
+            Fitted(schema, pooled, fixed=True, given_labels=labels), summary
+        )
+
+    def _blank(self) -> Fitted | None:
+        state = self._state
+        if state is None or state.summary is None or not state.fixed:
+            return None
+        return self._fixed(state.summary, state.given_labels)
+
+    # scikit-learn's protocols -------------------------------------------------------
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._state is not None and self._state.summary is not None
+
+    def __sklearn_clone__(self) -> Self:
+        twin: Self = super().__sklearn_clone__()
+        return twin if (fixed := self._blank()) is None else twin._take(fixed)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not self.centers
+        if self.dtype is not None and dtype_kind(self.dtype) == "float":
+            tags.transformer_tags.preserves_dtype = [devices.dtype_name(self.dtype)]
+        return tags
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        text: str = super().__repr__(N_CHAR_MAX)
+        return f"{text} [fixed by from_stats]" if self._is_fixed else text
+
+    def _saved(self, state: Fitted) -> Saved:
+        return {
+            "pooled": state.pooled,
+            "summary": state.summary and state.summary._asdict(),
+            "affine": state.affine and state.affine._asdict(),
+            "fixed": state.fixed,
+            "given_labels": state.given_labels,
+        }
+
+    def _loaded(self, fields: Saved) -> Fitted:
+        if fields["summary"] is None:
+            return Fitted(**fields)
+        affine, arrays = Affine(**fields["affine"]), fields["summary"]
+        kinds = (kind.summary_type for kind in KINDS.values())
+        summary = next(k(**arrays) for k in kinds if set(k._fields) == set(arrays))
+        state = Fitted(**fields | {"summary": summary, "affine": affine})
+        if "center_" not in self.__dict__:  # format 1
+            self.__dict__.update(_at_home(state, affine, {}))
+        return state
+
+
+_sklearn.print_as_estimator(Strategy.__repr__)
+
+
+@np.errstate(all="ignore")
+def _at_home(
+    state: Fitted, affine: Affine, reports: Mapping[str, Floats | None]
+) -> dict[str, Array]:
+    """The reports, and the two of every map, in the library that the state lives in."""
+    center, divisor = center_and_divisor_of(affine)
+    found, home = {"center_": center, "divisor_": divisor, **reports}, state.schema.home
+    if not devices.is_foreign(home):
+        return found
+    return {k: None if v is None else devices.move(v, home) for k, v in found.items()}
+
+
+def _same(name: str, a: Array, b: Array) -> bool:
+    if name == "dtype" and a is not None and b is not None:
+        return devices.dtype_name(a) == devices.dtype_name(b)
+    return bool(np.array_equal(a, b) or (is_real(a) and a != a and b != b))
