@@ -3,6 +3,5 @@
 from sklearn_normkit._math.affine import Affine, Frame
 from sklearn_normkit._math.extrema import Extrema
 from sklearn_normkit._math.moments import Moments
-from sklearn_normkit._math.quantiles import Quantiles
 
-__all__ = ["Affine", "Extrema", "Frame", "Moments", "Quantiles"]
+__all__ = ["Affine", "Extrema", "Frame", "Moments"]

@@ -80,7 +80,7 @@ def segment_quantiles(
 def running_sums(weights: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The cumulative sums within consecutive segments, written over ``weights``.
 
-    One sum over everything would let a heavy segment round away the light ones after it.
+    In one sum over everything, a heavy segment would round away the light ones.
     """
     place = np.arange(len(weights)) - (lengths.cumsum() - lengths).repeat(lengths)
     for doubling in range(int(lengths.max(initial=1) - 1).bit_length()):

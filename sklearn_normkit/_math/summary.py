@@ -39,19 +39,21 @@ def concatenate(summaries: Sequence[T]) -> T:
 
 
 def _joined(fields: Sequence[np.ndarray]) -> np.ndarray:
-    """The arrays end to end. Rows that are too short repeat their last entry."""
+    """The arrays end to end. A last axis that is too short repeats its last entry."""
     if fields[0].ndim == 1:
         return np.concatenate(fields)
-    joined = np.empty((sum(map(len, fields)), max(f.shape[1] for f in fields)))
+    width = max(field.shape[-1] for field in fields)
+    joined = np.empty((sum(map(len, fields)), *fields[0].shape[1:-1], width))
     start = 0
     for field in fields:
-        write_rows(joined[start : start + len(field)], field)
+        write_padded(joined[start : start + len(field)], field)
         start += len(field)
     return joined
 
 
-def write_rows(target: np.ndarray, rows: np.ndarray) -> None:
-    target[:, : rows.shape[1]], target[:, rows.shape[1] :] = rows, rows[:, -1:]
+def write_padded(target: np.ndarray, rows: np.ndarray) -> None:
+    width = rows.shape[-1]
+    target[..., :width], target[..., width:] = rows, rows[..., -1:]
 
 
 def pool(summary: T) -> T:

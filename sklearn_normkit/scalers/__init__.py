@@ -2,7 +2,14 @@
 
 from sklearn_normkit.scalers._maxabs import MaxAbsStrategy
 from sklearn_normkit.scalers._minmax import MinMaxStrategy
+from sklearn_normkit.scalers._robust import RobustStrategy
 from sklearn_normkit.scalers._standardize import StandardizeStrategy
 from sklearn_normkit.scalers._strategy import Strategy
 
-__all__ = ["MaxAbsStrategy", "MinMaxStrategy", "StandardizeStrategy", "Strategy"]
+__all__ = [
+    "MaxAbsStrategy",
+    "MinMaxStrategy",
+    "RobustStrategy",
+    "StandardizeStrategy",
+    "Strategy",
+]

@@ -1,21 +1,26 @@
 """What a scaler has fitted, and what one batch adds to it."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from scipy.sparse import issparse
 
 from sklearn_normkit._base.schema import Schema
+from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit._inputs.container import Container, Reduction
+from sklearn_normkit._inputs.container import Container, Reduction, computed
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._math import Affine
-from sklearn_normkit._math.summary import Summary, concatenate, pool
+from sklearn_normkit._math.summary import Summary, concatenate
 from sklearn_normkit.scalers._scaling import ChannelNames, explaining_infinity
 from sklearn_normkit.scalers._statistics import Statistics
+
+T = TypeVar("T")
 
 
 class Fitted(NamedTuple):
@@ -51,6 +56,34 @@ class Seen(NamedTuple):
         return Seen(self.summary.merge(other.summary), self.masked or other.masked)
 
 
+class WholeData(NamedTuple):
+    """All the data of a ``fit``, for statistics that take a second pass."""
+
+    source: Container
+    data: Data
+    channel_axis: ChannelAxis
+    mask_value: float | None
+
+    @property
+    def pooled(self) -> bool:
+        return self.channel_axis is None
+
+    @property
+    def nbytes(self) -> int:
+        values = self.source.values
+        values = values.data if issparse(values) else values
+        return int(math.prod(values.shape) * getattr(values.dtype, "itemsize", 4))
+
+    def reduce(self, of_batch: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+        source, data, axis, mask_value = self
+
+        def of_chunk(chunk: Container, data: Data) -> T:
+            return of_batch(read_batch(chunk, axis, mask_value, data.mask, data.weight))
+
+        how = Reduction(of_chunk, merge)
+        return computed(source.reduce(how, data, source.axes(axis)))
+
+
 def observing(
     kind: type[Statistics[Summary]],
     channel_axis: ChannelAxis,
@@ -58,14 +91,14 @@ def observing(
     names: ChannelNames,
 ) -> Reduction[Seen]:
     """How any container's data becomes a summary of this kind."""
+    summarize = kind.summarize_pooled if channel_axis is None else kind.summarize
 
     def of_chunk(chunk: Container, data: Data) -> Seen:
         batch = read_batch(chunk, channel_axis, mask_value, data.mask, data.weight)
         # A chunk may hold some channels only, and cannot tell which.
         with explaining_infinity(names if len(names or ()) == batch.channels else None):
-            summary = kind.summarize(batch)
-        pooled = pool(summary) if channel_axis is None else summary
-        return Seen(pooled, masks.hides(batch.keep))
+            summary = summarize(batch)
+        return Seen(summary, masks.hides(batch.keep))
 
     return Reduction(
         of_chunk, Seen.merge, _side_by_side if mask_value is None else None

@@ -1,7 +1,7 @@
 """A fixed range."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 
@@ -9,20 +9,36 @@ from sklearn_normkit._base.parameters import BOOLEAN, Constraints, is_real
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._math import Affine, Extrema, Frame
+from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import given_labels, given_statistics
-from sklearn_normkit.scalers._statistics import ExtremaStatistics, Floats
+from sklearn_normkit.scalers._learning import Fitted
+from sklearn_normkit.scalers._statistics import (
+    ExtremaStatistics,
+    Floats,
+    QuantileStatistics,
+)
 from sklearn_normkit.scalers._strategy import Strategy
+
+_Stats = ExtremaStatistics | QuantileStatistics
+
+
+def _is_pair(ends: object) -> TypeGuard[tuple[float, float]]:
+    ends = ends.tolist() if isinstance(ends, np.ndarray) else ends
+    return isinstance(ends, tuple | list) and len(ends) == 2 and all(map(is_real, ends))
 
 
 def _is_range(ends: object) -> bool:
-    return (
-        isinstance(ends, tuple | list | np.ndarray)
-        and len(ends) == 2
-        and all(map(is_real, ends))
-        and -math.inf < float(ends[0]) < float(ends[1]) < math.inf
-    )
+    return _is_pair(ends) and -math.inf < float(ends[0]) < float(ends[1]) < math.inf
+
+
+def is_percent_range(ends: object) -> bool:
+    return _is_pair(ends) and 0 <= ends[0] <= ends[1] <= 100
+
+
+def shares_of(percentiles: tuple[float, float]) -> list[float]:
+    return [float(end) / 100 for end in percentiles]
 
 
 @with_common_docs
@@ -39,6 +55,9 @@ class MinMaxStrategy(Strategy):
         Where the minimum and the maximum land. A constant channel goes to the first.
     clip : bool, default=False
         Clip transformed values to ``feature_range``. ``fill_value`` is not clipped.
+    quantile_range : tuple of two floats, default=None
+        Percentiles, such as (0.5, 99.5), that stand for the minimum and the maximum.
+        They are found as in :class:`RobustStrategy`.
     {parameters}
 
     Attributes
@@ -50,6 +69,8 @@ class MinMaxStrategy(Strategy):
     scale_ : ndarray of shape (n_channels,)
         The transform is ``x * scale_ + min_``, though computed more accurately.
     min_ : ndarray of shape (n_channels,)
+    rank_error_ : ndarray of shape (n_channels,)
+        Only with a ``quantile_range``: see :class:`RobustStrategy`.
     {attributes}
 
     Examples
@@ -61,13 +82,14 @@ class MinMaxStrategy(Strategy):
     array([[[1. , 1.5, 2. , 0. ]]])
     """
 
-    summary = "extrema"
+    quantile_range: tuple[float, float] | None = None  # which format 1 does not hold
 
     data_min_: Floats
     data_max_: Floats
     data_range_: Floats
     scale_: Floats
     min_: Floats
+    rank_error_: Floats
 
     _parameter_constraints: ClassVar[Constraints] = {
         "feature_range": [
@@ -76,6 +98,14 @@ class MinMaxStrategy(Strategy):
             )
         ],
         "clip": BOOLEAN,
+        "quantile_range": [
+            Rule(
+                lambda ends: (
+                    ends is None or (is_percent_range(ends) and _is_range(ends))
+                ),
+                "None, or two percentiles (low, high), with 0 <= low < high <= 100",
+            )
+        ],
     }
 
     def __init__(
@@ -83,6 +113,7 @@ class MinMaxStrategy(Strategy):
         feature_range: tuple[float, float] = (0, 1),
         *,
         clip: bool = False,
+        quantile_range: tuple[float, float] | None = None,
         channel_axis: ChannelAxis = 1,
         mask_value: float | None = None,
         fill_value: float | None = None,
@@ -92,6 +123,7 @@ class MinMaxStrategy(Strategy):
     ) -> None:
         self.feature_range = feature_range
         self.clip = clip
+        self.quantile_range = quantile_range
         super().__init__(
             channel_axis=channel_axis,
             mask_value=mask_value,
@@ -100,6 +132,11 @@ class MinMaxStrategy(Strategy):
             dtype=dtype,
             copy=copy,
         )
+
+    @property
+    def summary(self) -> str:  # type: ignore[override]
+        """Which statistics it scales by."""
+        return "extrema" if self.quantile_range is None else "quantiles"
 
     @classmethod
     def from_stats(cls, data_min: Array, data_max: Array, **params: Any) -> Self:
@@ -128,8 +165,28 @@ class MinMaxStrategy(Strategy):
             scaler._fixed(Extrema(np.zeros_like(low), low, high), labels)
         )
 
-    def _exact_affine(self, stats: ExtremaStatistics) -> Affine:
-        low, high, floor = stats.min, stats.max, stats._min_divisor
+    def _fixed(self, summary: Summary, labels: list[int | str] | None) -> Fitted:
+        if self.quantile_range is not None:
+            raise ValueError(
+                "A scaler made by from_stats has no data to take a quantile_range of. "
+                "Give the percentiles' values as data_min and data_max instead."
+            )
+        return super()._fixed(summary, labels)
+
+    def _take(self, state: Fitted) -> Self:
+        if isinstance(state.summary, Extrema):
+            self.__dict__.pop("rank_error_", None)
+        return super()._take(state)
+
+    def _ends(self, stats: _Stats) -> tuple[Floats, Floats]:
+        if isinstance(stats, ExtremaStatistics):
+            return stats.min, stats.max
+        assert self.quantile_range is not None
+        low, high = stats.quantile(shares_of(self.quantile_range))
+        return low, high
+
+    def _exact_affine(self, stats: _Stats) -> Affine:
+        (low, high), floor = self._ends(stats), stats._min_divisor
         source = Frame.between(low, high)
         narrow = high - low < floor if floor > 0 else high == low
         if np.count_nonzero(narrow):
@@ -138,10 +195,8 @@ class MinMaxStrategy(Strategy):
         start, end = map(float, self.feature_range)
         return Affine.of(source, Frame.between(start, end), len(low), (start, end))
 
-    def _own_reports(
-        self, stats: ExtremaStatistics, affine: Affine
-    ) -> dict[str, Floats]:
-        low, high, source, target = stats.min, stats.max, affine.source, affine.target
+    def _own_reports(self, stats: _Stats, affine: Affine) -> dict[str, Floats]:
+        (low, high), source, target = self._ends(stats), affine.source, affine.target
         scale = target.width / source.width * (source.unit / target.unit)
         return {
             "data_min_": low,

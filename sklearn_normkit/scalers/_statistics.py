@@ -1,15 +1,18 @@
 """Each kind of summary, as the statistics that a strategy reads."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from sklearn_normkit._engines import summaries
+from sklearn_normkit._engines import quantiles, summaries
 from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._engines.quantiles import Quantiles, Rereading
 from sklearn_normkit._math import Extrema, Moments
-from sklearn_normkit._math.summary import Summary
+from sklearn_normkit._math.summary import Summary, pool
 
 Floats = NDArray[np.float64]
 T = TypeVar("T", bound=Summary)
@@ -31,14 +34,26 @@ class Statistics(Generic[T]):
     _given: bool
     """Whether they come from ``from_stats``, and so have no weight behind them."""
     _min_divisor: float
+    _data: Rereading | None = None
+    """All that was summarized, if it can be read again."""
 
     @staticmethod
     def summarize(batch: Batch) -> T:
         raise NotImplementedError
 
+    @classmethod
+    def summarize_pooled(cls, batch: Batch) -> T:
+        """The summary of all the entries as one channel."""
+        return pool(cls.summarize(batch))
+
     @property
     def weight(self) -> Floats:
         return self._summary.weight.copy()
+
+    @property
+    def _reports(self) -> dict[str, Floats]:
+        """The fitted attributes of every strategy that reads this kind."""
+        return {"n_samples_seen_": self.weight}
 
     @property
     def _known(self) -> NDArray[np.bool_]:
@@ -91,8 +106,63 @@ class MomentStatistics(Statistics[Moments]):
         return std <= _NOISE * np.abs(self._summary.mean)
 
 
+class _Supplied(NamedTuple):
+    """Stands for an exact summary."""
+
+    weight: Floats
+    quantile: Callable[[Floats], Floats]
+
+    @property
+    def rank_error(self) -> Floats:
+        return np.zeros_like(self.weight)
+
+
+@dataclass
+class QuantileStatistics(Statistics[Quantiles]):
+    summary_type = Quantiles
+    merges_exactly = False
+    summarize = staticmethod(quantiles.summarize)
+
+    _found: dict[float, Floats] = field(default_factory=dict, init=False, repr=False)
+    """By level, since each may have taken a pass over the data."""
+
+    @classmethod
+    def summarize_pooled(cls, batch: Batch) -> Quantiles:
+        return quantiles.summarize(batch, pooled=True)
+
+    @classmethod
+    def of(
+        cls, quantile: Callable[[Floats], Floats], weight: Floats, min_divisor: float
+    ) -> Self:
+        """From a function that maps a vector of levels from 0 to 1 to their exact
+        quantiles, in the shape ``(len(levels), *weight.shape)``."""
+        return cls(cast(Quantiles, _Supplied(weight, quantile)), False, min_divisor)
+
+    def quantile(self, q: ArrayLike) -> Floats:
+        """The quantile at q, from 0 to 1. A list adds a first axis."""
+        levels, shape = np.asarray(q, np.float64), self._summary.weight.shape
+        wanted = levels.ravel().tolist()
+        if not all(0 <= level <= 1 for level in wanted):
+            raise ValueError(f"A quantile must be from 0 to 1, got {q!r}.")
+        if new := sorted(set(wanted) - self._found.keys()):
+            find: Callable[[Floats], Floats] = self._summary.quantile
+            if self._data is not None:
+                find = partial(quantiles.exact, self._data, self._summary)
+            found = self._where_known(find(np.array(new)))
+            self._found.update(zip(new, found, strict=True))
+        return np.array([self._found[at] for at in wanted]).reshape(
+            levels.shape + shape
+        )
+
+    @property
+    def _reports(self) -> dict[str, Floats]:
+        error = self._summary.rank_error * (self._data is None)
+        return {**super()._reports, "rank_error_": error}
+
+
 KINDS: dict[str, type[Statistics[Summary]]] = {
     "moments": MomentStatistics,
     "extrema": ExtremaStatistics,
+    "quantiles": QuantileStatistics,
 }
 """What a strategy's ``summary`` may name."""

@@ -1,5 +1,6 @@
-"""A batch's quantiles: one pass for a summary, and a second to make them exact."""
+"""Quantiles: one pass over the data for a summary, and a second to make them exact."""
 
-from sklearn_normkit._engines.quantiles.passes import exact_quantiles, summarize
+from sklearn_normkit._engines.quantiles.passes import Rereading, exact, summarize
+from sklearn_normkit._engines.quantiles.summary import Quantiles
 
-__all__ = ["exact_quantiles", "summarize"]
+__all__ = ["Quantiles", "Rereading", "exact", "summarize"]

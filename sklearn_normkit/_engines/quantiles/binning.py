@@ -2,10 +2,11 @@
 sorting, where it suits the data.
 
 Each value is dropped into a bin, which keeps its weight, its lowest value and its
-highest. Bins follow the bits of a float, so they span any range, and a sample says where
-to cut them finer. The sample decides only whether the result is fine enough to use.
+highest. Bins follow the bits of a float, so they span any range, and a sample says
+where to cut them finer. A misleading sample costs only time: the channel is sorted.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,9 +16,10 @@ import numpy as np
 from sklearn_normkit._engines import compiled
 from sklearn_normkit._engines.batch import Box, fold
 from sklearn_normkit._engines.quantiles import sorting
+from sklearn_normkit._engines.quantiles.knots import KNOTS, SHARES
 from sklearn_normkit._engines.quantiles.reader import STRIP, Reader
+from sklearn_normkit._engines.quantiles.summary import Quantiles
 from sklearn_normkit._engines.threads import ordered_map
-from sklearn_normkit._math.quantiles import KNOTS, Quantiles
 from sklearn_normkit._math.ranks import rank_unit
 
 # Below this many entries, a channel is sorted in less time than its bins are set up.
@@ -41,7 +43,7 @@ class _Layout(NamedTuple):
     """A value's cell is the top bits of ``(value - center) * scale`` as a float32."""
 
     frame: np.ndarray
-    """The centers, the scales, and a row for each frequent value with a bin to itself."""
+    """The centers, the scales, and a row for each value that has a bin to itself."""
     cells: np.ndarray
     """Each cell's first bin, in the high 16 bits, and its number of bins."""
 
@@ -120,12 +122,17 @@ def _summaries(
         tasks += [(strip, boxes[at : at + share]) for at in range(0, len(boxes), share)]
     results = ordered_map(fill, tasks, threads)
     for _, parts in itertools.groupby(results, lambda result: result[0]):
-        bins = next(parts)[1]
-        weight = bins[..., 0].astype(np.float64)
-        for _, more in parts:
-            weight += more[..., 0]
-            np.maximum(bins, more, out=bins)
-        yield _summary(weight, bins, unit)
+        yield _summary(
+            functools.reduce(_add, (bins for _, bins in parts)), unit, reader
+        )
+
+
+def _add(bins: np.ndarray, more: np.ndarray) -> np.ndarray:
+    bins = bins.astype(np.float64, copy=False)
+    weight = bins[..., 0] + more[..., 0]
+    np.maximum(bins, more, out=bins)
+    bins[..., 0] = weight
+    return bins
 
 
 @np.errstate(all="ignore")
@@ -185,44 +192,25 @@ def _shares(need: np.ndarray) -> np.ndarray:
 
 
 def _summary(
-    weights: np.ndarray, bins: np.ndarray, unit: float
+    bins: np.ndarray, unit: float, reader: Reader
 ) -> tuple[Quantiles, np.ndarray]:
     """The summary of these bins, and the channels in which it is too coarse."""
-    summary, fullest, distinct = _knots(weights[:, _TIES:], bins[:, _TIES:], unit)
-    if weights[:, :_TIES].any():
-        ties, _, count = _knots(weights[:, :_TIES], bins[:, :_TIES], unit)
+    bins, weighed = bins.astype(np.float64, copy=False), reader.batch.weight is not None
+    summary, fullest, distinct = _knots(bins[:, _TIES:], unit, weighed)
+    if bins[:, :_TIES, 0].any():
+        ties, _, count = _knots(bins[:, :_TIES], unit, weighed)
         summary, distinct = summary.merge(ties), distinct + count
     crowded = fullest > CROWDED * summary.weight
     return summary, crowded | ((fullest > 0) & (distinct <= KNOTS))
 
 
-@np.errstate(all="ignore")
 def _knots(
-    weights: np.ndarray, bins: np.ndarray, unit: float
+    bins: np.ndarray, unit: float, weighed: bool
 ) -> tuple[Quantiles, np.ndarray, np.ndarray]:
-    """A summary whose knots are the lowest value and the highest of some bins; the weight
-    of the fullest bin of unequal values; and how many distinct values were seen."""
-    filled = -bins[..., 2] <= bins[..., 3]
-    count = np.count_nonzero(filled, axis=1)
-    packed = np.arange(max(count.max(), 1)) < count[:, None]
-    low, high, weight, light = np.full((4, *packed.shape), np.inf)
-    low[packed], high[packed] = -bins[..., 2][filled], bins[..., 3][filled]
-    weight[packed], weight[~packed] = weights[filled], 0
-    if np.isinf(low[packed]).any() or np.isinf(high[packed]).any():
+    """Their summary, the weight of the fullest bin of unequal values, and how many
+    distinct values were seen."""
+    knots = np.empty((len(bins), 5, min(bins.shape[1], KNOTS) + 1))
+    own_unit, slack, fullest, distinct = out = np.empty((4, len(bins)))
+    if not compiled.kernels.knots_of_bins(bins, unit, weighed, SHARES, knots, out):
         raise sorting.Infinite
-    mixed = low < high
-    fullest = unit * weight.max(axis=1, where=mixed, initial=0)
-    own_unit = np.ones(len(bins))
-    if bins.dtype == np.float64:  # the only kind that is ever weighted
-        light[packed] = -bins[..., 1][filled]
-        own_unit = rank_unit(unit * light.min(axis=1), unit * weight.max(axis=1))
-    upto = (weight * (unit / own_unit)[:, None]).cumsum(axis=1)
-
-    place, _ = sorting.chosen_runs(high, count, upto)
-    below, reached = sorting.ranks_of_runs(place, place, upto)
-    # Of a mixed bin's weight, only the least possible is known to be at either end.
-    below = np.where(sorting.gather(mixed, place), reached - 1, below)
-    lowest = (low[:, :1], np.zeros((len(low), 1)), np.where(mixed, 1.0, upto)[:, :1])
-    knots = zip(lowest, (sorting.gather(high, place), below, reached), strict=True)
-    summary = Quantiles.from_ranks(*map(np.hstack, knots), own_unit)
-    return summary, fullest, count + np.count_nonzero(mixed, axis=1)
+    return Quantiles.of(knots, own_unit, slack), fullest, distinct

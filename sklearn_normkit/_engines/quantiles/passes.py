@@ -1,53 +1,64 @@
 """The two passes, and the route that each takes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices, summaries
 from sklearn_normkit._engines.batch import Batch, fold
 from sklearn_normkit._engines.choice import choose
 from sklearn_normkit._engines.quantiles import binning, sifting, sorting
+from sklearn_normkit._engines.quantiles.knots import MOST_KNOTS
 from sklearn_normkit._engines.quantiles.reader import Reader, padding_as_mask
 from sklearn_normkit._engines.quantiles.sparse_columns import dense_batches
-from sklearn_normkit._math import Quantiles
-from sklearn_normkit._math.quantiles import MOST_KNOTS
+from sklearn_normkit._engines.quantiles.summary import Quantiles
 from sklearn_normkit._math.ranks import rank_of
-from sklearn_normkit._math.summary import concatenate, pool, write_rows
+from sklearn_normkit._math.summary import concatenate, take, write_padded
+
+T = TypeVar("T")
+
+# The values that one bracket may collect from an input of any size.
+LEAST_ROOM = 1 << 17
+
+
+class Rereading(Protocol):
+    """Data that can be read again, in batches that each have all the channels."""
+
+    @property
+    def pooled(self) -> bool:
+        """Whether all its entries are one channel."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def reduce(
+        self, of_batch: Callable[[Batch], T], merge: Callable[[T, T], T]
+    ) -> T: ...
 
 
 def summarize(batch: Batch, pooled: bool = False) -> Quantiles:
     """The summary of each channel, or of all as one."""
-    if batch.size == 0:
-        return Quantiles.empty(1 if pooled else batch.channels)
     if batch.has_zero_weight:
         # A zero weight does not hide its row, so infinity there is still an error.
         summaries.extrema(replace(batch, weight=None, has_zero_weight=False))
     try:
-        return _first_pass(_prepared(batch), pooled)
+        return _first_pass(batch, pooled)
     except sorting.Infinite:
         summaries.extrema(batch)  # which names the channels
         raise summaries.InfinityError("X contains infinity.") from None
 
 
-def exact_quantiles(
-    batch: Batch, summary: Quantiles, q: ArrayLike, pooled: bool = False
-) -> np.ndarray:
-    """The quantiles of the batch that gave this summary, as (len(q), channels)."""
-    if pooled:
-        summary = pool(summary)
-    levels = np.asarray(q, np.float64)
+def exact(data: Rereading, summary: Quantiles, levels: np.ndarray) -> np.ndarray:
+    """The quantiles of the data that gave this summary, as (len(levels), channels)."""
     result = summary.quantile(levels)
-    inner = np.flatnonzero((levels > 0) & (levels < 1))
-    if summary.slack.any() and len(inner):
-        batch = _prepared(batch)
-        for at in range(0, len(inner), sifting.BRACKETS):
-            rows = inner[at : at + sifting.BRACKETS]
-            found = _second_pass(batch, pooled, summary, levels[rows])
-            result[rows] = np.where(summary.slack > 0, found, result[rows])
+    inner = np.flatnonzero((levels > 0) & (levels < 1) & summary.slack.any())
+    for at in range(0, len(inner), sifting.BRACKETS):
+        rows = inner[at : at + sifting.BRACKETS]
+        found = _second_pass(data, summary, levels[rows])
+        result[rows] = np.where(summary.slack > 0, found, result[rows])
     return result
 
 
@@ -60,7 +71,9 @@ def _readers(
     batch: Batch, pooled: bool, within: np.ndarray | None = None
 ) -> Iterator[tuple[slice, Reader]]:
     """Readers that cover the batch, and the channels of the summary that each reads."""
-    start = 0
+    if batch.size == 0:
+        return
+    start, batch = 0, _prepared(batch)
     for part in dense_batches(batch) if issparse(batch.values) else [batch]:
         span = slice(0, 1) if pooled else slice(start, start + part.channels)
         yield span, Reader(part, pooled, None if within is None else within[:, span])
@@ -70,6 +83,8 @@ def _readers(
 def _first_pass(
     batch: Batch, pooled: bool, within: np.ndarray | None = None
 ) -> Quantiles:
+    if batch.size == 0:
+        return Quantiles.empty(1 if pooled else batch.channels)
     readers = _readers(batch, pooled, within)
     parts = (part for _, reader in readers for part in _summaries(reader))
     if pooled:
@@ -88,41 +103,33 @@ def _summaries(reader: Reader) -> Iterator[Quantiles]:
         for part, coarse in binning.summaries(reader):
             if coarse.any():
                 redone = sorting.summaries(reader, start + np.flatnonzero(coarse))
-                part = concatenate([part.take(~coarse), *redone])
-                part = part.take(np.argsort(np.argsort(coarse, kind="stable")))
+                part = concatenate([take(part, ~coarse), *redone])
+                part = take(part, np.argsort(np.argsort(coarse, kind="stable")))
             start += len(coarse)
             yield part
 
 
 def _side_by_side(parts: Iterable[Quantiles], channels: int, length: int) -> Quantiles:
     """As ``concatenate``, without holding the summary twice."""
-    whole, done = None, 0
+    weight, unit, slack = fields = np.empty((3, channels))
+    knots, done = np.empty((channels, 5, 0)), 0
     for part in parts:
-        count, knots = len(part.weight), part.value.shape[1] - 1
+        count, _, width = part.knots.shape
         if count == channels:
             return part
-        if whole is None or knots >= whole.value.shape[1]:
-            room = min(-(-knots // 128) * 128 + 1, length, MOST_KNOTS)
-            former, whole = whole, Quantiles.empty(channels, room)
-            if former is not None:
-                _write(whole, 0, former.take(slice(done)))
-        _write(whole, done, part)
+        if width > knots.shape[2]:
+            room = max(width, min(-(-(width - 1) // 128) * 128, length, MOST_KNOTS) + 1)
+            former, knots = knots, np.empty((channels, 5, room))
+            if done:
+                write_padded(knots[:done], former[:done])
+            del former
+        fields[:, done : done + count] = part[:3]
+        write_padded(knots[done : done + count], part.knots)
         done += count
-    assert whole is not None
-    return whole
+    return Quantiles(weight, unit, slack, knots)
 
 
-def _write(whole: Quantiles, start: int, part: Quantiles) -> None:
-    for target, field in zip(whole, part, strict=True):
-        if field.ndim == 1:
-            target[start : start + len(field)] = field
-        else:
-            write_rows(target[start : start + len(field)], field)
-
-
-def _second_pass(
-    batch: Batch, pooled: bool, summary: Quantiles, levels: np.ndarray
-) -> np.ndarray:
+def _second_pass(data: Rereading, summary: Quantiles, levels: np.ndarray) -> np.ndarray:
     """Collect the few values that the summary leaves possible for each quantile.
 
     Where they are too many to hold, a first pass over them alone narrows the bracket.
@@ -131,24 +138,37 @@ def _second_pass(
     brackets = np.array([summary.bracket(rank) for rank in ranks])
     brackets[:, 1] = np.where(summary.slack > 0, brackets[:, 1], brackets[:, 0])
     result, pending = np.empty(ranks.shape), list(range(len(levels)))
-    room = sifting.room(batch)
+    # So that three brackets stay within 5% of X. A narrowed one holds about two values.
+    room = max(LEAST_ROOM, data.nbytes // 1000, 8 * len(summary.unit))
+
+    def catch(batch: Batch) -> list[sifting.Catch]:
+        catches = [sifting.Catch(brackets[at], summary.unit, room) for at in pending]
+        for span, reader in _readers(batch, data.pooled):
+            sifting.sift(reader, span.start, catches)
+        return catches
+
     while pending:
-        catches = {
-            at: sifting.Catch(brackets[at], summary.unit, room) for at in pending
-        }
-        for span, reader in _readers(batch, pooled):
-            sifting.sift(reader, span.start, list(catches.values()))
-        for at, catch in catches.items():
-            if catch.overflowed:
-                inside = _first_pass(batch, pooled, brackets[at])
-                with np.errstate(over="ignore"):
-                    rank = (ranks[at] - catch.below) * (summary.unit / inside.unit)
-                low, high = inside.bracket(rank, summary.unit / inside.unit)
-                brackets[at] = (
-                    np.fmax(brackets[at, 0], low),
-                    np.fmin(brackets[at, 1], high),
-                )
+        catches = data.reduce(
+            catch, lambda *both: list(map(sifting.Catch.absorb, *both))
+        )
+        for at, found in zip(pending.copy(), catches, strict=True):
+            if found.overflowed:
+                rank = ranks[at] - found.below
+                brackets[at] = _narrowed(data, brackets[at], rank, summary.unit)
             else:
-                result[at] = catch.quantile(levels[at], summary.total)
+                result[at] = found.quantile(levels[at], summary.total)
                 pending.remove(at)
+        room += room // 4  # which ends the search even if rounding stalls it
     return result
+
+
+def _narrowed(
+    data: Rereading, bracket: np.ndarray, rank: np.ndarray, unit: np.ndarray
+) -> np.ndarray:
+    """A tighter bracket for this rank among the values inside it."""
+    inside = data.reduce(
+        lambda batch: _first_pass(batch, data.pooled, bracket), Quantiles.merge
+    )
+    with np.errstate(over="ignore"):
+        low, high = inside.bracket(rank * (unit / inside.unit), unit / inside.unit)
+    return np.array([np.fmax(bracket[0], low), np.fmin(bracket[1], high)])

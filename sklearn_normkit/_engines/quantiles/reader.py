@@ -9,7 +9,7 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch, Box, without_padding
 from sklearn_normkit._engines.devices import Array
 
-# The channels of a float32 table that share a cache line, and so are best read together.
+# The channels of a float32 table that share a cache line, and are best read together.
 STRIP = 16
 # Entries per block: where they lie, and where reading them may make a copy.
 DIRECT = 1 << 22
@@ -104,7 +104,7 @@ class Reader:
         return slice(0, 1) if self.pooled else box[self.batch.axis]
 
     def read(self, box: Box) -> tuple[Array, Array | None]:
-        """The values as (outer, channels, inner), and weights that broadcast to them."""
+        """Values as (outer, channels, inner), and weights that broadcast to them."""
         values, keep, weight = self.batch.block(box)
         xp = devices.namespace(values)
         if xp is not np:

@@ -1,10 +1,9 @@
 """The second pass: weigh what lies below a bracket, and collect what lies inside it."""
 
 import numpy as np
-from scipy.sparse import issparse
 
 from sklearn_normkit._engines import compiled, devices
-from sklearn_normkit._engines.batch import Batch, Box
+from sklearn_normkit._engines.batch import Box
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.quantiles.reader import Reader
 from sklearn_normkit._engines.threads import ordered_map
@@ -17,35 +16,26 @@ from sklearn_normkit._math.ranks import (
 
 # Brackets that share one reading of the data, as in _ranks.pxi.
 BRACKETS = 3
-# The values that one bracket may collect from an input of any size.
-LEAST_ROOM = 1 << 17
 
 Hits = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 """The channels, values and weights of some entries."""
-
-
-def room(batch: Batch) -> int:
-    """The values that one bracket may collect, so that three stay within 5% of X."""
-    values = batch.values.data if issparse(batch.values) else batch.values
-    itemsize = getattr(values.dtype, "itemsize", 4)
-    entries = values.size if issparse(batch.values) else batch.size
-    return max(
-        LEAST_ROOM, entries * itemsize // (1000 if batch.weight is None else 2000)
-    )
 
 
 class Catch:
     """What has been found of one bracket, whose ends are a row each."""
 
     def __init__(self, bracket: np.ndarray, unit: np.ndarray, room: int) -> None:
-        self.bracket, self.unit, self.room = bracket, unit, room
+        self.bracket, self.unit = bracket, unit
+        self.room = room
+        """How many values it may hold."""
         self.below = np.zeros(len(unit))
         """The weight up to and including the low end, in units."""
         self._hits: list[Hits] = []
+        self._found = 0
 
     @property
     def overflowed(self) -> bool:
-        return self.room < 0
+        return self._found > self.room
 
     def add(self, span: slice, below: np.ndarray, hits: Hits) -> None:
         """Count a block of these channels, and keep those of its hits that are ours."""
@@ -55,11 +45,19 @@ class Catch:
         channel = (channel[ours] + span.start).astype(
             np.min_scalar_type(len(self.unit))
         )
-        self._hits.append(
-            (channel, value[ours], None if weight is None else weight[ours])
-        )
         self.below[span] += below
-        self.room -= len(ours)
+        weight = None if weight is None else weight[ours]
+        self._keep([(channel, value[ours], weight)], len(ours))
+
+    def absorb(self, other: "Catch") -> "Catch":
+        """Add what was found in other data."""
+        self.below += other.below
+        self._keep(other._hits, other._found)
+        return self
+
+    def _keep(self, hits: list[Hits], count: int) -> None:
+        self._hits += hits
+        self._found += count
         if self.overflowed:
             self._hits.clear()
 

@@ -10,17 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_normkit._engines import devices
+from sklearn_normkit._engines import compiled, devices
 from sklearn_normkit._engines.batch import Box, fold
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.quantiles.knots import CUTS, KNOTS, SHARES, WORST
 from sklearn_normkit._engines.quantiles.reader import STRIP, Reader
+from sklearn_normkit._engines.quantiles.summary import Quantiles
 from sklearn_normkit._engines.threads import ordered_map
-from sklearn_normkit._math.quantiles import KNOTS, Quantiles, even_shares
 from sklearn_normkit._math.ranks import rank_unit
-
-# Knots are spaced by rank, and then the few worst gaps between them are cut up.
-_WORST, _CUTS = 16, 7
-_SHARES = even_shares(KNOTS - _WORST * _CUTS)
 
 
 class Infinite(Exception):
@@ -44,7 +41,10 @@ def summaries(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
 
     def run(task: tuple[int, Box, np.ndarray]) -> tuple[int, Quantiles]:
         first, box, chosen = task
-        return first, summarize(*lines(*reader.read(box), chosen))
+        values, weight = reader.read(box)
+        if compiled.kernels is not None and reader.on_host:
+            return first, _compiled(values, weight, chosen)
+        return first, _portable(*lines(values, weight, chosen))
 
     results = ordered_map(run, tasks, threads)
     for _, parts in itertools.groupby(results, lambda result: result[0]):
@@ -56,7 +56,6 @@ def lines(
 ) -> tuple[Array, Array | None]:
     """A block and its weights, each with one row for each (chosen) channel."""
     xp, shape = devices.namespace(values), values.shape
-
     if xp is np and shape[1] > 4 > shape[2]:
         values = np.ascontiguousarray(values)  # to be turned in cache, twice as fast
 
@@ -69,8 +68,24 @@ def lines(
     return by_channel(values), None if weight is None else by_channel(weight)
 
 
+def _compiled(
+    x: np.ndarray, weight: np.ndarray | None, chosen: np.ndarray
+) -> Quantiles:
+    if x.shape[2] < STRIP:
+        x = np.ascontiguousarray(x)  # so that each channel is picked out of the cache
+    length = x.shape[0] * x.shape[2]
+    knots = np.empty((len(chosen), 5, min(length, KNOTS) + 1))
+    scratch = np.empty((2 if weight is None else 4, length))
+    out = np.empty((2, len(chosen)))
+    if not compiled.kernels.knots_of_entries(
+        x, weight, chosen, SHARES, scratch, knots, out
+    ):
+        raise Infinite
+    return Quantiles.of(knots, *out)
+
+
 @np.errstate(all="ignore")
-def summarize(values: Array, weight: Array | None) -> Quantiles:
+def _portable(values: Array, weight: Array | None) -> Quantiles:
     """The summary of each row, whose knots have exact ranks."""
     if values.shape[1] <= KNOTS:  # all would come home anyway
         values = devices.to_host(values)
@@ -92,14 +107,14 @@ def summarize(values: Array, weight: Array | None) -> Quantiles:
         values.sort()
     else:
         values = xp.sort(values, axis=1, stable=False)
-    start, end = chosen_runs(values, count, upto)
-    value = gather(values, end).astype(np.float64)
+    start, end = _chosen_runs(values, count, upto)
+    value = _gather(values, end).astype(np.float64)
     if np.isinf(value[count > 0]).any():
         raise Infinite
-    return Quantiles.from_ranks(value, *ranks_of_runs(start, end, upto), unit)
+    return Quantiles.from_ranks(value, *_ranks_of_runs(start, end, upto), unit)
 
 
-def chosen_runs(
+def _chosen_runs(
     values: Array, count: np.ndarray, upto: Array | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first and last places of the runs of equal values that become knots, among
@@ -114,7 +129,7 @@ def chosen_runs(
     runs = last_run - first_run + 1
     run = np.minimum(first_run + np.arange(min(runs.max(), KNOTS)), last_run)
     if runs.max() > KNOTS:
-        place = (_SHARES * last).astype(int) if upto is None else _places(upto)
+        place = (SHARES * last).astype(int) if upto is None else _places(upto)
         place[:, :1], place[:, -1:] = 0, last
         spaced = _search(ends, offset + _refined(values, np.clip(place, 0, last)))
         run = np.where(runs > KNOTS, spaced, run)
@@ -122,17 +137,17 @@ def chosen_runs(
     return start - offset, _take(ends, run) - offset
 
 
-def ranks_of_runs(
+def _ranks_of_runs(
     start: np.ndarray, end: np.ndarray, upto: Array | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weight below each run, and up to its end."""
     if upto is None:
         return start, end + 1
-    below = np.where(start > 0, gather(upto, np.maximum(start - 1, 0)), 0)
-    return below, gather(upto, end)
+    below = np.where(start > 0, _gather(upto, np.maximum(start - 1, 0)), 0)
+    return below, _gather(upto, end)
 
 
-def gather(array: Array, places: np.ndarray) -> np.ndarray:
+def _gather(array: Array, places: np.ndarray) -> np.ndarray:
     """Some entries of each row, brought home."""
     return _take(array, places + np.arange(len(places))[:, None] * array.shape[1])
 
@@ -140,14 +155,14 @@ def gather(array: Array, places: np.ndarray) -> np.ndarray:
 def _refined(values: Array, place: np.ndarray) -> np.ndarray:
     """These places, and more where the values leap. Interpolating across the edge of a
     cluster, or of the outliers, would be off by all the weight between two knots."""
-    width = np.diff(gather(values, place).astype(np.float64))
+    width = np.diff(_gather(values, place).astype(np.float64))
     leap = np.log(width[:, 1:-1] / np.minimum(width[:, :-2], width[:, 2:]))
-    harm = np.where(leap > 0, leap, 0) * np.diff(_SHARES)[1:-1]
-    worst = 1 + np.argpartition(-harm, _WORST)[:, :_WORST]
+    harm = np.where(leap > 0, leap, 0) * np.diff(SHARES)[1:-1]
+    worst = 1 + np.argpartition(-harm, WORST)[:, :WORST]
     low, high = (
         np.take_along_axis(place, at, 1)[..., None] for at in (worst, worst + 1)
     )
-    cuts = low + (high - low) * np.arange(1, _CUTS + 1) // (_CUTS + 1)
+    cuts = low + (high - low) * np.arange(1, CUTS + 1) // (CUTS + 1)
     return np.sort(np.hstack([place, cuts.reshape(len(place), -1)]))
 
 
@@ -158,7 +173,7 @@ def _places(upto: Array) -> np.ndarray:
     shares = upto / xp.where(upto[:, -1:] > 0, upto[:, -1:], 1.0)
     # Stacked so that one search serves all rows. Rounding only moves a knot a little.
     shares += devices.move(2.0 * row, upto, upto.dtype)
-    return _search(xp.reshape(shares, (-1,)), 2 * row + _SHARES) - row * length
+    return _search(xp.reshape(shares, (-1,)), 2 * row + SHARES) - row * length
 
 
 def _in_units(xp: Any, weight: Array, absent: Array) -> tuple[np.ndarray, Array]:
