@@ -27,6 +27,8 @@ class Schema(NamedTuple):
     some data has counted."""
     masked: bool = False
     """Whether ``mask=`` hid something."""
+    channel_shape: tuple[int, ...] | None = None
+    """The lengths of the kept axes, if there are several."""
 
     @classmethod
     def of(cls, width: int | None, labels: Labels) -> Self:
@@ -53,12 +55,17 @@ class Schema(NamedTuple):
                 f"Cannot merge a {owner} fitted on {self.width} channels (features) "
                 f"with one fitted on {other.width}."
             )
+        if self.width and other.width and self.channel_shape != other.channel_shape:
+            raise ValueError(
+                f"Cannot merge a {owner} whose channels have the shape "
+                f"{self.channel_shape} with one whose have {other.channel_shape}."
+            )
         names.check_same(self.feature_names, other.feature_names)
         names.check_same(self.other_labels, other.other_labels)
         if other.has_data:
             self.check_home(other.home, owner, "merge")
         pairs = zip(self, other, strict=True)
-        known = Schema(*(theirs if mine is None else mine for mine, theirs in pairs))
+        known = Schema._make(theirs if mine is None else mine for mine, theirs in pairs)
         return known._replace(masked=self.masked or other.masked)
 
     def check_home(self, X: Array, owner: str, method: str) -> None:

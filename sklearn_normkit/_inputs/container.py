@@ -1,7 +1,7 @@
 """What the estimators need of any container, and the finding of X's own kind."""
 
 from collections.abc import Callable, Hashable, Iterator, MappingView, Sequence
-from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
+from typing import ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
 from scipy.sparse import issparse
@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, names
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Channels, Dims, Kept
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.numbers import RAGGED, real_numbers, refuse_kind
 from sklearn_normkit._inputs.several import MultiInput
@@ -21,7 +21,7 @@ Numbers = tuple[Array, np.ndarray | None]
 """An array of any library, a CSR or CSC matrix, or something that is sliced like an
 array; and the ``numpy.ma`` mask over it, if it has one."""
 
-Mapper = Callable[["Container", Array, slice], Array]
+Mapper = Callable[["Container", Array, Channels], Array]
 """From a chunk, its mask, and the channels that it holds, to the chunk's result."""
 
 
@@ -38,6 +38,18 @@ class Reduction(NamedTuple, Generic[T]):
     merge: Callable[[T, T], T]
     side_by_side: Callable[[Sequence[T]], T] | None = None
     """Joins the results of runs of channels. None if a chunk needs them all."""
+    take: Callable[[T, np.ndarray], T] | None = None
+    """Puts the channels of a result in another order. It comes with the above."""
+
+    def joined(self, parts: Sequence[T], channels: Sequence[Channels]) -> T:
+        """One result from those of all the boxes of channels, in C order."""
+        if len(parts) == 1:
+            return parts[0]
+        assert self.side_by_side is not None
+        assert self.take is not None
+        whole = self.side_by_side(parts)
+        numbers = [box for box in channels if not isinstance(box, slice)]
+        return self.take(whole, np.argsort(np.concat(numbers))) if numbers else whole
 
 
 class Container:
@@ -49,15 +61,21 @@ class Container:
     lazy: ClassVar[bool] = False
     """Whether results are left to be computed later, in X's own kind of container."""
 
+    tabular: ClassVar[bool] = True
+    """Whether a 2-D result is a table in memory, to which ``set_output`` applies."""
+
+    dims: Dims = None
+
     def __init_subclass__(cls) -> None:
-        Container.kinds.append(cls)
+        if "holds" in vars(cls):
+            Container.kinds.append(cls)
 
     def __init__(self, X: Array, name: str = "X") -> None:
         self.X, self.name = X, name
         self._numbers: Numbers | None = None
 
     @staticmethod
-    def holds(X: object) -> bool:
+    def holds(X: object, /) -> bool:
         """Whether X is of this kind. It must not import an optional library."""
         raise NotImplementedError
 
@@ -82,15 +100,38 @@ class Container:
     def values(self) -> Array:
         return self.numbers[0]
 
+    @property
+    def like(self) -> Array:
+        """An array in X's library and on its device, had without reading much."""
+        return self.values
+
+    @property
+    def ndim(self) -> int:
+        return int(self.like.ndim)
+
+    @property
+    def may_be_one_sample(self) -> bool:
+        """Whether its first axis can be anything but samples, as rows cannot."""
+        return self.labels is None and not issparse(self.X)
+
+    def along(self, channel_axis: ChannelAxis) -> "Container":
+        """X as an estimator with this ``channel_axis`` reads it."""
+        return self
+
+    def naming(self, dims: Dims) -> Self:
+        """A chunk of an array whose axes are found by these names."""
+        self.dims = dims
+        return self
+
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        return Axes.of(self.values.shape, channel_axis)
+        return Axes.of(self.values.shape, channel_axis, self.dims)
 
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
         """What all of X teaches. ``data`` has its weights and its mask."""
         return how.of_chunk(self, data)
 
     def map(
-        self, function: Mapper, mask: Array, axis: int | None, *, split_channels: bool
+        self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
     ) -> Array:
         """``function`` on all of X, whose channels are on ``axis``."""
         return function(self, mask, slice(None))
@@ -187,7 +228,7 @@ def _stacked(X: Array) -> Array:
 
 def _unmasked(X: Array, name: str) -> Numbers:
     values = np.asarray(X.filled(0) if X.dtype == object else X.data)
-    hidden = np.ma.getmask(X)
+    hidden: Array = np.ma.getmask(X)
     if hidden is np.ma.nomask:
         hidden = np.broadcast_to(False, X.shape)
     return real_numbers(values, name), np.asarray(hidden)

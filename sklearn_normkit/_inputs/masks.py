@@ -1,7 +1,7 @@
 """Masks, padding values and weights, checked and lined up with X."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,33 +9,37 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames
+from sklearn_normkit._inputs.axes import Axes, Kept, Shape, as_tuple
 from sklearn_normkit._inputs.container import as_array
-
-Shape = tuple[int, ...]
 
 _CHECK_BLOCK = 1 << 20
 
 
-def is_given(mask: Any) -> bool:
+def is_given(mask: Array) -> bool:
     """Whether ``mask`` is an array, rather than None or True."""
     return not (mask is None or mask is True or mask is np.True_)
 
 
-def aligned_shape(found: Shape, shape: Shape, axis: int | None, name: str) -> Shape:
-    """The shape in which a mask of shape ``found`` broadcasts to X's ``shape``."""
-    ndim = len(shape)
-    if len(found) == ndim and all(
+def broadcasts(found: Shape, shape: Shape) -> bool:
+    """Whether ``found`` has as many axes as ``shape``, and broadcasts to it."""
+    return len(found) == len(shape) and all(
         m in (1, n) for m, n in zip(found, shape, strict=True)
-    ):
+    )
+
+
+def aligned_shape(found: Shape, shape: Shape, axis: Kept, name: str) -> Shape:
+    """The shape in which a mask of shape ``found`` broadcasts to X's ``shape``."""
+    ndim, kept = len(shape), as_tuple(axis)
+    if broadcasts(found, shape):
         return found
     if found == shape[:1]:
         return found + (1,) * (ndim - 1)
     forms = f"{shape[:1]}"
-    if axis is not None:
-        positions = shape[:axis] + shape[axis + 1 :]
+    if kept:
+        positions = tuple(n for at, n in enumerate(shape) if at not in kept)
         if found == positions:
-            return (*shape[:axis], 1, *shape[axis + 1 :])
-        if ndim > 2:
+            return tuple(1 if at in kept else n for at, n in enumerate(shape))
+        if len(positions) > 1:
             forms = f"{positions} (without the channel axis), {forms}"
     raise ValueError(
         f"{name} has shape {found}, which does not fit data of shape {shape}. Give it "
@@ -45,7 +49,7 @@ def aligned_shape(found: Shape, shape: Shape, axis: int | None, name: str) -> Sh
 
 
 def read_mask(
-    mask: Any, shape: Shape, axis: int | None, like: Any, name: str = "mask"
+    mask: Array, shape: Shape, axis: Kept, like: Array, name: str = "mask"
 ) -> Array | None:
     """``mask`` beside ``like``, with X's number of axes; None if it is not an array."""
     if not is_given(mask):
@@ -79,7 +83,7 @@ def _what_it_may_be(keep: Array, name: str) -> str:
     return " For weights, use sample_weight."
 
 
-def check_column_order(mask: Any, X: Any) -> None:
+def check_column_order(mask: Array, X: Array) -> None:
     """A mask applies by position, so one with X's columns shuffled is a mistake."""
     if mask is None or not (frames.is_frame(mask) and frames.is_frame(X)):
         return
@@ -104,24 +108,33 @@ class Weights(NamedTuple):
     has_zero: bool
 
 
-def check_weight_shape(shape: Shape, samples: int) -> None:
-    if shape != (samples,):
+def check_weight_shape(found: Shape, samples: int, axes: Axes | None = None) -> None:
+    """With ``axes``, weights may broadcast to X, unless it is a plain table."""
+    other = ""
+    if axes is not None and (len(axes.shape) > 2 or axes.dims):
+        if broadcasts(found, axes.shape):
+            return
+        other = f", or {len(axes.shape)} axes that broadcast to {axes.shape}"
+    if found != (samples,):
         raise ValueError(
-            f"sample_weight has shape {shape}, but X has {samples} samples. Give one "
-            f"weight per sample, in shape ({samples},)."
+            f"sample_weight has shape {found}, but X has {samples} samples. Give one "
+            f"weight per sample, in shape ({samples},){other}."
         )
 
 
-def read_weights(sample_weight: Any, samples: int, like: Any) -> Weights:
-    """One finite, non-negative weight per sample, beside ``like``."""
+def read_weights(
+    sample_weight: Array, samples: int, like: Array, axes: Axes | None = None
+) -> Weights:
+    """Finite, non-negative weights beside ``like``, in the shape that they came in."""
     weight = _plain(sample_weight, "sample_weight")
     xp = devices.namespace(weight)
     if weight.ndim == 0:
         weight = xp.broadcast_to(weight, (samples,))
-    check_weight_shape(tuple(weight.shape), samples)
+    check_weight_shape(tuple(weight.shape), samples, axes)
     if xp is not np:
         weight = xp.astype(weight, devices.widest_float(weight))
-    low, high = (float(xp.min(weight)), float(xp.max(weight))) if samples else (1, 1)
+    empty = 0 in weight.shape
+    low, high = (1, 1) if empty else (float(xp.min(weight)), float(xp.max(weight)))
     if not 0 <= low <= high < math.inf:
         raise ValueError(
             "sample_weight must be finite and not negative, but holds "
@@ -141,14 +154,14 @@ def read_weights(sample_weight: Any, samples: int, like: Any) -> Weights:
     return Weights(devices.move(weight, like, dtype), unit, low == 0)
 
 
-def padding_value(mask_value: float, values: Any) -> Any:
+def padding_value(mask_value: float, values: Array) -> float | None:
     """``mask_value`` as X's dtype stores it; None if no entry can equal it."""
     name = devices.dtype_name(values.dtype)
     if devices.is_floating(values):
         with np.errstate(over="ignore"):
             if name == "bfloat16":  # the comparison rounds it
                 return float(mask_value)
-            return np.dtype(name).type(mask_value).item()
+            return float(np.dtype(name).type(mask_value))
     if not math.isfinite(mask_value) or mask_value != int(mask_value):
         return None
     if name == "bool":
@@ -157,7 +170,7 @@ def padding_value(mask_value: float, values: Any) -> Any:
     return int(mask_value) if limits.min <= int(mask_value) <= limits.max else None
 
 
-def _plain(array: Any, name: str) -> Array:
+def _plain(array: Array, name: str) -> Array:
     array = as_array(array.compute() if devices.is_dask(array) else array, name)
     if isinstance(array, np.ma.MaskedArray):
         if np.ma.is_masked(array):

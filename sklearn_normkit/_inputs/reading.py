@@ -9,6 +9,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis
 from sklearn_normkit._inputs.container import Container
+from sklearn_normkit._inputs.folding import folded
 
 
 def read_batch(
@@ -21,15 +22,14 @@ def read_batch(
     """Validate a scaler's input, and line everything up with it.
 
     With ``channel_axis=None`` the batch still has channels, along its shortest axis,
-    which the caller pools.
+    which the caller pools. Several kept axes become one, until ``unfolded``.
     """
     X, (values, hidden) = source.X, source.numbers
-    shape, axis = axes = source.axes(channel_axis)
+    axes = source.axes(channel_axis)
+    shape, kept = axes.shape, axes.all_kept
     masks.check_column_order(mask, X)
-    keep = masks.read_mask(mask, shape, axis, values)
-    batch = Batch(
-        values, _shortest_axis(values) if axis is None else axis, keep, hidden
-    )
+    keep = masks.read_mask(mask, shape, kept, values)
+    batch = Batch(values, kept[0] if kept else _shortest_axis(values), keep, hidden)
 
     if mask_value is not None:
         check_padding(mask_value, axes, channel_axis)
@@ -37,20 +37,21 @@ def read_batch(
             mask_value = float(X.dtype.type(mask_value))
         batch.padding = masks.padding_value(mask_value, values)
     if weight is not None:
-        weights = masks.read_weights(weight, shape[0], values)
-        column = (shape[0],) + (1,) * (len(shape) - 1)
-        batch.weight = devices.namespace(values).reshape(weights.values, column)
+        weights = masks.read_weights(weight, shape[0], values, axes)
+        aligned = (*weights.values.shape, *[1] * len(shape))[: len(shape)]
+        batch.weight = devices.namespace(values).reshape(weights.values, aligned)
         batch.weight_unit, batch.has_zero_weight = weights.unit, weights.has_zero
-    return batch
+    return folded(batch, axes)
 
 
 def check_padding(mask_value: float, axes: Axes, channel_axis: ChannelAxis) -> None:
-    if axes.kept is None or len(axes.shape) == 2:
+    if not axes.has_positions:
         raise ValueError(
             f"mask_value={mask_value} hides the positions, such as time steps, where "
             "every channel equals it, so it needs a channel axis and three or more "
-            f"axes; got channel_axis={channel_axis} and shape {axes.shape}. Mark the "
-            "absent entries with NaN instead."
+            "axes, among them one for the positions; got "
+            f"channel_axis={channel_axis!r} and shape {axes.shape}. Mark the absent "
+            "entries with NaN instead."
         )
 
 

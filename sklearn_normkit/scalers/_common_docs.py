@@ -6,9 +6,11 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _COMMON_PARAMETERS = """
-    channel_axis : int or None, default=1
+    channel_axis : int, str, tuple of them or None, default=1
         Statistics are kept per index of this axis, over all the others. It may be
-        negative, but is never axis 0. None keeps one statistic for everything.
+        negative, but is never axis 0. A tuple keeps several axes, and the fitted
+        attributes then have their shape. A string is the name of a dimension of an
+        xarray ``DataArray``. None keeps one statistic for everything.
     mask_value : float, default=None
         Positions where every channel equals this value are padding: they do not
         count, and become 0. Needs three or more axes.

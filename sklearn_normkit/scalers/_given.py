@@ -1,35 +1,63 @@
 """The arguments of ``from_stats``."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
+from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, names
+from sklearn_normkit._inputs.axes import ChannelAxis, Shape, count_kept
 from sklearn_normkit._inputs.container import as_array
+
+
+class Layout(NamedTuple):
+    """How given statistics were arranged, before they were made vectors."""
+
+    shape: Shape
+    labels: list[int | str] | None
+    """The index of those that are pandas series, such as ``frame.mean()``."""
+
+    def schema(self, channel_axis: ChannelAxis) -> Schema:
+        """What data is held to, if these axes can have such statistics."""
+        kept, channels = count_kept(channel_axis), math.prod(self.shape)
+        if not kept and channels > 1:
+            raise ValueError(
+                "channel_axis=None keeps one statistic for everything, but statistics "
+                f"for {channels} channels were given."
+            )
+        if len(self.shape) != max(kept, 1):
+            raise ValueError(
+                "The statistics must hold one number per channel, with an axis for "
+                f"each that channel_axis={channel_axis!r} keeps, but have the shape "
+                f"{self.shape}."
+            )
+        shape = self.shape if kept > 1 else None
+        return Schema(channels if kept else None, channel_shape=shape)
 
 
 def given_statistics(**statistics: Array) -> list[np.ndarray]:
     """The statistics as finite float64 vectors of one length."""
-    vectors = {}
+    arrays = {}
     for name, given in statistics.items():
         array = as_array(given, name)
-        vector = np.atleast_1d(devices.to_host(array)).astype(np.float64)
-        if vector.ndim != 1 or vector.size == 0:
+        arrays[name] = values = devices.to_host(array).astype(np.float64)
+        if values.size == 0:
             raise ValueError(
-                f"{name} must hold one number per channel, got shape {vector.shape}."
+                f"{name} must hold one number per channel, got shape {values.shape}."
             )
-        if np.ma.is_masked(array) or not np.isfinite(vector).all():
+        if np.ma.is_masked(array) or not np.isfinite(values).all():
             raise ValueError(f"{name} must be finite, got {given!r}.")
-        vectors[name] = vector if array.ndim else vector[0]
-    lengths = {name: len(v) for name, v in vectors.items() if v.ndim}
-    if len(set(lengths.values())) > 1:
-        raise ValueError(f"The statistics must be equally long, got lengths {lengths}.")
-    channels = max(lengths.values(), default=1)
-    return [np.full(channels, vector) for vector in vectors.values()]
+    shapes = {name: values.shape for name, values in arrays.items() if values.ndim}
+    if len(set(shapes.values())) > 1:
+        raise ValueError(f"The statistics must be equally long, got shapes {shapes}.")
+    return [array.flatten() for array in np.broadcast_arrays(*arrays.values())]
 
 
-def given_labels(*statistics: Array) -> list[int | str] | None:
-    """The index of statistics that are pandas series, such as ``frame.mean()``."""
+def given_labels(*statistics: Array) -> Layout:
+    """What ``given_statistics`` leaves out."""
     found = [
         names.plain(given.index)
         for given in statistics
@@ -40,4 +68,5 @@ def given_labels(*statistics: Array) -> list[int | str] | None:
             f"The statistics list their channels in different orders: "
             f"{names.brief(found[0])} and {names.brief(found[-1])}. Give them one."
         )
-    return found[0] if found else None
+    shapes = (tuple(as_array(given, "A statistic").shape) for given in statistics)
+    return Layout(max(shapes, key=len) or (1,), found[0] if found else None)

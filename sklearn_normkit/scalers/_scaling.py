@@ -15,8 +15,9 @@ from sklearn_normkit._engines.compiled import apply_to_rows
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.summaries import InfinityError
 from sklearn_normkit._inputs import masks
-from sklearn_normkit._inputs.axes import ChannelAxis, axes_to_add
+from sklearn_normkit._inputs.axes import ChannelAxis, Channels, axes_to_add, count_kept
 from sklearn_normkit._inputs.container import Container, as_array, recognize
+from sklearn_normkit._inputs.folding import unfolded
 from sklearn_normkit._inputs.names import brief
 from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._math import Affine
@@ -33,7 +34,7 @@ _LARGEST = {
 
 @dataclass(frozen=True, slots=True)
 class Scaling:
-    """A map, the axis that it runs along, and the rules for absent entries."""
+    """A map, the axes that it runs along, and the rules for absent entries."""
 
     affine: Affine
     channel_axis: ChannelAxis
@@ -47,15 +48,17 @@ class Scaling:
         """Scaled padding cannot be told from data, so the way back looks for none."""
         return replace(self, affine=self.affine.inverse(), mask_value=None, dtype=dtype)
 
-    def take(self, channels: slice | list[int]) -> Self:
+    def take(self, channels: Channels | list[int]) -> Self:
         """The scaling of an array that holds only these channels."""
-        if self.channel_axis is None or channels == slice(None):
+        if self.channel_axis is None:
             return self
         names = self.names
-        if isinstance(channels, slice):
-            names = names and names[channels]
+        if not isinstance(channels, slice):
+            names = names and [names[at] for at in np.asarray(channels).tolist()]
+        elif channels == slice(None):
+            return self
         else:
-            names = names and [names[at] for at in channels]
+            names = names and names[channels]
         return replace(self, affine=self.affine.take(channels), names=names)
 
     def output(self, values: Array) -> Output:
@@ -75,11 +78,11 @@ class Scaling:
         """The result for all of X, which is 1-D only if it is a single channel."""
         in_place &= not source.lazy  # a task must not overwrite its chunk
 
-        def of_chunk(chunk: Container, keep: Array, channels: slice) -> Array:
+        def of_chunk(chunk: Container, keep: Array, channels: Channels) -> Array:
             return self.take(channels)._apply(chunk, keep, in_place)
 
-        axis = source.axes(self.channel_axis).kept if source.values.ndim > 1 else None
-        return source.map(of_chunk, mask, axis, split_channels=self.mask_value is None)
+        kept = source.axes(self.channel_axis).all_kept if source.ndim > 1 else None
+        return source.map(of_chunk, mask, kept, split_channels=self.mask_value is None)
 
     def apply_to_rows(self, X: np.ndarray) -> np.ndarray | None:
         """The shortcut for serving a plain table. None unless ``apply`` would do
@@ -107,9 +110,11 @@ class Scaling:
             batch.values = batch.values.tocsr()
         with explaining_infinity(self.names):
             result = transforms.apply(batch, affine, output, in_place)
-        if batch.hidden is None or self.fill_value is not None:
+        if count_kept(self.channel_axis) > 1:
+            result = unfolded(result, source.axes(self.channel_axis))
+        if (hidden := source.numbers[1]) is None or self.fill_value is not None:
             return result
-        return np.ma.MaskedArray(result, batch.hidden.copy())
+        return np.ma.MaskedArray(result, hidden.copy())
 
 
 @contextmanager

@@ -17,7 +17,6 @@ from sklearn_normkit._base.parameters import (
     Constraints,
     dtype_kind,
     is_bool,
-    is_integer,
     is_real,
 )
 from sklearn_normkit._base.schema import Schema, check_width
@@ -25,17 +24,19 @@ from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import names
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, count_kept, is_valid
 from sklearn_normkit._inputs.container import Container, Pending, recognize
 from sklearn_normkit._inputs.containers.dask import after
+from sklearn_normkit._inputs.containers.sample import OneSample, perhaps_one
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.reading import check_padding
 from sklearn_normkit._math import Affine
-from sklearn_normkit._math.summary import Summary
+from sklearn_normkit._math.summary import Summary, take
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit._warnings import warn
 from sklearn_normkit.scalers._common_docs import with_common_docs
+from sklearn_normkit.scalers._given import Layout
 from sklearn_normkit.scalers._learning import (
     Fitted,
     Seen,
@@ -95,8 +96,9 @@ class Strategy(StreamingTransformer[Fitted]):
     _parameter_constraints: ClassVar[Constraints] = {
         "channel_axis": [
             Rule(
-                lambda axis: axis is None or (is_integer(axis) and axis != 0),
-                "None, or an integer other than 0, the axis of the samples",
+                is_valid,
+                "None, an integer other than 0 (the axis of the samples), a "
+                "dimension's name, or a tuple of integers or of names without repeats",
             )
         ],
         "mask_value": NUMBER_OR_NONE,
@@ -165,7 +167,8 @@ class Strategy(StreamingTransformer[Fitted]):
         Parameters
         ----------
         X : array-like, data frame or Dask collection
-            With the fitted channels. Its other axes may differ from the fit's.
+            With the fitted channels. Its other axes may differ from the fit's. If a
+            negative ``channel_axis`` lands on its first axis, it is one sample.
         copy : bool, default=None
             Takes the place of the constructor's ``copy`` for this call.
         mask : array-like or True, default=None
@@ -190,11 +193,11 @@ class Strategy(StreamingTransformer[Fitted]):
         ):
             return result
 
-        source = recognize(X)
+        source = perhaps_one(self._source(X), self.channel_axis)
         self._check_against(state, source, self._axes(source, state), "transform")
         schema.check_mask(mask, self._name)
         result = scaling.apply(source, mask, self._in_place(copy))
-        return result if source.lazy else self._as_requested(result, X)
+        return self._as_requested(result, X) if source.tabular else result
 
     def inverse_transform(
         self,
@@ -232,19 +235,20 @@ class Strategy(StreamingTransformer[Fitted]):
             raise ValueError(
                 f"dtype must be a floating or integer dtype, got {dtype!r}."
             )
-        schema, source = state.schema, recognize(X)
+        schema, source = state.schema, perhaps_one(self._source(X), self.channel_axis)
         scaling, chosen, labels = scaling.inverse(dtype), None, source.labels
         if channels is None:
             names.check_order(state.given_labels, labels)
         else:
+            self._check_choosable(source)
             chosen = names.channel_indices(
                 channels, schema.width or 1, schema.feature_names
             )
             scaling = scaling.take(chosen)
         schema.check_order(labels, chosen)
         self._check_sparse(source, state)
-        schema.check_home(source.values, self._name, "inverse_transform")
-        if source.values.ndim != 1 or scaling.affine.table.shape[1] > 1:
+        schema.check_home(source.like, self._name, "inverse_transform")
+        if source.ndim != 1 or scaling.affine.table.shape[1] > 1:
             axes = source.axes(self.channel_axis)
             if chosen is None:
                 self._check_width(state, axes)
@@ -253,7 +257,7 @@ class Strategy(StreamingTransformer[Fitted]):
                 check_width(axes.width, len(chosen), self._name, hint)
 
         result = scaling.apply(source, mask, self._in_place(copy))
-        if labels is None or source.lazy:
+        if labels is None or not source.tabular:
             return result
         if (columns := names.feature_names(labels)) is None:
             columns = self.get_feature_names_out()[chosen or slice(None)]
@@ -325,6 +329,21 @@ class Strategy(StreamingTransformer[Fitted]):
 
     # Checks -------------------------------------------------------------------------
 
+    def _source(self, X: Array) -> Container:
+        return recognize(X).along(self.channel_axis)
+
+    def _check_choosable(self, source: Container) -> None:
+        if count_kept(self.channel_axis) > 1:
+            raise ValueError(
+                "channels= picks along one axis, but channel_axis="
+                f"{self.channel_axis} keeps several. Invert all the channels."
+            )
+        if isinstance(source, OneSample):
+            raise ValueError(
+                f"channel_axis={self.channel_axis} lands on the first axis of X, but "
+                "with channels= that axis must hold samples. For one, pass X[None]."
+            )
+
     def _axes(self, source: Container, state: Fitted | None) -> Axes:
         self._check_sparse(source, state)
         axes = source.axes(self.channel_axis)
@@ -351,7 +370,7 @@ class Strategy(StreamingTransformer[Fitted]):
     ) -> None:
         labels = source.labels
         if state.schema.has_data:  # fixed statistics have no names until then
-            state.schema.check_home(source.values, self._name, method)
+            state.schema.check_home(source.like, self._name, method)
             state.schema.check_labels(labels, self._name)
         names.check_order(state.given_labels, labels)
         self._check_width(state, axes)
@@ -361,26 +380,32 @@ class Strategy(StreamingTransformer[Fitted]):
         if state.fixed and state.schema.width == 1:
             hint += " To use one statistic for every channel, set channel_axis=None."
         check_width(axes.width, state.schema.width, self._name, hint)
+        fitted = state.schema.channel_shape
+        if not state.pooled and fitted != _channel_shape(axes):
+            raise ValueError(
+                f"The kept axes of X have the shape {axes.lengths}, but {self._name} "
+                f"has statistics of shape {fitted or (state.schema.width,)}.{hint}"
+            )
 
     # Learning -----------------------------------------------------------------------
 
     def _learned(
         self, state: Fitted | None, data: Data, *, whole: bool
     ) -> Fitted | Pending[Fitted]:
-        kind, source = self._kind(), recognize(data.X)
+        kind, source = self._kind(), self._source(data.X)
         axes = self._axes(source, state)
-        state = state or Fitted(Schema(), axes.kept is None)
+        state = state or Fitted(Schema(), not axes.all_kept)
         if state.summary is not None:
             self._check_pooling(state)
             self._check_against(state, source, axes, "partial_fit")
         if not state.schema.has_data:
             first = Schema.of(axes.width, source.labels)._replace(
-                masked=state.schema.masked
+                masked=state.schema.masked, channel_shape=_channel_shape(axes)
             )
-            state = state._replace(schema=first, pooled=axes.kept is None)
+            state = state._replace(schema=first, pooled=not axes.all_kept)
         how = observing(kind, self.channel_axis, self.mask_value, state.names)
-        counted = state.schema.counting(source.values)
-        seen = source.reduce(how, data, axes)
+        counted = state.schema.counting(source.like)
+        seen = source.reduce(how._replace(take=_reordered), data, axes)
         return after(lambda seen: self._with(state, seen, counted.home), seen)
 
     def _with(self, state: Fitted, seen: Seen, home: Array) -> Fitted:
@@ -425,7 +450,7 @@ class Strategy(StreamingTransformer[Fitted]):
             )
         if not state.fixed and not (weight := state.summary.weight).all():
             known = state.names or ()
-            empty = names.brief(known[at] for at in np.flatnonzero(weight == 0))
+            empty = names.brief(known[int(at)] for at in np.flatnonzero(weight == 0))
             warn(
                 f"The channels {empty} have no data to fit: every value is NaN, masked "
                 "or has zero weight. They give NaN until partial_fit brings some."
@@ -463,24 +488,19 @@ class Strategy(StreamingTransformer[Fitted]):
     def _is_fixed(self) -> bool:
         return self._state is not None and self._state.fixed
 
-    def _fixed(self, summary: Summary, labels: list[int | str] | None) -> Fitted:
-        channels, pooled = len(summary.weight), self.channel_axis is None
-        if pooled and channels > 1:
-            raise ValueError(
-                "channel_axis=None keeps one statistic for everything, but statistics "
-                f"for {channels} channels were given."
-            )
+    def _fixed(self, summary: Summary, layout: Layout) -> Fitted:
         self._check_params()
-        schema = Schema(None if pooled else channels)
+        schema, pooled = layout.schema(self.channel_axis), self.channel_axis is None
         return self._derived(
-            Fitted(schema, pooled, fixed=True, given_labels=labels), summary
+            Fitted(schema, pooled, fixed=True, given_labels=layout.labels), summary
         )
 
     def _blank(self) -> Fitted | None:
         state = self._state
         if state is None or state.summary is None or not state.fixed:
             return None
-        return self._fixed(state.summary, state.given_labels)
+        shape = state.schema.channel_shape or state.summary.weight.shape
+        return self._fixed(state.summary, Layout(shape, state.given_labels))
 
     # scikit-learn's protocols -------------------------------------------------------
 
@@ -517,7 +537,7 @@ class Strategy(StreamingTransformer[Fitted]):
         affine, arrays = Affine(**fields["affine"]), fields["summary"]
         kinds = (kind.summary_type for kind in KINDS.values())
         summary = next(k(**arrays) for k in kinds if set(k._fields) == set(arrays))
-        state = Fitted(**fields | {"summary": summary, "affine": affine})
+        state = Fitted(**fields)._replace(summary=summary, affine=affine)
         if "center_" not in self.__dict__:  # format 1
             self.__dict__.update(_at_home(state, affine, {}))
         return state
@@ -533,9 +553,19 @@ def _at_home(
     """The reports, and the two of every map, in the library that the state lives in."""
     center, divisor = center_and_divisor_of(affine)
     found, home = {"center_": center, "divisor_": divisor, **reports}, state.schema.home
+    if shape := state.schema.channel_shape:
+        found = {k: None if v is None else v.reshape(shape) for k, v in found.items()}
     if not devices.is_foreign(home):
         return found
     return {k: None if v is None else devices.move(v, home) for k, v in found.items()}
+
+
+def _channel_shape(axes: Axes) -> tuple[int, ...] | None:
+    return axes.lengths if len(axes.all_kept) > 1 else None
+
+
+def _reordered(seen: Seen, order: np.ndarray) -> Seen:
+    return seen._replace(summary=take(seen.summary, order))
 
 
 def _same(name: str, a: Array, b: Array) -> bool:

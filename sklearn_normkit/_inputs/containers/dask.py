@@ -13,7 +13,7 @@ from sklearn_normkit._engines.devices import Array, is_dask
 from sklearn_normkit._engines.threads import single_threaded
 from sklearn_normkit._extras import require
 from sklearn_normkit._inputs import frames, masks
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept, as_tuple, channels_in
 from sklearn_normkit._inputs.container import (
     Container,
     Mapper,
@@ -34,7 +34,7 @@ _FAN_IN = 8
 
 class Dask(Container):
     holds = staticmethod(is_dask)
-    lazy = True
+    lazy, tabular = True, False
 
     def __init__(self, X: Array, name: str = "X") -> None:
         super().__init__(X if is_frame(X) else _sized(X, range(1, X.ndim)), name)
@@ -52,14 +52,14 @@ class Dask(Container):
     def axes(self, channel_axis: ChannelAxis) -> Axes:
         if is_frame(self.X) and self.X.ndim == 1:
             raise not_a_table(self.X)
-        return Axes.of(
-            self.head.shape if is_frame(self.X) else self.X.shape, channel_axis
-        )
+        shape = self.head.shape if is_frame(self.X) else self.X.shape
+        return Axes.of(shape, channel_axis, self.dims)
 
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
         """A task that merges the chunks' results in a tree."""
         split = how.side_by_side is not None
-        X, mask, weight = _aligned(self.X, data.mask, data.weight, axes.kept, split)
+        X, mask, weight = _aligned(self.X, data.mask, data.weight, axes, split)
+        kept = () if is_frame(X) else axes.all_kept
         chunks = _chunks(X, alone=mask is None and weight is None)
         keeps, weights = _chunks(mask), _chunks(weight)
 
@@ -69,10 +69,10 @@ class Dask(Container):
         def merge_all(*parts: T) -> T:
             return functools.reduce(how.merge, parts)
 
-        spans: dict[int, list[Pending[T]]] = {}
+        spans: dict[tuple[int, ...], list[Pending[T]]] = {}
         for index in np.ndindex(chunks.shape):
             chunk = chunks[index], _beside(weights, index), _beside(keeps, index)
-            span = 0 if axes.kept is None or is_frame(X) else index[axes.kept]
+            span = tuple(index[axis] for axis in kept)
             spans.setdefault(span, []).append(_task(of_chunk, *chunk))
         for tasks in spans.values():
             while len(tasks) > 1:
@@ -80,29 +80,35 @@ class Dask(Container):
                 tasks[:] = [
                     _task(merge_all, *tasks[at : at + _FAN_IN]) for at in starts
                 ]
-        totals = [tasks[0] for tasks in spans.values()]
-        if (join := how.side_by_side) is None:
+        totals = [spans[span][0] for span in sorted(spans)]
+        if len(totals) == 1:
             return totals[0]
-        return _task(lambda *parts: join(parts), *totals)
+        boxes = list(itertools.product(*(_cuts(X, axis) for axis in kept)))
+
+        def join(*parts: T) -> T:
+            return how.joined(parts, [channels_in(b, axes.lengths) for b in boxes])
+
+        return _task(join, *totals)
 
     def map(
-        self, function: Mapper, mask: Array, axis: int | None, *, split_channels: bool
+        self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
     ) -> Array:
-        def run(chunk: Array, keep: Array = None, channels: Array = None) -> Array:
-            span = slice(None) if channels is None else slice(*channels[0])
-            return function(recognize(chunk), keep, span)
+        whole = Axes(self.head.shape, as_tuple(axis))
+        lengths = whole.lengths
+
+        def run(chunk: Array, keep: Array = None, *cuts: Array) -> Array:
+            channels = channels_in([cut[0] for cut in cuts], lengths)
+            return function(recognize(chunk), keep, channels)
 
         meta = run(self.head)
-        X, mask, _ = _aligned(self.X, mask, None, axis, split_channels)
+        X, mask, _ = _aligned(self.X, mask, None, whole, split_channels)
         if is_frame(X):
             return _map_partitions(run, X, mask, meta)
         da = _module("dask.array")
         axes = tuple(range(X.ndim))
-        spans: tuple[Array, Array] = (None, None)
-        if axis is not None:
-            ends = np.cumsum((0, *X.chunks[axis])).tolist()
-            pairs = np.fromiter(itertools.pairwise(ends), object)
-            spans = (da.from_array(pairs, chunks=1), (axis,))
+        spans = []
+        for at in whole.all_kept:
+            spans += [da.from_array(np.fromiter(_cuts(X, at), object), chunks=1), (at,)]
         return da.blockwise(
             _Task(run),
             axes,
@@ -132,6 +138,11 @@ def side_by_side(tables: list[Array]) -> Array:
     """Tables with the same rows, of which Dask may not know the number, as one."""
     join = _module("dask.array").concatenate
     return join(tables, axis=1, allow_unknown_chunksizes=True)
+
+
+def _cuts(X: Array, axis: int) -> list[slice]:
+    ends = np.cumsum((0, *X.chunks[axis])).tolist()
+    return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
 
 def _module(name: str = "dask") -> ModuleType:
@@ -181,7 +192,7 @@ class _Task:
 
 
 def _aligned(
-    X: Array, mask: Array, weight: Array, axis: int | None, split_channels: bool
+    X: Array, mask: Array, weight: Array, axes: Axes, split_channels: bool
 ) -> tuple[Array, Array, Array]:
     """X, and its mask and weights as Dask arrays whose chunks match its own."""
     masks.check_column_order(*(a._meta if is_frame(a) else a for a in (mask, X)))
@@ -202,17 +213,18 @@ def _aligned(
             X = _sized(X, [0])
         if X.ndim > 1 and not all(map(all, X.chunks[1:])):  # chunks of no columns
             X = X.rechunk({at: -1 for at in range(1, X.ndim) if 0 in X.chunks[at]})
-        if axis is not None and not split_channels and X.numblocks[axis] > 1:
-            X = X.rechunk({axis: -1})
+        if not split_channels and any(X.numblocks[at] > 1 for at in axes.all_kept):
+            X = X.rechunk(dict.fromkeys(axes.all_kept, -1))
         chunks = X.chunks
-    shape = tuple(map(sum, chunks))
+    shape: Array = tuple(map(sum, chunks))
     if mask is not None:
-        mask = _chunked(mask, chunks, shape, axis, "mask")
+        mask = _chunked(mask, chunks, shape, axes.all_kept, "mask")
     if weight is not None and weight.ndim:
-        if weight.ndim > 1 or not _follows(weight, chunks[0]):
-            weight = _sized(weight, [0])
-            masks.check_weight_shape(weight.shape, shape[0])
-        weight = _chunked(weight, chunks[:1], shape[:1], None, "sample_weight")
+        if weight.ndim not in (1, len(shape)) or not _follows(weight, chunks[0]):
+            weight = _sized(weight, range(weight.ndim))
+            masks.check_weight_shape(weight.shape, shape[0], axes._replace(shape=shape))
+        own = slice(weight.ndim)
+        weight = _chunked(weight, chunks[own], shape[own], (), "sample_weight")
     return X, mask, weight
 
 
@@ -237,7 +249,7 @@ def _sized(array: Array, axes: Iterable[int]) -> Array:
 
 
 def _chunked(
-    array: Array, chunks: Chunks, shape: Array, axis: int | None, name: str
+    array: Array, chunks: Chunks, shape: Array, kept: tuple[int, ...], name: str
 ) -> Array:
     """A mask, with X's number of axes and X's chunks where it does not broadcast."""
     follows = array.ndim and _follows(array, chunks[0])
@@ -245,10 +257,10 @@ def _chunked(
     found = tuple(array.shape)
     if follows:  # any length will do for comparing the shapes
         found, shape = (2, *found[1:]), (2, *shape[1:])
-    aligned = masks.aligned_shape(found, shape, axis, name)
+    aligned = masks.aligned_shape(found, shape, kept, name)
     if len(found) < len(shape):
         per_sample = len(found) == 1
-        new = range(1, len(shape)) if per_sample else [axis]
+        new = range(1, len(shape)) if per_sample else kept
         array = array[
             tuple(None if at in new else slice(None) for at in range(len(shape)))
         ]
