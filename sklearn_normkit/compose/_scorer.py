@@ -11,7 +11,11 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 from sklearn_normkit._inputs import several
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit.compose._steps import steps_of
-from sklearn_normkit.compose._targets import as_table, find_present, take_samples
+from sklearn_normkit.compose.regressor._targets import (
+    as_table,
+    find_present,
+    take_samples,
+)
 
 _RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 # A scoring function of the user's own may call these as well.

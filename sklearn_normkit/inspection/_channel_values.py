@@ -17,8 +17,8 @@ from sklearn_normkit._inputs.names import brief
 from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._sklearn import check_feature_names_in
 from sklearn_normkit.compose import MultiInputHybrid
-from sklearn_normkit.compose._splitters import masks_by_input
 from sklearn_normkit.compose._steps import first_step, steps_of
+from sklearn_normkit.compose.hybrid._splitters import masks_by_input
 
 
 class Channel(NamedTuple):

@@ -15,7 +15,7 @@ from sklearn.preprocessing import (
 )
 
 from sklearn_normkit import MinMaxStrategy, MultiInputHybrid, StandardizeStrategy
-from sklearn_normkit.compose import _splitters
+from sklearn_normkit.compose.hybrid import _splitters
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")

@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines.threads import single_threaded
-from sklearn_normkit.compose._adapters import as_member
-from sklearn_normkit.compose._members import Member
-from sklearn_normkit.compose._splitters import ChannelSplitter, Splitter
 from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
+from sklearn_normkit.compose.hybrid._splitters import ChannelSplitter, Splitter
+from sklearn_normkit.compose.members._adapters import as_member
+from sklearn_normkit.compose.members._members import Member
 from sklearn_normkit.scalers import Strategy
 
 Item = TypeVar("Item")

@@ -9,9 +9,13 @@ from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks, names, several
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit.compose._delegation import takes, wants_table, weight_arguments
-from sklearn_normkit.compose._members import Member, or_true
-from sklearn_normkit.compose._rows import Rows
+from sklearn_normkit.compose.members._members import Member, or_true
+from sklearn_normkit.compose.regressor._delegation import (
+    takes,
+    wants_table,
+    weight_arguments,
+)
+from sklearn_normkit.compose.regressor._rows import Rows
 from sklearn_normkit.sequences import Flatten
 
 

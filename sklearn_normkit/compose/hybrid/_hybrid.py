@@ -22,7 +22,7 @@ from sklearn_normkit._inputs.container import Container, Pending, as_array, reco
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule, VisualBlock
-from sklearn_normkit.compose._groups import (
+from sklearn_normkit.compose.hybrid._groups import (
     PASSTHROUGH,
     Group,
     Triple,
@@ -32,10 +32,10 @@ from sklearn_normkit.compose._groups import (
     lay_out,
     run_all,
 )
-from sklearn_normkit.compose._members import Subset, as_series, or_true
-from sklearn_normkit.compose._plan import Plan, Settings, nothing_to_fit
-from sklearn_normkit.compose._selectors import Selection
-from sklearn_normkit.compose._splitters import Splitter, split
+from sklearn_normkit.compose.hybrid._plan import Plan, Settings, nothing_to_fit
+from sklearn_normkit.compose.hybrid._selectors import Selection
+from sklearn_normkit.compose.hybrid._splitters import Splitter, split
+from sklearn_normkit.compose.members._members import Subset, as_series, or_true
 
 
 class _Job(NamedTuple):

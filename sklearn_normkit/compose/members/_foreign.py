@@ -22,8 +22,8 @@ from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array, nan_for_masked
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit.compose._members import Member, Subset, or_true
 from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
+from sklearn_normkit.compose.members._members import Member, Subset, or_true
 from sklearn_normkit.scalers import Strategy
 
 

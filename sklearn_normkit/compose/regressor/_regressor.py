@@ -19,12 +19,12 @@ from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.streams import Unpack, for_each_batch, unpack_pair
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
-from sklearn_normkit.compose._adapters import as_member
-from sklearn_normkit.compose._delegation import takes
-from sklearn_normkit.compose._hybrid import MultiInputHybrid
-from sklearn_normkit.compose._reverting import reverter
-from sklearn_normkit.compose._rows import Rows, read_rows
-from sklearn_normkit.compose._training import Parts, Targets
+from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
+from sklearn_normkit.compose.members._adapters import as_member
+from sklearn_normkit.compose.regressor._delegation import takes
+from sklearn_normkit.compose.regressor._reverting import reverter
+from sklearn_normkit.compose.regressor._rows import Rows, read_rows
+from sklearn_normkit.compose.regressor._training import Parts, Targets
 
 _MASKS = {"mask": True, "target_mask": True}
 

@@ -12,7 +12,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit.compose._targets import (
+from sklearn_normkit.compose.regressor._targets import (
     Presence,
     as_table,
     find_present,

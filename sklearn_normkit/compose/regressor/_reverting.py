@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from sklearn_normkit._base.estimator import overrides
-from sklearn_normkit.compose._hybrid import MultiInputHybrid
+from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
 from sklearn_normkit.scalers import Strategy
 
 

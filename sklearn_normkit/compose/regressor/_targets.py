@@ -12,10 +12,10 @@ from sklearn_normkit._engines.batch import without_padding
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
-from sklearn_normkit.compose._groups import lay_out, mask_values
-from sklearn_normkit.compose._hybrid import MultiInputHybrid
-from sklearn_normkit.compose._splitters import masks_by_input, split
 from sklearn_normkit.compose._steps import first_step
+from sklearn_normkit.compose.hybrid._groups import lay_out, mask_values
+from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
+from sklearn_normkit.compose.hybrid._splitters import masks_by_input, split
 
 
 class Presence(NamedTuple):

@@ -14,11 +14,11 @@ from sklearn_normkit._inputs import masks, several
 from sklearn_normkit._inputs.container import Container, Pending, Reduction
 from sklearn_normkit._inputs.containers.dask import after
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit.compose._adapters import as_member
-from sklearn_normkit.compose._foreign import ForeignMember
-from sklearn_normkit.compose._groups import Group, check_placement, run_all
-from sklearn_normkit.compose._members import Member, OwnMember
-from sklearn_normkit.compose._splitters import Results, Splitter, split
+from sklearn_normkit.compose.hybrid._groups import Group, check_placement, run_all
+from sklearn_normkit.compose.hybrid._splitters import Results, Splitter, split
+from sklearn_normkit.compose.members._adapters import as_member
+from sklearn_normkit.compose.members._foreign import ForeignMember
+from sklearn_normkit.compose.members._members import Member, OwnMember
 from sklearn_normkit.scalers import Strategy
 
 

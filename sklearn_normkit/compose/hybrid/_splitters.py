@@ -18,7 +18,7 @@ from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.names import brief
-from sklearn_normkit.compose._selectors import Selection
+from sklearn_normkit.compose.hybrid._selectors import Selection
 
 Results = Sequence[tuple[Any, Any]]
 """Pairs of ``where`` and what replaces that part."""

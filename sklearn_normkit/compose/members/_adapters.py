@@ -13,8 +13,8 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks, several
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit.compose._foreign import ForeignMember
-from sklearn_normkit.compose._members import Member, OwnMember, Subset
+from sklearn_normkit.compose.members._foreign import ForeignMember
+from sklearn_normkit.compose.members._members import Member, OwnMember, Subset
 
 
 def as_member(

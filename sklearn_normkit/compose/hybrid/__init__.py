@@ -1,0 +1,1 @@
+"""The hybrid: it cuts X into parts, hands each to a member, and joins the results."""

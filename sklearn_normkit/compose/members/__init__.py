@@ -1,0 +1,1 @@
+"""One transformer on one part of the data, in either composer."""

@@ -1,0 +1,1 @@
+"""The regressor that trains on scaled data and answers in original units."""
