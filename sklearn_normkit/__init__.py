@@ -42,6 +42,7 @@ from sklearn_normkit.neural_network import (
 from sklearn_normkit.scalers import (
     MaxAbsStrategy,
     MinMaxStrategy,
+    RobustStrategy,
     StandardizeStrategy,
     Strategy,
 )
@@ -74,6 +75,7 @@ __all__: list[str] = [
     "Ones",
     "Orthogonal",
     "PadSequences",
+    "RobustStrategy",
     "RootRandom",
     "StandardizeStrategy",
     "Strategy",

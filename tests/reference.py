@@ -5,8 +5,14 @@ from fractions import Fraction
 
 import numpy as np
 
-from sklearn_normkit import MaxAbsStrategy, MinMaxStrategy, StandardizeStrategy
+from sklearn_normkit import (
+    MaxAbsStrategy,
+    MinMaxStrategy,
+    RobustStrategy,
+    StandardizeStrategy,
+)
 
+from exact_quantiles import by_the_rule
 from own_strategy import MidRange
 
 SCALERS = [StandardizeStrategy, MinMaxStrategy]
@@ -20,6 +26,10 @@ RULES = {
     ),
     MinMaxStrategy: lambda x, w: (x.min(), np.ptp(x)),
     MaxAbsStrategy: lambda x, w: (0.0, np.abs(x).max()),
+    RobustStrategy: lambda x, w: (
+        by_the_rule(x, w, [0.5])[0],
+        np.ptp(by_the_rule(x, w, [0.25, 0.75])),
+    ),
     MidRange: lambda x, w: ((x.min() + x.max()) / 2, np.ptp(x) / 2),
 }
 STRATEGIES = list(RULES)

@@ -29,6 +29,8 @@ ESTIMATORS = {
     "standardize": Case(STD, X),
     "minmax": Case(MINMAX, X.astype(np.float32)),
     "maxabs": Case(nk.MaxAbsStrategy(clip=True), X),
+    "robust": Case(nk.RobustStrategy(clip=3), X),
+    "percentiles": Case(nk.MinMaxStrategy(quantile_range=(5, 95)), X),
     "clipped": Case(nk.StandardizeStrategy(clip=1), X),
     "padding": Case(nk.MinMaxStrategy(mask_value=0, dtype=np.float32), X * (X > 1e6)),
     "fixed": Case(nk.StandardizeStrategy.from_stats([1, 2, 3], 4), X),

@@ -110,7 +110,7 @@ def test_the_checks_that_check_estimator_leaves_out(estimator, check):
 def test_a_pipeline_with_a_callback_reaches_every_step_without_warning(rng):
     recorder = new_recorder()
     steps = [nk.PadSequences(4), nk.StandardizeStrategy(), nk.MinMaxStrategy()]
-    steps += [nk.MaxAbsStrategy()]
+    steps += [nk.MaxAbsStrategy(), nk.RobustStrategy()]
     steps += [nk.MultiInputHybrid(remainder=StandardScaler()), nk.Flatten()]
     X, y = rng.normal(size=(20, 2, 4)), np.arange(20) % 2
     for last in (
