@@ -46,6 +46,7 @@ from sklearn_normkit.scalers import (
     StandardizeStrategy,
     Strategy,
 )
+from sklearn_normkit.scopes import PerGroup, PerSample
 from sklearn_normkit.sequences import Flatten, PadSequences
 
 __all__: list[str] = [
@@ -75,6 +76,8 @@ __all__: list[str] = [
     "Ones",
     "Orthogonal",
     "PadSequences",
+    "PerGroup",
+    "PerSample",
     "RobustStrategy",
     "RootRandom",
     "StandardizeStrategy",

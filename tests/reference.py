@@ -1,5 +1,6 @@
 """Expected values, from exact arithmetic and from plain NumPy."""
 
+import itertools
 import math
 from fractions import Fraction
 
@@ -93,3 +94,21 @@ def expected_transform(kind, X, stats, axis=1):
         if kind is StandardizeStrategy:
             b = np.sqrt(b)
         return (X - a) / (b - a if kind is MinMaxStrategy else b)
+
+
+def scaled_by_group(kind, X, keys, axis=1, keep=True, weight=None):
+    """Each group's rows by their own statistics, with 0 for what is hidden."""
+    X, keep = np.asarray(X, np.float64), np.broadcast_to(keep, np.shape(X))
+    weight = np.ones(len(X)) if weight is None else weight
+    kept = () if axis is None else np.atleast_1d(axis)
+    front = range(1, len(kept) + 1)
+    result = np.zeros(X.shape)
+    x, shown, out = (np.moveaxis(a, kept, front) for a in (X, keep, result))
+    for key, channel in itertools.product(
+        set(keys), np.ndindex(x.shape[1 : len(kept) + 1])
+    ):
+        at = (np.asarray(keys) == key, *channel)
+        w = (weight[at[0]] * (shown[at] & ~np.isnan(x[at])).T).T
+        center, divisor = RULES[kind](x[at][w > 0], w[w > 0])
+        out[at] = np.where(shown[at], (x[at] - center) / (divisor or 1), 0)
+    return result

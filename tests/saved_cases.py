@@ -34,6 +34,11 @@ ESTIMATORS = {
     "clipped": Case(nk.StandardizeStrategy(clip=1), X),
     "padding": Case(nk.MinMaxStrategy(mask_value=0, dtype=np.float32), X * (X > 1e6)),
     "fixed": Case(nk.StandardizeStrategy.from_stats([1, 2, 3], 4), X),
+    "samples": Case(nk.PerSample(MINMAX, window=slice(3)), X),
+    "groups": Case(nk.PerGroup(by=0), np.column_stack([LABELS, TABLE])),
+    "robust groups": Case(
+        nk.PerGroup(nk.RobustStrategy(), by=1), (X, np.array([*"abc"] * 4, object))
+    ),
     "pad": Case(nk.PadSequences("longest"), [X[0], X[1, :, :2]]),
     "flatten": Case(nk.Flatten(), nk.MultiInput(seq=X, table=TABLE)),
     "channels": Case(

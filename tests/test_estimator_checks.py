@@ -40,6 +40,8 @@ PARAMETERS = {
         {"channel_axis": None, "ddof": 1},
     ],
     nk.MinMaxStrategy: [{}, {"feature_range": (-1, 2), "clip": True, "fill_value": 0}],
+    nk.PerSample: [{}, {"strategy": nk.RobustStrategy()}],
+    nk.PerGroup: [{"by": 0, "unseen": "global"}],
     nk.PadSequences: [{"length": 50}, {"length": "longest", "side": "start"}],
     nk.MultiInputHybrid: [
         {},
@@ -110,8 +112,9 @@ def test_the_checks_that_check_estimator_leaves_out(estimator, check):
 def test_a_pipeline_with_a_callback_reaches_every_step_without_warning(rng):
     recorder = new_recorder()
     steps = [nk.PadSequences(4), nk.StandardizeStrategy(), nk.MinMaxStrategy()]
-    steps += [nk.MaxAbsStrategy(), nk.RobustStrategy()]
+    steps += [nk.MaxAbsStrategy(), nk.RobustStrategy(), nk.PerSample()]
     steps += [nk.MultiInputHybrid(remainder=StandardScaler()), nk.Flatten()]
+    steps += [nk.PerGroup(by=0)]
     X, y = rng.normal(size=(20, 2, 4)), np.arange(20) % 2
     for last in (
         nk.MLPClassifier(),

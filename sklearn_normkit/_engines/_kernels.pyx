@@ -9,6 +9,7 @@ from cpython.buffer cimport (
 from libc.math cimport INFINITY, NAN
 
 include "_tiles.pxi"
+include "_cells.pxi"
 include "_loops.pxi"
 include "_half.pxi"
 include "_ranks.pxi"
@@ -54,7 +55,7 @@ cdef Buffer borrow_strided(Strided* target, array, const void* default):
     return buffer
 
 
-cdef run(Job* job, x, keep, weight, table, out):
+cdef run(Job* job, x, keep, weight, table, out, codes=None):
     cdef Buffer values = borrow(x, PyBUF_C_CONTIGUOUS)
     cdef Buffer parameters = borrow(table, PyBUF_C_CONTIGUOUS)
     cdef Buffer result = borrow(out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
@@ -67,7 +68,10 @@ cdef run(Job* job, x, keep, weight, table, out):
     cdef Py_ssize_t[3] shape = [values.view.shape[0], values.view.shape[1], 1]
     if values.view.ndim == 3:
         shape[2] = values.view.shape[2]
-    if parameters.view.shape[parameters.view.ndim - 1] != shape[1]:
+    cdef Buffer groups = None if codes is None else borrow(codes, PyBUF_C_CONTIGUOUS)
+    job.codes = NULL if codes is None else <Py_ssize_t*> groups.view.buf
+    job.cells = parameters.view.shape[parameters.view.ndim - 1]
+    if codes is None and job.cells != shape[1]:
         raise ValueError("The parameters are not those of the block's channels.")
     plan(job, shape)
     job.weighed = keeps is not None or weights is not None
@@ -122,16 +126,30 @@ def extrema(x, keep, weight, out):
     summarize(EXTREMA, x, keep, weight, out, out, False)
 
 
-def apply(x, keep, affine, double hidden_fill, double nan_fill, out):
-    """Map x into out, which may be x itself, and return the largest magnitude met."""
+def tally(x, keep, weight, codes, shift, out):
+    """Add to out, in shape (cells, 6), each cell's shifted sums; or, with no shift,
+    its weight and extrema."""
     cdef Job job
+    job.task, job.guarded, job.nan_fill = EXTREMA if shift is None else SUMS, False, NAN
+    run(&job, x, keep, weight, out if shift is None else shift, out, codes)
+
+
+def apply(
+    x, keep, affine, double hidden_fill, double nan_fill, out, codes=None, double limit=0
+):
+    """Map x into out, which may be x itself, and return the largest magnitude met.
+
+    With codes, out is never x, and the result only tells if any was over the limit.
+    """
+    cdef Job job
+    job.limit = limit
     job.task = MAP_TO_FLOAT if out.itemsize == 4 else MAP_TO_DOUBLE
     job.guarded, job.plain, job.peak = False, affine.plain, 0
     job.low, job.high = -INFINITY, INFINITY
     if affine.clip:
         job.low, job.high = affine.bounds
     job.hidden_fill, job.nan_fill = hidden_fill, nan_fill
-    run(&job, x, keep, None, affine.table, out)
+    run(&job, x, keep, None, affine.table, out, codes)
     return job.peak
 
 

@@ -227,6 +227,9 @@ cdef void map_strip(Job* job, const number* x, real* out, Tile first) noexcept n
 cdef void run_typed(Job* job, const number* x) noexcept nogil:
     cdef Py_ssize_t strip
     cdef Tile first
+    if job.codes != NULL:
+        run_cells(job, x)
+        return
     for strip in range(strips(job)):
         first = first_tile(job, strip)
         if job.task == MAP_TO_FLOAT:

@@ -58,9 +58,11 @@ cdef struct Job:
     bint guarded  # either of the two
     Strided keep, weight
     const double* table  # per-channel parameters, one row each
+    const Py_ssize_t* codes  # each row's group; NULL if all rows share their channels
+    Py_ssize_t cells  # the length of the table's rows
     void* out
     bint plain
-    double low, high, hidden_fill, nan_fill, peak
+    double low, high, hidden_fill, nan_fill, limit, peak
 
 cdef struct Tile:
     Py_ssize_t o, c, i  # where it starts

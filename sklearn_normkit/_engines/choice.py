@@ -1,13 +1,16 @@
 """Which engine takes a batch."""
 
 from dataclasses import replace
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 from scipy.sparse import issparse
 
 from sklearn_normkit._engines import compiled, devices, gpu, portable, sparse
 from sklearn_normkit._engines.batch import Batch, Output
+from sklearn_normkit._engines.cells import compiled as cells
+from sklearn_normkit._engines.cells.batch import Cells
+from sklearn_normkit._engines.cells.spread import Spread
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._math import Affine
 from sklearn_normkit._warnings import warn
@@ -49,23 +52,31 @@ def choose(batch: Batch, by_numpy: bool = True) -> tuple[Engine, Batch, list[int
     """
     if issparse(batch.values):
         return sparse, batch, [0, 1]
-    if devices.is_foreign(batch.values) and batch.is_traced:
-        return portable, batch, list(range(batch.values.ndim))
-    view = devices.numpy_view(batch.values) if by_numpy else None
+    traced = devices.is_foreign(batch.values) and batch.is_traced
+    view = devices.numpy_view(batch.values) if by_numpy and not traced else None
     if view is not None:
         keep, weight = (
             None if array is None else devices.to_host(array)
             for array in (batch.keep, batch.weight)
         )
         batch = replace(batch, values=view, keep=keep, weight=weight)
-    batch, order = batch.in_memory_order()
+    order = list(range(batch.values.ndim))
+    if isinstance(batch, Cells):
+        by_kernels = compiled.kernels and not devices.is_foreign(batch.values)
+        return cast(Engine, cells if by_kernels else Spread(_dense)), batch, order
+    if not traced:
+        batch, order = batch.in_memory_order()
+    return _dense(batch), batch, order
+
+
+def _dense(batch: Batch) -> Engine:
     if devices.is_foreign(batch.values):
-        return gpu if gpu.accepts(batch) else portable, batch, order
+        return gpu if not batch.is_traced and gpu.accepts(batch) else portable
     if compiled.kernels is not None:
-        return compiled, batch, order
+        return compiled
     if batch.size >= LARGE:
         _warn_once()
-    return portable, batch, order
+    return portable
 
 
 def _warn_once() -> None:

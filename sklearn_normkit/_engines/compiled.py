@@ -1,6 +1,7 @@
 """The engine for NumPy arrays: Cython kernels, run over blocks by Python threads."""
 
 import functools
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -50,14 +51,14 @@ def shifted_sums(
     def summarize(block: Block, span: slice) -> np.ndarray:
         # Both loops give the same bits without NaN, so the race for the flag is benign.
         nonlocal skip_nan
-        x, keep, weight = _readable(block.values), block.keep, block.weight
+        x, keep, weight = readable(block.values), block.keep, block.weight
         out = np.empty((3, x.shape[1]))
         if kernels.shifted_sums(x, keep, weight, shift[span], out, skip_nan):
             skip_nan = True
             kernels.shifted_sums(x, keep, weight, shift[span], out, True)
         return out
 
-    return batch.reduce(summarize, np.add, *_blocking(batch))
+    return batch.reduce(summarize, np.add, *blocking(batch))
 
 
 def extrema(batch: Batch) -> np.ndarray:
@@ -65,11 +66,11 @@ def extrema(batch: Batch) -> np.ndarray:
 
     def summarize(block: Block, span: slice) -> np.ndarray:
         out = np.empty((3, block.values.shape[1]))
-        kernels.extrema(_readable(block.values), block.keep, block.weight, out)
+        kernels.extrema(readable(block.values), block.keep, block.weight, out)
         return out
 
     widen = functools.partial(portable.widen, np)
-    return batch.reduce(summarize, widen, *_blocking(batch))
+    return batch.reduce(summarize, widen, *blocking(batch))
 
 
 def apply(
@@ -77,19 +78,41 @@ def apply(
 ) -> tuple[np.ndarray, bool]:
     """The mapped values, and whether any was infinite or too large for the dtype."""
     result = np.empty(batch.values.shape, output.dtype) if out is None else out
-    native = result.dtype in _LARGEST
 
-    def write(box: Box) -> float:
-        block, target = batch.block(box), result[box]
+    def in_box(box: Box) -> tuple[Affine, None]:
+        return affine.take(box[batch.axis]), None
+
+    return result, write(batch, output, result, in_box, *blocking(batch))
+
+
+def write(
+    batch: Batch,
+    output: Output,
+    result: np.ndarray,
+    in_box: Callable[[Box], tuple[Affine, np.ndarray | None]],
+    size: int,
+    threads: int | None,
+) -> bool:
+    """Fill ``result``, given each box's map and, for cells, its rows' codes."""
+    native = result.dtype in _LARGEST
+    scratch_dtype = result.dtype if native else _FLOAT64
+    limit = largest(output.dtype, _FLOAT64)
+    if not native:
+        size, threads = STAGED_BLOCK // 2, _STAGED_THREADS
+    elif size > STAGED_BLOCK and not result.flags.forc:
+        size, threads = STAGED_BLOCK, _STAGED_THREADS
+
+    def run(box: Box) -> float:
+        (x, keep, _), target, (affine, codes) = (
+            batch.block(box),
+            result[box],
+            in_box(box),
+        )
         direct = native and _in_place(target)
         scratch = target if direct else np.empty(target.shape, scratch_dtype)
+        fills = output.hidden_fill, output.nan_fill
         peak: float = kernels.apply(
-            _readable(block.values),
-            block.keep,
-            affine.take(box[batch.axis]),
-            output.hidden_fill,
-            output.nan_fill,
-            scratch,
+            readable(x), keep, affine, *fills, scratch, codes, limit
         )
         if result.dtype == _FLOAT16 and _in_place(target):
             kernels.convert_half(scratch, target)
@@ -98,12 +121,7 @@ def apply(
                 target[...] = rounded(np, scratch, output.dtype)
         return peak
 
-    scratch_dtype = result.dtype if native else _FLOAT64
-    size, threads = _blocking(batch)
-    if not native:
-        size, threads = STAGED_BLOCK // 2, _STAGED_THREADS
-    peak = max(ordered_map(write, batch.boxes(size), threads))
-    return result, peak > largest(output.dtype, _FLOAT64)
+    return max(ordered_map(run, batch.boxes(size), threads)) > limit
 
 
 def apply_to_rows(X: np.ndarray, affine: Affine, nan_fill: float) -> np.ndarray | None:
@@ -132,7 +150,7 @@ def _in_place(array: np.ndarray) -> bool:
     return flags.c_contiguous and flags.aligned
 
 
-def _readable(values: np.ndarray) -> np.ndarray:
+def readable(values: np.ndarray) -> np.ndarray:
     """``values`` as the kernels read them: contiguous, and of a type they know."""
     dtype = values.dtype
     if dtype == _FLOAT16:
@@ -148,13 +166,13 @@ def _readable(values: np.ndarray) -> np.ndarray:
     return values.astype(dtype, order="C")
 
 
-def _blocking(batch: Batch) -> tuple[int, int | None]:
+def blocking(batch: Batch, transposed: bool = False) -> tuple[int, int | None]:
     """The block size, and the most threads."""
     values = batch.values
     direct = (
         isinstance(values, np.ndarray)
         and values.dtype in _NATIVE
-        and _in_place(values)
+        and _in_place(values.T if transposed else values)
         and not batch.expands
     )
     return (DIRECT_BLOCK, None) if direct else (STAGED_BLOCK, _STAGED_THREADS)

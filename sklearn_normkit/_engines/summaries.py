@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_normkit._engines import devices, rounding, sparse
 from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._engines.cells.batch import Cells
 from sklearn_normkit._engines.choice import Engine, choose
 from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._math import Extrema, Moments
@@ -138,6 +139,7 @@ def _first_shift(engine: Engine, batch: Batch, grid: _Grid) -> np.ndarray:
         return shift
     large = grid.on_device or batch.size > _WORTH_SAMPLING
     large &= not devices.is_sharded(batch.values)  # a sample would be gathered
+    large &= not isinstance(batch, Cells)  # or would miss most cells
     sample = batch.sample() if large else batch
     for _ in range(1 + large):  # a second round gets a constant channel exactly
         sums = engine.shifted_sums(sample, shift)

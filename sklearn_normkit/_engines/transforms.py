@@ -18,14 +18,20 @@ from sklearn_normkit._warnings import warn
 
 
 @entry_point
-def apply(batch: Batch, affine: Affine, output: Output, in_place: bool) -> Any:
+def apply(
+    batch: Batch,
+    affine: Affine,
+    output: Output,
+    in_place: bool = False,
+    out: np.ndarray | None = None,
+) -> Any:
     """The mapped values, in the library and memory order of the batch.
 
     ``output.dtype`` is a name. With ``in_place`` they overwrite the batch, if it is
-    writable host memory of that dtype.
+    writable host memory of that dtype. Cells on the host may be written into ``out``.
     """
     with devices.current(batch.values):
-        return _apply(batch, affine, output, in_place, examined=True)
+        return _apply(batch, affine, output, in_place, examined=True, out=out)
 
 
 def _apply(
@@ -34,6 +40,7 @@ def _apply(
     output: Output,
     in_place: bool = False,
     examined: bool = False,
+    out: np.ndarray | None = None,
 ) -> Any:
     original = batch.values
     xp = devices.namespace(original)
@@ -61,7 +68,7 @@ def _apply(
         _examine(batch, affine, output)
         result, _ = engine.apply(batch, affine, output, values)
     else:
-        result, suspect = engine.apply(batch, affine, output)
+        result, suspect = engine.apply(batch, affine, output, out)
         # A channel without statistics gives NaN even for infinity.
         if examined and (suspect or not affine.complete):
             _examine(batch, affine, output)
@@ -78,25 +85,29 @@ def _with_gradient(
 ) -> Array:
     """Any engine's result, whose backward pass is a transform too: the gradient goes
     through the map's linear part, and is hidden wherever X did not reach the result."""
-    x, axis = batch.values, batch.axis
+    x = batch.values
     batch = replace(batch, values=x.detach())
     result = _apply(batch, affine, output, examined=examined)
     if not (sys.modules["torch"].is_grad_enabled() and result.is_floating_point()):
         return result
 
     passes = batch.keep_in(None, batch.values)
+    bare = replace(batch, keep=None, padding=None)
     blocked = None if math.isnan(output.nan_fill) else batch.values.isnan()
     if affine.clip:
         wide = Output(devices.dtype_name(devices.widest_float(x)), 0.0, math.nan)
-        free = _apply(Batch(batch.values, axis), affine._replace(clip=False), wide)
+        free = _apply(bare, affine._replace(clip=False), wide)
         outside = (free < affine.bounds[0]) | (free > affine.bounds[1])
         blocked = outside if blocked is None else blocked | outside
     if blocked is not None:
         passes = ~blocked if passes is None else passes & ~blocked
+    empty = replace(bare, values=None)  # so that x is not kept
     back = Output(devices.dtype_name(x.dtype), 0.0, math.nan)
 
     def pull_back(gradient: Array, passes: Array | None) -> Array:
-        return _apply(Batch(gradient, axis, passes), affine.linear(), back)
+        return _apply(
+            replace(empty, values=gradient, keep=passes), affine.linear(), back
+        )
 
     return gradients.attach(x, result, passes, pull_back)
 

@@ -16,6 +16,7 @@ MODES = {
     "targets": "the workloads that have a target",
     "sweep": "other shapes, layouts, dtypes and masks",
     "growth": "time and extra memory at ten times the size",
+    "scopes": "PerSample and PerGroup",
     "networks": "initialize_module on 100 million parameters",
     "gpu": "torch on an accelerator",
     "cluster": "a local Dask cluster of two workers",

@@ -1,0 +1,23 @@
+import pytest
+
+from sklearn_normkit._engines.cells import ranks, spread
+from sklearn_normkit.scopes import _samples
+
+from reference import STRATEGIES
+
+
+@pytest.fixture(params=STRATEGIES, ids=lambda kind: kind.__name__)
+def kind(request):
+    """Every strategy, one of a user's too."""
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(request, monkeypatch):
+    """Where the engine cuts any input up, the scopes do too."""
+    params = getattr(getattr(request.node, "callspec", None), "params", {})
+    name = params.get("backend") or params.get("engine") or ""
+    if name.endswith(("threads", "device1")):
+        monkeypatch.setattr(_samples, "_ENTRIES", 200)
+        monkeypatch.setattr(spread, "_CHANNELS", 16)
+        monkeypatch.setattr(ranks, "_STRIP", 100)
