@@ -15,7 +15,8 @@ import simulated_cupy
 
 ENGINES = ["compiled", "compiled-threads", "baseline", "portable", "portable-threads"]
 LIBRARIES = [
-    *("torch", "torch-portable", "torch-triton", "cupy-simulated", "jax", "jax-x64"),
+    *("torch", "torch-portable", "torch-no_float64", "torch-triton"),
+    *("cupy-simulated", "jax", "jax-x64"),
     *("strict", "strict-device1", "strict-no_float64", "strict-no_x64"),
 ]
 GPUS = ["torch-cuda", "cupy-cuda", "jax-cuda"]
@@ -77,6 +78,22 @@ def simulate_cupy(monkeypatch):
     return simulated_cupy.install(monkeypatch)
 
 
+def _torch_without_float64(torch, monkeypatch):
+    """As on Apple's GPU, where any operation in float64 is an error."""
+
+    class Strict(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            assert getattr(result, "dtype", None) is not torch.float64
+            return result
+
+    def widest_float(array, usual=devices.widest_float):
+        return torch.float32 if devices.is_tensor(array) else usual(array)
+
+    monkeypatch.setattr(devices, "widest_float", widest_float)
+    return Strict()
+
+
 def use_backend(name, monkeypatch, stack: ExitStack):
     if name in ENGINES:
         return use_engine(name, monkeypatch)
@@ -105,11 +122,14 @@ def use_backend(name, monkeypatch, stack: ExitStack):
         torch = pytest.importorskip("torch")
         if variant == "cuda" and not torch.cuda.is_available():
             pytest.skip("needs a GPU")
-        if variant == "portable":  # the path that a GPU tensor takes without Triton
+        if variant == "no_float64":
+            stack.enter_context(_torch_without_float64(torch, monkeypatch))
+        if variant in ("portable", "no_float64"):  # as on a GPU without Triton
             monkeypatch.setattr(devices, "numpy_view", lambda array: None)
             monkeypatch.setattr(portable, "DEVICE_BLOCK", 97)
         device = "cuda" if variant == "cuda" else "cpu"
-        return Backend(name, lambda array: torch.asarray(array, device=device))
+        wide = variant != "no_float64"
+        return Backend(name, lambda array: torch.asarray(array, device=device), wide)
     jax = pytest.importorskip("jax")
     if variant == "cuda" and jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")

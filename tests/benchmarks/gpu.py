@@ -131,6 +131,7 @@ def count_bytes(scale):
 
     patch = pytest.MonkeyPatch()
     launches = interpreter.interpret(patch)
+    print(f"Counted on {4 * scale:.2g} MB. Fixed costs weigh more on less.\n")
     print("| Bytes moved, in units of X | Engine | Fit | Transform | Inverse |")
     print("|---|---|---|---|---|")
     print("| Must reach | fused | 1.1 | 2.1 | 2.1 |")

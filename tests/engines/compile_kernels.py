@@ -6,6 +6,7 @@ has Triton's interpreter on cannot compile.
 
 import json
 import sys
+from unittest import mock
 
 import numpy as np
 import torch
@@ -39,6 +40,11 @@ def apply(batch, affine, dtype):
     passes.apply(batch, affine, Output(dtype, 0.0, 0.0))
 
 
+def with_long_indices(case):
+    with mock.patch.object(passes, "SHORT_INDICES", 0):
+        case()
+
+
 # Between them, they take every branch of both kernels.
 CASES = {
     "sums of rows": lambda: sums(batch(torch.float32, 1)),
@@ -54,6 +60,8 @@ CASES = {
     "runs to int64": lambda: apply(
         batch(torch.float64, 2048, keep=True, step=2), CLIPPED, torch.int64
     ),
+    "long sums": lambda: with_long_indices(CASES["sums of runs"]),
+    "long rows to float32": lambda: with_long_indices(CASES["rows to float32"]),
 }
 
 

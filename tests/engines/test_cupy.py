@@ -1,7 +1,6 @@
 """What CuPy needs of the portable engine. The laws of tests/scalers run on its
 stand-in too, as the backend "cupy-simulated"."""
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 

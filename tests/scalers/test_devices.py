@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -207,3 +208,26 @@ def test_a_fill_value_beyond_bfloat16(torch):
         MinMaxStrategy(fill_value=1e39).fit_transform(
             torch.eye(2, dtype=torch.bfloat16)
         )
+
+
+@pytest.mark.parametrize(
+    ("place", "listed", "computes"),
+    [("xpu:0", True, True), ("xpu:1", False, True), ("xpu:2", True, False)],
+)
+def test_a_device_is_asked_whether_it_has_float64(
+    torch, monkeypatch, place, listed, computes
+):
+    class Elsewhere(torch.Tensor):
+        device = torch.device(place)
+
+    class Info:
+        def dtypes(self, *, device, kind):
+            assert device == Elsewhere.device
+            names = ["float32"] + ["float64"] * listed
+            return {name: getattr(torch, name) for name in names}
+
+    X, properties = Elsewhere(), SimpleNamespace(has_fp64=computes)
+    monkeypatch.setattr(devices.namespace(X), "__array_namespace_info__", Info)
+    monkeypatch.setattr(torch.xpu, "get_device_properties", lambda device: properties)
+    expected = torch.float64 if listed and computes else torch.float32
+    assert devices.widest_float(X) == expected
