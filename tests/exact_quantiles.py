@@ -4,6 +4,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from sklearn_normkit import Strategy
+
 
 def by_the_rule(values, weights, q):
     """The mean of the step quantile function over q's stretch, in fractions."""
@@ -33,13 +35,39 @@ def by_numpy(X, q, axis=1, keep=True, repeats=1):
     return np.transpose([np.quantile(x if len(x) else [np.nan], q) for x in present])
 
 
-def rank_errors(values, estimates, q, weights=None):
-    """How far each q is from the shares of the weight below and up to its estimate."""
-    order = np.argsort(values)
-    weights = np.ones(len(values)) if weights is None else weights[order]
-    shares = np.append(0, weights.cumsum()) / weights.sum()
+def rank_errors(ordered, estimates, q):
+    """How far each q is from the shares of the values below and up to its estimate."""
     below, upto = (
-        shares[values[order].searchsorted(estimates, side)]
+        ordered.searchsorted(estimates, side) / len(ordered)
         for side in ("left", "right")
     )
     return np.maximum(0, np.maximum(below - q, q - upto))
+
+
+def hard_channels(rng, n):
+    """Data of n values each that is hard on a histogram, or on a summary."""
+    z, rare = rng.standard_normal(n), rng.random(n) < 0.01
+    return {
+        "normal": z,
+        "heavy tails": rng.standard_cauchy(n),
+        "sorted": np.sort(z),
+        "drifting": z + np.linspace(0, 50, n),
+        "tied": (z * 400).round(),
+        "few values": z.round(),
+        "half zeros": np.maximum(z, 0),
+        "offset and outliers": np.where(rare, z * 1e12, 1e9 + z),
+        "clusters": z + 1e4 * rng.integers(0, 5, n),
+        "many magnitudes": np.exp(10 * z),
+    }
+
+
+class Levels(Strategy):
+    """A user's strategy, which keeps the quantiles that it is shown."""
+
+    summary = "quantiles"
+    centers = False
+    Q = (0, 1e-4, 0.005, 0.25, 0.5, 0.75, 0.9, 1)
+
+    def center_and_divisor(self, stats):
+        self.found_ = stats.quantile(self.Q)
+        return 0.0, 1.0

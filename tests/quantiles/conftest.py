@@ -1,0 +1,26 @@
+import pytest
+
+from sklearn_normkit._engines import compiled
+from sklearn_normkit._engines.quantiles import binning, passes, reader, sparse_columns
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Data of a few thousand rows is binned, cut up, threaded and narrowed down."""
+    for name in ("DIRECT", "STAGED", "DEVICE_BLOCK"):
+        monkeypatch.setattr(reader, name, 9000)
+    monkeypatch.setattr(binning, "SHORTEST", 2000)
+    monkeypatch.setattr(binning, "_TASK", 9000)
+    monkeypatch.setattr(passes, "LEAST_ROOM", 1)
+    monkeypatch.setattr(sparse_columns, "BLOCK", 3000)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 3)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
+
+@pytest.fixture(params=["compiled", "compiled-blocks", "portable", "portable-blocks"])
+def route(request, monkeypatch):
+    """Each way that NumPy data may take."""
+    if request.param.startswith("portable"):
+        monkeypatch.setattr(compiled, "kernels", None)
+    if request.param.endswith("blocks"):
+        request.getfixturevalue("small_blocks")
