@@ -8,7 +8,9 @@ import numpy as np
 from sklearn_normkit import _sklearn
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import names
+from sklearn_normkit._inputs import coordinates, names
+from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._inputs.coordinates import Coords
 from sklearn_normkit._warnings import warn
 
 Labels = Sequence[Hashable] | None
@@ -29,6 +31,7 @@ class Schema(NamedTuple):
     """Whether ``mask=`` hid something."""
     channel_shape: tuple[int, ...] | None = None
     """The lengths of the kept axes, if there are several."""
+    coords: Coords | None = None
 
     @classmethod
     def of(cls, width: int | None, labels: Labels) -> Self:
@@ -40,6 +43,24 @@ class Schema(NamedTuple):
     @property
     def has_data(self) -> bool:
         return self.home is not None
+
+    @property
+    def names(self) -> np.ndarray | None:
+        """What the channels can be asked for by."""
+        if self.feature_names is None and self.coords:
+            return next(iter(self.coords.values()))
+        return self.feature_names
+
+    def coords_of(self, chosen: list[int] | None) -> Coords | None:
+        """Those of all the channels, or of some on a single axis."""
+        if chosen is None or self.coords is None:
+            return self.coords
+        return {d: at if at is None else at[chosen] for d, at in self.coords.items()}
+
+    def places_of(self, other: "Schema", by_name: bool) -> np.ndarray | None:
+        """The number here of each of the other's channels, if they have moved."""
+        lengths = other.channel_shape or (other.width or 1,)
+        return coordinates.places(self.coords, other.coords, lengths, by_name)
 
     def counting(self, X: Array) -> Self:
         """Once X has counted. The home is X's if ``array_api_dispatch`` is on."""
@@ -84,7 +105,8 @@ class Schema(NamedTuple):
             )
 
     def check_labels(self, labels: Labels, owner: str) -> None:
-        if labels is not None or self.feature_names is not None:
+        fitted = self.feature_names
+        if labels != (None if fitted is None else fitted.tolist()):
             found = names.feature_names(labels)
             names.warn_if_one_sided(self.feature_names, found, owner)
             self.check_order(labels)
@@ -98,6 +120,14 @@ class Schema(NamedTuple):
             others = others and [others[at] for at in chosen]
         names.check_same(fitted, names.feature_names(labels))
         names.check_order(others, labels)
+
+    def check_axes(self, axes: Axes, owner: str, hint: str) -> None:
+        check_width(axes.width, self.width, owner, hint)
+        if axes.all_kept and self.channel_shape != axes.channel_shape:
+            raise ValueError(
+                f"The kept axes of X have the shape {axes.lengths}, but {owner} has "
+                f"statistics of shape {self.channel_shape or (self.width,)}.{hint}"
+            )
 
     def check_mask(self, mask: Array, owner: str) -> None:
         if mask is None and self.masked:

@@ -74,6 +74,11 @@ class Axes(NamedTuple):
         return tuple([self.shape[axis] for axis in self.all_kept])
 
     @property
+    def channel_shape(self) -> Shape | None:
+        """The lengths, if there are several."""
+        return self.lengths if len(self.all_kept) > 1 else None
+
+    @property
     def width(self) -> int | None:
         """The number of channels. Without a kept axis, only a table has a width."""
         if self.all_kept:

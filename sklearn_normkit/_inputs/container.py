@@ -10,6 +10,8 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, names
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Channels, Dims, Kept
+from sklearn_normkit._inputs.columns import Columns
+from sklearn_normkit._inputs.coordinates import Coords
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.numbers import RAGGED, real_numbers, refuse_kind
 from sklearn_normkit._inputs.several import MultiInput
@@ -58,11 +60,14 @@ class Container:
 
     kinds: ClassVar[list[type["Container"]]] = []
 
-    lazy: ClassVar[bool] = False
+    lazy: bool = False
     """Whether results are left to be computed later, in X's own kind of container."""
 
     tabular: ClassVar[bool] = True
     """Whether a 2-D result is a table in memory, to which ``set_output`` applies."""
+
+    ragged: ClassVar[bool] = False
+    """Whether the samples differ in shape, so that there are no ``numbers``."""
 
     dims: Dims = None
 
@@ -126,6 +131,14 @@ class Container:
     def axes(self, channel_axis: ChannelAxis) -> Axes:
         return Axes.of(self.values.shape, channel_axis, self.dims)
 
+    def coords(self, axes: Axes) -> Coords | None:
+        """The names and the labels of the kept axes, if they have any."""
+        return None
+
+    def places(self, fitted: Coords | None, axes: Axes) -> np.ndarray | None:
+        """Each channel's number in the fit, if its labels say that it has moved."""
+        return None
+
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
         """What all of X teaches. ``data`` has its weights and its mask."""
         return how.of_chunk(self, data)
@@ -136,13 +149,29 @@ class Container:
         """``function`` on all of X, whose channels are on ``axis``."""
         return function(self, mask, slice(None))
 
+    def map_samples(
+        self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array
+    ) -> Array:
+        """``function(chunk, mask, *beside)`` on chunks that hold whole samples.
+
+        Each of ``beside`` is None, True, or has X's samples and any other axes. It
+        reaches the function in memory, cut as X is.
+        """
+        beside = tuple(a.compute() if devices.is_dask(a) else a for a in beside)
+        if not any(recognize(array).ragged for array in beside):
+            return function(self, mask, *beside)
+        results = each_sample(function, as_array(self.X, self.name), mask, *beside)
+        if any(isinstance(result, np.ma.MaskedArray) for result in results):
+            return np.ma.concatenate(results)
+        return devices.namespace(results[0]).concat(results)
+
     def _read(self) -> Numbers:
         X, name = self.X, self.name
         if type(X) is np.ndarray:
             return real_numbers(X, name), None
         if isinstance(X, np.ma.MaskedArray):
             return _unmasked(X, name)
-        if devices.is_foreign(X):
+        if type(X) is not list and devices.is_foreign(X):
             if devices.namespace(X).isdtype(X.dtype, "complex floating"):
                 refuse_kind("c", X.dtype, name)
             return X, None
@@ -156,11 +185,43 @@ class Container:
 
 def recognize(X: Array, name: str = "X") -> Container:
     """X with the reader of its kind."""
-    if type(X) is not np.ndarray:
-        for kind in Container.kinds:
-            if kind.holds(X):
-                return kind(X, name)
+    if type(X) is np.ndarray and X.dtype.kind != "O":
+        return Container(X, name)
+    for kind in _kinds_for(X):
+        if kind.holds(X):
+            return kind(X, name)
     return Container(X, name)
+
+
+def _kinds_for(X: object) -> list[type[Container]]:
+    """Those worth asking. A row to serve comes as a list, and should not wait."""
+    if type(X) is list:
+        return [kind for kind in Container.kinds if kind.ragged]
+    return Container.kinds
+
+
+def each_sample(function: Callable[..., T], X: Array, *beside: Array) -> list[T]:
+    """``function(sample, *beside)`` on each sample, as a batch of one."""
+    count = len(X) if hasattr(X, "__len__") else X.shape[0]
+    cut = (_samples(array, count) for array in (X, *beside))
+    return [function(recognize(x), *rest) for x, *rest in zip(*cut, strict=True)]
+
+
+def _samples(array: Array, count: int) -> list[Array]:
+    if array is None or array is True or array is np.True_:
+        return [array] * count
+    if isinstance(array, list | tuple) or recognize(array).ragged:
+        found = [as_array(item, f"Sample {at}") for at, item in enumerate(array)]
+    else:
+        array = as_array(array.compute() if devices.is_dask(array) else array)
+        found = [array[at, ...] for at in range(array.shape[0] if array.ndim else 0)]
+        found *= count if len(found) == 1 else 1
+    if len(found) != count:
+        raise ValueError(
+            f"X has {count} samples, but a mask or another array that goes with it "
+            f"has {len(found)}. Give one entry for each sample."
+        )
+    return [sample[None, ...] for sample in found]
 
 
 def computed(result: T | Pending[T]) -> T:
@@ -178,7 +239,7 @@ def as_array(X: Array, name: str = "X") -> Array:
     if source.lazy:
         raise _not_in_memory(X, name)
     values, hidden = source.numbers
-    if isinstance(values, frames.Columns):
+    if isinstance(values, Columns):
         values = values[:, :]
     return values if hidden is None else np.ma.MaskedArray(values, hidden)
 
@@ -198,13 +259,23 @@ def _not_in_memory(X: object, name: str) -> TypeError:
 
 def _refuse_other(X: object, name: str) -> None:
     """Raise for what ``np.asarray`` would take, and misread."""
-    if isinstance(X, dict | MultiInput):
+    if isinstance(X, dict | MultiInput) or frames.is_a(X, "xarray", "Dataset"):
         raise TypeError(
             f"{name} is a {type(X).__name__} of several inputs, but one array is "
             "expected. Scale each with MultiInputHybrid, or join them with Flatten."
         )
-    if type(X).__name__ == "RecordBatch":  # as an array, it would lose its column names
-        raise TypeError(f"{name} is an Arrow RecordBatch. Pass pyarrow.table({name}).")
+    module = type(X).__module__
+    if module.startswith("cupyx.scipy.sparse"):
+        raise TypeError(
+            f"{name} is a sparse matrix on a GPU, which is not supported. Pass "
+            f"{name}.get() to use SciPy's, or {name}.toarray() to stay on the GPU."
+        )
+    if module.partition(".")[0] == "cudf":
+        raise TypeError(
+            f"{name} is a cuDF {type(X).__name__}, which is not supported. Pass "
+            f"{name}.to_pandas() to keep its names, or {name}.to_cupy() to stay on the "
+            "GPU."
+        )
     if isinstance(X, str | Iterator | MappingView | None) or hasattr(X, "collect"):
         raise _not_in_memory(X, name)
     if isinstance(X, list | tuple) and X and frames.is_frame(X[0]):
@@ -215,11 +286,12 @@ def _refuse_other(X: object, name: str) -> None:
 def _stacked(X: Array) -> Array:
     """A nested list as one array. ``np.asarray`` would drop masks and devices."""
     if isinstance(X, list | tuple) and X:
-        if isinstance(X[0], list | tuple) and X[0] and np.ndim(X[0][0]):
+        first = X[0][0] if isinstance(X[0], list | tuple) and X[0] else 0
+        if type(first) not in (float, int) and np.ndim(first):
             X = [_stacked(item) for item in X]
         if any(isinstance(item, np.ma.MaskedArray) for item in X):
             return np.ma.stack(X)
-        if all(map(devices.is_foreign, X)):
+        if type(X[0]) is not list and all(map(devices.is_foreign, X)):
             if len({tuple(item.shape) for item in X}) > 1:
                 raise ValueError("The shapes differ.")
             return devices.namespace(X[0]).stack(list(X))

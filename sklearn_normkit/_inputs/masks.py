@@ -48,13 +48,22 @@ def aligned_shape(found: Shape, shape: Shape, axis: Kept, name: str) -> Shape:
     )
 
 
+def check_samples(found: Shape, samples: int) -> None:
+    """Raise unless an array can be cut along with X's samples."""
+    if found[:1] not in ((samples,), (1,)):
+        raise ValueError(
+            f"X has {samples} samples, but a mask or another array that goes with it "
+            f"has shape {found}. Give one entry for each sample."
+        )
+
+
 def read_mask(
     mask: Array, shape: Shape, axis: Kept, like: Array, name: str = "mask"
 ) -> Array | None:
     """``mask`` beside ``like``, with X's number of axes; None if it is not an array."""
     if not is_given(mask):
         return None
-    keep = _plain(mask, name)
+    keep = plain(mask, name)
     xp = devices.namespace(keep)
     keep = xp.reshape(keep, aligned_shape(tuple(keep.shape), shape, axis, name))
     if keep.dtype != xp.bool and not devices.is_traced(keep):
@@ -126,7 +135,7 @@ def read_weights(
     sample_weight: Array, samples: int, like: Array, axes: Axes | None = None
 ) -> Weights:
     """Finite, non-negative weights beside ``like``, in the shape that they came in."""
-    weight = _plain(sample_weight, "sample_weight")
+    weight = plain(sample_weight, "sample_weight")
     xp = devices.namespace(weight)
     if weight.ndim == 0:
         weight = xp.broadcast_to(weight, (samples,))
@@ -170,7 +179,8 @@ def padding_value(mask_value: float, values: Array) -> float | None:
     return int(mask_value) if limits.min <= int(mask_value) <= limits.max else None
 
 
-def _plain(array: Array, name: str) -> Array:
+def plain(array: Array, name: str) -> Array:
+    """A mask or weights as a plain array in memory."""
     array = as_array(array.compute() if devices.is_dask(array) else array, name)
     if isinstance(array, np.ma.MaskedArray):
         if np.ma.is_masked(array):

@@ -1,7 +1,6 @@
 """NumPy data of any dtype, as real numbers or as an error that says why not."""
 
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -25,11 +24,15 @@ RAGGED = (
 _BY_KIND = {"M": _DATES, "m": _DATES, "U": _TEXT, "S": _TEXT, "T": _TEXT, "c": _COMPLEX}
 
 
+def is_refused(kind: str) -> bool:
+    return kind not in "biufO"
+
+
 def refuse_kind(kind: str, found: object, name: str) -> None:
     """Raise unless ``kind``, as in ``numpy.dtype.kind``, is real or object."""
     if kind in _BY_KIND:
         raise ValueError(_BY_KIND[kind].format(name=name, found=f"dtype {found}"))
-    if kind not in "biufO":
+    if is_refused(kind):
         raise ValueError(
             f"{name} has dtype {found}, but must be a plain numeric array. For a "
             "structured array, use MultiInputHybrid or Flatten."
@@ -56,7 +59,7 @@ def real_numbers(array: np.ndarray, name: str) -> np.ndarray:
         raise TypeError(f"{name} holds a value that is no number: {error}") from None
 
 
-def _refuse_object(value: Any, name: str) -> None:
+def _refuse_object(value: object, name: str) -> None:
     # float() would take "1.5" and NaT without complaint.
     if isinstance(value, str | bytes):
         message = _TEXT

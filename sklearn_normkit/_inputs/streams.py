@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._extras import require
 from sklearn_normkit._inputs import frames
 from sklearn_normkit._inputs.several import MultiInput
+from sklearn_normkit._warnings import warn
 
-Unpack = Callable[[Any], Mapping[str, Any]]
+Unpack = Callable[[Array], Mapping[str, Array]]
 
 
-def unpack_pair(batch: Any) -> dict[str, Any]:
+def unpack_pair(batch: Array) -> dict[str, Array]:
     """The default: a batch is ``X``, ``(X,)`` or ``(X, y)``."""
     if not isinstance(batch, tuple | list):
         return {"X": batch}
@@ -25,17 +26,27 @@ def unpack_pair(batch: Any) -> dict[str, Any]:
 
 
 def for_each_batch(
-    learn: Callable[..., Any], batches: Iterable[Any], unpack: Unpack, progress: bool
+    learn: Callable[..., object],
+    batches: Iterable[Array],
+    unpack: Unpack,
+    progress: bool,
 ) -> None:
     """Call ``learn(**unpack(batch))`` on every batch, of which there must be one."""
     if (
         frames.is_frame(batches)
+        or frames.is_a(batches, "polars", "LazyFrame")
         or isinstance(batches, Mapping | MultiInput)
         or (getattr(batches, "ndim", 0) == 2)
     ):
         raise TypeError(
             f"batches must be an iterable of batches, got a {type(batches).__name__} "
-            "of data. Call fit for data that is in memory."
+            "of data. Call fit for data that is in one piece."
+        )
+    if getattr(batches, "ndim", 0) > 2:
+        warn(
+            f"batches is one array of shape {tuple(getattr(batches, 'shape', ()))}, so "
+            "each of its samples is being read as a batch, with one axis fewer. To "
+            "learn from the array as it is, call fit."
         )
     number = -1
     with _shown(batches, progress) as stream:
@@ -59,7 +70,7 @@ def for_each_batch(
 
 
 @contextmanager
-def _shown(batches: Iterable[Any], progress: bool) -> Iterator[Iterable[Any]]:
+def _shown(batches: Iterable[Array], progress: bool) -> Iterator[Iterable[Array]]:
     if not progress:
         yield batches
         return

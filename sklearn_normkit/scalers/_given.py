@@ -1,7 +1,7 @@
 """The arguments of ``from_stats``."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,8 +9,13 @@ from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, names
-from sklearn_normkit._inputs.axes import ChannelAxis, Shape, count_kept
+from sklearn_normkit._inputs.axes import ChannelAxis, Shape, count_kept, names_in
 from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit._inputs.containers.xarray import is_data_array, labels_of, matched
+from sklearn_normkit._inputs.coordinates import Coords
+from sklearn_normkit._math.summary import Summary, take
+
+T = TypeVar("T", bound=Summary)
 
 
 class Layout(NamedTuple):
@@ -18,7 +23,24 @@ class Layout(NamedTuple):
 
     shape: Shape
     labels: list[int | str] | None
-    """The index of those that are pandas series, such as ``frame.mean()``."""
+    """The index of those that are pandas series, such as ``frame.mean()``. It is empty
+    for a ``DataArray``, whose labels are in ``coords``."""
+    coords: Coords | None = None
+
+    def in_order(self, channel_axis: ChannelAxis, summary: T) -> tuple["Layout", T]:
+        """With its dimensions in the order in which ``channel_axis`` names them."""
+        wanted, dims = names_in(channel_axis), list(self.coords or ())
+        if self.coords is None or not wanted:
+            return self, summary
+        if set(wanted) != set(dims):
+            raise ValueError(
+                f"The statistics have the dimensions {tuple(dims)}, but "
+                f"channel_axis={channel_axis!r}."
+            )
+        numbers = np.arange(math.prod(self.shape)).reshape(self.shape)
+        numbers = numbers.transpose([dims.index(dim) for dim in wanted])
+        coords: Coords = {dim: self.coords[dim] for dim in wanted}
+        return Layout(numbers.shape, [], coords), take(summary, numbers.ravel())
 
     def schema(self, channel_axis: ChannelAxis) -> Schema:
         """What data is held to, if these axes can have such statistics."""
@@ -35,13 +57,18 @@ class Layout(NamedTuple):
                 f"{self.shape}."
             )
         shape = self.shape if kept > 1 else None
-        return Schema(channels if kept else None, channel_shape=shape)
+        return Schema(
+            channels if kept else None, channel_shape=shape, coords=self.coords
+        )
 
 
 def given_statistics(**statistics: Array) -> list[np.ndarray]:
     """The statistics as finite float64 vectors of one length."""
-    arrays = {}
+    arrays, first = {}, _first_labelled(*statistics.values())
     for name, given in statistics.items():
+        if is_data_array(given) and given.ndim:
+            given = matched(given, first, name)
+            given = given.transpose(*first.dims, missing_dims="ignore")
         array = as_array(given, name)
         arrays[name] = values = devices.to_host(array).astype(np.float64)
         if values.size == 0:
@@ -58,6 +85,8 @@ def given_statistics(**statistics: Array) -> list[np.ndarray]:
 
 def given_labels(*statistics: Array) -> Layout:
     """What ``given_statistics`` leaves out."""
+    if (first := _first_labelled(*statistics)) is not None:
+        return Layout(first.shape, [], labels_of(first, first.dims))
     found = [
         names.plain(given.index)
         for given in statistics
@@ -70,3 +99,7 @@ def given_labels(*statistics: Array) -> Layout:
         )
     shapes = (tuple(as_array(given, "A statistic").shape) for given in statistics)
     return Layout(max(shapes, key=len) or (1,), found[0] if found else None)
+
+
+def _first_labelled(*statistics: Array) -> Array:
+    return next((s for s in statistics if is_data_array(s) and s.ndim), None)

@@ -25,6 +25,9 @@ from sklearn_normkit._math import Affine
 ChannelNames = Sequence[object] | None
 """What a message calls each channel. None without a channel axis."""
 
+# Entries that take less time to convert than the general path takes to start.
+_FEW = 1 << 12
+
 _LARGEST = {
     "float16": (2 - 2**-10) * 2**15,
     "bfloat16": (2 - 2**-7) * 2**127,
@@ -48,9 +51,9 @@ class Scaling:
         """Scaled padding cannot be told from data, so the way back looks for none."""
         return replace(self, affine=self.affine.inverse(), mask_value=None, dtype=dtype)
 
-    def take(self, channels: Channels | list[int]) -> Self:
-        """The scaling of an array that holds only these channels."""
-        if self.channel_axis is None:
+    def take(self, channels: Channels | list[int] | None) -> Self:
+        """The scaling of an array that holds only these channels; None is all."""
+        if self.channel_axis is None or channels is None:
             return self
         names = self.names
         if not isinstance(channels, slice):
@@ -76,7 +79,8 @@ class Scaling:
 
     def apply(self, source: Container, mask: Array, in_place: bool = False) -> Array:
         """The result for all of X, which is 1-D only if it is a single channel."""
-        in_place &= not source.lazy  # a task must not overwrite its chunk
+        # A task must not overwrite its chunk, nor a sample change if the next fails.
+        in_place &= not (source.lazy or source.ragged)
 
         def of_chunk(chunk: Container, keep: Array, channels: Channels) -> Array:
             return self.take(channels)._apply(chunk, keep, in_place)
@@ -93,7 +97,14 @@ class Scaling:
         return None
 
     def _apply(self, source: Container, mask: Array, in_place: bool) -> Array:
-        if source.values.ndim == 1:
+        values, hidden = source.numbers
+        plain = type(values) is np.ndarray and hidden is None and source.dims is None
+        if plain and not (in_place or masks.is_given(mask)):
+            few_integers = values.dtype.kind != "f" and values.size <= _FEW
+            rows = values.astype(np.float64) if few_integers else values
+            if (result := self.apply_to_rows(rows)) is not None:
+                return result
+        if values.ndim == 1:
             added = axes_to_add(self.channel_axis)
             column = recognize(as_array(source.X)[:, *[None] * added])
             return self._apply(column, mask, in_place)[:, *[0] * added]
@@ -112,7 +123,7 @@ class Scaling:
             result = transforms.apply(batch, affine, output, in_place)
         if count_kept(self.channel_axis) > 1:
             result = unfolded(result, source.axes(self.channel_axis))
-        if (hidden := source.numbers[1]) is None or self.fill_value is not None:
+        if hidden is None or self.fill_value is not None:
             return result
         return np.ma.MaskedArray(result, hidden.copy())
 

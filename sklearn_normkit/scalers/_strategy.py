@@ -24,7 +24,13 @@ from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import names
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, count_kept, is_valid
+from sklearn_normkit._inputs.axes import (
+    Axes,
+    ChannelAxis,
+    count_kept,
+    is_valid,
+    names_in,
+)
 from sklearn_normkit._inputs.container import Container, Pending, recognize
 from sklearn_normkit._inputs.containers.dask import after
 from sklearn_normkit._inputs.containers.sample import OneSample, perhaps_one
@@ -194,9 +200,10 @@ class Strategy(StreamingTransformer[Fitted]):
             return result
 
         source = perhaps_one(self._source(X), self.channel_axis)
-        self._check_against(state, source, self._axes(source, state), "transform")
+        axes = self._axes(source, state)
+        places = self._check_against(state, source, axes, "transform")
         schema.check_mask(mask, self._name)
-        result = scaling.apply(source, mask, self._in_place(copy))
+        result = scaling.take(places).apply(source, mask, self._in_place(copy))
         return self._as_requested(result, X) if source.tabular else result
 
     def inverse_transform(
@@ -241,15 +248,14 @@ class Strategy(StreamingTransformer[Fitted]):
             names.check_order(state.given_labels, labels)
         else:
             self._check_choosable(source)
-            chosen = names.channel_indices(
-                channels, schema.width or 1, schema.feature_names
-            )
+            chosen = names.channel_indices(channels, schema.width or 1, schema.names)
             scaling = scaling.take(chosen)
         schema.check_order(labels, chosen)
         self._check_sparse(source, state)
         schema.check_home(source.like, self._name, "inverse_transform")
         if source.ndim != 1 or scaling.affine.table.shape[1] > 1:
             axes = source.axes(self.channel_axis)
+            scaling = scaling.take(source.places(schema.coords_of(chosen), axes))
             if chosen is None:
                 self._check_width(state, axes)
             else:
@@ -367,25 +373,23 @@ class Strategy(StreamingTransformer[Fitted]):
 
     def _check_against(
         self, state: Fitted, source: Container, axes: Axes, method: str
-    ) -> None:
+    ) -> np.ndarray | None:
+        """Raise unless X has the fitted channels. If labels have moved them, return
+        each one's number in the fit."""
         labels = source.labels
         if state.schema.has_data:  # fixed statistics have no names until then
             state.schema.check_home(source.like, self._name, method)
             state.schema.check_labels(labels, self._name)
         names.check_order(state.given_labels, labels)
+        places = source.places(state.schema.coords, axes)
         self._check_width(state, axes)
+        return places
 
     def _check_width(self, state: Fitted, axes: Axes) -> None:
         hint = f" X has shape {axes.shape}, and channel_axis={self.channel_axis}."
         if state.fixed and state.schema.width == 1:
             hint += " To use one statistic for every channel, set channel_axis=None."
-        check_width(axes.width, state.schema.width, self._name, hint)
-        fitted = state.schema.channel_shape
-        if not state.pooled and fitted != _channel_shape(axes):
-            raise ValueError(
-                f"The kept axes of X have the shape {axes.lengths}, but {self._name} "
-                f"has statistics of shape {fitted or (state.schema.width,)}.{hint}"
-            )
+        state.schema.check_axes(axes, self._name, hint)
 
     # Learning -----------------------------------------------------------------------
 
@@ -395,18 +399,25 @@ class Strategy(StreamingTransformer[Fitted]):
         kind, source = self._kind(), self._source(data.X)
         axes = self._axes(source, state)
         state = state or Fitted(Schema(), not axes.all_kept)
+        places = None
         if state.summary is not None:
             self._check_pooling(state)
-            self._check_against(state, source, axes, "partial_fit")
+            places = self._check_against(state, source, axes, "partial_fit")
         if not state.schema.has_data:
+            given = state.schema.coords if state.fixed else None
             first = Schema.of(axes.width, source.labels)._replace(
-                masked=state.schema.masked, channel_shape=_channel_shape(axes)
+                masked=state.schema.masked,
+                channel_shape=axes.channel_shape,
+                coords=given or source.coords(axes),
             )
             state = state._replace(schema=first, pooled=not axes.all_kept)
-        how = observing(kind, self.channel_axis, self.mask_value, state.names)
+        called = state.names if places is None else places.tolist()
+        how = observing(kind, self.channel_axis, self.mask_value, called)
         counted = state.schema.counting(source.like)
         seen = source.reduce(how._replace(take=_reordered), data, axes)
-        return after(lambda seen: self._with(state, seen, counted.home), seen)
+        return after(
+            lambda seen: self._with(state, _as_fitted(seen, places), counted.home), seen
+        )
 
     def _with(self, state: Fitted, seen: Seen, home: Array) -> Fitted:
         schema = state.schema._replace(masked=state.schema.masked or seen.masked)
@@ -479,7 +490,10 @@ class Strategy(StreamingTransformer[Fitted]):
             return other._merged(self)
         state = mine._replace(schema=mine.schema.merge(theirs.schema, "scaler"))
         if theirs.summary is not None:
-            state = self._with(state, Seen(theirs.summary, False), state.schema.home)
+            by_name = bool(names_in(self.channel_axis))
+            places = mine.schema.places_of(theirs.schema, by_name)
+            seen = _as_fitted(Seen(theirs.summary, False), places)
+            state = self._with(state, seen, state.schema.home)
         return self._copy()._take(state)
 
     # Fixed statistics ---------------------------------------------------------------
@@ -490,6 +504,7 @@ class Strategy(StreamingTransformer[Fitted]):
 
     def _fixed(self, summary: Summary, layout: Layout) -> Fitted:
         self._check_params()
+        layout, summary = layout.in_order(self.channel_axis, summary)
         schema, pooled = layout.schema(self.channel_axis), self.channel_axis is None
         return self._derived(
             Fitted(schema, pooled, fixed=True, given_labels=layout.labels), summary
@@ -500,7 +515,8 @@ class Strategy(StreamingTransformer[Fitted]):
         if state is None or state.summary is None or not state.fixed:
             return None
         shape = state.schema.channel_shape or state.summary.weight.shape
-        return self._fixed(state.summary, Layout(shape, state.given_labels))
+        coords = None if state.given_labels is None else state.schema.coords
+        return self._fixed(state.summary, Layout(shape, state.given_labels, coords))
 
     # scikit-learn's protocols -------------------------------------------------------
 
@@ -560,12 +576,12 @@ def _at_home(
     return {k: None if v is None else devices.move(v, home) for k, v in found.items()}
 
 
-def _channel_shape(axes: Axes) -> tuple[int, ...] | None:
-    return axes.lengths if len(axes.all_kept) > 1 else None
-
-
 def _reordered(seen: Seen, order: np.ndarray) -> Seen:
     return seen._replace(summary=take(seen.summary, order))
+
+
+def _as_fitted(seen: Seen, places: np.ndarray | None) -> Seen:
+    return seen if places is None else _reordered(seen, np.argsort(places))
 
 
 def _same(name: str, a: Array, b: Array) -> bool:

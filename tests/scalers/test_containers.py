@@ -13,7 +13,7 @@ from sklearn import clone, config_context
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_normkit import StandardizeStrategy
-from sklearn_normkit._inputs import frames
+from sklearn_normkit._inputs import columns
 
 from reference import exact_moments, expected_statistics, statistics
 
@@ -46,7 +46,7 @@ FRAMES = {
 @pytest.mark.parametrize("axis", [1, None])
 def test_frames(kind, engine, monkeypatch, name, axis):
     if engine.name.endswith("threads"):
-        monkeypatch.setattr(frames, "SMALL", 0)
+        monkeypatch.setattr(columns, "SMALL", 0)
     scaler, clean = kind(channel_axis=axis), kind(channel_axis=axis)
     options = {
         "mask": pd.Series(np.arange(36) % 5 > 0),
@@ -68,9 +68,9 @@ def test_float32_frames_stay_float32(kind, dtype):
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_a_frame_too_large_to_convert_whole(kind, make):
-    columns = {"a": np.arange(300_000), "b": np.arange(300_000, dtype="f4") % 7}
-    expected = kind().fit_transform(np.column_stack(list(columns.values())))
-    assert_allclose(kind().fit_transform(make(columns)), expected, atol=1e-13)
+    named = {"a": np.arange(300_000), "b": np.arange(300_000, dtype="f4") % 7}
+    expected = kind().fit_transform(np.column_stack(list(named.values())))
+    assert_allclose(kind().fit_transform(make(named)), expected, atol=1e-13)
 
 
 def test_shuffled_labels_of_any_type_are_refused(kind):

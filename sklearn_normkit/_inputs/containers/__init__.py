@@ -1,5 +1,13 @@
 """One file for each kind of container. Importing it makes ``recognize`` try it."""
 
-from sklearn_normkit._inputs.containers import dask, frame, sparse
+from sklearn_normkit._inputs.containers import (
+    dask,
+    disk,
+    frame,
+    lazy_frame,
+    ragged,
+    sparse,
+    xarray,
+)
 
-__all__ = ["dask", "frame", "sparse"]
+__all__ = ["dask", "disk", "frame", "lazy_frame", "ragged", "sparse", "xarray"]

@@ -103,7 +103,7 @@ class Dask(Container):
         meta = run(self.head)
         X, mask, _ = _aligned(self.X, mask, None, whole, split_channels)
         if is_frame(X):
-            return _map_partitions(run, X, mask, meta)
+            return _map_partitions(run, X, [] if mask is None else [mask], meta)
         da = _module("dask.array")
         axes = tuple(range(X.ndim))
         spans = []
@@ -116,6 +116,43 @@ class Dask(Container):
             align_arrays=False,
             adjust_chunks=dict(enumerate(X.chunks)),
             dtype=meta.dtype,
+            meta=meta,
+        )
+
+    def map_samples(
+        self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array
+    ) -> Array:
+        X = self.X
+        if not is_frame(X) and math.prod(X.numblocks[1:]) > 1:
+            rows = {} if math.isnan(X.shape[0]) else {0: "auto"}
+            X = X.rechunk(rows | dict.fromkeys(range(1, X.ndim), -1))
+        masks.check_column_order(*(a._meta if is_frame(a) else a for a in (mask, X)))
+        arguments = (mask, *beside)
+        given = [at for at, array in enumerate(arguments) if masks.is_given(array)]
+        arrays = [_as_array(arguments[at], "An array beside X") for at in given]
+        X, chunks = _measured(X, arrays)
+        arrays = [_by_rows(array, chunks[0]) for array in arrays]
+        constants = [None if masks.is_given(a) else a for a in arguments]
+
+        def run(chunk: Array, *parts: Array) -> Array:
+            found = dict(enumerate(constants)) | dict(zip(given, parts, strict=True))
+            return function(recognize(chunk), *found.values())
+
+        meta = run(self.head, *(Dask(array).head for array in arrays))
+        if is_frame(X):
+            return _map_partitions(run, X, arrays, meta)
+        pairs: list[Array] = []
+        for number, array in enumerate([X, *arrays]):
+            pairs += [array, ["row", *(f"{number}.{n}" for n in range(1, array.ndim))]]
+        others = {f"out.{at}": meta.shape[at] for at in range(1, meta.ndim)}
+        return _module("dask.array").blockwise(
+            _Task(run),
+            ["row", *others],
+            *pairs,
+            new_axes=others,
+            concatenate=True,
+            align_arrays=False,
+            adjust_chunks={"row": X.chunks[0]},
             meta=meta,
         )
 
@@ -155,17 +192,18 @@ def _task(function: Callable[..., T], *arguments: object) -> Pending[T]:
 
 
 def _map_partitions(
-    function: Callable[..., Array], X: Array, mask: Array, meta: Array
+    function: Callable[..., Array], X: Array, beside: list[Array], meta: Array
 ) -> Array:
-    def run(part: Array, keep: Array = None) -> Array:
-        return _like_frame(function(part, keep), part)
+    def run(part: Array, *others: Array) -> Array:
+        return _like_frame(function(part, *others), part)
 
     meta = _like_frame(meta, X._meta)
-    if mask is None:
+    if not beside:
         return X.map_partitions(_Task(run), meta=meta)
-    parts, keeps = _chunks(X), _chunks(mask)
+    parts, grids = _chunks(X), list(map(_chunks, beside))
     tasks = [
-        _task(run, parts[at], _beside(keeps, at)) for at in np.ndindex(parts.shape)
+        _task(run, parts[at], *(_beside(grid, at) for grid in grids))
+        for at in np.ndindex(parts.shape)
     ]
     divisions = X.divisions if X.known_divisions else None
     return _module("dask.dataframe").from_delayed(tasks, meta, divisions)
@@ -198,21 +236,8 @@ def _aligned(
     masks.check_column_order(*(a._meta if is_frame(a) else a for a in (mask, X)))
     mask = _as_array(mask, "mask") if masks.is_given(mask) else None
     weight = None if weight is None else _as_array(weight, "sample_weight")
-    others = [array for array in (mask, weight) if array is not None and array.ndim]
-    if is_frame(X):
-        chunks: Chunks = (
-            (math.nan,) * X.npartitions,
-            *((n,) for n in X._meta.shape[1:]),
-        )
-        if not all(_follows(array, chunks[0]) for array in others):
-            lengths = _module().compute(*(_task(len, part) for part in _chunks(X)))
-            chunks = (lengths, *chunks[1:])
-    else:
-        X = _sized(X, range(1, X.ndim))
-        if not all(_follows(array, X.chunks[0]) for array in others):
-            X = _sized(X, [0])
-        if X.ndim > 1 and not all(map(all, X.chunks[1:])):  # chunks of no columns
-            X = X.rechunk({at: -1 for at in range(1, X.ndim) if 0 in X.chunks[at]})
+    X, chunks = _measured(X, [a for a in (mask, weight) if a is not None and a.ndim])
+    if not is_frame(X):
         if not split_channels and any(X.numblocks[at] > 1 for at in axes.all_kept):
             X = X.rechunk(dict.fromkeys(axes.all_kept, -1))
         chunks = X.chunks
@@ -228,6 +253,31 @@ def _aligned(
     return X, mask, weight
 
 
+def _measured(X: Array, others: list[Array]) -> tuple[Array, Chunks]:
+    """X and its chunks, whose lengths are known if other arrays must be cut alike."""
+    if is_frame(X):
+        rows = (math.nan,) * X.npartitions
+        if not all(_follows(array, rows) for array in others):
+            rows = _module().compute(*(_task(len, part) for part in _chunks(X)))
+        return X, (rows, *((n,) for n in X._meta.shape[1:]))
+    X = _sized(X, range(1, X.ndim))
+    if not all(_follows(array, X.chunks[0]) for array in others):
+        X = _sized(X, [0])
+    if X.ndim > 1 and not all(map(all, X.chunks[1:])):  # chunks of no columns
+        X = X.rechunk({at: -1 for at in range(1, X.ndim) if 0 in X.chunks[at]})
+    return X, X.chunks
+
+
+def _by_rows(array: Array, rows: tuple[float, ...]) -> Array:
+    """An array with X's samples, or one for all, in chunks of X's rows."""
+    follows = _follows(array, rows)
+    array = _sized(array, range(1 if follows else 0, array.ndim))
+    if not follows:
+        masks.check_samples(array.shape, int(sum(rows)))
+    chunks = (rows, *((length,) for length in array.shape[1:]))
+    return _chunked(array, chunks, tuple(map(sum, chunks)), (), "An array beside X")
+
+
 def _as_array(array: Array, name: str) -> Array:
     if is_frame(array):
         return array.to_dask_array(optimize=False)
@@ -237,7 +287,7 @@ def _as_array(array: Array, name: str) -> Array:
 def _follows(array: Array, rows: Sequence[float]) -> bool:
     """Whether ``array`` has unknown lengths, in as many chunks as ``rows``. It then
     comes from the same source, and each pair of chunks is checked when it meets."""
-    unknown = math.isnan(array.shape[0]) and math.isnan(sum(rows))
+    unknown = bool(array.ndim) and math.isnan(array.shape[0]) and math.isnan(sum(rows))
     return unknown and array.numblocks[0] == len(rows)
 
 
@@ -252,7 +302,7 @@ def _chunked(
     array: Array, chunks: Chunks, shape: Array, kept: tuple[int, ...], name: str
 ) -> Array:
     """A mask, with X's number of axes and X's chunks where it does not broadcast."""
-    follows = array.ndim and _follows(array, chunks[0])
+    follows = _follows(array, chunks[0])
     array = _sized(array, range(1 if follows else 0, array.ndim))
     found = tuple(array.shape)
     if follows:  # any length will do for comparing the shapes

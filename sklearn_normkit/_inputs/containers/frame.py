@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from sklearn_normkit._inputs import frames
+from sklearn_normkit._inputs import columns, frames
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis
 from sklearn_normkit._inputs.container import Container, Numbers
 
@@ -15,7 +15,7 @@ class Table(Container):
         return frames.labels(self.X)
 
     def _read(self) -> Numbers:
-        return frames.frame_numbers(self.X, self.name), None
+        return columns.frame_numbers(self.X, self.name), None
 
 
 class Series(Container):
@@ -25,7 +25,7 @@ class Series(Container):
         raise not_a_table(self.X)
 
     def _read(self) -> Numbers:
-        return frames.series_numbers(self.X, self.name), None
+        return columns.series_numbers(self.X, self.name), None
 
 
 def not_a_table(series: object) -> ValueError:

@@ -1,0 +1,236 @@
+"""xarray's DataArray, whose data is in memory, in Dask or on disk."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from importlib.util import find_spec
+from typing import TypeVar
+
+import numpy as np
+
+from sklearn_normkit._engines.batch import Box
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import coordinates, masks
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Channels, Kept, names_in
+from sklearn_normkit._inputs.container import (
+    Container,
+    Mapper,
+    Numbers,
+    Pending,
+    Reduction,
+    recognize,
+)
+from sklearn_normkit._inputs.containers.disk import Stored
+from sklearn_normkit._inputs.coordinates import Coords
+from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.frames import is_a
+from sklearn_normkit._inputs.names import brief
+from sklearn_normkit._warnings import warn
+
+T = TypeVar("T")
+
+_ADDED = "one sample"
+
+
+def is_data_array(X: object) -> bool:
+    return is_a(X, "xarray", "DataArray")
+
+
+class ByNumber(Container):
+    """With a numbered ``channel_axis`` it is a plain array. Its names only warn."""
+
+    holds = staticmethod(is_data_array)
+
+    @cached_property
+    def _inner(self) -> Container:
+        return recognize(_data(self.X, self._order), self.name).naming(self.dims)
+
+    @property
+    def _order(self) -> tuple[Hashable, ...]:
+        return self.dims or tuple(self.X.dims)
+
+    @property
+    def like(self) -> Array:
+        return self._inner.like
+
+    def along(self, channel_axis: ChannelAxis) -> Container:
+        names = names_in(channel_axis)
+        return ByName(self.X, names, self.name) if names else self
+
+    def axes(self, channel_axis: ChannelAxis) -> Axes:
+        return self._inner.axes(channel_axis)
+
+    def coords(self, axes: Axes) -> Coords | None:
+        return labels_of(self.X, [self._order[axis] for axis in axes.all_kept]) or None
+
+    def places(self, fitted: Coords | None, axes: Axes) -> np.ndarray | None:
+        found = self.coords(axes)
+        for was, now in zip(fitted or (), found or (), strict=False):
+            if was != now and was in self._order and self.dims is None:
+                warn(
+                    f"The channels were fitted along {was!r}, but the dimensions of "
+                    f"{self.name} are {self._order}, so channel_axis now means "
+                    f"{now!r}. Transpose it, or name the dimension in channel_axis."
+                )
+                return None
+        return coordinates.places(fitted, found, axes.lengths, self.dims is not None)
+
+    def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
+        dims = self.dims
+
+        def of_chunk(chunk: Container, data: Data) -> T:
+            return how.of_chunk(chunk.naming(dims), data)
+
+        weight = self._beside(data.weight, "sample_weight")
+        data = Data(self._inner.X, None, weight, self._beside(data.mask, "mask"))
+        return self._inner.reduce(how._replace(of_chunk=of_chunk), data, axes)
+
+    def _beside(self, array: Array, name: str) -> Array:
+        return _data(array, array.dims) if is_data_array(array) else array
+
+
+class ByName(ByNumber):
+    """Its axes are found by name. The first that is not kept holds the samples, and
+    stands first in every chunk."""
+
+    tabular = False
+    may_be_one_sample = False
+
+    def __init__(self, X: Array, kept: tuple[str, ...], name: str) -> None:
+        super().__init__(X, name)
+        if missing := [dim for dim in kept if dim not in X.dims]:
+            raise ValueError(
+                f"channel_axis names the dimension {missing[0]!r}, but {name} has only "
+                f"{tuple(X.dims)}. If selecting one label dropped it, select a list of "
+                "one."
+            )
+        samples = next((dim for dim in X.dims if dim not in kept), _ADDED)
+        self.dims = (samples, *(dim for dim in X.dims if dim != samples))
+        self.lazy = X.chunks is not None or _is_stored(X)
+        self._kept = kept
+
+    def map(
+        self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
+    ) -> Array:
+        dims = self.dims
+
+        def run(chunk: Container, keep: Array, channels: Channels) -> Array:
+            return function(chunk.naming(dims), keep, channels)
+
+        mask = self._beside(mask, "mask")
+        source = self._mapped()
+        return self._wrap(source.map(run, mask, axis, split_channels=split_channels))
+
+    def map_samples(
+        self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array
+    ) -> Array:
+        dims = self.dims
+
+        def run(chunk: Container, *others: Array) -> Array:
+            return function(chunk.naming(dims), *others)
+
+        shared = (self._order[0], *self._kept)  # the others may have their own labels
+        others = [self._beside(array, "An array beside X", shared) for array in beside]
+        mask = self._beside(mask, "mask")
+        return self._wrap(self._mapped().map_samples(run, mask, axis, *others))
+
+    def _read(self) -> Numbers:
+        return self._inner.numbers
+
+    def _mapped(self) -> Container:
+        """What is on disk is left there, if Dask can keep the result lazy."""
+        X = self.X
+        if not (_is_stored(X) and find_spec("dask")):
+            return self._inner
+        return recognize(_data(X.chunk("auto"), self._order), self.name)
+
+    def _wrap(self, result: Array) -> Array:
+        """Without attributes and encoding, whose units and packing no longer hold."""
+        X, dims = self.X, self._order
+        if dims[0] == _ADDED:
+            result, dims = result[0, ...], dims[1:]
+        return type(X)(result, X.coords, dims, X.name, {}).transpose(*X.dims)
+
+    def _beside(
+        self, array: Array, name: str, shared: Sequence[Hashable] | None = None
+    ) -> Array:
+        """An array that goes with X, in the order of the chunks' axes."""
+        if is_data_array(array):
+            return _data(matched(array, self.X, name, shared), self._order)
+        if self._order == tuple(self.X.dims) or not masks.is_given(array):
+            return array
+        source = recognize(array, name)
+        if source.ndim == 0:
+            return array
+        if source.ndim != self.X.ndim:
+            raise ValueError(
+                f"{name} has no dimension names, and the first dimension of X, "
+                f"{self.X.dims[0]!r}, does not hold samples. Pass it as a DataArray."
+            )
+        array = array if source.lazy else masks.plain(array, name)
+        return _data(type(self.X)(array, dims=self.X.dims), self._order)
+
+
+def labels_of(X: Array, dims: Sequence[Hashable]) -> Coords:
+    """These dimensions' labels, as arrays that can be saved without xarray."""
+    found: Coords = dict.fromkeys(dims)
+    for dim in found.keys() & X.indexes.keys():
+        found[dim] = labels = np.array(X.indexes[dim])
+        if labels.dtype == object:
+            found[dim] = np.fromiter(map(_built_in, labels), object)
+    return found
+
+
+def matched(
+    array: Array, X: Array, name: str, shared: Sequence[Hashable] | None = None
+) -> Array:
+    """``array`` with X's labels in X's order, on all or the ``shared`` dimensions."""
+    if extra := [dim for dim in array.dims if dim not in X.dims]:
+        raise ValueError(
+            f"{name} has the dimension {extra[0]!r}, which is not among {X.dims}."
+        )
+    dims = [dim for dim in array.dims if shared is None or dim in shared]
+    for dim in dims:
+        own, wanted = array.indexes.get(dim), X.indexes.get(dim)
+        if own is None or wanted is None or own.equals(wanted):
+            continue
+        if not own.is_unique:
+            raise ValueError(f"{name} repeats labels of the dimension {dim!r}.")
+        order = own.get_indexer(wanted)
+        if (order < 0).any():
+            lost = brief(map(str, wanted[order < 0]), 5)
+            raise ValueError(
+                f"{name} lacks the labels {lost} of the dimension {dim!r}."
+            )
+        array = array.isel({dim: order})
+    return array
+
+
+def _built_in(label: object) -> object:
+    return label if type(label) in (str, int, float) else str(label)
+
+
+def _is_stored(X: Array) -> bool:
+    # xarray has no public way to ask, and reads all of a variable whose data is got.
+    return X.chunks is None and not getattr(X.variable, "_in_memory", True)
+
+
+def _data(X: Array, dims: Sequence[Hashable]) -> Array:
+    """X's data, unread, with these dimensions; one that X lacks has length 1."""
+    return _Variable(X, dims) if _is_stored(X) else X.variable.set_dims(dims).data
+
+
+class _Variable(Stored):
+    """xarray's own lazy transpose would index every entry, so each block is turned."""
+
+    def __init__(self, X: Array, dims: Sequence[Hashable]) -> None:
+        self._variable, self._dims = X.variable, tuple(dims)
+        self.shape = tuple(X.sizes.get(dim, 1) for dim in dims)
+        self.dtype = X.dtype
+        chunks = X.encoding.get("preferred_chunks") or {}
+        known = all(isinstance(chunks.get(dim), int) for dim in X.dims)
+        self.chunks = tuple(chunks.get(dim, 1) for dim in dims) if known else None
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        cuts = dict(zip(self._dims, np.index_exp[box], strict=False))
+        part = self._variable.isel(cuts, missing_dims="ignore").compute()
+        return np.asarray(part.set_dims(self._dims).data)
