@@ -1,7 +1,7 @@
 """Constraints on parameters, and ``set_params`` that fails whole."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import TypeGuard
@@ -9,6 +9,7 @@ from typing import TypeGuard
 import numpy as np
 
 from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._sklearn import Rule
 
 Constraints = dict[str, list[Rule]]
@@ -66,3 +67,21 @@ def estimators_in(*values: object) -> Iterator[object]:
         elif hasattr(value, "get_params") and not isinstance(value, type):
             yield value
             yield from estimators_in(*value.get_params(deep=False).values())
+
+
+def check_same_parameters(
+    mine: Mapping[str, Array], theirs: Mapping[str, Array]
+) -> None:
+    """Raise unless two scalers, which are to merge, would learn alike."""
+    for name in sorted(mine.keys() - {"copy"}):
+        if not _same(name, mine[name], theirs[name]):
+            raise ValueError(
+                f"Cannot merge scalers with different parameters: {name} is "
+                f"{mine[name]!r} in one and {theirs[name]!r} in the other."
+            )
+
+
+def _same(name: str, a: Array, b: Array) -> bool:
+    if name == "dtype" and a is not None and b is not None:
+        return devices.dtype_name(a) == devices.dtype_name(b)
+    return bool(np.array_equal(a, b) or (is_real(a) and a != a and b != b))

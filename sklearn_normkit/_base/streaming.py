@@ -10,6 +10,7 @@ from sklearn_normkit._base.estimator import S, overrides
 from sklearn_normkit._base.parameters import all_or_nothing
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._inputs.container import Pending, computed
 from sklearn_normkit._inputs.data import Data, given_mask
 from sklearn_normkit._inputs.streams import Unpack, for_each_batch, unpack_pair
@@ -21,7 +22,7 @@ Method = TypeVar("Method", bound=Callable[..., object])
 def supports(name: str) -> Callable[[Method], Method]:
     """Decorator: the method exists only if ``estimator._supports(name)``."""
     decorator = available_if(lambda estimator: estimator._supports(name))
-    return cast(Callable[[Method], Method], decorator)
+    return lambda method: cast(Method, decorator(entry_point(method)))
 
 
 class StreamingTransformer(Transformer[S]):

@@ -1,6 +1,7 @@
 """Feature names, and ``set_output`` for 2-D results only."""
 
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Self
 
 import numpy as np
@@ -13,9 +14,12 @@ from sklearn_normkit import _sklearn
 from sklearn_normkit._base.estimator import Estimator, S
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._inputs.container import nan_for_masked
 
 Names = NDArray[np.object_]
+
+_TAKE_DATA = ("fit", "fit_transform", "transform", "inverse_transform", "_learned")
 
 
 class Transformer(TransformerMixin, Estimator[S]):
@@ -24,6 +28,9 @@ class Transformer(TransformerMixin, Estimator[S]):
     def __init_subclass__(cls, **kwargs: object) -> None:
         # scikit-learn's wrapper would put N-D results, and tuples, into frames too.
         super().__init_subclass__(**kwargs | {"auto_wrap_output_keys": None})
+        for name in _TAKE_DATA:
+            if isinstance(method := vars(cls).get(name), FunctionType):
+                setattr(cls, name, entry_point(method))
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Choose the container of 2-D results. Other results stay as they are.

@@ -23,6 +23,8 @@ Numbers = tuple[Array, np.ndarray | None]
 """An array of any library, a CSR or CSC matrix, or something that is sliced like an
 array; and the ``numpy.ma`` mask over it, if it has one."""
 
+Piece = tuple["Container", Data]
+
 Mapper = Callable[["Container", Array, Channels], Array]
 """From a chunk, its mask, and the channels that it holds, to the chunk's result."""
 
@@ -139,6 +141,10 @@ class Container:
         """Each channel's number in the fit, if its labels say that it has moved."""
         return None
 
+    def in_one_piece(self, data: Data, axes: Axes) -> "Piece | None":
+        """All the data as one chunk, to be read again; None if it is not in memory."""
+        return None if self.lazy else (self, data)
+
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
         """What all of X teaches. ``data`` has its weights and its mask."""
         return how.of_chunk(self, data)
@@ -172,7 +178,7 @@ class Container:
         if isinstance(X, np.ma.MaskedArray):
             return _unmasked(X, name)
         if type(X) is not list and devices.is_foreign(X):
-            if devices.namespace(X).isdtype(X.dtype, "complex floating"):
+            if devices.dtype_name(X.dtype).startswith("complex"):
                 refuse_kind("c", X.dtype, name)
             return X, None
         _refuse_other(X, name)
@@ -264,23 +270,18 @@ def _refuse_other(X: object, name: str) -> None:
             f"{name} is a {type(X).__name__} of several inputs, but one array is "
             "expected. Scale each with MultiInputHybrid, or join them with Flatten."
         )
-    module = type(X).__module__
-    if module.startswith("cupyx.scipy.sparse"):
-        raise TypeError(
-            f"{name} is a sparse matrix on a GPU, which is not supported. Pass "
-            f"{name}.get() to use SciPy's, or {name}.toarray() to stay on the GPU."
-        )
-    if module.partition(".")[0] == "cudf":
-        raise TypeError(
-            f"{name} is a cuDF {type(X).__name__}, which is not supported. Pass "
-            f"{name}.to_pandas() to keep its names, or {name}.to_cupy() to stay on the "
-            "GPU."
-        )
+    devices.refuse_other_gpu_data(X, name)
     if isinstance(X, str | Iterator | MappingView | None) or hasattr(X, "collect"):
         raise _not_in_memory(X, name)
     if isinstance(X, list | tuple) and X and frames.is_frame(X[0]):
         for frame in X:
             names.check_same(frames.labels(X[0]), frames.labels(frame))
+    if isinstance(X, list | tuple) and X and _all_foreign(X):
+        devices.check_same_device(X, f"The arrays in {name}")
+
+
+def _all_foreign(items: Sequence[Array]) -> bool:
+    return type(items[0]) is not list and all(map(devices.is_foreign, items))
 
 
 def _stacked(X: Array) -> Array:
@@ -291,7 +292,7 @@ def _stacked(X: Array) -> Array:
             X = [_stacked(item) for item in X]
         if any(isinstance(item, np.ma.MaskedArray) for item in X):
             return np.ma.stack(X)
-        if type(X[0]) is not list and all(map(devices.is_foreign, X)):
+        if _all_foreign(X):
             if len({tuple(item.shape) for item in X}) > 1:
                 raise ValueError("The shapes differ.")
             return devices.namespace(X[0]).stack(list(X))

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._inputs import frames
 from sklearn_normkit._inputs.axes import Axes, Kept, Shape, as_tuple
 from sklearn_normkit._inputs.container import as_array
@@ -57,6 +58,7 @@ def check_samples(found: Shape, samples: int) -> None:
         )
 
 
+@entry_point
 def read_mask(
     mask: Array, shape: Shape, axis: Kept, like: Array, name: str = "mask"
 ) -> Array | None:
@@ -131,6 +133,7 @@ def check_weight_shape(found: Shape, samples: int, axes: Axes | None = None) -> 
         )
 
 
+@entry_point
 def read_weights(
     sample_weight: Array, samples: int, like: Array, axes: Axes | None = None
 ) -> Weights:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._inputs import frames, names
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import safe_indexing
@@ -101,6 +102,7 @@ def _described(value: Any) -> str:
     return f"<{type(value).__name__} {shape}>"
 
 
+@entry_point
 def take_rows(array: Any, rows: slice | np.ndarray) -> Any:
     """Some samples of an array, a frame or a list."""
     if array is None or array is True:  # in a MultiInput of masks
@@ -206,7 +208,7 @@ def common_dtype(arrays: Sequence[Any]) -> Any:
         return np.result_type(*dtypes)
     # The array API promotes neither integers to floats, nor booleans to anything.
     numbers = [dtype for dtype in dtypes if dtype != xp.bool] or list(dtypes)
-    if len({xp.isdtype(dtype, "real floating") for dtype in numbers}) > 1:
+    if len({"float" in devices.dtype_name(dtype) for dtype in numbers}) > 1:
         return devices.widest_float(arrays[0])
     return xp.result_type(*numbers)
 

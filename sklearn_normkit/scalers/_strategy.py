@@ -15,9 +15,9 @@ from sklearn_normkit._base.parameters import (
     NOT_NEGATIVE,
     NUMBER_OR_NONE,
     Constraints,
+    check_same_parameters,
     dtype_kind,
     is_bool,
-    is_real,
 )
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._base.streaming import StreamingTransformer
@@ -37,15 +37,17 @@ from sklearn_normkit._inputs.containers.sample import OneSample, perhaps_one
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.reading import check_padding
 from sklearn_normkit._math import Affine
-from sklearn_normkit._math.summary import Summary, take
+from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit._warnings import warn
+from sklearn_normkit.scalers._arranging import as_fitted, at_home, reordered
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import Layout
 from sklearn_normkit.scalers._learning import (
     Fitted,
     Seen,
+    WholeData,
     check_total_weight,
     observing,
 )
@@ -71,7 +73,7 @@ class Strategy(StreamingTransformer[Fitted]):
 
     Attributes
     ----------
-    summary : {{"moments", "extrema"}}
+    summary : {{"moments", "extrema", "quantiles"}}
         Set by the subclass: which statistics :meth:`center_and_divisor` gets.
     centers : bool, default=True
         A subclass whose center is always 0 may set it to False, to take sparse data.
@@ -153,9 +155,10 @@ class Strategy(StreamingTransformer[Fitted]):
         Parameters
         ----------
         stats : object
-            It has ``weight``; and ``mean`` and ``std`` if ``summary`` is "moments", or
-            ``min`` and ``max`` if it is "extrema". They are float64 arrays of one
-            shape, which may be any: compute entry by entry.
+            It has ``weight``; and ``mean`` and ``std`` if ``summary`` is "moments",
+            ``min`` and ``max`` if it is "extrema", or ``quantile(q)``, for q from 0 to
+            1, if it is "quantiles". They are float64 arrays of one shape, which may be
+            any: compute entry by entry. A list of q adds a first axis.
 
         Returns
         -------
@@ -413,13 +416,18 @@ class Strategy(StreamingTransformer[Fitted]):
             state = state._replace(schema=first, pooled=not axes.all_kept)
         called = state.names if places is None else places.tolist()
         how = observing(kind, self.channel_axis, self.mask_value, called)
-        counted = state.schema.counting(source.like)
-        seen = source.reduce(how._replace(take=_reordered), data, axes)
+        home, again = state.schema.counting(source.like).home, None
+        if whole and not state.summary and (piece := source.in_one_piece(data, axes)):
+            source, data = piece
+            again = WholeData(source, data, self.channel_axis, self.mask_value)
         return after(
-            lambda seen: self._with(state, _as_fitted(seen, places), counted.home), seen
+            lambda seen: self._with(state, as_fitted(seen, places), home, again),
+            source.reduce(how._replace(take=reordered), data, axes),
         )
 
-    def _with(self, state: Fitted, seen: Seen, home: Array) -> Fitted:
+    def _with(
+        self, state: Fitted, seen: Seen, home: Array, again: WholeData | None = None
+    ) -> Fitted:
         schema = state.schema._replace(masked=state.schema.masked or seen.masked)
         if not np.count_nonzero(seen.summary.weight):
             return state._replace(schema=schema)
@@ -433,17 +441,20 @@ class Strategy(StreamingTransformer[Fitted]):
             )
         elif not state.fixed:
             summary = summary.merge(seen.summary)
-        return self._derived(state._replace(schema=schema._replace(home=home)), summary)
+        state = state._replace(schema=schema._replace(home=home))
+        return self._derived(state, summary, again)
 
     @np.errstate(all="ignore")
-    def _derived(self, state: Fitted, summary: Summary) -> Fitted:
+    def _derived(
+        self, state: Fitted, summary: Summary, again: WholeData | None = None
+    ) -> Fitted:
         """With all that follows from a summary and the current parameters."""
         check_total_weight(summary)
-        stats = self._kind()(summary, state.fixed, float(self.min_divisor))
+        stats = self._kind()(summary, state.fixed, float(self.min_divisor), again)
         affine = self._affine(stats)
-        reports = {"n_samples_seen_": stats.weight, **self._own_reports(stats, affine)}
+        reports = {**stats._reports, **self._own_reports(stats, affine)}
         return state._replace(
-            summary=summary, affine=affine, reports=_at_home(state, affine, reports)
+            summary=summary, affine=affine, reports=at_home(state, affine, reports)
         )
 
     def _take(self, state: Fitted) -> Self:
@@ -474,13 +485,7 @@ class Strategy(StreamingTransformer[Fitted]):
                 "statistics by, so it cannot be merged. Fit one on data instead."
             )
         self._started(), other._started()
-        mine, theirs = self.get_params(), other.get_params()
-        for name in sorted(mine.keys() - {"copy"}):
-            if not _same(name, mine[name], theirs[name]):
-                raise ValueError(
-                    f"Cannot merge scalers with different parameters: {name} is "
-                    f"{mine[name]!r} in one and {theirs[name]!r} in the other."
-                )
+        check_same_parameters(self.get_params(), other.get_params())
 
     def _merged(self, other: Self) -> Self:
         if other._state is None or self._state is None:  # a member with no chunk yet
@@ -492,7 +497,7 @@ class Strategy(StreamingTransformer[Fitted]):
         if theirs.summary is not None:
             by_name = bool(names_in(self.channel_axis))
             places = mine.schema.places_of(theirs.schema, by_name)
-            seen = _as_fitted(Seen(theirs.summary, False), places)
+            seen = as_fitted(Seen(theirs.summary, False), places)
             state = self._with(state, seen, state.schema.home)
         return self._copy()._take(state)
 
@@ -555,36 +560,8 @@ class Strategy(StreamingTransformer[Fitted]):
         summary = next(k(**arrays) for k in kinds if set(k._fields) == set(arrays))
         state = Fitted(**fields)._replace(summary=summary, affine=affine)
         if "center_" not in self.__dict__:  # format 1
-            self.__dict__.update(_at_home(state, affine, {}))
+            self.__dict__.update(at_home(state, affine, {}))
         return state
 
 
 _sklearn.print_as_estimator(Strategy.__repr__)
-
-
-@np.errstate(all="ignore")
-def _at_home(
-    state: Fitted, affine: Affine, reports: Mapping[str, Floats | None]
-) -> dict[str, Array]:
-    """The reports, and the two of every map, in the library that the state lives in."""
-    center, divisor = center_and_divisor_of(affine)
-    found, home = {"center_": center, "divisor_": divisor, **reports}, state.schema.home
-    if shape := state.schema.channel_shape:
-        found = {k: None if v is None else v.reshape(shape) for k, v in found.items()}
-    if not devices.is_foreign(home):
-        return found
-    return {k: None if v is None else devices.move(v, home) for k, v in found.items()}
-
-
-def _reordered(seen: Seen, order: np.ndarray) -> Seen:
-    return seen._replace(summary=take(seen.summary, order))
-
-
-def _as_fitted(seen: Seen, places: np.ndarray | None) -> Seen:
-    return seen if places is None else _reordered(seen, np.argsort(places))
-
-
-def _same(name: str, a: Array, b: Array) -> bool:
-    if name == "dtype" and a is not None and b is not None:
-        return devices.dtype_name(a) == devices.dtype_name(b)
-    return bool(np.array_equal(a, b) or (is_real(a) and a != a and b != b))

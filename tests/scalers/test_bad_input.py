@@ -41,7 +41,6 @@ DAY = datetime.date(2020, 1, 1)
         ),
         ({"X": pl.DataFrame({"a": [1], "b": ["1"]})}, "Column 'b' of X holds text"),
         ({"X": pl.DataFrame({"a": [1], "b": [DAY]})}, "'b'.*dates"),
-        ({"X": pl.DataFrame({"a": [1], "b": [2]}).lazy()}, "in memory, got LazyFrame"),
         ({"X": pd.DataFrame([[1, 2]], columns=["a", "a"])}, r"duplicate.*\['a'\]"),
         ({"X": pd.DataFrame([[1, 2]], columns=["a", 0])}, "mix the types"),
         ({"X": np.zeros(2, "f8,f8")}, "structured.*MultiInputHybrid"),

@@ -12,7 +12,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.threads import ordered_map, single_threaded
 from sklearn_normkit._inputs import masks
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Shape, channels_in
-from sklearn_normkit._inputs.container import Container, Reduction, recognize
+from sklearn_normkit._inputs.container import Container, Piece, Reduction, recognize
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.frames import is_a
 from sklearn_normkit._inputs.numbers import real_numbers
@@ -66,9 +66,13 @@ class Disk(Container):
     def axes(self, channel_axis: ChannelAxis) -> Axes:
         return Axes.of(self.X.shape, channel_axis, self.dims)
 
+    def in_one_piece(self, data: Data, axes: Axes) -> Piece | None:
+        small = math.prod(axes.shape) * self.X.dtype.itemsize <= BLOCK_BYTES
+        return (self, data) if small else None
+
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T:
         shape, kept = axes.shape, axes.all_kept
-        if 0 in shape:
+        if self.in_one_piece(data, axes):
             return how.of_chunk(self, data)
         mask_in, weight_in = (
             _mask_reader(data.mask, axes),

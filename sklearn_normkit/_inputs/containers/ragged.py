@@ -14,6 +14,7 @@ from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept, Shape
 from sklearn_normkit._inputs.container import (
     Container,
     Mapper,
+    Piece,
     Reduction,
     as_array,
     each_sample,
@@ -51,6 +52,7 @@ class Ragged(Container):
                 f"The samples of {self.name} are arrays of different libraries. "
                 "Convert them to one."
             )
+        devices.check_same_device(items, f"The samples of {self.name}")
         return items
 
     @property
@@ -74,7 +76,10 @@ class Ragged(Container):
         return axes
 
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T:
-        """As one chunk, in which each position of each sample is a sample."""
+        return how.of_chunk(*self.in_one_piece(data, axes))
+
+    def in_one_piece(self, data: Data, axes: Axes) -> Piece:
+        """One array, in which each position of each sample is a sample."""
         kept = axes.all_kept
         rest = [axis for axis in range(len(axes.shape)) if axis not in kept]
         shape = [n if axis in kept else 1 for axis, n in enumerate(axes.shape)]
@@ -98,7 +103,7 @@ class Ragged(Container):
             weight = masks.read_weights(weight, len(parts), None).values
             weight = np.repeat(weight, [part.shape[0] for part in parts])
         mask = None if keeps[0] is None else _joined(keeps)
-        return how.of_chunk(recognize(X), Data(X, None, weight, mask))
+        return recognize(X), Data(X, None, weight, mask)
 
     def map(
         self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool

@@ -16,6 +16,7 @@ from sklearn_normkit._inputs.container import (
     Mapper,
     Numbers,
     Pending,
+    Piece,
     Reduction,
     recognize,
 )
@@ -74,15 +75,21 @@ class ByNumber(Container):
                 return None
         return coordinates.places(fitted, found, axes.lengths, self.dims is not None)
 
+    def in_one_piece(self, data: Data, axes: Axes) -> Piece | None:
+        return self._inner.in_one_piece(self._unwrapped(data), axes)
+
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
         dims = self.dims
 
         def of_chunk(chunk: Container, data: Data) -> T:
             return how.of_chunk(chunk.naming(dims), data)
 
+        named = how._replace(of_chunk=of_chunk)
+        return self._inner.reduce(named, self._unwrapped(data), axes)
+
+    def _unwrapped(self, data: Data) -> Data:
         weight = self._beside(data.weight, "sample_weight")
-        data = Data(self._inner.X, None, weight, self._beside(data.mask, "mask"))
-        return self._inner.reduce(how._replace(of_chunk=of_chunk), data, axes)
+        return Data(self._inner.X, None, weight, self._beside(data.mask, "mask"))
 
     def _beside(self, array: Array, name: str) -> Array:
         return _data(array, array.dims) if is_data_array(array) else array
