@@ -15,31 +15,39 @@ from sklearn_normkit._base.parameters import (
     NOT_NEGATIVE,
     NUMBER_OR_NONE,
     Constraints,
+    check_same_parameters,
     dtype_kind,
     is_bool,
-    is_real,
 )
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import names
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, count_kept, is_valid
+from sklearn_normkit._inputs.axes import (
+    Axes,
+    ChannelAxis,
+    count_kept,
+    is_valid,
+    names_in,
+)
 from sklearn_normkit._inputs.container import Container, Pending, recognize
 from sklearn_normkit._inputs.containers.dask import after
 from sklearn_normkit._inputs.containers.sample import OneSample, perhaps_one
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.reading import check_padding
 from sklearn_normkit._math import Affine
-from sklearn_normkit._math.summary import Summary, take
+from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit._warnings import warn
+from sklearn_normkit.scalers._arranging import as_fitted, at_home, reordered
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import Layout
 from sklearn_normkit.scalers._learning import (
     Fitted,
     Seen,
+    WholeData,
     check_total_weight,
     observing,
 )
@@ -65,7 +73,7 @@ class Strategy(StreamingTransformer[Fitted]):
 
     Attributes
     ----------
-    summary : {{"moments", "extrema"}}
+    summary : {{"moments", "extrema", "quantiles"}}
         Set by the subclass: which statistics :meth:`center_and_divisor` gets.
     centers : bool, default=True
         A subclass whose center is always 0 may set it to False, to take sparse data.
@@ -147,9 +155,10 @@ class Strategy(StreamingTransformer[Fitted]):
         Parameters
         ----------
         stats : object
-            It has ``weight``; and ``mean`` and ``std`` if ``summary`` is "moments", or
-            ``min`` and ``max`` if it is "extrema". They are float64 arrays of one
-            shape, which may be any: compute entry by entry.
+            It has ``weight``; and ``mean`` and ``std`` if ``summary`` is "moments",
+            ``min`` and ``max`` if it is "extrema", or ``quantile(q)``, for q from 0 to
+            1, if it is "quantiles". They are float64 arrays of one shape, which may be
+            any: compute entry by entry. A list of q adds a first axis.
 
         Returns
         -------
@@ -194,9 +203,10 @@ class Strategy(StreamingTransformer[Fitted]):
             return result
 
         source = perhaps_one(self._source(X), self.channel_axis)
-        self._check_against(state, source, self._axes(source, state), "transform")
+        axes = self._axes(source, state)
+        places = self._check_against(state, source, axes, "transform")
         schema.check_mask(mask, self._name)
-        result = scaling.apply(source, mask, self._in_place(copy))
+        result = scaling.take(places).apply(source, mask, self._in_place(copy))
         return self._as_requested(result, X) if source.tabular else result
 
     def inverse_transform(
@@ -241,15 +251,14 @@ class Strategy(StreamingTransformer[Fitted]):
             names.check_order(state.given_labels, labels)
         else:
             self._check_choosable(source)
-            chosen = names.channel_indices(
-                channels, schema.width or 1, schema.feature_names
-            )
+            chosen = names.channel_indices(channels, schema.width or 1, schema.names)
             scaling = scaling.take(chosen)
         schema.check_order(labels, chosen)
         self._check_sparse(source, state)
         schema.check_home(source.like, self._name, "inverse_transform")
         if source.ndim != 1 or scaling.affine.table.shape[1] > 1:
             axes = source.axes(self.channel_axis)
+            scaling = scaling.take(source.places(schema.coords_of(chosen), axes))
             if chosen is None:
                 self._check_width(state, axes)
             else:
@@ -367,25 +376,23 @@ class Strategy(StreamingTransformer[Fitted]):
 
     def _check_against(
         self, state: Fitted, source: Container, axes: Axes, method: str
-    ) -> None:
+    ) -> np.ndarray | None:
+        """Raise unless X has the fitted channels. If labels have moved them, return
+        each one's number in the fit."""
         labels = source.labels
         if state.schema.has_data:  # fixed statistics have no names until then
             state.schema.check_home(source.like, self._name, method)
             state.schema.check_labels(labels, self._name)
         names.check_order(state.given_labels, labels)
+        places = source.places(state.schema.coords, axes)
         self._check_width(state, axes)
+        return places
 
     def _check_width(self, state: Fitted, axes: Axes) -> None:
         hint = f" X has shape {axes.shape}, and channel_axis={self.channel_axis}."
         if state.fixed and state.schema.width == 1:
             hint += " To use one statistic for every channel, set channel_axis=None."
-        check_width(axes.width, state.schema.width, self._name, hint)
-        fitted = state.schema.channel_shape
-        if not state.pooled and fitted != _channel_shape(axes):
-            raise ValueError(
-                f"The kept axes of X have the shape {axes.lengths}, but {self._name} "
-                f"has statistics of shape {fitted or (state.schema.width,)}.{hint}"
-            )
+        state.schema.check_axes(axes, self._name, hint)
 
     # Learning -----------------------------------------------------------------------
 
@@ -395,20 +402,32 @@ class Strategy(StreamingTransformer[Fitted]):
         kind, source = self._kind(), self._source(data.X)
         axes = self._axes(source, state)
         state = state or Fitted(Schema(), not axes.all_kept)
+        places = None
         if state.summary is not None:
             self._check_pooling(state)
-            self._check_against(state, source, axes, "partial_fit")
+            places = self._check_against(state, source, axes, "partial_fit")
         if not state.schema.has_data:
+            given = state.schema.coords if state.fixed else None
             first = Schema.of(axes.width, source.labels)._replace(
-                masked=state.schema.masked, channel_shape=_channel_shape(axes)
+                masked=state.schema.masked,
+                channel_shape=axes.channel_shape,
+                coords=given or source.coords(axes),
             )
             state = state._replace(schema=first, pooled=not axes.all_kept)
-        how = observing(kind, self.channel_axis, self.mask_value, state.names)
-        counted = state.schema.counting(source.like)
-        seen = source.reduce(how._replace(take=_reordered), data, axes)
-        return after(lambda seen: self._with(state, seen, counted.home), seen)
+        called = state.names if places is None else places.tolist()
+        how = observing(kind, self.channel_axis, self.mask_value, called)
+        home, again = state.schema.counting(source.like).home, None
+        if whole and not state.summary and (piece := source.in_one_piece(data, axes)):
+            source, data = piece
+            again = WholeData(source, data, self.channel_axis, self.mask_value)
+        return after(
+            lambda seen: self._with(state, as_fitted(seen, places), home, again),
+            source.reduce(how._replace(take=reordered), data, axes),
+        )
 
-    def _with(self, state: Fitted, seen: Seen, home: Array) -> Fitted:
+    def _with(
+        self, state: Fitted, seen: Seen, home: Array, again: WholeData | None = None
+    ) -> Fitted:
         schema = state.schema._replace(masked=state.schema.masked or seen.masked)
         if not np.count_nonzero(seen.summary.weight):
             return state._replace(schema=schema)
@@ -422,17 +441,20 @@ class Strategy(StreamingTransformer[Fitted]):
             )
         elif not state.fixed:
             summary = summary.merge(seen.summary)
-        return self._derived(state._replace(schema=schema._replace(home=home)), summary)
+        state = state._replace(schema=schema._replace(home=home))
+        return self._derived(state, summary, again)
 
     @np.errstate(all="ignore")
-    def _derived(self, state: Fitted, summary: Summary) -> Fitted:
+    def _derived(
+        self, state: Fitted, summary: Summary, again: WholeData | None = None
+    ) -> Fitted:
         """With all that follows from a summary and the current parameters."""
         check_total_weight(summary)
-        stats = self._kind()(summary, state.fixed, float(self.min_divisor))
+        stats = self._kind()(summary, state.fixed, float(self.min_divisor), again)
         affine = self._affine(stats)
-        reports = {"n_samples_seen_": stats.weight, **self._own_reports(stats, affine)}
+        reports = {**stats._reports, **self._own_reports(stats, affine)}
         return state._replace(
-            summary=summary, affine=affine, reports=_at_home(state, affine, reports)
+            summary=summary, affine=affine, reports=at_home(state, affine, reports)
         )
 
     def _take(self, state: Fitted) -> Self:
@@ -463,13 +485,7 @@ class Strategy(StreamingTransformer[Fitted]):
                 "statistics by, so it cannot be merged. Fit one on data instead."
             )
         self._started(), other._started()
-        mine, theirs = self.get_params(), other.get_params()
-        for name in sorted(mine.keys() - {"copy"}):
-            if not _same(name, mine[name], theirs[name]):
-                raise ValueError(
-                    f"Cannot merge scalers with different parameters: {name} is "
-                    f"{mine[name]!r} in one and {theirs[name]!r} in the other."
-                )
+        check_same_parameters(self.get_params(), other.get_params())
 
     def _merged(self, other: Self) -> Self:
         if other._state is None or self._state is None:  # a member with no chunk yet
@@ -479,7 +495,10 @@ class Strategy(StreamingTransformer[Fitted]):
             return other._merged(self)
         state = mine._replace(schema=mine.schema.merge(theirs.schema, "scaler"))
         if theirs.summary is not None:
-            state = self._with(state, Seen(theirs.summary, False), state.schema.home)
+            by_name = bool(names_in(self.channel_axis))
+            places = mine.schema.places_of(theirs.schema, by_name)
+            seen = as_fitted(Seen(theirs.summary, False), places)
+            state = self._with(state, seen, state.schema.home)
         return self._copy()._take(state)
 
     # Fixed statistics ---------------------------------------------------------------
@@ -490,6 +509,7 @@ class Strategy(StreamingTransformer[Fitted]):
 
     def _fixed(self, summary: Summary, layout: Layout) -> Fitted:
         self._check_params()
+        layout, summary = layout.in_order(self.channel_axis, summary)
         schema, pooled = layout.schema(self.channel_axis), self.channel_axis is None
         return self._derived(
             Fitted(schema, pooled, fixed=True, given_labels=layout.labels), summary
@@ -500,7 +520,8 @@ class Strategy(StreamingTransformer[Fitted]):
         if state is None or state.summary is None or not state.fixed:
             return None
         shape = state.schema.channel_shape or state.summary.weight.shape
-        return self._fixed(state.summary, Layout(shape, state.given_labels))
+        coords = None if state.given_labels is None else state.schema.coords
+        return self._fixed(state.summary, Layout(shape, state.given_labels, coords))
 
     # scikit-learn's protocols -------------------------------------------------------
 
@@ -539,36 +560,8 @@ class Strategy(StreamingTransformer[Fitted]):
         summary = next(k(**arrays) for k in kinds if set(k._fields) == set(arrays))
         state = Fitted(**fields)._replace(summary=summary, affine=affine)
         if "center_" not in self.__dict__:  # format 1
-            self.__dict__.update(_at_home(state, affine, {}))
+            self.__dict__.update(at_home(state, affine, {}))
         return state
 
 
 _sklearn.print_as_estimator(Strategy.__repr__)
-
-
-@np.errstate(all="ignore")
-def _at_home(
-    state: Fitted, affine: Affine, reports: Mapping[str, Floats | None]
-) -> dict[str, Array]:
-    """The reports, and the two of every map, in the library that the state lives in."""
-    center, divisor = center_and_divisor_of(affine)
-    found, home = {"center_": center, "divisor_": divisor, **reports}, state.schema.home
-    if shape := state.schema.channel_shape:
-        found = {k: None if v is None else v.reshape(shape) for k, v in found.items()}
-    if not devices.is_foreign(home):
-        return found
-    return {k: None if v is None else devices.move(v, home) for k, v in found.items()}
-
-
-def _channel_shape(axes: Axes) -> tuple[int, ...] | None:
-    return axes.lengths if len(axes.all_kept) > 1 else None
-
-
-def _reordered(seen: Seen, order: np.ndarray) -> Seen:
-    return seen._replace(summary=take(seen.summary, order))
-
-
-def _same(name: str, a: Array, b: Array) -> bool:
-    if name == "dtype" and a is not None and b is not None:
-        return devices.dtype_name(a) == devices.dtype_name(b)
-    return bool(np.array_equal(a, b) or (is_real(a) and a != a and b != b))
