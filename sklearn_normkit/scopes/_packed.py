@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sklearn_normkit._engines.cells.ranks import strips
-from sklearn_normkit._engines.quantiles import Quantiles, knots
+from sklearn_normkit._engines.quantiles import Quantiles
+from sklearn_normkit._engines.quantiles.knots import VALUE
 
 
 class Packed(NamedTuple):
@@ -22,7 +23,7 @@ class Packed(NamedTuple):
 
     @classmethod
     def of(cls, summary: Quantiles) -> Self:
-        length = knots.count(summary.knots) + 1
+        length = summary.knots[:, VALUE].argmax(axis=1) + 1
         used = np.arange(summary.knots.shape[2]) < length[:, None]
         return cls(*summary[:3], length, summary.knots.transpose(0, 2, 1)[used])
 

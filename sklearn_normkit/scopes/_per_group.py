@@ -134,7 +134,7 @@ class PerGroup(Scope[Groups]):
         Returns
         -------
         X_new : container of X's kind
-            A frame gives a frame. The key is as it was, unless it is dropped.
+            After a fit on a frame, a frame gives a frame. The key is as it was.
         """
         self._fitted().schema.check_mask(mask, self._name)
         return self._applied("transform", X, mask)
@@ -328,7 +328,9 @@ class PerGroup(Scope[Groups]):
         return source if source and source.lazy else None
 
     def _in_container(self, result: Array, X: Array) -> Array:
-        wanted = _sklearn.output_setting(self)
+        wanted, schema = _sklearn.output_setting(self), self._fitted().schema
+        if frames.is_frame(result) and schema.feature_names is schema.other_labels:
+            result = frames.wrapped(result).to_numpy()  # as it was fitted on an array
         if wanted == "default" or several.kind_of(result):
             return result
         if not frames.is_frame(result):
@@ -394,8 +396,11 @@ class PerGroup(Scope[Groups]):
                 )
         if len(centers) < len(state.parts):
             return self._assign(state)
+        keys = as_attribute(list(state.places))
         reports = {
-            "groups_": as_attribute(list(state.places)),
+            "groups_": keys
+            if keys.dtype == object
+            else devices.move(keys, state.schema.home),
             "center_": centers.get(None, centers),
             "divisor_": divisors.get(None, divisors),
         }

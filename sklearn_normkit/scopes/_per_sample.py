@@ -2,12 +2,12 @@
 
 from typing import ClassVar, NamedTuple, Self
 
+import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
 from sklearn_normkit._base.parameters import Constraints, is_integer
 from sklearn_normkit._base.schema import Schema, check_width
-from sklearn_normkit._base.transformer import Names
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks, names
 from sklearn_normkit._inputs.axes import Axes
@@ -125,9 +125,7 @@ class PerSample(Scope[Shape]):
                 "reference_mask needs a reference. The mask of X is mask=."
             )
         result = self._by("transform", X, mask, reference, reference_mask)
-        if not source.tabular:
-            return result
-        return self._as_requested(result, X, names.feature_names(source.labels))
+        return self._in_container(result, source, self.__sklearn_is_fitted__())
 
     def revert(
         self,
@@ -161,9 +159,11 @@ class PerSample(Scope[Shape]):
             raise ValueError("revert needs the unscaled samples as its reference.")
         result = self._by("revert", X, mask, reference, reference_mask, channels)
         source = recognize(X)
-        if source.labels is None or not source.tabular:
-            return result
-        return self._as_requested(result, X, names.feature_names(source.labels))
+        return (
+            result
+            if source.labels is None
+            else self._in_container(result, source, False)
+        )
 
     def _by(
         self,
@@ -185,12 +185,14 @@ class PerSample(Scope[Shape]):
     def _source(self, X: Array, strategy: Strategy, name: str = "X") -> Container:
         return recognize(X, name).along(strategy.channel_axis)
 
-    def _as_requested(
-        self, result: Array, X: Array, columns: Names | None = None
-    ) -> Array:
-        if columns is None and self._state is None:
-            columns = Names((0,), object)  # of another width, so they are numbered
-        return super()._as_requested(result, X, columns)
+    def _in_container(self, result: Array, source: Container, fitted: bool) -> Array:
+        """With the ``fitted`` names, or else those of X, or else numbered ones."""
+        if not source.tabular:
+            return result
+        columns = None if fitted else names.feature_names(source.labels)
+        if columns is None and not fitted:
+            columns = np.array([], object)
+        return self._as_requested(result, source.X, columns)
 
     def _check_against(
         self, schema: Schema, source: Container, strategy: Strategy, method: str
@@ -203,17 +205,17 @@ class PerSample(Scope[Shape]):
         strategy = self._rules()
         source = self._source(data.X, strategy)
         axes = _axes(source, strategy)
+        if state is not None and state.schema.has_data:
+            self._check_against(state.schema, source, strategy, "partial_fit")
+            schema = state.schema
+        else:
+            schema = Schema.of(axes.width, source.labels)
         if axes.shape[1:] == (1,):
             raise ValueError(
                 f"{self._name} takes each row of a table as one series, but X has 1 "
                 "feature(s), which would all become 0. Select the columns of a whole "
                 "series; or, to scale a column over its rows, use a strategy alone."
             )
-        if state is not None and state.schema.has_data:
-            self._check_against(state.schema, source, strategy, "partial_fit")
-            schema = state.schema
-        else:
-            schema = Schema.of(axes.width, source.labels)
         if source.lazy or not source.tabular:
             return Shape(schema.counting(source.like))
         scaling = SampleScaling(strategy, self.window)

@@ -77,7 +77,11 @@ def other_samples(X):
 
     for name, ours, peers in (
         ("masked", lambda: PerSample().transform(X, mask=keep), {"NumPy": where}),
-        ("min-max", lambda: PerSample(MinMaxStrategy()).transform(X), {"torch": ranged}),
+        (
+            "min-max",
+            lambda: PerSample(MinMaxStrategy()).transform(X),
+            {"torch": ranged},
+        ),
         ("robust", lambda: PerSample(RobustStrategy()).transform(X), {"NumPy": robust}),
     ):
         yield Workload(f"PerSample, {name}", ours, peers, compared=some_rows)

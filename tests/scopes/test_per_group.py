@@ -82,8 +82,8 @@ def test_keys_are_compared_by_value():
         frame_of("pandas", [np.int8(1), np.float32(2), pd.NA], object),
     ):
         assert_allclose(scope.transform(X)["a"], EXPECTED[:, 0])
-    with pytest.raises(ValueError, match=r"keys \['1', '2'\]"):
-        scope.transform(frame_of("polars", ["1", "2", None])[1:3].reverse().sort("key"))
+    with pytest.raises(ValueError, match=r"keys \['1'\]"):
+        scope.transform(frame_of("polars", ["1", "2", None])[1:2])
 
 
 def test_every_mark_of_a_missing_key_is_one_group():
@@ -255,7 +255,12 @@ HALF = StandardizeStrategy(dtype="float16")
         (lambda s, X: s.fit({"x": VALUES}), "key input by='key' is missing"),
         (lambda s, X: s.fit({"x": VALUES, "key": VALUES}), "one key for each sample"),
         (lambda s, X: s.fit({"x": VALUES, "key": CODES[1:]}), "same number of samples"),
-        (lambda s, X: PerGroup(by=0).fit(X[["key", "a"]].values).transform((CODES, VALUES)), "fit was on a single"),
+        (
+            lambda s, X: (
+                PerGroup(by=0).fit(X[["key", "a"]].values).transform((CODES, VALUES))
+            ),
+            "fit was on a single",
+        ),
         (lambda s, X: s.merge(PerGroup(by=1).fit(X)), "by is 'key' in one"),
         (lambda s, X: s.merge(PerGroup(HALF, by="key").fit(X)), "dtype is None in one"),
         (

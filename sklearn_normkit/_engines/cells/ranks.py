@@ -49,7 +49,8 @@ def padded_groups(cells: Cells) -> Iterator[tuple[np.ndarray, Batch]]:
             for array in (values, keep, weight)
         )
         shown = real if shown is None else real & shown
-        yield cells_of(groups, width), Batch(x, 1, shown, weight=heavy)
+        batch = Batch(x, 1, shown, weight=heavy, has_zero_weight=cells.has_zero_weight)
+        yield cells_of(groups, width), batch
 
 
 def strips(sizes: np.ndarray) -> Iterator[np.ndarray]:
