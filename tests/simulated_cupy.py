@@ -6,22 +6,31 @@ and never mixes with NumPy's arrays or turns into one unasked. As in CuPy, the d
 """
 
 import sys
+import threading
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-_current = [0]
+
+class _Current(threading.local):
+    def __init__(self):
+        self.stack = [0]
+
+
+_current = _Current()
 
 
 class Device:
     def __init__(self, device=None):
-        self.id = _current[-1] if device is None else getattr(device, "id", device)
+        self.id = (
+            _current.stack[-1] if device is None else getattr(device, "id", device)
+        )
 
     def __enter__(self):
-        _current.append(self.id)
+        _current.stack.append(self.id)
 
     def __exit__(self, *error):
-        _current.pop()
+        _current.stack.pop()
 
     def __eq__(self, other):
         return isinstance(other, Device) and self.id == other.id
@@ -93,6 +102,12 @@ def _unwrapped(value):
     return value.memory
 
 
+def _wrapped(value):
+    if type(value) in (list, tuple):
+        return type(value)(map(_wrapped, value))
+    return ndarray(value) if isinstance(value, np.ndarray | np.generic) else value
+
+
 def _call(function):
     def run(*args, **kwargs):
         plain = {name: _unwrapped(value) for name, value in kwargs.items()}
@@ -100,9 +115,7 @@ def _call(function):
             result = function(*_unwrapped(args), **plain)
         if isinstance(kwargs.get("out"), ndarray):
             return kwargs["out"]
-        return (
-            ndarray(result) if isinstance(result, np.ndarray | np.generic) else result
-        )
+        return _wrapped(result)
 
     run.__name__ = getattr(function, "__name__", "function")
     return run

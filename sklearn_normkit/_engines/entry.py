@@ -33,10 +33,17 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
             call = sys.modules["torch._dynamo"].disable(function)
         if "cupy" not in sys.modules:
             return call(*args, **kwargs)
-        with devices.current(next(_cupy_arrays((args, kwargs)), None)):
+        arrays = filter(devices.is_cupy, _gpu_arrays((args, kwargs)))
+        with devices.current(next(arrays, None)):
             return call(*args, **kwargs)
 
     return run
+
+
+def jobs_for(X: object, n_jobs: int | None) -> int | None:
+    """``n_jobs``, or 1 if X holds an array on a GPU: another thread would have neither
+    the caller's current GPU nor its stream."""
+    return n_jobs if next(_gpu_arrays(X), None) is None else 1
 
 
 def _is_compiler_watching() -> bool:
@@ -48,13 +55,13 @@ def _is_compiler_watching() -> bool:
     return hook is not None and bool(hook())
 
 
-def _cupy_arrays(given: object) -> Iterator[Array]:
-    if devices.is_cupy(given):
+def _gpu_arrays(given: object) -> Iterator[Array]:
+    if devices.is_on_gpu(given):
         yield given
     elif isinstance(given, list | tuple | dict):
         for item in given.values() if isinstance(given, dict) else given:
             if isinstance(given, list) and isinstance(item, int | float):
                 return  # a row of numbers, which may be long
-            yield from _cupy_arrays(item)
+            yield from _gpu_arrays(item)
     elif type(given).__name__ == "MultiInput":
-        yield from _cupy_arrays(vars(given))
+        yield from _gpu_arrays(vars(given))
