@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from importlib.machinery import PathFinder
 
 import numpy as np
@@ -112,7 +113,7 @@ def use_backend(name, monkeypatch, stack: ExitStack):
     if name == "cupy-simulated":
         monkeypatch.setattr(gpu, "accepts", lambda batch: False)
         monkeypatch.setattr(portable, "DEVICE_BLOCK", 97)
-        return Backend(name, simulate_cupy(monkeypatch))
+        return Backend(name, partial(simulate_cupy(monkeypatch), device=1))
     if library == "cupy":
         cupy = pytest.importorskip("cupy", reason="needs CuPy and a GPU")
         if not cupy.is_available():
