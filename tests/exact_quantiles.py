@@ -52,7 +52,7 @@ def hard_channels(rng, n):
         "heavy tails": rng.standard_cauchy(n),
         "sorted": np.sort(z),
         "drifting": z + np.linspace(0, 50, n),
-        "tied": (z * 400).round(),
+        "tied": (z * 5000).round(),
         "few values": z.round(),
         "half zeros": np.maximum(z, 0),
         "offset and outliers": np.where(rare, z * 1e12, 1e9 + z),

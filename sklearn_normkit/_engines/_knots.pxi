@@ -85,19 +85,20 @@ cdef double choose(
 ) noexcept nogil:
     """Make knots of some of n distinct, sorted values, and return their slack. Without
     own, all the weight since one value is at the next."""
-    cdef Py_ssize_t[KNOTS] spaced, chosen
+    cdef Py_ssize_t[MOST_KNOTS] spaced, chosen
     cdef uint32_t[KNOTS] harm
     cdef Py_ssize_t j = 0, k, cut, gaps = 0, count = 0, budget = WORST
     cdef double total = upto[n - 1] if n else 0, slack = 0, reached = 0, leap, below
     cdef uint32_t limit
-    if n <= KNOTS:
-        for count in range(n):
-            chosen[count] = count
+    if n <= MOST_KNOTS:
+        for k in range(n):
+            chosen[k] = k
         count = n
     else:
         spaced[0] = 0
         for k in range(1, KNOTS - WORST * CUTS):
-            j = bisect(upto, n - 1, shares[k] * total) if shares[k] < 1 else n - 1
+            while j < n - 1 and (upto[j] < shares[k] * total or shares[k] >= 1):
+                j += 1
             spaced[gaps + 1] = j
             gaps += j > spaced[gaps]
         for k in range(gaps):
@@ -126,7 +127,7 @@ cdef double choose(
         append(&to, value[j] + 0.0, upto[j] - below, below, 0, 0)
         slack, reached = max(slack, below - reached), upto[j]
     fill_up(to, width, total)
-    return slack if n <= KNOTS else max(slack, 1)
+    return slack if n <= MOST_KNOTS else max(slack, 1)
 
 
 cdef inline double rank_unit(double lightest, double heaviest) noexcept nogil:

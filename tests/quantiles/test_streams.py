@@ -52,6 +52,17 @@ def test_rank_error_on_a_million_values(million, rng, way):
     assert len(pickle.dumps(scaler)) < 64_000 * len(names)
 
 
+def test_thousands_of_repeated_values_are_off_by_less_than_one(rng):
+    X = rng.integers(0, 2000, (400_000, 1)) * [1, 0.1]
+    found = Percentiles().fit_batches(np.split(X, 40)).found_
+    whole, tenths = (
+        rank_errors(np.sort(x), estimates, Percentiles.Q).max()
+        for x, estimates in zip(X.T, found.T, strict=True)
+    )
+    assert whole < min(tenths, 2.5e-4)
+    assert tenths < 1 / 2000
+
+
 def hostile_orders(rng, n):
     rising = np.sort(rng.standard_cauchy(n))
     inward = np.column_stack([rising, rising[::-1]]).ravel()[:n]

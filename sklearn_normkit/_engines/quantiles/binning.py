@@ -16,7 +16,7 @@ import numpy as np
 from sklearn_normkit._engines import compiled
 from sklearn_normkit._engines.batch import Box, fold
 from sklearn_normkit._engines.quantiles import sorting
-from sklearn_normkit._engines.quantiles.knots import KNOTS, SHARES
+from sklearn_normkit._engines.quantiles.knots import KNOTS, MOST_KNOTS, SHARES
 from sklearn_normkit._engines.quantiles.reader import STRIP, Reader
 from sklearn_normkit._engines.quantiles.summary import Quantiles
 from sklearn_normkit._engines.threads import ordered_map
@@ -209,7 +209,7 @@ def _knots(
 ) -> tuple[Quantiles, np.ndarray, np.ndarray]:
     """Their summary, the weight of the fullest bin of unequal values, and how many
     distinct values were seen."""
-    knots = np.empty((len(bins), 5, min(bins.shape[1], KNOTS) + 1))
+    knots = np.empty((len(bins), 5, min(bins.shape[1], MOST_KNOTS) + 1))
     own_unit, slack, fullest, distinct = out = np.empty((4, len(bins)))
     if not compiled.kernels.knots_of_bins(bins, unit, weighed, SHARES, knots, out):
         raise sorting.Infinite

@@ -41,8 +41,8 @@ class Rereading(Protocol):
 
 def summarize(batch: Batch, pooled: bool = False) -> Quantiles:
     """The summary of each channel, or of all as one."""
-    if batch.has_zero_weight:
-        # A zero weight does not hide its row, so infinity there is still an error.
+    if batch.has_zero_weight or batch.is_traced:
+        # For its errors. A zero weight does not hide its row, nor infinity there.
         summaries.extrema(replace(batch, weight=None, has_zero_weight=False))
     try:
         return _first_pass(batch, pooled)

@@ -13,7 +13,13 @@ import numpy as np
 from sklearn_normkit._engines import compiled, devices
 from sklearn_normkit._engines.batch import Box, fold
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._engines.quantiles.knots import CUTS, KNOTS, SHARES, WORST
+from sklearn_normkit._engines.quantiles.knots import (
+    CUTS,
+    KNOTS,
+    MOST_KNOTS,
+    SHARES,
+    WORST,
+)
 from sklearn_normkit._engines.quantiles.reader import STRIP, Reader
 from sklearn_normkit._engines.quantiles.summary import Quantiles
 from sklearn_normkit._engines.threads import ordered_map
@@ -29,7 +35,9 @@ def summaries(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
     size, threads = reader.blocking(copies=True)
     # A short channel's knots take more room than its entries. Of a long one, each
     # block must be long, or merging would cost more than sorting.
-    width = max(size // (reader.length + 5 * min(reader.length, KNOTS)), STRIP // 4)
+    width = max(
+        size // (reader.length + 5 * min(reader.length, MOST_KNOTS)), STRIP // 4
+    )
     tasks = []
     for span in reader.spans(width):
         first, last = channels.searchsorted([span.start, span.stop])
@@ -74,7 +82,7 @@ def _compiled(
     if x.shape[2] < STRIP:
         x = np.ascontiguousarray(x)  # so that each channel is picked out of the cache
     length = x.shape[0] * x.shape[2]
-    knots = np.empty((len(chosen), 5, min(length, KNOTS) + 1))
+    knots = np.empty((len(chosen), 5, min(length, MOST_KNOTS) + 1))
     scratch = np.empty((2 if weight is None else 4, length))
     out = np.empty((2, len(chosen)))
     if not compiled.kernels.knots_of_entries(

@@ -72,9 +72,12 @@ class Quantiles(NamedTuple):
         low = knots[rows[:, None], :OVER, at].T
         high = knots[rows[:, None], :OVER, np.minimum(at + 1, last)].T
         ramp = 1 + np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (self.slack > 0)
-        ends = low[VALUE], high[VALUE]
+        ends = np.array([low[VALUE], high[VALUE]])
         found = interpolate(levels[:, None], self.total, *ends, high[BELOW], ramp)
-        return _whole(found, *ends, ramp > 1) if self.slack.any() else found
+        # What was dropped between whole numbers is most likely whole too, and repeated.
+        # Landing on it halves the rank error.
+        whole = (ends == np.rint(ends)).all(axis=0) & (ramp > 1)
+        return np.where(whole, np.rint(found), found)
 
     def bracket(self, rank: np.ndarray, length: np.ndarray | float = 1.0) -> np.ndarray:
         """Per channel, the nearest knots sure to enclose the values from ``rank`` to
@@ -124,14 +127,3 @@ class Quantiles(NamedTuple):
         knots = self.knots.copy()
         knots[:, OWN:] *= factor[:, None, None]
         return knots, self.slack * factor
-
-
-@np.errstate(all="ignore")
-def _whole(
-    found: np.ndarray, low: np.ndarray, high: np.ndarray, in_gap: np.ndarray
-) -> np.ndarray:
-    """Between knots that are whole numbers, the dropped values are most likely whole
-    too. An estimate beside such a value would be off by a part of its weight."""
-    whole = np.rint(low + 0.5 + (found - low) * (1 - 1 / (high - low)))
-    suits = in_gap & (low % 1 == 0) & (high % 1 == 0) & (low < found) & (found < high)
-    return np.where(suits & (low < whole) & (whole < high), whole, found)
