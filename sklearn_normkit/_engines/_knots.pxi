@@ -79,6 +79,23 @@ def search(
 
 # Choosing -----------------------------------------------------------------------
 
+cdef Py_ssize_t cut_up(
+    const double* value, Py_ssize_t low, Py_ssize_t high, Py_ssize_t* chosen,
+    Py_ssize_t count,
+) noexcept nogil:
+    """Add even cuts of a gap to chosen. Those beside its widest step move onto it."""
+    cdef Py_ssize_t j, cut, step = low, parts = CUTS + 1
+    for j in range(low, high):
+        if value[j + 1] - value[j] > value[step + 1] - value[step]:
+            step = j
+    cdef Py_ssize_t part = (step - low) * parts // (high - low)
+    for cut in range(1, parts):
+        j = low + (high - low) * cut // parts
+        chosen[count] = step + (cut - part) if 0 <= cut - part <= 1 else j
+        count += chosen[count - 1] < chosen[count] < high
+    return count
+
+
 cdef double choose(
     const double* value, const double* upto, const double* own, Py_ssize_t n,
     const double* shares, Knots to, Py_ssize_t width,
@@ -87,7 +104,7 @@ cdef double choose(
     own, all the weight since one value is at the next."""
     cdef Py_ssize_t[MOST_KNOTS] spaced, chosen
     cdef uint32_t[KNOTS] harm
-    cdef Py_ssize_t j = 0, k, cut, gaps = 0, count = 0, budget = WORST
+    cdef Py_ssize_t j = 0, k, gaps = 0, count = 0, budget = WORST
     cdef double total = upto[n - 1] if n else 0, slack = 0, reached = 0, leap, below
     cdef uint32_t limit
     if n <= MOST_KNOTS:
@@ -113,10 +130,7 @@ cdef double choose(
         for k in range(gaps):
             if harm[k] >= limit and budget:
                 budget -= 1
-                for cut in range(1, CUTS + 1):
-                    j = spaced[k] + (spaced[k + 1] - spaced[k]) * cut // (CUTS + 1)
-                    chosen[count] = j
-                    count += j > chosen[count - 1]
+                count = cut_up(value, spaced[k], spaced[k + 1], chosen, count)
             chosen[count] = spaced[k + 1]
             count += 1
     for k in range(count):

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 
-def rank_unit(lightest: np.ndarray, heaviest: np.ndarray) -> np.ndarray:
+def rank_unit(lightest: ArrayLike, heaviest: ArrayLike) -> np.ndarray:
     """u; or, lest ranks overflow, a weight that is lost beside ``heaviest`` anyway."""
-    return np.maximum(np.minimum(lightest, 1.0), heaviest * 2.0**-60)
+    return np.asarray(np.maximum(np.minimum(lightest, 1.0), np.ldexp(heaviest, -60)))
 
 
 def rank_of(q: np.ndarray, total: np.ndarray) -> np.ndarray:
@@ -38,7 +38,8 @@ def interpolate(
     scale = np.where(np.isinf(high - low), 2.0, 1.0)
     low, high = low / scale, high / scale
     step = high - low
-    return scale * np.where(share < 0.5, low + step * share, high - step * (1 - share))
+    found = np.where(share < 0.5, low + step * share, high - step * (1 - share))
+    return np.asarray(scale * found)
 
 
 def segment_quantiles(

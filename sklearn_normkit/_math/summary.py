@@ -1,15 +1,13 @@
 """What any summary can do, being a tuple of per-channel arrays with a ``merge``."""
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
 
 class Summary(Protocol):
     """A named tuple of arrays, each with the channels on its first axis."""
-
-    _fields: ClassVar[tuple[str, ...]]
 
     @property
     def weight(self) -> np.ndarray: ...

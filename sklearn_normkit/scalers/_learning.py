@@ -70,9 +70,9 @@ class WholeData(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        values = self.source.values
-        values = values.data if issparse(values) else values
-        return int(math.prod(values.shape) * getattr(values.dtype, "itemsize", 4))
+        like, shape = self.source.like, self.source.axes(self.channel_axis).shape
+        size = like.nnz if issparse(like) else math.prod(shape)
+        return int(size * getattr(like.dtype, "itemsize", 4))
 
     def reduce(self, of_batch: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
         source, data, axis, mask_value = self

@@ -12,7 +12,7 @@ from sklearn_normkit._math import Affine, Extrema, Frame
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
-from sklearn_normkit.scalers._given import given_labels, given_statistics
+from sklearn_normkit.scalers._given import Layout, given_labels, given_statistics
 from sklearn_normkit.scalers._learning import Fitted
 from sklearn_normkit.scalers._statistics import (
     ExtremaStatistics,
@@ -165,13 +165,13 @@ class MinMaxStrategy(Strategy):
             scaler._fixed(Extrema(np.zeros_like(low), low, high), labels)
         )
 
-    def _fixed(self, summary: Summary, labels: list[int | str] | None) -> Fitted:
+    def _fixed(self, summary: Summary, layout: Layout) -> Fitted:
         if self.quantile_range is not None:
             raise ValueError(
                 "A scaler made by from_stats has no data to take a quantile_range of. "
                 "Give the percentiles' values as data_min and data_max instead."
             )
-        return super()._fixed(summary, labels)
+        return super()._fixed(summary, layout)
 
     def _take(self, state: Fitted) -> Self:
         if isinstance(state.summary, Extrema):

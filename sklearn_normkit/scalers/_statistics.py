@@ -102,8 +102,8 @@ class MomentStatistics(Statistics[Moments]):
     def _is_noise(self, std: Floats) -> NDArray[np.bool_]:
         """A given std is meant, and a floor on the divisor replaces this rule."""
         if self._given or self._min_divisor > 0:
-            return std == 0
-        return std <= _NOISE * np.abs(self._summary.mean)
+            return np.equal(std, 0)
+        return np.asarray(std <= _NOISE * np.abs(self._summary.mean))
 
 
 class _Supplied(NamedTuple):

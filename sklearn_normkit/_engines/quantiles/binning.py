@@ -154,9 +154,9 @@ def _layout(sample: np.ndarray) -> _Layout:
     cell = np.where(bits < _SIGN, bits + _SIGN, ~bits) >> _CELL_SHIFT
     present[:, 1:] &= sample[:, 1:] != sample[:, :-1]
     flat = (cell + rows[:, None] * _CELLS)[present]
-    need = np.bincount(flat, minlength=len(sample) * _CELLS).reshape(-1, _CELLS)
+    seen = np.bincount(flat, minlength=len(sample) * _CELLS).reshape(-1, _CELLS)
     # The power favours the tails, where the sample is thin and knots are dense.
-    need = need.astype(np.float32) ** 0.75
+    need = seen.astype(np.float32) ** 0.75
     # Few distinct values lie on a grid, most often, with rare ones beyond the sample's.
     few = np.count_nonzero(present, axis=1) <= KNOTS
     if few.any():
@@ -188,7 +188,8 @@ def _ties(sample: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 def _shares(need: np.ndarray) -> np.ndarray:
     need = need.astype(np.float64)
-    return need / np.maximum(need.sum(axis=1, keepdims=True), 1e-300)
+    need /= np.maximum(need.sum(axis=1, keepdims=True), 1e-300)
+    return need
 
 
 def _summary(

@@ -115,7 +115,7 @@ class Reader:
             with np.errstate(over="ignore"):
                 values = values.astype(self.dtype)
         marks = [] if keep is None else [keep]
-        if self.batch.has_zero_weight:
+        if weight is not None and self.batch.has_zero_weight:
             marks.append(weight > 0)
         if self.within is not None:
             ends = self.within[:, self.span_of(box), None]
@@ -144,7 +144,8 @@ def padding_as_mask(batch: Batch) -> Batch:
     padded = np.empty(shape, bool)
     for box in batch.boxes(STAGED):
         part = batch.part(padded, box)
-        part[...] = ~batch.block(box).keep.any(axis=1).reshape(part.shape)
+        keep: Array = batch.block(box).keep
+        part[...] = ~keep.any(axis=1).reshape(part.shape)
     hidden = padded if batch.hidden is None else padded | batch.hidden
     return replace(batch, hidden=hidden, padding=None)
 

@@ -181,7 +181,8 @@ def _places(upto: Array) -> np.ndarray:
     shares = upto / xp.where(upto[:, -1:] > 0, upto[:, -1:], 1.0)
     # Stacked so that one search serves all rows. Rounding only moves a knot a little.
     shares += devices.move(2.0 * row, upto, upto.dtype)
-    return _search(xp.reshape(shares, (-1,)), 2 * row + SHARES) - row * length
+    flat = _search(xp.reshape(shares, (-1,)), 2 * row + SHARES)
+    return np.asarray(flat - row * length)
 
 
 def _in_units(xp: Any, weight: Array, absent: Array) -> tuple[np.ndarray, Array]:

@@ -51,13 +51,14 @@ class _Rows:
         self._place = np.full(len(weight), len(weight))
         self._place[order] = np.arange(len(order))
         # In this unit equal weights are ones, whose sums are exact.
-        self._unit = rank_unit(self._rising[0], weight.max()) or 1.0
+        self._unit = float(rank_unit(self._rising[0], weight.max())) or 1.0
         self._total = (weight / self._unit).sum()
 
     def not_among(self, indices: np.ndarray, stored: np.ndarray) -> np.ndarray:
         """Of the rows that each column does not store, the least positive weight,
         which the rule for quantiles asks for, and the sum of the others."""
-        place, weight = np.full(stored.shape, len(self.weight)), np.zeros(stored.shape)
+        place: np.ndarray = np.full(stored.shape, len(self.weight))
+        weight = np.zeros(stored.shape)
         place[stored] = self._place[indices]
         weight[stored] = self.weight[indices] / self._unit
         place.sort()

@@ -73,7 +73,8 @@ class Quantiles(NamedTuple):
         high = knots[rows[:, None], :OVER, np.minimum(at + 1, last)].T
         ramp = 1 + np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (self.slack > 0)
         ends = np.array([low[VALUE], high[VALUE]])
-        found = interpolate(levels[:, None], self.total, *ends, high[BELOW], ramp)
+        q, reached = levels[:, None], high[BELOW]
+        found = interpolate(q, self.total, ends[0], ends[1], reached, ramp)
         # What was dropped between whole numbers is most likely whole too, and repeated.
         # Landing on it halves the rank error.
         whole = (ends == np.rint(ends)).all(axis=0) & (ramp > 1)
