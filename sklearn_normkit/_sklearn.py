@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.neural_network._base import ACTIVATIONS
 from sklearn.neural_network._stochastic_optimizers import AdamOptimizer, SGDOptimizer
 from sklearn.utils import _safe_indexing as safe_indexing
+from sklearn.utils._metadata_requests import _raise_for_params as refuse_unrouted
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 from sklearn.utils._param_validation import (
     validate_parameter_constraints as check_constraints,
@@ -17,6 +18,7 @@ from sklearn.utils._param_validation import (
 from sklearn.utils._pprint import _EstimatorPrettyPrinter
 from sklearn.utils._repr_html.estimator import _VisualBlock as VisualBlock
 from sklearn.utils._set_output import _get_container_adapter as container_adapter
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
 
 __all__ = [
@@ -33,7 +35,9 @@ __all__ = [
     "current_config",
     "input_columns",
     "output_setting",
+    "own_requests",
     "print_as_estimator",
+    "refuse_unrouted",
     "reporting_to_callbacks",
     "safe_indexing",
     "without_callbacks",
@@ -113,3 +117,8 @@ def output_setting(estimator: BaseEstimator) -> str:
     if own and "transform" in own:
         return str(own["transform"])
     return str(current_config()["transform_output"])
+
+
+def own_requests(estimator: BaseEstimator) -> MetadataRequest:
+    """A copy of the metadata requests of its own methods, even if it is a router."""
+    return estimator._get_metadata_request()

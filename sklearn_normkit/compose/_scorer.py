@@ -1,20 +1,23 @@
 """A scorer that does not lose the mask."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from sklearn import get_config
+from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
+from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import several
 from sklearn_normkit._saving import Versioned
+from sklearn_normkit.compose._samples import take_samples
 from sklearn_normkit.compose._steps import steps_of
 from sklearn_normkit.compose.regressor._targets import (
     as_table,
     find_present,
-    take_samples,
 )
 
 _RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function")
@@ -50,31 +53,34 @@ class masked_scorer(Versioned):
     1.0
     """
 
-    def __init__(self, scoring: Any) -> None:
+    def __init__(self, scoring: str | Callable[..., float]) -> None:
         if not (isinstance(scoring, str) or callable(scoring)):
             raise TypeError(
                 f"scoring must be the name of a scorer, or one, got {scoring!r}."
             )
         get_scorer(scoring)  # refuses an unknown name
         self._scoring = scoring
-        self._requests: dict[str, Any] = {"mask": True, "target_mask": True}
+        self._requests: dict[str, bool | str | None] = {
+            "mask": True,
+            "target_mask": True,
+        }
 
     def __call__(
         self,
-        estimator: Any,
-        X: Any,
-        y: Any = None,
+        estimator: BaseEstimator,
+        X: Array,
+        y: Array = None,
         *,
-        mask: Any = None,
-        target_mask: Any = None,
-        **params: Any,
+        mask: Array = None,
+        target_mask: Array = None,
+        **params: Array,
     ) -> float:
         if not get_config()["enable_metadata_routing"]:
             raise RuntimeError(
                 "masked_scorer needs metadata routing, without which no mask reaches "
                 "it. Call sklearn.set_config(enable_metadata_routing=True) first."
             )
-        scorer = get_scorer(self._scoring)
+        scorer: Callable[..., float] = get_scorer(self._scoring)
         if y is None:
             return scorer(_Masked(estimator, mask, None), X, y, **params)
         if isinstance(y, list) and any(map(np.ma.isMaskedArray, y)):
@@ -130,7 +136,7 @@ class masked_scorer(Versioned):
 class _Masked:
     """An estimator whose predictions all get one mask, and come out as tables."""
 
-    def __init__(self, estimator: Any, mask: Any, targets: Any) -> None:
+    def __init__(self, estimator: BaseEstimator, mask: Array, targets: Array) -> None:
         # A search predicts with its best estimator, but passes it no metadata.
         while hasattr(estimator, "best_estimator_"):
             estimator = estimator.best_estimator_
@@ -138,7 +144,7 @@ class _Masked:
         self._options = {} if mask is None else {"mask": mask}
         self._targets = targets
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         attribute = getattr(self._estimator, name)
         if name in _OTHER_METHODS:
             return functools.partial(attribute, **self._options)
@@ -146,16 +152,16 @@ class _Masked:
             return attribute
 
         @functools.wraps(attribute)
-        def respond(X: Any, **options: Any) -> Any:
+        def respond(X: Array, **options: Array) -> Array:
             result = attribute(X, **self._options, **options)
             return result if self._targets is None else as_table(result, self._targets)
 
         return respond
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         return self._estimator.__sklearn_tags__()
 
 
-def _target_transformer(estimator: Any) -> Any:
+def _target_transformer(estimator: BaseEstimator) -> BaseEstimator:
     *_, last = None, *steps_of(estimator)
     return getattr(last, "target_transformer", None)

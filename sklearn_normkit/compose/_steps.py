@@ -1,13 +1,18 @@
-"""The estimators inside a Pipeline, a search or a frozen estimator."""
+"""The estimators inside a Pipeline, a search or a frozen estimator, and their calls."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
 from sklearn_normkit._base.parameters import is_integer
 from sklearn_normkit._base.transformer import Transformer
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs.axes import ChannelAxis
+from sklearn_normkit.compose._routing import UNASKED, Metadata, call, is_on
 
 
 def steps_of(model: BaseEstimator) -> Iterator[BaseEstimator]:
@@ -33,10 +38,114 @@ def is_all_ours(model: BaseEstimator) -> bool:
     return all(isinstance(step, Transformer) for step in steps_of(model))
 
 
+def channel_axis_of(step: BaseEstimator) -> ChannelAxis:
+    """That of one of our steps, or of the strategy that it applies; else None."""
+    if not isinstance(step, Transformer):
+        return None
+    if hasattr(step, "strategy"):
+        return getattr(step.strategy, "channel_axis", 1)
+    return getattr(step, "channel_axis", None)
+
+
 def other_axis(model: BaseEstimator, *allowed: int) -> int | None:
     """The ``channel_axis`` of one of our steps, if it is none of the allowed ones."""
     for step in steps_of(model):
-        own = getattr(step, "channel_axis", None)
-        if isinstance(step, Transformer) and is_integer(own) and own not in allowed:
+        if is_integer(own := channel_axis_of(step)) and own not in allowed:
             return own
     return None
+
+
+def learns(step: BaseEstimator) -> bool:
+    """Whether fitting changes what it does. If not, it treats each row by itself."""
+    if isinstance(step, FrozenEstimator):
+        return False
+    return not hasattr(step, "__sklearn_tags__") or bool(get_tags(step).requires_fit)
+
+
+def learners(model: BaseEstimator) -> list[BaseEstimator]:
+    """The steps that learn. Only a plain Pipeline is looked into."""
+    return [step for step, _ in _opened(model, {}) if learns(step)]
+
+
+def lacking(model: BaseEstimator, method: str) -> BaseEstimator:
+    """The estimator that keeps a part from having this method; None if it has it."""
+    if method == "inverse_transform":
+        steps = [step for step, _ in _opened(model, {})]
+    elif isinstance(model, FrozenEstimator) and method == "merge":
+        steps = [model.estimator]
+    elif len(steps := learners(model)) > 1:  # the second would see a drifting scale
+        return model
+    return next((step for step in steps if not hasattr(step, method)), None)
+
+
+class Call(NamedTuple):
+    """A method of one step, and the metadata that is on offer to it."""
+
+    step: BaseEstimator
+    method: str
+    offered: Metadata
+
+    @property
+    def has_result(self) -> bool:
+        return self.method not in ("fit", "partial_fit")
+
+    def __call__(self, X: Array, y: Array) -> Array:
+        data = (X, y) if "fit" in self.method else (X,)
+        return call(self.step, self.method, data, self.offered)
+
+
+def calls_of(model: BaseEstimator, method: str, offered: Metadata) -> list[Call]:
+    """What ``model.method`` comes to, step by step. A Pipeline passes no weights or
+    masks on unless every request is set, and cannot stream."""
+    if "fit" not in method and not is_on() and type(model) is Pipeline:
+        # Further keywords are the last step's, as in Pipeline.predict.
+        shared = {name: offered[name] for name in UNASKED if name in offered}
+        steps = list(_opened(model, shared))
+        steps[-1:] = [(step, offered) for step, _ in steps[-1:]]
+    else:
+        steps = list(_opened(model, offered))
+    if method == "inverse_transform":
+        return [Call(step, method, share) for step, share in reversed(steps)]
+    calls = []
+    for at, (step, share) in enumerate(steps, 1):
+        last = at == len(steps)
+        if "fit" not in method or (not last and isinstance(step, FrozenEstimator)):
+            names = [method if last else "transform"]
+        elif method == "partial_fit" and learns(step):
+            return [*calls, Call(step, method, share)]
+        elif last and method != "fit_transform":
+            names = ["fit"]
+        elif hasattr(step, "fit_transform") and not isinstance(step, FrozenEstimator):
+            names = ["fit_transform"]
+        else:
+            names = ["fit", "transform"]
+        for name in names:
+            if isinstance(step, FrozenEstimator):
+                calls += [] if name == "fit" else calls_of(step.estimator, name, share)
+            else:
+                calls.append(Call(step, name, share))
+    return calls
+
+
+def _opened(
+    model: BaseEstimator, offered: Metadata
+) -> Iterator[tuple[BaseEstimator, Metadata]]:
+    """Each step with its metadata. Without routing, ``step__name`` addresses one."""
+    if model is None or isinstance(model, str):
+        return
+    if type(model) is not Pipeline or model.transform_input:
+        yield model, offered
+        return
+    shares = {name: dict(offered) for name, _ in model.steps}
+    for key in () if is_on() else offered.keys() - UNASKED:
+        name, _, own = key.partition("__")
+        if not own or name not in shares:
+            raise ValueError(
+                f"A Pipeline takes {key!r} only as 'step__{key}', for one of its steps "
+                f"{list(shares)}; or by request, with metadata routing on."
+            )
+        for share in shares.values():
+            del share[key]
+        shares[name][own] = offered[key]
+    for name, step in model.steps:
+        yield from _opened(step, shares[name])

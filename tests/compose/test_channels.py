@@ -134,9 +134,7 @@ def test_member_that_changes_the_shape(X, member, method):
         getattr(one(member, [0, 1]), method)(X)
 
 
-@pytest.mark.parametrize(
-    "member", [PCA(), make_pipeline(SimpleImputer(), StandardScaler())]
-)
+@pytest.mark.parametrize("member", [PCA(), make_pipeline(SimpleImputer(), PCA())])
 def test_mask_for_a_member_that_would_count_what_it_hides(X, member):
     with pytest.raises(ValueError, match=r"group 'g', which does not allow NaN"):
         one(member, [0, 1]).fit(X, mask=[1, 1, 1, 1, 1, 0])

@@ -91,14 +91,14 @@ def test_set_params():
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        ({"transformers": [("g", "drop", 0)]}, "group 'g'.*drop columns in another"),
+        ({"transformers": [("g", "skip", 0)]}, "group 'g'.*got 'skip'"),
         ({"transformers": [("g", MinMaxStrategy, 0)]}, "group 'g'.*instance"),
         ({"transformers": [("g", Ridge(), 0)]}, "group 'g'.*transformer instance"),
         ({"transformers": [("g", "passthrough", 0)] * 2}, "'g' must be unique"),
         ({"transformers": [("a__b", "passthrough", 0)]}, "must not contain"),
         ({"transformers": [("remainder", "passthrough", 0)]}, "own parameters"),
         ({"transformers": [("g", "passthrough")]}, "'transformers' parameter"),
-        ({"remainder": "drop"}, "remainder must be"),
+        ({"remainder": None}, "remainder must be"),
         ({"channel_axis": None}, "'channel_axis' parameter"),
         ({"n_jobs": 0}, "'n_jobs' parameter"),
     ],

@@ -110,7 +110,7 @@ def test_methods_exist_only_where_every_member_has_them():
         [hasattr(mixed(first), method) for method in methods]
         for first in (MinMaxStrategy(), StandardScaler(), RobustScaler(), Normalizer())
     ]
-    assert_array_equal(found, [[1, 1, 1, 1], [1, 1, 0, 1], [0, 0, 0, 1], [0, 0, 0, 0]])
+    assert_array_equal(found, [[1, 1, 1, 1], [1, 1, 0, 1], [0, 0, 0, 1], [1, 1, 1, 0]])
 
 
 def test_a_merged_hybrid_shares_nothing_that_can_change(rng):

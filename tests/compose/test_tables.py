@@ -176,7 +176,8 @@ def test_global_output_setting_reaches_the_hybrid_and_disturbs_no_member():
 
 def test_integer_column_names():
     frame = pd.DataFrame({7: [1.0, 3.0], 0: [5.0, 6.0], 1: ["a", "b"]})
-    by_position = standardizing([0]).fit(frame)
+    with pytest.warns(UserWarning, match="a position: that of the column labelled 7"):
+        by_position = standardizing([0]).fit(frame)
     assert by_position.transform(frame).to_dict("list") == {
         7: [-1, 1],
         0: [5, 6],
@@ -234,7 +235,8 @@ def test_inverse_of_one_column():
 @pytest.mark.parametrize(
     ("change", "channels", "message"),
     [
-        (lambda X: X[list("baecd")], None, "same order"),
+        (lambda X: X[list("ba")], ["a", "b"], "same order"),
+        (lambda X: X[list("aecd")], None, r"'std' needs the columns \['b'\]"),
         (lambda X: X[["a"]], "b", "unseen at fit time"),
         (lambda X: X.to_numpy()[:, :3], "a", "has 3 features"),
         (lambda X: X.to_numpy()[:, :3], None, "has 3 features"),
@@ -317,8 +319,6 @@ def test_bad_tables(frame):
     with pytest.raises(ValueError, match="Column 'b' of X holds text") as caught:
         standardizing(["a", "b"]).fit(frame.assign(b="x"))
     assert "group 'std'" in caught.value.__notes__[0]
-    with pytest.raises(ValueError, match="same order"):
-        standardizing("a").fit(frame).transform(frame[list("edcba")])
 
 
 @pytest.mark.parametrize("container", [np.array, pd.DataFrame])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import joblib
 from sklearn import clone, config_context, get_config
@@ -11,7 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines.threads import single_threaded
 from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
-from sklearn_normkit.compose.hybrid._splitters import ChannelSplitter, Splitter
+from sklearn_normkit.compose.hybrid._selectors import Selector
+from sklearn_normkit.compose.hybrid._splitters import ChannelSplitter, Splitter, Where
 from sklearn_normkit.compose.members._adapters import as_member
 from sklearn_normkit.compose.members._members import Member
 from sklearn_normkit.scalers import Strategy
@@ -19,14 +20,11 @@ from sklearn_normkit.scalers import Strategy
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-Triple = tuple[str, BaseEstimator, Any]
-"""A group's name, its transformer or "passthrough", and its selector."""
+Triple = tuple[str, BaseEstimator, Selector]
+"""A group's name, its transformer or "passthrough" or "drop", and its selector."""
 
 PASSTHROUGH = "passthrough"
-
-
-def is_passthrough(member: object) -> bool:
-    return isinstance(member, str) and member == PASSTHROUGH
+DROP = "drop"
 
 
 def are_triples(given: object) -> bool:
@@ -51,28 +49,32 @@ def check_members(triples: Sequence[Triple], remainder: object) -> None:
 
 def _check_member(member: object, who: str) -> None:
     usable = hasattr(member, "fit") and hasattr(member, "transform")
-    if is_passthrough(member) or (usable and not isinstance(member, type)):
-        return
-    hint = ""
-    if isinstance(member, str) and member == "drop":
-        hint = " The output has the input's layout, so drop columns in another step."
-    raise ValueError(
-        f'{who} must be a transformer instance or "passthrough", got {member!r}.{hint}'
-    )
+    idle = isinstance(member, str) and member in (PASSTHROUGH, DROP)
+    if not idle and (not usable or isinstance(member, type)):
+        raise ValueError(
+            f'{who} must be a transformer instance, "passthrough" or "drop", got '
+            f"{member!r}."
+        )
 
 
 class Group(NamedTuple):
     """One member and its part. A fitted hybrid stores these as plain tuples."""
 
     name: str
-    where: Any
-    """A list of channel positions, or the key of an input."""
+    where: Where
     transformer: BaseEstimator
+    """Fitted; or "passthrough" or "drop"."""
     masked: bool = False
+    names: list[str] | None = None
+    """The member's own names for its columns, if it changes their number."""
 
     @property
     def active(self) -> bool:
-        return not is_passthrough(self.transformer)
+        return not isinstance(self.transformer, str)
+
+    @property
+    def dropped(self) -> bool:
+        return not self.active and self.transformer == DROP
 
     @property
     def place(self) -> tuple[str, Hashable]:
@@ -104,13 +106,13 @@ def lay_out(
                 raise ValueError(
                     f"The groups {owners[at]!r} and {name!r} overlap: both select the "
                     f"{selection.noun} {selection.label(at)!r}. Each may be selected "
-                    "only once, since its result returns to its place."
+                    "only once, so that the inverse has one answer."
                 )
             owners[at] = name
         picks.append((name, template, positions))
     rest = [at for at in range(selection.count) if at not in owners]
     return [
-        Group(name, where, template if is_passthrough(template) else clone(template))
+        Group(name, where, template if isinstance(template, str) else clone(template))
         for name, template, positions in [*picks, ("remainder", remainder, rest)]
         for where in splitter.parts(positions)
     ]

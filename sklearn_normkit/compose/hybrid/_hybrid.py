@@ -1,66 +1,59 @@
 """Each column, channel or input scaled its own way."""
 
-import sys
 from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import clone
 from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch, Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter
 
 from sklearn_normkit import _sklearn
 from sklearn_normkit._base.estimator import overrides
-from sklearn_normkit._base.parameters import Constraints, is_integer
-from sklearn_normkit._base.schema import Schema, check_width
-from sklearn_normkit._base.streaming import StreamingTransformer, supports
+from sklearn_normkit._base.parameters import Constraints, all_or_nothing, is_integer
+from sklearn_normkit._base.schema import Schema
+from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._base.transformer import Names
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, names, several
-from sklearn_normkit._inputs.axes import axes_to_add
-from sklearn_normkit._inputs.container import Container, Pending, as_array, recognize
+from sklearn_normkit._inputs import frames, several
+from sklearn_normkit._inputs.container import Container, Pending, computed, recognize
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule, VisualBlock
+from sklearn_normkit.compose import _routing
+from sklearn_normkit.compose._availability import if_parts_have
+from sklearn_normkit.compose._routing import NOTHING, Metadata
+from sklearn_normkit.compose.hybrid import _applying, _layout
 from sklearn_normkit.compose.hybrid._groups import (
     PASSTHROUGH,
     Group,
     Triple,
     are_triples,
     check_members,
-    check_placement,
     lay_out,
-    run_all,
 )
 from sklearn_normkit.compose.hybrid._plan import Plan, Settings, nothing_to_fit
-from sklearn_normkit.compose.hybrid._selectors import Selection
-from sklearn_normkit.compose.hybrid._splitters import Splitter, split
-from sklearn_normkit.compose.members._members import Subset, as_series, or_true
+from sklearn_normkit.compose.hybrid._splitters import Splitter
 
-
-class _Job(NamedTuple):
-    """A group's member, and where in X its data lies this time."""
-
-    group: Group
-    where: Any
-    subset: Subset | None = None
+_METHODS = ("fit", "partial_fit", "fit_transform", "transform", "inverse_transform")
 
 
 class MultiInputHybrid(StreamingTransformer[Plan]):
-    """Scale each group of columns, channels or inputs with its own transformer.
+    """Transform each group of columns, channels or inputs in its own way.
 
-    Unlike :class:`~sklearn.compose.ColumnTransformer`, it returns its input's layout,
-    inverts, streams, and takes N-D data, several inputs and masks.
+    It does the job of :class:`~sklearn.compose.ColumnTransformer`, but leaves columns
+    in their places, inverts, streams, and takes N-D data, several inputs and masks.
 
     Parameters
     ----------
-    transformers : list of (name, transformer or "passthrough", selector), default=()
-        On a table, a selector is anything that ``ColumnTransformer`` takes. On an N-D
-        array it picks channels. On a dict, tuple, :class:`MultiInput` or structured
-        array it picks inputs by key or position, and each gets its own clone. Groups
-        may not overlap, and a transformer must keep its input's shape.
-    remainder : transformer or "passthrough", default="passthrough"
-        The strategy for all that no group selects.
+    transformers : list of (name, member, selector), default=()
+        A member is a transformer, "passthrough" or "drop". On a table, a selector is
+        anything that ``ColumnTransformer`` takes. On an N-D array it picks channels. On
+        a dict, tuple, :class:`MultiInput` or structured array it picks inputs by key or
+        position, and each gets its own clone. Groups may not overlap.
+    remainder : transformer, "passthrough" or "drop", default="passthrough"
+        The member for all that no group selects.
     channel_axis : int, default=1
         The axis that selectors split. With several inputs, each scaler's own applies,
         and this one only serves members from other libraries.
@@ -73,7 +66,10 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         The fitted member of each group that selected something, "remainder" too.
         With several inputs, every group has a dict by input.
     input_transformers_ : dict
-        With several inputs: each one's fitted member, or "passthrough".
+        With several inputs: each one's fitted member, "passthrough" or "drop".
+    output_indices_ : dict
+        Where each group's columns stand in the result: a slice if they are side by
+        side, else a list. With several inputs, a list of their keys.
     n_features_in_ : int
         The number of columns, channels or inputs.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -151,65 +147,177 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
                 "input_transformers_ exists after a fit on several inputs. For columns "
                 "and channels, see named_transformers_."
             )
-        keys = (
-            range(plan.schema.width) if plan.fixed and plan.schema.width else plan.keys
-        )
-        return {group.where: group.transformer for group in self._groups_of(plan, keys)}
+        fixed_count = plan.schema.width if plan.fixed else None
+        keys = range(fixed_count) if fixed_count else plan.keys
+        groups = _applying.groups_of(plan, keys, self.remainder)
+        return {group.where: group.transformer for group in groups}
 
-    def transform(self, X: Array, *, mask: Array = None) -> Array:
-        """Transform each group, and put the results back in their places.
+    @property
+    def output_indices_(self) -> dict[str, slice | list[Hashable]]:
+        names = [name for name, _, _ in self._triples()] + ["remainder"]
+        return _applying.output_indices(self._fitted(), names)
+
+    def fit(
+        self,
+        X: Array,
+        y: Array = None,
+        sample_weight: Array = None,
+        *,
+        mask: Array = None,
+        **params: Array,
+    ) -> Self:
+        """Forget any earlier data, and fit a clone of each member on its part of X.
 
         Parameters
         ----------
         X : array-like, data frame, Dask collection or several inputs
-            Laid out as in the fit.
+        y : array-like, default=None
+            For the members.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Finite and not negative. Each member that learns must take weights.
         mask : array-like, container of them, or True, default=None
-            With several inputs, the same kind of container; an input may have none.
+            True or 1 where X counts, as for a scaler. With several inputs, the same
+            kind of container; an input may have none.
+        **params
+            With metadata routing on, for the members that request them.
+
+        Returns
+        -------
+        self : MultiInputHybrid
+            If the call raises, it stays as it was.
+        """
+        if not self._routed("fit", params):
+            return super().fit(X, y, sample_weight, mask=mask)
+        with self._fitting(X, y):
+            self._fit(Data(X, y, sample_weight, mask), params)
+        return self
+
+    @if_parts_have("partial_fit")
+    def partial_fit(
+        self,
+        X: Array,
+        y: Array = None,
+        sample_weight: Array = None,
+        *,
+        mask: Array = None,
+        **params: Array,
+    ) -> Self:
+        """Learn from one more batch. One with nothing to count changes nothing.
+
+        Parameters
+        ----------
+        X, y, sample_weight, mask, **params
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        self : MultiInputHybrid
+        """
+        data, routed = (
+            Data(X, y, sample_weight, mask),
+            self._routed("partial_fit", params),
+        )
+        with self._fitting(X, y):
+            state = self._learned(self._state, data, whole=False, params=routed)
+            return self._take(computed(state))
+
+    fit_batches = if_parts_have("partial_fit")(StreamingTransformer.fit_batches)
+    merge = if_parts_have("merge")(StreamingTransformer.merge)
+
+    def fit_transform(
+        self,
+        X: Array,
+        y: Array = None,
+        sample_weight: Array = None,
+        *,
+        mask: Array = None,
+        **params: Array,
+    ) -> Array:
+        """Fit to X and transform it, with each member's own ``fit_transform``.
+
+        Parameters
+        ----------
+        X, y, sample_weight, mask, **params
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        X_new
+            As from :meth:`transform`.
+        """
+        routed = self._routed("fit_transform", params)
+        with all_or_nothing(self):
+            return self._fit_transform(Data(X, y, sample_weight, mask), routed)
+
+    def transform(self, X: Array, *, mask: Array = None, **params: Array) -> Array:
+        """Transform each group, and put the results in the fitted order.
+
+        Parameters
+        ----------
+        X : array-like, data frame, Dask collection or several inputs
+            Laid out as in the fit. After a fit on named columns, a frame may have them
+            in any order, have others too, and lack the dropped ones.
+        mask, **params
+            As in :meth:`fit`.
 
         Returns
         -------
         X_new : X's kind of container
             Untouched columns and inputs are exactly as they were.
         """
-        plan = self._plan_for(X)
+        plan, how = self._plan_for(X), self._how
+        offered = {**self._routed("transform", params), **_routing.given(mask=mask)}
         if (source := recognize(X)).lazy:
-            return self._map_lazily("transform", source, mask)
-        splitter = plan.split(X, mask, self._how, "transform")
-        jobs = [_Job(group, group.where) for group in plan.groups]
-        return self._in_container(self._map("transform", splitter, jobs), X)
+            return self._map_lazily("transform", source, mask, params)
+        splitter = plan.split(X, offered, how, "transform")
+        pieces = _applying.pieces("transform", splitter, plan.jobs(splitter), how)
+        return self._in_container(splitter.join(pieces, plan.labels_out), X)
 
-    @supports("inverse_transform")
+    @if_parts_have("inverse_transform")
     def inverse_transform(
-        self, X: Array, mask: Array = None, channels: Array = None
+        self, X: Array, mask: Array = None, channels: Array = None, **params: Array
     ) -> Array:
         """Undo the transform, of everything or of some columns or inputs.
 
         Parameters
         ----------
         X : array-like, data frame, Dask collection or several inputs
+            As :meth:`transform` gives it. A frame's columns are found by name.
         mask : array-like, container of them, or True, default=None
-            As in :meth:`transform`.
+            As in :meth:`fit`.
         channels : name, position or list of them, default=None
-            The columns or inputs that X holds, in order. One column may be 1-D, and
-            one input may come without a container.
+            The columns or inputs of the result that X holds, in order. One column may
+            be 1-D, and one input may come without a container.
+        **params
+            As in :meth:`fit`.
 
         Returns
         -------
         X_original : X's kind of container
+            The fitted columns or inputs, less the dropped ones.
         """
-        plan = self._fitted()
+        plan, how = self._fitted(), self._how
+        routed = self._routed("inverse_transform", params)
+        offered = {**routed, **_routing.given(mask=mask)}
         if plan.keys is not None:
-            return self._invert_inputs(X, mask, channels)
+            plan = self._plan_for(X) if channels is None else plan
+            return _applying.inverted_inputs(
+                plan, X, offered, channels, how, self.remainder
+            )
         if (source := recognize(X)).lazy:
             return self._map_lazily(
-                "inverse_transform", source, mask, channels=channels
+                "inverse_transform", source, mask, params, channels=channels
             )
-        return self._invert_channels(plan, X, mask, channels)
+        result, names = _applying.inverted_channels(plan, X, offered, channels, how)
+        return result if names is None else self._in_container(result, X, names)
 
     def get_feature_names_out(
         self, input_features: Sequence[str] | Names | None = None
     ) -> Names:
-        """The names of the output's columns or inputs, which are those of the input.
+        """The names of the result's columns or inputs.
+
+        Columns keep their names, unless their member changes their number. They then
+        have the member's own, with ``group__`` in front of any that clash.
 
         Parameters
         ----------
@@ -219,10 +327,29 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         -------
         names : ndarray of str objects
         """
-        found, keys = super().get_feature_names_out(input_features), self._fitted().keys
-        if input_features is None and keys and all(isinstance(k, str) for k in keys):
-            return np.array(keys, dtype=object)
-        return found
+        given, plan = (
+            list(super().get_feature_names_out(input_features)),
+            self._fitted(),
+        )
+        if plan.keys is None:
+            groups = [_layout.renamed(group, given) for group in plan.groups]
+            given = _layout.names_out(groups, given)
+        elif input_features is None and all(isinstance(k, str) for k in plan.keys):
+            given = plan.kept_keys or given
+        elif not plan.keeps_layout:
+            given = [given[plan.keys.index(key)] for key in plan.kept_keys]
+        return np.array(given, dtype=object)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """The metadata that it and its members ask for.
+
+        Returns
+        -------
+        routing : MetadataRouter
+        """
+        calls = {method: (method,) for method in _METHODS}
+        members = self._members().items()
+        return _routing.router_of(self, {name: (m, calls) for name, m in members})
 
     def get_params(self, deep: bool = True) -> dict[str, object]:
         """The parameters; if ``deep``, each member too, and its own as name__param.
@@ -272,58 +399,75 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         """``transformers``; nothing if it is malformed, which ``fit`` reports."""
         return list(self.transformers) if are_triples(self.transformers) else []
 
-    def _templates(self) -> list[BaseEstimator]:
-        members = [member for _, member, _ in self._triples()] + [self.remainder]
-        return [member for member in members if hasattr(member, "fit")]
+    def _members(self) -> dict[str, BaseEstimator]:
+        """The transformers as they were given, by the names of their groups."""
+        triples = [*self._triples(), ("remainder", self.remainder, None)]
+        return {name: member for name, member, _ in triples if hasattr(member, "fit")}
 
-    def _supports(self, method: str) -> bool:
-        return all(hasattr(member, method) for member in self._templates())
+    def _templates(self) -> list[BaseEstimator]:
+        return list(self._members().values())
+
+    def _titled_parts(self) -> dict[str, BaseEstimator]:
+        return {f"the group {name!r}": m for name, m in self._members().items()}
+
+    def _routed(self, method: str, params: Metadata) -> Metadata:
+        if params:
+            _sklearn.refuse_unrouted(params, self, method)
+            _routing.check_requested(self, method, params)
+        return params
 
     @property
     def _how(self) -> Settings:
-        return Settings(self._name, self.channel_axis, self.n_jobs)
+        members = self._templates() if _routing.is_on() else ()
+        mask_names = {"mask"}.union(*map(_routing.mask_names, members))
+        return Settings(self._name, self.channel_axis, self.n_jobs, mask_names)
 
     # Learning -----------------------------------------------------------------------
 
     def _laid_out(
-        self, plan: Plan | None, X: Array, mask: Array
+        self, plan: Plan | None, X: Array, offered: Metadata
     ) -> tuple[Plan, Splitter]:
         """The plan to go on with, or a new one for the first batch; and X, split."""
         if plan is not None and plan.schema.has_data:
-            return plan, plan.split(X, mask, self._how, "partial_fit")
-        splitter = split(X, mask, self.channel_axis)
+            return plan, plan.split(X, offered, self._how, "partial_fit")
+        splitter = self._how.split(X, offered)
         groups = lay_out(self._triples(), self.remainder, splitter)
         return Plan.over(groups, splitter), splitter
 
     def _learned(
-        self, state: Plan | None, data: Data, *, whole: bool
+        self, state: Plan | None, data: Data, *, whole: bool, params: Metadata = NOTHING
     ) -> Plan | Pending[Plan]:
         if (source := recognize(data.X)).lazy:
             source.axes(self.channel_axis)
-            plan, _ = self._laid_out(state, source.head, None)
-            return plan.taught_by_chunks(source, data, self._how)
-        plan, splitter = self._laid_out(state, data.X, data.mask)
+            plan, _ = self._laid_out(state, source.head, {})
+            return plan.taught_by_chunks(source, data, params, self._how)
+        plan, splitter = self._laid_out(state, data.X, {**params, **data.keywords})
         if _is_lazy(data.X):
-            return plan.taught_lazily(splitter, data, self._how, whole)
-        return plan.taught(
-            splitter, data, self._how, "fit" if whole else "partial_fit"
-        )[0]
+            return plan.taught_lazily(splitter, self._how, whole)
+        method = "fit" if whole else "partial_fit"
+        return plan.taught(splitter, data.y, self._how, method)[0]
 
-    def _fit(self, data: Data) -> None:
-        if _is_lazy(data.X):
-            super()._fit(data)
-        else:  # each member's own fit checks what it has learned
-            plan, splitter = self._laid_out(None, data.X, data.mask)
-            self._take(plan.taught(splitter, data, self._how, "fit")[0])
+    def _fit(self, data: Data, params: Metadata = NOTHING) -> None:
+        self._take(computed(self._learned(None, data, whole=True, params=params)))
+        if _is_lazy(data.X):  # else each member's own fit has checked
+            self._check_learned()
 
-    def _fit_transform(self, data: Data) -> Array:
+    def _fit_transform(self, data: Data, params: Metadata = NOTHING) -> Array:
         """A member's ``fit_transform`` may differ on purpose, as TargetEncoder's."""
         if _is_lazy(data.X) or overrides(self, "fit", "partial_fit", "transform"):
-            return super()._fit_transform(data)
+            fitting, transforming = (
+                _routing.arguments(self, method, params)
+                for method in ("fit", "transform")
+            )
+            self.fit(*data.positional, **data.keywords, **fitting)
+            return self.transform(
+                data.X, **_routing.given(mask=data.mask), **transforming
+            )
         with self._fitting(data.X, data.y):
-            plan, splitter = self._laid_out(None, data.X, data.mask)
-            plan, results = plan.taught(splitter, data, self._how, "fit_transform")
-            return self._take(plan)._in_container(splitter.join(results), data.X)
+            plan, splitter = self._laid_out(None, data.X, {**params, **data.keywords})
+            plan, pieces = plan.taught(splitter, data.y, self._how, "fit_transform")
+            result = splitter.join(pieces, plan.labels_out)
+            return self._take(plan)._in_container(result, data.X)
 
     def _check_learned(self) -> None:
         if self._state is None or not self._state.schema.has_data:
@@ -366,85 +510,30 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
                 f"X has {len(inputs)} inputs, but this hybrid expects "
                 f"{plan.schema.width}."
             )
-        return self._laid_out(None, X, None)[0]
-
-    def _groups_of(self, plan: Plan, keys: Sequence[Hashable]) -> list[Group]:
-        """The group of each input. A fixed hybrid lists none for its remainder."""
-        listed = {group.where: group for group in plan.groups}
-        return [listed.get(k) or Group("remainder", k, self.remainder) for k in keys]
-
-    def _map(self, method: str, splitter: Splitter, jobs: list[_Job]) -> Array:
-        def run(job: _Job) -> tuple[Any, Any]:
-            part, mask = splitter.take(job.where)
-            result = job.group.member(self.channel_axis).apply(
-                method, part, mask, job.subset
-            )
-            return job.where, result
-
-        active = [job for job in jobs if job.group.active]
-        return splitter.join(run_all(run, active, self.n_jobs))
+        return self._laid_out(None, X, {})[0]
 
     def _map_lazily(
-        self, method: str, source: Container, mask: Array, **options: Array
+        self,
+        method: str,
+        source: Container,
+        mask: Array,
+        params: Metadata,
+        **options: Array,
     ) -> Array:
         self._fitted().refuse_foreign(self._how)
+        self._fitted().refuse_requests(params, self._how)
         twin = self._copy().set_output(transform="default")  # out of later fits' reach
         # An override has already had its turn.
         call = getattr(MultiInputHybrid, method).__get__(twin)
         # Any warning comes now, and the chunks then need not repeat it.
-        call(source.head, mask=None if mask is None else True, **options)
+        head = call(source.head, mask=None if mask is None else True, **options)
 
         def run(chunk: Container, keep: Array, channels: slice) -> Array:
-            return call(chunk.X, mask=or_true(keep), **options)
+            return call(chunk.X, mask=True if keep is None else keep, **options)
 
         axis = source.axes(self.channel_axis).kept if source.head.ndim > 1 else None
-        return source.map(run, mask, axis, split_channels=False)
-
-    def _invert_channels(
-        self, plan: Plan, X: Array, mask: Array, channels: Array
-    ) -> Array:
-        fitted = plan.schema.feature_names
-        chosen = list(range(self.n_features_in_))
-        if channels is not None:
-            chosen = names.channel_indices(channels, self.n_features_in_, fitted)
-            _refuse_repeats(chosen, channels)
-        several.check_keys(several.inputs_of(X) or [None], [None])
-        table = X if frames.is_frame(X) else as_array(X)
-        flat = len(chosen) == 1 and len(table.shape) == 1
-        added = axes_to_add(self.channel_axis) if flat else 0
-        table = table[:, *[None] * added] if flat else table
-
-        splitter = split(table, mask, self.channel_axis, plan.framed)
-        plan.schema.check_home(splitter.like, self._name, "inverse_transform")
-        plan.schema.check_order(splitter.labels, chosen)
-        check_width(splitter.selection.count, len(chosen), self._name)
-        check_placement(plan.groups, splitter)
-        jobs = _jobs_on(plan.groups, chosen)
-        result = self._map("inverse_transform", splitter, jobs)
-        if flat:
-            return as_series(result[:, *[0] * added], X)
-        if splitter.labels is None:
-            return result
-        return self._in_container(result, X, self.get_feature_names_out()[chosen])
-
-    def _invert_inputs(self, X: Array, mask: Array, channels: Array) -> Array:
-        plan = self._plan_for(X) if channels is None else self._fitted()
-        keys = plan.keys or [] if channels is None else _chosen_keys(plan, channels)
-        bare = channels is not None and len(keys) == 1 and not several.kind_of(X)
-        if bare:
-            X, mask = (X,), (mask,)
-        splitter = split(X, mask, self.channel_axis)
-        plan.schema.check_home(splitter.like, self._name, "inverse_transform")
-
-        # Inputs that have only a position stand for the chosen ones, in order.
-        held = splitter.keys or [None]
-        in_order = held == list(range(len(keys))) and several.kind_of(X) != "dict"
-        if channels is None or not in_order:
-            several.check_keys(held, keys)
-            held = keys
-        jobs = list(map(_Job, self._groups_of(plan, keys), held))
-        result = self._map("inverse_transform", splitter, jobs)
-        return result[0] if bare else result
+        result = source.map(run, mask, axis, split_channels=False)
+        return _applying.with_width_of(head, result, axis)
 
     def _in_container(
         self, result: Array, X: Array, columns: Names | None = None
@@ -501,41 +590,3 @@ def _is_lazy(X: Array) -> bool:
     if several.kind_of(X):
         return any(map(_is_lazy, (several.inputs_of(X) or {}).values()))
     return recognize(X).lazy
-
-
-def _chosen_keys(plan: Plan, channels: Array) -> Sequence[Hashable]:
-    keys: Sequence[Hashable]
-    if plan.keys is not None and not plan.fixed:
-        selection = Selection(len(plan.keys), plan.keys, "input", keyed=True)
-        keys = [
-            selection.label(at)
-            for at in selection.positions(channels, None, "channels")
-        ]
-    else:
-        keys = names.channel_indices(channels, plan.schema.width or sys.maxsize, None)
-        if plan.schema.width is None and np.min(channels) < 0:
-            raise ValueError(
-                f"channels={channels!r} counts from the end, but this hybrid does not "
-                "know the number of inputs. Count from 0."
-            )
-    _refuse_repeats(keys, channels)
-    return keys
-
-
-def _refuse_repeats(chosen: Sequence[Hashable], channels: Array) -> None:
-    if len(set(chosen)) < len(chosen):
-        raise ValueError(f"channels names the same one twice: {channels!r}.")
-
-
-def _jobs_on(groups: list[Group], chosen: list[int]) -> list[_Job]:
-    """The work on an array that holds the ``chosen`` channels, in that order."""
-    place = {channel: at for at, channel in enumerate(chosen)}
-    jobs = []
-    for group in groups:
-        held = [own for own, channel in enumerate(group.where) if channel in place]
-        width = len(group.where)
-        if held:
-            where = [place[group.where[own]] for own in held]
-            subset = Subset(held, width) if len(held) < width else None
-            jobs.append(_Job(group, where, subset))
-    return jobs

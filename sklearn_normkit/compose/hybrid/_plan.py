@@ -1,9 +1,9 @@
 """What a hybrid has fitted. New members learn aside, and make a new plan together."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Self
 
-from sklearn import clone
+from sklearn import clone, config_context
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.estimator import overrides
@@ -14,8 +14,20 @@ from sklearn_normkit._inputs import masks, several
 from sklearn_normkit._inputs.container import Container, Pending, Reduction
 from sklearn_normkit._inputs.containers.dask import after
 from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.names import brief
+from sklearn_normkit.compose import _routing
+from sklearn_normkit.compose._routing import WEIGHT, Metadata
+from sklearn_normkit.compose.hybrid import _layout
 from sklearn_normkit.compose.hybrid._groups import Group, check_placement, run_all
-from sklearn_normkit.compose.hybrid._splitters import Results, Splitter, split
+from sklearn_normkit.compose.hybrid._layout import Job
+from sklearn_normkit.compose.hybrid._splitters import (
+    ChannelSplitter,
+    Labels,
+    Piece,
+    Splitter,
+    Where,
+    split,
+)
 from sklearn_normkit.compose.members._adapters import as_member
 from sklearn_normkit.compose.members._foreign import ForeignMember
 from sklearn_normkit.compose.members._members import Member, OwnMember
@@ -28,9 +40,16 @@ class Settings(NamedTuple):
     owner: str
     channel_axis: int
     n_jobs: int | None
+    mask_names: set[str]
+
+    def split(self, X: Array, offered: Metadata, framed: bool = True) -> Splitter:
+        return split(X, offered, self.channel_axis, framed, self.mask_names)
 
 
 class Plan(NamedTuple):
+    """``groups[k].where`` goes to ``groups[k].transformer``, and the result of that
+    stands at ``places[k]``. Every column or input is in exactly one group."""
+
     schema: Schema
     groups: list[Group]
     keys: list[Hashable] | None
@@ -46,6 +65,37 @@ class Plan(NamedTuple):
         schema = Schema.of(splitter.selection.count, splitter.labels)
         return cls(schema, groups, splitter.keys, splitter.labels is not None)
 
+    @property
+    def keeps_layout(self) -> bool:
+        """Whether nothing is dropped, and no member changes the number of columns."""
+        return _layout.keeps_layout(self.groups)
+
+    @property
+    def places(self) -> list[Where]:
+        """For each group, its positions in the result; or the key of its input."""
+        if self.keys is None:
+            return _layout.places_of(self.groups)
+        return [group.where for group in self.groups]
+
+    @property
+    def names_in(self) -> list[str]:
+        if self.schema.feature_names is not None:
+            return list(self.schema.feature_names)
+        return [f"x{at}" for at in range(self.schema.width or 0)]
+
+    @property
+    def kept_keys(self) -> list[Hashable]:
+        """Those of the inputs that are not dropped."""
+        dropped = {group.where for group in self.groups if group.dropped}
+        return [key for key in self.keys or () if key not in dropped]
+
+    @property
+    def labels_out(self) -> Labels:
+        """Those of a resulting frame; None if its columns keep the ones they had."""
+        if all(group.names is None for group in self.groups):
+            return None
+        return _layout.names_out(self.groups, self.names_in)
+
     def members(self, how: Settings) -> list[Member]:
         return [group.member(how.channel_axis) for group in self.groups if group.active]
 
@@ -56,57 +106,71 @@ class Plan(NamedTuple):
         ]
         return self._replace(groups=groups)
 
-    def split(self, X: Array, mask: Array, how: Settings, method: str) -> Splitter:
-        """Split later data, which must be laid out as the first."""
-        splitter = split(X, mask, how.channel_axis, self.framed)
-        several.check_keys(splitter.keys or [None], self.keys or [None])
+    def split(
+        self, X: Array, offered: Metadata, how: Settings, method: str
+    ) -> Splitter:
+        """Split later data, which must hold all that the groups need."""
+        splitter = how.split(X, offered, self.framed)
         self.schema.check_home(splitter.like, how.owner, method)
-        self.schema.check_labels(splitter.labels, how.owner)
-        check_width(splitter.selection.count, self.schema.width, how.owner)
+        self._locate(splitter, how)
         check_placement(self.groups, splitter)
         return splitter
 
+    def jobs(self, splitter: Splitter) -> list[Job]:
+        """The work of a transform."""
+        return [
+            Job(group, splitter.find(group.where), places)
+            for group, places in zip(self.groups, self.places, strict=True)
+            if not group.dropped
+        ]
+
     def taught(
-        self, splitter: Splitter, data: Data, how: Settings, method: str
-    ) -> tuple[Self, Results]:
-        """Let every member learn its part. Only "fit_transform" has results."""
+        self, splitter: Splitter, y: Array, how: Settings, method: str
+    ) -> tuple[Self, list[Piece]]:
+        """Let every member learn its part. Only "fit_transform" has pieces."""
         counts = splitter.samples > 0
-        if data.weight is not None:
-            weight = masks.read_weights(
-                data.weight, splitter.samples, splitter.like
-            ).values
+        if (weight := splitter.shared.get(WEIGHT)) is not None:
+            weight = masks.read_weights(weight, splitter.samples, splitter.like).values
             counts = bool(devices.namespace(weight).any(weight > 0))
-            data = data._replace(weight=weight)
+            splitter.shared[WEIGHT] = weight
         if not counts and method != "partial_fit":
             raise nothing_to_fit(how)
 
         def learn(group: Group) -> tuple[Group, Array]:
             if not group.active:
                 return group, None
-            member = group.member(how.channel_axis)
-            member, result = _teach(member, splitter, group.where, data, method)
-            return group.holding(member), result
+            member, where = group.member(how.channel_axis), splitter.find(group.where)
+            member, result = _teach(member, splitter, where, y, method)
+            group = group.holding(member)
+            if isinstance(splitter, ChannelSplitter):
+                group = self._measured(group, member, result, splitter)
+            return group, result
 
         learned = run_all(learn, self.groups, how.n_jobs)
         plan = self._replace(groups=[group for group, _ in learned])
         if counts and (method != "partial_fit" or plan._members_have_data(how)):
             plan = plan._replace(schema=plan.schema.counting(splitter.like))
-        return plan, [
-            (group.where, result) for group, result in learned if group.active
-        ]
+        if method != "fit_transform":
+            return plan, []
+        results = [result for group, result in learned if not group.dropped]
+        pairs = zip(plan.jobs(splitter), results, strict=True)
+        return plan, [Piece(job.where, job.places, result) for job, result in pairs]
 
     def taught_by_chunks(
-        self, source: Container, data: Data, how: Settings
+        self, source: Container, data: Data, params: Metadata, how: Settings
     ) -> "Plan | Pending[Plan]":
         """Each chunk teaches a whole blank plan, and those merge in a tree."""
         self.refuse_foreign(how)
+        self.refuse_requests(params, how)
         for member in self.members(how):
             member.transformer._warn_if_fit_is_skipped()
         blank = self.changed(lambda group: clone(group.transformer))
 
         def of_chunk(chunk: Container, data: Data) -> Plan:
-            splitter = split(chunk.head, data.mask, how.channel_axis, self.framed)
-            return blank.taught(splitter, data, how, "partial_fit")[0]
+            splitter = how.split(chunk.head, data.keywords, self.framed)
+            if self.schema.feature_names is not None and splitter.labels is not None:
+                self._locate(splitter, how)
+            return blank.taught(splitter, None, how, "partial_fit")[0]
 
         def merge(first: Plan, second: Plan) -> Plan:
             return first.merge(second, how)
@@ -119,18 +183,17 @@ class Plan(NamedTuple):
         )
 
     def taught_lazily(
-        self, splitter: Splitter, data: Data, how: Settings, whole: bool
+        self, splitter: Splitter, how: Settings, whole: bool
     ) -> "Plan | Pending[Plan]":
         """The member of each lazy input makes a task, and all run as one graph."""
         self.refuse_foreign(how)
-        if data.weight is not None and splitter.samples and not self.members(how):
-            masks.read_weights(data.weight, splitter.samples, None)
+        if WEIGHT in splitter.shared and splitter.samples and not self.members(how):
+            masks.read_weights(splitter.shared[WEIGHT], splitter.samples, None)
         learned = {}
         for group in self.groups:
             if isinstance(member := group.member(how.channel_axis), OwnMember):
-                part, mask = splitter.take(group.where)
-                part = Data(part, None, data.weight, mask)
-                learned[group.where] = member.learn_lazily(part, whole)
+                part, offered = splitter.take(group.where)
+                learned[group.where] = member.learn_lazily(part, offered, whole)
         keys, counted = list(learned), self.schema.counting(splitter.like)
 
         def finish(*transformers: BaseEstimator) -> Plan:
@@ -146,9 +209,23 @@ class Plan(NamedTuple):
         for member in self.members(how):
             _refuse_foreign(member)
 
+    def refuse_requests(self, params: Metadata, how: Settings) -> None:
+        """Chunks are worked on elsewhere, where routing may be off."""
+        for member in self.members(how):
+            requests = (
+                _routing.requests_for(member.transformer, name)
+                for name in (WEIGHT, "mask", *params)
+            )
+            if any(found - {True} for found in requests) or params:
+                raise ValueError(
+                    f"Lazy input brings its weights and mask to every member, and no "
+                    f"other metadata, so the requests of {member} cannot be met. "
+                    "Compute the data first."
+                )
+
     def check_partner(self, other: "Plan", how: Settings, their_axis: int) -> None:
         mine, theirs = (
-            {(group.place, group.active) for group in plan.groups}
+            {(group.place, group.active, group.dropped) for group in plan.groups}
             for plan in (self, other)
         )
         if mine != theirs or how.channel_axis != their_axis:
@@ -163,13 +240,8 @@ class Plan(NamedTuple):
 
     def merge(self, other: "Plan", how: Settings) -> Self:
         schema = self.schema.merge(other.schema, how.owner)
-        partners = iter(self._partners(other, how))
-        groups = [
-            g.holding(g.member(how.channel_axis).merged(next(partners)))
-            if g.active
-            else g
-            for g in self.groups
-        ]
+        theirs = {group.place: group for group in other.groups}
+        groups = [_merged(group, theirs[group.place], how) for group in self.groups]
         return self._replace(
             schema=schema, groups=groups, framed=self.framed or other.framed
         )
@@ -183,8 +255,81 @@ class Plan(NamedTuple):
 
     def _members_have_data(self, how: Settings) -> bool:
         """False while everything that the members have met was absent."""
-        members = self.members(how)
+        members = [member for member in self.members(how) if member.learns]
         return not members or any(member.has_data for member in members)
+
+    def _locate(self, splitter: Splitter, how: Settings) -> None:
+        """Check X against the fit, and tell the splitter of columns that have moved."""
+        names, labels = self.schema.feature_names, splitter.labels
+        if self.keys is not None or splitter.keys is not None:
+            found, keys = splitter.keys or [None], self.keys or [None]
+            optional = set(self.keys or ()) - {*self.kept_keys, *found}
+            named = {key for key in optional if isinstance(key, str)}
+            several.check_keys(found, [key for key in keys if key not in named])
+        elif names is not None and any(isinstance(x, str) for x in labels or ()):
+            wanted = [(g, g.where) for g in self.groups if not g.dropped]
+            splitter.moved = by_name(list(names), labels or [], wanted)
+        else:
+            self.schema.check_labels(labels, how.owner)
+            check_width(splitter.selection.count, self.schema.width, how.owner)
+
+    def _measured(
+        self, group: Group, member: Member, result: Array, splitter: ChannelSplitter
+    ) -> Group:
+        """The group, with the columns that its member was seen to give."""
+        if result is None and (
+            isinstance(member.transformer, Strategy)
+            or not member.has_data
+            or isinstance(member, ForeignMember)
+        ):
+            return group
+        if len(splitter.shape) > 2:
+            if result is not None:
+                check_shape(member, result, len(group.where), splitter)
+            return group
+        if result is not None and result.shape[1:] == (len(group.where),):
+            return group._replace(names=None)
+        names = self.schema.feature_names
+        given = [f"x{at}" if names is None else names[at] for at in group.where]
+        return _layout.named(group, given, result)
+
+
+def by_name(
+    names: Sequence[Hashable],
+    labels: Sequence[Hashable],
+    wanted: Sequence[tuple[Group, list[int]]],
+) -> dict[int, int] | None:
+    """Where a frame with these ``labels`` has each of the ``names`` that some group
+    wants; None if it has them all in their places."""
+    if names == labels:
+        return None
+    found = {label: at for at, label in enumerate(labels)}
+    for group, where in wanted:
+        if missing := [names[at] for at in where if names[at] not in found]:
+            raise ValueError(
+                f"The group {group.name!r} needs the columns {brief(missing)}, which "
+                f"are missing from X. It has {brief(labels)}."
+            )
+    return {at: found[names[at]] for _, where in wanted for at in where}
+
+
+def check_shape(
+    member: Member, result: Array, width: int, splitter: ChannelSplitter
+) -> None:
+    """Raise unless some rows of a member's result have room in the whole."""
+    expected = list(splitter.shape)
+    expected[splitter.axis] = width
+    if (found := tuple(result.shape))[1:] == tuple(expected[1:]):
+        return
+    if len(expected) == 2:
+        raise ValueError(
+            f"{member} gave the shape {found}, but its fit calls for {width} columns."
+        )
+    raise ValueError(
+        f"{member} turned the shape {tuple(expected[1:])} of a sample into "
+        f"{found[1:]}, but on N-D data must keep it. Put a step that changes the shape "
+        "after the hybrid, in a Pipeline."
+    )
 
 
 def nothing_to_fit(how: Settings) -> ValueError:
@@ -194,17 +339,26 @@ def nothing_to_fit(how: Settings) -> ValueError:
     )
 
 
+def _merged(group: Group, other: Group, how: Settings) -> Group:
+    if not group.active:
+        return group
+    mine, theirs = (each.member(how.channel_axis) for each in (group, other))
+    names = other.names if group.names is None else group.names
+    return group.holding(mine.merged(theirs))._replace(names=names)
+
+
 def _teach(
-    member: Member, splitter: Splitter, where: Hashable, data: Data, method: str
+    member: Member, splitter: Splitter, where: Where, y: Array, method: str
 ) -> tuple[Member, Array]:
     in_blocks = method != "fit_transform" and _streams_exactly(member.transformer)
     if not (in_blocks and (blocks := splitter.blocks(where))):
-        part, mask = splitter.take(where)
-        return member.learn(method, data._replace(X=part, mask=mask))
+        part, offered = splitter.take(where)
+        return member.learn(method, part, y, offered)
     for rows in blocks:
-        part, mask = splitter.take(where, rows)
-        share = None if data.weight is None else data.weight[rows]
-        member, _ = member.learn("partial_fit", Data(part, None, share, mask))
+        part, offered = splitter.take(where, rows)
+        offered = _routing.arguments(member.transformer, method, offered)
+        with config_context(enable_metadata_routing=False):  # by the requests of fit
+            member, _ = member.learn("partial_fit", part, None, offered)
     if method == "fit":
         member.check_learned()
     return member, None

@@ -1,13 +1,18 @@
 """Which columns, channels or inputs a selector means."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from sklearn.compose import make_column_selector
 
 from sklearn_normkit._base.parameters import is_bool, is_integer
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames
 from sklearn_normkit._inputs.names import brief
+from sklearn_normkit._warnings import warn
+
+Selector = Any
+"""What a user selects with: whatever ``ColumnTransformer`` takes."""
 
 
 class Selection:
@@ -18,20 +23,25 @@ class Selection:
     """
 
     def __init__(
-        self, count: int, labels: Sequence[Any] | None, noun: str, keyed: bool = False
+        self,
+        count: int,
+        labels: Sequence[Hashable] | None,
+        noun: str,
+        keyed: bool = False,
     ) -> None:
         self.count = count
         self.labels = labels
         self.noun = noun
+        self._keyed = keyed
         self._position = {label: at for at, label in enumerate(labels or ())}
         self._integer_keys = keyed and any(
             is_integer(label) and label != at for label, at in self._position.items()
         )
 
-    def label(self, position: int) -> Any:
+    def label(self, position: int) -> Hashable:
         return position if self.labels is None else self.labels[position]
 
-    def positions(self, selector: Any, X: Any, who: str) -> list[int]:
+    def positions(self, selector: Selector, X: Array, who: str) -> list[int]:
         """What ``selector`` picks in X, in its order. ``who`` starts any error."""
         by_label = self._integer_keys or isinstance(selector, make_column_selector)
         if callable(selector):
@@ -42,7 +52,8 @@ class Selection:
             selector = list(selector)
         elif hasattr(selector, "tolist"):  # an array or a pandas Index
             selector = selector.tolist()
-        items = selector if isinstance(selector, list | tuple) else [selector]
+        many = isinstance(selector, list | tuple) and not self._is_tuple_label(selector)
+        items = selector if many else [selector]
         if items and all(map(is_bool, items)):
             if len(items) != self.count:
                 raise ValueError(
@@ -55,7 +66,29 @@ class Selection:
             raise ValueError(
                 f"{who} selects the same {self.noun} twice: {brief(items)}."
             )
+        if not (by_label or self._keyed or self.labels is None):
+            self._warn_of_numbers(items, positions, who)
         return positions
+
+    def _is_tuple_label(self, item: Selector) -> bool:
+        try:
+            return isinstance(item, tuple) and item in self._position
+        except TypeError:  # it holds a list
+            return False
+
+    def _warn_of_numbers(self, items: Selector, positions: list[int], who: str) -> None:
+        for item, at in zip(items, positions, strict=True):
+            label = self.label(at)
+            odd = (is_integer(label) and label != at) or self._position.get(
+                item, at
+            ) != at
+            if is_integer(item) and odd:
+                warn(
+                    f"{who} selects with the integer {item}, which is a position: that "
+                    f"of the {self.noun} labelled {label!r}. To select by label, make "
+                    "the labels strings."
+                )
+                return
 
     def _slice(self, selector: slice, who: str) -> list[int]:
         start, stop = selector.start, selector.stop
@@ -66,7 +99,11 @@ class Selection:
             stop = None if stop < 0 else stop
         return list(range(self.count)[start : stop : selector.step])
 
-    def _one(self, item: Any, by_label: bool, who: str) -> int:
+    def _one(self, item: Selector, by_label: bool, who: str) -> int:
+        if self._is_tuple_label(item):
+            return self._position[item]
+        if isinstance(item, tuple):
+            item, by_label = str(item), True  # to be reported below
         if not (isinstance(item, str) or is_integer(item)):
             raise TypeError(
                 f"{who} selects with {item!r}. A selector is a name, a position, a "

@@ -1,12 +1,9 @@
-"""One splitter for each kind of container: it cuts X into parts, and joins results.
-
-A part is addressed by ``where``: a list of channel positions, or an input's key.
-"""
+"""One splitter for each kind of container: it cuts X into parts, and joins results."""
 
 import copy
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -18,10 +15,26 @@ from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.names import brief
+from sklearn_normkit.compose import _routing
+from sklearn_normkit.compose._routing import Metadata
+from sklearn_normkit.compose._samples import take_metadata
 from sklearn_normkit.compose.hybrid._selectors import Selection
 
-Results = Sequence[tuple[Any, Any]]
-"""Pairs of ``where`` and what replaces that part."""
+Where = Any
+"""A list of channel positions, or the key of an input."""
+Labels = Sequence[Hashable] | None
+
+
+class Piece(NamedTuple):
+    """A part of the result."""
+
+    where: Where
+    """The part of X that it comes from."""
+    places: Where
+    """Where it goes."""
+    values: Array = None
+    """None if it is that part of X, untouched."""
+
 
 # Entries in a block of rows that is gathered from scattered channels to be fitted.
 GATHERED = 1 << 19
@@ -30,67 +43,94 @@ TALL = 1 << 17
 _ALL = slice(None)
 
 
-def split(X: Any, mask: Any, channel_axis: int, keep_frames: bool = True) -> "Splitter":
-    inputs = several.inputs_of(X)
-    if inputs is not None:
-        return InputSplitter(X, inputs, mask)
-    masks.check_column_order(mask, X)
-    if keep_frames and frames.is_frame(X):
-        kind = PandasSplitter if frames.is_pandas(X) else NarwhalsSplitter
-        return kind(X, mask, channel_axis)
-    return ArraySplitter(X, mask, channel_axis)
+def split(
+    X: Array,
+    offered: Metadata,
+    channel_axis: int,
+    keep_frames: bool = True,
+    mask_names: Collection[str] = ("mask",),
+) -> "Splitter":
+    """The metadata that has one of the ``mask_names`` is cut as X is."""
+    given = {name: offered[name] for name in mask_names if name in offered}
+    splitter: Splitter
+    if (inputs := several.inputs_of(X)) is not None:
+        splitter = InputSplitter(X, inputs, given)
+    else:
+        for mask in given.values():
+            masks.check_column_order(mask, X)
+        kind: type[ChannelSplitter] = ArraySplitter
+        if keep_frames and frames.is_frame(X):
+            kind = PandasSplitter if frames.is_pandas(X) else NarwhalsSplitter
+        splitter = kind(X, given, channel_axis)
+    splitter.shared = {name: offered[name] for name in offered if name not in given}
+    return splitter
 
 
 class Splitter:
-    X: Any
+    X: Array
     samples: int
     selection: Selection
-    labels: list[Any] | None = None
+    shared: dict[str, Array]
+    """The metadata that every part gets whole."""
+    labels: list[Hashable] | None = None
     """The column labels, if X came as a frame."""
-    keys: list[Any] | None = None
+    keys: list[Hashable] | None = None
     """The keys, if X is several inputs."""
-    like: Any = None
+    like: Array = None
     """An array in X's library and on its device."""
+    moved: dict[int, int] | None = None
+    """The position in X of each fitted column, if it has them in other places."""
 
-    def parts(self, positions: list[int]) -> list[Any]:
-        """The ``where`` of each member that a group of these positions needs."""
+    def parts(self, positions: list[int]) -> list[Where]:
+        """The part for each member that a group of these positions needs."""
         raise NotImplementedError
 
-    def take(self, where: Any, rows: slice = _ALL) -> tuple[Any, Any]:
-        """A part of X, and its mask; ``rows`` may be one of its ``blocks``."""
+    def find(self, where: Where) -> Where:
+        """Where a fitted part lies in X."""
+        return where if self.moved is None else [self.moved[at] for at in where]
+
+    def take(self, where: Where, rows: slice = _ALL) -> tuple[Array, Metadata]:
+        """A part of X, and its metadata; ``rows`` may be one of its ``blocks``."""
         raise NotImplementedError
 
-    def blocks(self, where: Any) -> list[slice]:
+    def blocks(self, where: Where) -> list[slice]:
         """Runs of rows to take a part in, if taking it whole makes a large copy."""
         return []
 
-    def join(self, results: Results) -> Any:
-        """X with these parts replaced."""
+    def join(self, pieces: Sequence[Piece], labels: Labels = None) -> Array:
+        """The pieces in X's kind of container. Without ``labels``, the columns of a
+        frame keep those that they came with."""
         raise NotImplementedError
 
 
 class ChannelSplitter(Splitter):
-    """What tables and N-D arrays share: one mask, sliced along one axis."""
+    """What tables and N-D arrays share: masks that are sliced along one axis."""
 
-    def __init__(self, X: Any, mask: Any, channel_axis: int) -> None:
+    def __init__(self, X: Array, given: Metadata, channel_axis: int) -> None:
         self.X, self.shape = X, tuple(X.shape)
         self.samples = self.shape[0] if self.shape else 0
         self.axis = Axes.of(self.shape, channel_axis).columns
         noun = "column" if len(self.shape) == 2 else "channel"
         self.selection = Selection(self.shape[self.axis], self.labels, noun)
-        keep = masks.read_mask(mask, self.shape, self.axis, self.like)
-        self.mask = mask if keep is None else keep
+        self._masks = {}
+        for name, mask in given.items():
+            keep = masks.read_mask(mask, self.shape, self.axis, self.like, name)
+            self._masks[name] = mask if keep is None else keep
 
-    def parts(self, positions: list[int]) -> list[Any]:
+    def parts(self, positions: list[int]) -> list[Where]:
         return [positions] if positions else []
 
-    def take(self, where: list[int], rows: slice = _ALL) -> tuple[Any, Any]:
-        mask = self.mask
-        if masks.is_given(mask):
-            mask = mask[rows, ...] if mask.shape[0] > 1 else mask
-            if mask.shape[self.axis] > 1:
-                mask = _take_channels(mask, where, self.axis)
-        return self._take(where, rows), mask
+    def take(self, where: list[int], rows: slice = _ALL) -> tuple[Array, Metadata]:
+        offered = take_metadata(
+            self.shared, None if rows == _ALL else rows, self.samples
+        )
+        for name, mask in self._masks.items():
+            if masks.is_given(mask):
+                mask = mask[rows, ...] if mask.shape[0] > 1 else mask
+                if mask.shape[self.axis] > 1:
+                    mask = _take_channels(mask, where, self.axis)
+            offered[name] = mask
+        return self._take(where, rows), offered
 
     def blocks(self, where: list[int]) -> list[slice]:
         # On a device, each block would cost a wait.
@@ -101,31 +141,40 @@ class ChannelSplitter(Splitter):
         starts = range(0, self.samples, step) if self.samples > step else ()
         return [slice(start, start + step) for start in starts]
 
-    def _take(self, where: list[int], rows: slice = _ALL) -> Any:
+    def _take(self, where: list[int], rows: slice = _ALL) -> Array:
         raise NotImplementedError
 
-    def _rest(self, results: Results) -> tuple[list[int], np.ndarray]:
-        """The untouched channels; and how to order the results followed by them."""
-        touched = [at for where, _ in results for at in where]
-        rest = sorted(set(range(self.selection.count)).difference(touched))
-        return rest, np.argsort(touched + rest)
+    def _gathered(self, pieces: Sequence[Piece]) -> tuple[list[Piece], list[int]]:
+        """The pieces, with all the untouched channels in one; and those channels."""
+        found = [piece for piece in pieces if piece.values is not None]
+        pairs = sorted(
+            pair
+            for piece in pieces
+            if piece.values is None
+            for pair in zip(piece.places, piece.where, strict=True)
+        )
+        rest = [at for _, at in pairs]
+        if rest:
+            found.append(Piece(rest, [place for place, _ in pairs], self._take(rest)))
+        return [piece for piece in found if piece.places], rest
 
 
 class ArraySplitter(ChannelSplitter):
     """Arrays of any library; and a frame, if the fit was on an array."""
 
-    def __init__(self, X: Any, mask: Any, channel_axis: int) -> None:
+    def __init__(self, X: Array, given: Metadata, channel_axis: int) -> None:
         self.labels, self._given = frames.labels(X), X
         self.like = as_array(X)
-        super().__init__(self.like, mask, channel_axis)
+        super().__init__(self.like, given, channel_axis)
 
     def _take(self, where: list[int], rows: slice = _ALL) -> Array:
         return _take_channels(self.X[rows, ...], where, self.axis)
 
-    def join(self, results: Results) -> Array:
-        rest, order = self._rest(results)
-        pieces = [*results, (rest, self._take(rest))] if rest else results
-        xp, arrays = devices.namespace(self.X), [array for _, array in pieces]
+    def join(self, pieces: Sequence[Piece], labels: Labels = None) -> Array:
+        pieces, rest = self._gathered(pieces)
+        if not pieces:
+            return self.X[(*(_ALL,) * self.axis, slice(0), ...)]
+        xp, arrays = devices.namespace(self.X), [piece.values for piece in pieces]
         dtype = several.common_dtype(arrays)
         exact = all(_is_exact(integers, dtype) for integers in self._integers(rest))
         if not exact or self._rounded_in_reading(rest):
@@ -136,12 +185,14 @@ class ArraySplitter(ChannelSplitter):
             )
         if xp is not np:
             joined = xp.concat([xp.astype(a, dtype) for a in arrays], axis=self.axis)
-            return _take_channels(joined, order.tolist(), self.axis)
-        out = np.empty_like(self.X, dtype, subok=False)
+            return _take_channels(joined, _order(pieces), self.axis)
+        shape = list(self.shape)
+        shape[self.axis] = sum(len(piece.places) for piece in pieces)
+        out = np.empty_like(self.X, dtype, subok=False, shape=shape)
         masked = any(isinstance(array, np.ma.MaskedArray) for array in arrays)
-        hidden = np.zeros(self.shape if masked else 0, bool)
-        for where, array in pieces:
-            index = (*(_ALL,) * self.axis, _as_slice(where) or where)
+        hidden = np.zeros(shape if masked else 0, bool)
+        for _, places, array in pieces:
+            index = (*(_ALL,) * self.axis, _as_slice(places) or places)
             out[index] = np.asarray(array)
             if isinstance(array, np.ma.MaskedArray):
                 hidden[index] = np.ma.getmask(array)
@@ -171,21 +222,32 @@ class ArraySplitter(ChannelSplitter):
 
 
 class PandasSplitter(ChannelSplitter):
-    def __init__(self, X: Any, mask: Any, channel_axis: int) -> None:
+    def __init__(self, X: Array, given: Metadata, channel_axis: int) -> None:
         self.labels = frames.labels(X)
-        super().__init__(X, mask, channel_axis)
+        super().__init__(X, given, channel_axis)
 
-    def _take(self, where: list[int], rows: slice = _ALL) -> Any:
+    def _take(self, where: list[int], rows: slice = _ALL) -> Array:
         return _take_columns(self.X if rows == _ALL else self.X.iloc[rows], where)
 
-    def join(self, results: Results) -> Any:
-        rest, order = self._rest(results)
+    def join(self, pieces: Sequence[Piece], labels: Labels = None) -> Array:
+        pieces, pandas = self._gathered(pieces)[0], nw.get_native_namespace(self.X)
         # Joined by position: a duplicated index could not be aligned.
-        pieces = [part for _, part in results] + ([self._take(rest)] if rest else [])
-        pieces = [piece.reset_index(drop=True) for piece in pieces]
-        joined = nw.get_native_namespace(self.X).concat(pieces, axis=1)
-        joined = _take_columns(joined, order.tolist())
-        joined.index, joined.columns = self.X.index, self.X.columns
+        parts = [
+            values.reset_index(drop=True)
+            if frames.is_pandas(values)
+            else pandas.DataFrame(np.asarray(values), copy=False).infer_objects()
+            for _, _, values in pieces
+        ]
+        if not parts:
+            return self.X.iloc[:, :0]
+        order = _order(pieces)
+        joined = _take_columns(pandas.concat(parts, axis=1), order)
+        if labels is None:
+            sources = [at for piece in pieces for at in piece.where]
+            sources = [sources[at] for at in order]
+            same = sources == list(range(self.selection.count))
+            labels = self.X.columns if same else self.X.columns[sources]
+        joined.index, joined.columns = self.X.index, labels
         joined.attrs = copy.deepcopy(self.X.attrs)
         return joined
 
@@ -193,50 +255,85 @@ class PandasSplitter(ChannelSplitter):
 class NarwhalsSplitter(ChannelSplitter):
     """polars frames and Arrow tables."""
 
-    def __init__(self, X: Any, mask: Any, channel_axis: int) -> None:
+    def __init__(self, X: Array, given: Metadata, channel_axis: int) -> None:
         self.labels = frames.labels(X)
         self._columns = list(nw.from_native(X).iter_columns())
-        super().__init__(X, mask, channel_axis)
+        super().__init__(X, given, channel_axis)
 
     def blocks(self, where: list[int]) -> list[slice]:
         return []  # their columns are shared, never copied
 
-    def _take(self, where: list[int], rows: slice = _ALL) -> Any:
+    def _take(self, where: list[int], rows: slice = _ALL) -> Array:
         return self._frame([self._columns[at] for at in where])
 
-    def join(self, results: Results) -> Any:
-        columns = list(self._columns)
-        for where, part in results:
-            new = nw.from_native(part).iter_columns()
-            for at, column in zip(where, new, strict=True):
-                columns[at] = column
-        return self._frame(columns)
+    def join(self, pieces: Sequence[Piece], labels: Labels = None) -> Array:
+        placed = {}
+        for where, places, values in pieces:
+            if values is None:
+                new = [self._columns[at] for at in where]
+            elif type(values) is type(self.X):
+                new = nw.from_native(values).iter_columns()
+            else:
+                array, backend = np.asarray(values), self._columns[0].implementation
+                lines = array.T.tolist() if array.dtype == object else array.T
+                new = [nw.new_series("", line, backend=backend) for line in lines]
+            placed.update(zip(places, new, strict=True))
+        if not placed:
+            return nw.from_native(self.X).select().to_native()
+        return self._frame([placed[at] for at in range(len(placed))], labels)
 
-    def _frame(self, columns: list[Any]) -> Any:
-        return nw.from_dict({column.name: column for column in columns}).to_native()
+    def _frame(self, columns: list[Array], labels: Labels = None) -> Array:
+        labels = labels or [column.name for column in columns]
+        return nw.from_dict(dict(zip(labels, columns, strict=True))).to_native()
 
 
 class InputSplitter(Splitter):
     """A dict, a tuple, a MultiInput or a structured array."""
 
-    def __init__(self, X: Any, inputs: dict[Any, Any], mask: Any) -> None:
+    def __init__(
+        self, X: Array, inputs: dict[Hashable, Array], given: Metadata
+    ) -> None:
         self.X, self._inputs, self.keys = X, inputs, list(inputs)
         self.samples = several.count_samples(inputs)
         self.selection = Selection(len(inputs), self.keys, "input", keyed=True)
         self.like = next(filter(devices.is_foreign, inputs.values()), None)
-        self._masks = masks_by_input(mask, self.keys)
+        self._masks = {
+            name: masks_by_input(mask, self.keys, name) for name, mask in given.items()
+        }
 
-    def parts(self, positions: list[int]) -> list[Any]:
+    def parts(self, positions: list[int]) -> list[Where]:
         return [self.selection.label(at) for at in positions]
 
-    def take(self, where: Any, rows: slice = _ALL) -> tuple[Any, Any]:
-        return self._inputs[where], self._masks.get(where)
+    def take(self, where: Where, rows: slice = _ALL) -> tuple[Array, Metadata]:
+        own = {name: each.get(where) for name, each in self._masks.items()}
+        return self._inputs[where], self.shared | _routing.given(**own)
 
-    def join(self, results: Results) -> Any:
-        return several.rebuilt(self.X, self._inputs | dict(results))
+    def join(self, pieces: Sequence[Piece], labels: Labels = None) -> Array:
+        new = {piece.where: piece.values for piece in pieces}
+        inputs = {
+            key: value if new[key] is None else new[key]
+            for key, value in self._inputs.items()
+            if key in new
+        }
+        if len(inputs) == len(self._inputs):
+            return several.rebuilt(self.X, inputs)
+        if not inputs:
+            raise ValueError('Every input is dropped. Set remainder="passthrough".')
+        kind = several.kind_of(self.X)
+        if kind != "dict" and self.keys == list(range(len(self._inputs))):
+            inputs = dict(enumerate(inputs.values()))
+        return several.build(kind, inputs)
 
 
-def masks_by_input(mask: Any, keys: list[Any], name: str = "mask") -> dict[Any, Any]:
+def _order(pieces: Sequence[Piece]) -> list[int]:
+    """How to order the channels of the pieces, once they stand side by side."""
+    places = [at for piece in pieces for at in piece.places]
+    return sorted(range(len(places)), key=places.__getitem__)
+
+
+def masks_by_input(
+    mask: Array, keys: list[Hashable], name: str = "mask"
+) -> dict[Hashable, Array]:
     """The mask of each input that has one."""
     found = several.inputs_of(mask, name)
     if found is None:
@@ -266,7 +363,7 @@ def _take_channels(array: Array, where: list[int], axis: int) -> Array:
     return xp.take(array, xp.asarray(where, device=devices.device(array)), axis=axis)
 
 
-def _take_columns(frame: Any, where: list[int]) -> Any:
+def _take_columns(frame: Array, where: list[int]) -> Array:
     """Some columns of a pandas frame. Indexing by a list would copy them."""
     steps = _as_slice(where)
     # A view costs as much as a short column's copy, and pandas warns of over 100.
@@ -284,7 +381,7 @@ def _as_slice(where: list[int]) -> slice | None:
     return None
 
 
-def _is_exact(integers: Array, dtype: Any) -> bool:
+def _is_exact(integers: Array, dtype: object) -> bool:
     xp = devices.namespace(integers)
     if xp is np:  # what a masked array hides has no value to keep
         integers = np.ma.filled(integers, 0)

@@ -12,9 +12,15 @@ from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks, several
-from sklearn_normkit._inputs.data import Data
+from sklearn_normkit.compose._routing import Metadata
+from sklearn_normkit.compose._samples import take_metadata, take_samples
 from sklearn_normkit.compose.members._foreign import ForeignMember
-from sklearn_normkit.compose.members._members import Member, OwnMember, Subset
+from sklearn_normkit.compose.members._members import (
+    Member,
+    OwnMember,
+    Subset,
+    with_mask,
+)
 
 
 def as_member(
@@ -35,24 +41,31 @@ class FrozenMember(ForeignMember):
     def check_partner(self, other: Member) -> None:
         raise ValueError(f"Cannot merge {self}: its statistics must stay as they are.")
 
-    def _learn(self, method: str, data: Data) -> tuple[Self, Array]:
-        part, mask = data.X, data.mask
+    def _learn(
+        self, method: str, part: Array, y: Array, offered: Metadata
+    ) -> tuple[Self, Array]:
         check_is_fitted(self.transformer.estimator)
         self._check_order()
-        transforms = method == "fit_transform"
-        result = self._apply("transform", part, mask, None) if transforms else None
-        return replace(self, masked=self.masked or _hides(mask)), result
+        masked = self.masked or _hides(offered.get("mask"))
+        result = None
+        if method == "fit_transform":
+            result = self._apply("transform", part, offered, None)
+        elif samples := several.samples_in(part):
+            head = take_samples(part, slice(2), samples)
+            offered = with_mask(take_metadata(offered, slice(2), samples))
+            result = self._apply("transform", devices.detached(head), offered, None)
+        return replace(self, masked=masked), result
 
     def _apply(
-        self, method: str, part: Array, mask: Array, subset: Subset | None
+        self, method: str, part: Array, offered: Metadata, subset: Subset | None
     ) -> Array:
         if devices.is_dask(part):
             raise self.dask_error()
-        if method == "transform" and self.masked and mask is None:
+        if method == "transform" and self.masked and "mask" not in offered:
             warn_lost_mask(str(self))
-            mask = True
+            offered = with_mask(offered)
         content = as_member(self.transformer.estimator, self.title, self.channel_axis)
-        return content._apply(method, part, mask, subset)
+        return content._apply(method, part, offered, subset)
 
 
 def _hides(mask: Array) -> bool:

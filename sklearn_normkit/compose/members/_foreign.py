@@ -1,7 +1,8 @@
-"""Another library's transformer as a member. It takes tables, and knows no masks."""
+"""Another library's transformer as a member, or a Pipeline of any."""
 
 import copy
 import math
+import re
 import sys
 from dataclasses import replace
 from typing import Self
@@ -9,31 +10,52 @@ from typing import Self
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import OneToOneFeatureMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
 from sklearn_normkit import _sklearn
 from sklearn_normkit._base.schema import warn_lost_mask
+from sklearn_normkit._base.streaming import StreamingTransformer
+from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit._inputs.container import as_array, nan_for_masked
-from sklearn_normkit._inputs.data import Data
-from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
-from sklearn_normkit.compose.members._members import Member, Subset, or_true
+from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit._warnings import warn
+from sklearn_normkit.compose import _routing
+from sklearn_normkit.compose._routing import WEIGHT, Metadata
+from sklearn_normkit.compose._samples import take_metadata, take_samples
+from sklearn_normkit.compose._steps import (
+    Call,
+    calls_of,
+    channel_axis_of,
+    first_step,
+    is_all_ours,
+    learners,
+    learns,
+    other_axis,
+    steps_of,
+)
+from sklearn_normkit.compose._weights import unweighted, weights_error
+from sklearn_normkit.compose.members import _tables
+from sklearn_normkit.compose.members._members import Member, Subset, with_mask
 from sklearn_normkit.scalers import Strategy
 
 
 class ForeignMember(Member):
-    """It sees each part as a ``_Table``, and must return one of the same shape."""
+    """Each step gets a copy of the part in a form that it takes."""
 
     @property
     def has_data(self) -> bool:
         try:
-            check_is_fitted(self.transformer)
+            for step in learners(self.transformer):
+                check_is_fitted(step)
         except NotFittedError:
             return False
         return True
@@ -44,13 +66,26 @@ class ForeignMember(Member):
                 f"{self} has nothing to fit: every value is masked or has a weight of "
                 "zero."
             )
+        with self.named_in_errors():
+            for step in learners(self.transformer):
+                if isinstance(step, StreamingTransformer):
+                    step._check_learned()
+
+    def check_partner(self, other: Member) -> None:
+        mine, theirs = (_without_learner(m.transformer) for m in (self, other))
+        if mine != theirs:
+            raise ValueError(
+                f"Cannot merge {self}: the steps that learn nothing differ, or are in "
+                f"another order. One has {mine}, the other {theirs}."
+            )
 
     def merged(self, other: Member) -> Self:
-        if not (self.has_data and other.has_data):
-            merged = copy.deepcopy((self if self.has_data else other).transformer)
-        else:
+        merged = copy.deepcopy((self if self.has_data else other).transformer)
+        if self.has_data and other.has_data:
+            pairs = zip(learners(merged), learners(other.transformer), strict=True)
             with self.named_in_errors():
-                merged = self.transformer.merge(other.transformer)
+                for mine, theirs in pairs:
+                    mine.__dict__ = vars(mine.merge(theirs))
         return replace(self, transformer=merged, masked=self.masked or other.masked)
 
     def dask_error(self) -> TypeError:
@@ -59,90 +94,195 @@ class ForeignMember(Member):
             "Compute the data first, or use a Strategy, such as StandardizeStrategy."
         )
 
-    def _learn(self, method: str, data: Data) -> tuple[Self, Array]:
-        part, y, weight, mask = data
-        table = _Table(self, devices.detached(part), mask)
-        options = self._weight_option(table, weight)
-        if table.is_void(weight):
+    def _learn(
+        self, method: str, part: Array, y: Array, offered: Metadata
+    ) -> tuple[Self, Array]:
+        if WEIGHT in offered and (lacking := next(unweighted(self.transformer), None)):
+            raise weights_error(f"{type(lacking).__name__} in {self.title}", False)
+        data, given = self._read(devices.detached(part), offered)
+        samples, mask = several.samples_in(part), given.get("mask")
+        if samples == 0 or (self.learns and _is_void(part, mask, given.get(WEIGHT))):
             if method == "partial_fit":
                 return self, None
             raise ValueError(f"{self} has nothing to fit: every value is masked.")
+        hid = masks.is_given(mask) and masks.hides(mask)
+        hid = hid and not all(map(_reads_masks, steps_of(self.transformer)))
         transformer = copy.deepcopy(self.transformer)
-        member = replace(self, transformer=transformer, masked=self.masked or table.hid)
-        if table.unrolled:
-            supervised = y is not None and get_tags(transformer).target_tags.required
-            y = table.per_row(y) if supervised else None
+        member = replace(self, transformer=transformer, masked=self.masked or hid)
 
         # Where it exists, fit_transform may differ on purpose, as TargetEncoder's does.
-        at_once = method == "fit_transform" and hasattr(transformer, method)
-        if at_once and not _has_gradient(part):
-            result = transformer.fit_transform(table.data, y, **options)
-            self._check_layout(result, table.data)
+        if method == "fit_transform" and not _has_gradient(part):
+            result = member._run(method, data, y, given)
             member._check_order()
-            return member, table.restore(result)
-        head = copy.deepcopy(several.take_rows(table.data, slice(2)))
-        fit = transformer.partial_fit if method == "partial_fit" else transformer.fit
-        fit(table.data, y, **options)
+            return member, self._like(result, part)
+        member._run("fit" if method == "fit_transform" else method, data, y, given)
         member._check_order()
-        if method == "fit_transform":
-            return member, member._apply("transform", part, or_true(mask), None)
-        self._check_layout(transformer.transform(head), head)
-        return member, None
+        if method != "fit_transform":
+            if not member.has_data:
+                return member, None
+            part = take_samples(devices.detached(part), slice(2), samples)
+            offered = take_metadata(offered, slice(2), samples)
+        return member, member._apply("transform", part, with_mask(offered), None)
 
     def _apply(
-        self, method: str, part: Array, mask: Array, subset: Subset | None
+        self, method: str, part: Array, offered: Metadata, subset: Subset | None
     ) -> Array:
-        table = _Table(self, part, mask)
-        if _has_gradient(part) and not devices.is_foreign(table.data):
+        if method == "transform" and self.masked and "mask" not in offered:
+            warn_lost_mask(str(self))
+            offered = with_mask(offered)
+        data, offered = self._read(part, offered)
+        if _has_gradient(part) and not devices.is_foreign(data):
             raise ValueError(
                 f"{self} would cut the tensor's gradient. Detach it first, or use one "
                 "of this package's scalers."
             )
-        if method == "transform":
-            if self.masked and mask is None:
-                warn_lost_mask(str(self))
-            result = self.transformer.transform(table.data)
-        elif subset is None:
-            result = self._invert(table.data)
+        if subset is None:
+            return self._like(self._run(method, data, None, offered), part)
+        return self._like(self._invert_subset(data, offered, subset), part)
+
+    def _read(self, part: Array, offered: Metadata) -> tuple[Array, Metadata]:
+        """A copy of the part, since the transformer may have been told to work in
+        place; and its weights and masks, lined up with it."""
+        if devices.is_dask(part):
+            raise self.dask_error()
+        if several.kind_of(part):
+            raise TypeError(
+                f"{self} takes one array, but got several. Give each its own clone "
+                "with MultiInputHybrid(remainder=...)."
+            )
+        if isinstance(part, np.ndarray):
+            data = part.copy("K") if np.ma.isMaskedArray(part) else np.array(part)
+        elif not devices.is_foreign(part):
+            data = copy.deepcopy(part)
+        elif self._works_on_devices():
+            data = devices.copied(part)
         else:
-            result = self._invert_subset(table.data, subset, table.data_axis)
-        self._check_layout(result, table.data)
-        return table.restore(result)
+            data = np.array(devices.to_host(part))
+        found = dict(offered)
+        if WEIGHT in found:
+            found[WEIGHT] = devices.move(found[WEIGHT], data)
+        for name in found.keys() & _routing.mask_names(self.transformer):
+            if masks.is_given(found[name]) and hasattr(data, "shape"):
+                masks.check_column_order(found[name], part)
+                shape = tuple(data.shape)
+                found[name] = masks.read_mask(
+                    found[name], shape, self._axis(data), data
+                )
+        return data, found
 
-    def _invert(self, data: Array) -> Array:
-        """Predictions come without names, of which some inverses would warn."""
-        *_, last = None, *steps_of(self.transformer)
-        names = getattr(last, "feature_names_in_", ())
-        library = sys.modules.get("pandas") or sys.modules.get("polars")
-        if library and isinstance(data, np.ndarray) and data.shape[1] == len(names):
-            data = nw.from_numpy(data, list(names), backend=library).to_native()
-        return self.transformer.inverse_transform(data)
+    def _works_on_devices(self) -> bool:
+        if not learns(self.transformer) and isinstance(self.transformer, Transformer):
+            return True
+        dispatch = _sklearn.current_config()["array_api_dispatch"]
+        return bool(dispatch and get_tags(self.transformer).array_api_support)
 
-    def _invert_subset(self, data: Array, subset: Subset, axis: int) -> Array:
-        """Zeros stand in for the columns that are not there."""
+    def _axis(self, X: Array) -> int:
+        """Where X has its channels."""
+        shape, model = tuple(X.shape), self.transformer
+        given = self.channel_axis if len(shape) > 2 else 1
+        if len(shape) <= 2 or is_all_ours(model):
+            own = channel_axis_of(first_step(model))
+            return Axes.of(shape, given if own is None else own).columns
+        axis = Axes.of(shape, given).columns
+        # 1 is where the table has them. Any other value was meant for the N-D data.
+        if (own := other_axis(model, 1, axis, axis - len(shape))) is not None:
+            raise ValueError(
+                f"{self} has a step with channel_axis={own}, but gets the data of "
+                f"shape {shape} as a table of the channels on axis {axis}. Make it a "
+                "member of a MultiInputHybrid with that step's channel_axis."
+            )
+        return axis
+
+    def _run(self, method: str, X: Array, y: Array, offered: Metadata) -> Array:
+        """All the steps' calls. They see N-D data as one table, unless ours among
+        them can have it whole."""
+        model = self.transformer
+
+        def run(X: Array, y: Array, offered: Metadata) -> Array:
+            calls = calls_of(model, method, offered)
+            table = frames.is_frame(X) or (type(X) is np.ndarray and X.ndim == 2)
+            bare = table and not offered and method in ("fit", "fit_transform")
+            if bare and isinstance(model, Pipeline):  # with its cache and its callbacks
+                calls = [Call(model, method, offered)]
+            mask = offered.get("mask")
+            for call in calls:
+                share = {**call.offered, **_routing.given(mask=mask)}
+                result = self._call(call._replace(offered=share), X, y)
+                if call.has_result:
+                    X, mask = result, _tables.mask_after(mask, X, result)
+            return None if method in ("fit", "partial_fit") else X
+
+        try:
+            if getattr(X, "ndim", 0) > 2 and not self._stays_whole(X):
+                return _tables.on_table(run, X, self._needed(y), offered, self._axis(X))
+            result = run(X, y, offered)
+            if result is not None:
+                _tables.check_rows(result, several.samples_in(X))
+        except _tables.ChangedRows as error:
+            raise self.changed_rows(str(error)) from None
+        return result
+
+    def _stays_whole(self, X: Array) -> bool:
+        steps = list(steps_of(self.transformer))
+        others = [step for step in steps if not isinstance(step, Transformer)]
+        if not others:
+            return True
+        axis = self._axis(X)
+        return (
+            len(others) < len(steps)
+            and not any(map(learns, others))
+            and other_axis(self.transformer, axis, axis - X.ndim) is None
+        )
+
+    def _needed(self, y: Array) -> Array:
         steps = steps_of(self.transformer)
-        if not all(isinstance(step, OneToOneFeatureMixin | Strategy) for step in steps):
-            raise ValueError(
-                f"{self} may mix its columns, so it can invert only all of them "
-                "together. Add the others to X and to channels."
-            )
-        values = devices.to_host(as_array(data))
-        shape = (*values.shape[:axis], subset.width, *values.shape[axis + 1 :])
-        wide = np.zeros(shape, np.result_type(values, 0.0))
-        held: Array = (*[slice(None)] * axis, subset.channels)
-        wide[held] = values
-        result = self._invert(devices.move(wide, data))
-        return devices.to_host(result)[held]
+        return y if any(get_tags(step).target_tags.required for step in steps) else None
 
-    def _weight_option(self, table: "_Table", weight: Array) -> dict[str, Array]:
-        if weight is None:
-            return {}
-        if not has_fit_parameter(self.transformer, "sample_weight"):
-            raise ValueError(
-                f"sample_weight was given, but {self} takes none, and would count "
-                "every sample alike."
+    def _call(self, call: Call, X: Array, y: Array) -> Array:
+        step = call.step
+        if call.method == "inverse_transform":
+            if isinstance(step, SimpleImputer) and not step.add_indicator:
+                return X  # nothing tells which values were filled in
+            if (
+                isinstance(step, FunctionTransformer)
+                and step.func
+                and not step.inverse_func
+            ):
+                warn(
+                    f"FunctionTransformer in {self.title} has no inverse_func, so its "
+                    "func is not undone."
+                )
+
+        def run(X: Array, y: Array, offered: Metadata) -> Array:
+            if _reads_masks(step):
+                return call._replace(offered=offered)(X, y)
+            rest = {name: value for name, value in offered.items() if name != "mask"}
+            who = f"{type(step).__name__} in {self.title}"
+            X = _as_expected(step, call.method, X)
+            return _tables.through_nan(
+                call._replace(offered=rest), X, y, offered.get("mask"), who
             )
-        return {"sample_weight": table.per_row(devices.move(weight, table.data))}
+
+        if getattr(X, "ndim", 0) > 2 and not is_all_ours(step):
+            return _tables.on_table(run, X, None, call.offered, self._axis(X))
+        return run(X, y, call.offered)
+
+    def _like(self, result: Array, part: Array) -> Array:
+        """A result on the part's device, and sparse or a frame only if the part is."""
+        if issparse(result) and issparse(part):
+            return result
+        if frames.is_series(result):
+            result = nw.from_native(result, series_only=True).to_frame().to_native()
+        if frames.is_frame(result) and frames.is_frame(part):
+            before, after = frames.labels(part) or [], frames.labels(result) or []
+            if after != before and set(after) == set(before):
+                raise self._reordered()
+            return result
+        if isinstance(result, list) and len({np.shape(item) for item in result}) > 1:
+            return result  # sequences that have lost their padding
+        result = _tables.dense(result)
+        result = result[:, None] if result.ndim == 1 else result
+        return devices.move(result, part) if devices.is_foreign(part) else result
 
     def _check_order(self) -> None:
         """A ColumnTransformer, for one, keeps the shape but moves the columns."""
@@ -162,137 +302,77 @@ class ForeignMember(Member):
             "places. Give each of its parts a group of its own."
         )
 
-    def _check_layout(self, result: Array, data: Array) -> None:
-        found, given = tuple(np.shape(result)), tuple(data.shape)
-        if found != given:
+    def _invert_subset(self, data: Array, offered: Metadata, subset: Subset) -> Array:
+        """Zeros stand in for the columns that are not there."""
+        if not all(map(_keeps_columns_apart, steps_of(self.transformer))):
             raise ValueError(
-                f"{self} turned the shape {given} into {found}, but must keep it, so "
-                "that each result returns to its place. Put a step that changes the "
-                "shape after this one, in a Pipeline."
+                f"{self} may mix its columns, so it can invert only all of them "
+                "together. Add the others to X and to channels."
             )
-        if frames.is_frame(result) and (before := frames.labels(data)):
-            after = frames.labels(result) or []
-            if after != before and set(after) == set(before):
-                raise self._reordered()
+        axis = self._axis(data)
+        held: Array = (*[slice(None)] * axis, subset.channels)
+        shape = (*data.shape[:axis], subset.width, *data.shape[axis + 1 :])
+
+        def widened(narrow: Array, blank: Array) -> Array:
+            blank[held] = narrow if np.ma.isMA(narrow) else devices.to_host(narrow)
+            return devices.move(blank, data) if devices.is_foreign(data) else blank
+
+        values = as_array(data)
+        zeros = np.ma.zeros if np.ma.isMA(values) else np.zeros
+        dtype = np.result_type(devices.to_host(values[:0, ...]), 0.0)
+        found = dict(offered)
+        for name in found.keys() & _routing.mask_names(self.transformer):
+            if masks.is_given(found[name]):
+                found[name] = widened(found[name], np.ones(shape, bool))
+        wide = widened(values, zeros(shape, dtype))
+        result = _tables.dense(self._run("inverse_transform", wide, None, found))
+        return (result if np.ma.isMA(result) else devices.to_host(result))[held]
 
 
-class _Table:
-    """A copy of a part as (positions, channels), with NaN for what is hidden. For a
-    member made of this package's steps alone, it keeps the part's shape."""
-
-    def __init__(self, member: ForeignMember, part: Array, mask: Array) -> None:
-        if devices.is_dask(part):
-            raise member.dask_error()
-        if several.kind_of(part):
-            raise TypeError(
-                f"{member} takes one array, but got several. Give each its own clone "
-                "with MultiInputHybrid(remainder=...)."
-            )
-        self._part, self._shape = part, tuple(part.shape)
-        self.unrolled = len(self._shape) > 2 and not is_all_ours(member.transformer)
-        self._axis = self._channel_axis(member)
-        tags = get_tags(member.transformer)
-        dispatch = _sklearn.current_config()["array_api_dispatch"]
-        data = part
-        if devices.is_foreign(part) and not (dispatch and tags.array_api_support):
-            data = devices.to_host(part)
-
-        masks.check_column_order(mask, part)
-        self._keep = masks.read_mask(mask, self._shape, self._axis, data)
-        self.hid = masks.hides(self._keep)
-        if not (self.hid or (_is_ma(part) and np.ma.is_masked(part))):
-            data = _private_copy(data)
-        elif tags.input_tags.allow_nan:
-            data = self._with_nan(data)
-        else:
-            raise ValueError(
-                f"A mask hides some values from {member}, which does not allow NaN "
-                "and so cannot leave them out. Use one of this package's scalers."
-            )
-
-        if self.unrolled:
-            xp = devices.namespace(data)
-            channels = self._shape[self._axis]
-            data = xp.reshape(xp.moveaxis(data, self._axis, -1), (-1, channels))
-        self.data, self.data_axis = data, 1 if self.unrolled else self._axis
-
-    def _channel_axis(self, member: ForeignMember) -> int:
-        shape, transformer = self._shape, member.transformer
-        given = member.channel_axis if len(shape) > 2 else 1
-        if not self.unrolled:
-            own = getattr(first_step(transformer), "channel_axis", None)
-            return Axes.of(shape, given if own is None else own).columns
-        axis = Axes.of(shape, given).columns
-        # 1 is where the table has them. Array other value was meant for the N-D data.
-        if (own := other_axis(transformer, 1, axis, axis - len(shape))) is not None:
-            raise ValueError(
-                f"{member} has a step with channel_axis={own}, but gets the data of "
-                f"shape {shape} as a table of the channels on axis {axis}. Make it a "
-                "member of a MultiInputHybrid with that step's channel_axis."
-            )
-        return axis
-
-    def is_void(self, weight: Array) -> bool:
-        """Whether there is nothing to learn from, which scikit-learn would refuse."""
-        keep = self._keep
-        return (
-            math.prod(self._shape) == 0
-            or (weight is not None and not devices.to_host(weight).any())
-            or (keep is not None and not devices.namespace(keep).any(keep))
-            or (_is_ma(self._part) and self._part.count() == 0)
-        )
-
-    def per_row(self, values: Array) -> Array:
-        """One value per sample, repeated for each of the sample's positions."""
-        if not self.unrolled:
-            return values
-        samples = self._shape[0]
-        repeats = self.data.shape[0] // max(samples, 1)
-        return several.take_rows(values, np.repeat(np.arange(samples), repeats))
-
-    def restore(self, result: Array) -> Array:
-        """The transformer's result with the part's shape, masks and device."""
-        part = self._part
-        if frames.is_frame(result) and frames.is_frame(part) and not self.hid:
-            return result
-        if issparse(result):
-            if issparse(part):
-                return result
-            result = result.toarray()
-        elif frames.is_frame(result) or not hasattr(result, "shape"):
-            result = np.asarray(result)
-        xp = devices.namespace(result)
-        if self.unrolled:
-            shape = list(self._shape)
-            shape.append(shape.pop(self._axis))
-            result = xp.moveaxis(xp.reshape(result, tuple(shape)), -1, self._axis)
-        if self.hid:
-            keep = xp.astype(devices.move(self._keep, result), xp.bool)
-            result = xp.where(keep, result, 0)
-        if _is_ma(part):
-            hidden = np.ma.getmaskarray(part).copy()
-            return np.ma.MaskedArray(np.where(hidden, 0, result), hidden)
-        return devices.move(result, part) if devices.is_foreign(part) else result
-
-    def _with_nan(self, data: Array) -> Array:
-        array = nan_for_masked(as_array(data))
-        xp = devices.namespace(array)
-        if not devices.is_floating(array):
-            array = xp.astype(array, devices.widest_float(array))
-        if self._keep is not None:
-            array = xp.where(xp.astype(self._keep, xp.bool), array, math.nan)
-        return frames.frame_like(array, data) if frames.is_frame(data) else array
+def _reads_masks(step: BaseEstimator) -> bool:
+    """Whether masks are left to the step, rather than turned into NaN for it."""
+    if isinstance(step, Transformer):
+        return _routing.takes(step, "transform", "mask")
+    return bool(_routing.requests_for(step, "mask"))
 
 
-def _private_copy(data: Array) -> Array:
-    """The transformer may have been told to work in place."""
-    if isinstance(data, np.ndarray):
-        return np.array(data)
-    return devices.copied(data) if devices.is_foreign(data) else copy.deepcopy(data)
+def _keeps_columns_apart(step: BaseEstimator) -> bool:
+    func = getattr(step, "inverse_func", None)
+    return isinstance(step, OneToOneFeatureMixin | Strategy) or isinstance(
+        func, np.ufunc
+    )
 
 
-def _is_ma(part: Array) -> bool:
-    return isinstance(part, np.ma.MaskedArray)
+def _as_expected(step: BaseEstimator, method: str, X: Array) -> Array:
+    """A text vectorizer takes one column, and some inverses warn of missing names."""
+    if len(getattr(X, "shape", ())) != 2:
+        return X
+    if method != "inverse_transform":
+        tags = get_tags(first_step(step) or step).input_tags
+        flat = X.shape[1] == 1 and not tags.two_d_array and (tags.string or tags.dict)
+        return np.asarray(X)[:, 0] if flat else X
+    *_, last = None, *steps_of(step)
+    names = getattr(last, "feature_names_in_", ())
+    library = sys.modules.get("pandas") or sys.modules.get("polars")
+    if library and type(X) is np.ndarray and X.shape[1] == len(names):
+        return nw.from_numpy(X, list(names), backend=library).to_native()
+    return X
+
+
+def _is_void(part: Array, mask: Array, weight: Array) -> bool:
+    """Whether there is nothing to learn from, which scikit-learn would refuse."""
+    return (
+        math.prod(getattr(part, "shape", ())) == 0
+        or (weight is not None and not devices.to_host(weight).any())
+        or (masks.is_given(mask) and not devices.namespace(mask).any(mask))
+        or (isinstance(part, np.ma.MaskedArray) and part.count() == 0)
+    )
+
+
+def _without_learner(model: BaseEstimator) -> list[str]:
+    """The steps in words, less the addresses of functions, which pickling changes."""
+    texts = ("..." if learns(step) else repr(step) for step in steps_of(model))
+    return [re.sub(r" at 0x\w+", "", text) for text in texts]
 
 
 def _has_gradient(part: Array) -> bool:

@@ -1,6 +1,6 @@
 """One transformer on one part of the data.
 
-Whatever the transformer takes and returns, the result here has the part's shape and
+Whatever the transformer takes and returns, the result here has the part's rows and
 container, and the part itself is never changed.
 """
 
@@ -19,7 +19,10 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, several
 from sklearn_normkit._inputs.container import Pending, as_array
 from sklearn_normkit._inputs.containers import dask
-from sklearn_normkit._inputs.data import Data, given_mask
+from sklearn_normkit._inputs.data import Data
+from sklearn_normkit.compose import _routing
+from sklearn_normkit.compose._routing import WEIGHT, Metadata
+from sklearn_normkit.compose._steps import learners
 from sklearn_normkit.scalers import Strategy
 
 # What a member is told not to do, whatever its own settings.
@@ -56,22 +59,35 @@ class Member:
             error.add_note(f"Raised by {self}.")
             raise
 
-    def learn(self, method: str, data: Data) -> tuple[Self, Array]:
-        """Call "fit", "partial_fit" or "fit_transform"; only the last has a result."""
+    def learn(
+        self, method: str, part: Array, y: Array, offered: Metadata
+    ) -> tuple[Self, Array]:
+        """Call "fit", "partial_fit" or "fit_transform". Only the last has all the
+        result; the others may have its first rows, to show the layout."""
         with self.named_in_errors():
-            table, flat = _as_table(data.X)
-            member, result = self._learn(method, data._replace(X=table))
+            table, flat = _as_table(part)
+            member, result = self._learn(method, table, y, offered)
             if method != "fit_transform":
-                return member, None
-            return member, _laid_out(result, data.X, flat)
+                return member, result
+            return member, _laid_out(result, part, flat)
 
     def apply(
-        self, method: str, part: Array, mask: Array, subset: Subset | None = None
+        self, method: str, part: Array, offered: Metadata, subset: Subset | None = None
     ) -> Array:
         """Call "transform" or "inverse_transform"; the latter may get a subset."""
         with self.named_in_errors():
             table, flat = _as_table(part)
-            return _laid_out(self._apply(method, table, mask, subset), part, flat)
+            return _laid_out(self._apply(method, table, offered, subset), part, flat)
+
+    def changed_rows(self, what: str) -> ValueError:
+        return ValueError(
+            f"{self} {what}, but must give one row for each that it gets. Select or "
+            "add rows before this step."
+        )
+
+    @property
+    def learns(self) -> bool:
+        return bool(learners(self.transformer))
 
     @property
     def has_data(self) -> bool:
@@ -88,11 +104,13 @@ class Member:
     def merged(self, other: "Member") -> Self:
         raise NotImplementedError
 
-    def _learn(self, method: str, data: Data) -> tuple[Self, Array]:
+    def _learn(
+        self, method: str, part: Array, y: Array, offered: Metadata
+    ) -> tuple[Self, Array]:
         raise NotImplementedError
 
     def _apply(
-        self, method: str, part: Array, mask: Array, subset: Subset | None
+        self, method: str, part: Array, offered: Metadata, subset: Subset | None
     ) -> Array:
         raise NotImplementedError
 
@@ -119,27 +137,33 @@ class OwnMember(Member):
         return replace(self, transformer=merged)
 
     def learn_lazily(
-        self, data: Data, whole: bool
+        self, part: Array, offered: Metadata, whole: bool
     ) -> BaseEstimator | Pending[BaseEstimator]:
         """The transformer once it has learned the part; for a lazy part, as a task."""
+        method = "fit" if whole else "partial_fit"
         if overrides(self.transformer, "fit", "partial_fit"):
-            return self.learn("fit" if whole else "partial_fit", data)[0].transformer
+            return self.learn(method, part, None, offered)[0].transformer
         with self.named_in_errors():
-            self._check_one_array(data.X)
-            twin, data = self.transformer._copy(), data._replace(X=_as_table(data.X)[0])
+            self._check_one_array(part)
+            twin = self.transformer._copy()
             twin._check_params()
+            got = _routing.arguments(twin, method, offered)
+            data = Data(_as_table(part)[0], None, got.get(WEIGHT), got.get("mask"))
             return dask.after(twin._take, twin._learned(twin._state, data, whole=whole))
 
-    def _learn(self, method: str, data: Data) -> tuple[Self, Array]:
-        self._check_one_array(data.X)
+    def _learn(
+        self, method: str, part: Array, y: Array, offered: Metadata
+    ) -> tuple[Self, Array]:
+        self._check_one_array(part)
         worker, given = self._worker(), vars(self.transformer)
-        result = getattr(worker, method)(*data.positional, **data.keywords)
+        result = _routing.call(worker, method, Data(part, y).positional, offered)
         del worker._sklearn_output_config
         vars(worker).update({name: given[name] for name in _SETTINGS if name in given})
+        result = result if method == "fit_transform" else None
         return replace(self, transformer=worker), result
 
     def _apply(
-        self, method: str, part: Array, mask: Array, subset: Subset | None
+        self, method: str, part: Array, offered: Metadata, subset: Subset | None
     ) -> Array:
         self._check_one_array(part)
         worker = self.transformer
@@ -147,7 +171,7 @@ class OwnMember(Member):
             worker, "copy", True
         ):
             worker = self._worker()
-        options = given_mask(mask)
+        options = _routing.arguments(worker, method, offered)
         # One statistic for all of an N-D array has no channels to choose from.
         if subset is not None and worker._fitted().schema.width is not None:
             options["channels"] = subset.channels
@@ -182,6 +206,8 @@ def _as_table(part: Array) -> tuple[Array, bool]:
     elif isinstance(part, list) and part and isinstance(part[0], str):
         part = np.array(part, dtype=object)
     elif not hasattr(part, "shape"):
+        if len({getattr(item, "shape", None) for item in part}) > 1:  # ragged
+            return part, False
         part = as_array(part)
     return (part[:, None], True) if len(part.shape) == 1 else (part, False)
 
@@ -189,8 +215,8 @@ def _as_table(part: Array) -> tuple[Array, bool]:
 def _laid_out(result: Array, part: Array, flat: bool) -> Array:
     """The result on ``_as_table(part)``, in the part's own container."""
     if frames.is_frame(part):
-        return frames.frame_like(result, part)
-    if not flat:
+        return frames.frame_like(result, part) if result.shape == part.shape else result
+    if not flat or tuple(result.shape[1:]) != (1,):
         return result
     if dask.is_frame(part):
         return result[result.columns[0]].rename(part.name)
@@ -208,6 +234,6 @@ def as_series(values: Array, like: Array) -> Array:
     return nw.new_series(series.name, values, backend=series.implementation).to_native()
 
 
-def or_true(mask: Array) -> Array:
-    """The mask for transforming data that was just fitted, which has lost none."""
-    return True if mask is None else mask
+def with_mask(offered: Metadata) -> Metadata:
+    """The metadata for transforming data that was just fitted, and lost no mask."""
+    return {"mask": True, **offered}

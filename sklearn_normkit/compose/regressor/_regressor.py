@@ -1,16 +1,17 @@
 """A regressor that trains on scaled data and answers in original units."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import ClassVar, Self
 
 from sklearn import clone
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin
+from sklearn.linear_model import LinearRegression
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter
 
 from sklearn_normkit._base.estimator import Estimator
-from sklearn_normkit._base.parameters import Constraints
-from sklearn_normkit._base.streaming import supports
+from sklearn_normkit._base.parameters import Constraints, is_integer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import several
 from sklearn_normkit._inputs.axes import Axes
@@ -19,20 +20,25 @@ from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.streams import Unpack, for_each_batch, unpack_pair
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
+from sklearn_normkit.compose import _routing
+from sklearn_normkit.compose._availability import if_parts_have
+from sklearn_normkit.compose._routing import Metadata
+from sklearn_normkit.compose._weights import must_lose_weightless
 from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
 from sklearn_normkit.compose.members._adapters import as_member
-from sklearn_normkit.compose.regressor._delegation import takes
+from sklearn_normkit.compose.regressor._delegation import delegate, takes
 from sklearn_normkit.compose.regressor._reverting import reverter
 from sklearn_normkit.compose.regressor._rows import Rows, read_rows
 from sklearn_normkit.compose.regressor._training import Parts, Targets
 
 _MASKS = {"mask": True, "target_mask": True}
+_LEARNING = {"fit": ("fit_transform",), "partial_fit": ("partial_fit", "transform")}
 
 
-def _estimator_with(*methods: str, optional: bool = True) -> list[Rule]:
+def _estimator_with(*methods: str) -> list[Rule]:
     def test(part: object) -> bool:
         usable = all(hasattr(part, method) for method in methods)
-        return (optional and part is None) or (usable and not isinstance(part, type))
+        return part is None or (usable and not isinstance(part, type))
 
     return [Rule(test, f"an estimator with {', '.join(methods)}")]
 
@@ -45,13 +51,13 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
 
     Parameters
     ----------
-    regressor : estimator
-        Cloned before fitting. scikit-learn's regressors, and any tagged
-        ``multi_output``, get N-D targets and several targets flattened into one table.
-        Others get them as they came.
-    input_transformer : scaler or MultiInputHybrid, default=None
+    regressor : estimator, default=None
+        Cloned before fitting. None means ``LinearRegression()``. scikit-learn's
+        regressors, and any tagged ``multi_output``, get N-D targets and several targets
+        flattened into one table. Others get them as they came.
+    input_transformer : transformer, default=None
         Scales X. None leaves it as it is.
-    target_transformer : scaler or MultiInputHybrid, default=None
+    target_transformer : transformer with an inverse, default=None
         Scales y. None leaves it as it is.
 
     Attributes
@@ -80,7 +86,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
     __metadata_request__score: ClassVar = _MASKS
     __metadata_request__predict: ClassVar = {"mask": True}
     _parameter_constraints: ClassVar[Constraints] = {
-        "regressor": _estimator_with("fit", "predict", optional=False),
+        "regressor": _estimator_with("fit", "predict"),
         "input_transformer": _estimator_with("fit", "transform"),
         "target_transformer": _estimator_with("fit", "transform", "inverse_transform"),
     }
@@ -91,7 +97,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
 
     def __init__(
         self,
-        regressor: BaseEstimator,
+        regressor: BaseEstimator = None,
         *,
         input_transformer: BaseEstimator = None,
         target_transformer: BaseEstimator = None,
@@ -108,6 +114,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         *,
         mask: Array = None,
         target_mask: Array = None,
+        **params: Array,
     ) -> Self:
         """Fit both transformers, then the regressor on what they give.
 
@@ -116,11 +123,16 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         X : whatever the input transformer, or else the regressor, takes
         y : array-like of one or more axes, or MultiInput
         sample_weight : array-like of shape (n_samples,), default=None
-            For all three parts.
+            For all three parts. One that learns but takes no weights gets its rows
+            repeated instead, which needs whole weights that add up to at most 100
+            times the number of rows, or to 10,000.
         mask : array-like, container of them, or True, default=None
             For the input transformer, and for the regressor if it takes one.
         target_mask : array-like, container of them, or True, default=None
             True or 1 where y holds a target.
+        **params
+            Passed on to the regressor; with metadata routing on, to each part that
+            requests them. Those with one entry per sample lose the rows that y does.
 
         Returns
         -------
@@ -128,13 +140,15 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         """
         with self._fitting(X, y):
             parts = self._new_parts()
-            rows = self._read(parts, "fit", X, y, sample_weight, mask, target_mask)
+            rows = self._read(
+                parts, "fit", X, y, sample_weight, mask, target_mask, **params
+            )
             if not rows.empty:
                 parts, X, y = parts.measured("fit_transform", rows)
                 parts = parts.trained("fit", rows, X, y)
             return self._take(parts)
 
-    @supports("partial_fit")
+    @if_parts_have("partial_fit")
     def partial_fit(
         self,
         X: Array,
@@ -143,6 +157,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         *,
         mask: Array = None,
         target_mask: Array = None,
+        **params: Array,
     ) -> Self:
         """Update both transformers with a batch, then train on it.
 
@@ -150,7 +165,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
 
         Parameters
         ----------
-        X, y, sample_weight, mask, target_mask
+        X, y, sample_weight, mask, target_mask, **params
             As in :meth:`fit`.
 
         Returns
@@ -160,7 +175,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         with self._fitting(X, y):
             parts = self._new_parts() if self._state is None else self._parts()
             rows = self._read(
-                parts, "partial_fit", X, y, sample_weight, mask, target_mask
+                parts, "partial_fit", X, y, sample_weight, mask, target_mask, **params
             )
             if rows.empty:
                 return self
@@ -168,20 +183,24 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
             parts = parts.measured("partial_fit", rows)[0]
             return self._take(parts.trained("partial_fit", rows, *parts.scaled(rows)))
 
-    @supports("partial_fit")
+    @if_parts_have("partial_fit")
     def fit_batches(
         self,
-        batches: Iterable[Array],
+        batches: Iterable[Array] | Callable[[], Iterable[Array]],
         *,
+        epochs: int = 1,
         unpack: Unpack | None = None,
         progress: bool = False,
     ) -> Self:
-        """Fit both transformers in one pass over a stream, and train in a second.
+        """Fit both transformers in one pass over a stream, and train in the next.
 
         Parameters
         ----------
-        batches : re-iterable
-            Of ``(X, y)``, such as a list or a torch ``DataLoader``; not a generator.
+        batches : re-iterable, or function
+            Of ``(X, y)``, such as a list or a torch ``DataLoader``; or a function that
+            returns them anew at each call, as a generator function does.
+        epochs : int, default=1
+            The number of passes to train in.
         unpack : callable, default=None
             Turns a batch into a dict of :meth:`partial_fit`'s keyword arguments.
         progress : bool, default=False
@@ -194,7 +213,16 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         if isinstance(batches, Iterator):
             raise TypeError(
                 f"batches is read twice, but a {type(batches).__name__} can be read "
-                "only once. Pass a list, or an object whose __iter__ starts again."
+                "only once. Pass a list, or a function that returns the batches."
+            )
+        if not (is_integer(epochs) and epochs >= 1):
+            raise ValueError(f"epochs must be an integer, 1 or more, got {epochs!r}.")
+
+        def read(learn: Callable[..., None]) -> None:
+            anew = callable(batches) and not isinstance(batches, Iterable)
+            stream: Array = batches
+            for_each_batch(
+                learn, stream() if anew else stream, unpack or unpack_pair, progress
             )
 
         def measure(**batch: Array) -> None:
@@ -209,14 +237,15 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
 
         with self._fitting(None, None):
             parts = self._new_parts()
-            for_each_batch(measure, batches, unpack or unpack_pair, progress)
+            read(measure)
             for member in filter(None, (parts.input, parts.target)):
                 member.check_learned()
-            for_each_batch(train, batches, unpack or unpack_pair, progress)
+            for _ in range(epochs):
+                read(train)
             return self._take(parts)
 
     def predict(
-        self, X: Array, *, mask: Array = None, return_std: bool = False
+        self, X: Array, *, mask: Array = None, return_std: bool = False, **params: Array
     ) -> Array:
         """Predict, in the units and the layout of y.
 
@@ -227,6 +256,9 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         return_std : bool, default=False
             Also return the regressor's standard deviation, in original units. The
             target transformer must be affine.
+        **params
+            Passed on to the regressor; with metadata routing on, to each part that
+            requests them.
 
         Returns
         -------
@@ -235,13 +267,20 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         """
         parts = self._parts()
         self._check_input(X)
-        options = parts.mask_argument("predict", mask)
+        _routing.check_requested(self, "predict", params)
+        options = params | parts.mask_argument("predict", mask)
+        routed = params if _routing.is_on() else {}
         if parts.input:
-            X = parts.input.apply("transform", X, mask)
+            X = parts.input.apply("transform", X, routed | _routing.given(mask=mask))
         if not return_std:
-            return self._revert(self.regressor_.predict(X, **options), spread=False)
-        mean, std = self.regressor_.predict(X, return_std=True, **options)
-        return self._revert(mean, spread=False), self._revert(std, spread=True)
+            scaled = delegate(parts.regressor, "predict", X, None, options)
+            return self._revert(scaled, routed, spread=False)
+        options["return_std"] = True
+        mean, std = delegate(parts.regressor, "predict", X, None, options)
+        return (
+            self._revert(mean, routed, spread=False),
+            self._revert(std, routed, spread=True),
+        )
 
     def score(
         self,
@@ -251,6 +290,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         *,
         mask: Array = None,
         target_mask: Array = None,
+        **params: Array,
     ) -> float:
         """R² in original units, averaged over the targets, without the absent ones.
 
@@ -258,21 +298,61 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         ----------
         X, y, sample_weight, mask, target_mask
             As in :meth:`fit`.
+        **params
+            As in :meth:`predict`.
 
         Returns
         -------
         score : float
         """
-        rows = self._read(self._parts(), "fit", X, y, sample_weight, mask, target_mask)
+        rows = self._read(
+            self._parts(), "score", X, y, sample_weight, mask, target_mask, **params
+        )
         if rows.empty:
             raise ValueError(
                 "Nothing to score: every target is absent or has zero weight."
             )
-        return rows.r2(self.predict(rows.X, mask=rows.mask))
+        return rows.r2(self.predict(rows.X, mask=rows.mask, **rows.params))
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """The metadata that it and its parts ask for.
+
+        Returns
+        -------
+        routing : MetadataRouter
+        """
+
+        def calls(predicting: str) -> _routing.Calls:
+            return dict.fromkeys(("predict", "score"), (predicting,))
+
+        own = {"fit": ("fit",), "partial_fit": ("partial_fit",)}
+        parts = {
+            "regressor": (self._regressor, {**own, **calls("predict")}),
+            "input_transformer": (
+                self.input_transformer,
+                {**_LEARNING, **calls("transform")},
+            ),
+            "target_transformer": (
+                self.target_transformer,
+                {**_LEARNING, **calls("inverse_transform")},
+            ),
+        }
+        return _routing.router_of(self, parts)
+
+    @property
+    def _regressor(self) -> BaseEstimator:
+        return LinearRegression() if self.regressor is None else self.regressor
+
+    def _titled_parts(self) -> dict[str, BaseEstimator]:
+        return {
+            "regressor": self._regressor,
+            "input_transformer": self.input_transformer,
+            "target_transformer": self.target_transformer,
+        }
 
     def _new_parts(self) -> Parts:
-        given = self.regressor, self.input_transformer, self.target_transformer
-        return _as_parts(*clone(given, safe=False), None)
+        regressor, first, second = clone([*self._titled_parts().values()], safe=False)
+        return _as_parts(regressor, first, second, None)
 
     def _parts(self) -> Parts:
         targets = self._fitted()
@@ -308,6 +388,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         sample_weight: Array = None,
         mask: Array = None,
         target_mask: Array = None,
+        **params: Array,
     ) -> Rows:
         """The rows that the regressor's ``method`` can use."""
         if y is None:
@@ -315,11 +396,18 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
                 f"{self._name} requires y to be passed, but the target y is None."
             )
         self._check_input(X)
+        _routing.check_requested(self, method, params)
+        learning = "fit" if method == "score" else method
+        sifted = sample_weight is not None and method != "score"
         rows = read_rows(
             Data(X, y, sample_weight, mask),
             target_mask,
+            params,
             transformer=self.target_transformer,
-            partial_ok=takes(self.regressor, method, "target_mask"),
+            partial_ok=takes(parts.regressor, learning, "target_mask"),
+            weightless_ok=not (
+                sifted and must_lose_weightless(*self._titled_parts().values())
+            ),
         )
         if parts.targets is not None:
             parts.targets.check(rows)
@@ -335,14 +423,10 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
             recognize(X).axes(None)
         Axes.of(shape)
 
-    def _supports(self, method: str) -> bool:
-        parts = (self.regressor, self.input_transformer, self.target_transformer)
-        return all(part is None or hasattr(part, method) for part in parts)
-
     def _loaded(self, fields: Saved) -> Targets:
         return Targets(**fields)
 
-    def _revert(self, scaled: Array, *, spread: bool) -> Array:
+    def _revert(self, scaled: Array, routed: Metadata, *, spread: bool) -> Array:
         if (flatten := self._fitted().flatten) is not None:
             table = as_array(scaled)
             table = table[:, None] if table.ndim == 1 else table
@@ -351,11 +435,12 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
             return scaled
         twin = reverter(self.target_transformer_, spread)
         member = as_member(twin, "target_transformer")
-        return member.apply("inverse_transform", scaled, None)
+        y = member.apply("inverse_transform", scaled, routed)
+        return y[:, 0] if self._fitted().widened else y
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        inner = get_tags(self.regressor)
+        inner = get_tags(self._regressor)
         tags.target_tags.multi_output = inner.target_tags.multi_output
         tags.regressor_tags.poor_score = getattr(
             inner.regressor_tags, "poor_score", False

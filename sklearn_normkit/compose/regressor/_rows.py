@@ -12,13 +12,10 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit.compose.regressor._targets import (
-    Presence,
-    as_table,
-    find_present,
-    map_arrays,
-    take_samples,
-)
+from sklearn_normkit.compose import _routing
+from sklearn_normkit.compose._routing import Metadata
+from sklearn_normkit.compose._samples import map_arrays, take_metadata, take_samples
+from sklearn_normkit.compose.regressor._targets import Presence, as_table, find_present
 
 
 class Rows(NamedTuple):
@@ -28,6 +25,13 @@ class Rows(NamedTuple):
     mask: Array
     target_mask: Array
     presence: Presence
+    params: Metadata
+    """The further keywords."""
+
+    def offered(self, mask: Array) -> Metadata:
+        """The metadata for the transformer of X or of y, whichever has this mask."""
+        routed = self.params if _routing.is_on() else {}
+        return {**routed, **_routing.given(sample_weight=self.weight, mask=mask)}
 
     @property
     def empty(self) -> bool:
@@ -54,6 +58,12 @@ class Rows(NamedTuple):
             array = array.data if isinstance(array, np.ma.MaskedArray) else array
             if present.all():
                 return array
+            if tuple(array.shape) != present.shape:
+                raise ValueError(
+                    f"target_transformer turned the shape {present.shape} into "
+                    f"{tuple(array.shape)}, so the absent targets can no longer be "
+                    "told. Hide such rows whole."
+                )
             xp = devices.namespace(array)
             return xp.where(devices.move(present, array), array, 0)
 
@@ -79,12 +89,15 @@ class Rows(NamedTuple):
 def read_rows(
     data: Data,
     target_mask: Array,
+    params: Metadata,
     *,
     transformer: BaseEstimator,
     partial_ok: bool,
+    weightless_ok: bool,
 ) -> Rows:
     """Validate a call. ``transformer`` scales y, and may know its padding; without
-    ``partial_ok``, a row must have all its targets or none."""
+    ``partial_ok``, a row must have all its targets or none. Without ``weightless_ok``,
+    those of weight 0 are left out."""
     X, y, weight, mask = data
     y = map_arrays(lambda _, t: t if frames.is_frame(t) else as_array(t, "y"), y)
     presence = find_present(y, target_mask, transformer)
@@ -94,8 +107,10 @@ def read_rows(
     if weight is not None:
         weight = masks.read_weights(weight, samples, None).values
     advice = "Hide such rows whole, or use a regressor whose fit takes target_mask."
-    rows = presence.usable_rows(partial_ok, advice)
+    wanted = None if weight is None or weightless_ok else weight > 0
+    rows = presence.usable_rows(partial_ok, advice, wanted)
     X, y, weight, mask, target_mask = (
         take_samples(each, rows, samples) for each in (X, y, weight, mask, target_mask)
     )
-    return Rows(X, y, weight, mask, target_mask, presence.take(rows))
+    params = take_metadata(params, rows, samples)
+    return Rows(X, y, weight, mask, target_mask, presence.take(rows), params)

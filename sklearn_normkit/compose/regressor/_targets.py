@@ -2,13 +2,15 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import without_padding
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
@@ -21,7 +23,7 @@ from sklearn_normkit.compose.hybrid._splitters import masks_by_input, split
 class Presence(NamedTuple):
     """For each target array, where it holds a value. A lone array has the key None."""
 
-    present: dict[Any, np.ndarray]
+    present: dict[Hashable, np.ndarray]
     only_masked: bool
     """Whether ``target_mask`` alone accounts for all that is absent."""
 
@@ -30,12 +32,14 @@ class Presence(NamedTuple):
         """Shape (samples, all targets), in the order of ``Flatten``."""
         return self.table_by(self.present)
 
-    def table_by(self, keys: Iterable[Any]) -> np.ndarray:
+    def table_by(self, keys: Iterable[Hashable]) -> np.ndarray:
         return np.hstack([_flat(self.present[key]) for key in keys])
 
-    def usable_rows(self, partial_ok: bool, advice: str) -> np.ndarray | None:
-        """The rows with some target; None if that is all of them."""
-        table = self.table
+    def usable_rows(
+        self, partial_ok: bool, advice: str, wanted: np.ndarray | None = None
+    ) -> np.ndarray | None:
+        """The ``wanted`` rows with some target; None if that is all of them."""
+        table = self.table if wanted is None else self.table & wanted[:, None]
         some, every = table.any(axis=1), table.all(axis=1)
         if not partial_ok and (some != every).any():
             raise ValueError(
@@ -50,7 +54,9 @@ class Presence(NamedTuple):
         return self._replace(present={key: p[rows] for key, p in self.present.items()})
 
 
-def find_present(y: Any, target_mask: Any, transformer: Any = None) -> Presence:
+def find_present(
+    y: Array, target_mask: Array, transformer: BaseEstimator = None
+) -> Presence:
     """Look for NaN, nulls, masked entries, ``target_mask``, and the ``mask_value`` of
     the transformer that scales y."""
     targets, transformer = several.inputs_of(y, "y"), first_step(transformer)
@@ -62,7 +68,7 @@ def find_present(y: Any, target_mask: Any, transformer: Any = None) -> Presence:
         scalers = {}
         if isinstance(transformer, MultiInputHybrid):
             groups = lay_out(
-                transformer._triples(), transformer.remainder, split(y, None, 1)
+                transformer._triples(), transformer.remainder, split(y, {}, 1)
             )
             scalers = {group.where: group.transformer for group in groups}
     present, only_masked = {}, True
@@ -77,26 +83,7 @@ def find_present(y: Any, target_mask: Any, transformer: Any = None) -> Presence:
     return Presence(present, only_masked)
 
 
-def take_samples(data: Any, rows: np.ndarray | None, samples: int) -> Any:
-    """Some rows of an array, a mask or a container of them. What has no axis of
-    ``samples`` rows, as a mask that broadcasts, stays whole."""
-    if rows is None or data is None or np.isscalar(data):
-        return data
-    if several.kind_of(data) not in (None, "structured"):
-        return map_arrays(lambda _, array: take_samples(array, rows, samples), data)
-    shape = tuple(data.shape) if hasattr(data, "shape") else (len(data),)
-    return several.take_rows(data, rows) if shape[:1] == (samples,) else data
-
-
-def map_arrays(function: Callable[[Any, Any], Any], y: Any) -> Any:
-    """``function(key, array)`` on y, or on each array in it."""
-    targets = several.inputs_of(y, "y")
-    if targets is None:
-        return function(None, y)
-    return several.rebuilt(y, {key: function(key, v) for key, v in targets.items()})
-
-
-def as_table(targets: Any, like: Any) -> np.ndarray:
+def as_table(targets: Array, like: Array) -> np.ndarray:
     """Targets or predictions as one host table, in the order of those in ``like``."""
     truths = several.inputs_of(like, "y") or {None: like}
     arrays = several.inputs_of(targets, "y") or {None: targets}
@@ -109,7 +96,9 @@ def as_table(targets: Any, like: Any) -> np.ndarray:
     return np.hstack(tables)
 
 
-def _check_comparable(key: Any, given: tuple[int, ...], found: tuple[int, ...]) -> None:
+def _check_comparable(
+    key: Hashable, given: tuple[int, ...], found: tuple[int, ...]
+) -> None:
     """Flattening would hide a difference in shape, unless one side is flat already."""
     flat = min(len(given), len(found)) <= 2
     if given != found and not (flat and math.prod(given) == math.prod(found)):
@@ -122,7 +111,7 @@ def _flat(array: np.ndarray) -> np.ndarray:
 
 
 def _marks(
-    target: Any, mask: Any, scaler: Any, channel_axis: int | None
+    target: Array, mask: Array, scaler: BaseEstimator, channel_axis: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the mask keeps an entry, and where one is really there."""
     values, present = _values(target)
@@ -142,7 +131,7 @@ def _marks(
     return kept, present & kept
 
 
-def _values(target: Any) -> tuple[np.ndarray, np.ndarray]:
+def _values(target: Array) -> tuple[np.ndarray, np.ndarray]:
     """Targets of any dtype, class labels too; and where they are not null."""
     if frames.is_frame(target) or frames.is_series(target):
         target = np.asarray(target)

@@ -3,18 +3,23 @@
 from collections.abc import Hashable
 from typing import NamedTuple, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks, names, several
-from sklearn_normkit._inputs.data import Data
-from sklearn_normkit.compose.members._members import Member, or_true
-from sklearn_normkit.compose.regressor._delegation import (
-    takes,
-    wants_table,
-    weight_arguments,
+from sklearn_normkit.compose import _routing
+from sklearn_normkit.compose._routing import WEIGHT, Metadata
+from sklearn_normkit.compose._samples import take_metadata, take_samples
+from sklearn_normkit.compose._weights import (
+    declines,
+    repeated_rows,
+    unweighted,
+    weights_error,
 )
+from sklearn_normkit.compose.members._members import Member, with_mask
+from sklearn_normkit.compose.regressor._delegation import delegate, takes, wants_table
 from sklearn_normkit.compose.regressor._rows import Rows
 from sklearn_normkit.sequences import Flatten
 
@@ -27,6 +32,8 @@ class Targets(NamedTuple):
     """What makes one table of the targets, if the regressor needs that."""
     columns: list[tuple[Hashable, list[Hashable] | None]]
     """The key of each target array, with its column names if it has any."""
+    widened: bool = False
+    """Whether y had one axis, and its transformer made several columns of it."""
 
     def check(self, rows: Rows) -> None:
         found, fitted = rows.columns, dict(self.columns)
@@ -48,19 +55,19 @@ class Parts(NamedTuple):
         """Teach both transformers. "fit_transform" gives the scaled X and y too."""
         first, second, X, y = self.input, self.target, rows.X, rows.y
         if first:
-            first, X = first.learn(method, Data(X, y, rows.weight, rows.mask))
+            first, X = _taught(first, method, X, y, rows.offered(rows.mask))
         if second:
-            second, y = second.learn(
-                method, Data(y, None, rows.weight, rows.target_mask)
-            )
+            second, y = _taught(second, method, y, None, rows.offered(rows.target_mask))
         return self._replace(input=first, target=second), X, y
 
     def scaled(self, rows: Rows) -> tuple[Array, Array]:
         X, y = rows.X, rows.y
         if self.input:
-            X = self.input.apply("transform", X, or_true(rows.mask))
+            X = self.input.apply("transform", X, with_mask(rows.offered(rows.mask)))
         if self.target:
-            y = self.target.apply("transform", y, or_true(rows.target_mask))
+            y = self.target.apply(
+                "transform", y, with_mask(rows.offered(rows.target_mask))
+            )
         return X, y
 
     def trained(self, method: str, rows: Rows, X: Array, y: Array) -> Self:
@@ -70,10 +77,10 @@ class Parts(NamedTuple):
             flatten = None
             if (several.kind_of(y) or y.ndim > 2) and wants_table(self.regressor):
                 flatten = Flatten().set_output(transform="default").fit(y)
-            targets = Targets(
-                Schema().counting(None), flatten, list(rows.columns.items())
-            )
-        options = weight_arguments(self.regressor, method, rows.weight)
+            widened = getattr(rows.y, "ndim", 0) == 1 < getattr(y, "ndim", 0)
+            columns = list(rows.columns.items())
+            targets = Targets(Schema().counting(None), flatten, columns, widened)
+        options = {**rows.params, **_routing.given(sample_weight=rows.weight)}
         options |= self.mask_argument(method, rows.mask)
         needed = masks.is_given(rows.target_mask) or not rows.presence.table.all()
         if needed and takes(self.regressor, method, "target_mask"):
@@ -83,7 +90,7 @@ class Parts(NamedTuple):
                 else rows.presence.table_by(dict(targets.columns))
             )
         y = y if targets.flatten is None else targets.flatten.transform(y)
-        getattr(self.regressor, method)(X, y, **options)
+        delegate(self.regressor, method, X, y, options)
         return self._replace(targets=targets)
 
     def mask_argument(self, method: str, mask: Array) -> dict[str, Array]:
@@ -95,3 +102,26 @@ class Parts(NamedTuple):
                 f"and {type(self.regressor).__name__}.{method} has no such argument."
             )
         return {}
+
+
+def _taught(
+    member: Member, method: str, X: Array, y: Array, offered: Metadata
+) -> tuple[Member, Array]:
+    """``member.learn``; on repeated rows, if something in it takes no weights."""
+    weight, model = offered.get(WEIGHT), member.transformer
+    lacking = None if weight is None else next(unweighted(model), None)
+    if weight is None or lacking is None or declines(model):
+        return member.learn(method, X, y, offered)
+    if (rows := repeated_rows(weight)) is None:
+        raise weights_error(f"{type(lacking).__name__} in {member.title}", repeats=True)
+    rest = {name: value for name, value in offered.items() if name != WEIGHT}
+    more_X, more_y = (take_samples(data, rows, len(weight)) for data in (X, y))
+    member, result = member.learn(
+        method, more_X, more_y, take_metadata(rest, rows, len(weight))
+    )
+    if method != "fit_transform":
+        return member, None
+    if not weight.all():
+        return member, member.apply("transform", X, with_mask(rest))
+    firsts = np.searchsorted(rows, np.arange(len(weight)))
+    return member, take_samples(result, firsts, len(rows))
