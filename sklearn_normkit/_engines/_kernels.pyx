@@ -11,6 +11,8 @@ from libc.math cimport INFINITY, NAN
 include "_tiles.pxi"
 include "_loops.pxi"
 include "_half.pxi"
+include "_ranks.pxi"
+include "_knots.pxi"
 
 cdef extern from *:
     """

@@ -35,7 +35,25 @@ def take(summary: T, channels: slice | np.ndarray) -> T:
 def concatenate(summaries: Sequence[T]) -> T:
     """One summary with the channels of all these, side by side."""
     fields = zip(*summaries, strict=True)
-    return type(summaries[0])(*map(np.concatenate, fields))
+    return type(summaries[0])(*map(_joined, fields))
+
+
+def _joined(fields: Sequence[np.ndarray]) -> np.ndarray:
+    """The arrays end to end. A last axis that is too short repeats its last entry."""
+    if fields[0].ndim == 1:
+        return np.concatenate(fields)
+    width = max(field.shape[-1] for field in fields)
+    joined = np.empty((sum(map(len, fields)), *fields[0].shape[1:-1], width))
+    start = 0
+    for field in fields:
+        write_padded(joined[start : start + len(field)], field)
+        start += len(field)
+    return joined
+
+
+def write_padded(target: np.ndarray, rows: np.ndarray) -> None:
+    width = rows.shape[-1]
+    target[..., :width], target[..., width:] = rows, rows[..., -1:]
 
 
 def pool(summary: T) -> T:

@@ -13,7 +13,7 @@ from sklearn_normkit._engines.devices import Array, is_dask
 from sklearn_normkit._engines.threads import single_threaded
 from sklearn_normkit._extras import require
 from sklearn_normkit._inputs import frames, masks
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept, as_tuple, channels_in
 from sklearn_normkit._inputs.container import (
     Container,
     Mapper,
@@ -34,7 +34,7 @@ _FAN_IN = 8
 
 class Dask(Container):
     holds = staticmethod(is_dask)
-    lazy = True
+    lazy, tabular = True, False
 
     def __init__(self, X: Array, name: str = "X") -> None:
         super().__init__(X if is_frame(X) else _sized(X, range(1, X.ndim)), name)
@@ -52,14 +52,14 @@ class Dask(Container):
     def axes(self, channel_axis: ChannelAxis) -> Axes:
         if is_frame(self.X) and self.X.ndim == 1:
             raise not_a_table(self.X)
-        return Axes.of(
-            self.head.shape if is_frame(self.X) else self.X.shape, channel_axis
-        )
+        shape = self.head.shape if is_frame(self.X) else self.X.shape
+        return Axes.of(shape, channel_axis, self.dims)
 
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
         """A task that merges the chunks' results in a tree."""
         split = how.side_by_side is not None
-        X, mask, weight = _aligned(self.X, data.mask, data.weight, axes.kept, split)
+        X, mask, weight = _aligned(self.X, data.mask, data.weight, axes, split)
+        kept = () if is_frame(X) else axes.all_kept
         chunks = _chunks(X, alone=mask is None and weight is None)
         keeps, weights = _chunks(mask), _chunks(weight)
 
@@ -69,10 +69,10 @@ class Dask(Container):
         def merge_all(*parts: T) -> T:
             return functools.reduce(how.merge, parts)
 
-        spans: dict[int, list[Pending[T]]] = {}
+        spans: dict[tuple[int, ...], list[Pending[T]]] = {}
         for index in np.ndindex(chunks.shape):
             chunk = chunks[index], _beside(weights, index), _beside(keeps, index)
-            span = 0 if axes.kept is None or is_frame(X) else index[axes.kept]
+            span = tuple(index[axis] for axis in kept)
             spans.setdefault(span, []).append(_task(of_chunk, *chunk))
         for tasks in spans.values():
             while len(tasks) > 1:
@@ -80,29 +80,35 @@ class Dask(Container):
                 tasks[:] = [
                     _task(merge_all, *tasks[at : at + _FAN_IN]) for at in starts
                 ]
-        totals = [tasks[0] for tasks in spans.values()]
-        if (join := how.side_by_side) is None:
+        totals = [spans[span][0] for span in sorted(spans)]
+        if len(totals) == 1:
             return totals[0]
-        return _task(lambda *parts: join(parts), *totals)
+        boxes = list(itertools.product(*(_cuts(X, axis) for axis in kept)))
+
+        def join(*parts: T) -> T:
+            return how.joined(parts, [channels_in(b, axes.lengths) for b in boxes])
+
+        return _task(join, *totals)
 
     def map(
-        self, function: Mapper, mask: Array, axis: int | None, *, split_channels: bool
+        self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
     ) -> Array:
-        def run(chunk: Array, keep: Array = None, channels: Array = None) -> Array:
-            span = slice(None) if channels is None else slice(*channels[0])
-            return function(recognize(chunk), keep, span)
+        whole = Axes(self.head.shape, as_tuple(axis))
+        lengths = whole.lengths
+
+        def run(chunk: Array, keep: Array = None, *cuts: Array) -> Array:
+            channels = channels_in([cut[0] for cut in cuts], lengths)
+            return function(recognize(chunk), keep, channels)
 
         meta = run(self.head)
-        X, mask, _ = _aligned(self.X, mask, None, axis, split_channels)
+        X, mask, _ = _aligned(self.X, mask, None, whole, split_channels)
         if is_frame(X):
-            return _map_partitions(run, X, mask, meta)
+            return _map_partitions(run, X, [] if mask is None else [mask], meta)
         da = _module("dask.array")
         axes = tuple(range(X.ndim))
-        spans: tuple[Array, Array] = (None, None)
-        if axis is not None:
-            ends = np.cumsum((0, *X.chunks[axis])).tolist()
-            pairs = np.fromiter(itertools.pairwise(ends), object)
-            spans = (da.from_array(pairs, chunks=1), (axis,))
+        spans = []
+        for at in whole.all_kept:
+            spans += [da.from_array(np.fromiter(_cuts(X, at), object), chunks=1), (at,)]
         return da.blockwise(
             _Task(run),
             axes,
@@ -110,6 +116,43 @@ class Dask(Container):
             align_arrays=False,
             adjust_chunks=dict(enumerate(X.chunks)),
             dtype=meta.dtype,
+            meta=meta,
+        )
+
+    def map_samples(
+        self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array
+    ) -> Array:
+        X = self.X
+        if not is_frame(X) and math.prod(X.numblocks[1:]) > 1:
+            rows = {} if math.isnan(X.shape[0]) else {0: "auto"}
+            X = X.rechunk(rows | dict.fromkeys(range(1, X.ndim), -1))
+        masks.check_column_order(*(a._meta if is_frame(a) else a for a in (mask, X)))
+        arguments = (mask, *beside)
+        given = [at for at, array in enumerate(arguments) if masks.is_given(array)]
+        arrays = [_as_array(arguments[at], "An array beside X") for at in given]
+        X, chunks = _measured(X, arrays)
+        arrays = [_by_rows(array, chunks[0]) for array in arrays]
+        constants = [None if masks.is_given(a) else a for a in arguments]
+
+        def run(chunk: Array, *parts: Array) -> Array:
+            found = dict(enumerate(constants)) | dict(zip(given, parts, strict=True))
+            return function(recognize(chunk), *found.values())
+
+        meta = run(self.head, *(Dask(array).head for array in arrays))
+        if is_frame(X):
+            return _map_partitions(run, X, arrays, meta)
+        pairs: list[Array] = []
+        for number, array in enumerate([X, *arrays]):
+            pairs += [array, ["row", *(f"{number}.{n}" for n in range(1, array.ndim))]]
+        others = {f"out.{at}": meta.shape[at] for at in range(1, meta.ndim)}
+        return _module("dask.array").blockwise(
+            _Task(run),
+            ["row", *others],
+            *pairs,
+            new_axes=others,
+            concatenate=True,
+            align_arrays=False,
+            adjust_chunks={"row": X.chunks[0]},
             meta=meta,
         )
 
@@ -134,6 +177,11 @@ def side_by_side(tables: list[Array]) -> Array:
     return join(tables, axis=1, allow_unknown_chunksizes=True)
 
 
+def _cuts(X: Array, axis: int) -> list[slice]:
+    ends = np.cumsum((0, *X.chunks[axis])).tolist()
+    return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+
 def _module(name: str = "dask") -> ModuleType:
     return require(name, extra="dask", needed_by="Dask input")
 
@@ -144,17 +192,18 @@ def _task(function: Callable[..., T], *arguments: object) -> Pending[T]:
 
 
 def _map_partitions(
-    function: Callable[..., Array], X: Array, mask: Array, meta: Array
+    function: Callable[..., Array], X: Array, beside: list[Array], meta: Array
 ) -> Array:
-    def run(part: Array, keep: Array = None) -> Array:
-        return _like_frame(function(part, keep), part)
+    def run(part: Array, *others: Array) -> Array:
+        return _like_frame(function(part, *others), part)
 
     meta = _like_frame(meta, X._meta)
-    if mask is None:
+    if not beside:
         return X.map_partitions(_Task(run), meta=meta)
-    parts, keeps = _chunks(X), _chunks(mask)
+    parts, grids = _chunks(X), list(map(_chunks, beside))
     tasks = [
-        _task(run, parts[at], _beside(keeps, at)) for at in np.ndindex(parts.shape)
+        _task(run, parts[at], *(_beside(grid, at) for grid in grids))
+        for at in np.ndindex(parts.shape)
     ]
     divisions = X.divisions if X.known_divisions else None
     return _module("dask.dataframe").from_delayed(tasks, meta, divisions)
@@ -181,39 +230,52 @@ class _Task:
 
 
 def _aligned(
-    X: Array, mask: Array, weight: Array, axis: int | None, split_channels: bool
+    X: Array, mask: Array, weight: Array, axes: Axes, split_channels: bool
 ) -> tuple[Array, Array, Array]:
     """X, and its mask and weights as Dask arrays whose chunks match its own."""
     masks.check_column_order(*(a._meta if is_frame(a) else a for a in (mask, X)))
     mask = _as_array(mask, "mask") if masks.is_given(mask) else None
     weight = None if weight is None else _as_array(weight, "sample_weight")
-    others = [array for array in (mask, weight) if array is not None and array.ndim]
-    if is_frame(X):
-        chunks: Chunks = (
-            (math.nan,) * X.npartitions,
-            *((n,) for n in X._meta.shape[1:]),
-        )
-        if not all(_follows(array, chunks[0]) for array in others):
-            lengths = _module().compute(*(_task(len, part) for part in _chunks(X)))
-            chunks = (lengths, *chunks[1:])
-    else:
-        X = _sized(X, range(1, X.ndim))
-        if not all(_follows(array, X.chunks[0]) for array in others):
-            X = _sized(X, [0])
-        if X.ndim > 1 and not all(map(all, X.chunks[1:])):  # chunks of no columns
-            X = X.rechunk({at: -1 for at in range(1, X.ndim) if 0 in X.chunks[at]})
-        if axis is not None and not split_channels and X.numblocks[axis] > 1:
-            X = X.rechunk({axis: -1})
+    X, chunks = _measured(X, [a for a in (mask, weight) if a is not None and a.ndim])
+    if not is_frame(X):
+        if not split_channels and any(X.numblocks[at] > 1 for at in axes.all_kept):
+            X = X.rechunk(dict.fromkeys(axes.all_kept, -1))
         chunks = X.chunks
-    shape = tuple(map(sum, chunks))
+    shape: Array = tuple(map(sum, chunks))
     if mask is not None:
-        mask = _chunked(mask, chunks, shape, axis, "mask")
+        mask = _chunked(mask, chunks, shape, axes.all_kept, "mask")
     if weight is not None and weight.ndim:
-        if weight.ndim > 1 or not _follows(weight, chunks[0]):
-            weight = _sized(weight, [0])
-            masks.check_weight_shape(weight.shape, shape[0])
-        weight = _chunked(weight, chunks[:1], shape[:1], None, "sample_weight")
+        if weight.ndim not in (1, len(shape)) or not _follows(weight, chunks[0]):
+            weight = _sized(weight, range(weight.ndim))
+            masks.check_weight_shape(weight.shape, shape[0], axes._replace(shape=shape))
+        own = slice(weight.ndim)
+        weight = _chunked(weight, chunks[own], shape[own], (), "sample_weight")
     return X, mask, weight
+
+
+def _measured(X: Array, others: list[Array]) -> tuple[Array, Chunks]:
+    """X and its chunks, whose lengths are known if other arrays must be cut alike."""
+    if is_frame(X):
+        rows = (math.nan,) * X.npartitions
+        if not all(_follows(array, rows) for array in others):
+            rows = _module().compute(*(_task(len, part) for part in _chunks(X)))
+        return X, (rows, *((n,) for n in X._meta.shape[1:]))
+    X = _sized(X, range(1, X.ndim))
+    if not all(_follows(array, X.chunks[0]) for array in others):
+        X = _sized(X, [0])
+    if X.ndim > 1 and not all(map(all, X.chunks[1:])):  # chunks of no columns
+        X = X.rechunk({at: -1 for at in range(1, X.ndim) if 0 in X.chunks[at]})
+    return X, X.chunks
+
+
+def _by_rows(array: Array, rows: tuple[float, ...]) -> Array:
+    """An array with X's samples, or one for all, in chunks of X's rows."""
+    follows = _follows(array, rows)
+    array = _sized(array, range(1 if follows else 0, array.ndim))
+    if not follows:
+        masks.check_samples(array.shape, int(sum(rows)))
+    chunks = (rows, *((length,) for length in array.shape[1:]))
+    return _chunked(array, chunks, tuple(map(sum, chunks)), (), "An array beside X")
 
 
 def _as_array(array: Array, name: str) -> Array:
@@ -225,7 +287,7 @@ def _as_array(array: Array, name: str) -> Array:
 def _follows(array: Array, rows: Sequence[float]) -> bool:
     """Whether ``array`` has unknown lengths, in as many chunks as ``rows``. It then
     comes from the same source, and each pair of chunks is checked when it meets."""
-    unknown = math.isnan(array.shape[0]) and math.isnan(sum(rows))
+    unknown = bool(array.ndim) and math.isnan(array.shape[0]) and math.isnan(sum(rows))
     return unknown and array.numblocks[0] == len(rows)
 
 
@@ -237,18 +299,18 @@ def _sized(array: Array, axes: Iterable[int]) -> Array:
 
 
 def _chunked(
-    array: Array, chunks: Chunks, shape: Array, axis: int | None, name: str
+    array: Array, chunks: Chunks, shape: Array, kept: tuple[int, ...], name: str
 ) -> Array:
     """A mask, with X's number of axes and X's chunks where it does not broadcast."""
-    follows = array.ndim and _follows(array, chunks[0])
+    follows = _follows(array, chunks[0])
     array = _sized(array, range(1 if follows else 0, array.ndim))
     found = tuple(array.shape)
     if follows:  # any length will do for comparing the shapes
         found, shape = (2, *found[1:]), (2, *shape[1:])
-    aligned = masks.aligned_shape(found, shape, axis, name)
+    aligned = masks.aligned_shape(found, shape, kept, name)
     if len(found) < len(shape):
         per_sample = len(found) == 1
-        new = range(1, len(shape)) if per_sample else [axis]
+        new = range(1, len(shape)) if per_sample else kept
         array = array[
             tuple(None if at in new else slice(None) for at in range(len(shape)))
         ]

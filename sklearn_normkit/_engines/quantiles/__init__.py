@@ -1,0 +1,6 @@
+"""Quantiles: one pass over the data for a summary, and a second to make them exact."""
+
+from sklearn_normkit._engines.quantiles.passes import Rereading, exact, summarize
+from sklearn_normkit._engines.quantiles.summary import Quantiles
+
+__all__ = ["Quantiles", "Rereading", "exact", "summarize"]
