@@ -1,7 +1,6 @@
 """The methods that a composer has only if its parts do."""
 
 from collections.abc import Callable
-from functools import update_wrapper
 from typing import Protocol, cast
 
 from sklearn.base import BaseEstimator
@@ -17,12 +16,16 @@ class Composer(Protocol):
 
 def if_parts_have(needed: str) -> Callable[[Method], Method]:
     """Decorator, as ``available_if``; but its error names the part that is at fault."""
-    return lambda function: cast(Method, _Conditional(function, needed))
+
+    def decorate(function: Method) -> Method:
+        return cast(Method, _Conditional(function, needed))
+
+    return decorate
 
 
 class _Conditional:
     def __init__(self, function: Callable[..., object], needed: str) -> None:
-        update_wrapper(self, function)
+        self.__doc__ = function.__doc__
         self.function, self.needed = function, needed
 
     def __get__(self, composer: Composer | None, owner: type) -> object:

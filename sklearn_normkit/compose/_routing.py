@@ -7,6 +7,7 @@ was never set counts as True. With routing off, they go to every part that takes
 from collections.abc import Iterator, Mapping
 from inspect import Parameter, signature
 from types import MappingProxyType
+from typing import TypeAlias
 
 from sklearn import config_context
 from sklearn.base import BaseEstimator
@@ -31,7 +32,7 @@ Metadata = Mapping[str, Array]
 """What comes with X and y, by keyword."""
 Calls = Mapping[str, tuple[str, ...]]
 """For each method of a composer, the methods of a part that it calls."""
-Routing = MetadataRequest | MetadataRouter
+Routing: TypeAlias = MetadataRequest | MetadataRouter
 
 NOTHING: Metadata = MappingProxyType({})
 WEIGHT = "sample_weight"
@@ -68,7 +69,7 @@ def router_of(
         for _, requests in _requests_in(routing):
             for param in {*UNASKED, "return_std"} & requests.keys():
                 if not isinstance(requests[param], str):
-                    requests[param] = False
+                    del requests[param]
         for caller, callees in calls.items():
             for callee in callees:
                 mapping.add(caller=caller, callee=callee)
@@ -95,10 +96,9 @@ def call(
     options = arguments(part, method, offered)
     if WEIGHT not in offered or "fit" not in method or not _must_route(part):
         return getattr(part, method)(*data, **options)
-    if not is_on():
-        options[WEIGHT] = offered[WEIGHT]
     with config_context(enable_metadata_routing=True):
         _request_weights(part)
+        options |= arguments(part, method, {WEIGHT: offered[WEIGHT]})
         return getattr(part, method)(*data, **options)
 
 
@@ -146,7 +146,8 @@ def takes(part: BaseEstimator, method: str, name: str) -> bool:
 def requests_for(part: BaseEstimator, name: str, *methods: str) -> set[bool | str]:
     """The requests that were set for this metadata anywhere in the part; none while
     routing is off."""
-    return _asked(_routing_of(part), name, *methods) if is_on() else set()
+    every = all_in(part) if is_on() else ()
+    return {r for one in every for r in _asked(_routing_of(one), name, *methods)}
 
 
 def mask_names(part: BaseEstimator) -> set[str]:
@@ -161,6 +162,13 @@ def parts_in(estimator: BaseEstimator) -> list[BaseEstimator]:
     return list(_fittable(*estimator.get_params(deep=False).values()))
 
 
+def all_in(estimator: BaseEstimator) -> Iterator[BaseEstimator]:
+    """It, and its parts at any depth."""
+    yield estimator
+    for part in parts_in(estimator):
+        yield from all_in(part)
+
+
 def is_router(part: BaseEstimator) -> bool:
     """Whether it is another library's, and passes metadata on by request."""
     return (
@@ -172,15 +180,20 @@ def is_router(part: BaseEstimator) -> bool:
 
 def _routing_of(part: BaseEstimator) -> Routing:
     """A copy of its requests."""
-    if not isinstance(part, FrozenEstimator):
-        try:
-            return get_routing_for_object(part)
-        except NotImplementedError:  # as AdaBoost, which still takes weights
-            return MetadataRequest(owner=type(part).__name__)
-    routing = _routing_of(part.estimator)
-    for method, requests in _requests_in(routing):
-        if "fit" in method:
+    if isinstance(part, FrozenEstimator):
+        routing = _routing_of(part.estimator)
+        for _, requests in _requests_in(routing):
             requests.pop(WEIGHT, None)
+        return routing
+    try:
+        routing = get_routing_for_object(part)
+    except NotImplementedError:  # as AdaBoost, which still takes weights
+        return MetadataRequest(owner=type(part).__name__)
+    if type(part) is Pipeline:  # which streams in a composer
+        mapping = MethodMapping().add(caller="partial_fit", callee="partial_fit")
+        mapping.add(caller="partial_fit", callee="transform")
+        steps = {f"{name}__batches": _routing_of(step) for name, step in part.steps}
+        routing.add(method_mapping=mapping, **steps)
     return routing
 
 

@@ -106,7 +106,7 @@ def calls_of(model: BaseEstimator, method: str, offered: Metadata) -> list[Call]
         steps = list(_opened(model, offered))
     if method == "inverse_transform":
         return [Call(step, method, share) for step, share in reversed(steps)]
-    calls = []
+    calls: list[Call] = []
     for at, (step, share) in enumerate(steps, 1):
         last = at == len(steps)
         if "fit" not in method or (not last and isinstance(step, FrozenEstimator)):

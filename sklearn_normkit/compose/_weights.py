@@ -12,7 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit.compose import _routing
-from sklearn_normkit.compose._routing import WEIGHT
+from sklearn_normkit.compose._routing import WEIGHT, all_in
 from sklearn_normkit.compose._steps import learns
 
 # Repeating may make this many times as many rows; or, of few, up to _FEW_ROWS.
@@ -51,15 +51,9 @@ def must_lose_weightless(regressor: BaseEstimator, *others: BaseEstimator) -> bo
     without them."""
     parts = [part for part in (regressor, *others) if part is not None]
     harm = any(next(unweighted(part), None) is not None for part in parts)
-    harm = harm or any(not learns(step) for part in parts for step in _all_in(part))
-    numbered = any(map(_counts_on_rows, _all_in(regressor)))
+    harm = harm or any(not learns(step) for part in parts for step in all_in(part))
+    numbered = any(map(_counts_on_rows, all_in(regressor)))
     return harm and not numbered and not any(map(declines, parts))
-
-
-def _all_in(model: BaseEstimator) -> Iterator[BaseEstimator]:
-    yield model
-    for part in _routing.parts_in(model):
-        yield from _all_in(part)
 
 
 def _counts_on_rows(model: BaseEstimator) -> bool:

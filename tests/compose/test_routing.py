@@ -83,9 +83,7 @@ REPEATED = {
     ),
     "inner hybrid": R(make_pipeline(H(remainder=RobustScaler()), Ridge())),
     "inner columns": R(
-        make_pipeline(
-            make_column_transformer((RobustScaler(), 0 * np.ones(1, int))), Ridge()
-        )
+        make_pipeline(make_column_transformer((RobustScaler(), [0])), Ridge())
     ),
 }
 
@@ -258,6 +256,8 @@ def found_mean(model, **options):
     """The value that the one scaler in a fitted model takes to 0."""
     if isinstance(model, R):
         model = model.input_transformer_ or model.regressor_[0]
+    if isinstance(model, S):
+        return model.mean_[0]
     low, high = model.transform(TWO, **options).ravel()
     return 10 * low / (low - high)
 

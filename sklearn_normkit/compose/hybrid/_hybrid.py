@@ -1,7 +1,7 @@
 """Each column, channel or input scaled its own way."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Hashable, Sequence
+from typing import ClassVar, Self
 
 import numpy as np
 from sklearn import clone
@@ -371,7 +371,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
 
     # Parameters ---------------------------------------------------------------------
 
-    def _set_params(self, params: dict[str, Any]) -> None:
+    def _set_params(self, params: dict[str, Array]) -> None:
         """A group's name stands for its whole member."""
         if "transformers" in params:
             self.transformers = params.pop("transformers")
@@ -459,7 +459,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
                 _routing.arguments(self, method, params)
                 for method in ("fit", "transform")
             )
-            self.fit(*data.positional, **data.keywords, **fitting)
+            fit: Callable[..., Self] = self.fit
+            fit(*data.positional, **data.keywords, **fitting)
             return self.transform(
                 data.X, **_routing.given(mask=data.mask), **transforming
             )
@@ -490,7 +491,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         if other._state is None or self._state is None:  # a member with no chunk yet
             return (self if other._state is None else other)._copy()
         merged = self._copy()  # with members of its own, for set_params to change
-        vars(merged).update(vars(clone(self)))
+        merged.__dict__.update(vars(clone(self)))
         return merged._take(self._state.merge(other._state, self._how))
 
     # Transforming -------------------------------------------------------------------
@@ -528,7 +529,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         # Any warning comes now, and the chunks then need not repeat it.
         head = call(source.head, mask=None if mask is None else True, **options)
 
-        def run(chunk: Container, keep: Array, channels: slice) -> Array:
+        def run(chunk: Container, keep: Array, channels: object) -> Array:
             return call(chunk.X, mask=True if keep is None else keep, **options)
 
         axis = source.axes(self.channel_axis).kept if source.head.ndim > 1 else None
@@ -580,9 +581,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         return state._asdict() | {"groups": [tuple(group) for group in state.groups]}
 
     def _loaded(self, fields: Saved) -> Plan:
-        return Plan(
-            **fields | {"groups": [Group(*group) for group in fields["groups"]]}
-        )
+        plan = Plan(**fields)
+        return plan._replace(groups=[Group(*group) for group in plan.groups])
 
 
 def _is_lazy(X: Array) -> bool:

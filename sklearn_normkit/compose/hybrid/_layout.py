@@ -105,7 +105,8 @@ def inverse_jobs(
 ) -> tuple[list[Job], list[int]]:
     """The work on an array that holds the ``chosen`` columns of the result, or all;
     and the fitted columns that it gives, in their order."""
-    jobs, ranks, fitted = [], [], []
+    jobs, ranks = [], []
+    fitted: list[tuple[tuple[int, int], int]] = []
     held_at = {place: at for at, place in enumerate(chosen or ())}
     for group, places in zip(groups, places_of(groups), strict=True):
         own = [k for k, place in enumerate(places) if not chosen or place in held_at]

@@ -177,10 +177,8 @@ class Plan(NamedTuple):
 
         of_chunk(source, Data(source.head))  # any complaint comes before the pass
         axes = source.axes(how.channel_axis)
-        return after(
-            lambda plan: merge(self, plan),
-            source.reduce(Reduction(of_chunk, merge), data, axes),
-        )
+        learned = source.reduce(Reduction[Plan](of_chunk, merge), data, axes)
+        return after(lambda plan: merge(self, plan), learned)
 
     def taught_lazily(
         self, splitter: Splitter, how: Settings, whole: bool

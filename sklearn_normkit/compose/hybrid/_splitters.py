@@ -267,7 +267,7 @@ class NarwhalsSplitter(ChannelSplitter):
         return self._frame([self._columns[at] for at in where])
 
     def join(self, pieces: Sequence[Piece], labels: Labels = None) -> Array:
-        placed = {}
+        placed: dict[int, Array] = {}
         for where, places, values in pieces:
             if values is None:
                 new = [self._columns[at] for at in where]

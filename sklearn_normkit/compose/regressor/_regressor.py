@@ -218,6 +218,8 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         if not (is_integer(epochs) and epochs >= 1):
             raise ValueError(f"epochs must be an integer, 1 or more, got {epochs!r}.")
 
+        parts: Parts
+
         def read(learn: Callable[..., None]) -> None:
             anew = callable(batches) and not isinstance(batches, Iterable)
             stream: Array = batches

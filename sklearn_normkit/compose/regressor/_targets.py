@@ -59,6 +59,8 @@ def find_present(
 ) -> Presence:
     """Look for NaN, nulls, masked entries, ``target_mask``, and the ``mask_value`` of
     the transformer that scales y."""
+    given: dict[Hashable, Array]
+    scalers: dict[Hashable, BaseEstimator]
     targets, transformer = several.inputs_of(y, "y"), first_step(transformer)
     if targets is None:
         targets, given, scalers = {None: y}, {None: target_mask}, {None: transformer}
