@@ -70,7 +70,7 @@ class Part(NamedTuple):
         )
 
     def with_maps(self, maps: list[tuple[np.ndarray, Affine]]) -> "Part":
-        """From the maps of some cells each. An empty cell takes that of all the data."""
+        """From the maps of some cells each. An empty cell gets the overall one."""
         count, overall = len(self.summary.weight), self.overall._fitted().affine
         assert overall is not None
         chosen = count + np.arange(count + self.width) % self.width

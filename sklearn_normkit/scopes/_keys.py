@@ -75,7 +75,7 @@ def _factorized(column: Array) -> tuple[list[Hashable], np.ndarray]:
     array = devices.to_host(column)
     if array.ndim == 0 or array.size != len(array):
         raise ValueError(
-            f"There must be one key for each sample, but the keys have shape {array.shape}."
+            f"There must be one key for each sample, but their shape is {array.shape}."
         )
     return _of_array(array.reshape(-1))
 

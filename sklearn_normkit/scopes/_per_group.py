@@ -318,7 +318,7 @@ class PerGroup(Scope[Groups]):
         )
         if source.lazy:
             raise TypeError(
-                f"{source.name} is lazy, but several inputs to {self._name} must be in memory."
+                f"{source.name} is lazy, but each of several inputs must be in memory."
             )
         axis = strategy.channel_axis
         return read_rows(source, axis, mask_value, keyed.masks[name], weight)

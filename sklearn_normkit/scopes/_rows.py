@@ -20,7 +20,7 @@ from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scalers._scaling import Scaling
 
 Direction = Literal["transform", "targets", "revert"]
-"""Targets are scaled as X is, but neither clipped, filled, cast nor taken for padding."""
+"""Targets are scaled as X is, but never clipped, filled, cast or taken for padding."""
 
 
 def scaling_of(strategy: Strategy, affine: Affine, direction: Direction) -> Scaling:

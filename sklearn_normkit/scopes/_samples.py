@@ -85,7 +85,7 @@ class SampleScaling:
         if not steps:
             raise ValueError(
                 f"window={self.window} is empty on an axis of length "
-                f"{batch.values.shape[-1]}, so there is nothing to take statistics from."
+                f"{batch.values.shape[-1]}, so it has no statistics to give."
             )
         steps = steps if steps.step > 0 else steps[::-1]
         cut = slice(steps[0], steps[-1] + 1, steps.step)
@@ -109,7 +109,7 @@ class SampleScaling:
         ):
             if found != wanted:
                 raise ValueError(
-                    f"{source.name} has {found} {what}, but the reference that supplies "
+                    f"{source.name} has {found} {what}, but the reference for "
                     f"its statistics has {wanted}{where}."
                 )
         return rows, chosen

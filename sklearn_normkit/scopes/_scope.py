@@ -41,8 +41,8 @@ class Scope(StreamingTransformer[S]):
         strategy._check_params()
         if strategy._is_fixed:
             raise ValueError(
-                f"{self._name} takes its statistics from the data, but the strategy has "
-                "fixed ones, from from_stats. Pass one that was made by its constructor."
+                f"{self._name} takes its statistics from the data, but the strategy "
+                "has fixed ones, from from_stats. Pass one made by its constructor."
             )
         if overrides(strategy, "fit", "partial_fit", "transform", "inverse_transform"):
             raise TypeError(

@@ -109,7 +109,7 @@ def per_group(library, entries, width, groups, text=False, must=None, aim=None):
     }
     X = frame if library is pd else in_polars
     return Workload(
-        f"PerGroup, {library.__name__}, {width} columns, {groups:,} {'text ' * text}keys",
+        f"PerGroup, {library.__name__}, {width} wide, {groups:,} {'text ' * text}keys",
         lambda: PerGroup(StandardizeStrategy(ddof=1), by="key").fit_transform(X),
         peers,
         must=must,

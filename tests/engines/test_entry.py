@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn_normkit import (
     Flatten,
     MinMaxStrategy,
+    MultiInputHybrid,
     StandardizeStrategy,
 )
 from sklearn_normkit._engines import gpu
@@ -35,6 +36,17 @@ def test_cupy_masks_and_weights_follow_x_to_its_gpu(cupy_array):
     result = scaler.transform(X=X, mask=mask)
     assert (result.device.id, result.get().tolist()) == (1, [[-1], [1], [0], [68]])
     assert simulated_cupy.Device().id == 0
+
+
+def test_a_hybrids_threads_find_the_gpu_too(monkeypatch, rng):
+    monkeypatch.setattr(gpu, "accepts", lambda batch: False)
+    X, mask = rng.normal(size=(9, 3)), rng.random((9, 3)) < 0.9
+    groups = [("a", StandardizeStrategy(), [2, 0]), ("b", MinMaxStrategy(), [1])]
+    hybrid = MultiInputHybrid(groups, n_jobs=2)
+    data = simulate_cupy(monkeypatch)(X, device=1)
+    found = hybrid.fit_transform(data, sample_weight=np.ones(9), mask=mask)
+    assert_array_equal(found.get(), hybrid.transform(X, mask=mask))
+    assert hybrid.inverse_transform(found, mask=mask).device.id == 1
 
 
 def test_cupy_bfloat16(cupy_array):

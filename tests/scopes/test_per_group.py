@@ -66,7 +66,7 @@ def test_keys_of_any_kind_are_passed_on(library, keys, dtype):
     X = frame_of(library, keys, dtype)
     scope = PerGroup(by="key").fit(X)
     assert scope.groups_.tolist() == keys
-    assert_allclose(scope.center_, [VALUES[CODES == at].mean(0) for at in range(3)])
+    assert_allclose(scope.center_, [VALUES[at == CODES].mean(0) for at in range(3)])
     result = pickle.loads(pickle.dumps(scope)).transform(X)
     assert type(result) is type(X)
     assert result["key"].equals(X["key"])
