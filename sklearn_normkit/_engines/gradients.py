@@ -24,7 +24,7 @@ def attach(x: Array, result: Array, passes: Array | None, pull_back: PullBack) -
 def _function() -> Any:
     base: Any = sys.modules["torch"].autograd.Function
 
-    class Scaled(base):  # type: ignore[misc]
+    class Scaled(base):
         @staticmethod
         def forward(
             context: Any,

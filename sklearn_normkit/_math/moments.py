@@ -34,7 +34,7 @@ class Moments(NamedTuple):
 
     @property
     def mean(self) -> np.ndarray:
-        return self.shift + self.residual
+        return np.asarray(self.shift + self.residual)
 
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both sets of data (Chan, Golub and LeVeque, 1983)."""

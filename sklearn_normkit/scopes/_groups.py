@@ -10,6 +10,7 @@ from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.cells.batch import Cells, cells_of
 from sklearn_normkit._engines.cells.ranks import padded_groups
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math import summary as summaries
 from sklearn_normkit._math.summary import Summary
@@ -147,6 +148,14 @@ class Groups(NamedTuple):
             parts={k: part.derived() for k, part in self.parts.items()}
         )
 
+    def linear(self) -> "Groups":
+        """With maps that have no offsets, which is how a spread transforms."""
+        parts = {
+            name: part._replace(affine=part.affine and part.affine.linear())
+            for name, part in self.parts.items()
+        }
+        return self._replace(parts=parts)
+
     def saved(self) -> Saved:
         parts = {
             name: part._asdict()
@@ -161,7 +170,7 @@ class Groups(NamedTuple):
 
     @classmethod
     def loaded(cls, fields: Saved) -> "Groups":
-        kinds = [Packed, *(kind.summary_type for kind in KINDS.values())]
+        kinds: list[Array] = [Packed, *(kind.summary_type for kind in KINDS.values())]
         parts = {}
         for name, part in fields["parts"]:
             arrays, affine = part["summary"], part["affine"]

@@ -69,4 +69,4 @@ class Packed(NamedTuple):
         )
 
     def _starts(self) -> np.ndarray:
-        return self.length.cumsum() - self.length
+        return np.asarray(self.length.cumsum() - self.length)

@@ -5,11 +5,11 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 from sklearn import clone
-from sklearn.utils.metaestimators import available_if
 
 from sklearn_normkit import _sklearn
 from sklearn_normkit._base.parameters import BOOLEAN, Constraints, is_bool
 from sklearn_normkit._base.schema import Schema, check_width
+from sklearn_normkit._base.streaming import supports
 from sklearn_normkit._base.transformer import Names
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.cells.batch import Cells, cells_of
@@ -139,15 +139,15 @@ class PerGroup(Scope[Groups]):
         self._fitted().schema.check_mask(mask, self._name)
         return self._applied("transform", X, mask)
 
-    def _has_inverse(self) -> bool:
-        if self.drop or self.unseen == "own":
+    def _supports(self, method: str) -> bool:
+        if method == "inverse_transform" and (self.drop or self.unseen == "own"):
             raise AttributeError(
                 f"{self._name} has no inverse with drop=True, which loses the key, or "
                 'with unseen="own", whose statistics are not kept.'
             )
         return True
 
-    @available_if(_has_inverse)
+    @supports("inverse_transform")
     def inverse_transform(self, X: Array, *, mask: Array = None) -> Array:
         """Undo the scaling.
 
@@ -254,7 +254,8 @@ class PerGroup(Scope[Groups]):
         if (rows.samples, rows.batch.channels) != (basis.samples, width):
             raise ValueError(
                 f"y has {rows.samples} samples and {rows.batch.channels} channels, but "
-                f"takes its statistics from {basis.samples} and {width} of X."
+                f"takes its statistics from {basis.samples} and {width} of X. List "
+                "those that it holds in target_channels."
             )
         return _mapped(rows, keys, strategy, affine, direction)
 
@@ -329,7 +330,8 @@ class PerGroup(Scope[Groups]):
 
     def _in_container(self, result: Array, X: Array) -> Array:
         wanted, schema = _sklearn.output_setting(self), self._fitted().schema
-        if frames.is_frame(result) and schema.feature_names is schema.other_labels:
+        labelled = schema.feature_names is not None or schema.other_labels
+        if frames.is_frame(result) and not labelled:
             result = frames.wrapped(result).to_numpy()  # as it was fitted on an array
         if wanted == "default" or several.kind_of(result):
             return result

@@ -15,9 +15,11 @@ from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._inputs import names
 from sklearn_normkit._inputs.container import Container, recognize
 from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._warnings import warn
 from sklearn_normkit.scalers import Strategy
-from sklearn_normkit.scalers._statistics import QuantileStatistics
+from sklearn_normkit.scalers._scaling import Scaling
+from sklearn_normkit.scalers._statistics import QuantileStatistics, Statistics
 from sklearn_normkit.scopes import _cells
 from sklearn_normkit.scopes._rows import (
     Direction,
@@ -34,6 +36,8 @@ from sklearn_normkit.scopes._rows import (
 _ENTRIES = 1 << 20
 _CELLS = 1 << 15
 _THREADS = 4
+
+_NO_MAP = Affine.of(Frame(), Frame(), 0)
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,12 @@ class SampleScaling:
             rows, chosen = self._read_beside(basis, source, mask)
         with _cells.naming_channels(basis.names):
             values = self._mapped(rows.batch, self.windowed(basis.batch), chosen)
-        filled = None if self.direction == "targets" else self.strategy.fill_value
-        return rows.result(values, filled)
+        return rows.result(values, self._rules.fill_value)
+
+    @property
+    def _rules(self) -> Scaling:
+        """All that is done to a sample but its own map."""
+        return scaling_of(self.strategy, _NO_MAP, self.direction)
 
     def read(self, source: Container, mask: Array) -> Rows:
         strategy = self.strategy
@@ -116,8 +124,7 @@ class SampleScaling:
 
     def _mapped(self, batch: Batch, basis: Batch, chosen: list[int] | None) -> Array:
         own, original = batch is basis, batch.values
-        nothing = Affine.of(Frame(), Frame(), 0)
-        output = scaling_of(self.strategy, nothing, self.direction).output(original)
+        output = self._rules.output(original)
         batch = choose(Cells.of_each_row(batch), output.dtype != "bfloat16")[1]
         samples, out = batch.values.shape[0], None
         basis = batch if own else basis
@@ -161,5 +168,5 @@ class SampleScaling:
         kind, floor = self.strategy._kind(), float(self.strategy.min_divisor)
         if kind is QuantileStatistics:
             stats = QuantileStatistics.of(*quantiles_by_row(cells), floor)
-            return self.strategy._affine(stats)
+            return self.strategy._affine(cast(Statistics[Summary], stats))
         return self.strategy._affine(kind(kind.summarize(cells), False, floor))

@@ -42,7 +42,7 @@ class Cells(Batch):
     @property
     def by_column(self) -> bool:
         """Whether this is a tall table that lies column by column, as frames do."""
-        strides = getattr(self.values, "strides", ())
+        strides = list(getattr(self.values, "strides", ()))
         return len(strides) == 2 and len(self.codes) >= 4096 and strides[0] < strides[1]
 
     def boxes(self, size: int) -> list[Box]:
@@ -62,4 +62,4 @@ def cells_of(
     groups: np.ndarray, width: int, channels: Array = slice(None)
 ) -> np.ndarray:
     """The cells of these channels of these groups, in order."""
-    return (groups[:, None] * width + np.arange(width)[channels]).ravel()
+    return np.ravel(groups[:, None] * width + np.arange(width)[channels])

@@ -37,8 +37,8 @@ def apply(
 ) -> tuple[np.ndarray, bool]:
     """The mapped values, and whether any was infinite or too large for the dtype."""
     if out is None:
-        order = "F" if batch.by_column else "C"
-        out = np.empty(batch.values.shape, output.dtype, order=order)
+        shape = batch.values.shape
+        out = np.empty(shape, output.dtype, "F" if batch.by_column else "C")
         if isinstance(batch.values, np.ndarray) and batch.values.ndim > 2:
             out = np.empty_like(batch.values, output.dtype, subok=False)
 

@@ -1,7 +1,8 @@
 """A regressor that trains on scaled data and answers in original units."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar, Self
 
 from sklearn import clone
@@ -22,14 +23,14 @@ from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._availability import if_parts_have
-from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose._weights import must_lose_weightless
 from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
 from sklearn_normkit.compose.members._adapters import as_member
+from sklearn_normkit.compose.regressor._by_input import check_lender, layout_of
 from sklearn_normkit.compose.regressor._delegation import delegate, takes
-from sklearn_normkit.compose.regressor._reverting import reverter
 from sklearn_normkit.compose.regressor._rows import Rows, read_rows
 from sklearn_normkit.compose.regressor._training import Parts, Targets
+from sklearn_normkit.scopes import PerGroup
 
 _MASKS = {"mask": True, "target_mask": True}
 _LEARNING = {"fit": ("fit_transform",), "partial_fit": ("partial_fit", "transform")}
@@ -57,14 +58,20 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         flattened into one table. Others get them as they came.
     input_transformer : transformer, default=None
         Scales X. None leaves it as it is.
-    target_transformer : transformer with an inverse, default=None
-        Scales y. None leaves it as it is.
+    target_transformer : transformer with an inverse, or "input", default=None
+        Scales y. None leaves it as it is. A ``PerGroup`` reads its key from X. "input"
+        gives y the statistics that scale the same sample of X, without clipping it;
+        ``input_transformer`` is then a strategy, a ``PerSample`` or a ``PerGroup``.
+    target_channels : int, str or list of them, default=None
+        With "input", the channels of X that y holds, in order, if not all. y has the
+        axes of X; or the shape (n_samples,) or (n_samples, horizon) for one channel; or
+        (n_samples, n_channels).
 
     Attributes
     ----------
     regressor_ : estimator
     input_transformer_ : transformer or None
-    target_transformer_ : transformer or None
+    target_transformer_ : transformer, "input" or None
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
         If X had names that are all strings.
@@ -88,12 +95,16 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
     _parameter_constraints: ClassVar[Constraints] = {
         "regressor": _estimator_with("fit", "predict"),
         "input_transformer": _estimator_with("fit", "transform"),
-        "target_transformer": _estimator_with("fit", "transform", "inverse_transform"),
+        "target_transformer": [
+            *_estimator_with("fit", "transform", "inverse_transform"),
+            Rule(lambda part: isinstance(part, str) and part == "input", "'input'"),
+        ],
     }
 
     regressor_: BaseEstimator
     input_transformer_: BaseEstimator
     target_transformer_: BaseEstimator
+    target_channels: Array = None  # which format 1 does not hold
 
     def __init__(
         self,
@@ -101,10 +112,12 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         *,
         input_transformer: BaseEstimator = None,
         target_transformer: BaseEstimator = None,
+        target_channels: Sequence[int | str] | int | str | None = None,
     ) -> None:
         self.regressor = regressor
         self.input_transformer = input_transformer
         self.target_transformer = target_transformer
+        self.target_channels = target_channels
 
     def fit(
         self,
@@ -272,17 +285,15 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         _routing.check_requested(self, "predict", params)
         options = params | parts.mask_argument("predict", mask)
         routed = params if _routing.is_on() else {}
+        revert = functools.partial(parts.reverted, X=X, mask=mask, routed=routed)
         if parts.input:
             X = parts.input.apply("transform", X, routed | _routing.given(mask=mask))
         if not return_std:
             scaled = delegate(parts.regressor, "predict", X, None, options)
-            return self._revert(scaled, routed, spread=False)
+            return revert(scaled, spread=False)
         options["return_std"] = True
         mean, std = delegate(parts.regressor, "predict", X, None, options)
-        return (
-            self._revert(mean, routed, spread=False),
-            self._revert(std, routed, spread=True),
-        )
+        return revert(mean, spread=False), revert(std, spread=True)
 
     def score(
         self,
@@ -335,7 +346,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
                 {**_LEARNING, **calls("transform")},
             ),
             "target_transformer": (
-                self.target_transformer,
+                self._titled_parts()["target_transformer"],
                 {**_LEARNING, **calls("inverse_transform")},
             ),
         }
@@ -349,17 +360,58 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         return {
             "regressor": self._regressor,
             "input_transformer": self.input_transformer,
-            "target_transformer": self.target_transformer,
+            "target_transformer": None if self._by_input else self.target_transformer,
         }
 
+    @property
+    def _by_input(self) -> bool:
+        return isinstance(self.target_transformer, str)
+
+    def _target_layout(self, y: Array) -> BaseEstimator:
+        """The transformer that knows where y has its channels and its padding."""
+        if self._by_input:
+            return layout_of(self.input_transformer, y)
+        target = self.target_transformer
+        return target._rules() if isinstance(target, PerGroup) else target
+
     def _new_parts(self) -> Parts:
-        regressor, first, second = clone([*self._titled_parts().values()], safe=False)
-        return _as_parts(regressor, first, second, None)
+        if self._by_input:
+            check_lender(self.input_transformer)
+        elif self.target_channels is not None:
+            raise ValueError('target_channels needs target_transformer="input".')
+        regressor, first = clone([self._regressor, self.input_transformer], safe=False)
+        return self._as_parts(
+            regressor, first, clone(self.target_transformer, safe=False), None
+        )
 
     def _parts(self) -> Parts:
         targets = self._fitted()
-        return _as_parts(
+        return self._as_parts(
             self.regressor_, self.input_transformer_, self.target_transformer_, targets
+        )
+
+    def _as_parts(
+        self,
+        regressor: BaseEstimator,
+        first: BaseEstimator,
+        second: BaseEstimator,
+        targets: Targets | None,
+    ) -> Parts:
+        masked = targets is not None and targets.schema.masked
+        by_input = isinstance(second, str)
+        return Parts(
+            regressor,
+            None
+            if first is None
+            else as_member(first, "input_transformer", masked=masked),
+            None
+            if second is None or by_input
+            else as_member(second, "target_transformer"),
+            targets,
+            by_input,
+            copy.deepcopy(self.target_channels)
+            if targets is None
+            else targets.channels,
         )
 
     def _take(self, parts: Parts) -> Self:
@@ -377,7 +429,9 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         reports = {
             "regressor_": parts.regressor,
             "input_transformer_": parts.input and parts.input.transformer,
-            "target_transformer_": parts.target and parts.target.transformer,
+            "target_transformer_": "input"
+            if parts.by_input
+            else parts.target and parts.target.transformer,
         }
         return self._assign(parts.targets._replace(schema=schema), reports)
 
@@ -405,7 +459,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
             Data(X, y, sample_weight, mask),
             target_mask,
             params,
-            transformer=self.target_transformer,
+            transformer=self._target_layout(y),
             partial_ok=takes(parts.regressor, learning, "target_mask"),
             weightless_ok=not (
                 sifted and must_lose_weightless(*self._titled_parts().values())
@@ -428,18 +482,6 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
     def _loaded(self, fields: Saved) -> Targets:
         return Targets(**fields)
 
-    def _revert(self, scaled: Array, routed: Metadata, *, spread: bool) -> Array:
-        if (flatten := self._fitted().flatten) is not None:
-            table = as_array(scaled)
-            table = table[:, None] if table.ndim == 1 else table
-            scaled = flatten.inverse_transform(table)
-        if self.target_transformer_ is None:
-            return scaled
-        twin = reverter(self.target_transformer_, spread)
-        member = as_member(twin, "target_transformer")
-        y = member.apply("inverse_transform", scaled, routed)
-        return y[:, 0] if self._fitted().widened else y
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         inner = get_tags(self._regressor)
@@ -457,18 +499,3 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
                 inner.input_tags.allow_nan or fills
             )
         return tags
-
-
-def _as_parts(
-    regressor: BaseEstimator,
-    first: BaseEstimator,
-    second: BaseEstimator,
-    targets: Targets | None,
-) -> Parts:
-    masked = targets is not None and targets.schema.masked
-    return Parts(
-        regressor,
-        None if first is None else as_member(first, "input_transformer", masked=masked),
-        None if second is None else as_member(second, "target_transformer"),
-        targets,
-    )

@@ -3,7 +3,7 @@
 import copy
 
 import numpy as np
-from sklearn import preprocessing
+from sklearn import clone, preprocessing
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
 from sklearn_normkit.scalers import Strategy
+from sklearn_normkit.scopes import PerGroup
 
 
 def reverter(transformer: BaseEstimator, spread: bool) -> BaseEstimator:
@@ -35,6 +36,11 @@ def reverter(transformer: BaseEstimator, spread: bool) -> BaseEstimator:
             )
         plan = plan.changed(lambda group: reverter(group.transformer, spread))
         return transformer._copy()._take(plan)
+    if isinstance(transformer, PerGroup):
+        scope, groups = transformer._copy(), transformer._fitted()
+        scope.strategy = clone(transformer._rules()).set_params(fill_value=None)
+        scope._state = groups.linear() if spread else groups
+        return scope
     if isinstance(transformer, Strategy) and (
         spread or transformer.fill_value is not None
     ):

@@ -117,7 +117,8 @@ def _marks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the mask keeps an entry, and where one is really there."""
     values, present = _values(target)
-    axis = Axes.of(values.shape, channel_axis).kept if values.ndim > 1 else None
+    axes = Axes.of(values.shape, channel_axis) if values.ndim > 1 else None
+    axis = axes and axes.all_kept
     shown = ~np.ma.getmaskarray(target) if np.ma.isMaskedArray(target) else True
     present &= shown
     kept = np.ones(values.shape, bool)
@@ -125,11 +126,11 @@ def _marks(
     keep = masks.read_mask(mask, values.shape, axis, values, "target_mask")
     if keep is not None:
         kept &= keep != 0
-    if values.ndim > 2 and axis is not None:
+    if axes and axes.has_positions:
         for mask_value in mask_values(scaler):
             padding = masks.padding_value(mask_value, values)
             if padding is not None:
-                present &= without_padding(values, axis, padding, kept & shown)
+                present &= without_padding(values, axes.columns, padding, kept & shown)
     return kept, present & kept
 
 

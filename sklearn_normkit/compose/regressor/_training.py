@@ -1,6 +1,6 @@
 """How NormalizedRegressor learns: scale the rows, and train on them."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks, names, several
+from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
 from sklearn_normkit.compose._samples import take_metadata, take_samples
@@ -18,9 +19,13 @@ from sklearn_normkit.compose._weights import (
     unweighted,
     weights_error,
 )
+from sklearn_normkit.compose.members._adapters import as_member
 from sklearn_normkit.compose.members._members import Member, with_mask
+from sklearn_normkit.compose.regressor._by_input import beside_key, by_input
 from sklearn_normkit.compose.regressor._delegation import delegate, takes, wants_table
+from sklearn_normkit.compose.regressor._reverting import reverter
 from sklearn_normkit.compose.regressor._rows import Rows
+from sklearn_normkit.scopes._rows import Direction
 from sklearn_normkit.sequences import Flatten
 
 
@@ -34,6 +39,8 @@ class Targets(NamedTuple):
     """The key of each target array, with its column names if it has any."""
     widened: bool = False
     """Whether y had one axis, and its transformer made several columns of it."""
+    channels: Array = None
+    """The ``target_channels`` of the fit."""
 
     def check(self, rows: Rows) -> None:
         found, fitted = rows.columns, dict(self.columns)
@@ -50,25 +57,65 @@ class Parts(NamedTuple):
     target: Member | None
     targets: Targets | None = None
     """None until the regressor has been trained."""
+    by_input: bool = False
+    """Whether y takes the statistics of X, of these ``channels``."""
+    channels: Array = None
 
     def measured(self, method: str, rows: Rows) -> tuple[Self, Array, Array]:
         """Teach both transformers. "fit_transform" gives the scaled X and y too."""
         first, second, X, y = self.input, self.target, rows.X, rows.y
         if first:
             first, X = _taught(first, method, X, y, rows.offered(rows.mask))
+        parts = self._replace(input=first)
         if second:
-            second, y = _taught(second, method, y, None, rows.offered(rows.target_mask))
-        return self._replace(input=first, target=second), X, y
+            y, mask, back = parts.beside_key(y, rows.target_mask, rows.X)
+            second, y = _taught(second, method, y, None, rows.offered(mask))
+            y = back(y) if method == "fit_transform" else None
+        elif method == "fit_transform":
+            y = parts.scaled_targets(rows)
+        return parts._replace(target=second), X, y
 
     def scaled(self, rows: Rows) -> tuple[Array, Array]:
-        X, y = rows.X, rows.y
+        X = rows.X
         if self.input:
             X = self.input.apply("transform", X, with_mask(rows.offered(rows.mask)))
-        if self.target:
-            y = self.target.apply(
-                "transform", y, with_mask(rows.offered(rows.target_mask))
-            )
-        return X, y
+        return X, self.scaled_targets(rows)
+
+    def scaled_targets(self, rows: Rows) -> Array:
+        if self.by_input and self.input:
+            basis = rows.X, rows.mask, self.channels
+            lender = self.input.transformer
+            return by_input(lender, "targets", rows.y, *basis, rows.target_mask)
+        if self.target is None:
+            return rows.y
+        y, mask, back = self.beside_key(rows.y, rows.target_mask, rows.X)
+        return back(self.target.apply("transform", y, with_mask(rows.offered(mask))))
+
+    def reverted(
+        self, scaled: Array, X: Array, mask: Array, routed: Metadata, *, spread: bool
+    ) -> Array:
+        """The regressor's answer for X, in the units and the layout of y."""
+        assert self.targets is not None
+        if (flatten := self.targets.flatten) is not None:
+            table = as_array(scaled)
+            table = table[:, None] if table.ndim == 1 else table
+            scaled = flatten.inverse_transform(table)
+        if self.by_input and self.input:
+            how: Direction = "spread" if spread else "predictions"
+            return by_input(self.input.transformer, how, scaled, X, mask, self.channels)
+        if self.target is None:
+            return scaled
+        twin = as_member(reverter(self.target.transformer, spread), self.target.title)
+        scaled, _, back = self.beside_key(scaled, None, X)
+        y = back(twin.apply("inverse_transform", scaled, routed))
+        return y[:, 0] if self.targets.widened else y
+
+    def beside_key(
+        self, y: Array, mask: Array, X: Array
+    ) -> tuple[Array, Array, Callable[[Array], Array]]:
+        first = self.input.transformer if self.input else self.regressor
+        columns = getattr(first, "feature_names_in_", None)
+        return beside_key(self.target and self.target.transformer, y, mask, X, columns)
 
     def trained(self, method: str, rows: Rows, X: Array, y: Array) -> Self:
         """Call the regressor's ``method`` on the rows, scaled to X and y."""
@@ -79,7 +126,9 @@ class Parts(NamedTuple):
                 flatten = Flatten().set_output(transform="default").fit(y)
             widened = getattr(rows.y, "ndim", 0) == 1 < getattr(y, "ndim", 0)
             columns = list(rows.columns.items())
-            targets = Targets(Schema().counting(None), flatten, columns, widened)
+            targets = Targets(
+                Schema().counting(None), flatten, columns, widened, self.channels
+            )
         options = {**rows.params, **_routing.given(sample_weight=rows.weight)}
         options |= self.mask_argument(method, rows.mask)
         needed = masks.is_given(rows.target_mask) or not rows.presence.table.all()
