@@ -122,7 +122,7 @@ def _is_estimator(obj: Any) -> bool:
 
 def _attributes(estimator: Any) -> dict[str, Any]:
     """What it stores. Other properties than the hybrid's could warn or take long."""
-    found = vars(estimator)
+    found: dict[str, Any] = vars(estimator)
     if isinstance(estimator, MultiInputHybrid) and estimator.__sklearn_is_fitted__():
         return found | {"named_transformers_": estimator.named_transformers_}
     return found

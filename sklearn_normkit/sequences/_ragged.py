@@ -30,7 +30,7 @@ class Ragged(NamedTuple):
 
     @property
     def channels(self) -> int:
-        return self.like.shape[3 - self.time_axis]
+        return int(self.like.shape[3 - self.time_axis])
 
     @property
     def lengths(self) -> list[int]:
@@ -141,7 +141,7 @@ def _items(X: Any) -> list[Any] | None:
     if isinstance(X, list | tuple):
         return list(X)
     if frames.is_series(X):
-        return nw.from_native(X, series_only=True).to_list()
+        return list(nw.from_native(X, series_only=True).to_list())
     if isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype == object:
         return list(X)
     return None
