@@ -1,5 +1,7 @@
 """RobustStrategy's targets, then data and batches that could be a cliff."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 from sklearn.preprocessing import RobustScaler, StandardScaler
@@ -17,9 +19,10 @@ def learned(scaler):
 def table(name, X, must=None, aim=None):
     return Workload(
         f"Robust fit, {name}",
-        lambda: learned(RobustStrategy().fit(X)),
-        {"RobustScaler": lambda: learned(RobustScaler().fit(X))},
+        lambda: RobustStrategy().fit(X),
+        {"RobustScaler": lambda: RobustScaler().fit(X)},
         *(threaded_read(X), must, aim),
+        compared=learned,
     )
 
 
@@ -30,13 +33,14 @@ def polars_frame(X):
         quantiles = [pl.all().quantile(q, "linear") for q in (0.25, 0.5, 0.75)]
         row = frame.select(e.name.suffix(f"/{at}") for at, e in enumerate(quantiles))
         low, middle, high = row.to_numpy().reshape(3, -1)
-        return middle, high - low
+        return SimpleNamespace(center_=middle, scale_=high - low)
 
     return Workload(
         "Robust fit, polars frame",
-        lambda: learned(RobustStrategy().fit(frame)),
+        lambda: RobustStrategy().fit(frame),
         {"polars' quantile": by_polars},
         *(threaded_read(X), 1.2, 3),
+        compared=learned,
     )
 
 

@@ -64,6 +64,11 @@ def test_many_channels_with_few_or_many_values(route, rng):
     assert_array_equal(found(X), by_numpy(X, Q))
 
 
+def test_more_channels_than_are_queried_at_once(rng):
+    X = rng.normal(size=(5, 9000))
+    assert_array_equal(found(X), np.quantile(X, Q, axis=0))
+
+
 def test_any_magnitude(route, rng):
     X = rng.uniform(-1, 1, (3000, 4)) * [1e-320, 1e-300, 1e300, 8e307]
     X[::7, 0] = -0.0
@@ -199,10 +204,15 @@ def test_a_member_on_scattered_columns_of_a_large_input(rng, method):
     assert_array_equal([member.center_, member.scale_], [middle, high - low])
 
 
-@pytest.mark.parametrize("layout", ["table", "columns", "one", "weighed", "crowded"])
+@pytest.mark.parametrize(
+    "layout", ["table", "columns", "one", "weighed", "crowded", "wide"]
+)
 def test_memory(rng, layout):
     X = rng.standard_normal((400_000, 20), "f4")
     X = {"columns": X.reshape(20, -1).T, "one": X.reshape(-1, 1)}.get(layout, X)
+    if layout == "wide":  # later channels need more knots than the first
+        X = X.reshape(-1, 2000)
+        X[:, :1900] = (X[:, :1900] * 100).round() / 100
     weight = rng.random(len(X)) if layout == "weighed" else None
     if layout == "crowded":  # nearly all the values are light, and lie in one bracket
         weight = np.where(np.arange(len(X)) % 200, 1e-9, 1)

@@ -119,14 +119,23 @@ def _side_by_side(parts: Iterable[Quantiles], channels: int, length: int) -> Qua
             return part
         if width > knots.shape[2]:
             room = max(width, min(-(-(width - 1) // 128) * 128, length, MOST_KNOTS) + 1)
-            former, knots = knots, np.empty((channels, 5, room))
-            if done:
-                write_padded(knots[:done], former[:done])
-            del former
+            knots = (
+                _widened(knots, done, room) if done else np.empty((channels, 5, room))
+            )
         fields[:, done : done + count] = part[:3]
         write_padded(knots[done : done + count], part.knots)
         done += count
     return Quantiles(weight, unit, slack, knots)
+
+
+def _widened(knots: np.ndarray, done: int, width: int) -> np.ndarray:
+    """Make room in place, moving the channels that are done from the last one back."""
+    channels, fields, former = knots.shape
+    knots.resize((channels, fields, width), refcheck=False)
+    before = knots.reshape(-1)[: done * fields * former].reshape(done, fields, former)
+    for at in reversed(range(done)):
+        write_padded(knots[at], before[at].copy())
+    return knots
 
 
 def _second_pass(data: Rereading, summary: Quantiles, levels: np.ndarray) -> np.ndarray:

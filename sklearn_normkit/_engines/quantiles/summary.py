@@ -7,6 +7,10 @@ import numpy as np
 from sklearn_normkit._engines.quantiles import knots as _knots
 from sklearn_normkit._engines.quantiles.knots import BELOW, OVER, OWN, UNDER, VALUE
 from sklearn_normkit._math.ranks import interpolate, rank_of
+from sklearn_normkit._math.summary import take
+
+# Channels queried at once, which bounds the temporaries.
+_STRIP = 1 << 13
 
 
 class Quantiles(NamedTuple):
@@ -65,6 +69,11 @@ class Quantiles(NamedTuple):
 
     def quantile(self, levels: np.ndarray) -> np.ndarray:
         """The estimates, as (len(levels), channels); NaN without data."""
+        if len(self.weight) > _STRIP:
+            strips = (
+                slice(at, at + _STRIP) for at in range(0, len(self.weight), _STRIP)
+            )
+            return np.hstack([take(self, strip).quantile(levels) for strip in strips])
         knots, total = self.knots, self.total[:, None]
         last = np.maximum(_knots.count(knots) - 1, 0)[:, None]
         after = _knots.search(knots, BELOW, rank_of(levels, total))
