@@ -100,6 +100,12 @@ def test_all_that_is_absent_at_once(route, rng, channels, weighed):
     )
 
 
+def test_padding_alone_on_many_channels(route, rng):
+    real = np.arange(16) < rng.integers(8, 17, (200, 1, 1))
+    X = rng.normal(size=(200, 20, 16)) * real
+    assert_array_equal(found(X, 1, 0), by_numpy(X, Q, 1, real))
+
+
 @pytest.mark.parametrize("weight", [1, 0.1, 1e-310])
 def test_equal_weights_up_to_one_are_no_weights(route, rng, weight):
     X = hard_table(rng)

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from exact_quantiles import by_the_rule
 from sklearn_normkit._math.ranks import segment_quantiles
+
+from exact_quantiles import by_the_rule
 
 Q = [0, 0.001, 0.1, 0.25, 1 / 3, 0.5, 0.75, 0.999, 1]
 

@@ -94,7 +94,7 @@ def test_the_bound_holds_on_hostile_orders(route, seed):
 
 
 def test_exact_up_to_a_thousand_distinct_values(route, rng):
-    values = rng.standard_cauchy((1000, 3)) + [0, 1e9, 0]
+    values = rng.standard_cauchy((1000, 3)) + np.array([0, 1e9, 0])
     X = values[rng.integers(0, 1000, 30_000)]
     X[:, 2], repeats = rng.normal(size=len(X)), rng.integers(0, 4, len(X))
     cuts = [5, 40, 900, 4000, 25_000]

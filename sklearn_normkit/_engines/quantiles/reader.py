@@ -146,6 +146,8 @@ def padding_as_mask(batch: Batch) -> Batch:
         part = batch.part(padded, box)
         keep: Array = batch.block(box).keep
         part[...] = ~keep.any(axis=1).reshape(part.shape)
+    if batch.keep is None:
+        return replace(batch, keep=~padded, padding=None)
     hidden = padded if batch.hidden is None else padded | batch.hidden
     return replace(batch, hidden=hidden, padding=None)
 
