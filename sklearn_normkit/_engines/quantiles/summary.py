@@ -72,9 +72,13 @@ class Quantiles(NamedTuple):
         low = knots[rows[:, None], :OVER, at].T
         high = knots[rows[:, None], :OVER, np.minimum(at + 1, last)].T
         ramp = 1 + np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (self.slack > 0)
-        return interpolate(
-            levels[:, None], self.total, low[VALUE], high[VALUE], high[BELOW], ramp
-        )
+        ends = np.array([low[VALUE], high[VALUE]])
+        q, reached = levels[:, None], high[BELOW]
+        found = interpolate(q, self.total, ends[0], ends[1], reached, ramp)
+        # What was dropped between whole numbers is most likely whole too, and repeated.
+        # Landing on it halves the rank error.
+        whole = (ends == np.rint(ends)).all(axis=0) & (ramp > 1)
+        return np.where(whole, np.rint(found), found)
 
     def bracket(self, rank: np.ndarray, length: np.ndarray | float = 1.0) -> np.ndarray:
         """Per channel, the nearest knots sure to enclose the values from ``rank`` to
