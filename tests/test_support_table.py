@@ -1,0 +1,175 @@
+"""Every cell of the manual's table of what works with what, with every strategy."""
+
+import io
+import re
+from contextlib import ExitStack
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import sklearn_normkit as nk
+
+from backends import use_backend
+from reference import STRATEGIES, scaled_by_group
+
+PAGE = (Path(__file__).parent.parent / "docs" / "support.md").read_text("utf-8")
+SCOPES = ["alone", "PerSample", "PerGroup"]
+CELLS = [
+    pytest.param(row, scope, claim, id=f"{row}-{scope}")
+    for row, *claims in re.findall(
+        r"^\| (\w.*?) \| (.*?) \| (.*?) \| (.*?) \|$", PAGE, re.M
+    )
+    for scope, claim in zip(SCOPES, claims, strict=True)
+]
+KEYS = np.arange(12) % 3
+X = np.column_stack([KEYS, np.random.default_rng(0).normal(4, 1, (12, 5))])
+COLUMNS = list("abcdef")
+need = pytest.importorskip
+
+
+def built_in(kind):
+    return kind.__module__ == "sklearn_normkit"
+
+
+CLAIMS = {
+    "yes": lambda kind: True,
+    "no": lambda kind: False,
+    "if it does not center": lambda kind: not kind().centers,
+    "if built in": built_in,
+    "if built in, and not of quantiles": lambda kind: (
+        built_in(kind) and kind.summary != "quantiles"
+    ),
+    "if ND4J computes it alike": lambda kind: True,
+}
+
+
+def frame():
+    return pd.DataFrame(X, columns=COLUMNS)
+
+
+def on_disk(folder):
+    file = need("h5py").File(folder / "x.h5", "w", driver="core", backing_store=False)
+    return file.create_dataset("x", data=X, chunks=(5, 4))
+
+
+CONTAINERS = {
+    "NumPy array": lambda _: X,
+    "NumPy masked array": lambda _: np.ma.MaskedArray(X, False),
+    "pandas frame": lambda _: frame(),
+    "polars frame": lambda _: pl.from_pandas(frame()),
+    "Arrow table": lambda _: pa.table(frame()),
+    "polars LazyFrame": lambda _: pl.from_pandas(frame()).lazy(),
+    "Dask array": lambda _: need("dask.array").from_array(X, (5, 4)),
+    "Dask frame": lambda _: need("dask.dataframe").from_pandas(frame(), 3),
+    "xarray DataArray": lambda _: need("xarray").DataArray(X),
+    "h5py or Zarr array": on_disk,
+    "Sparse matrix": lambda _: sparse.csr_array(X),
+}
+BACKENDS = {
+    "Compiled": "compiled",
+    "Portable": "portable",
+    "Triton": "torch-triton",
+    "torch": "torch",
+    "JAX": "jax",
+    "CuPy": "cupy-simulated",
+}
+
+
+def through_joblib(model):
+    joblib.dump(model, file := io.BytesIO())
+    return joblib.load(io.BytesIO(file.getvalue())).transform(X)
+
+
+def through_skops(model):
+    skops = need("skops.io")
+    saved = skops.dumps(model)
+    return skops.loads(saved, trusted=skops.get_untrusted_types(data=saved)).transform(
+        X
+    )
+
+
+def through_onnx(model):
+    runtime, _ = need("onnxruntime"), need("skl2onnx")
+    session = runtime.InferenceSession(nk.to_onnx(model, X[:2]).SerializeToString())
+    return session.run(None, {session.get_inputs()[0].name: X})[0]
+
+
+def through_torch(model):
+    tensor = need("torch").tensor(X)
+    return nk.to_torch(model)(tensor).numpy()
+
+
+def through_nd4j(model):
+    nk.save_nd4j(file := io.BytesIO(), model)
+    return nk.load_nd4j(io.BytesIO(file.getvalue())).inputs.transform(X)
+
+
+EXPORTS = {
+    "joblib": through_joblib,
+    "skops": through_skops,
+    "ONNX": through_onnx,
+    "torch module": through_torch,
+    "ND4J": through_nd4j,
+}
+
+
+def dense(result):
+    for method in ("compute", "collect", "toarray"):
+        if hasattr(result, method):
+            result = getattr(result, method)()
+    return np.asarray(result)
+
+
+def on_a_ragged_list(kind, scope, model):
+    """One channel, in series of 3 and 6 steps."""
+    keep = np.arange(6) < np.where(KEYS == 0, 3, 6)[:, None]
+    found = model.fit_transform([x[None, k] for x, k in zip(X, keep, strict=True)])
+    groups = np.arange(12) * (scope == "PerSample")
+    return np.hstack(found)[0], scaled_by_group(kind, X, groups, None, keep)[keep]
+
+
+def outcome(row, scope, kind, folder, monkeypatch):
+    """The result of a pairing, and what NumPy says that it should be."""
+    if scope == "PerGroup":
+        model = nk.PerGroup(kind(), by=0)
+        expected = np.column_stack([KEYS, scaled_by_group(kind, X[:, 1:], KEYS)])
+    elif scope == "PerSample":
+        model, expected = (
+            nk.PerSample(kind()),
+            scaled_by_group(kind, X, range(12), None),
+        )
+    else:
+        model, expected = kind(), scaled_by_group(kind, X, np.zeros(12))
+    if row == "Ragged list":
+        return on_a_ragged_list(kind, scope, model)
+    if row in EXPORTS:
+        return EXPORTS[row](model.fit(X)), expected
+    if row in CONTAINERS:
+        return dense(model.fit_transform(CONTAINERS[row](folder))), expected
+    with ExitStack() as stack:
+        backend = use_backend(BACKENDS[row], monkeypatch, stack)
+        return backend.host(model.fit_transform(backend(X))), expected
+
+
+def test_the_table_is_whole():
+    rows = {cell.values[0] for cell in CELLS}
+    assert rows == {*CONTAINERS, "Ragged list", *BACKENDS, *EXPORTS}
+
+
+@pytest.mark.parametrize("kind", STRATEGIES, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(("row", "scope", "claim"), CELLS)
+def test_a_cell(row, scope, claim, kind, tmp_path, monkeypatch):
+    if CLAIMS[claim](kind):
+        found, expected = outcome(row, scope, kind, tmp_path, monkeypatch)
+        assert_allclose(found, expected, atol=1e-4 if row in ("JAX", "ND4J") else 1e-11)
+    else:
+        cause = "(?i)sparse|ragged|PadSequences|Per(Sample|Group)"
+        with pytest.raises((TypeError, ValueError), match=cause):
+            outcome(row, scope, kind, tmp_path, monkeypatch)
