@@ -54,7 +54,7 @@ def summaries(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
             return first, _compiled(values, weight, chosen)
         return first, _portable(*lines(values, weight, chosen))
 
-    results = ordered_map(run, tasks, threads)
+    results = ordered_map(run, tasks, threads if reader.batch.size > size else 1)
     for _, parts in itertools.groupby(results, lambda result: result[0]):
         yield fold(Quantiles.merge, (part for _, part in parts))
 
