@@ -39,7 +39,12 @@ PARAMETERS = {
         {"with_mean": False},
         {"channel_axis": None, "ddof": 1},
     ],
-    nk.MinMaxStrategy: [{}, {"feature_range": (-1, 2), "clip": True, "fill_value": 0}],
+    nk.MinMaxStrategy: [
+        {},
+        {"feature_range": (-1, 2), "clip": True, "fill_value": 0},
+        {"quantile_range": (5, 95)},
+    ],
+    nk.RobustStrategy: [{}, {"with_centering": False, "unit_variance": True}],
     nk.PerSample: [{}, {"strategy": nk.RobustStrategy()}],
     nk.PerGroup: [{"by": 0, "unseen": "global"}],
     nk.PadSequences: [{"length": 50}, {"length": "longest", "side": "start"}],

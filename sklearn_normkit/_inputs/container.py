@@ -142,7 +142,7 @@ class Container:
         return None
 
     def in_one_piece(self, data: Data, axes: Axes) -> "Piece | None":
-        """All the data as one chunk, to be read again; None if it is not in memory."""
+        """All the data, in the form that is quickest to read again; None if lazy."""
         return None if self.lazy else (self, data)
 
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:

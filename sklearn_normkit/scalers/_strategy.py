@@ -556,8 +556,9 @@ class Strategy(StreamingTransformer[Fitted]):
         if fields["summary"] is None:
             return Fitted(**fields)
         affine, arrays = Affine(**fields["affine"]), fields["summary"]
-        kinds = (kind.summary_type for kind in KINDS.values())
-        summary = next(k(**arrays) for k in kinds if set(k._fields) == set(arrays))
+        blanks = (kind.summary_type.empty(0) for kind in KINDS.values())
+        same = next(b for b in blanks if b._asdict().keys() == arrays.keys())
+        summary = type(same)(**arrays)
         state = Fitted(**fields)._replace(summary=summary, affine=affine)
         if "center_" not in self.__dict__:  # format 1
             self.__dict__.update(at_home(state, affine, {}))

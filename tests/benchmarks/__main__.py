@@ -19,6 +19,7 @@ MODES = {
     "scopes": "PerSample and PerGroup",
     "networks": "initialize_module on 100 million parameters",
     "gpu": "bytes moved by the GPU engine, and its times if there is a GPU",
+    "quantiles": "RobustStrategy: its targets, hard data and small batches",
     "cluster": "a local Dask cluster of two workers",
 }
 

@@ -12,7 +12,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.threads import ordered_map, single_threaded
 from sklearn_normkit._inputs import masks
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Shape, channels_in
-from sklearn_normkit._inputs.container import Container, Piece, Reduction, recognize
+from sklearn_normkit._inputs.container import Container, Reduction, recognize
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.frames import is_a
 from sklearn_normkit._inputs.numbers import real_numbers
@@ -66,13 +66,9 @@ class Disk(Container):
     def axes(self, channel_axis: ChannelAxis) -> Axes:
         return Axes.of(self.X.shape, channel_axis, self.dims)
 
-    def in_one_piece(self, data: Data, axes: Axes) -> Piece | None:
-        small = math.prod(axes.shape) * self.X.dtype.itemsize <= BLOCK_BYTES
-        return (self, data) if small else None
-
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T:
         shape, kept = axes.shape, axes.all_kept
-        if self.in_one_piece(data, axes):
+        if math.prod(shape) * self.X.dtype.itemsize <= BLOCK_BYTES:
             return how.of_chunk(self, data)
         mask_in, weight_in = (
             _mask_reader(data.mask, axes),
@@ -93,7 +89,7 @@ class Disk(Container):
             with single_threaded():
                 X = self._block(box)
                 part = Data(X, None, weight_in(box), mask_in(box))
-                return how.of_chunk(recognize(X, self.name), part)
+                return how.of_chunk(recognize(X, self.name).naming(self.dims), part)
 
         spans = list(itertools.product(*(cuts[axis] for axis in kept)))
         results, each = ordered_map(of_box, boxes, _THREADS), len(boxes) // len(spans)
