@@ -20,6 +20,10 @@ Channels = slice | NDArray[np.intp]
 """Some of the channels. Those of several axes are numbered in C order."""
 
 
+ONE_AXIS = "Expected 2D array, got 1D array instead. "
+"""scikit-learn's words, which its users search for."""
+
+
 class Axes(NamedTuple):
     """A shape that a scaler can take, and the axes that its statistics keep."""
 
@@ -36,7 +40,8 @@ class Axes(NamedTuple):
         shape = tuple(shape)
         if len(shape) < 2:
             raise ValueError(
-                f"X must have two or more axes, samples first, but has shape {shape}. "
+                f"{ONE_AXIS if len(shape) == 1 else ''}X must have two or more axes, "
+                f"samples first, but has shape {shape}. "
                 "Reshape your data with X.reshape(-1, 1) if it has a single channel, "
                 "or X.reshape(1, -1) if it is a single sample."
             )

@@ -16,6 +16,9 @@ from sklearn_normkit._inputs.numbers import is_refused, real_numbers, refuse_kin
 
 # Entries up to which a frame is simply converted.
 SMALL = 1 << 19
+# Each column costs a call, which short ones do not repay: their frame is converted up
+# to a larger size, by its own library.
+_SHORT, _SMALL_IF_SHORT = 1 << 10, 16
 # Rows up to which polars hands over Python's numbers sooner than it makes an array.
 _FEW_ROWS = 4
 
@@ -26,7 +29,9 @@ _OBJECT, _DATES, _FLOAT64 = map(np.dtype, ("O", "M8[s]", "f8"))
 def frame_numbers(frame: Frame, name: str) -> "np.ndarray | Columns":
     """A view of the frame if there is one, else a copy if small, else ``Columns``."""
     columns = _columns(frame, name)
-    if columns.shape[0] * columns.shape[1] <= SMALL or columns.is_one_array():
+    height, width = columns.shape
+    limit = SMALL * (_SMALL_IF_SHORT if height <= _SHORT else 1)
+    if height * width <= limit or columns.is_one_array():
         return columns[_ALL, _ALL]
     return columns
 
@@ -75,6 +80,16 @@ class Columns:
         """Whether all the columns are held in a single NumPy array."""
         return False
 
+    @property
+    def run(self) -> int:
+        """How many entries in a row can be had without a copy, if any."""
+        height = self.shape[self._transposed]
+        alike = list(self._dtypes.values()) == [self.dtype]
+        viewed = alike and all(
+            isinstance(self._hold(at), np.ndarray) for at in range(len(self._types))
+        )
+        return height if viewed else 0
+
     def transpose(self, order: list[int]) -> Self:
         flipped = copy.copy(self)
         flipped._transposed = not self._transposed
@@ -99,10 +114,13 @@ class Columns:
             out[:, place] = self._numbers(at, span)
         return out
 
-    def _numbers(self, at: int, rows: range) -> np.ndarray:
-        column = self._held.get(at)
-        if column is None:
+    def _hold(self, at: int) -> Array:
+        if (column := self._held.get(at)) is None:
             column = self._held[at] = self._column(at)
+        return column
+
+    def _numbers(self, at: int, rows: range) -> np.ndarray:
+        column = self._hold(at)
         if isinstance(column, np.ndarray):
             values = column[rows.start : rows.stop : rows.step]
         else:
@@ -110,6 +128,12 @@ class Columns:
         if values.dtype.kind in "biuf":
             return values
         return real_numbers(values, self._title(at))
+
+    def _is_short_and_alike(self, rows: range, columns: range) -> bool:
+        """Whether a box is the whole of a short frame, of floats of one type."""
+        whole = (len(rows), len(columns)) == self._frame.shape
+        alike = list(self._dtypes.values()) == [self.dtype]
+        return whole and alike and 0 < len(rows) <= _SHORT
 
     def _title(self, at: int) -> str:
         return f"Column {frames.all_labels(self._frame)[at]!r} of {self._name}"
@@ -197,7 +221,8 @@ class _Polars(Columns):
         return column.to_numpy() if whole else column
 
     def _converted(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
-        part = column[_cut(rows)]
+        # A slice with a step would run a query.
+        part = column[_cut(rows) if rows.step == 1 else np.array(rows)]
         if dtype == _OBJECT:
             return np.fromiter(part.to_list(), object)
         if dtype.kind == "b":  # with a null, NumPy would get objects
@@ -208,12 +233,9 @@ class _Polars(Columns):
         frame = self._frame
         if 0 < len(rows) <= _FEW_ROWS and (len(rows), len(columns)) == frame.shape:
             return np.array(frame.rows(), self.dtype, order="F")
-        if len(self._dtypes) > 1 or self.dtype not in self._dtypes.values():
+        if not self._is_short_and_alike(rows, columns):
             return None
-        if len(columns) < frame.width:
-            frame = frame[:, _cut(columns)]
-        box = frame[_cut(rows)].to_numpy(order="fortran")
-        return np.asarray(box) if box.shape == (len(rows), len(columns)) else None
+        return np.asarray(frame.to_numpy(order="fortran"))
 
 
 class _Arrow(Columns):
@@ -244,6 +266,15 @@ class _Arrow(Columns):
         if dtype.kind == "b":
             part = part.cast("uint8")
         return np.asarray(part.to_numpy(zero_copy_only=False))
+
+    def _read_together(self, rows: range, columns: range) -> np.ndarray | None:
+        frame = self._frame
+        if not self._is_short_and_alike(rows, columns) or self.dtype.itemsize < 4:
+            return None
+        batch, *more = frame.to_batches() if hasattr(frame, "to_batches") else [frame]
+        if more or not hasattr(batch, "to_tensor"):
+            return None
+        return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
 
 
 @functools.cache

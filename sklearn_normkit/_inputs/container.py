@@ -14,7 +14,7 @@ from sklearn_normkit._inputs.columns import Columns
 from sklearn_normkit._inputs.coordinates import Coords
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.numbers import RAGGED, real_numbers, refuse_kind
-from sklearn_normkit._inputs.several import MultiInput
+from sklearn_normkit._inputs.several import MultiInput, is_dataset
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -265,7 +265,7 @@ def _not_in_memory(X: object, name: str) -> TypeError:
 
 def _refuse_other(X: object, name: str) -> None:
     """Raise for what ``np.asarray`` would take, and misread."""
-    if isinstance(X, dict | MultiInput) or frames.is_a(X, "xarray", "Dataset"):
+    if isinstance(X, dict | MultiInput) or is_dataset(X):
         raise TypeError(
             f"{name} is a {type(X).__name__} of several inputs, but one array is "
             "expected. Scale each with MultiInputHybrid, or join them with Flatten."

@@ -13,10 +13,12 @@ from sklearn_normkit._inputs.axes import Axes, Shape
 
 # Entries up to which an array that has no such view is simply copied.
 SMALL = 1 << 18
+# More statistics than this leave the cache; gathering runs this long is then quicker.
+_WIDEST, _LONG_RUN = 1 << 15, 32
 
 
 def folded(batch: Batch, axes: Axes) -> Batch:
-    """The batch with one channel axis, which stands where the last kept axis stood."""
+    """The batch with one channel axis, which stands where a kept axis stood."""
     if len(axes.all_kept) < 2:
         return batch
     order, axis = _order(axes)
@@ -62,7 +64,8 @@ def _order(axes: Axes) -> tuple[tuple[int, ...], int]:
     """The order that brings the kept axes together, and where the first then is."""
     kept = axes.all_kept
     rest = [axis for axis in range(len(axes.shape)) if axis not in kept]
-    at = max(kept) + 1 - len(kept)
+    # A copy that gathers them is slow if its innermost loop is short.
+    at = max(kept) + 1 - len(kept) if axes.shape[max(kept)] > 8 else min(kept)
     return (*rest[:at], *kept, *rest[at:]), at
 
 
@@ -86,6 +89,24 @@ class Folded:
         groups[self._axis] = list(kept)
         array = self._array.transpose([axis for at in order for axis in groups[at]])
         return Folded(array, order.index(self._axis), len(kept))
+
+    def spanning(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """A view (outer, wide, inner), in which the axes between the kept ones count as
+        channels too, and a row of those wide channels for each true one. None unless
+        the array is contiguous, and long enough to repay so many statistics."""
+        order = np.argsort([-stride for stride in self._array.strides], kind="stable")
+        array = self._array.transpose(order)
+        kept = np.argsort(order)[self._axis : self._stop]
+        first, stop = kept.min(), kept.max() + 1
+        span = array.shape[first:stop]
+        if not array.flags.c_contiguous or math.prod(span) * 64 > array.size:
+            return None
+        if math.prod(span) > _WIDEST and span[-1] >= _LONG_RUN:
+            return None
+        numbers = np.arange(math.prod(span)).reshape(span)
+        members = np.moveaxis(numbers, (kept - first).tolist(), range(len(kept)))
+        view = array.reshape(math.prod(array.shape[:first]), numbers.size, -1)
+        return view, members.reshape(self.shape[self._axis], -1)
 
     def __getitem__(self, box: Box) -> np.ndarray:
         axis, whole = self._axis, (slice(None),) * len(self._lengths)

@@ -1,14 +1,16 @@
 """Column names: which count as feature names, and whether they match the fit."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._warnings import warn
 
+Names = Sequence[Hashable] | np.ndarray | None
 
-def feature_names(labels: Sequence[Any] | None) -> np.ndarray | None:
+
+def feature_names(labels: Sequence[Hashable] | None) -> np.ndarray | None:
     """As in scikit-learn, labels are feature names only if they are all strings."""
     strings = [isinstance(label, str) for label in labels or ()]
     if not labels or not any(strings):
@@ -22,7 +24,7 @@ def feature_names(labels: Sequence[Any] | None) -> np.ndarray | None:
     return np.array([str(label) for label in labels], dtype=object)
 
 
-def warn_if_one_sided(fitted: Any, found: Any, owner: str) -> None:
+def warn_if_one_sided(fitted: Names, found: Names, owner: str) -> None:
     """Warn, in scikit-learn's words, if only one of the two has feature names."""
     if fitted is None and found is not None:
         message = f"X has feature names, but {owner} was fitted without feature names"
@@ -36,7 +38,7 @@ def warn_if_one_sided(fitted: Any, found: Any, owner: str) -> None:
     warn(message)
 
 
-def check_same(fitted: Any, found: Any) -> None:
+def check_same(fitted: Names, found: Names) -> None:
     """Raise if both have names and they differ, with the lines that scikit-learn's
     own checks look for."""
     if fitted is None or found is None or list(fitted) == list(found):
@@ -47,25 +49,27 @@ def check_same(fitted: Any, found: Any) -> None:
         ("seen at fit time, yet now missing", set(fitted) - set(found)),
     ):
         if odd:
-            shown = sorted(odd)[:5] + ["..."] * (len(odd) > 5)
+            shown = sorted(map(str, odd))[:5] + ["..."] * (len(odd) > 5)
             lines += [f"Feature names {title}:", *(f"- {name}" for name in shown)]
     if len(lines) == 1:
         lines.append("Feature names must be in the same order as they were in fit.")
     raise ValueError("\n".join(lines) + "\n")
 
 
-def plain(labels: Sequence[Any]) -> list[int | str]:
+def plain(labels: Sequence[Hashable]) -> list[int | str]:
     """Labels of any type as built-ins, fit to be compared and saved."""
     return [int(x) if isinstance(x, int | np.integer) else str(x) for x in labels]
 
 
-def check_order(fitted: Sequence[Any] | None, found: Sequence[Any] | None) -> None:
+def check_order(
+    fitted: Sequence[Hashable] | None, found: Sequence[Hashable] | None
+) -> None:
     """Raise if ``found`` holds the labels of ``fitted`` in another order."""
     if fitted and found and set(plain(fitted)) == set(plain(found)):
         check_same(plain(fitted), plain(found))
 
 
-def channel_indices(channels: Any, count: int, names: Any) -> list[int]:
+def channel_indices(channels: Array, count: int, names: Names) -> list[int]:
     """The positions meant by ``channels=``: an index, a name, or a list of them."""
     wanted = [channels] if np.ndim(channels) == 0 else list(channels)
     position = {} if names is None else {name: at for at, name in enumerate(names)}
@@ -87,7 +91,7 @@ def channel_indices(channels: Any, count: int, names: Any) -> list[int]:
     return indices
 
 
-def brief(items: Any, most: int = 10) -> str:
+def brief(items: Iterable[object], most: int = 10) -> str:
     """A list for a message, cut short if it is long."""
     items = list(items)
     rest = f" and {len(items) - most} more" if len(items) > most else ""

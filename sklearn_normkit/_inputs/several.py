@@ -1,17 +1,22 @@
 """Several arrays that describe the same samples."""
 
 import copy
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._inputs import frames, names
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import safe_indexing
+
+Key = Any
+"""The name or the position of an input, which may be anything hashable."""
+Inputs = dict[Key, Array]
 
 
 class MultiInput(Versioned):
@@ -42,13 +47,13 @@ class MultiInput(Versioned):
     (10, (4, 3, 7))
     """
 
-    def __init__(self, /, *arrays: Any, **named: Any) -> None:
+    def __init__(self, /, *arrays: Array, **named: Array) -> None:
         if bool(arrays) == bool(named):
             raise TypeError(
                 "MultiInput takes one or more inputs, either all by position or all "
                 "by name."
             )
-        self.inputs: dict[Any, Any] = dict(enumerate(arrays)) if arrays else named
+        self.inputs: Inputs = dict(enumerate(arrays)) if arrays else named
         count_samples(self.inputs)
 
     @property
@@ -56,7 +61,7 @@ class MultiInput(Versioned):
         """``(samples,)``, which is how scikit-learn counts them."""
         return (len(self),)
 
-    def to_dict(self) -> dict[Any, Any]:
+    def to_dict(self) -> Inputs:
         """The inputs as a new dict, such as skorch takes."""
         return dict(self.inputs)
 
@@ -65,7 +70,7 @@ class MultiInput(Versioned):
         # Dask computes an unknown length, or says how to.
         return count_samples(self.inputs) or (len(lazy[0]) if lazy else 0)
 
-    def __getitem__(self, rows: Any) -> "MultiInput":
+    def __getitem__(self, rows: Array) -> "MultiInput":
         if isinstance(rows, tuple) and len(rows) == 2 and rows[1] is Ellipsis:
             rows = rows[0]
         if isinstance(rows, str | tuple):
@@ -76,12 +81,12 @@ class MultiInput(Versioned):
         if not isinstance(rows, slice):
             rows = _row_numbers(rows, len(self))
         picked = {key: take_rows(value, rows) for key, value in self.inputs.items()}
-        return build("MultiInput", picked)
+        return _holding(picked)
 
     def __iter__(self) -> Iterator["MultiInput"]:
         return (self[row] for row in range(len(self)))
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+    def __array__(self, dtype: Array = None, copy: Array = None) -> NoReturn:
         raise TypeError(
             "A MultiInput holds several arrays and is not one. Join them with "
             "Flatten, or take one with .inputs[key]."
@@ -95,7 +100,7 @@ class MultiInput(Versioned):
         return f"MultiInput({', '.join(parts)})"
 
 
-def _described(value: Any) -> str:
+def _described(value: Array) -> str:
     if value is None or value is True:
         return repr(value)
     shape = tuple(value.shape) if hasattr(value, "shape") else (len(value),)
@@ -103,7 +108,7 @@ def _described(value: Any) -> str:
 
 
 @entry_point
-def take_rows(array: Any, rows: slice | np.ndarray) -> Any:
+def take_rows(array: Array, rows: slice | np.ndarray) -> Array:
     """Some samples of an array, a frame or a list."""
     if array is None or array is True:  # in a MultiInput of masks
         return array
@@ -123,7 +128,7 @@ def take_rows(array: Any, rows: slice | np.ndarray) -> Any:
     return devices.namespace(array).take(array, devices.move(rows, array), axis=0)
 
 
-def _row_numbers(index: Any, samples: int) -> np.ndarray:
+def _row_numbers(index: Array, samples: int) -> np.ndarray:
     """An index as numbers from 0. Some libraries would clip one that is too large."""
     rows = np.atleast_1d(devices.to_host(index))
     if rows.dtype == bool and rows.shape == (samples,):
@@ -139,11 +144,11 @@ def _row_numbers(index: Any, samples: int) -> np.ndarray:
     return np.where(rows < 0, rows + samples, rows)
 
 
-def inputs_of(X: Any, name: str = "X") -> dict[Any, Any] | None:
+def inputs_of(X: Array, name: str = "X") -> Inputs | None:
     """The inputs in X by key or position; None if X is a single array or frame."""
     match kind_of(X):
         case "MultiInput":
-            return X.inputs
+            return cast(Inputs, X.inputs)
         case "tuple":
             return dict(enumerate(X))
         case "dict":
@@ -159,7 +164,12 @@ def inputs_of(X: Any, name: str = "X") -> dict[Any, Any] | None:
     return None
 
 
-def kind_of(X: Any) -> str | None:
+def is_dataset(X: object) -> bool:
+    """Whether X is xarray's, whose variables line up by name and not by first axis."""
+    return frames.is_a(X, "xarray", "Dataset")
+
+
+def kind_of(X: Array) -> str | None:
     """The name of X's kind of container, for ``build``; None for a single array."""
     if isinstance(X, MultiInput):
         return "MultiInput"
@@ -170,37 +180,48 @@ def kind_of(X: Any) -> str | None:
     return "structured" if isinstance(X, np.ndarray) and X.dtype.names else None
 
 
-def build(kind: str | None, inputs: dict[Any, Any]) -> Any:
+def build(kind: str | None, inputs: Inputs) -> Array:
     """``inputs`` in a container of this kind."""
     if kind == "MultiInput":
-        result = MultiInput.__new__(MultiInput)
-        result.inputs = inputs
-        return result
+        return _holding(inputs)
     if kind == "tuple":
         return tuple(inputs.values())
     if kind == "dict":
         return inputs
     fields = [(key, value.dtype, value.shape[1:]) for key, value in inputs.items()]
     masked = any(isinstance(value, np.ma.MaskedArray) for value in inputs.values())
-    records: Any = (np.ma.zeros if masked else np.zeros)(count_samples(inputs), fields)
+    records: Array = (np.ma.zeros if masked else np.zeros)(
+        count_samples(inputs), fields
+    )
     for key, value in inputs.items():
         records[key] = value
     return records
 
 
-def rebuilt(X: Any, inputs: dict[Any, Any]) -> Any:
+def _holding(inputs: Inputs) -> MultiInput:
+    """Without the constructor, which takes no keys but names and positions."""
+    result = MultiInput.__new__(MultiInput)
+    result.inputs = inputs
+    return result
+
+
+def rebuilt(X: Array, inputs: Inputs) -> Array:
     """New values for all of X's inputs, in a container of X's own type."""
     if isinstance(X, dict):
         result = copy.copy(X)
         result.update(inputs)
         return result
+    if is_dataset(X) and all(
+        frames.is_a(v, "xarray", "DataArray") for v in inputs.values()
+    ):
+        return X.assign(inputs)
     if hasattr(type(X), "_make"):  # a named tuple
         return X._make(inputs.values())
     result = build(kind_of(X), inputs)
     return result.view(np.recarray) if isinstance(X, np.recarray) else result
 
 
-def common_dtype(arrays: Sequence[Any]) -> Any:
+def common_dtype(arrays: Sequence[Array]) -> Array:
     """The dtype in which arrays of one library can be joined."""
     xp = devices.namespace(arrays[0])
     dtypes = {array.dtype for array in arrays}
@@ -214,7 +235,7 @@ def common_dtype(arrays: Sequence[Any]) -> Any:
 
 
 def check_keys(
-    found: Collection[Any], fitted: Collection[Any], name: str = "X"
+    found: Collection[Key], fitted: Collection[Key], name: str = "X"
 ) -> None:
     """Raise unless the inputs are those of the fit. None stands for a lone array."""
     if set(found) != set(fitted):
@@ -225,9 +246,9 @@ def check_keys(
         raise ValueError(f"{name} is {now}, but the fit was on {then}.")
 
 
-def columns_of(inputs: dict[Any, Any]) -> dict[Any, list[Any] | None]:
+def columns_of(inputs: Inputs) -> dict[Key, list[Hashable] | None]:
     """Each frame's column labels, if they are all strings or all integers."""
-    found: dict[Any, list[Any] | None] = dict.fromkeys(inputs)
+    found: dict[Key, list[Hashable] | None] = dict.fromkeys(inputs)
     for key, value in inputs.items():
         labels = frames.labels(value)
         if (strings := names.feature_names(labels)) is not None:
@@ -237,15 +258,17 @@ def columns_of(inputs: dict[Any, Any]) -> dict[Any, list[Any] | None]:
     return found
 
 
-def samples_in(X: Any) -> int:
+def samples_in(X: Array) -> int:
     """The number of samples in an array, a list of sequences or several inputs."""
+    if is_dataset(X):
+        return next((len(value) for value in X.values() if value.ndim), 0)
     if kind_of(X):
         return count_samples(inputs_of(X) or {})
     sized = hasattr(X, "shape") or hasattr(X, "__len__")
     return count_samples({"X": X if sized else np.asarray(X)})
 
 
-def count_samples(inputs: dict[Any, Any]) -> int:
+def count_samples(inputs: Inputs) -> int:
     """The number of samples, on which all the inputs must agree."""
     if not inputs:
         raise ValueError("There are no inputs. Pass at least one array.")

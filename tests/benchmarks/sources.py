@@ -61,13 +61,17 @@ def frames(folder, scale):
         means, stds = pl.all().mean(), pl.all().std().name.suffix("_std")
         query = frame.lazy().select(means, stds)
         engine = "streaming" if isinstance(frame, pl.LazyFrame) else "auto"
-        return lambda: query.collect(engine=engine).row(0)[: len(frame.collect_schema())]
+        return lambda: query.collect(engine=engine).row(0)[
+            : len(frame.collect_schema())
+        ]
 
     for rows, width in ((1_000_000, 64), (7_000_001, 9), (100_003, 640)):
         tall = pl.DataFrame(np.asfortranarray(normal((int(rows * scale), width))))
         name = f"{len(tall):,} x {width}"
         peers = {"polars": by_polars(tall)}
-        yield Workload(f"Fit, polars, {name}", fitted_mean(tall), peers, must=2.5, aim=4)
+        yield Workload(
+            f"Fit, polars, {name}", fitted_mean(tall), peers, must=2.5, aim=4
+        )
         tall.write_parquet(folder / "table.parquet")
         scan = pl.scan_parquet(folder / "table.parquet")
         peers = {"polars, streaming": by_polars(scan)}

@@ -197,3 +197,15 @@ def test_one_series_is_no_table():
     assert_array_equal(scaled, expected)
     with pytest.raises(ValueError, match="Axis 0 holds the samples"):
         scaler.transform(pd.DataFrame(X[0]))
+
+
+@pytest.mark.parametrize("kind", STRATEGIES[:2])
+@pytest.mark.parametrize("axes", [(1, 3), (3, 1), (2, 1)], ids=str)
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 2, 1), (2, 0, 1, 3)], ids=str)
+def test_many_samples_with_axes_apart(kind, axes, order, monkeypatch):
+    monkeypatch.setattr(folding, "SMALL", 0)
+    X = cube(0, (70, 3, 4, 5)).transpose(order).copy().transpose(np.argsort(order))
+    X[::3, 1, 2] = np.nan
+    center, divisor = expected_by_entry(kind, X, axes)
+    scaled = kind(channel_axis=axes).fit_transform(X)
+    assert_allclose(scaled, (X - center) / divisor, atol=1e-11)

@@ -22,7 +22,7 @@ T = TypeVar("T")
 BLOCK_BYTES = 1 << 22
 # What is worth one read, where the array has no chunks of its own.
 _RUN_BYTES = 1 << 16
-# One reads while the other adds up. Each holds a block, and its library's buffers.
+# Each holds a block, and its library's buffers.
 _THREADS = 2
 
 
@@ -96,7 +96,9 @@ class Disk(Container):
                 return how.of_chunk(recognize(X, self.name), part)
 
         spans = list(itertools.product(*(cuts[axis] for axis in kept)))
-        results, each = ordered_map(of_box, boxes, _THREADS), len(boxes) // len(spans)
+        # h5py reads under one lock, and a second thread only made it slower.
+        threads = 1 if is_a(self.X, "h5py", "Dataset") else _THREADS
+        results, each = ordered_map(of_box, boxes, threads), len(boxes) // len(spans)
         parts = [fold(how.merge, itertools.islice(results, each)) for _ in spans]
         next(results, None)  # lets the threads go
         return how.joined(parts, [channels_in(span, axes.lengths) for span in spans])

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from sklearn_normkit._inputs import columns, frames
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis
+from sklearn_normkit._inputs.axes import ONE_AXIS, Axes, ChannelAxis
 from sklearn_normkit._inputs.container import Container, Numbers
 
 
@@ -31,6 +31,6 @@ class Series(Container):
 def not_a_table(series: object) -> ValueError:
     table = "X.to_frame()" if hasattr(series, "to_frame") else "pyarrow.table({'x': X})"
     return ValueError(
-        f"X must have two or more axes, samples first, but is a 1-D "
+        f"{ONE_AXIS}X must have two or more axes, samples first, but is a 1-D "
         f"{type(series).__name__}. Reshape your data with {table}."
     )

@@ -26,7 +26,7 @@ from sklearn_normkit._inputs.frames import Frame
 T = TypeVar("T")
 
 # Entries in a batch. Each column of each batch costs a call, so batches are tall.
-BATCH = 1 << 21
+BATCH = 1 << 23
 _ROW = "sklearn_normkit row"
 
 
@@ -62,7 +62,7 @@ class LazyFrame(Container):
             return how.of_chunk(recognize(batch, self.name), Data(batch, None, *cut))
 
         def results() -> Iterator[T]:
-            start, rows = 0, max(BATCH // self.head.width, 1)
+            start, rows = 0, max(BATCH // max(self.head.width, 32), 1)
             for batch in self.X.collect_batches(chunk_size=rows, engine="streaming"):
                 yield of_batch(batch, start)
                 start += len(batch)
