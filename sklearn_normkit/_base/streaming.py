@@ -22,7 +22,11 @@ Method = TypeVar("Method", bound=Callable[..., object])
 def supports(name: str) -> Callable[[Method], Method]:
     """Decorator: the method exists only if ``estimator._supports(name)``."""
     decorator = available_if(lambda estimator: estimator._supports(name))
-    return lambda method: cast(Method, decorator(entry_point(method)))
+
+    def decorate(method: Method) -> Method:
+        return cast(Method, decorator(entry_point(method)))
+
+    return decorate
 
 
 class StreamingTransformer(Transformer[S]):
@@ -247,7 +251,7 @@ class StreamingTransformer(Transformer[S]):
             **params: Array,
         ) -> None:
             data = Data(X, y, sample_weight, mask)
-            twin.partial_fit(*data.positional, **data.keywords, **params)
+            twin.partial_fit(*data.positional, **data.keywords | params)
 
         feed(learn)
         twin._check_learned()

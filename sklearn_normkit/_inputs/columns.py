@@ -279,7 +279,7 @@ class _Arrow(Columns):
 
 @functools.cache
 def _polars_dtype(kind: Array) -> np.dtype:
-    name = kind.__name__.lower()
+    name: str = kind.__name__.lower()
     if kind.is_float() or (kind.is_integer() and "128" not in name):
         return np.dtype(name)
     if name == "boolean":

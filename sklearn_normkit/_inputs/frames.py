@@ -55,12 +55,9 @@ def wrapped(frame: Frame) -> Frame:
 
 
 def all_labels(frame: Frame) -> list[Hashable]:
-    found: list[Hashable]
     if is_polars(frame):
-        found = frame.columns
-    else:
-        found = frame.columns.tolist() if is_pandas(frame) else frame.column_names
-    return found
+        return list(frame.columns)
+    return list(frame.columns.tolist() if is_pandas(frame) else frame.column_names)
 
 
 def labels(X: object) -> list[Hashable] | None:

@@ -81,7 +81,7 @@ def channel_indices(channels: Array, count: int, names: Names) -> list[int]:
         elif isinstance(channel, str) and channel in position:
             indices.append(position[channel])
         else:
-            known = f", or one of the names {brief(names)}" if position else ""
+            known = f", or one of the names {brief(position)}" if position else ""
             raise ValueError(
                 f"channels holds {channel!r}, which is not a fitted channel. Give an "
                 f"index below {count}{known}."

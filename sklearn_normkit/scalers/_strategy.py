@@ -557,7 +557,8 @@ class Strategy(StreamingTransformer[Fitted]):
             return Fitted(**fields)
         affine, arrays = Affine(**fields["affine"]), fields["summary"]
         kinds = (kind.summary_type for kind in KINDS.values())
-        summary = next(k(**arrays) for k in kinds if set(k._fields) == set(arrays))
+        by_fields = {frozenset(kind.empty(0)._asdict()): kind for kind in kinds}
+        summary = by_fields[frozenset(arrays)](**arrays)
         state = Fitted(**fields)._replace(summary=summary, affine=affine)
         if "center_" not in self.__dict__:  # format 1
             self.__dict__.update(at_home(state, affine, {}))
