@@ -17,9 +17,8 @@ import sklearn_normkit
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-OPTIONAL = (
-    "torch skorch jax dask distributed matplotlib onnx skl2onnx onnxruntime skops"
-)
+OPTIONAL = """torch skorch jax dask distributed matplotlib onnx skl2onnx onnxruntime
+skops xarray zarr h5py"""
 
 
 @pytest.fixture(autouse=True)

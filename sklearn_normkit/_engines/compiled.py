@@ -46,6 +46,11 @@ def shifted_sums(
     """Per channel, the sums of w, w * d and w * d * d, where d = x * unit - shift."""
     if unit is not None:  # extreme magnitudes, too rare to deserve a kernel
         return portable.shifted_sums(batch, shift, unit)
+    if spanning := _spanning(batch):
+        wide, members = spanning
+        shifts = np.empty(members.size)
+        shifts[members] = shift[:, None]
+        return np.asarray(shifted_sums(wide, shifts)[:, members].sum(axis=2))
     skip_nan = False
 
     def summarize(block: Block, span: slice) -> np.ndarray:
@@ -63,6 +68,9 @@ def shifted_sums(
 
 def extrema(batch: Batch) -> np.ndarray:
     """Per channel, the weight, the minimum and the maximum."""
+    if spanning := _spanning(batch):
+        weight, low, high = extrema(spanning[0])[:, spanning[1]]
+        return np.stack([weight.sum(axis=1), low.min(axis=1), high.max(axis=1)])
 
     def summarize(block: Block, span: slice) -> np.ndarray:
         out = np.empty((3, block.values.shape[1]))
@@ -166,9 +174,22 @@ def readable(values: np.ndarray) -> np.ndarray:
     return values.astype(dtype, order="C")
 
 
+def _spanning(batch: Batch) -> tuple[Batch, np.ndarray] | None:
+    """Kept axes that lie apart, as wider channels that can be read where they lie."""
+    marks = (batch.keep, batch.hidden, batch.padding, batch.weight)
+    if hasattr(batch.values, "spanning") and all(mark is None for mark in marks):
+        found = batch.values.spanning()
+        return found and (Batch(found[0], 1), found[1])
+    return None
+
+
 def blocking(batch: Batch, transposed: bool = False) -> tuple[int, int | None]:
     """The block size, and the most threads."""
     values = batch.values
+    if values.dtype in _NATIVE and not batch.expands:
+        run = getattr(values, "run", 0)  # a frame's columns, each where it lies
+        if run >= STAGED_BLOCK // 8:
+            return min(run, DIRECT_BLOCK), None
     direct = (
         isinstance(values, np.ndarray)
         and values.dtype in _NATIVE

@@ -94,7 +94,7 @@ def _of_array(
 def _numbers(X: Any) -> np.ndarray:
     """X on the host with two or more axes. Text and dates are absent, like NaN."""
     if frames.is_frame(X):
-        columns = nw.from_native(X).iter_columns()
+        columns = frames.wrapped(X).iter_columns()
         return np.column_stack([_column(column) for column in columns])
     if frames.is_series(X):
         return _column(nw.from_native(X, series_only=True))[:, None]

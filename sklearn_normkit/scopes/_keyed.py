@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
 
@@ -146,7 +145,7 @@ def _of_frame(
         ends = slice(1, None) if at == 0 else slice(at) if at == len(others) else others
         key, rest = X.iloc[:, at], X.iloc[:, ends]
     else:
-        table = nw.from_native(X)
+        table = frames.wrapped(X)
         name = table.columns[at]
         key, rest = table[name].to_native(), table.drop(name).to_native()
 
@@ -157,7 +156,7 @@ def _of_frame(
         if frames.is_pandas(X):
             scaled.insert(at, X.columns[at], key.array)
             return scaled
-        whole = nw.from_native(scaled).with_columns(table[name])
+        whole = frames.wrapped(scaled).with_columns(table[name])
         return whole.select(table.columns).to_native()
 
     return key, rest, rebuild

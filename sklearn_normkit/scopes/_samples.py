@@ -77,7 +77,7 @@ class SampleScaling:
 
     def read(self, source: Container, mask: Array) -> Rows:
         strategy = self.strategy
-        if source.ndim == 2:
+        if source.ndim == 2 and source.dims is None:  # a named axis is never a series
             return read_series(source, strategy.mask_value, mask)
         rows = read_rows(source, strategy.channel_axis, strategy.mask_value, mask)
         if rows.batch.values.ndim == 2:

@@ -18,6 +18,7 @@ MODES = {
     "growth": "time and extra memory at ten times the size",
     "scopes": "PerSample and PerGroup",
     "networks": "initialize_module on 100 million parameters",
+    "sources": "data on disk, lazy and wide frames, single rows, several axes",
     "gpu": "bytes moved by the GPU engine, and its times if there is a GPU",
     "cluster": "a local Dask cluster of two workers",
 }

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Hashable, Sequence
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator
 
@@ -172,7 +171,7 @@ def _schema_out(plan: Plan) -> Schema:
 def _relabelled(frame: Array, labels: list[str]) -> Array:
     if frames.is_pandas(frame):
         return frame.set_axis(labels, axis=1)
-    table = nw.from_native(frame)
+    table = frames.wrapped(frame)
     return table.rename(dict(zip(table.columns, labels, strict=True))).to_native()
 
 

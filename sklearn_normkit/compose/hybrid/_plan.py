@@ -13,6 +13,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks, several
 from sklearn_normkit._inputs.container import Container, Pending, Reduction
 from sklearn_normkit._inputs.containers.dask import after
+from sklearn_normkit._inputs.containers.xarray import is_data_array
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.names import brief
 from sklearn_normkit.compose import _routing
@@ -129,7 +130,10 @@ class Plan(NamedTuple):
     ) -> tuple[Self, list[Piece]]:
         """Let every member learn its part. Only "fit_transform" has pieces."""
         counts = splitter.samples > 0
-        if (weight := splitter.shared.get(WEIGHT)) is not None:
+        weight = splitter.shared.get(WEIGHT)
+        if is_data_array(weight) and several.is_dataset(splitter.X):
+            counts = bool((weight > 0).any())  # the members match it by name
+        elif weight is not None:
             weight = masks.read_weights(weight, splitter.samples, splitter.like).values
             counts = bool(devices.namespace(weight).any(weight > 0))
             splitter.shared[WEIGHT] = weight

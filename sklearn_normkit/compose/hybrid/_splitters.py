@@ -203,7 +203,7 @@ class ArraySplitter(ChannelSplitter):
         if self.labels is None:
             whole = where and not devices.is_floating(self.X)
             return [self._take(where)] if whole else []
-        columns = list(nw.from_native(self._given).iter_columns())
+        columns = list(frames.wrapped(self._given).iter_columns())
         found = (columns[at] for at in where if columns[at].dtype.is_integer())
         return [column.drop_nulls().to_numpy() for column in found]
 
@@ -256,9 +256,9 @@ class NarwhalsSplitter(ChannelSplitter):
     """polars frames and Arrow tables."""
 
     def __init__(self, X: Array, given: Metadata, channel_axis: int) -> None:
-        self.labels = frames.labels(X)
-        self._columns = list(nw.from_native(X).iter_columns())
-        super().__init__(X, given, channel_axis)
+        self.labels, table = frames.labels(X), frames.wrapped(X)
+        self._columns = list(table.iter_columns())
+        super().__init__(table.to_native(), given, channel_axis)
 
     def blocks(self, where: list[int]) -> list[slice]:
         return []  # their columns are shared, never copied
@@ -272,14 +272,14 @@ class NarwhalsSplitter(ChannelSplitter):
             if values is None:
                 new = [self._columns[at] for at in where]
             elif type(values) is type(self.X):
-                new = nw.from_native(values).iter_columns()
+                new = frames.wrapped(values).iter_columns()
             else:
                 array, backend = np.asarray(values), self._columns[0].implementation
                 lines = array.T.tolist() if array.dtype == object else array.T
                 new = [nw.new_series("", line, backend=backend) for line in lines]
             placed.update(zip(places, new, strict=True))
         if not placed:
-            return nw.from_native(self.X).select().to_native()
+            return frames.wrapped(self.X).select().to_native()
         return self._frame([placed[at] for at in range(len(placed))], labels)
 
     def _frame(self, columns: list[Array], labels: Labels = None) -> Array:
@@ -294,7 +294,7 @@ class InputSplitter(Splitter):
         self, X: Array, inputs: dict[Hashable, Array], given: Metadata
     ) -> None:
         self.X, self._inputs, self.keys = X, inputs, list(inputs)
-        self.samples = several.count_samples(inputs)
+        self.samples = several.samples_in(X)
         self.selection = Selection(len(inputs), self.keys, "input", keyed=True)
         self.like = next(filter(devices.is_foreign, inputs.values()), None)
         self._masks = {
