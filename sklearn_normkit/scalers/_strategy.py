@@ -556,9 +556,9 @@ class Strategy(StreamingTransformer[Fitted]):
         if fields["summary"] is None:
             return Fitted(**fields)
         affine, arrays = Affine(**fields["affine"]), fields["summary"]
-        blanks = (kind.summary_type.empty(0) for kind in KINDS.values())
-        same = next(b for b in blanks if b._asdict().keys() == arrays.keys())
-        summary = type(same)(**arrays)
+        kinds = (kind.summary_type for kind in KINDS.values())
+        by_fields = {frozenset(kind.empty(0)._asdict()): kind for kind in kinds}
+        summary = by_fields[frozenset(arrays)](**arrays)
         state = Fitted(**fields)._replace(summary=summary, affine=affine)
         if "center_" not in self.__dict__:  # format 1
             self.__dict__.update(at_home(state, affine, {}))
