@@ -1,0 +1,38 @@
+"""A Pipeline as a module."""
+
+from torch import Tensor, nn
+
+from sklearn_normkit.interop.torch._step import Inputs, Step, mask_for
+
+
+class Chain(nn.Sequential):
+    """Steps in a row, which share one mask. With no steps, it changes nothing."""
+
+    @property
+    def takes_mask(self) -> bool:
+        return any(step.takes_mask for step in self)
+
+    def forward(self, x: Inputs, mask: Inputs = None) -> Inputs:
+        """As ``transform``, or as the last step's ``predict_proba`` or ``predict``."""
+        for step in self:
+            x = step(x, self._share(step, mask))
+        return x
+
+    def inverse(self, x: Inputs, mask: Inputs = None) -> Inputs:
+        """As ``inverse_transform``."""
+        for step in list(self)[::-1]:
+            x = step.inverse(x, self._share(step, mask))
+        return x
+
+    def logits(self, x: Inputs, mask: Inputs = None) -> Tensor:
+        """Those of the classifier at the end."""
+        steps = list(self)
+        if not (steps and hasattr(steps[-1], "logits")):
+            raise TypeError("Only a model that ends in a classifier has logits.")
+        for step in steps[:-1]:
+            x = step(x, self._share(step, mask))
+        return steps[-1].logits(x, self._share(steps[-1], mask))
+
+    def _share(self, step: Step, mask: Inputs) -> Inputs:
+        """If no step takes the mask, each gets it, so that the first refuses it."""
+        return mask_for(step, mask) if self.takes_mask else mask
