@@ -32,7 +32,7 @@ from sklearn_normkit.inspection import (
     any_nan,
     find_nonfinite,
 )
-from sklearn_normkit.interop import load_nd4j, save_nd4j, to_onnx
+from sklearn_normkit.interop import load_nd4j, save_nd4j, to_onnx, to_torch
 from sklearn_normkit.neural_network import (
     LSUV,
     MLPClassifier,
@@ -94,6 +94,7 @@ __all__: list[str] = [
     "save_nd4j",
     "show_versions",
     "to_onnx",
+    "to_torch",
 ]
 
 for _name in __all__:

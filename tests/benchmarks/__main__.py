@@ -17,7 +17,7 @@ MODES = {
     "sweep": "other shapes, layouts, dtypes and masks",
     "growth": "time and extra memory at ten times the size",
     "scopes": "PerSample and PerGroup",
-    "networks": "initialize_module on 100 million parameters",
+    "networks": "a compiled to_torch module, and initialize_module on 100 million parameters",
     "gpu": "bytes moved by the GPU engine, and its times if there is a GPU",
     "cluster": "a local Dask cluster of two workers",
 }
