@@ -84,7 +84,12 @@ def test_check_estimator(estimator):
     assert len(passed) > 35
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name)
+# As ColumnTransformer, the hybrid finds its columns by name.
+@pytest.mark.parametrize(
+    "estimator",
+    [e for e in ESTIMATORS if not isinstance(e, nk.MultiInputHybrid)],
+    ids=name,
+)
 def test_column_names(estimator):
     check = estimator_checks.check_dataframe_column_names_consistency
     check(type(estimator).__name__, estimator)

@@ -240,10 +240,14 @@ class StreamingTransformer(Transformer[S]):
             twin._take(blank)
 
         def learn(
-            X: Array, y: Array = None, sample_weight: Array = None, mask: Array = None
+            X: Array,
+            y: Array = None,
+            sample_weight: Array = None,
+            mask: Array = None,
+            **params: Array,
         ) -> None:
             data = Data(X, y, sample_weight, mask)
-            twin.partial_fit(*data.positional, **data.keywords)
+            twin.partial_fit(*data.positional, **data.keywords, **params)
 
         feed(learn)
         twin._check_learned()

@@ -6,6 +6,7 @@ from typing import Protocol, cast
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.streaming import Method
+from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit.compose._steps import lacking
 
 
@@ -18,7 +19,7 @@ def if_parts_have(needed: str) -> Callable[[Method], Method]:
     """Decorator, as ``available_if``; but its error names the part that is at fault."""
 
     def decorate(function: Method) -> Method:
-        return cast(Method, _Conditional(function, needed))
+        return cast(Method, _Conditional(entry_point(function), needed))
 
     return decorate
 

@@ -66,9 +66,10 @@ def router_of(
             mine = getattr(own, method).requests
             if mine.get(WEIGHT, False) is None and _asked(routing, WEIGHT, method):
                 mine[WEIGHT] = True
-        for _, requests in _requests_in(routing):
+        for method, requests in _requests_in(routing):
             for param in {*UNASKED, "return_std"} & requests.keys():
-                if not isinstance(requests[param], str):
+                ruled = param != WEIGHT or "transform" not in method
+                if ruled and not isinstance(requests[param], str):
                     del requests[param]
         for caller, callees in calls.items():
             for callee in callees:

@@ -8,7 +8,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from sklearn_normkit._base.parameters import is_integer
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
@@ -38,19 +37,25 @@ def is_all_ours(model: BaseEstimator) -> bool:
     return all(isinstance(step, Transformer) for step in steps_of(model))
 
 
+def strategy_of(step: BaseEstimator) -> BaseEstimator:
+    """The strategy that a scope applies, None for its default; or else the step."""
+    return getattr(step, "strategy", step) if isinstance(step, Transformer) else step
+
+
 def channel_axis_of(step: BaseEstimator) -> ChannelAxis:
-    """That of one of our steps, or of the strategy that it applies; else None."""
+    """That of one of our steps; None if it has none, or is not ours."""
     if not isinstance(step, Transformer):
         return None
-    if hasattr(step, "strategy"):
-        return getattr(step.strategy, "channel_axis", 1)
-    return getattr(step, "channel_axis", None)
+    strategy = strategy_of(step)
+    return 1 if strategy is None else getattr(strategy, "channel_axis", None)
 
 
-def other_axis(model: BaseEstimator, *allowed: int) -> int | None:
-    """The ``channel_axis`` of one of our steps, if it is none of the allowed ones."""
+def other_axis(model: BaseEstimator, *allowed: int) -> ChannelAxis:
+    """The ``channel_axis`` of one of our steps, if it keeps no allowed axis."""
     for step in steps_of(model):
-        if is_integer(own := channel_axis_of(step)) and own not in allowed:
+        own = channel_axis_of(step)
+        kept = own if isinstance(own, tuple) else (own,)
+        if own is not None and not any(axis in allowed for axis in kept):
             return own
     return None
 

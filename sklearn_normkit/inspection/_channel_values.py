@@ -1,15 +1,16 @@
 """The values of each channel, before and after a transformer, less the absent ones."""
 
 import copy
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from sklearn_normkit._base.transformer import Transformer
-from sklearn_normkit._engines.devices import detached, to_host
+from sklearn_normkit._engines.devices import Array, detached, to_host
 from sklearn_normkit._inputs import frames, several
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array, nan_for_masked, recognize
@@ -17,7 +18,7 @@ from sklearn_normkit._inputs.names import brief
 from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._sklearn import check_feature_names_in
 from sklearn_normkit.compose import MultiInputHybrid
-from sklearn_normkit.compose._steps import first_step, steps_of
+from sklearn_normkit.compose._steps import first_step, steps_of, strategy_of
 from sklearn_normkit.compose.hybrid._splitters import masks_by_input
 
 
@@ -25,9 +26,24 @@ class Channel(NamedTuple):
     name: str
     before: np.ndarray
     after: np.ndarray
+    scaled: bool
+    """False if it is text, or if every step passed it through."""
 
 
-def channels(transformer: Any, X: Any, mask: Any) -> Iterator[Channel]:
+def channels(transformer: BaseEstimator, X: Array, mask: Array) -> list[Channel]:
+    """Those that were scaled, which others could dwarf; all, if none was."""
+    found = list(_every_channel(transformer, X, mask))
+    if not found:
+        raise ValueError(
+            f"{type(transformer).__name__} drops or replaces every channel, so none "
+            "can be compared."
+        )
+    return [channel for channel in found if channel.scaled] or found
+
+
+def _every_channel(
+    transformer: BaseEstimator, X: Array, mask: Array
+) -> Iterator[Channel]:
     if not hasattr(transformer, "transform"):
         raise TypeError(
             f"ChannelDisplay needs a transformer, got {type(transformer).__name__}. "
@@ -53,16 +69,21 @@ def channels(transformer: Any, X: Any, mask: Any) -> Iterator[Channel]:
     members = getattr(hybrid, "input_transformers_", {})
     axis = getattr(hybrid, "channel_axis", 1)
     masks = masks_by_input(mask, list(inputs))
-    for key, value in inputs.items():
-        member, keep = members.get(key), masks.get(key)
-        found = list(_of_array(member, value, results[key], keep, axis))
+    kept = [key for key in inputs if members.get(key) != "drop"]
+    if len(kept) != len(results):
+        raise _reshaped(transformer, f"{len(kept)} inputs", len(results))
+    for key, result in zip(kept, results.values(), strict=True):
+        member, value = members.get(key, transformer), inputs[key]
+        if key in members and np.shape(result) != np.shape(value) and len(steps) == 1:
+            continue  # an encoder's
+        found = list(_of_array(member, value, result, masks.get(key), axis))
         stem = key if isinstance(key, str) else f"input {key}"
         for channel in found:
             name = stem if len(found) == 1 else f"{stem}: {channel.name}"
-            yield channel._replace(name=name)
+            yield channel._replace(name=name, scaled=channel.scaled or len(steps) > 1)
 
 
-def _private(X: Any) -> Any:
+def _private(X: Array) -> Array:
     """A copy, since a transformer with ``copy=False`` writes into its input."""
     if kind := several.kind_of(X):
         inputs = several.inputs_of(X) or {}
@@ -71,47 +92,86 @@ def _private(X: Any) -> Any:
 
 
 def _of_array(
-    transformer: Any, X: Any, result: Any, mask: Any, default_axis: int
+    transformer: BaseEstimator, X: Array, result: Array, mask: Array, default_axis: int
 ) -> Iterator[Channel]:
     before, after = _numbers(X), _numbers(result)
-    if after.shape != before.shape:
-        raise _reshaped(transformer, before.shape, after.shape)
     axis = _setting(transformer, "channel_axis") if before.ndim > 2 else 1
     axis = Axes.of(before.shape, default_axis if axis is None else axis).columns
+    labels = frames.labels(X) or list(range(before.shape[axis]))
+    places, width = _traced(transformer, labels)
+    if after.shape != (*before.shape[:axis], width, *before.shape[axis + 1 :]):
+        raise _reshaped(transformer, before.shape, after.shape)
     padding = _setting(transformer, "mask_value")
     batch = read_batch(recognize(before), axis, padding, mask)
     block = batch.block((slice(None),) * before.ndim)
     present = ~np.isnan(block.values)
     if block.keep is not None:
         present &= block.keep
-    after = after.reshape(present.shape)
-    labels = frames.labels(X) or range(batch.channels)
-    for at, label in enumerate(labels):
+    after = after.reshape(len(present), width, *present.shape[2:])
+    text = _text_in(X)
+    for at, (place, scaled) in sorted(places.items()):
         shown = present[:, at]
-        yield Channel(str(label), block.values[:, at][shown], after[:, at][shown])
+        values = block.values[:, at][shown], after[:, place][shown]
+        yield Channel(str(labels[at]), *values, scaled and at not in text)
 
 
-def _numbers(X: Any) -> np.ndarray:
+def _traced(
+    model: BaseEstimator, labels: Sequence[Hashable]
+) -> tuple[dict[int, tuple[int, bool]], int]:
+    """For each channel that lives on in the result, its place there and whether a step
+    has worked on it; and the result's width."""
+    traced = {at: (at, False) for at in range(len(labels))}
+    for step in steps_of(model):
+        if not isinstance(step, MultiInputHybrid) or step._fitted().keys is not None:
+            traced = {at: (place, True) for at, (place, _) in traced.items()}
+            continue
+        plan, moves = step._fitted(), {}
+        found = {label: at for at, label in enumerate(labels)}
+        sources = [found.get(name, at) for at, name in enumerate(plan.names_in)]
+        for group, places in zip(plan.groups, plan.places, strict=True):
+            if not group.dropped and group.names is None:
+                own, _ = _traced(group.transformer, range(len(places)))
+                for at, (place, scaled) in own.items():
+                    moves[sources[group.where[at]]] = places[place], scaled
+        traced = {
+            at: (moves[place][0], scaled or moves[place][1])
+            for at, (place, scaled) in traced.items()
+            if place in moves
+        }
+        labels = range(sum(map(len, plan.places)))
+    return traced, len(labels)
+
+
+def _text_in(X: Array) -> set[int]:
+    """The columns of a frame that are no numbers."""
+    columns = frames.wrapped(X).iter_columns() if frames.is_frame(X) else ()
+    return {at for at, column in enumerate(columns) if _column(column) is None}
+
+
+def _numbers(X: Array) -> np.ndarray:
     """X on the host with two or more axes. Text and dates are absent, like NaN."""
-    if frames.is_frame(X):
-        columns = nw.from_native(X).iter_columns()
-        return np.column_stack([_column(column) for column in columns])
     if frames.is_series(X):
-        return _column(nw.from_native(X, series_only=True))[:, None]
+        X = nw.from_native(X, series_only=True).to_frame().to_native()
+    if frames.is_frame(X):
+        columns, blank = (
+            map(_column, frames.wrapped(X).iter_columns()),
+            np.full(len(X), np.nan),
+        )
+        return np.column_stack([blank if each is None else each for each in columns])
     if isinstance(X, np.ndarray) and X.dtype.kind in "USTMm":
         X = np.full(X.shape, np.nan)
-    array = to_host(nan_for_masked(as_array(X)))
+    array: np.ndarray = to_host(nan_for_masked(as_array(X)))
     return array[:, None] if array.ndim == 1 else array
 
 
-def _column(column: Any) -> np.ndarray:
+def _column(column: Array) -> Array:
     try:
         return as_array(column.to_native())
     except (TypeError, ValueError):
-        return np.full(len(column), np.nan)
+        return None
 
 
-def _check_in_place(step: Any) -> None:
+def _check_in_place(step: BaseEstimator) -> None:
     """Refuse a step that moves or mixes the columns, as its names for them show."""
     if isinstance(step, Transformer) or not hasattr(step, "get_feature_names_out"):
         return
@@ -120,10 +180,10 @@ def _check_in_place(step: Any) -> None:
         raise _reshaped(step, f"the columns {brief(given, 3)}", brief(found, 3))
 
 
-def _setting(transformer: Any, name: str) -> Any:
+def _setting(transformer: BaseEstimator, name: str) -> Array:
     """The parameter, from the first step or member that has set it."""
     for step in steps_of(transformer):
-        if (value := getattr(step, name, None)) is not None:
+        if (value := getattr(strategy_of(step), name, None)) is not None:
             return value
         for group in (
             step._fitted().groups if isinstance(step, MultiInputHybrid) else ()
@@ -133,7 +193,7 @@ def _setting(transformer: Any, name: str) -> Any:
     return None
 
 
-def _reshaped(transformer: Any, given: Any, found: Any) -> ValueError:
+def _reshaped(transformer: BaseEstimator, given: object, found: object) -> ValueError:
     return ValueError(
         f"{type(transformer).__name__} turned {given} into {found}, so its channels "
         "cannot be compared. Pass only the steps that keep each in its place."

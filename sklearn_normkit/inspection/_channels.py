@@ -1,12 +1,19 @@
 """A plot of what a transformer does to each channel."""
 
 import math
+from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.inspection._channel_values import channels
 from sklearn_normkit.inspection._figure import AS_TYPED, pyplot
+
+Axes = Any
+"""matplotlib's: one, or two of them."""
 
 _QUANTILES = (0, 0.25, 0.5, 0.75, 1)
 _MOST_LABELS = 30
@@ -18,6 +25,7 @@ class ChannelDisplay:
 
     Each channel is a row: a thin line spans its range, a bar its middle half, and a
     dot marks its median. Absent values are left out on both sides, however filled.
+    So are text, and the channels that a hybrid passes through, drops or encodes.
 
     Make one with :meth:`from_estimator`. It needs the ``plot`` extra.
 
@@ -49,14 +57,21 @@ class ChannelDisplay:
     (array([7.9, 4.4, 6.9, 2.5]), array([1., 1., 1., 1.]))
     """
 
-    def __init__(self, *, before: Any, after: Any, names: Any = None) -> None:
+    def __init__(
+        self, *, before: Array, after: Array, names: Sequence[str] | None = None
+    ) -> None:
         self.before = before
         self.after = after
         self.names = names
 
     @classmethod
     def from_estimator(
-        cls, transformer: Any, X: Any, *, mask: Any = None, ax: Any = None
+        cls,
+        transformer: BaseEstimator,
+        X: Array,
+        *,
+        mask: Array = None,
+        ax: Axes = None,
     ) -> Self:
         """Transform X, and plot both.
 
@@ -78,13 +93,13 @@ class ChannelDisplay:
         """
         rows = [
             (name, _quantiles(before), _quantiles(after))
-            for name, before, after in channels(transformer, X, mask)
+            for name, before, after, _ in channels(transformer, X, mask)
         ]
         names, before, after = zip(*rows, strict=True)
         display = cls(before=np.array(before), after=np.array(after), names=list(names))
         return display.plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Axes = None) -> Self:
         """Draw the stored measurements.
 
         Parameters
@@ -138,10 +153,10 @@ def _shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[1 - half :]}"
 
 
-def _two_axes(plt: Any, ax: Any, count: int) -> np.ndarray:
+def _two_axes(plt: ModuleType, ax: Axes, count: int) -> np.ndarray:
     if ax is None:
         size = (8, min(1.6 + 0.2 * count, 7.6))
-        return plt.subplots(1, 2, figsize=size, layout="constrained")[1]
+        return np.asarray(plt.subplots(1, 2, figsize=size, layout="constrained")[1])
     axes = np.ravel(np.asarray(ax, dtype=object))
     if len(axes) not in (1, 2) or not all(isinstance(one, plt.Axes) for one in axes):
         raise ValueError(f"ax must be one matplotlib Axes or two, got {ax!r}.")

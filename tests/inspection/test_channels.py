@@ -8,7 +8,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from sklearn_normkit import (
     ChannelDisplay,
@@ -83,16 +83,41 @@ def test_a_tensor_with_a_gradient(plt):
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
-def test_names_stay_text_and_text_columns_stay_empty(plt, library):
+def test_names_stay_text(plt, library):
     names = [r"$\bad{$", "_private", "a" * 50 + "_end", "city"]
     columns = dict(zip(names, [*TABLE.T, ["Oslo"] * 20], strict=True))
     frame = pytest.importorskip(library).DataFrame(columns)
-    hybrid = MultiInputHybrid([("a", MinMaxStrategy(), names[:2])]).fit(frame)
+    hybrid = MultiInputHybrid([("a", MinMaxStrategy(), names[:3])]).fit(frame)
     display = ChannelDisplay.from_estimator(hybrid, frame)
     display.figure_.canvas.draw()
-    assert display.names == names
-    assert labels(display) == [*names[:2], "a" * 16 + "…" + "a" * 11 + "_end", "city"]
-    assert_array_equal(display.after[:, 4], [1, 1, TABLE[:, 2].max(), np.nan])
+    assert display.names == names[:3]
+    assert labels(display) == [*names[:2], "a" * 16 + "…" + "a" * 11 + "_end"]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("encoder", [OneHotEncoder(), OrdinalEncoder(), "passthrough"])
+def test_a_hybrid_shows_only_what_it_scales(plt, library, encoder):
+    columns = {"id": range(20), "city": ["Oslo", "Rome"] * 10, "a": TABLE[:, 0]}
+    columns |= {"year": range(2000, 2020), "b": TABLE[:, 1]}
+    frame = pytest.importorskip(library).DataFrame(columns)
+    inner = MultiInputHybrid([("g", StandardizeStrategy(), ["b", "a"])])
+    groups = [("id", "drop", "id"), ("city", encoder, "city")]
+    hybrid = MultiInputHybrid(groups, remainder=inner).fit(frame)
+    display = ChannelDisplay.from_estimator(hybrid, frame)
+    assert display.names == ["a", "b"]
+    assert_standardizes(display, TABLE[:, :2])
+    display = ChannelDisplay.from_estimator(hybrid, frame[["b", "year", "a", "city"]])
+    assert display.names == ["b", "a"]
+    assert_standardizes(display, TABLE[:, [1, 0]])
+
+
+def test_a_hybrid_shows_only_the_inputs_that_it_scales(plt):
+    data = (TABLE, np.array(["a", "b"] * 10), 1e9 * TABLE, TABLE[:, 1])
+    members = ["drop", OneHotEncoder(), "passthrough", StandardizeStrategy()]
+    hybrid = MultiInputHybrid([(f"g{k}", m, k) for k, m in enumerate(members)])
+    display = ChannelDisplay.from_estimator(hybrid.fit(data), data)
+    assert display.names == ["input 3"]
+    assert_standardizes(display, TABLE[:, [1]])
 
 
 def test_several_inputs(plt):

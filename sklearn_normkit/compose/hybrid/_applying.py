@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Hashable, Sequence
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator
 
@@ -41,6 +40,10 @@ def pieces(
         result = member.apply(method, part, offered, job.subset)
         if isinstance(splitter, ChannelSplitter):
             check_shape(member, result, len(job.places), splitter)
+        elif group.flat and method != "transform":
+            result = (
+                np.asarray(result)[:, 0] if frames.is_frame(result) else result[:, 0]
+            )
         return Piece(job.where, job.places, result)
 
     untouched = [Piece(job.where, job.places) for job in jobs if not job.group.active]
@@ -172,7 +175,7 @@ def _schema_out(plan: Plan) -> Schema:
 def _relabelled(frame: Array, labels: list[str]) -> Array:
     if frames.is_pandas(frame):
         return frame.set_axis(labels, axis=1)
-    table = nw.from_native(frame)
+    table = frames.wrapped(frame)
     return table.rename(dict(zip(table.columns, labels, strict=True))).to_native()
 
 

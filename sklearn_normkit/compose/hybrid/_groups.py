@@ -10,7 +10,13 @@ from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines.threads import single_threaded
-from sklearn_normkit.compose._steps import first_step, is_all_ours, other_axis, steps_of
+from sklearn_normkit.compose._steps import (
+    first_step,
+    is_all_ours,
+    other_axis,
+    steps_of,
+    strategy_of,
+)
 from sklearn_normkit.compose.hybrid._selectors import Selector
 from sklearn_normkit.compose.hybrid._splitters import ChannelSplitter, Splitter, Where
 from sklearn_normkit.compose.members._adapters import as_member
@@ -67,6 +73,8 @@ class Group(NamedTuple):
     masked: bool = False
     names: list[str] | None = None
     """The member's own names for its columns, if it changes their number."""
+    flat: bool = False
+    """Whether it is a 1-D input, of which the member makes several columns."""
 
     @property
     def active(self) -> bool:
@@ -143,8 +151,9 @@ def check_placement(groups: Sequence[Group], splitter: Splitter) -> None:
 def mask_values(transformer: BaseEstimator) -> Iterator[float]:
     """The ``mask_value`` of a scaler, or of each scaler in a hybrid that has one."""
     step = first_step(transformer)
-    if isinstance(step, Strategy) and step.mask_value is not None:
-        yield step.mask_value
+    scaler = strategy_of(step)
+    if isinstance(scaler, Strategy) and scaler.mask_value is not None:
+        yield scaler.mask_value
     for member in step._templates() if isinstance(step, StreamingTransformer) else ():
         yield from mask_values(member)
 

@@ -532,7 +532,9 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         def run(chunk: Container, keep: Array, channels: object) -> Array:
             return call(chunk.X, mask=True if keep is None else keep, **options)
 
-        axis = source.axes(self.channel_axis).kept if source.head.ndim > 1 else None
+        axis = (
+            source.axes(self.channel_axis).kept if len(source.head.shape) > 1 else None
+        )
         result = source.map(run, mask, axis, split_channels=False)
         return _applying.with_width_of(head, result, axis)
 

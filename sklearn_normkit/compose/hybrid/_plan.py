@@ -30,7 +30,7 @@ from sklearn_normkit.compose.hybrid._splitters import (
 )
 from sklearn_normkit.compose.members._adapters import as_member
 from sklearn_normkit.compose.members._foreign import ForeignMember
-from sklearn_normkit.compose.members._members import Member, OwnMember
+from sklearn_normkit.compose.members._members import Member, OwnMember, is_flat
 from sklearn_normkit.scalers import Strategy
 
 
@@ -144,12 +144,16 @@ class Plan(NamedTuple):
             group = group.holding(member)
             if isinstance(splitter, ChannelSplitter):
                 group = self._measured(group, member, result, splitter)
+            elif tuple(getattr(result, "shape", ()))[1:] not in ((), (1,)):
+                group = group._replace(flat=is_flat(splitter.take(where)[0]))
             return group, result
 
         learned = run_all(learn, self.groups, how.n_jobs)
         plan = self._replace(groups=[group for group, _ in learned])
         if counts and (method != "partial_fit" or plan._members_have_data(how)):
             plan = plan._replace(schema=plan.schema.counting(splitter.like))
+        if not plan.keeps_layout and plan.keys is None:
+            _layout.names_out(plan.groups, plan.names_in)  # refuses a clash
         if method != "fit_transform":
             return plan, []
         results = [result for group, result in learned if not group.dropped]

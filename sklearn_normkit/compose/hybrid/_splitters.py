@@ -203,7 +203,7 @@ class ArraySplitter(ChannelSplitter):
         if self.labels is None:
             whole = where and not devices.is_floating(self.X)
             return [self._take(where)] if whole else []
-        columns = list(nw.from_native(self._given).iter_columns())
+        columns = list(frames.wrapped(self._given).iter_columns())
         found = (columns[at] for at in where if columns[at].dtype.is_integer())
         return [column.drop_nulls().to_numpy() for column in found]
 
@@ -257,7 +257,7 @@ class NarwhalsSplitter(ChannelSplitter):
 
     def __init__(self, X: Array, given: Metadata, channel_axis: int) -> None:
         self.labels = frames.labels(X)
-        self._columns = list(nw.from_native(X).iter_columns())
+        self._columns = list(frames.wrapped(X).iter_columns())
         super().__init__(X, given, channel_axis)
 
     def blocks(self, where: list[int]) -> list[slice]:
@@ -268,18 +268,19 @@ class NarwhalsSplitter(ChannelSplitter):
 
     def join(self, pieces: Sequence[Piece], labels: Labels = None) -> Array:
         placed: dict[int, Array] = {}
+        library = type(self.X).__module__
         for where, places, values in pieces:
             if values is None:
                 new = [self._columns[at] for at in where]
-            elif type(values) is type(self.X):
-                new = nw.from_native(values).iter_columns()
+            elif frames.is_frame(values) and type(values).__module__ == library:
+                new = frames.wrapped(values).iter_columns()
             else:
                 array, backend = np.asarray(values), self._columns[0].implementation
                 lines = array.T.tolist() if array.dtype == object else array.T
                 new = [nw.new_series("", line, backend=backend) for line in lines]
             placed.update(zip(places, new, strict=True))
         if not placed:
-            return nw.from_native(self.X).select().to_native()
+            return frames.wrapped(self.X).select().to_native()
         return self._frame([placed[at] for at in range(len(placed))], labels)
 
     def _frame(self, columns: list[Array], labels: Labels = None) -> Array:

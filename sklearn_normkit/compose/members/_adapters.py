@@ -13,7 +13,6 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks, several
 from sklearn_normkit.compose._routing import Metadata
-from sklearn_normkit.compose._samples import take_metadata, take_samples
 from sklearn_normkit.compose.members._foreign import ForeignMember
 from sklearn_normkit.compose.members._members import (
     Member,
@@ -50,10 +49,8 @@ class FrozenMember(ForeignMember):
         result = None
         if method == "fit_transform":
             result = self._apply("transform", part, offered, None)
-        elif samples := several.samples_in(part):
-            head = take_samples(part, slice(2), samples)
-            offered = with_mask(take_metadata(offered, slice(2), samples))
-            result = self._apply("transform", devices.detached(head), offered, None)
+        elif several.samples_in(part):
+            result = self.tried_out(part, offered)
         return replace(self, masked=masked), result
 
     def _apply(

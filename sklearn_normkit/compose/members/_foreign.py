@@ -10,6 +10,7 @@ from typing import Self
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
+from sklearn import config_context
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
@@ -19,6 +20,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_normkit import _sklearn
+from sklearn_normkit._base.parameters import is_integer
 from sklearn_normkit._base.schema import warn_lost_mask
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._base.transformer import Transformer
@@ -111,18 +113,28 @@ class ForeignMember(Member):
         member = replace(self, transformer=transformer, masked=self.masked or hid)
 
         # Where it exists, fit_transform may differ on purpose, as TargetEncoder's does.
-        if method == "fit_transform" and not _has_gradient(part):
-            result = member._run(method, data, y, given)
-            member._check_order()
-            return member, self._like(result, part)
-        member._run("fit" if method == "fit_transform" else method, data, y, given)
+        fit = "fit" if method == "fit_transform" and _has_gradient(part) else method
+        with _tables.checking_no_inverse(transformer, data, mask):
+            result = member._run(fit, data, y, given)
         member._check_order()
-        if method != "fit_transform":
-            if not member.has_data:
-                return member, None
-            part = take_samples(devices.detached(part), slice(2), samples)
-            offered = take_metadata(offered, slice(2), samples)
-        return member, member._apply("transform", part, with_mask(offered), None)
+        if fit == "fit_transform":
+            return member, self._like(result, part)
+        if method == "fit_transform":
+            return member, member._apply("transform", part, with_mask(offered), None)
+        return member, member.tried_out(part, offered) if member.has_data else None
+
+    def tried_out(self, part: Array, offered: Metadata) -> Array:
+        """The transform of enough rows to show its layout. A function may make its
+        columns from the values at hand, and so needs them all."""
+        part, samples = devices.detached(part), several.samples_in(part)
+        head = take_samples(part, slice(2), samples)
+        few = with_mask(take_metadata(offered, slice(2), samples))
+        result = self._apply("transform", head, few, None)
+        same = getattr(result, "shape", 0) == getattr(head, "shape", 0)
+        same = same and frames.labels(result) in (None, frames.labels(head))
+        if same or hasattr(self.transformer, "get_feature_names_out"):
+            return result
+        return self._apply("transform", part, with_mask(offered), None)
 
     def _apply(
         self, method: str, part: Array, offered: Metadata, subset: Subset | None
@@ -171,8 +183,6 @@ class ForeignMember(Member):
         return data, found
 
     def _works_on_devices(self) -> bool:
-        if not learns(self.transformer) and isinstance(self.transformer, Transformer):
-            return True
         dispatch = _sklearn.current_config()["array_api_dispatch"]
         return bool(dispatch and get_tags(self.transformer).array_api_support)
 
@@ -182,7 +192,7 @@ class ForeignMember(Member):
         given = self.channel_axis if len(shape) > 2 else 1
         if len(shape) <= 2 or is_all_ours(model):
             own = channel_axis_of(first_step(model))
-            return Axes.of(shape, given if own is None else own).columns
+            return Axes.of(shape, own if is_integer(own) else given).columns
         axis = Axes.of(shape, given).columns
         # 1 is where the table has them. Any other value was meant for the N-D data.
         if (own := other_axis(model, 1, axis, axis - len(shape))) is not None:
@@ -201,8 +211,8 @@ class ForeignMember(Member):
         def run(X: Array, y: Array, offered: Metadata) -> Array:
             calls = calls_of(model, method, offered)
             table = frames.is_frame(X) or (type(X) is np.ndarray and X.ndim == 2)
-            bare = table and not offered and method in ("fit", "fit_transform")
-            if bare and isinstance(model, Pipeline):  # with its cache and its callbacks
+            simple = table and not offered and method in ("fit", "fit_transform")
+            if simple and isinstance(model, Pipeline):  # with its cache and callbacks
                 calls = [Call(model, method, offered)]
             mask = offered.get("mask")
             for call in calls:
@@ -212,10 +222,17 @@ class ForeignMember(Member):
                     X, mask = result, _tables.mask_after(mask, X, result)
             return None if method in ("fit", "partial_fit") else X
 
+        # A function gets an array as it is, and would warn that it returns no frame.
+        bare = isinstance(
+            first_step(model), FunctionTransformer
+        ) and not frames.is_frame(X)
         try:
-            if getattr(X, "ndim", 0) > 2 and not self._stays_whole(X):
-                return _tables.on_table(run, X, self._needed(y), offered, self._axis(X))
-            result = run(X, y, offered)
+            with config_context(transform_output="default" if bare else None):
+                if getattr(X, "ndim", 0) > 2 and not self._stays_whole(X):
+                    return _tables.on_table(
+                        run, X, self._needed(y), offered, self._axis(X)
+                    )
+                result = run(X, y, offered)
             if result is not None:
                 _tables.check_rows(result, several.samples_in(X))
         except _tables.ChangedRows as error:
@@ -305,10 +322,7 @@ class ForeignMember(Member):
     def _invert_subset(self, data: Array, offered: Metadata, subset: Subset) -> Array:
         """Zeros stand in for the columns that are not there."""
         if not all(map(_keeps_columns_apart, steps_of(self.transformer))):
-            raise ValueError(
-                f"{self} may mix its columns, so it can invert only all of them "
-                "together. Add the others to X and to channels."
-            )
+            raise self.inseparable()
         axis = self._axis(data)
         held: Array = (*[slice(None)] * axis, subset.channels)
         shape = (*data.shape[:axis], subset.width, *data.shape[axis + 1 :])

@@ -7,6 +7,7 @@ container, and the part itself is never changed.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from inspect import signature
 from typing import NamedTuple, Self
 
 import narwhals.stable.v2 as nw
@@ -83,6 +84,12 @@ class Member:
         return ValueError(
             f"{self} {what}, but must give one row for each that it gets. Select or "
             "add rows before this step."
+        )
+
+    def inseparable(self) -> ValueError:
+        return ValueError(
+            f"{self} may mix its columns, so it can invert only all of them together. "
+            "Add the others to X and to channels."
         )
 
     @property
@@ -174,6 +181,8 @@ class OwnMember(Member):
         options = _routing.arguments(worker, method, offered)
         # One statistic for all of an N-D array has no channels to choose from.
         if subset is not None and worker._fitted().schema.width is not None:
+            if "channels" not in signature(worker.inverse_transform).parameters:
+                raise self.inseparable()
             options["channels"] = subset.channels
         return getattr(worker, method)(part, **options)
 
@@ -193,9 +202,14 @@ class OwnMember(Member):
             )
 
 
+def is_flat(part: Array) -> bool:
+    """Whether the part has one axis."""
+    return _as_table(part)[1]
+
+
 def _as_table(part: Array) -> tuple[Array, bool]:
     """The part with two or more axes, and whether it had one: that is one channel."""
-    if several.kind_of(part):
+    if several.kind_of(part) or _is_ragged(part):
         return part, False
     if dask.is_frame(part) and part.ndim == 1:
         return part.to_frame(), True
@@ -206,10 +220,18 @@ def _as_table(part: Array) -> tuple[Array, bool]:
     elif isinstance(part, list) and part and isinstance(part[0], str):
         part = np.array(part, dtype=object)
     elif not hasattr(part, "shape"):
-        if len({getattr(item, "shape", None) for item in part}) > 1:  # ragged
-            return part, False
         part = as_array(part)
     return (part[:, None], True) if len(part.shape) == 1 else (part, False)
+
+
+def _is_ragged(part: Array) -> bool:
+    """Whether it holds arrays of unequal shapes, as sequences before padding."""
+    boxed = isinstance(part, np.ndarray) and part.dtype == object and part.ndim == 1
+    if not ((boxed or isinstance(part, list)) and len(part)):
+        return False
+    if not isinstance(part[0], list) and not getattr(part[0], "ndim", 0):
+        return False
+    return boxed or len({np.shape(item) for item in part}) > 1
 
 
 def _laid_out(result: Array, part: Array, flat: bool) -> Array:

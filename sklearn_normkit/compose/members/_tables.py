@@ -2,11 +2,13 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn import config_context
+from sklearn.base import BaseEstimator
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 
@@ -14,7 +16,7 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.container import as_array
-from sklearn_normkit.compose._routing import Metadata
+from sklearn_normkit.compose._routing import Metadata, all_in
 from sklearn_normkit.compose._samples import is_per_sample
 from sklearn_normkit.compose._steps import Call, learns
 
@@ -56,7 +58,7 @@ def dense(result: Array) -> Array:
 
 
 def check_rows(result: Array, rows: int) -> None:
-    shape = tuple(result.shape if hasattr(result, "shape") else np.shape(result))
+    shape = (len(result),) if isinstance(result, list) else tuple(np.shape(result))
     if shape[:1] != (rows,):
         raise ChangedRows(f"turned {rows} rows into the shape {shape}")
 
@@ -156,15 +158,28 @@ def _with_nan(X: Array, shown: Array) -> Array:
 
 
 def _stateless(call: Call, X: Array, y: Array, values: Array, shown: Array) -> Array:
-    """The call, without the checks that only our own NaN would fail."""
-    step, xp = call.step, devices.namespace(values)
+    """The call, without a check that only our own NaN would fail."""
+    xp = devices.namespace(values)
     finite = devices.is_floating(values) and xp.all(xp.isfinite(values) | ~shown)
-    checks = isinstance(step, FunctionTransformer) and step.check_inverse
-    if checks and "fit" in call.method:
-        try:
-            step.check_inverse = False
-            return _stateless(call, X, y, values, shown)
-        finally:
-            step.check_inverse = True
     with config_context(assume_finite=True if finite else None):
         return call(X, y)
+
+
+@contextmanager
+def checking_no_inverse(model: BaseEstimator, X: Array, mask: Array) -> Iterator[None]:
+    """While ``model`` is fitted on X. FunctionTransformer's check of its inverse would
+    warn of hidden entries, and refuses any frame but pandas'."""
+    odd = shown_by(X, mask) is not None or (
+        frames.is_frame(X) and not frames.is_pandas(X)
+    )
+    steps = (
+        [s for s in all_in(model) if isinstance(s, FunctionTransformer)] if odd else []
+    )
+    checking = [step for step in steps if step.check_inverse]
+    try:
+        for step in checking:
+            step.check_inverse = False
+        yield
+    finally:
+        for step in checking:
+            step.check_inverse = True

@@ -89,6 +89,7 @@ def takes_several(transformer: BaseEstimator) -> bool:
 
 def maps_by_position(hybrid: MultiInputHybrid, name: str) -> dict[int, ChannelMap]:
     """The map of each scaled input. Named inputs count in the order of the fit."""
+    _check_layout(hybrid, f"the MultiInputHybrid of {name}")
     keys = hybrid._fitted().keys or []
     numbered = all(isinstance(key, int) and key >= 0 for key in keys)
     position = {key: key if numbered else at for at, key in enumerate(keys)}
@@ -169,7 +170,13 @@ def _table(scaler: Strategy, title: str) -> np.ndarray:
     return np.stack([low, high, source.width / source.unit, start, end, min_max])
 
 
+def _check_layout(hybrid: MultiInputHybrid, title: str) -> None:
+    if not hybrid._fitted().keeps_layout:
+        refuse(title, "it drops columns or inputs, or changes the number of columns")
+
+
 def _joined(hybrid: MultiInputHybrid, place: str, title: str) -> np.ndarray:
+    _check_layout(hybrid, title)
     identity = np.array([[0.0], [1.0], [1.0], [0.0], [1.0], [False]])
     table = np.repeat(identity, hybrid.n_features_in_, axis=1)
     active = [group for group in hybrid._fitted().groups if group.active]

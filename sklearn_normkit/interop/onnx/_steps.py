@@ -135,6 +135,10 @@ def _by_group(
     graph: Graph, hybrid: BaseEstimator, x: Tensor, convert: Convert
 ) -> Tensor:
     """Convert each group's channels, and put the results back in their places."""
+    if not hybrid._fitted().keeps_layout:
+        raise cannot_export(
+            hybrid, "it drops columns, or a member of it changes their number."
+        )
     axis = hybrid.channel_axis % len(x.shape)
     parts, order = [], []
     for group in hybrid._fitted().groups:
@@ -191,6 +195,8 @@ def _transform_member(channel_axis: int) -> Convert:
         moved = graph.op("Transpose", x.name, perm=order)
         table = graph.op("Flatten", moved, axis=ndim - 1)
         y = transform(graph, member, Tensor(table, x.dtype, (None, x.shape[axis])))
+        if y.shape[1:] not in ((None,), (x.shape[axis],)):
+            raise cannot_export(member, "it changes the number of channels.")
         back = graph.op("Reshape", y.name, graph.op("Shape", moved), allowzero=1)
         back = graph.op("Transpose", back, perm=np.argsort(order).tolist())
         return Tensor(back, y.dtype, x.shape)
