@@ -40,6 +40,10 @@ def pieces(
         result = member.apply(method, part, offered, job.subset)
         if isinstance(splitter, ChannelSplitter):
             check_shape(member, result, len(job.places), splitter)
+        elif group.flat and method != "transform":
+            result = (
+                np.asarray(result)[:, 0] if frames.is_frame(result) else result[:, 0]
+            )
         return Piece(job.where, job.places, result)
 
     untouched = [Piece(job.where, job.places) for job in jobs if not job.group.active]

@@ -271,7 +271,7 @@ class NarwhalsSplitter(ChannelSplitter):
         for where, places, values in pieces:
             if values is None:
                 new = [self._columns[at] for at in where]
-            elif type(values) is type(self.X):
+            elif type(values).__module__ == type(self.X).__module__:
                 new = frames.wrapped(values).iter_columns()
             else:
                 array, backend = np.asarray(values), self._columns[0].implementation
