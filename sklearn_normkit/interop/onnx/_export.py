@@ -2,35 +2,37 @@
 
 import copy
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
-from sklearn.base import is_regressor
+from sklearn.base import BaseEstimator, is_regressor
 
-from sklearn_normkit._engines.devices import to_host
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._extras import require
-from sklearn_normkit._inputs import frames, names, several
-from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit._inputs.container import as_array
-from sklearn_normkit.interop.onnx._graph import Graph, cannot_export
-from sklearn_normkit.interop.onnx._steps import check_exportable, outputs
+from sklearn_normkit._inputs import frames, several
+from sklearn_normkit.interop.onnx import _example, _runtime
+from sklearn_normkit.interop.onnx._graph import Outputs, Proto, cannot_export
+from sklearn_normkit.interop.onnx._refusals import check_exportable
+from sklearn_normkit.interop.onnx._steps import outputs
 
 
-def to_onnx(model: Any, X: Any) -> Any:
+def to_onnx(model: BaseEstimator, X: Array) -> Proto:
     """Export a fitted model, to be run without Python. It needs the ``onnx`` extra.
 
     The scalers compute in float64 and round once, as they do here, so a runtime gives
-    the same numbers. Steps from other libraries are converted by skl2onnx.
+    the same numbers. Steps from other libraries are converted by skl2onnx. If
+    onnxruntime is installed, the graph is run on X and compared with the model.
 
     Parameters
     ----------
     model : fitted estimator
-        A scaler, a hybrid on one array or table, ``Flatten``, an MLP, a
-        ``NormalizedRegressor``, or a Pipeline or search with any of them.
-    X : array-like or numeric data frame
+        A strategy, ``PerSample``, a hybrid on one array or table, ``Flatten``, an MLP
+        or a ``NormalizedRegressor``; alone, or anywhere inside a Pipeline, a search or
+        an ensemble that skl2onnx converts.
+    X : array-like or data frame
         An example, which gives the dtype and the axes of the graph's input "X". The
         sample axis stays free, and so does any other that the model takes at any
-        length, such as time.
+        length, such as time. A frame with text gives one input for each column, under
+        the column's name and in the shape (n_samples, 1).
 
     Returns
     -------
@@ -41,8 +43,15 @@ def to_onnx(model: Any, X: Any) -> Any:
     Raises
     ------
     ValueError
-        Naming the step that cannot be exported: ``PadSequences``, one that takes
-        several inputs or a separate mask, or one that skl2onnx cannot convert.
+        Naming the step that cannot be exported, such as ``PadSequences``,
+        ``PerGroup``, one that takes several inputs or a separate mask, or one that
+        skl2onnx cannot convert.
+
+    Warns
+    -----
+    UserWarning
+        If the graph's results for X differ from the model's by more than rounding. It
+        says for how many samples, and by how much.
 
     Examples
     --------
@@ -60,36 +69,41 @@ def to_onnx(model: Any, X: Any) -> Any:
     if find_spec("skl2onnx") is None:
         require("skl2onnx", extra="onnx", needed_by="to_onnx")
     check_exportable(model)
-    graph = Graph(_example(model, X))
-    expected = _try_out(model, X)
-    results = outputs(graph, model, graph.input)
+    example = _example.read(model, X)
+    # The model goes first, so that it checks X as it always does.
+    result = _result(model, example.X)
+    graph, x = example.start()
+    ends = outputs(graph, model, x)
     if is_regressor(model):
-        results["variable"] = graph.rows(results["variable"], expected.shape[1:])
-    return graph.finish(type(model).__name__, results)
+        ends["variable"] = graph.rows(ends["variable"], result.shape[1:])
+    exported = graph.finish(type(model).__name__, ends)
+    expected = _expected(model, example.X, result, ends)
+    _runtime.compare(model, exported, example.feeds, expected)
+    return exported
 
 
-def _example(model: Any, X: Any) -> np.ndarray:
-    if several.kind_of(X):
-        raise cannot_export(model, "X holds several inputs, and the graph has one.")
-    array = as_array(X)
-    if isinstance(array, np.ma.MaskedArray):
-        raise cannot_export(
-            model, "a tensor has no mask. Mark the absent values of X with NaN."
-        )
-    Axes.of(array.shape)
-    if array.shape[0] == 0:
-        raise ValueError("X has no samples, but to_onnx needs one as an example.")
-    return to_host(array[:1, ...])
-
-
-def _try_out(model: Any, X: Any) -> Any:
-    """The model's own result for one sample, so that it checks X as it always does."""
-    first = several.take_rows(X, slice(1)) if frames.is_frame(X) else _example(model, X)
-    method = model.predict if hasattr(model, "predict") else model.transform
-    # A ColumnTransformer finds its columns by name, but the graph by position.
-    fitted = getattr(model, "feature_names_in_", None)
-    names.check_same(fitted, names.feature_names(frames.labels(X)))
-    result = method(copy.deepcopy(first))
+def _result(model: BaseEstimator, X: Array) -> Array:
+    """That of ``predict``, or else of ``transform``. A neighbor search has neither."""
+    method = getattr(model, "predict", None) or getattr(model, "transform", None)
+    result = method and method(copy.deepcopy(X))  # which copy=False would overwrite
     if several.kind_of(result):
         raise cannot_export(model, "it gives several arrays, and the graph one.")
     return result
+
+
+def _expected(
+    model: BaseEstimator, X: Array, result: Array, ends: Outputs
+) -> dict[str, np.ndarray]:
+    """The model's own values for those outputs that it has a method for."""
+    if result is None:
+        return {}
+    if "variable_0" in ends:
+        return dict(zip(ends, _example.columns_of(result), strict=True))
+    if frames.is_frame(result):
+        result = np.hstack(_example.columns_of(result))
+    expected = {next(iter(ends)): _runtime.dense(result)}
+    if "probabilities" in ends and hasattr(model, "predict_proba"):
+        expected["probabilities"] = _runtime.dense(
+            model.predict_proba(copy.deepcopy(X))
+        )
+    return expected

@@ -4,12 +4,10 @@ skl2onnx's own converter stacks several regression targets into one column, know
 Poisson loss, and cuts class labels to 32 bits.
 """
 
-from typing import Any
-
 import numpy as np
-from sklearn.base import is_regressor
+from sklearn.base import BaseEstimator, is_regressor
 
-from sklearn_normkit.interop.onnx._graph import Graph, Tensor
+from sklearn_normkit.interop.onnx._graph import Graph, Outputs, Tensor
 
 _ACTIVATIONS = {
     "identity": "Identity",
@@ -21,7 +19,7 @@ _ACTIVATIONS = {
 }
 
 
-def predict(graph: Graph, mlp: Any, x: Tensor) -> dict[str, Tensor]:
+def predict(graph: Graph, mlp: BaseEstimator, x: Tensor) -> Outputs:
     """The outputs of a classifier or a regressor, by name."""
     graph.length(x, 1)
     dtype = np.result_type(x.dtype, mlp.coefs_[0])
@@ -36,7 +34,7 @@ def predict(graph: Graph, mlp: Any, x: Tensor) -> dict[str, Tensor]:
     return _classified(graph, mlp, output)
 
 
-def _classified(graph: Graph, mlp: Any, scores: Tensor) -> dict[str, Tensor]:
+def _classified(graph: Graph, mlp: BaseEstimator, scores: Tensor) -> Outputs:
     samples, number = scores.shape[0], scores.dtype.type
     if mlp.out_activation_ == "softmax":
         index = graph.op("ArgMax", scores.name, axis=1, keepdims=0)

@@ -1,15 +1,18 @@
 """A scaling as ONNX nodes, which take the float64 steps that ``Affine`` specifies."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._inputs.axes import Axes, names_in
 from sklearn_normkit._inputs.masks import padding_value
 from sklearn_normkit._math import Affine
 from sklearn_normkit.interop.onnx._graph import Graph, Tensor, cannot_export
+from sklearn_normkit.interop.onnx._traced import Operand, Traced
 from sklearn_normkit.scalers import Strategy
+from sklearn_normkit.scalers._scaling import Scaling
 
 
 def scale(graph: Graph, scaler: Strategy, x: Tensor, *, revert: bool = False) -> Tensor:
@@ -18,70 +21,94 @@ def scale(graph: Graph, scaler: Strategy, x: Tensor, *, revert: bool = False) ->
     state, scaling = scaler._fitted_scaling()
     if revert:
         scaling = replace(scaling.inverse(), fill_value=None)
-    like = np.empty(0, x.dtype)
-    output = scaling.output(like)
-    if output.dtype not in ("float16", "float32", "float64"):
-        raise cannot_export(scaler, f"its result would have the dtype {output.dtype}.")
-    axes = Axes.of((1,) * len(x.shape), scaling.channel_axis)
-    if axes.width is not None and state.schema.width is not None:
-        graph.length(x, axes.columns)
-    wide = graph.cast(x, np.float64).name
-    y = _mapped(graph, scaling.affine, wide, axes.kept, len(x.shape))
-    if not math.isnan(output.nan_fill):
-        y = graph.op("Where", graph.op("IsNaN", wide), np.float64(output.nan_fill), y)
-    padding = (
-        None if scaling.mask_value is None else padding_value(scaling.mask_value, like)
-    )
-    if padding is not None:
-        hidden = _is_padding(graph, x, padding, axes.columns)
-        y = graph.op("Where", hidden, np.float64(output.hidden_fill), y)
-    return graph.cast(Tensor(y, np.dtype(np.float64), x.shape), output.dtype)
+    ndim, kept = len(x.shape), kept_axes(scaler, x)
+    if state.schema.width is not None:
+        for axis in kept or [1] * (ndim == 2):
+            graph.length(x, axis)
+    # The table lists the channels in the order of channel_axis, which may be any.
+    lengths = (*(state.schema.channel_shape or [-1] * len(kept)), *[1] * ndim)[:ndim]
+    rows = [
+        np.moveaxis(row.reshape(lengths), range(len(kept)), kept)
+        for row in scaling.affine.table
+    ]
+    values = wide(graph, x)
+    y = mapped(values, scaling.affine, rows)
+    return filled(scaler, scaling, x, y, padding_in(graph, x, scaling, kept))
 
 
-def _mapped(graph: Graph, affine: Affine, x: str, axis: int | None, ndim: int) -> str:
-    shape = [-1 if at == axis else 1 for at in range(ndim)]
-    unit, origin, width, _, to_unit, to_origin, to_width, excess = (
-        row.reshape(shape) for row in affine.table
-    )
-    t = _plus(graph, _scaled(graph, "Mul", x, unit), -origin)
-    y = t = _scaled(graph, "Div", t, width)
+def kept_axes(scaler: Strategy, x: Tensor) -> tuple[int, ...]:
+    if names_in(scaler.channel_axis):
+        raise cannot_export(
+            scaler,
+            f"channel_axis={scaler.channel_axis!r} names dimensions, but those of a "
+            "tensor have only numbers. Give channel_axis by number.",
+        )
+    return Axes.of((1,) * len(x.shape), scaler.channel_axis).all_kept
+
+
+def wide(graph: Graph, x: Tensor) -> Operand:
+    return Traced(graph, graph.cast(x, np.float64).name)
+
+
+def mapped(x: Operand, affine: Affine, rows: Sequence[np.ndarray]) -> Operand:
+    """x through the map, whose table's ``rows`` broadcast to it."""
+    unit, origin, width, _, to_unit, to_origin, to_width, excess = rows
+    y = t = _over(_plus(_times(x, unit), -origin), width)
     if not affine.plain:
-        y = _plus(graph, _scaled(graph, "Mul", t, to_width), to_origin)
+        y = _plus(_times(t, to_width), to_origin)
         if excess.any():
-            at_end = graph.op("Equal", t, np.float64(1))
-            y = graph.op("Where", at_end, _plus(graph, y, excess), y)
-        y = _scaled(graph, "Div", y, to_unit)
+            y = np.where(t == 1, y + excess, y)
+        y = _over(y, to_unit)
     if affine.clip:
         # Unlike Clip, comparisons leave NaN alone in every runtime.
-        for beyond, bound in zip(("Less", "Greater"), affine.bounds, strict=True):
-            end = np.float64(bound)
-            y = graph.op("Where", graph.op(beyond, y, end), end, y)
+        low, high = affine.bounds
+        y = np.where(y < low, low, np.where(y > high, high, y))
     return y
 
 
-# onnxruntime drops an Add, Sub, Mul or Div by a single number that would do nothing
-# if rounded to float32, such as adding 1e-60 or dividing by 1 + 1e-9. The next two
-# functions take the same steps in forms that it keeps.
-def _plus(graph: Graph, x: str, term: np.ndarray) -> str:
-    return graph.op("Sum", x, term) if term.any() else x
+def filled(
+    step: object, scaling: Scaling, x: Tensor, y: Operand, hidden: Operand
+) -> Tensor:
+    """The result ``y`` for x, with the absent entries filled, in its final dtype."""
+    graph, output = y.graph, scaling.output(np.empty(0, x.dtype))
+    if output.dtype not in ("float16", "float32", "float64"):
+        raise cannot_export(step, f"its result would have the dtype {output.dtype}.")
+    if not math.isnan(output.nan_fill):
+        y = np.where(np.isnan(wide(graph, x)), output.nan_fill, y)
+    if hidden is not None:
+        y = np.where(hidden, output.hidden_fill, y)
+    result: Tensor = graph.cast(
+        Tensor(y.name, np.dtype(np.float64), x.shape), output.dtype
+    )
+    return result
 
 
-def _scaled(graph: Graph, kind: str, x: str, factor: np.ndarray) -> str:
-    if (factor == 1).all():
-        return x
-    if factor.size == 1 and abs(factor.item() - 1) < 1e-6:
-        x, factor = graph.op(kind, x, np.full_like(factor, 0.5)), factor * 2
-    return graph.op(kind, x, factor)
-
-
-def _is_padding(graph: Graph, x: Tensor, padding: float, axis: int) -> str:
-    """True where every channel holds ``padding``; the channel axis has length 1."""
+def padding_in(
+    graph: Graph, x: Tensor, scaling: Scaling, kept: tuple[int, ...]
+) -> Operand:
+    """True where every channel holds ``mask_value``; None if none can."""
+    if scaling.mask_value is None:
+        return None
+    padding = padding_value(scaling.mask_value, np.empty(0, x.dtype))
+    if padding is None:
+        return None
     exact = np.float64 if x.dtype.kind == "f" else np.int64
     values = graph.cast(x, exact).name
     if padding != padding:
-        equal = graph.op("IsNaN", values)
+        name = graph.op("IsNaN", values)
     else:
-        equal = graph.op("Equal", values, np.array(padding, x.dtype).astype(exact))
-    # Opset 18 reduces no booleans.
-    hits = graph.cast(Tensor(equal, np.dtype(bool), x.shape), np.int32)
-    return graph.op("Equal", graph.op("ReduceMin", hits.name, [axis]), np.int32(1))
+        name = graph.op("Equal", values, np.array(padding, x.dtype).astype(exact))
+    equal = Traced(graph, name, np.bool_)
+    return equal.node("ReduceMin", kept) == 1 if kept else equal
+
+
+def _plus(x: Operand, term: np.ndarray) -> Operand:
+    return x + term if term.any() else x
+
+
+def _times(x: Operand, factor: np.ndarray) -> Operand:
+    return x if (factor == 1).all() else x * factor
+
+
+def _over(x: Operand, divisor: np.ndarray) -> Operand:
+    return x if (divisor == 1).all() else x / divisor
