@@ -50,6 +50,20 @@ ESTIMATORS = {
     "columns": Case(
         nk.MultiInputHybrid([("a", MINMAX, [3, 0]), ("b", STD, [1])]), TABLE
     ),
+    "narrower": Case(
+        nk.MultiInputHybrid([("a", "drop", [1]), ("b", nk.RobustStrategy(), [3])]),
+        TABLE,
+    ),
+    "grid": Case(nk.StandardizeStrategy(channel_axis=(2, 1)), X),
+    "by input": Case(
+        nk.NormalizedRegressor(
+            nk.MLPRegressor(**SMALL),
+            input_transformer=nk.PerSample(),
+            target_transformer="input",
+        ),
+        TABLE,
+        X[:, 1, :2],
+    ),
     "pooled": Case(nk.StandardizeStrategy(channel_axis=None), X * 1e200),
     "inputs": Case(
         nk.MultiInputHybrid([("a", STD, "seq")]), nk.MultiInput(seq=X, table=TABLE)

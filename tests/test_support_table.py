@@ -43,9 +43,7 @@ CLAIMS = {
     "no": lambda kind: False,
     "if it does not center": lambda kind: not kind().centers,
     "if built in": built_in,
-    "if built in, and not of quantiles": lambda kind: (
-        built_in(kind) and kind.summary != "quantiles"
-    ),
+    "if it needs no quantiles": lambda kind: kind.summary != "quantiles",
     "if ND4J computes it alike": lambda kind: True,
 }
 

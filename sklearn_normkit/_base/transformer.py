@@ -19,7 +19,10 @@ from sklearn_normkit._inputs.container import nan_for_masked
 
 Names = NDArray[np.object_]
 
-_TAKE_DATA = ("fit", "fit_transform", "transform", "inverse_transform", "_learned")
+_TAKE_DATA = (
+    *("fit", "fit_transform", "_learned"),
+    *("transform", "inverse_transform", "revert"),
+)
 
 
 class Transformer(TransformerMixin, Estimator[S]):

@@ -88,13 +88,17 @@ def converted(frame: Frame, library: str) -> Frame:
     return result
 
 
-def frame_like(values: Array, frame: Frame) -> Frame:
-    """An array or a frame of ``frame``'s shape, with its library, names and index."""
+def frame_like(
+    values: Array, frame: Frame, names: list[Hashable] | None = None
+) -> Frame:
+    """An array or a frame with ``frame``'s rows, in its library and with its index.
+    Without other ``names``, it has its columns too."""
     if is_pandas(frame):
+        columns = frame.columns if names in (None, all_labels(frame)) else names
         if is_pandas(values):
-            return values.set_axis(frame.index).set_axis(frame.columns, axis=1)
+            return values.set_axis(frame.index).set_axis(columns, axis=1)
         values = values.to_numpy() if is_frame(values) else values
-        result = type(frame)(values, frame.index, frame.columns, copy=False)
+        result = type(frame)(values, frame.index, columns, copy=False)
         return result.infer_objects() if values.dtype == object else result
     like = wrapped(frame)
     if is_frame(values) and type(values).__module__ == type(frame).__module__:
@@ -102,5 +106,5 @@ def frame_like(values: Array, frame: Frame) -> Frame:
     else:
         values = values.to_numpy() if is_frame(values) else values
         columns = values.T.tolist() if values.dtype == object else values.T
-    named = dict(zip(like.columns, columns, strict=True))
+    named = dict(zip(names or like.columns, columns, strict=True))
     return nw.from_dict(named, backend=like.implementation).to_native()

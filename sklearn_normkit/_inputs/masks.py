@@ -24,7 +24,7 @@ def is_given(mask: Array) -> bool:
 def broadcasts(found: Shape, shape: Shape) -> bool:
     """Whether ``found`` has as many axes as ``shape``, and broadcasts to it."""
     return len(found) == len(shape) and all(
-        m in (1, n) for m, n in zip(found, shape, strict=True)
+        m == n or m == 1 for m, n in zip(found, shape, strict=True)
     )
 
 

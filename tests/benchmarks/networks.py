@@ -1,13 +1,14 @@
-"""initialize_module beside a loop over torch.nn.init with the same rules."""
+"""to_torch beside bare arithmetic, and initialize_module beside torch.nn.init."""
 
 import math
 
 import torch
 from torch import nn
 
-from sklearn_normkit import initialize_module
+from sklearn_normkit import StandardizeStrategy, initialize_module, to_torch
 
 from measure import MIB, Workload
+from targets import normal, some_rows
 
 
 def init_loop(model):
@@ -51,8 +52,30 @@ def stack(make, scale):
     return nn.ModuleList(make() for _ in range(math.ceil(1e8 * scale / each)))
 
 
+def compiled(shape):
+    x = torch.from_numpy(normal(shape))
+    scaler = StandardizeStrategy().fit(x)
+    mean, std = (
+        torch.tensor(part, dtype=x.dtype).reshape(-1, *[1] * (x.ndim - 2))
+        for part in (scaler.mean_, scaler.scale_)
+    )
+    options = {"fullgraph": True, "dynamic": False}
+    ours = torch.compile(to_torch(scaler), **options)
+    bare = torch.compile(lambda x: (x - mean) / std, **options)
+    return Workload(
+        f"Compiled module, {' x '.join(map(str, shape))}",
+        lambda: ours(x),
+        {"(x - mean) / std": lambda: bare(x)},
+        must=1 / 1.5,
+        aim=1 / 1.5,
+        compared=some_rows,
+    )
+
+
 def workloads(options):
     torch.manual_seed(0)
+    for rest in ((64,), (3, 224, 224), (13, 29)):
+        yield compiled((max(int(2**26 * options.scale) // math.prod(rest), 2), *rest))
     for name, make in {
         "transformer": lambda: nn.TransformerEncoderLayer(1024, 16, 4096),
         "wide layers": lambda: nn.Linear(4096, 4096),

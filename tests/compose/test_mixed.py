@@ -363,3 +363,17 @@ def test_a_mixed_table_in_the_regressor_with_whole_weights():
     peer = make_pipeline(peer, Ridge()).fit(frame.iloc[rows], y[rows])
     found = model.fit(frame, y, weight).predict(frame[list(frame)[:0:-1]])
     assert_allclose(found, peer.predict(frame), atol=1e-9)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("wrap", [lambda step: step, make_pipeline])
+def test_a_regressor_is_served_with_its_columns_in_another_order(rng, library, wrap):
+    columns = dict(zip("abc", rng.normal(size=(3, 20)), strict=True))
+    by_name = H([("a", M(), ["a"])])
+    model = NormalizedRegressor(
+        make_pipeline(by_name, Ridge(1e-12)),
+        input_transformer=wrap(H(remainder=S())),
+    ).fit(library.DataFrame(columns), columns["a"] - 2 * columns["c"])
+    for order in ("cab", "zbca"):
+        served = library.DataFrame({n: columns.get(n, np.zeros(20)) for n in order})
+        assert_allclose(model.predict(served), columns["a"] - 2 * columns["c"])

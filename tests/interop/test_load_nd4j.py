@@ -27,6 +27,16 @@ def zipped(data, name="normalizer.bin", method=zipfile.ZIP_DEFLATED):
     return file.getvalue()
 
 
+def far_away(data):
+    """The zip, with a directory that puts each entry at the offset 2**63 - 1."""
+    file = io.BytesIO(data)
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("more", "")
+        for entry in archive.infolist():
+            entry.header_offset = 2**63 - 1
+    return file.getvalue()
+
+
 def standardize(java, mean=(2, 3), std=(1, 1), **options):
     return java.header("STANDARDIZE") + b"\0" + java.arrays(mean, std, **options)
 
@@ -180,6 +190,8 @@ def test_bad_files_name_the_cause(java):
     cases = [
         (b"", "cut short"),
         (b"\x89PNG\r\n\x1a\n" + bytes(20), "neither an ND4J normalizer"),
+        *((java.arrays([1], mode=mode), "array .*not a normalizer") for mode in MODES),
+        (far_away(zipped(good)), "damaged"),
         (zipped(b"{}"), "neither an ND4J normalizer"),
         (zipped(good, "other.bin"), "without a normalizer"),
         (zipped(good)[:-30], "zip is cut short"),
@@ -280,7 +292,7 @@ def test_a_real_model_zip(real_files):
 def test_real_files_without_a_normalizer(real_files):
     with pytest.raises(ValueError, match="without a normalizer"):
         load_nd4j(real_files / "080_ModelSerializer_Regression_MLP_1.zip")
-    with pytest.raises(ValueError, match="neither"):
+    with pytest.raises(ValueError, match="not a normalizer"):
         load_nd4j(real_files / "CustomLayerExample_Output_100a.bin")
 
 

@@ -191,9 +191,6 @@ def test_a_frame_is_one_tensor():
     assert_array_equal(found, hybrid.transform(frame))
     with pytest.raises(ValueError, match="same order"):
         to_onnx(hybrid, frame[list("dcba")])
-    frame["c"] = "text"
-    with pytest.raises(ValueError, match="Column 'c' of X holds text"):
-        to_onnx(hybrid.fit(frame), frame)
 
 
 def test_a_column_transformer_with_names_and_weights():

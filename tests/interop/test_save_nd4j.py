@@ -19,6 +19,8 @@ from sklearn_normkit import (
     save_nd4j,
 )
 
+from reference import STRATEGIES
+
 STD, MINMAX = StandardizeStrategy(), MinMaxStrategy((-1, 0.3))
 X = np.random.default_rng(0).normal(5, 3, (6, 3, 4))
 FIXED = StandardizeStrategy.from_stats([1, 2], [3, 4])
@@ -275,3 +277,11 @@ def test_another_zip_is_left_alone(tmp_path):
         with pytest.raises(ValueError, match=message):
             save_nd4j(path, FIXED)
         assert path.read_bytes() == data
+
+
+@pytest.mark.parametrize("kind", STRATEGIES)
+def test_any_strategy_is_written_as_nd4j_would_compute_it(java, kind):
+    data, file = np.random.default_rng(0).normal(5, 3, (20, 3)), io.BytesIO()
+    save_nd4j(file, scaler := kind().fit(data))
+    _, inputs, _ = java.restore(file.getvalue())
+    assert_allclose(inputs[0](data), scaler.transform(data), atol=1e-14)

@@ -24,8 +24,8 @@ from sklearn_normkit import (
     PerSample,
     RobustStrategy,
     StandardizeStrategy,
+    to_torch,
 )
-from sklearn_normkit.interop import to_torch
 
 from own_strategy import MidRange
 

@@ -119,13 +119,13 @@ def test_a_fit_needs_at_most_256_mib_on_a_device(kind, rng):
 
 
 def test_a_cpu_tensor_takes_the_compiled_engine_uncopied(kind, torch, monkeypatch):
-    X, shared, readable = torch.rand(30, 4), [], compiled._readable
+    X, shared, readable = torch.rand(30, 4), [], compiled.readable
 
     def spy(values):
         shared.append(np.shares_memory(readable(values), X.numpy()))
         return readable(values)
 
-    monkeypatch.setattr(compiled, "_readable", spy)
+    monkeypatch.setattr(compiled, "readable", spy)
     before = X.clone()
     assert isinstance(kind(copy=False).fit_transform(X), torch.Tensor)
     assert len(shared) >= 2

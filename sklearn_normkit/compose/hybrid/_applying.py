@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._base.transformer import Names
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.entry import jobs_for
 from sklearn_normkit._inputs import frames, names, several
 from sklearn_normkit._inputs.axes import axes_to_add
 from sklearn_normkit._inputs.container import as_array
@@ -47,7 +48,8 @@ def pieces(
         return Piece(job.where, job.places, result)
 
     untouched = [Piece(job.where, job.places) for job in jobs if not job.group.active]
-    return run_all(run, [j for j in jobs if j.group.active], how.n_jobs) + untouched
+    active = [job for job in jobs if job.group.active]
+    return run_all(run, active, jobs_for(splitter.X, how.n_jobs)) + untouched
 
 
 def inverted_channels(

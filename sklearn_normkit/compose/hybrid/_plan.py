@@ -10,6 +10,7 @@ from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.entry import jobs_for
 from sklearn_normkit._inputs import masks, several
 from sklearn_normkit._inputs.container import Container, Pending, Reduction
 from sklearn_normkit._inputs.containers.dask import after
@@ -130,7 +131,7 @@ class Plan(NamedTuple):
     ) -> tuple[Self, list[Piece]]:
         """Let every member learn its part. Only "fit_transform" has pieces."""
         counts = splitter.samples > 0
-        weight = splitter.shared.get(WEIGHT)
+        weight: Array = splitter.shared.get(WEIGHT)
         if is_data_array(weight) and several.is_dataset(splitter.X):
             counts = bool((weight > 0).any())  # the members match it by name
         elif weight is not None:
@@ -152,7 +153,7 @@ class Plan(NamedTuple):
                 group = group._replace(flat=is_flat(splitter.take(where)[0]))
             return group, result
 
-        learned = run_all(learn, self.groups, how.n_jobs)
+        learned = run_all(learn, self.groups, jobs_for(splitter.X, how.n_jobs))
         plan = self._replace(groups=[group for group, _ in learned])
         if counts and (method != "partial_fit" or plan._members_have_data(how)):
             plan = plan._replace(schema=plan.schema.counting(splitter.like))

@@ -292,7 +292,8 @@ class ForeignMember(Member):
             result = nw.from_native(result, series_only=True).to_frame().to_native()
         if frames.is_frame(result) and frames.is_frame(part):
             before, after = frames.labels(part) or [], frames.labels(result) or []
-            if after != before and set(after) == set(before):
+            fitted = list(getattr(self.transformer, "feature_names_in_", before))
+            if after not in (before, fitted) and set(after) == set(before):
                 raise self._reordered()
             return result
         if isinstance(result, list) and len({np.shape(item) for item in result}) > 1:

@@ -70,7 +70,7 @@ class Member:
             member, result = self._learn(method, table, y, offered)
             if method != "fit_transform":
                 return member, result
-            return member, _laid_out(result, part, flat)
+            return member, member._laid_out(result, part, flat)
 
     def apply(
         self, method: str, part: Array, offered: Metadata, subset: Subset | None = None
@@ -78,7 +78,8 @@ class Member:
         """Call "transform" or "inverse_transform"; the latter may get a subset."""
         with self.named_in_errors():
             table, flat = _as_table(part)
-            return _laid_out(self._apply(method, table, offered, subset), part, flat)
+            result = self._apply(method, table, offered, subset)
+            return self._laid_out(result, part, flat, method == "transform")
 
     def changed_rows(self, what: str) -> ValueError:
         return ValueError(
@@ -110,6 +111,25 @@ class Member:
 
     def merged(self, other: "Member") -> Self:
         raise NotImplementedError
+
+    def _laid_out(
+        self, result: Array, part: Array, flat: bool, forward: bool = True
+    ) -> Array:
+        """The result on ``_as_table(part)``, in the part's own container."""
+        if frames.is_frame(part):
+            if isinstance(self, OwnMember) and frames.is_frame(result):
+                return result  # a hybrid or a scope, which has named its columns
+            labels = frames.all_labels(part)
+            if forward and all(isinstance(label, str) for label in labels):
+                # One that finds its columns by name gives them in the fitted order.
+                labels = list(getattr(self.transformer, "feature_names_in_", labels))
+            fits = result.shape == (len(part), len(labels))
+            return frames.frame_like(result, part, labels) if fits else result
+        if not flat or tuple(result.shape[1:]) != (1,):
+            return result
+        if dask.is_frame(part):
+            return result[result.columns[0]].rename(part.name)
+        return as_series(result[:, 0], part)
 
     def _learn(
         self, method: str, part: Array, y: Array, offered: Metadata
@@ -232,17 +252,6 @@ def _is_ragged(part: Array) -> bool:
     if not isinstance(part[0], list) and not getattr(part[0], "ndim", 0):
         return False
     return boxed or len({np.shape(item) for item in part}) > 1
-
-
-def _laid_out(result: Array, part: Array, flat: bool) -> Array:
-    """The result on ``_as_table(part)``, in the part's own container."""
-    if frames.is_frame(part):
-        return frames.frame_like(result, part) if result.shape == part.shape else result
-    if not flat or tuple(result.shape[1:]) != (1,):
-        return result
-    if dask.is_frame(part):
-        return result[result.columns[0]].rename(part.name)
-    return as_series(result[:, 0], part)
 
 
 def as_series(values: Array, like: Array) -> Array:

@@ -1,7 +1,7 @@
 """A fitted transformer in ND4J's terms, or the reason why it has none."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -92,7 +92,7 @@ def maps_by_position(hybrid: MultiInputHybrid, name: str) -> dict[int, ChannelMa
     _check_layout(hybrid, f"the MultiInputHybrid of {name}")
     keys = hybrid._fitted().keys or []
     numbered = all(isinstance(key, int) and key >= 0 for key in keys)
-    position = {key: key if numbered else at for at, key in enumerate(keys)}
+    position = {k: cast(int, k) if numbered else at for at, k in enumerate(keys)}
     maps = {
         position[group.where]: channel_map(
             group.transformer, f"{name}[{group.where!r}]"

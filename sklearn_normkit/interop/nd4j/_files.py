@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sklearn_normkit.interop.nd4j._stream import text
+from sklearn_normkit.interop.nd4j._stream import is_array, text
 
 MAGIC = text("NORMALIZER")
 _ZIP_MAGIC = b"PK"
@@ -101,6 +101,11 @@ def _read_up_to(stream: Any, size: int) -> bytes:
 
 def _after_magic(head: bytes, stream: Any) -> bytes:
     if head != MAGIC:
+        if is_array(head):
+            raise ValueError(
+                "This is an array that ND4J saved, not a normalizer. Save the "
+                "normalizer with NormalizerSerializer, or pass the model's zip."
+            )
         is_cut = MAGIC.startswith(head) or _ZIP_MAGIC.startswith(head)
         found = "is cut short" if is_cut else f"starts with {head!r}"
         raise ValueError(
@@ -115,8 +120,9 @@ def _after_magic(head: bytes, stream: Any) -> bytes:
 def _model_zip(source: Any) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(source) as archive:
-            if any(entry.header_offset < 0 for entry in archive.infolist()):
-                raise zipfile.BadZipFile("An entry lies before the start")
+            starts = (entry.header_offset for entry in archive.infolist())
+            if not all(0 <= start < archive.start_dir for start in starts):
+                raise zipfile.BadZipFile("An entry lies outside the file")
             yield archive
     # RuntimeError: an entry is marked as encrypted, or as needing a newer zipfile.
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as e:

@@ -38,7 +38,7 @@ class Reader:
         return field.unpack(self._take(field.size, "a number"))[0]
 
     def count(self, what: str) -> int:
-        count = self.number("i")
+        count: int = self.number("i")
         if not 0 <= count <= len(self._rest):
             raise damaged(f"it claims {count} {what}, in {len(self._rest)} bytes")
         return count
@@ -96,6 +96,13 @@ def numbers(codes: str, *values: Any) -> bytes:
 def text(value: str) -> bytes:
     data = value.encode()
     return numbers("H", len(data)) + data
+
+
+def is_array(head: bytes) -> bool:
+    """Whether a file that starts with these dozen bytes is a bare array."""
+    return any(
+        head.startswith(text(mode)[: max(len(head), 6)]) for mode in _LENGTH_CODES
+    )
 
 
 def row_vector(values: np.ndarray) -> bytes:

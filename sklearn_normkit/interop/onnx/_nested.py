@@ -28,7 +28,7 @@ Theirs = Any
 """One of skl2onnx's scopes, operators, containers or types."""
 
 _ALIAS = "SklearnNormkit"
-_TYPES = {
+_TYPES: dict[np.dtype, str] = {
     np.dtype(np.float32): "FloatTensorType",
     np.dtype(np.float64): "DoubleTensorType",
     np.dtype(np.int64): "Int64TensorType",
@@ -122,5 +122,6 @@ def is_opaque(cls: type, *methods: str) -> bool:
 
 def _family(cls: type) -> Iterator[type]:
     yield cls
-    for child in cls.__subclasses__():
+    children: list[type] = cls.__subclasses__()
+    for child in children:
         yield from _family(child)

@@ -1,4 +1,4 @@
-"""``PerSample`` as ONNX nodes, which take each sample's statistics as the graph runs."""
+"""``PerSample`` as ONNX nodes, which take the statistics as the graph runs."""
 
 from functools import cached_property
 from types import SimpleNamespace

@@ -39,7 +39,7 @@ def compare(
     feeds: Mapping[str, Array],
     expected: Mapping[str, np.ndarray],
 ) -> None:
-    """Raise if the graph does not run, and warn of each output that is not as expected."""
+    """Raise if the graph does not run, and warn of each output that differs."""
     try:
         if (session := load(graph)) is None:
             return

@@ -91,7 +91,9 @@ def _transform_foreign(graph: Graph, step: BaseEstimator, x: Value) -> Tensor:
         raise cannot_export(step, "skl2onnx converts its predict, not its transform.")
     # A clusterer gives its labels first, and then what transform returns.
     *_, y = _foreign.convert(graph, step, x, _member_outputs).values()
-    single = all(part.dtype == np.float32 for part in (x if type(x) is list else [x]))
+    single = all(
+        part.dtype == np.float32 for part in (x if isinstance(x, list) else [x])
+    )
     dtype = np.float32 if single else np.float64
     return graph.cast(y, dtype) if y.dtype.kind == "f" else y
 

@@ -123,7 +123,7 @@ class InputHybrid(Step):
 
     def forward(self, x: Inputs, mask: Inputs = None) -> Inputs:
         """As ``transform``, from a tuple to a tuple, or else to a dict."""
-        named = [key for key in self._dropped if isinstance(key, str)]
+        named: list[Hashable] = [key for key in self._dropped if isinstance(key, str)]
         inputs = checked_inputs(x, self._expected(x, self._all), named)
         return self._by_input(x, inputs, mask, self.keys, back=False)
 

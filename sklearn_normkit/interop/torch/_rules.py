@@ -29,7 +29,8 @@ class Rules:
 
     @classmethod
     def of(cls, scaling: Scaling) -> Self:
-        output, affine, padding = scaling.output(np.empty(0)), scaling.affine, None
+        output, affine = scaling.output(np.empty(0)), scaling.affine
+        padding: dict[torch.dtype, float | None] | None = None
         if (value := scaling.mask_value) is not None:
             padding = {
                 dtype: rounding.nearest(float(value), dtype) for dtype in _FLOATS

@@ -40,7 +40,7 @@ class Series(NamedTuple):
     values: Tensor
     present: Tensor
 
-    def count(self) -> Tensor:
+    def length(self) -> Tensor:
         return self.present.sum(-1)
 
     def total(self, terms: Tensor) -> Tensor:
@@ -53,7 +53,7 @@ class Series(NamedTuple):
     def quantiles(self, levels: tuple[Level, ...]) -> list[tuple[Tensor, Tensor]]:
         """Each as the value at or below it, and what that falls short by."""
         ordered = torch.where(self.present, self.values, math.inf).sort(-1).values
-        last, found = (self.count() - 1).clamp(min=0)[..., None], []
+        last, found = (self.length() - 1).clamp(min=0)[..., None], []
         for top, bottom in levels:
             at = torch.div(last * top, bottom, rounding_mode="floor")
             share = (last * top - at * bottom).to(ordered.dtype) / bottom
@@ -72,7 +72,7 @@ class Moments:
 
     def __call__(self, series: Series) -> Ruler:
         (low, high), x = series.extrema(), series.values
-        count = series.count().to(x.dtype)
+        count = series.length().to(x.dtype)
         # Dividing first keeps sums and squares within the range of the dtype.
         origin = series.total(x / count[..., None]).clamp(low, high)
         size = torch.where(high > low, high - low, 1.0)

@@ -1,6 +1,7 @@
 """What a module asks of its input. Only shapes and dtypes decide, never values."""
 
 import warnings
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from sklearn_normkit._inputs import masks
 from sklearn_normkit._inputs.axes import Shape
 
-Mask = Tensor | bool | None
+Mask: TypeAlias = Tensor | bool | None
 """True where x counts. True alone says that nothing is hidden."""
 
 
