@@ -118,7 +118,7 @@ class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
         self.weight_init = weight_init
         self.bias_init = bias_init
 
-    @available_if(lambda self: self._check_solver())
+    @available_if(lambda self: self._check_solver())  # type: ignore[untyped-decorator]
     def partial_fit(
         self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None
     ) -> Self:

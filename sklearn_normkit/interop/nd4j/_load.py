@@ -164,7 +164,7 @@ def _read_by_index(reader: Reader, read: Callable[[Reader], T]) -> dict[int, T]:
 
 
 def _read_tag(reader: Reader, *known: int) -> int:
-    tag = reader.number("i")
+    tag: int = reader.number("i")
     if tag not in known:
         raise damaged(f"{tag} is no strategy's tag")
     return tag
