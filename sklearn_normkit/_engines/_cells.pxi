@@ -5,9 +5,8 @@
 # which is elementwise as the tiles' loops are. A table goes entry by entry.
 
 cdef enum:
-    PIECE = 512  # of a run, at once
     LAYERS = 8
-    LAYER = 64  # PIECE / LAYERS
+    LAYER = 32  # LANES / LAYERS
     SHORT = 16  # fewer entries than this go one by one
     TALLY = 6  # per cell: three results, then what rounding has taken from each
 
@@ -92,40 +91,77 @@ cdef inline void range_run(
 
 
 cdef void tally_runs(const Job* job, const number* x) noexcept nogil:
-    cdef double[PIECE] w
+    cdef double[ROOM] lanes
+    cdef const double* w = lanes
     cdef double* tally
-    cdef Py_ssize_t o, c, i, n, cell
-    for i in range(PIECE):
-        w[i] = 1
+    cdef Py_ssize_t o, c, i, cell
+    cdef Tile tile
+    tile.no = tile.nc = 1
+    for i in range(LANES):
+        lanes[i] = 1
     for o in range(job.outer):
         for c in range(job.channels):
-            cell, i = job.codes[o] * job.channels + c, 0
-            tally = <double*> job.out + TALLY * cell
-            while i < job.inner:
-                n = min(job.inner - i, PIECE)
+            cell = job.codes[o] * job.channels + c
+            tally, tile.o, tile.c, tile.i = <double*> job.out + TALLY * cell, o, c, 0
+            while tile.i < job.inner:
+                tile.size = tile.ni = min(job.inner - tile.i, LANES)
+                for i in range(0, tile.size * <int> sizeof(number), 64):
+                    NORMKIT_PREFETCH(<const char*> x + i + 2048)
                 if job.weighed:
-                    weigh_line(
-                        w, n, entry(&job.keep, o, c, i), job.keep.inner,
-                        entry(&job.weight, o, c, i), job.weight.inner,
-                    )
+                    w = weigh(lanes, job, &tile)
                 if job.task == EXTREMA:
-                    range_run(tally, x, w, n, job.nan_fill)
-                elif job.weighed or not sum_run(tally, x, NULL, n, job.table[cell]):
-                    sum_run(tally, x, w, n, job.table[cell])
-                x, i = x + n, i + n
+                    range_run(tally, x, w, tile.size, job.nan_fill)
+                elif job.weighed or not sum_run(tally, x, NULL, tile.size, job.table[cell]):
+                    sum_run(tally, x, w, tile.size, job.table[cell])
+                x, tile.i = x + tile.size, tile.i + tile.size
+
+
+cdef inline double weight_at(
+    const Job* job, Py_ssize_t o, Py_ssize_t c, Py_ssize_t i
+) noexcept nogil:
+    if job.keep.data != NULL and not entry(&job.keep, o, c, i)[0]:
+        return 0
+    return 1 if job.weight.data == NULL else (<double*> entry(&job.weight, o, c, i))[0]
+
+
+cdef inline void sum_entry(double* tally, double d) noexcept nogil:
+    if d == d:
+        tally[0] += 1
+        add_to(tally + 1, d)
+        add_to(tally + 2, d * d)
+
+
+cdef void sum_column(const Job* job, const number* x) noexcept nogil:
+    """A frame's column, or a sparse matrix's entries. The look-ups come first, four at
+    a time, so that none waits to learn where the last sum was stored."""
+    cdef double* out = <double*> job.out
+    cdef const double* shift = job.table
+    cdef const Py_ssize_t* codes = job.codes
+    cdef Py_ssize_t o, a, b, c, d, n = job.outer
+    cdef double p, q, r, s
+    for o in range(0, n - 3, 4):
+        a, b, c, d = codes[o], codes[o + 1], codes[o + 2], codes[o + 3]
+        p, q = x[o] - shift[a], x[o + 1] - shift[b]
+        r, s = x[o + 2] - shift[c], x[o + 3] - shift[d]
+        sum_entry(out + TALLY * a, p)
+        sum_entry(out + TALLY * b, q)
+        sum_entry(out + TALLY * c, r)
+        sum_entry(out + TALLY * d, s)
+    for o in range(n - n % 4, n):
+        sum_entry(out + TALLY * codes[o], x[o] - shift[codes[o]])
 
 
 cdef void tally_entries(const Job job, const number* x) noexcept nogil:
     cdef double* tally
-    cdef double d, value, w = 1
+    cdef double d, value, w
     cdef Py_ssize_t o, c, cell
+    if job.task == SUMS and job.channels == 1 and not job.weighed:
+        sum_column(&job, x)
+        return
     for o in range(job.outer):
         for c in range(job.channels):
             cell, value = job.codes[o] * job.channels + c, x[o * job.channels + c]
-            tally = <double*> job.out + TALLY * cell
-            if job.weighed:
-                w = (<const double*> entry(&job.weight, o, c, 0))[0]
-                w *= <int> (entry(&job.keep, o, c, 0)[0] != 0)
+            tally, w = <double*> job.out + TALLY * cell, weight_at(&job, o, c, 0)
             if value != value or w == 0:
                 continue
             add_to(tally, w)
@@ -135,6 +171,25 @@ cdef void tally_entries(const Job job, const number* x) noexcept nogil:
                 d = value - job.table[cell]
                 add_to(tally + 1, w * d)
                 add_to(tally + 2, w * d * d)
+
+
+cdef void find_firsts(Job* job, const number* x) noexcept nogil:
+    """Give each cell that holds NaN its first value that counts, until none is left."""
+    cdef double* firsts = <double*> job.out
+    cdef double value
+    cdef Py_ssize_t o, c, i, cell, left = 0
+    for cell in range(job.cells):
+        left += firsts[cell] != firsts[cell]
+    for o in range(job.outer):
+        if left == 0:
+            return
+        for c in range(job.channels):
+            cell, i = job.codes[o] * job.channels + c, 0
+            while firsts[cell] != firsts[cell] and i < job.inner:
+                value = x[(o * job.channels + c) * job.inner + i]
+                if value - value == 0 and weight_at(job, o, c, i) > 0:
+                    firsts[cell], left = value, left - 1
+                i += 1
 
 
 cdef inline bint scale_run(
@@ -196,12 +251,37 @@ cdef inline void hide_run(
         out[j] = kept if keep[j * step] else fill
 
 
+cdef bint map_column(const Job* job, const number* x, real* out) noexcept nogil:
+    """The plain map of a frame's column. Frames are gathered first, so that the
+    divisions vectorize."""
+    cdef double[LANES] origin, width
+    cdef double value, y, limit = job.limit, nan_fill = job.nan_fill
+    cdef const double* origins = job.table + job.cells
+    cdef const double* widths = origins + job.cells
+    cdef const Py_ssize_t* codes = job.codes
+    cdef Py_ssize_t j, n, left = job.outer
+    cdef int64_t beyond = 0
+    while left:
+        n = min(left, LANES)
+        for j in range(n):
+            origin[j], width[j] = origins[codes[j]], widths[codes[j]]
+        for j in range(n):
+            value = x[j]
+            y = (value - origin[j]) / width[j]
+            beyond |= fabs(y) > limit
+            out[j] = <real> (y if value == value else nan_fill)
+        x, out, codes, left = x + n, out + n, codes + n, left - n
+    return beyond
+
+
 cdef bint map_cells(const Job job, const number* x, real* out) noexcept nogil:
     cdef Py_ssize_t o, c, step = job.keep.inner
     cdef const double* frames
     cdef double y
     cdef real fill = <real> job.hidden_fill
     cdef bint beyond = False, by_entry = job.plain and job.inner == 1
+    if by_entry and job.channels == 1 and not job.weighed:
+        return map_column(&job, x, out)
     for o in range(job.outer):
         for c in range(job.channels):
             frames = job.table + job.codes[o] * job.channels + c
@@ -224,6 +304,8 @@ cdef void run_cells(Job* job, const number* x) noexcept nogil:
         job.peak = INFINITY if map_cells(job[0], x, <float*> job.out) else 0
     elif job.task == MAP_TO_DOUBLE:
         job.peak = INFINITY if map_cells(job[0], x, <double*> job.out) else 0
+    elif job.task == FIRSTS:
+        find_firsts(job, x)
     elif job.inner == 1:
         tally_entries(job[0], x)
     else:

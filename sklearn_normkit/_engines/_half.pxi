@@ -3,6 +3,21 @@
 from libc.math cimport fabs
 from libc.stdint cimport int64_t, uint16_t, uint32_t
 
+cdef extern from *:
+    """
+    #if defined(__AVX2__) && defined(__F16C__)
+    #include <immintrin.h>
+    #define NORMKIT_HAS_F16C 1
+    #define NORMKIT_WIDEN_8(halves, out) \\
+        _mm256_storeu_ps(out, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*) (halves))))
+    #else
+    #define NORMKIT_HAS_F16C 0
+    #define NORMKIT_WIDEN_8(halves, out)
+    #endif
+    """
+    bint NORMKIT_HAS_F16C
+    void NORMKIT_WIDEN_8(const uint16_t* halves, float* out) nogil
+
 cdef union Single:
     float value
     uint32_t bits
@@ -16,6 +31,11 @@ cdef void half_to_single(const uint16_t* halves, float* out, Py_ssize_t n) noexc
     cdef Py_ssize_t j
     cdef uint32_t size
     cdef Single normal, tiny
+    if NORMKIT_HAS_F16C and n >= 8:
+        for j in range(0, n - 8, 8):
+            NORMKIT_WIDEN_8(halves + j, out + j)
+        NORMKIT_WIDEN_8(halves + n - 8, out + n - 8)
+        return
     for j in range(n):
         size = halves[j] & 0x7FFF
         # Rebias the exponent; twice over for infinity and NaN.

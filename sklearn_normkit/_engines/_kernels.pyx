@@ -8,10 +8,11 @@ from cpython.buffer cimport (
 )
 from libc.math cimport INFINITY, NAN
 
+include "_half.pxi"
 include "_tiles.pxi"
+include "_marks.pxi"
 include "_cells.pxi"
 include "_loops.pxi"
-include "_half.pxi"
 include "_ranks.pxi"
 include "_knots.pxi"
 
@@ -41,8 +42,8 @@ cdef Buffer borrow(array, int flags):
     return buffer
 
 
-cdef Buffer borrow_strided(Strided* target, array, const void* default):
-    target.data = <const char*> default
+cdef Buffer borrow_strided(Strided* target, array):
+    target.data = NULL
     target.outer = target.channel = target.inner = 0
     if array is None:
         return None
@@ -52,6 +53,7 @@ cdef Buffer borrow_strided(Strided* target, array, const void* default):
     target.outer = view.strides[0] if view.shape[0] > 1 else 0
     target.channel = view.strides[1] if view.shape[1] > 1 else 0
     target.inner = view.strides[2] if view.shape[2] > 1 else 0
+    target.last = entry(target, view.shape[0] - 1, view.shape[1] - 1, view.shape[2] - 1)
     return buffer
 
 
@@ -60,8 +62,8 @@ cdef run(Job* job, x, keep, weight, table, out, codes=None):
     cdef Buffer parameters = borrow(table, PyBUF_C_CONTIGUOUS)
     cdef Buffer result = borrow(out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
     # Named so that their memory is held until the function returns.
-    cdef Buffer keeps = borrow_strided(&job.keep, keep, &KEEP_ALL)
-    cdef Buffer weights = borrow_strided(&job.weight, weight, &WEIGHT_ONE)
+    cdef Buffer keeps = borrow_strided(&job.keep, keep)
+    cdef Buffer weights = borrow_strided(&job.weight, weight)
     cdef Py_UCS4 kind = x.dtype.kind
     cdef Py_ssize_t size = values.view.itemsize
     cdef const void* data = values.view.buf
@@ -75,11 +77,11 @@ cdef run(Job* job, x, keep, weight, table, out, codes=None):
         raise ValueError("The parameters are not those of the block's channels.")
     plan(job, shape)
     job.weighed = keeps is not None or weights is not None
-    job.guarded |= job.weighed
+    job.half = kind == "f" and size == 2
     job.table = <const double*> parameters.view.buf
     job.out = result.view.buf
     with nogil:
-        if kind == "f" and size == 4:
+        if kind == "f" and size <= 4:
             run_typed(job, <const float*> data)
         elif kind == "f":
             run_typed(job, <const double*> data)
@@ -101,14 +103,13 @@ cdef summarize(Task task, x, keep, weight, table, out, bint skip_nan):
     cdef double* rows = <double*> result.view.buf
     cdef Py_ssize_t c, channels = result.view.shape[1]
     cdef bint met_nan = False
-    job.task, job.skip_nan, job.guarded, job.nan_fill = task, skip_nan, skip_nan, NAN
+    job.task, job.skip_nan, job.nan_fill = task, skip_nan, NAN
     for c in range(channels):
         rows[c] = 0
         rows[channels + c] = INFINITY if task == EXTREMA else 0
         rows[2 * channels + c] = -INFINITY if task == EXTREMA else 0
     run(&job, x, keep, weight, table, out)
     for c in range(channels):
-        rows[c] += 0 if job.guarded else job.outer * job.inner
         met_nan |= rows[channels + c] != rows[channels + c]
     return met_nan and not skip_nan
 
@@ -130,8 +131,15 @@ def tally(x, keep, weight, codes, shift, out):
     """Add to out, in shape (cells, 6), each cell's shifted sums; or, with no shift,
     its weight and extrema."""
     cdef Job job
-    job.task, job.guarded, job.nan_fill = EXTREMA if shift is None else SUMS, False, NAN
+    job.task, job.nan_fill = EXTREMA if shift is None else SUMS, NAN
     run(&job, x, keep, weight, out if shift is None else shift, out, codes)
+
+
+def firsts(x, keep, weight, codes, out):
+    """Replace the NaN of each cell in out by the cell's first finite value, if any."""
+    cdef Job job
+    job.task = FIRSTS
+    run(&job, x, keep, weight, out, out, codes)
 
 
 def apply(
@@ -144,13 +152,24 @@ def apply(
     cdef Job job
     job.limit = limit
     job.task = MAP_TO_FLOAT if out.itemsize == 4 else MAP_TO_DOUBLE
-    job.guarded, job.plain, job.peak = False, affine.plain, 0
+    job.plain, job.peak = affine.plain, 0
     job.low, job.high = -INFINITY, INFINITY
     if affine.clip:
         job.low, job.high = affine.bounds
     job.hidden_fill, job.nan_fill = hidden_fill, nan_fill
     run(&job, x, keep, None, affine.table, out, codes)
     return job.peak
+
+
+def any_channel(flags, out, Py_ssize_t channels, Py_ssize_t inner):
+    """Reduce booleans, seen as (outer, channels, inner), over their middle axis."""
+    cdef Buffer given = borrow(flags, PyBUF_C_CONTIGUOUS)
+    cdef Buffer result = borrow(out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+    with nogil:
+        any_flag(
+            <const uint8_t*> given.view.buf, <uint8_t*> result.view.buf,
+            result.view.len // inner, channels, inner,
+        )
 
 
 def convert_half(source, target):

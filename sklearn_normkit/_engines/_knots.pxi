@@ -264,8 +264,8 @@ def knots_of_entries(
     """Sort these channels of x, and fill out with their units and slacks. The scratch
     has two rows of a channel's length, or four with weights."""
     cdef Strided values, weighing
-    cdef Buffer held = borrow_strided(&values, x, NULL)
-    cdef Buffer weights_held = borrow_strided(&weighing, weight, &WEIGHT_ONE)
+    cdef Buffer held = borrow_strided(&values, x)
+    cdef Buffer weights_held = borrow_strided(&weighing, weight)
     cdef bint narrow = held.view.itemsize == 4
     cdef Py_ssize_t outer = x.shape[0], inner = x.shape[2], width = knots.shape[2]
     cdef Py_ssize_t row, c, o, i, j, n, runs

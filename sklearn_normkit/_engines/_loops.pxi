@@ -5,40 +5,94 @@ from libc.math cimport INFINITY, fabs
 
 # Sums ---------------------------------------------------------------------------
 
-cdef void sum_strip(const Job* job, const number* x, Tile first) noexcept nogil:
-    cdef double[LANES] shift, weights, s0, s1, s2
+cdef bint sum_strip(const Job* job, const number* x, Tile first) noexcept nogil:
+    """Sums without weights. An absent entry is replaced by its shift, and so adds 0;
+    if the entries' type cannot hold a shift, this does nothing and returns False."""
+    cdef double[LANES] shift, s1, s2
+    cdef number[LANES] neutral, wide, kept, clean, nans
+    cdef int16_t[LANES] hidden
     cdef double* out = <double*> job.out
     cdef Tile tile = first
     cdef Py_ssize_t j, depth = 0
     cdef const number* row
-    cdef double d, w
-    cdef bint more = True
+    cdef double d
+    cdef bint more = True, guarded = job.weighed or job.skip_nan
     spread(shift, job.table, &first)
     for j in range(first.size):
-        s0[j] = s1[j] = s2[j] = 0
+        s1[j] = s2[j] = nans[j] = hidden[j] = 0
+    for j in range(first.size if guarded else 0):
+        d = shift[j] if fabs(shift[j]) < 9e18 else 0  # beyond that, a cast is undefined
+        neutral[j] = <number> d if number in real else <number> <int64_t> d
+        if neutral[j] != shift[j]:
+            return False
     while more:
         fetch_ahead(job, x, tile)
-        row = x + tile.offset
-        if job.guarded:
-            weigh_present(weights, job, row, &tile)
-            for j in range(tile.size):
-                d, w = row[j] - shift[j], weights[j]
-                d = d if w > 0 else 0
-                s0[j] += w
-                s1[j] += w * d
-                s2[j] += w * d * d
-        else:
-            for j in range(tile.size):
-                d = row[j] - shift[j]
-                s1[j] += d
-                s2[j] += d * d
+        row = read(job, x, &tile, wide)
+        if job.weighed:
+            row = without_hidden(job, row, &tile, neutral, kept, hidden)
+        if number in real and job.skip_nan:
+            row = without_nan(row, tile.size, &neutral[0], &clean[0], &nans[0])
+        for j in range(tile.size):
+            d = row[j] - shift[j]
+            s1[j] += d
+            s2[j] += d * d
         more = advance(job, &tile)
         depth += 1
         if depth % DEPTH == 0 or not more:
-            if job.guarded:
-                drain_sum(out, &s0[0], &first)
             drain_sum(out + job.channels, &s1[0], &first)
             drain_sum(out + 2 * job.channels, &s2[0], &first)
+            if guarded:
+                drain_sum(out, &hidden[0], &first)
+                drain_sum(out, &nans[0], &first)
+    count_all(job, &first)
+    return True
+
+
+cdef void weighted_sum_strip(const Job* job, const number* x, Tile first) noexcept nogil:
+    cdef double[LANES] shift, present, s0, s1, s2
+    cdef double[ROOM] lanes
+    cdef number[LANES] wide
+    cdef double* out = <double*> job.out
+    cdef Tile tile = first
+    cdef Py_ssize_t j, depth = 0
+    cdef const number* row
+    cdef const double* weights
+    cdef double d, w
+    cdef bint more = True, guarded = job.skip_nan or job.keep.data != NULL
+    spread(shift, job.table, &first)
+    for j in range(first.size):
+        s0[j] = s1[j] = s2[j] = 0
+        lanes[j] = 1
+    while more:
+        fetch_ahead(job, x, tile)
+        row = read(job, x, &tile, wide)
+        weights = lanes
+        if job.weighed:
+            weights = weigh(lanes, job, &tile)
+        for j in range(tile.size if job.skip_nan else 0):
+            w = weights[j]
+            present[j] = w if row[j] == row[j] else 0
+        if job.skip_nan:
+            weights = present
+        for j in range(tile.size):
+            d, w = row[j] - shift[j], weights[j]
+            if guarded:
+                d = d if w > 0 else 0
+            s0[j] += w
+            s1[j] += w * d
+            s2[j] += w * d * d
+        more = advance(job, &tile)
+        depth += 1
+        if depth % DEPTH == 0 or not more:
+            drain_sum(out, &s0[0], &first)
+            drain_sum(out + job.channels, &s1[0], &first)
+            drain_sum(out + 2 * job.channels, &s2[0], &first)
+
+
+cdef inline void count_all(const Job* job, const Tile* first) noexcept nogil:
+    cdef Py_ssize_t c
+    for c in range(first.c, first.c + first.nc):
+        (<double*> job.out)[c] += job.outer * job.inner
 
 
 cdef void sum_byte_strip(const Job* job, const uint8_t* x, Tile first) noexcept nogil:
@@ -69,13 +123,15 @@ cdef void sum_byte_strip(const Job* job, const uint8_t* x, Tile first) noexcept 
         shift = job.table[j]
         squares[j] -= shift * (2 * sums[j] - count * shift)
         sums[j] -= count * shift
+    count_all(job, &first)
 
 
 # Extrema ------------------------------------------------------------------------
 
 cdef void range_strip(const Job* job, const number* x, Tile first) noexcept nogil:
-    """Extrema in the data's own type. NaN loses every comparison, and is counted."""
-    cdef number[LANES] lows, highs, nans
+    """Extrema in the data's own type. NaN loses every comparison, and is counted.
+    It also stands in for hidden floats."""
+    cdef number[LANES] lows, highs, nans, neutral, wide, kept
     cdef double* out = <double*> job.out
     cdef Tile tile = first
     cdef Py_ssize_t j, depth = 0
@@ -85,12 +141,14 @@ cdef void range_strip(const Job* job, const number* x, Tile first) noexcept nogi
     for j in range(first.size):
         nans[j] = 0
         if number in real:
-            lows[j], highs[j] = INFINITY, -INFINITY
+            lows[j], highs[j], neutral[j] = INFINITY, -INFINITY, job.nan_fill
         else:
             lows[j] = highs[j] = x[first.offset + j]
     while more:
         fetch_ahead(job, x, tile)
-        row = x + tile.offset
+        row = read(job, x, &tile, wide)
+        if number in real and job.weighed:
+            row = without_hidden(job, row, &tile, neutral, kept, NULL)
         for j in range(tile.size):
             value = row[j]
             lows[j] = value if value < lows[j] else lows[j]
@@ -101,13 +159,17 @@ cdef void range_strip(const Job* job, const number* x, Tile first) noexcept nogi
         depth += 1
         if depth % DEPTH == 0 or not more:
             drain_sum(out, &nans[0], &first)
+    count_all(job, &first)
     drain_range(out + job.channels, out + 2 * job.channels, &lows[0], &highs[0], &first)
 
 
-cdef void guarded_range_strip(
+cdef void weighted_range_strip(
     const Job* job, const number* x, Tile first
 ) noexcept nogil:
-    cdef double[LANES] weights, counts, lows, highs
+    cdef double[LANES] counts, lows, highs
+    cdef double[ROOM] lanes
+    cdef number[LANES] wide
+    cdef const double* weights
     cdef double* out = <double*> job.out
     cdef Tile tile = first
     cdef Py_ssize_t j, depth = 0
@@ -118,8 +180,8 @@ cdef void guarded_range_strip(
         counts[j], lows[j], highs[j] = 0, INFINITY, -INFINITY
     while more:
         fetch_ahead(job, x, tile)
-        row = x + tile.offset
-        weigh(weights, job, &tile)
+        row = read(job, x, &tile, wide)
+        weights = weigh(lanes, job, &tile)
         for j in range(tile.size):
             value, w = row[j], weights[j]
             counts[j] += w if value == value else 0
@@ -160,7 +222,10 @@ cdef inline bint divide_quickly(
 cdef void map_strip(Job* job, const number* x, real* out, Tile first) noexcept nogil:
     """The steps of Affine. The peak, before clipping, betrays any infinity."""
     cdef double[LANES] unit, origin, width, to_unit, to_origin, to_width, excess
-    cdef double[LANES] weights, peaks, below, above
+    cdef double[LANES] peaks, below, above
+    cdef number[LANES] wide
+    cdef uint8_t[ROOM] flags
+    cdef const uint8_t* keep
     cdef Tile tile = first
     cdef Py_ssize_t j, n = job.channels
     cdef const number* row
@@ -192,7 +257,8 @@ cdef void map_strip(Job* job, const number* x, real* out, Tile first) noexcept n
     while more:
         if first.nc < job.channels:  # otherwise the hardware's own prefetch is better
             fetch_ahead(job, x, tile)
-        row, result = x + tile.offset, out + tile.offset
+        row = read(job, x, &tile, wide)
+        result = out + tile.offset
         if quick and pause == 0 and divide_quickly(
             row, origin, below, above, result, tile.size
         ):
@@ -214,11 +280,11 @@ cdef void map_strip(Job* job, const number* x, real* out, Tile first) noexcept n
                 y = low if y < low else y
                 y = high if y > high else y
                 result[j] = <real> (y if value == value else nan_fill)
-        if job.guarded:
-            weigh(weights, job, &tile)
+        if job.weighed:
+            keep = laid_out(&flags[0], &job.keep, job, &tile)
             for j in range(tile.size):
                 kept = result[j]
-                result[j] = kept if weights[j] > 0 else hidden_fill
+                result[j] = kept if keep[j] else hidden_fill
         more = advance(job, &tile)
     for j in range(first.size):
         job.peak = max(job.peak, peaks[j])
@@ -236,11 +302,12 @@ cdef void run_typed(Job* job, const number* x) noexcept nogil:
             map_strip(job, x, <float*> job.out, first)
         elif job.task == MAP_TO_DOUBLE:
             map_strip(job, x, <double*> job.out, first)
-        elif job.task == EXTREMA and job.guarded:
-            guarded_range_strip(job, x, first)
         elif job.task == EXTREMA:
-            range_strip(job, x, first)
-        elif number is uint8_t and not job.guarded:
+            if job.weight.data != NULL or (job.weighed and number not in real):
+                weighted_range_strip(job, x, first)
+            else:
+                range_strip(job, x, first)
+        elif number is uint8_t and not job.weighed:
             sum_byte_strip(job, <const uint8_t*> x, first)
-        else:
-            sum_strip(job, x, first)
+        elif job.weight.data != NULL or not sum_strip(job, x, first):
+            weighted_sum_strip(job, x, first)

@@ -65,7 +65,8 @@ cdef void bin_strip(
     """Each step is a loop of its own, so that all but the look-ups vectorize."""
     cdef real[LANES] center, scale, values
     cdef real[TIES][LANES] tie
-    cdef double[LANES] weights
+    cdef double[ROOM] lanes
+    cdef const double* weights = lanes
     cdef uint32_t[LANES] channel, keys, places
     cdef Tile tile = first
     cdef Py_ssize_t j, o, rows, width, row_bytes
@@ -77,7 +78,7 @@ cdef void bin_strip(
     for k in range(ties):
         spread_as(&tie[k][0], job.table + (2 + k) * job.channels, &first)
     for j in range(first.size):
-        channel[j], weights[j] = first.c + j // first.ni % first.nc, 1
+        channel[j], lanes[j] = first.c + j // first.ni % first.nc, 1
     while more:
         start, rows, width = entry(x, tile.o, tile.c, tile.i), tile.no, tile.nc * tile.ni
         if x.outer == width * <int> sizeof(real):
@@ -100,7 +101,7 @@ cdef void bin_strip(
         for j in range(tile.size):
             places[j] = 4 * (channel[j] * BINS + places[j])
         if job.weighed:
-            weigh(weights, job, &tile)
+            weights = weigh(lanes, job, &tile)
         for o in range(rows):
             NORMKIT_PREFETCH(start + (o + 2 * rows) * x.outer)
             NORMKIT_PREFETCH(start + (o + 2 * rows) * x.outer + row_bytes - 1)
@@ -123,13 +124,13 @@ def fill_bins(x, weight, const double[:, ::1] frame, const uint32_t[:, ::1] cell
     cdef Strided strided
     cdef Py_ssize_t strip
     cdef Py_ssize_t[3] shape = x.shape
-    cdef Buffer values = borrow_strided(&strided, x, NULL)
-    cdef Buffer weights = borrow_strided(&job.weight, weight, &WEIGHT_ONE)
+    cdef Buffer values = borrow_strided(&strided, x)
+    cdef Buffer weights = borrow_strided(&job.weight, weight)
     cdef Buffer out = borrow(bins, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
     cdef const uint32_t* table = &cells[0, 0]
     cdef uint32_t ties = frame.shape[0] - 2
     cdef Tile first
-    borrow_strided(&job.keep, None, &KEEP_ALL)
+    borrow_strided(&job.keep, None)
     plan(&job, shape)
     job.weighed, job.table = weights is not None, &frame[0, 0]
     with nogil:
@@ -173,7 +174,8 @@ cdef Py_ssize_t sift_strip(
     cdef real[BRACKETS][LANES] lows, highs
     cdef int32_t[BRACKETS][LANES] counts
     cdef double[BRACKETS][LANES] sums
-    cdef double[LANES] weights
+    cdef double[ROOM] lanes
+    cdef const double* weights
     cdef uint8_t[LANES + 8] flags
     cdef double* below = <double*> job.out
     cdef Tile tile = first
@@ -206,7 +208,7 @@ cdef Py_ssize_t sift_strip(
                     hits[min(found, room)] = tile.offset + j
                     found += flags[j]
         if job.weighed:
-            weigh(weights, job, &tile)
+            weights = weigh(lanes, job, &tile)
             for j in range(tile.size):
                 weight = weights[j]
                 for k in range(BRACKETS):
@@ -230,10 +232,10 @@ def sift(
     cdef Py_ssize_t strip, found = 0, room = hits.shape[0] - 1
     cdef Py_ssize_t[3] shape = x.shape
     cdef Buffer values = borrow(x, PyBUF_C_CONTIGUOUS)
-    cdef Buffer weights = borrow_strided(&job.weight, weight, &WEIGHT_ONE)
+    cdef Buffer weights = borrow_strided(&job.weight, weight)
     cdef const void* data = values.view.buf
     cdef Tile first
-    borrow_strided(&job.keep, None, &KEEP_ALL)
+    borrow_strided(&job.keep, None)
     plan(&job, shape)
     job.weighed, job.table, job.out = weights is not None, &brackets[0, 0, 0], &below[0, 0]
     with nogil:

@@ -6,14 +6,13 @@
 # vectorizes in every layout without reordering any sum, and gives the same bits at
 # any vector width.
 
-from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint16_t
-from libc.string cimport memcpy
+from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
 cdef extern from *:
     """
     #if defined(__GNUC__)
     /* Without the empty asm, GCC drops a loop that only prefetches. */
-    #define NORMKIT_PREFETCH(at) { __builtin_prefetch(at, 0, 3); __asm__ volatile(""); }
+    #define NORMKIT_PREFETCH(at) { __builtin_prefetch(at, 0, 2); __asm__ volatile(""); }
     #else
     #define NORMKIT_PREFETCH(at)
     #endif
@@ -25,6 +24,7 @@ cdef enum:
     # A lane is emptied after this many tiles, which bounds its rounding error at
     # 1e-13, and keeps counts exact in float32.
     DEPTH = 1024
+    AHEAD = 6  # tiles that are on their way from memory
 
 ctypedef fused number:
     float
@@ -42,20 +42,23 @@ ctypedef fused real:
 cdef enum Task:
     SUMS
     EXTREMA
+    FIRSTS
     MAP_TO_FLOAT
     MAP_TO_DOUBLE
 
 cdef struct Strided:
-    const char* data
+    const char* data  # NULL if there is no such array
+    const char* last  # the entry at the far corner
     Py_ssize_t outer, channel, inner  # strides in bytes; 0 where it is broadcast
 
 cdef struct Job:
     Task task
     Py_ssize_t outer, channels, inner
     Py_ssize_t tile_outer, tile_channels, tile_inner
+    Py_ssize_t ahead  # entries from a tile to the one that is fetched meanwhile
+    bint half  # the entries are float16, though they are typed as float
     bint weighed  # there is a keep or a weight
     bint skip_nan  # sums only
-    bint guarded  # either of the two
     Strided keep, weight
     const double* table  # per-channel parameters, one row each
     const Py_ssize_t* codes  # each row's group; NULL if all rows share their channels
@@ -69,19 +72,19 @@ cdef struct Tile:
     Py_ssize_t no, nc, ni  # its shape
     Py_ssize_t offset, size
 
-cdef uint8_t KEEP_ALL = 1
-cdef double WEIGHT_ONE = 1
-
 
 cdef void plan(Job* job, const Py_ssize_t* shape) noexcept nogil:
     job.outer, job.channels, job.inner = shape[0], shape[1], shape[2]
     job.tile_inner = min(job.inner, LANES)
     job.tile_channels = min(job.channels, LANES // job.tile_inner)
-    job.tile_outer = 1
+    job.tile_outer, job.half = 1, False
     if job.channels * job.inner <= LANES:
         job.tile_outer = LANES // (job.channels * job.inner)
         if job.tile_outer > 64:  # whole vectors, with no scalar tail
             job.tile_outer -= job.tile_outer % 32
+    job.ahead = AHEAD * LANES
+    if job.tile_channels < job.channels and job.inner < 2 * job.ahead:  # in a later row
+        job.ahead = max(job.ahead // max(job.inner, LANES), 1) * job.channels * job.inner
 
 
 cdef inline void place(const Job* job, Tile* tile) noexcept nogil:
@@ -111,11 +114,26 @@ cdef inline bint advance(const Job* job, Tile* tile) noexcept nogil:
 
 
 cdef inline void fetch_ahead(const Job* job, const number* x, Tile tile) noexcept nogil:
-    """Ask memory for the tile after the next, to arrive while these are worked on."""
-    cdef Py_ssize_t line
-    if advance(job, &tile) and advance(job, &tile):
-        for line in range((tile.size * <int> sizeof(number) + 63) // 64):
-            NORMKIT_PREFETCH(<const char*> (x + tile.offset) + 64 * line)
+    """Ask memory for a later tile, to arrive while those before it are worked on."""
+    cdef Py_ssize_t line, size = 2 if job.half else sizeof(number)
+    for line in range((tile.size * size + 63) >> 6):
+        NORMKIT_PREFETCH(<const char*> x + (tile.offset + job.ahead) * size + 64 * line)
+
+
+cdef inline const number* read(
+    const Job* job, const number* x, const Tile* tile, number* lanes
+) noexcept nogil:
+    """The tile's entries: where they lie, or widened into lanes."""
+    if number is float and job.half:
+        half_to_single(<const uint16_t*> x + tile.offset, lanes, tile.size)
+        return lanes
+    return x + tile.offset
+
+
+cdef inline const char* entry(
+    const Strided* array, Py_ssize_t o, Py_ssize_t c, Py_ssize_t i
+) noexcept nogil:
+    return array.data + o * array.outer + c * array.channel + i * array.inner
 
 
 cdef inline Py_ssize_t strips(const Job* job) noexcept nogil:
@@ -129,94 +147,6 @@ cdef void spread(double* lanes, const double* row, const Tile* tile) noexcept no
         for c in range(tile.nc):
             for i in range(tile.ni):
                 lanes[(o * tile.nc + c) * tile.ni + i] = row[tile.c + c]
-
-
-cdef inline void weigh_line(
-    double* w, Py_ssize_t n,
-    const char* keep, Py_ssize_t keep_step,
-    const char* weight, Py_ssize_t weight_step,
-) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef double value = (<const double*> weight)[0]
-    if weight_step == 0 and keep_step == 0:
-        value = value if keep[0] else 0
-        for j in range(n):
-            w[j] = value
-    elif weight_step == 0 and keep_step == 1:
-        for j in range(n):
-            w[j] = value * <int> (keep[j] != 0)
-    elif weight_step == sizeof(double) and keep_step == 0 and keep[0]:
-        memcpy(w, weight, n * sizeof(double))
-    else:
-        for j in range(n):
-            value = (<const double*> (weight + j * weight_step))[0]
-            w[j] = value * <int> (keep[j * keep_step] != 0)
-
-
-cdef inline const char* entry(
-    const Strided* array, Py_ssize_t o, Py_ssize_t c, Py_ssize_t i
-) noexcept nogil:
-    return array.data + o * array.outer + c * array.channel + i * array.inner
-
-
-cdef void weigh_columns(double* w, const Job* job, const Tile* tile) noexcept nogil:
-    """As weigh, going down the columns, which are longer than the rows."""
-    cdef double[LANES] column
-    cdef Py_ssize_t o, j, width = tile.nc * tile.ni
-    cdef const char* keep = NULL
-    cdef const char* weight = NULL
-    cdef const char* next_keep
-    cdef const char* next_weight
-    for j in range(width):
-        next_keep = entry(&job.keep, tile.o, j // tile.ni, j % tile.ni)
-        next_weight = entry(&job.weight, tile.o, j // tile.ni, j % tile.ni)
-        if next_keep != keep or next_weight != weight:
-            keep, weight = next_keep, next_weight
-            weigh_line(column, tile.no, keep, job.keep.outer, weight, job.weight.outer)
-        for o in range(tile.no):
-            w[o * width + j] = column[o]
-
-
-cdef void weigh(double* w, const Job* job, const Tile* tile) noexcept nogil:
-    """Give each lane its entry's weight, or 0 where it is hidden."""
-    cdef Py_ssize_t o, c
-    cdef const char* keep
-    cdef const char* weight
-    if tile.no > tile.nc * tile.ni:
-        weigh_columns(w, job, tile)
-        return
-    for o in range(tile.o, tile.o + tile.no):
-        if job.inner == 1:
-            keep = entry(&job.keep, o, tile.c, 0)
-            weight = entry(&job.weight, o, tile.c, 0)
-            weigh_line(w, tile.nc, keep, job.keep.channel, weight, job.weight.channel)
-            w += tile.nc
-            continue
-        for c in range(tile.c, tile.c + tile.nc):
-            if c > tile.c and job.keep.channel == 0 and job.weight.channel == 0:
-                memcpy(w, w - tile.ni, tile.ni * sizeof(double))
-            else:
-                keep = entry(&job.keep, o, c, tile.i)
-                weight = entry(&job.weight, o, c, tile.i)
-                weigh_line(w, tile.ni, keep, job.keep.inner, weight, job.weight.inner)
-            w += tile.ni
-
-
-cdef inline void weigh_present(
-    double* w, const Job* job, const number* row, const Tile* tile
-) noexcept nogil:
-    """As weigh, with 0 for NaN too if the job skips it."""
-    cdef Py_ssize_t j
-    cdef double weight
-    if not job.weighed:
-        for j in range(tile.size):
-            w[j] = 1 if row[j] == row[j] else 0
-        return
-    weigh(w, job, tile)
-    if job.skip_nan:
-        for j in range(tile.size):
-            weight = w[j]
-            w[j] = weight if row[j] == row[j] else 0
 
 
 cdef void drain_sum(double* row, number* lanes, const Tile* tile) noexcept nogil:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from sklearn_normkit._engines import devices
+from sklearn_normkit._engines import devices, loading
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.threads import ordered_map
 
@@ -267,18 +267,13 @@ def without_padding(
 
 
 def _any_channel(flags: Array, axis: int) -> Array:
+    """NumPy takes longer to reduce short rows than the kernels take for the fit."""
     xp, shape = devices.namespace(flags), flags.shape
-    if xp is not np or math.prod(shape[axis:]) > 64:
+    if not (xp is np and loading.kernels and flags.size and flags.flags.c_contiguous):
         return xp.any(flags, axis=axis, keepdims=True)
-    channels, inner = shape[axis], math.prod(shape[axis + 1 :])
-    # NumPy is slow to reduce short rows. Windows that double along the flat array
-    # gather each position's flags into its first channel, ten times as fast.
-    flat, window = flags.flatten(), 1
-    while window < channels:
-        step = min(window, channels - window)
-        flat[: -step * inner] |= flat[step * inner :]
-        window += step
-    return flat.reshape(shape)[(slice(None),) * axis + (slice(1),)]
+    out = np.empty((*shape[:axis], 1, *shape[axis + 1 :]), bool)
+    loading.kernels.any_channel(flags, out, shape[axis], math.prod(shape[axis + 1 :]))
+    return out
 
 
 def fold(combine: Callable[[Part, Part], Part], parts: Iterable[Part]) -> Part:

@@ -1,14 +1,12 @@
 """The engine for NumPy arrays: Cython kernels, run over blocks by Python threads."""
 
 import functools
+import math
 from collections.abc import Callable
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 
-from sklearn_normkit._engines import portable
+from sklearn_normkit._engines import loading, portable
 from sklearn_normkit._engines.batch import Batch, Block, Box, Output
 from sklearn_normkit._engines.rounding import largest, rounded
 from sklearn_normkit._engines.threads import ordered_map
@@ -26,18 +24,7 @@ _NATIVE = frozenset(map(np.dtype, ("f4", "f8", "u1", "i2", "u2", "i4", "i8")))
 _LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in (_FLOAT32, _FLOAT64)}
 
 
-def _load() -> Any:
-    """The fastest kernels that were built and that this processor can run."""
-    name = f"{__package__}._kernels"
-    if find_spec(name) is None:
-        return None
-    baseline = import_module(name)
-    if baseline.has_avx2() and find_spec(f"{name}_avx2") is not None:
-        return import_module(f"{name}_avx2")
-    return baseline
-
-
-kernels = _load()
+kernels = loading.kernels
 
 
 def shifted_sums(
@@ -56,7 +43,7 @@ def shifted_sums(
     def summarize(block: Block, span: slice) -> np.ndarray:
         # Both loops give the same bits without NaN, so the race for the flag is benign.
         nonlocal skip_nan
-        x, keep, weight = readable(block.values), block.keep, block.weight
+        x, keep, weight = readable(block.values, True), block.keep, block.weight
         out = np.empty((3, x.shape[1]))
         if kernels.shifted_sums(x, keep, weight, shift[span], out, skip_nan):
             skip_nan = True
@@ -74,7 +61,7 @@ def extrema(batch: Batch) -> np.ndarray:
 
     def summarize(block: Block, span: slice) -> np.ndarray:
         out = np.empty((3, block.values.shape[1]))
-        kernels.extrema(readable(block.values), block.keep, block.weight, out)
+        kernels.extrema(readable(block.values, True), block.keep, block.weight, out)
         return out
 
     widen = functools.partial(portable.widen, np)
@@ -120,7 +107,7 @@ def write(
         scratch = target if direct else np.empty(target.shape, scratch_dtype)
         fills = output.hidden_fill, output.nan_fill
         peak: float = kernels.apply(
-            readable(x), keep, affine, *fills, scratch, codes, limit
+            readable(x, codes is None), keep, affine, *fills, scratch, codes, limit
         )
         if result.dtype == _FLOAT16 and _in_place(target):
             kernels.convert_half(scratch, target)
@@ -158,9 +145,12 @@ def _in_place(array: np.ndarray) -> bool:
     return flags.c_contiguous and flags.aligned
 
 
-def readable(values: np.ndarray) -> np.ndarray:
-    """``values`` as the kernels read them: contiguous, and of a type they know."""
+def readable(values: np.ndarray, halves: bool = False) -> np.ndarray:
+    """``values`` as the kernels read them: contiguous, and of a type they know. Only
+    those for tiles take ``halves``."""
     dtype = values.dtype
+    if dtype == _FLOAT16 and halves:
+        return np.require(values, requirements=["C", "A"])
     if dtype == _FLOAT16:
         wide = np.empty(values.shape, _FLOAT32)
         kernels.convert_half(np.require(values, requirements=["C", "A"]), wide)
@@ -183,17 +173,23 @@ def _spanning(batch: Batch) -> tuple[Batch, np.ndarray] | None:
     return None
 
 
-def blocking(batch: Batch, transposed: bool = False) -> tuple[int, int | None]:
+def blocking(
+    batch: Batch, transposed: bool = False, halves: bool = True
+) -> tuple[int, int | None]:
     """The block size, and the most threads."""
-    values = batch.values
-    if values.dtype in _NATIVE and not batch.expands:
+    values, staged = batch.values, (STAGED_BLOCK, _STAGED_THREADS)
+    if values.dtype not in _NATIVE and not (halves and values.dtype == _FLOAT16):
+        return staged
+    if not isinstance(values, np.ndarray):
         run = getattr(values, "run", 0)  # a frame's columns, each where it lies
-        if run >= STAGED_BLOCK // 8:
-            return min(run, DIRECT_BLOCK), None
-    direct = (
-        isinstance(values, np.ndarray)
-        and values.dtype in _NATIVE
-        and _in_place(values.T if transposed else values)
-        and not batch.expands
-    )
-    return (DIRECT_BLOCK, None) if direct else (STAGED_BLOCK, _STAGED_THREADS)
+        long = run >= STAGED_BLOCK // 8 and not batch.expands
+        return (min(run, DIRECT_BLOCK), None) if long else staged
+    if not _in_place(values.T if transposed else values):
+        return staged
+    if not batch.expands:
+        return DIRECT_BLOCK, None
+    # Flags take a byte each. But a block of all the channels may have to be copied.
+    position = math.prod(values.shape[batch.axis :])
+    if batch.weight is not None or (batch.padding is not None and position > staged[0]):
+        return staged
+    return 4 * STAGED_BLOCK, _STAGED_THREADS

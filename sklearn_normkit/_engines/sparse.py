@@ -4,18 +4,25 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from sklearn_normkit._engines import portable
+from sklearn_normkit._engines import compiled, portable
 from sklearn_normkit._engines.batch import Batch, Output, fold
+from sklearn_normkit._engines.cells import compiled as cells
+from sklearn_normkit._engines.cells.batch import Cells
+from sklearn_normkit._engines.cells.spread import Spread
 from sklearn_normkit._engines.rounding import largest, rounded
+from sklearn_normkit._engines.threads import ordered_map, single_threaded
 from sklearn_normkit._math import Affine
 
-# Stored entries per chunk; and rows, which bounds the error of a running sum.
-CHUNK = 1 << 17
-_ROWS = 4096
+if TYPE_CHECKING:
+    from sklearn_normkit._engines.choice import Engine
+
+CHUNK = 1 << 18
+"""Stored entries."""
+_THREADS = 2
 
 
 class _Chunk:
@@ -30,7 +37,7 @@ class _Chunk:
         )
         self.stored = slice(X.indptr[start], X.indptr[stop])
         self.lengths: np.ndarray = np.diff(X.indptr[start : stop + 1])
-        self.indices = X.indices[self.stored].astype(np.intp)
+        self.indices = X.indices[self.stored].astype(np.intp, copy=False)
         self.values = X.data[self.stored].astype(np.float64, copy=False)
         box = (major, slice(None)) if self.by_rows else (slice(None), major)
         self.keep = None if batch.keep is None else batch.part(batch.keep, box) != 0
@@ -51,49 +58,29 @@ class _Chunk:
         full = np.broadcast_to(self.keep, self.shape)
         return full[self.of_row(rows), self.of_column(columns)]
 
-    def weights(self) -> Any:
-        """Each entry's weight, which is 0 if it is absent; None if all are 1."""
-        present = self.values == self.values
-        if self.keep is not None:
-            present &= self.kept
-        if self.weight is not None:
-            return self.of_row(self.weight) * present
-        return None if present.all() else present.astype(np.float64)
+    @functools.cached_property
+    def columns(self) -> np.ndarray:
+        """That of each entry."""
+        return self.indices if self.by_rows else self.of_column(np.arange(self.shape[1]))
+
+    @property
+    def entries(self) -> Cells:
+        """The entries as a table of one channel, whose groups are their columns."""
+        keep = None if self.keep is None else self.kept[:, None]
+        weight = None if self.weight is None else self.of_row(self.weight)[:, None]
+        batch = Batch(self.values[:, None], 1, keep, weight=weight)
+        return Cells.of(batch, self.columns, self.shape[1])
 
     def total(self, terms: np.ndarray | None) -> np.ndarray:
         """The sum of ``terms`` in each column, or without any the number of entries."""
-        if self.by_rows:
-            result = np.bincount(self.indices, terms, self.shape[1])
-            if terms is not None and self.shape[0] > 2 * _ROWS:
-                columns, entries, starts = self._crowded
-                result[columns] = np.add.reduceat(terms[entries], starts)
-            return result
-        if terms is None:
-            return self.lengths
-        result, filled = np.zeros(self.shape[1]), self.lengths > 0
-        result[filled] = np.add.reduceat(
-            terms, (self.lengths.cumsum() - self.lengths)[filled]
-        )
-        return result
+        return np.bincount(self.columns, terms, self.shape[1])
 
-    @functools.cached_property
-    def _crowded(self) -> tuple[np.ndarray, ...]:
-        """The columns too full for a running sum, their entries in order, and where
-        each one's begin: ``reduceat`` adds those in a tree."""
-        counts = self.total(None)
-        crowded = counts > _ROWS
-        entries = np.flatnonzero(crowded[self.indices])
-        entries = entries[np.argsort(self.indices[entries], kind="stable")]
-        return (
-            np.flatnonzero(crowded),
-            entries,
-            counts[crowded].cumsum() - counts[crowded],
-        )
-
-    def zeros(self) -> np.ndarray:
-        """The weight of each column's implicit zeros: all that is not stored."""
+    def zeros(self, counted: np.ndarray) -> np.ndarray:
+        """The weight of each column's implicit zeros: all that is not stored.
+        ``counted`` is that of its stored entries that are present."""
         if self.keep is None and self.weight is None:
-            return np.asarray(self.shape[0] - self.total(None))
+            has_nan = counted.sum() < len(self.values)
+            return self.shape[0] - (self.total(None) if has_nan else counted)
         # The difference must be exactly 0 for a full column, so it is taken 26 bits
         # at a time, in which sums are exact.
         zeros = np.zeros(self.shape[1])
@@ -114,25 +101,18 @@ class _Chunk:
 def shifted_sums(
     batch: Batch, shift: np.ndarray, unit: np.ndarray | None = None
 ) -> np.ndarray:
-    """Per column, the sums of w, w * d and w * d * d, where d = x * unit - shift."""
-    centered = not shift.any()
+    """Per column, the sums of w, w * d and w * d * d, where d = x * unit - shift; and
+    the weight of its stored entries, without which it is known to be all zero."""
 
     def summarize(chunk: _Chunk) -> np.ndarray:
-        d, w, own = chunk.values, chunk.weights(), shift[chunk.span]
-        if unit is not None:
-            d = d * chunk.of_column(unit[chunk.span])
-        if not centered:
-            d = d - chunk.of_column(own)
-        if w is not None:
-            d = np.where(w > 0, d, 0.0)
-        terms = d if w is None else w * d
-        first, second = chunk.total(terms), chunk.total(terms * d)
-        if centered and chunk.keep is None and (w is None or w.all()):
-            count = chunk.shape[0] if chunk.weight is None else chunk.weight.sum()
-            return np.stack([np.full(len(own), count), first, second], dtype=float)
-        zeros = chunk.zeros()
+        own, units = shift[chunk.span], None if unit is None else unit[chunk.span]
+        entries = chunk.entries
+        sums = np.zeros((3, len(own)))
+        if entries.size:
+            sums = _engine().shifted_sums(entries, own, units)
+        zeros = chunk.zeros(sums[0])
         pull = zeros * own
-        return np.stack([chunk.total(w) + zeros, first - pull, second + pull * own])
+        return np.stack([sums[0] + zeros, sums[1] - pull, sums[2] + pull * own, sums[0]])
 
     return _reduce(batch, summarize, np.add)
 
@@ -141,13 +121,13 @@ def extrema(batch: Batch) -> np.ndarray:
     """Per column, the weight, the minimum and the maximum."""
 
     def summarize(chunk: _Chunk) -> np.ndarray:
-        w, zeros = chunk.weights(), chunk.zeros()
-        x = chunk.values if w is None else np.where(w > 0, chunk.values, np.nan)
-        columns = chunk.of_column(np.arange(len(zeros)))
-        low, high = np.where(zeros > 0, 0.0, [[np.inf], [-np.inf]])
-        np.fmin.at(low, columns, x)
-        np.fmax.at(high, columns, x)
-        return np.stack([chunk.total(w) + zeros, low, high])
+        entries = chunk.entries
+        weight, low, high = np.repeat([[0], [np.inf], [-np.inf]], chunk.shape[1], 1)
+        if entries.size:
+            weight, low, high = _engine().extrema(entries)
+        zeros = chunk.zeros(weight)
+        zero = np.where(zeros > 0, 0.0, np.nan)
+        return np.stack([weight + zeros, np.fmin(low, zero), np.fmax(high, zero)])
 
     return _reduce(batch, summarize, functools.partial(portable.widen, np))
 
@@ -191,13 +171,21 @@ def _reduce(
     batch: Batch, summarize: Callable[[_Chunk], np.ndarray], combine: Callable[..., Any]
 ) -> np.ndarray:
     # A chunk costs time in proportion to its long side, so none holds fewer entries.
-    X = batch.values
-    if X.format == "csc":
-        guarded = batch.keep is not None or batch.weight is not None
-        cuts = _cuts(X, max(CHUNK, X.shape[0] * guarded))
-        return np.hstack([summarize(_Chunk(batch, *cut)) for cut in cuts])
-    cuts = _cuts(X, max(min(CHUNK, _ROWS * X.nnz // X.shape[0]), 2 * X.shape[1]))
-    return fold(combine, (summarize(_Chunk(batch, *cut)) for cut in cuts))
+    X, by_rows = batch.values, batch.values.format == "csr"
+    guarded = batch.keep is not None or batch.weight is not None
+    cuts = _cuts(X, max(CHUNK, 16 * X.shape[1] if by_rows else X.shape[0] * guarded))
+
+    @np.errstate(all="ignore")
+    def run(cut: tuple[int, int]) -> np.ndarray:
+        with single_threaded():
+            return summarize(_Chunk(batch, *cut))
+
+    parts = ordered_map(run, cuts, 1 if guarded else _THREADS)
+    return fold(combine, parts) if by_rows else np.hstack(list(parts))
+
+
+def _engine() -> "Engine":
+    return cast("Engine", cells if compiled.kernels else Spread(lambda part: portable))
 
 
 def _cuts(X: Any, entries: int) -> list[tuple[int, int]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_normkit._engines import devices, rounding, sparse
 from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._engines.cells import compiled as cells
 from sklearn_normkit._engines.cells.batch import Cells
 from sklearn_normkit._engines.choice import Engine, choose
 from sklearn_normkit._engines.entry import entry_point
@@ -104,6 +105,10 @@ class _Grid:
             self.dtype = np.dtype(devices.dtype_name(devices.widest_float(values)))
         self.info = np.finfo(self.dtype)
         self.whole = not devices.is_floating(values)
+        # The kernels put the shift in the place of absent entries, in their own type.
+        self.single = self.info.bits == 32 or not (
+            self.whole or _is_wide(values.dtype) or batch.weight is not None
+        )
         # Squares of narrower numbers always fit, unless weights scale them down.
         self.can_underflow = batch.weight is not None or (
             not self.whole and (self.info.bits == 32 or _is_wide(values.dtype))
@@ -111,8 +116,8 @@ class _Grid:
 
     def nearest(self, shift: np.ndarray) -> np.ndarray:
         """The closest shift that the engine can subtract exactly."""
-        if self.on_device:
-            shift = shift.astype(self.dtype).astype(np.float64)
+        if self.single:
+            shift = shift.astype(np.float32).astype(np.float64)
         return np.rint(shift) if self.whole else shift
 
     def out_of_range(self, found: Moments, squares: np.ndarray) -> np.ndarray:
@@ -137,6 +142,8 @@ def _first_shift(engine: Engine, batch: Batch, grid: _Grid) -> np.ndarray:
     shift = np.zeros(batch.channels)
     if engine is sparse:  # 0 is near enough wherever a third of a column is zero
         return shift
+    if engine is cells and isinstance(batch, Cells):
+        return cells.first_values(batch)
     large = grid.on_device or batch.size > _WORTH_SAMPLING
     large &= not devices.is_sharded(batch.values)  # a sample would be gathered
     large &= not isinstance(batch, Cells)  # or would miss most cells
@@ -164,13 +171,16 @@ def _settle(
         residual = sums[1] / divisor
         bias = residual * residual
         variance = squares / divisor - bias
-        # Within this bound the subtraction above cancels fewer than two bits.
-        far = bias > variance + variance
+        # Within this bound the subtraction above cancels fewer than two bits; or
+        # eight, which compensated sums can spare.
+        far = bias > variance * (256 if engine is cells and unit is None else 2)
         if not np.count_nonzero(far):
             break
         shift = np.where(far, grid.nearest(used + residual), used)
         if (shift == used).all():
             break
+    if len(sums) > 3:  # an empty sparse column has no squares that could underflow
+        squares = np.where(sums[3] > 0, squares, np.inf)
     exponent = np.zeros(len(weight), np.int32)
     return Moments(weight, used, residual, np.maximum(variance, 0.0), exponent), squares
 
@@ -187,7 +197,7 @@ def _rescaled(
     reach = grid.info.maxexp - 24
     exponent = np.where(doubtful, np.clip(np.frexp(size)[1], -reach, reach), 0)
     unit = np.ldexp(1.0, -exponent)
-    grid.whole = False
+    grid.whole, grid.single = False, grid.info.bits == 32
     shift = np.where(doubtful, low * unit, found.shift)
     found, _ = _settle(engine, batch, grid, shift, unit)
     # Summed before scaling back: on its own, the residual might overflow.

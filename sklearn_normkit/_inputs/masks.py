@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_normkit._engines import devices
+from sklearn_normkit._engines import compiled, devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
@@ -146,7 +146,7 @@ def read_weights(
     if xp is not np:
         weight = xp.astype(weight, devices.widest_float(weight))
     empty = 0 in weight.shape
-    low, high = (1, 1) if empty else (float(xp.min(weight)), float(xp.max(weight)))
+    low, high = (1, 1) if empty else _range_of(weight)
     if not 0 <= low <= high < math.inf:
         raise ValueError(
             "sample_weight must be finite and not negative, but holds "
@@ -164,6 +164,16 @@ def read_weights(
                 "device. Divide it by a constant; the statistics will not change."
             )
     return Weights(devices.move(weight, like, dtype), unit, low == 0)
+
+
+def _range_of(array: Array) -> tuple[float, float]:
+    """NaN if it holds any. The weights of a narrow table are as large as it is."""
+    xp = devices.namespace(array)
+    if xp is np and array.size > _CHECK_BLOCK and array.ndim == 1 and compiled.kernels:
+        count, low, high = compiled.extrema(Batch(array[:, None], 1))[:, 0].tolist()
+        if count == array.size:
+            return low, high
+    return float(xp.min(array)), float(xp.max(array))
 
 
 def padding_value(mask_value: float, values: Array) -> float | None:

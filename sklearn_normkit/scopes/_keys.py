@@ -107,7 +107,7 @@ def _of_array(array: np.ndarray) -> tuple[list[Hashable], np.ndarray]:
         # Whole numbers that lie close together can be counted, which needs no sort.
         if high - low < 4 * len(array) and -(2**53) < low <= high < 2**53:
             offsets = array.astype(np.intp)
-            if (offsets == array).all():
+            if array.dtype.kind != "f" or (offsets == array).all():
                 offsets -= int(low)
                 taken = np.bincount(offsets) > 0
                 found = (np.flatnonzero(taken) + int(low)).astype(array.dtype)

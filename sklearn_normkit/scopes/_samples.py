@@ -134,12 +134,15 @@ class SampleScaling:
             dtype = devices.dtype_named(output.dtype, batch.values)
             out = np.empty_like(batch.values, dtype, subok=False)
             length = max(math.prod(b.values.shape[1:]) for b in (batch, basis))
-            most = _ENTRIES if compiled.kernels else compiled.STAGED_BLOCK
+            direct = compiled.kernels and _lies_in_order(batch.values)
+            most = _ENTRIES if direct else compiled.STAGED_BLOCK
             step = max(min(most // max(length, 1), _CELLS // basis.values.shape[1]), 1)
 
         def run(start: int) -> tuple[Array, int]:
             cut = slice(start, min(start + step, samples))
             cells = Cells.of_each_row(between(batch, 0, cut))
+            if out is not None and own and cells.size <= compiled.STAGED_BLOCK:
+                cells.values = np.ascontiguousarray(cells.values)  # once, for all passes
             affine = self._affine(
                 cells if own else Cells.of_each_row(between(basis, 0, cut))
             )
@@ -171,3 +174,7 @@ class SampleScaling:
             stats = QuantileStatistics.of(*quantiles_by_row(cells), floor)
             return self.strategy._affine(cast(Statistics[Summary], stats))
         return self.strategy._affine(kind(kind.summarize(cells), False, floor))
+
+
+def _lies_in_order(values: Array) -> bool:
+    return isinstance(values, np.ndarray) and values.flags.c_contiguous

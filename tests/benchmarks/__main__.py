@@ -14,11 +14,14 @@ import measure
 
 MODES = {
     "targets": "the workloads that have a target",
+    "absent": "masks, weights and the like, beside our own fit of a plain table",
+    "serving": "single rows, and small fits",
+    "threads": "a fit on each number of threads",
     "sweep": "other shapes, layouts, dtypes and masks",
     "growth": "time and extra memory at ten times the size",
     "scopes": "PerSample and PerGroup",
     "networks": "a compiled to_torch module, and initialize_module on a large model",
-    "sources": "data on disk, lazy and wide frames, single rows, several axes",
+    "sources": "data on disk, lazy and wide frames, several axes",
     "gpu": "bytes moved by the GPU engine, and its times if there is a GPU",
     "quantiles": "RobustStrategy: its targets, hard data and small batches",
     "cluster": "a local Dask cluster of two workers",
@@ -31,6 +34,7 @@ if __name__ == "__main__":
     parser.add_argument("--scale", type=float, default=1, help="1 is about 256 MB")
     parser.add_argument("--rounds", type=int, default=3, help="the best one counts")
     parser.add_argument("--only", default="", help="part of a workload's name")
+    parser.add_argument("--each", action="store_true", help="a row for each shape")
     parser.add_argument("--device", default="cuda", help="for the gpu mode")
     options = parser.parse_args()
     show_versions()
@@ -39,4 +43,4 @@ if __name__ == "__main__":
     if hasattr(module, "main"):
         module.main(options)
     else:
-        measure.report(module.workloads(options), options.rounds, options.only)
+        measure.report(module.workloads(options), options)

@@ -40,4 +40,4 @@ def main(options):
         shape = (int(8_000_000 * options.scale), 64)
         X = da.random.default_rng(0).random(shape, "f4", chunks=(250_000, 64)).persist()
         wait(X)
-        report(workloads(X), options.rounds, options.only)
+        report(workloads(X), options)

@@ -4,6 +4,7 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,10 @@ class Workload:
     tolerance: float = 1e-4
     compared: Callable = field(default=lambda result: result)
     """Picks what must agree out of a result, outside the timing."""
+    shape: tuple = ()
+    """Workloads of one name that differ in this are reported as one range."""
+    expected: Callable | None = None
+    """What ours must agree with, if the peers do other work."""
 
 
 def _pieces(array):
@@ -77,7 +82,8 @@ def extra_memory(call):
 
 def check_agreement(work):
     ours = np.asarray(work.compared(work.ours()), dtype=float)
-    for name, peer in work.peers.items():
+    references = {"expected": work.expected} if work.expected else work.peers
+    for name, peer in references.items():
         theirs = np.asarray(work.compared(peer()), dtype=float)
         np.testing.assert_allclose(
             ours, theirs, work.tolerance, work.tolerance, err_msg=f"{work.name}: {name}"
@@ -90,29 +96,63 @@ def duration(seconds):
     return f"{seconds * 1e3:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"
 
 
-def report(workloads, rounds, only=""):
+class Result(NamedTuple):
+    name: str
+    seconds: float
+    peer: str
+    ratio: float
+    must: float | None
+    aim: float | None
+    over_limit: float | None
+    memory: float
+
+
+def measured(work, rounds, each):
+    check_agreement(work)
+    limit = {"limit": work.limit} if work.limit else {}
+    times = best_times({"ours": work.ours, **work.peers, **limit}, rounds)
+    peer, ours = min(work.peers, key=times.get), times["ours"]
+    return Result(
+        f"{work.name}, {work.shape}" if each and work.shape else work.name,
+        *(ours, peer, times[peer] / ours, work.must, work.aim),
+        ours / times["limit"] if limit else None,
+        extra_memory(work.ours) / MIB,
+    )
+
+
+def span(values, shown):
+    low, high = shown(min(values)), shown(max(values))
+    return low if low == high else f"{low} to {high}"
+
+
+def row(results):
+    """One line for all the shapes of a workload, whose worst ratio is judged."""
+    found = Result(*zip(*results, strict=True))
+    worst, must, aim, target = min(found.ratio), found.must[0], found.aim[0], ""
+    if must:
+        verdict = "aim met" if worst >= aim else "aim missed"
+        target = f"{must:.3g} / {aim:.3g}, {verdict if worst >= must else 'MISSED'}"
+    cells = (
+        found.name[0],
+        span(found.seconds, duration),
+        ", ".join(dict.fromkeys(found.peer)),
+        span(found.ratio, lambda ratio: f"{ratio:.{1 + (ratio < 2)}f}"),
+        target,
+        span(found.over_limit, "{:.1f}".format) if found.over_limit[0] else "",
+        f"{max(found.memory):.1f}",
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def report(workloads, options):
     print("| Workload | Ours | Fastest peer | Ratio | Must / aim | Over limit | MiB |")
     print("|---|---|---|---|---|---|---|")
-    for work in workloads:
-        if only.lower() not in work.name.lower():
-            continue
-        check_agreement(work)
-        limit = {"limit": work.limit} if work.limit else {}
-        times = best_times({"ours": work.ours, **work.peers, **limit}, rounds)
-        peer = min(work.peers, key=times.get)
-        ratio = times[peer] / times["ours"]
-        target = ""
-        if work.must:
-            verdict = "aim met" if ratio >= work.aim else "aim missed"
-            target = f"{work.must:g} / {work.aim:g}, "
-            target += verdict if ratio >= work.must else "MISSED"
-        cells = (
-            work.name,
-            duration(times["ours"]),
-            f"{peer}, {duration(times[peer])}",
-            f"{ratio:.1f}",
-            target,
-            f"{times['ours'] / times['limit']:.1f}" if limit else "",
-            f"{extra_memory(work.ours) / MIB:.1f}",
-        )
-        print(f"| {' | '.join(cells)} |", flush=True)
+    results = [
+        measured(work, options.rounds, options.each)
+        for work in workloads
+        if options.only.lower() in work.name.lower()
+    ]
+    by_name = {}
+    for result in results:
+        by_name.setdefault(result.name, []).append(result)
+    print(*map(row, by_name.values()), sep="\n")

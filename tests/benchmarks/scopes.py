@@ -29,8 +29,8 @@ def workloads(options):
         yield per_group(library, entries, 16, 10_000, must=4, aim=8)
         yield per_group(library, entries, 5, 9973, must=4, aim=8)
         yield per_group(library, entries, 16, 10_000, text=True)
-        yield per_group(library, entries, 16, 2)
-        yield per_group(library, entries, 16, int(1e6 * options.scale))
+    yield per_group(pd, entries, 16, 2)
+    yield per_group(pd, entries // 4, 4, int(1e6 * options.scale))
 
 
 def by_torch(X):
@@ -107,6 +107,8 @@ def per_group(library, entries, width, groups, text=False, must=None, aim=None):
             (x - x.mean().over("key")) / x.std().over("key")
         ),
     }
+    if groups > 100_000:  # it then takes minutes
+        del peers["polars"]
     X = frame if library is pd else in_polars
     return Workload(
         f"PerGroup, {library.__name__}, {width} wide, {groups:,} {'text ' * text}keys",

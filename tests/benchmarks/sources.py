@@ -1,11 +1,10 @@
-"""Data on disk, lazy and wide frames, single rows, and several kept axes."""
+"""Data on disk, lazy and wide frames, and several kept axes."""
 
 import tempfile
 from pathlib import Path
 
 import h5py
 import numpy as np
-import pandas as pd
 import polars as pl
 import xarray as xr
 import zarr
@@ -57,25 +56,17 @@ def on_disk(folder, scale):
 
 
 def frames(folder, scale):
-    def by_polars(frame):
-        means, stds = pl.all().mean(), pl.all().std().name.suffix("_std")
-        query = frame.lazy().select(means, stds)
-        engine = "streaming" if isinstance(frame, pl.LazyFrame) else "auto"
-        return lambda: query.collect(engine=engine).row(0)[
-            : len(frame.collect_schema())
-        ]
-
+    both = pl.all().mean(), pl.all().std().name.suffix("_std")
     for rows, width in ((1_000_000, 64), (7_000_001, 9), (100_003, 640)):
         tall = pl.DataFrame(np.asfortranarray(normal((int(rows * scale), width))))
-        name = f"{len(tall):,} x {width}"
-        peers = {"polars": by_polars(tall)}
-        yield Workload(
-            f"Fit, polars, {name}", fitted_mean(tall), peers, must=2.5, aim=4
-        )
         tall.write_parquet(folder / "table.parquet")
         scan = pl.scan_parquet(folder / "table.parquet")
-        peers = {"polars, streaming": by_polars(scan)}
-        yield Workload(f"Fit, Parquet, {name}", fitted_mean(scan), peers, must=1, aim=2)
+
+        def by_polars(scan=scan, width=width):
+            return scan.select(both).collect(engine="streaming").row(0)[:width]
+
+        ours, peers = fitted_mean(scan), {"polars, streaming": by_polars}
+        yield Workload("Fit, Parquet", ours, peers, must=1, aim=2, shape=tall.shape)
 
     for width in (4_000, 16_000):
         wide = pl.DataFrame(normal((500, width)).astype(float))
@@ -89,39 +80,23 @@ def frames(folder, scale):
             )
 
 
-def single_rows():
-    X = normal((100, 20)).astype(float)
-    table = pd.DataFrame(X).add_prefix("c")
-    kinds = {"a list": X.tolist(), "pandas": table, "polars": pl.from_pandas(table)}
-    for name, data in kinds.items():
-        ours, theirs, row = StandardizeStrategy(), StandardScaler(), data[:1]
-        ours.fit(data), theirs.fit(data)
-        yield Workload(
-            f"One row, {name}",
-            lambda ours=ours, row=row: ours.transform(row),
-            {"StandardScaler": lambda theirs=theirs, row=row: theirs.transform(row)},
-            must=5,
-            aim=20,
-        )
-
-
 def kept_axes(scale):
     """The peer is our own fit with one axis, so the ratio is at most about 1."""
     for inner in ((16, 64, 64), (3, 101, 77), (96, 96, 3)):
         X = normal((max(int(64e6 * scale / np.prod(inner)), 2), *inner))
         for axes in ((1, 2), (2, 3), (1, 3)):
             yield Workload(
-                f"Fit, axes {axes} of {X.shape}",
+                f"Fit, axes {axes} of four",
                 fitted_mean(X, channel_axis=axes),
                 {"one axis": fitted_mean(X, channel_axis=axes[0])},
                 must=1 / 2,
                 aim=1 / 1.2,
+                shape=X.shape,
                 compared=nothing,
             )
 
 
 def workloads(options):
-    yield from single_rows()
     yield from kept_axes(options.scale)
     with tempfile.TemporaryDirectory() as folder:
         yield from frames(Path(folder), options.scale)

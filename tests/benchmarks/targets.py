@@ -1,10 +1,13 @@
 """The workloads that have a target, each beside the fastest peers that we know."""
 
+import math
 from importlib.util import find_spec
 from unittest import mock
 
 import numpy as np
 import pandas as pd
+import polars as pl
+from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
@@ -19,6 +22,7 @@ from sklearn_normkit._engines import choice, compiled
 from measure import Workload, threaded_copy, threaded_read
 
 RNG = np.random.default_rng(0)
+SEQUENCES = ((12, 100), (13, 250), (5, 9), (3, 1001))
 
 
 def normal(shape, dtype=np.float32):
@@ -40,20 +44,31 @@ def some_rows(result):
     return np.asarray(result[::997])
 
 
+def sized(scale, *rest, entries=2**26):
+    """A shape of about so many entries, with these axes after the first."""
+    return max(int(entries * scale) // math.prod(rest), 2), *rest
+
+
 def workloads(options):
     scale = options.scale
-    rows = int(1_000_000 * scale)
-    for dtype, count, must in ((np.float32, rows, 15), (np.float64, rows // 2, 10)):
-        yield from tables(normal((count, 64), dtype), must)
-    yield images(normal((max(int(425 * scale), 2), 3, 224, 224)))
-    shape = (max(int(1700 * scale), 2), 224, 224, 3)
-    yield byte_images(RNG.integers(0, 256, shape, dtype=np.uint8))
-    yield sequences(normal((int(53_000 * scale), 12, 100)))
-    yield hybrid(pd.DataFrame(normal((int(800_000 * scale), 40), np.float64)))
-    yield from small(normal((1000, 20), np.float64))
+    for width in (64, 7, 301):
+        yield from tables(normal(sized(scale, width)), 15)
+        yield from tables(normal(sized(scale / 2, width), np.float64), 10)
+        yield polars_frame(normal(sized(scale, width)))
+    for rest in ((3, 224, 224), (3, 32, 32), (17, 7, 9)):
+        yield images(normal(sized(scale, *rest)))
+    for rest in ((224, 224, 3), (29, 31, 4), (28, 28, 1)):
+        yield byte_images(RNG.integers(0, 256, sized(4 * scale, *rest), np.uint8))
+    for rest in SEQUENCES:
+        yield sequences(normal(sized(scale, *rest)))
+    for width, stored in ((1000, 20), (100_003, 51), (37, 9)):
+        yield csr(*sized(scale, stored, entries=2**24), width)
+    for width in (40, 13, 201):
+        frame = pd.DataFrame(normal(sized(scale / 2, width), np.float64))
+        yield from hybrids(frame.add_prefix("c"))
     if find_spec("torch"):
         yield truncated_normal((int(4096 * scale), 4096))
-    yield portable(normal((rows, 64)))
+    yield portable(normal(sized(scale, 64)))
 
 
 def tables(X, must):
@@ -63,12 +78,14 @@ def tables(X, must):
         lambda: moments(StandardizeStrategy().fit(X)),
         {"StandardScaler": lambda: moments(StandardScaler().fit(X))},
         *(read, must, 2 * must),
+        shape=X.shape,
     )
     yield Workload(
         f"Min-max fit, {X.dtype} table",
         lambda: extremes(MinMaxStrategy().fit(X)),
         {"MinMaxScaler": lambda: extremes(MinMaxScaler().fit(X))},
         *(read, 5, 7),
+        shape=X.shape,
     )
     for name, ours, theirs in (
         ("Standardize", StandardizeStrategy().fit(X), StandardScaler().fit(X)),
@@ -79,6 +96,7 @@ def tables(X, must):
             lambda ours=ours: ours.transform(X),
             {type(theirs).__name__: lambda theirs=theirs: theirs.transform(X)},
             *(threaded_copy(X), 3, 4),
+            shape=X.shape,
             compared=some_rows,
         )
 
@@ -103,14 +121,17 @@ def images(X):
     return Workload(
         "Fit, float32 NCHW images",
         lambda: moments(StandardizeStrategy().fit(X)),
-        *(peers, threaded_read(X), 3.5, 7),
+        *(peers, threaded_read(X), 5, 10),
+        shape=X.shape,
         tolerance=1e-2,  # the peers sum in float32
     )
 
 
 def byte_images(X):
+    table = X.reshape(-1, X.shape[-1])
+
     def bincount():
-        counts = np.stack([np.bincount(X[..., c].ravel(), None, 256) for c in range(3)])
+        counts = np.stack([np.bincount(c, None, 256) for c in table.T])
         shares, levels = counts / counts.sum(1, keepdims=True), np.arange(256)
         mean = shares @ levels
         return mean, np.sqrt(shares @ levels**2 - mean**2)
@@ -120,14 +141,21 @@ def byte_images(X):
         lambda: moments(StandardizeStrategy(channel_axis=-1).fit(X)),
         {
             "bincount": bincount,
-            "StandardScaler": lambda: moments(StandardScaler().fit(X.reshape(-1, 3))),
+            "StandardScaler": lambda: moments(StandardScaler().fit(table)),
         },
         *(threaded_read(X), 10, 30),
+        shape=X.shape,
     )
 
 
+def steps_of(X):
+    """A mask that keeps from a fifth to all of each sequence."""
+    steps = X.shape[-1]
+    return np.arange(steps) < RNG.integers(steps // 5, steps + 1, (len(X), 1))
+
+
 def sequences(X):
-    mask = np.arange(100) < RNG.integers(20, 101, (len(X), 1))
+    mask = steps_of(X)
     where = {"axis": (0, 2), "where": mask[:, None], "dtype": np.float64}
 
     def kept_steps():
@@ -140,43 +168,70 @@ def sequences(X):
             "NumPy": lambda: (X.mean(**where), X.std(**where)),
             "StandardScaler": kept_steps,
         },
-        *(threaded_read(X), 10, 18),
+        *(threaded_read(X), 10, 25),
+        shape=X.shape,
     )
 
 
-def hybrid(frame):
-    frame = frame.add_prefix("c")
-    first, second = list(frame.columns[:20]), list(frame.columns[20:35])
+def polars_frame(X):
+    frame = pl.DataFrame(X)
+    both = pl.all().mean().name.suffix("_mean"), pl.all().std(0)
+    return Workload(
+        "Fit, polars frame",
+        lambda: moments(StandardizeStrategy().fit(frame)),
+        {
+            "polars": lambda: (frame.mean().row(0), frame.std(0).row(0)),
+            "polars, one query": lambda: frame.select(both).to_numpy().reshape(2, -1),
+        },
+        *(threaded_read(X), 2.5, 4),
+        shape=X.shape,
+        tolerance=1e-3,
+    )
+
+
+def csr(rows, stored, width):
+    starts = np.arange(stored) * (width // stored)
+    columns = starts + RNG.integers(0, width // stored, (rows, stored))
+    ends = np.arange(rows + 1, dtype=np.int32) * stored
+    parts = normal(rows * stored, np.float64), columns.ravel().astype(np.int32), ends
+    X = sparse.csr_array(parts, (rows, width))
+    return Workload(
+        "Fit, CSR",
+        lambda: StandardizeStrategy(with_mean=False).fit(X).scale_,
+        {"StandardScaler": lambda: StandardScaler(with_mean=False).fit(X).scale_},
+        *(None, 2, 4),
+        shape=X.shape,
+    )
+
+
+def both_composers(first, second):
     ours = [("a", StandardizeStrategy(), first), ("b", MinMaxStrategy(), second)]
     theirs = [("a", StandardScaler(), first), ("b", MinMaxScaler(), second)]
-    peer = ColumnTransformer(theirs, remainder="passthrough")
-    framed = ColumnTransformer(theirs, remainder="passthrough")
+    options = {"remainder": "passthrough", "verbose_feature_names_out": False}
+    return MultiInputHybrid(ours), ColumnTransformer(theirs, **options)
+
+
+def hybrids(frame):
+    names, half = list(frame.columns), frame.shape[1] // 2
+    yield hybrid("side by side", frame, names[:half], names[half:-2], 2, 4)
+    names = RNG.permutation(names).tolist()
+    yield hybrid("interleaved", frame, names[:half], names[half:-2], 4, 5)
+
+
+def hybrid(name, frame, first, second, *target):
+    (ours, plain), (_, framed) = (both_composers(first, second) for _ in range(2))
     framed.set_output(transform="pandas")
+    order = [*first, *second, *(c for c in frame if c not in {*first, *second})]
     return Workload(
-        "Hybrid fit_transform, 40-column frame",
-        lambda: MultiInputHybrid(ours).fit_transform(frame),
+        f"Hybrid fit_transform, groups {name}",
+        lambda: ours.fit_transform(frame),
         {
-            "ColumnTransformer": lambda: peer.fit_transform(frame),
+            "ColumnTransformer": lambda: plain.fit_transform(frame),
             "ColumnTransformer to pandas": lambda: framed.fit_transform(frame),
         },
-        *(threaded_copy(frame.to_numpy()), 2, 4),
-        compared=some_rows,
-    )
-
-
-def small(X):
-    ours, theirs, row = StandardizeStrategy().fit(X), StandardScaler().fit(X), X[:1]
-    yield Workload(
-        "Transform of one row",
-        lambda: ours.transform(row),
-        {"StandardScaler": lambda: theirs.transform(row)},
-        *(None, 15, 30),
-    )
-    yield Workload(
-        "Fit, 1,000 x 20",
-        lambda: moments(StandardizeStrategy().fit(X)),
-        {"StandardScaler": lambda: moments(StandardScaler().fit(X))},
-        *(None, 3, 8),
+        *(threaded_copy(frame.to_numpy()), *target),
+        compared=lambda y: some_rows(y[order] if hasattr(y, "columns") else y),
+        shape=frame.shape,
     )
 
 

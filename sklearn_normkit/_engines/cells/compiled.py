@@ -18,6 +18,23 @@ _ENTRIES_PER_CELL = 256
 _MOST_TALLIES = 16
 
 
+def first_values(batch: Cells) -> np.ndarray:
+    """A shift for each cell: a sample of the batch would miss most of them."""
+    shift = np.empty((batch.groups, batch.width))
+    boxes = batch.boxes(_blocking(batch)[0])
+    for span, same in itertools.groupby(boxes, lambda box: box[1]):
+        found = np.full(shift[:, span].size, np.nan)
+        for box in same:
+            values, keep, weight = batch.block(box)
+            x, codes = compiled.readable(values), batch.codes[box[0]]
+            compiled.kernels.firsts(x, keep, weight, codes, found)
+            if not (missing := np.isnan(found)).any():
+                break
+        found[missing] = 0
+        shift[:, span] = found.reshape(batch.groups, -1)
+    return shift.ravel()
+
+
 def shifted_sums(
     batch: Cells, shift: np.ndarray, unit: np.ndarray | None = None
 ) -> np.ndarray:
@@ -92,4 +109,4 @@ def _tallied(
 
 
 def _blocking(batch: Cells) -> tuple[int, int | None]:
-    return compiled.blocking(batch, transposed=batch.by_column)
+    return compiled.blocking(batch, batch.by_column, halves=False)
