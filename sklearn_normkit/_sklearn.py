@@ -33,6 +33,7 @@ __all__ = [
     "check_feature_names_in",
     "container_adapter",
     "current_config",
+    "has_callbacks",
     "input_columns",
     "output_setting",
     "own_requests",
@@ -83,14 +84,15 @@ def print_as_estimator(method: Callable[..., str]) -> None:
     printers[method] = printers[BaseEstimator.__repr__]
 
 
+def has_callbacks(estimator: BaseEstimator) -> bool:
+    return bool(getattr(estimator, "_skl_callbacks", None))
+
+
 @contextmanager
 def reporting_to_callbacks(
     estimator: BaseEstimator, X: object, y: object
 ) -> Iterator[None]:
     """Report the enclosed fit, as one task, to the estimator's callbacks."""
-    if not getattr(estimator, "_skl_callbacks", None):
-        yield
-        return
     with callback_management_context(estimator):
         context = estimator._init_callback_context()
         context.call_on_fit_task_begin(estimator=estimator, X=X, y=y)

@@ -1,7 +1,7 @@
 """An estimator holds its parameters, and one value that is all that it has fitted."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn_normkit._base.parameters import Constraints, all_or_nothing, estima
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._saving import Saved, Versioned
+from sklearn_normkit._sklearn import Rule
 
 
 class State(Protocol):
@@ -58,8 +59,12 @@ class Estimator(Versioned, _sklearn.CallbackSupportMixin, BaseEstimator, Generic
         super().set_params(**params)
 
     def _check_params(self) -> None:
-        params = {name: getattr(self, name) for name in self._parameter_constraints}
-        _sklearn.check_constraints(self._parameter_constraints, params, self._name)
+        constraints = self._parameter_constraints
+        for name, rules in constraints.items():
+            value = getattr(self, name)
+            # scikit-learn's own check takes a fifth of a small fit.
+            if not (type(rules[0]) is Rule and rules[0].is_satisfied_by(value)):
+                _sklearn.check_constraints(constraints, {name: value}, self._name)
 
     @property
     def _name(self) -> str:
@@ -77,10 +82,15 @@ class Estimator(Versioned, _sklearn.CallbackSupportMixin, BaseEstimator, Generic
             )
         return self._state
 
-    @contextmanager
-    def _fitting(self, X: Array, y: Array) -> Iterator[None]:
-        """Validate the parameters and tell the callbacks, which may yet raise."""
+    def _fitting(self, X: Array, y: Array) -> AbstractContextManager[None]:
+        """Validate the parameters, and undo what the enclosed fit did if it raises."""
         self._check_params()
+        if not _sklearn.has_callbacks(self):
+            return all_or_nothing(self)
+        return self._fitting_aloud(X, y)
+
+    @contextmanager
+    def _fitting_aloud(self, X: Array, y: Array) -> Iterator[None]:
         with all_or_nothing(self), _sklearn.reporting_to_callbacks(self, X, y):
             yield
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import TypeGuard
 
@@ -47,16 +46,18 @@ NOT_NEGATIVE = [
 ]
 
 
-@contextmanager
-def all_or_nothing(*objects: object) -> Iterator[None]:
+class all_or_nothing:
     """If the enclosed code raises, give the objects their attributes back."""
-    before = [(item, item.__dict__.copy()) for item in objects]
-    try:
-        yield
-    except BaseException:
-        for item, attributes in before:
+
+    def __init__(self, *objects: object) -> None:
+        self._before = [(item, item.__dict__.copy()) for item in objects]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        for item, attributes in self._before if error else ():
             item.__dict__ = attributes
-        raise
 
 
 def estimators_in(*values: object) -> Iterator[object]:

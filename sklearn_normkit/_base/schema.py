@@ -63,11 +63,15 @@ class Schema(NamedTuple):
         return coordinates.places(self.coords, other.coords, lengths, by_name)
 
     def counting(self, X: Array) -> Self:
-        """Once X has counted. The home is X's if ``array_api_dispatch`` is on."""
+        """Once X has counted."""
+        return self._replace(home=self.home_for(X))
+
+    def home_for(self, X: Array) -> Array:
+        """Its home, or a first one, which is X's if ``array_api_dispatch`` is on."""
         if self.has_data:
-            return self
+            return self.home
         home = np.zeros(1, bool)
-        return self._replace(home=devices.move(home, X) if _dispatching() else home)
+        return devices.move(home, X) if _dispatching() else home
 
     def merge(self, other: "Schema", owner: str) -> "Schema":
         """Check that two fits saw the same columns, and keep what either knows."""

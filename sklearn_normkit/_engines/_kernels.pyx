@@ -122,6 +122,31 @@ def shifted_sums(x, keep, weight, shift, out, bint skip_nan):
     return summarize(SUMS, x, keep, weight, shift, out, skip_nan)
 
 
+def moments(x, double[:, ::1] out):
+    """Fill out with the weight, shift, residual and variance of a small float table,
+    by the two passes of summaries.py. Returns False wherever that might take more."""
+    cdef Py_ssize_t c
+    cdef double n = x.shape[0], shift, bias, squares
+    cdef bint single = x.itemsize == 4
+    sums, shifts = out.base[1:], out.base[0]
+    out[0, :] = 0
+    if summarize(SUMS, x, None, None, shifts, sums, False):
+        return False
+    for c in range(out.shape[1]):
+        out[0, c] = <float> (out[2, c] / n) if single else out[2, c] / n
+    summarize(SUMS, x, None, None, shifts, sums, False)
+    for c in range(out.shape[1]):
+        shift, squares = out[0, c], out[3, c]
+        out[0, c], out[1, c], out[2, c] = n, shift, out[2, c] / n
+        bias = out[2, c] * out[2, c]
+        out[3, c] = squares / n - bias
+        if not (bias <= 2 * out[3, c] < 1e280):
+            return False
+        if not (single or squares > 1e-200 or fabs(shift) > 1e-100):
+            return False
+    return True
+
+
 def extrema(x, keep, weight, out):
     """Fill out with the weight, the minimum and the maximum of each channel."""
     summarize(EXTREMA, x, keep, weight, out, out, False)

@@ -68,6 +68,11 @@ class Batch:
         return math.prod(self.values.shape)
 
     @property
+    def is_marked(self) -> bool:
+        """Whether anything but NaN says that an entry counts more or less."""
+        return not (self.keep is self.hidden is self.padding is self.weight is None)
+
+    @property
     def expands(self) -> bool:
         """Whether ``block`` may allocate arrays about as large as the block."""
         if self.hidden is not None or self.padding is not None:

@@ -10,7 +10,7 @@ from sklearn_normkit._engines import loading, portable
 from sklearn_normkit._engines.batch import Batch, Block, Box, Output
 from sklearn_normkit._engines.rounding import largest, rounded
 from sklearn_normkit._engines.threads import ordered_map
-from sklearn_normkit._math import Affine
+from sklearn_normkit._math import Affine, Moments
 
 # Entries per block. One that the kernels can read where it lies is large, to spare
 # Python's overhead. One that must be copied first is small, and gets few threads, so
@@ -140,6 +140,19 @@ def apply_to_rows(X: np.ndarray, affine: Affine, nan_fill: float) -> np.ndarray 
     return out if kernels.apply(X, None, affine, 0.0, nan_fill, out) <= limit else None
 
 
+def moments_of_rows(batch: Batch) -> Moments | None:
+    """The shortcut for a small fit. None unless the batch is a plain float table."""
+    X = batch.values
+    if not (kernels and type(X) is np.ndarray and X.dtype in _LARGEST and X.ndim == 2):
+        return None
+    if batch.axis != 1 or batch.is_marked or not _in_place(X):
+        return None
+    out = np.empty((4, X.shape[1]))
+    if not kernels.moments(X, out):
+        return None
+    return Moments(out[0], out[1], out[2], out[3], np.zeros(X.shape[1], np.int32))
+
+
 def _in_place(array: np.ndarray) -> bool:
     flags = array.flags
     return flags.c_contiguous and flags.aligned
@@ -166,8 +179,7 @@ def readable(values: np.ndarray, halves: bool = False) -> np.ndarray:
 
 def _spanning(batch: Batch) -> tuple[Batch, np.ndarray] | None:
     """Kept axes that lie apart, as wider channels that can be read where they lie."""
-    marks = (batch.keep, batch.hidden, batch.padding, batch.weight)
-    if hasattr(batch.values, "spanning") and all(mark is None for mark in marks):
+    if hasattr(batch.values, "spanning") and not batch.is_marked:
         found = batch.values.spanning()
         return found and (Batch(found[0], 1), found[1])
     return None

@@ -61,7 +61,9 @@ class _Chunk:
     @functools.cached_property
     def columns(self) -> np.ndarray:
         """That of each entry."""
-        return self.indices if self.by_rows else self.of_column(np.arange(self.shape[1]))
+        return (
+            self.indices if self.by_rows else self.of_column(np.arange(self.shape[1]))
+        )
 
     @property
     def entries(self) -> Cells:
@@ -112,7 +114,9 @@ def shifted_sums(
             sums = _engine().shifted_sums(entries, own, units)
         zeros = chunk.zeros(sums[0])
         pull = zeros * own
-        return np.stack([sums[0] + zeros, sums[1] - pull, sums[2] + pull * own, sums[0]])
+        return np.stack(
+            [sums[0] + zeros, sums[1] - pull, sums[2] + pull * own, sums[0]]
+        )
 
     return _reduce(batch, summarize, np.add)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_normkit._engines import devices, rounding, sparse
+from sklearn_normkit._engines import compiled, devices, rounding, sparse
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.cells import compiled as cells
 from sklearn_normkit._engines.cells.batch import Cells
@@ -51,8 +51,11 @@ def moments(batch: Batch) -> Moments:
     shift is near the mean, so a sample supplies the shift, and the pass is repeated
     only if it turns out to be far off, or the squares leave the floating-point range.
     """
-    if batch.size == 0:
+    if (size := batch.size) == 0:
         return Moments.empty(batch.channels)
+    small = size <= _WORTH_SAMPLING and type(batch) is Batch
+    if small and (found := compiled.moments_of_rows(batch)):
+        return found
     with devices.current(batch.values):
         engine, batch = _prepare(batch)
         found = _in_weight_unit(engine, batch)

@@ -98,6 +98,8 @@ class Axes(NamedTuple):
 
 def is_valid(channel_axis: object) -> bool:
     """Whether some array could have these axes."""
+    if type(channel_axis) is int:
+        return channel_axis != 0
     parts = _parts(channel_axis)
     numbers = [p for p in parts if not isinstance(p, bool) and isinstance(p, Integral)]
     if len(numbers) < len(parts) and not all(isinstance(p, str) for p in parts):

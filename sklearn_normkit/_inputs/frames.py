@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -100,11 +100,33 @@ def frame_like(
         values = values.to_numpy() if is_frame(values) else values
         result = type(frame)(values, frame.index, columns, copy=False)
         return result.infer_objects() if values.dtype == object else result
-    like = wrapped(frame)
-    if is_frame(values) and type(values).__module__ == type(frame).__module__:
-        columns = wrapped(values).iter_columns()
-    else:
-        values = values.to_numpy() if is_frame(values) else values
-        columns = values.T.tolist() if values.dtype == object else values.T
-    named = dict(zip(names or like.columns, columns, strict=True))
-    return nw.from_dict(named, backend=like.implementation).to_native()
+    names = names or all_labels(frame)
+    return from_columns(columns_for(values, frame, names), names, frame)
+
+
+def columns_for(values: Array, like: Frame, names: Sequence[Hashable]) -> list[Frame]:
+    """Those of an array or a frame, as series of the library of ``like``, which is
+    polars or Arrow. narwhals would take longer over each than a row may take."""
+    if is_frame(values) and type(values).__module__ == type(like).__module__:
+        return list(values.get_columns() if is_polars(like) else values.columns)
+    array = np.asarray(wrapped(values).to_numpy() if is_frame(values) else values)
+    lines = array.T.tolist() if array.dtype == object else array.T
+    if not is_polars(like):
+        return list(map(sys.modules["pyarrow"].array, lines))
+    polars = sys.modules["polars"]
+    if len(array) == 1 and array.dtype == np.float64:
+        return list(polars.DataFrame(array.tolist(), names, orient="row").get_columns())
+    return list(map(polars.Series, names, lines))
+
+
+def column(frame: Frame, at: int) -> Frame:
+    """One column of polars or Arrow."""
+    return frame.to_series(at) if is_polars(frame) else frame.column(at)
+
+
+def from_columns(columns: list[Frame], names: Sequence[Hashable], like: Frame) -> Frame:
+    """A frame of polars or Arrow, as ``like`` is."""
+    if not is_polars(like):
+        return sys.modules["pyarrow"].table(columns, names=list(names))
+    pairs = zip(columns, names, strict=True)
+    return type(like)([c if c.name == name else c.alias(name) for c, name in pairs])

@@ -72,8 +72,8 @@ class Affine(NamedTuple):
         bounds: tuple[float, float] = (-np.inf, np.inf),
     ) -> Self:
         table = np.empty((8, channels))
-        for row, field in enumerate((*source, *target)):
-            table[row] = field
+        table[0], table[1], table[2], table[3] = source
+        table[4], table[5], table[6], table[7] = target
         complete = not np.count_nonzero(np.isnan(table))
         steps = (source.unit, target.unit, target.origin, target.width)
         plain = all(map(_is_everywhere, steps, (1.0, 1.0, 0.0, 1.0)))

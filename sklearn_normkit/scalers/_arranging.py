@@ -7,13 +7,11 @@ import numpy as np
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._math import Affine
-from sklearn_normkit._math.summary import take
 from sklearn_normkit.scalers._learning import Fitted, Seen
 from sklearn_normkit.scalers._maps import center_and_divisor_of
 from sklearn_normkit.scalers._statistics import Floats
 
 
-@np.errstate(all="ignore")
 def at_home(
     state: Fitted, affine: Affine, reports: Mapping[str, Floats | None]
 ) -> dict[str, Array]:
@@ -27,10 +25,6 @@ def at_home(
     return {k: None if v is None else devices.move(v, home) for k, v in found.items()}
 
 
-def reordered(seen: Seen, order: np.ndarray) -> Seen:
-    return seen._replace(summary=take(seen.summary, order))
-
-
 def as_fitted(seen: Seen, places: np.ndarray | None) -> Seen:
     """``places`` has the number in the fit of each channel that was seen."""
-    return seen if places is None else reordered(seen, np.argsort(places))
+    return seen if places is None else seen.take(np.argsort(places))

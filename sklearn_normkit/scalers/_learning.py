@@ -10,13 +10,13 @@ from scipy.sparse import issparse
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import masks
+from sklearn_normkit._inputs import frames, masks, rows
 from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._inputs.container import Container, Reduction, computed
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._math import Affine
-from sklearn_normkit._math.summary import Summary, concatenate
+from sklearn_normkit._math.summary import Summary, concatenate, take
 from sklearn_normkit.scalers._scaling import ChannelNames, explaining_infinity
 from sklearn_normkit.scalers._statistics import Statistics
 
@@ -45,6 +45,20 @@ class Fitted(NamedTuple):
         known = self.schema.feature_names
         return range(self.schema.width or 0) if known is None else known.tolist()
 
+    def plain_rows(self, X: Array) -> np.ndarray | None:
+        """X as a table, for the shortcut; None if it needs any check but its width."""
+        home, names = self.schema.home, self.schema.feature_names
+        if type(home) is not np.ndarray and home is not None:
+            return None
+        if names is None:
+            kind = type(X)
+            return (
+                X if kind is np.ndarray else rows.of_list(X) if kind is list else None
+            )
+        if self.given_labels is None and (table := rows.of_frame(X)) is not None:
+            return table if frames.all_labels(X) == names.tolist() else None
+        return None
+
 
 class Seen(NamedTuple):
     """What some data has taught."""
@@ -54,6 +68,9 @@ class Seen(NamedTuple):
 
     def merge(self, other: "Seen") -> "Seen":
         return Seen(self.summary.merge(other.summary), self.masked or other.masked)
+
+    def take(self, order: np.ndarray) -> "Seen":
+        return Seen(take(self.summary, order), self.masked)
 
 
 class WholeData(NamedTuple):
@@ -100,9 +117,8 @@ def observing(
             summary = summarize(batch)
         return Seen(summary, masks.hides(batch.keep))
 
-    return Reduction(
-        of_chunk, Seen.merge, _side_by_side if mask_value is None else None
-    )
+    joined = _side_by_side if mask_value is None else None
+    return Reduction(of_chunk, Seen.merge, joined, Seen.take)
 
 
 def check_total_weight(summary: Summary) -> None:

@@ -47,10 +47,13 @@ def affine_of(
 
 def center_and_divisor_of(affine: Affine) -> tuple[Floats, Floats]:
     """The c and d for which the map is ``(x - c) / d``, to rounding."""
+    if affine.plain:
+        return affine.table[1].copy(), affine.table[2].copy()
     unit, origin, width, _, to_unit, to_origin, to_width, _ = affine.table
-    divisor = width / to_width * (to_unit / unit)
-    center = (origin - to_origin * (width / to_width)) / unit
-    return np.where(to_origin == 0, origin / unit, center), divisor
+    with np.errstate(all="ignore"):
+        divisor = width / to_width * (to_unit / unit)
+        center = (origin - to_origin * (width / to_width)) / unit
+        return np.where(to_origin == 0, origin / unit, center), divisor
 
 
 def _filled(values: ArrayLike, shape: tuple[int, ...]) -> Floats:

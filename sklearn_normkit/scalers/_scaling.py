@@ -25,9 +25,6 @@ from sklearn_normkit._math import Affine
 ChannelNames = Sequence[object] | None
 """What a message calls each channel. None without a channel axis."""
 
-# Entries that take less time to convert than the general path takes to start.
-_FEW = 1 << 12
-
 _LARGEST = {
     "float16": (2 - 2**-10) * 2**15,
     "bfloat16": (2 - 2**-7) * 2**127,
@@ -99,11 +96,9 @@ class Scaling:
     def _apply(self, source: Container, mask: Array, in_place: bool) -> Array:
         values, hidden = source.numbers
         plain = type(values) is np.ndarray and hidden is None and source.dims is None
-        if plain and not (in_place or masks.is_given(mask)):
-            few_integers = values.dtype.kind != "f" and values.size <= _FEW
-            rows = values.astype(np.float64) if few_integers else values
-            if (result := self.apply_to_rows(rows)) is not None:
-                return result
+        quick = plain and not (in_place or masks.is_given(mask))
+        if quick and (result := self.apply_to_rows(values)) is not None:
+            return result
         if values.ndim == 1:
             added = axes_to_add(self.channel_axis)
             column = recognize(as_array(source.X)[:, *[None] * added])

@@ -60,6 +60,8 @@ class Statistics(Generic[T]):
         return (self._summary.weight > 0) | self._given
 
     def _where_known(self, values: Floats) -> Floats:
+        if np.count_nonzero(self._summary.weight) == self._summary.weight.size:
+            return values.copy()
         return np.where(self._known, values, np.nan)
 
 

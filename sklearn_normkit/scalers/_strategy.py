@@ -41,7 +41,7 @@ from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit._warnings import warn
-from sklearn_normkit.scalers._arranging import as_fitted, at_home, reordered
+from sklearn_normkit.scalers._arranging import as_fitted, at_home
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import Layout
 from sklearn_normkit.scalers._learning import (
@@ -192,13 +192,11 @@ class Strategy(StreamingTransformer[Fitted]):
         state, scaling = self._fitted_scaling()
         schema = state.schema
         if (
-            type(X) is np.ndarray
-            and (self.copy if copy is None else copy is True)
+            (self.copy if copy is None else copy is True)
             and (mask is True or (mask is None and not schema.masked))
-            and schema.feature_names is None
-            and (schema.home is None or type(schema.home) is np.ndarray)
             and _sklearn.output_setting(self) == "default"
-            and (result := scaling.apply_to_rows(X)) is not None
+            and (table := state.plain_rows(X)) is not None
+            and (result := scaling.apply_to_rows(table)) is not None
         ):
             return result
 
@@ -416,19 +414,19 @@ class Strategy(StreamingTransformer[Fitted]):
             state = state._replace(schema=first, pooled=not axes.all_kept)
         called = state.names if places is None else places.tolist()
         how = observing(kind, self.channel_axis, self.mask_value, called)
-        home, again = state.schema.counting(source.like).home, None
+        home, again = state.schema.home_for(source.like), None
         if whole and not state.summary and (piece := source.in_one_piece(data, axes)):
             source, data = piece
             again = WholeData(source, data, self.channel_axis, self.mask_value)
         return after(
             lambda seen: self._with(state, as_fitted(seen, places), home, again),
-            source.reduce(how._replace(take=reordered), data, axes),
+            source.reduce(how, data, axes),
         )
 
     def _with(
         self, state: Fitted, seen: Seen, home: Array, again: WholeData | None = None
     ) -> Fitted:
-        schema = state.schema._replace(masked=state.schema.masked or seen.masked)
+        schema = state.schema._replace(masked=True) if seen.masked else state.schema
         if not np.count_nonzero(seen.summary.weight):
             return state._replace(schema=schema)
         summary = state.summary

@@ -390,8 +390,7 @@ class PerGroup(Scope[Groups]):
         for name, part in state.parts.items():
             if part.affine is not None:
                 shape = (-1, *part.overall.center_.shape)
-                with np.errstate(all="ignore"):
-                    found = center_and_divisor_of(part.affine)
+                found = center_and_divisor_of(part.affine)
                 centers[name], divisors[name] = (
                     devices.move(row.reshape(shape)[:-1], state.schema.home)
                     for row in found

@@ -142,7 +142,9 @@ class SampleScaling:
             cut = slice(start, min(start + step, samples))
             cells = Cells.of_each_row(between(batch, 0, cut))
             if out is not None and own and cells.size <= compiled.STAGED_BLOCK:
-                cells.values = np.ascontiguousarray(cells.values)  # once, for all passes
+                cells.values = np.ascontiguousarray(
+                    cells.values
+                )  # once, for all passes
             affine = self._affine(
                 cells if own else Cells.of_each_row(between(basis, 0, cut))
             )

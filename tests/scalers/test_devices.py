@@ -121,7 +121,7 @@ def test_a_fit_needs_at_most_256_mib_on_a_device(kind, rng):
 def test_a_cpu_tensor_takes_the_compiled_engine_uncopied(kind, torch, monkeypatch):
     X, shared, readable = torch.rand(30, 4), [], compiled.readable
 
-    def spy(values):
+    def spy(values, halves=False):
         shared.append(np.shares_memory(readable(values), X.numpy()))
         return readable(values)
 

@@ -6,11 +6,12 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._base.transformer import Names
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import jobs_for
-from sklearn_normkit._inputs import frames, names, several
+from sklearn_normkit._inputs import frames, names, rows, several
 from sklearn_normkit._inputs.axes import axes_to_add
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit.compose._routing import Metadata
@@ -26,6 +27,7 @@ from sklearn_normkit.compose.hybrid._splitters import (
     Splitter,
 )
 from sklearn_normkit.compose.members._members import as_series
+from sklearn_normkit.scalers import Strategy
 
 
 def pieces(
@@ -49,7 +51,42 @@ def pieces(
 
     untouched = [Piece(job.where, job.places) for job in jobs if not job.group.active]
     active = [job for job in jobs if job.group.active]
+    if method == "transform" and (served := _one_row(splitter, active)):
+        active, untouched = served[0], [served[1], *untouched]
     return run_all(run, active, jobs_for(splitter.X, how.n_jobs)) + untouched
+
+
+def _one_row(splitter: Splitter, jobs: list[Job]) -> tuple[list[Job], Piece] | None:
+    """The shortcut for serving a frame's row: the numbers of all the strategies are
+    read at once, and become one piece. Also gives the jobs that are left."""
+    if splitter.samples != 1 or splitter.offers or not frames.is_frame(splitter.X):
+        return None
+    plain, others = list[Job](), list[Job]()
+    for job in jobs:
+        (plain if _is_plain(job, splitter.labels) else others).append(job)
+    where = [at for job in plain for at in job.where]
+    if not plain or (table := rows.of_frame(splitter.X, where)) is None:
+        return None
+    start, table = 0, table.copy()  # it may be the frame's own memory
+    for job in plain:
+        part = table[:, start : start + len(job.where)]
+        scaling = job.group.transformer._fitted_scaling()[1]
+        if (result := scaling.apply_to_rows(part)) is None:
+            return None
+        part[:], start = result, start + len(job.where)
+    return others, Piece(where, [at for job in plain for at in job.places], table)
+
+
+def _is_plain(job: Job, labels: Labels) -> bool:
+    """Whether its member is a strategy that would find nothing to say of the part."""
+    member = job.group.transformer
+    if not isinstance(member, Strategy) or overrides(member, "transform"):
+        return False
+    state = member._state
+    if state is None or state.schema.masked or state.schema.feature_names is None:
+        return False
+    found = [labels[at] for at in job.where] if labels else None
+    return found == state.schema.feature_names.tolist() and not state.given_labels
 
 
 def inverted_channels(

@@ -60,8 +60,9 @@ def split(
             masks.check_column_order(mask, X)
         kind: type[ChannelSplitter] = ArraySplitter
         if keep_frames and frames.is_frame(X):
-            kind = PandasSplitter if frames.is_pandas(X) else NarwhalsSplitter
+            kind = PandasSplitter if frames.is_pandas(X) else ColumnarSplitter
         splitter = kind(X, given, channel_axis)
+    splitter.offers = bool(offered)
     splitter.shared = {name: offered[name] for name in offered if name not in given}
     return splitter
 
@@ -70,6 +71,8 @@ class Splitter:
     X: Array
     samples: int
     selection: Selection
+    offers: bool
+    """Whether any metadata came with X."""
     shared: dict[str, Array]
     """The metadata that every part gets whole."""
     labels: list[Hashable] | None = None
@@ -241,10 +244,9 @@ class PandasSplitter(ChannelSplitter):
         if not parts:
             return self.X.iloc[:, :0]
         order = _order(pieces)
-        joined = _take_columns(pandas.concat(parts, axis=1), order)
+        joined = _take_columns(pandas.concat(parts, axis=1, ignore_index=True), order)
         if labels is None:
-            sources = [at for piece in pieces for at in piece.where]
-            sources = [sources[at] for at in order]
+            sources = _sources(pieces, order)
             same = sources == list(range(self.selection.count))
             labels = self.X.columns if same else self.X.columns[sources]
         joined.index, joined.columns = self.X.index, labels
@@ -252,39 +254,33 @@ class PandasSplitter(ChannelSplitter):
         return joined
 
 
-class NarwhalsSplitter(ChannelSplitter):
-    """polars frames and Arrow tables."""
+class ColumnarSplitter(ChannelSplitter):
+    """polars frames and Arrow tables, whose columns are shared, never copied."""
 
     def __init__(self, X: Array, given: Metadata, channel_axis: int) -> None:
-        self.labels, table = frames.labels(X), frames.wrapped(X)
-        self._columns = list(table.iter_columns())
-        super().__init__(table.to_native(), given, channel_axis)
+        self.labels = self._names = frames.labels(X) or []
+        super().__init__(X, given, channel_axis)
 
     def blocks(self, where: list[int]) -> list[slice]:
-        return []  # their columns are shared, never copied
+        return []
 
     def _take(self, where: list[int], rows: slice = _ALL) -> Array:
-        return self._frame([self._columns[at] for at in where])
+        columns = [frames.column(self.X, at) for at in where]
+        return frames.from_columns(columns, [self._names[at] for at in where], self.X)
 
     def join(self, pieces: Sequence[Piece], labels: Labels = None) -> Array:
-        placed: dict[int, Array] = {}
+        order = _order(pieces)
+        labels = labels or [self._names[at] for at in _sources(pieces, order)]
+        columns = []
         for where, places, values in pieces:
             if values is None:
-                new = [self._columns[at] for at in where]
-            elif type(values).__module__ == type(self.X).__module__:
-                new = frames.wrapped(values).iter_columns()
+                columns += [frames.column(self.X, at) for at in where]
             else:
-                array, backend = np.asarray(values), self._columns[0].implementation
-                lines = array.T.tolist() if array.dtype == object else array.T
-                new = [nw.new_series("", line, backend=backend) for line in lines]
-            placed.update(zip(places, new, strict=True))
-        if not placed:
+                own = [labels[at] for at in places]
+                columns += frames.columns_for(values, self.X, own)
+        if not columns:
             return frames.wrapped(self.X).select().to_native()
-        return self._frame([placed[at] for at in range(len(placed))], labels)
-
-    def _frame(self, columns: list[Array], labels: Labels = None) -> Array:
-        labels = labels or [column.name for column in columns]
-        return nw.from_dict(dict(zip(labels, columns, strict=True))).to_native()
+        return frames.from_columns([columns[at] for at in order], labels, self.X)
 
 
 class InputSplitter(Splitter):
@@ -331,6 +327,12 @@ def _order(pieces: Sequence[Piece]) -> list[int]:
     return sorted(range(len(places)), key=places.__getitem__)
 
 
+def _sources(pieces: Sequence[Piece], order: list[int]) -> list[int]:
+    """The column of X behind each of the result's, if no piece has changed width."""
+    sources = [at for piece in pieces for at in piece.where]
+    return [sources[at] for at in order]
+
+
 def masks_by_input(
     mask: Array, keys: list[Hashable], name: str = "mask"
 ) -> dict[Hashable, Array]:
@@ -365,12 +367,13 @@ def _take_channels(array: Array, where: list[int], axis: int) -> Array:
 
 def _take_columns(frame: Array, where: list[int]) -> Array:
     """Some columns of a pandas frame. Indexing by a list would copy them."""
-    steps = _as_slice(where)
+    if len(frame) > 1 and (steps := _as_slice(where)):
+        return frame.iloc[:, steps]
     # A view costs as much as a short column's copy, and pandas warns of over 100.
-    if steps or len(frame) < TALL or len(where) > 64:
-        return frame.iloc[:, steps or where]
-    views = [frame.iloc[:, at : at + 1] for at in where]
-    return nw.get_native_namespace(frame).concat(views, axis=1)
+    if len(frame) < TALL or len(where) > 64:
+        return frame.take(where, axis=1)
+    columns = [frame.iloc[:, at : at + 1] for at in where]
+    return nw.get_native_namespace(frame).concat(columns, axis=1)
 
 
 def _as_slice(where: list[int]) -> slice | None:
