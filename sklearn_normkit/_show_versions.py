@@ -10,12 +10,20 @@ from sklearn_normkit._version import __version__
 _LIBRARIES = (
     *("scikit-learn", "numpy", "scipy", "joblib", "narwhals", "array-api-compat"),
     *("pandas", "polars", "torch", "jax", "dask", "skl2onnx", "matplotlib", "tqdm"),
-    "triton",
+    *("triton", "pyarrow", "xarray", "zarr", "h5py", "onnxruntime"),
 )
 
 
 def show_versions() -> None:
-    """Print the engine in use, its threads, and the versions of related libraries."""
+    """Print the engine in use, its threads, and the versions of related libraries.
+
+    Examples
+    --------
+    >>> from sklearn_normkit import show_versions
+    >>> show_versions()
+     sklearn-normkit: ...
+              engine: ...
+    """
     rows = {
         "sklearn-normkit": __version__,
         "engine": choice.describe(),

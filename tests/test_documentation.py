@@ -46,7 +46,7 @@ def skipping_missing_extras():
 @pytest.mark.parametrize("name", sklearn_normkit.__all__)
 def test_docstrings(name):
     item = getattr(sklearn_normkit, name)
-    assert item.__doc__
+    assert ">>>" in item.__doc__
     members = vars(item).values() if inspect.isclass(item) else ()
     texts = [item.__doc__, *(m.__doc__ for m in members if inspect.isroutine(m))]
     runner = doctest.DebugRunner(

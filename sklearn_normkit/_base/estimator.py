@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from sklearn_normkit import _sklearn
 from sklearn_normkit._base import format_1
-from sklearn_normkit._base.parameters import Constraints, all_or_nothing, estimators_in
+from sklearn_normkit._base.parameters import Constraints, WholeSetParams, all_or_nothing
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._saving import Saved, Versioned
@@ -28,9 +28,12 @@ class State(Protocol):
 
 
 S = TypeVar("S", bound=State)
+_KNOWN = ("sklearn_normkit", "sklearn")
 
 
-class Estimator(Versioned, _sklearn.CallbackSupportMixin, BaseEstimator, Generic[S]):
+class Estimator(
+    Versioned, WholeSetParams, _sklearn.CallbackSupportMixin, BaseEstimator, Generic[S]
+):
     """Base class. The public fitted attributes are reports, set with the state."""
 
     _parameter_constraints: ClassVar[Constraints] = {}
@@ -38,25 +41,6 @@ class Estimator(Versioned, _sklearn.CallbackSupportMixin, BaseEstimator, Generic
 
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
-
-    def set_params(self, **params: object) -> Self:
-        """Set parameters. If one is refused, none is set, at any depth.
-
-        Parameters
-        ----------
-        **params
-            As listed by :meth:`get_params`.
-
-        Returns
-        -------
-        self : estimator
-        """
-        with all_or_nothing(*estimators_in(self, *params.values())):
-            self._set_params(params)
-        return self
-
-    def _set_params(self, params: dict[str, object]) -> None:
-        super().set_params(**params)
 
     def _check_params(self) -> None:
         constraints = self._parameter_constraints
@@ -133,12 +117,11 @@ class Estimator(Versioned, _sklearn.CallbackSupportMixin, BaseEstimator, Generic
 
 
 def overrides(estimator: object, *methods: str) -> bool:
-    """Whether the class of ``estimator`` has one of these methods from outside this
-    package, so that only calling it can tell what it does."""
+    """Whether an estimator, or its class, has one of these methods from neither this
+    package nor scikit-learn, so that only calling it can tell what it does."""
+    bases = (estimator if isinstance(estimator, type) else type(estimator)).__mro__
     for method in methods:
-        owner = next(
-            (cls for cls in type(estimator).__mro__ if method in vars(cls)), None
-        )
-        if owner and owner.__module__.partition(".")[0] != "sklearn_normkit":
+        owner = next((cls for cls in bases if method in vars(cls)), None)
+        if owner and owner.__module__.partition(".")[0] not in _KNOWN:
             return True
     return False

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
-from typing import TypeGuard
+from typing import Self, TypeGuard
 
 import numpy as np
 
@@ -58,6 +58,29 @@ class all_or_nothing:
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
         for item, attributes in self._before if error else ():
             item.__dict__ = attributes
+
+
+class WholeSetParams:
+    """A mixin, which goes before ``BaseEstimator``."""
+
+    def set_params(self, **params: object) -> Self:
+        """Set parameters. If one is refused, none is set, at any depth.
+
+        Parameters
+        ----------
+        **params
+            As listed by :meth:`get_params`.
+
+        Returns
+        -------
+        self : estimator
+        """
+        with all_or_nothing(*estimators_in(self, *params.values())):
+            self._set_params(params)
+        return self
+
+    def _set_params(self, params: dict[str, object]) -> None:
+        super().set_params(**params)  # type: ignore[misc]
 
 
 def estimators_in(*values: object) -> Iterator[object]:

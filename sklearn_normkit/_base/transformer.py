@@ -15,6 +15,7 @@ from sklearn_normkit._base.estimator import Estimator, S
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
+from sklearn_normkit._inputs import frames, several
 from sklearn_normkit._inputs.container import nan_for_masked
 
 Names = NDArray[np.object_]
@@ -81,9 +82,12 @@ class Transformer(TransformerMixin, Estimator[S]):
         self, result: Array, X: Array, columns: Names | None = None
     ) -> Array:
         """``result`` in the container that ``set_output`` asks for."""
-        if _sklearn.output_setting(self) == "default" or result.ndim != 2:
+        wanted = _sklearn.output_setting(self)
+        if wanted == "default" or several.kind_of(result) or len(result.shape) != 2:
             return result
         adapter = _sklearn.container_adapter("transform", self)
+        if frames.is_frame(result):  # it changes library without changing its values
+            return frames.converted(result, wanted)
         if issparse(result):
             raise ValueError(
                 f"{adapter.container_lib.capitalize()} output does not support sparse "

@@ -82,7 +82,9 @@ class _Chunk:
         ``counted`` is that of its stored entries that are present."""
         if self.keep is None and self.weight is None:
             has_nan = counted.sum() < len(self.values)
-            return self.shape[0] - (self.total(None) if has_nan else counted)
+            return np.asarray(
+                self.shape[0] - (self.total(None) if has_nan else counted)
+            )
         # The difference must be exactly 0 for a full column, so it is taken 26 bits
         # at a time, in which sums are exact.
         zeros = np.zeros(self.shape[1])

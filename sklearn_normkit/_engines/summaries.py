@@ -1,7 +1,7 @@
 """A batch's moments or extrema, from as few passes over it as accuracy allows."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ _WORTH_SAMPLING = 1 << 17
 # Each pass gains at least 13 digits on the mean. Nearly all data needs one or two.
 _MOST_PASSES = 25
 _SMALLEST = 5e-324
+_CELLS = cast(Engine, cells)
 
 
 class InfinityError(ValueError):
@@ -145,7 +146,7 @@ def _first_shift(engine: Engine, batch: Batch, grid: _Grid) -> np.ndarray:
     shift = np.zeros(batch.channels)
     if engine is sparse:  # 0 is near enough wherever a third of a column is zero
         return shift
-    if engine is cells and isinstance(batch, Cells):
+    if engine is _CELLS and isinstance(batch, Cells):
         return cells.first_values(batch)
     large = grid.on_device or batch.size > _WORTH_SAMPLING
     large &= not devices.is_sharded(batch.values)  # a sample would be gathered
@@ -176,7 +177,7 @@ def _settle(
         variance = squares / divisor - bias
         # Within this bound the subtraction above cancels fewer than two bits; or
         # eight, which compensated sums can spare.
-        far = bias > variance * (256 if engine is cells and unit is None else 2)
+        far = bias > variance * (256 if engine is _CELLS and unit is None else 2)
         if not np.count_nonzero(far):
             break
         shift = np.where(far, grid.nearest(used + residual), used)

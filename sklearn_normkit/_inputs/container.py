@@ -153,7 +153,11 @@ class Container:
         self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
     ) -> Array:
         """``function`` on all of X, whose channels are on ``axis``."""
-        return function(self, mask, slice(None))
+        if not (self.lazy or self.ragged):
+            return function(self, mask, slice(None))
+        return self.map_samples(
+            lambda X, keep: function(X, keep, slice(None)), mask, axis
+        )
 
     def map_samples(
         self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array

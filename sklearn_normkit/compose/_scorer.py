@@ -15,6 +15,7 @@ from sklearn_normkit._inputs import several
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit.compose._samples import take_samples
 from sklearn_normkit.compose._steps import steps_of
+from sklearn_normkit.compose.regressor._regressor import NormalizedRegressor
 from sklearn_normkit.compose.regressor._targets import (
     as_table,
     find_present,
@@ -85,7 +86,7 @@ class masked_scorer(Versioned):
             return scorer(_Masked(estimator, mask, None), X, y, **params)
         if isinstance(y, list) and any(map(np.ma.isMaskedArray, y)):
             y = np.ma.stack(y)
-        presence = find_present(y, target_mask, _target_transformer(estimator))
+        presence = find_present(y, target_mask, _target_layout(estimator, y))
         rows = presence.usable_rows(False, "Hide such rows whole, or use scoring=None.")
         if rows is not None and not len(rows):
             raise ValueError("Nothing to score: every target is absent.")
@@ -162,6 +163,6 @@ class _Masked:
         return self._estimator.__sklearn_tags__()
 
 
-def _target_transformer(estimator: BaseEstimator) -> BaseEstimator:
+def _target_layout(estimator: BaseEstimator, y: Array) -> BaseEstimator:
     *_, last = None, *steps_of(estimator)
-    return getattr(last, "target_transformer", None)
+    return last._target_layout(y) if isinstance(last, NormalizedRegressor) else None

@@ -10,6 +10,7 @@ import array_api_compat
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from sklearn_normkit._base.parameters import WholeSetParams
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._saving import Versioned
@@ -22,7 +23,7 @@ FINITE = [Interval(Real, None, None, closed="neither")]
 NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]
 
 
-class Initializer(Versioned, BaseEstimator, ABC):
+class Initializer(Versioned, WholeSetParams, BaseEstimator, ABC):
     """Parameters that describe initial weights. A subclass fills in ``_plan``."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {}

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.inspection._figure import AS_TYPED, pyplot
 from sklearn_normkit.neural_network._module import check_is_module
 from sklearn_normkit.neural_network._preview import initial_activations
@@ -64,8 +66,8 @@ class LayerSignalDisplay:
     def __init__(
         self,
         *,
-        std: Any,
-        signal_std: Any,
+        std: Array,
+        signal_std: Array,
         name: str | None = None,
         layer_names: Sequence[str] | None = None,
     ) -> None:
@@ -76,7 +78,7 @@ class LayerSignalDisplay:
 
     @classmethod
     def from_estimator(
-        cls, mlp: Any, X: Any, *, ax: Any = None, name: str | None = None
+        cls, mlp: BaseEstimator, X: Array, *, ax: Any = None, name: str | None = None
     ) -> Self:
         """Pass X through the hidden layers that ``mlp.fit`` would start from, and plot.
 
@@ -104,7 +106,7 @@ class LayerSignalDisplay:
 
     @classmethod
     def from_module(
-        cls, module: "nn.Module", X: Any, *, ax: Any = None, name: str | None = None
+        cls, module: "nn.Module", X: Array, *, ax: Any = None, name: str | None = None
     ) -> Self:
         """Pass X through a torch module as it is now, and plot.
 
@@ -198,7 +200,7 @@ def _spreads(activations: np.ndarray) -> tuple[float, float]:
     return peak * scaled.std(), peak * np.sqrt(within_units)
 
 
-def _describe(weight_init: Any) -> str:
+def _describe(weight_init: object) -> str:
     if weight_init is None:
         return "built-in"
     if isinstance(weight_init, list | tuple):

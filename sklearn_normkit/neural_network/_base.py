@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_normkit._base.parameters import all_or_nothing
+from sklearn_normkit._base.parameters import WholeSetParams, all_or_nothing
 from sklearn_normkit._engines.devices import Array, is_foreign, to_host
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import (
@@ -16,7 +17,12 @@ from sklearn_normkit._sklearn import (
     CallbackSupportMixin,
     reporting_to_callbacks,
 )
-from sklearn_normkit.neural_network._layers import initial_values, rules_by_layer
+from sklearn_normkit.neural_network._layers import (
+    Rule,
+    Setting,
+    initial_values,
+    rules_by_layer,
+)
 from sklearn_normkit.neural_network._lsuv import LSUV
 
 if TYPE_CHECKING:
@@ -34,19 +40,19 @@ _TRAINED = ("coefs_", "intercepts_", "_best_coefs", "_best_intercepts", "_optimi
 _HISTORIES = ("loss_curve_", "validation_scores_")
 
 
-def on_host(array: Any) -> Any:
+def on_host(array: Array) -> Array:
     """Another library's array in NumPy; anything else as it is."""
     return to_host(array) if is_foreign(array) else array
 
 
-class InitializedMLP(Versioned, CallbackSupportMixin, _Parent):
+class InitializedMLP(Versioned, WholeSetParams, CallbackSupportMixin, _Parent):
     """Goes before one of scikit-learn's MLPs, which it names as ``_plain``."""
 
     _plain: ClassVar[type]
-    weight_init: Any
-    bias_init: Any
+    weight_init: Setting
+    bias_init: Setting
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Array, y: Array, sample_weight: Array = None) -> float:
         """Score the predictions for X: accuracy for a classifier, else R².
 
         Parameters
@@ -66,7 +72,7 @@ class InitializedMLP(Versioned, CallbackSupportMixin, _Parent):
         y, sample_weight = on_host(y), on_host(sample_weight)
         return float(super().score(X, y, sample_weight=sample_weight))
 
-    def to_sklearn(self) -> Any:
+    def to_sklearn(self) -> BaseEstimator:
         """Copy the fitted network into scikit-learn's own class.
 
         Returns
@@ -84,7 +90,7 @@ class InitializedMLP(Versioned, CallbackSupportMixin, _Parent):
         return plain
 
     def _fit(
-        self, X: Any, y: Any, sample_weight: Any = None, incremental: bool = False
+        self, X: Array, y: Array, sample_weight: Array = None, incremental: bool = False
     ) -> Any:
         X, y, sample_weight = on_host(X), on_host(y), on_host(sample_weight)
         with all_or_nothing(self), reporting_to_callbacks(self, X, y):
@@ -116,19 +122,21 @@ class InitializedMLP(Versioned, CallbackSupportMixin, _Parent):
             for parameter, values in zip(INIT_CONSTRAINTS, built_in, strict=True)
         )
 
-    def _rules(self, parameter: str) -> list[Any]:
+    def _rules(self, parameter: str) -> list[Rule]:
         return rules_by_layer(getattr(self, parameter), parameter, self.n_layers_ - 1)
 
     # The solvers are the first hooks that see the validated data and weights.
-    def _fit_lbfgs(self, X: Any, y: Any, sample_weight: Any, *args: Any) -> None:
+    def _fit_lbfgs(self, X: Array, y: Array, sample_weight: Array, *args: Any) -> None:
         self._adapt_to_data(X, sample_weight)
         super()._fit_lbfgs(X, y, sample_weight, *args)
 
-    def _fit_stochastic(self, X: Any, y: Any, sample_weight: Any, *args: Any) -> None:
+    def _fit_stochastic(
+        self, X: Array, y: Array, sample_weight: Array, *args: Any
+    ) -> None:
         self._adapt_to_data(X, sample_weight)
         super()._fit_stochastic(X, y, sample_weight, *args)
 
-    def _adapt_to_data(self, X: Any, sample_weight: np.ndarray | None) -> None:
+    def _adapt_to_data(self, X: Array, sample_weight: np.ndarray | None) -> None:
         """Let LSUV rescale its layers, if they are new."""
         if not self.__dict__.pop("_awaits_data", False):
             return
@@ -148,7 +156,7 @@ class InitializedMLP(Versioned, CallbackSupportMixin, _Parent):
         self._best_coefs = [coef.copy() for coef in self.coefs_]
 
     def _first_pass(
-        self, X: Any, sample_weight: np.ndarray | None = None
+        self, X: Array, sample_weight: np.ndarray | None = None
     ) -> Iterator[np.ndarray]:
         """Each new layer's hidden activation, once LSUV has rescaled the layer."""
         rules = self._rules("weight_init")
@@ -163,7 +171,7 @@ class InitializedMLP(Versioned, CallbackSupportMixin, _Parent):
                 ACTIVATIONS[self.activation](X)
             yield X
 
-    def _forward_pass_fast(self, X: Any, check_input: bool = True) -> Array:
+    def _forward_pass_fast(self, X: Array, check_input: bool = True) -> Array:
         return super()._forward_pass_fast(on_host(X), check_input=check_input)
 
     # The optimizers are private to scikit-learn, so they are saved as plain data.

@@ -1,16 +1,20 @@
 """What ``weight_init`` and ``bias_init`` mean for each layer."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sklearn_normkit import initializers
 from sklearn_normkit.initializers._base import Initializer
 from sklearn_normkit.initializers._structured import finite_values
 from sklearn_normkit.neural_network._lsuv import LSUV
 
-NAMED: dict[str, Callable[[], Any]] = {
+Rule = Initializer | LSUV | Callable[..., ArrayLike] | ArrayLike | None
+"""What one layer gets. A string names an initializer, and an array is the values."""
+Setting = Rule | list[Rule] | tuple[Rule, ...]
+
+NAMED: dict[str, Callable[[], Initializer | LSUV]] = {
     "clstm_init": initializers.ClstmInit,
     "fan_in_uniform": initializers.FanInUniform,
     "glorot_normal": initializers.GlorotNormal,
@@ -31,7 +35,7 @@ NAMED: dict[str, Callable[[], Any]] = {
 }
 
 
-def rules_by_layer(setting: Any, parameter: str, n_layers: int) -> list[Any]:
+def rules_by_layer(setting: Setting, parameter: str, n_layers: int) -> list[Rule]:
     """For each layer: None, an LSUV, something to call, or its values."""
     if not isinstance(setting, list | tuple):
         return [resolve_name(setting, parameter)] * n_layers
@@ -46,7 +50,7 @@ def rules_by_layer(setting: Any, parameter: str, n_layers: int) -> list[Any]:
     ]
 
 
-def resolve_name(entry: Any, where: str) -> Any:
+def resolve_name(entry: Rule, where: str) -> Rule:
     """The initializer that a string names; any other instance as it is."""
     if isinstance(entry, str):
         if entry not in NAMED:
@@ -64,7 +68,7 @@ def resolve_name(entry: Any, where: str) -> Any:
 
 
 def initial_values(
-    rule: Any, built_in: np.ndarray, random_state: np.random.RandomState, where: str
+    rule: Rule, built_in: np.ndarray, random_state: np.random.RandomState, where: str
 ) -> np.ndarray:
     """A new array that ``rule`` puts in the place of scikit-learn's ``built_in``."""
     if rule is None:

@@ -8,11 +8,13 @@ from sklearn import neural_network
 from sklearn.utils.metaestimators import available_if
 
 from sklearn_normkit._base.parameters import all_or_nothing
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.neural_network._base import (
     INIT_CONSTRAINTS,
     InitializedMLP,
     on_host,
 )
+from sklearn_normkit.neural_network._layers import Setting
 
 
 class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
@@ -66,8 +68,8 @@ class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
         hidden_layer_sizes: int | Sequence[int] = (100,),
         activation: str = "relu",
         *,
-        weight_init: Any = None,
-        bias_init: Any = None,
+        weight_init: Setting = None,
+        bias_init: Setting = None,
         solver: str = "adam",
         alpha: float = 0.0001,
         batch_size: int | str = "auto",
@@ -120,7 +122,7 @@ class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
 
     @available_if(lambda self: self._check_solver())  # type: ignore[untyped-decorator]
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None
+        self, X: Array, y: Array, sample_weight: Array = None, classes: Array = None
     ) -> Self:
         """Train for one pass over the data, initializing the network on first use.
 
@@ -187,8 +189,8 @@ class MLPRegressor(InitializedMLP, neural_network.MLPRegressor):
         hidden_layer_sizes: int | Sequence[int] = (100,),
         activation: str = "relu",
         *,
-        weight_init: Any = None,
-        bias_init: Any = None,
+        weight_init: Setting = None,
+        bias_init: Setting = None,
         solver: str = "adam",
         alpha: float = 0.0001,
         batch_size: int | str = "auto",

@@ -4,11 +4,12 @@ import math
 import sys
 from collections.abc import Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.initializers._base import Initializer
 from sklearn_normkit.initializers._sampling import RandomStateLike, check_randomness
-from sklearn_normkit.neural_network._layers import resolve_name
+from sklearn_normkit.neural_network._layers import Rule, resolve_name
 from sklearn_normkit.neural_network._lsuv import LSUV
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def initialize_module(
     embedding: Initializer | str | None = None,
     forget_bias: float | None = None,
     overrides: Mapping[str, RuleLike] | None = None,
-    X: Any = None,
+    X: Array = None,
     random_state: RandomStateLike = None,
 ) -> dict[str, Initializer | LSUV | None]:
     """Initialize the parameters of a torch module in place, each by its role.
@@ -129,7 +130,7 @@ def check_is_module(module: object) -> None:
 
 
 def _checked_rule(setting: object, where: str) -> Initializer | LSUV | None:
-    rule = resolve_name(setting, where)
+    rule = resolve_name(cast(Rule, setting), where)
     if rule is None:
         return None
     if not isinstance(rule, Initializer | LSUV):

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array, check_random_state
 
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.neural_network._base import on_host
 from sklearn_normkit.neural_network._mlp import MLPClassifier, MLPRegressor
 
 
-def initial_activations(mlp: Any, X: Any) -> Iterator[np.ndarray]:
+def initial_activations(mlp: BaseEstimator, X: Array) -> Iterator[np.ndarray]:
     """The output of each hidden layer, with the weights that ``fit`` would start from.
 
     No targets are needed, because the output layer is drawn last.
@@ -41,7 +41,7 @@ def initial_activations(mlp: Any, X: Any) -> Iterator[np.ndarray]:
     return twin._first_pass(X)
 
 
-def _unfitted_twin(mlp: Any) -> MLPClassifier | MLPRegressor:
+def _unfitted_twin(mlp: BaseEstimator) -> MLPClassifier | MLPRegressor:
     for ours in (MLPClassifier, MLPRegressor):
         if isinstance(mlp, ours):
             twin: MLPClassifier | MLPRegressor = clone(mlp)

@@ -168,3 +168,11 @@ KINDS: dict[str, type[Statistics[Summary]]] = {
     "quantiles": QuantileStatistics,
 }
 """What a strategy's ``summary`` may name."""
+
+
+def summary_of(arrays: dict[str, np.ndarray], *others: type[Summary]) -> Summary:
+    """A saved summary, of one of the kinds or the ``others``, known by its fields."""
+    types = (*others, *(kind.summary_type for kind in KINDS.values()))
+    return next(t for t in types if t.empty(0)._asdict().keys() == arrays.keys())(
+        **arrays
+    )

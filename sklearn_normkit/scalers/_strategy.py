@@ -53,7 +53,7 @@ from sklearn_normkit.scalers._learning import (
 )
 from sklearn_normkit.scalers._maps import affine_of, center_and_divisor_of
 from sklearn_normkit.scalers._scaling import ChannelNames, Scaling
-from sklearn_normkit.scalers._statistics import KINDS, Floats, Statistics
+from sklearn_normkit.scalers._statistics import KINDS, Floats, Statistics, summary_of
 
 Stats = Any
 """The ``Statistics`` of whichever kind a subclass names as its ``summary``."""
@@ -553,10 +553,7 @@ class Strategy(StreamingTransformer[Fitted]):
     def _loaded(self, fields: Saved) -> Fitted:
         if fields["summary"] is None:
             return Fitted(**fields)
-        affine, arrays = Affine(**fields["affine"]), fields["summary"]
-        kinds = (kind.summary_type for kind in KINDS.values())
-        by_fields = {frozenset(kind.empty(0)._asdict()): kind for kind in kinds}
-        summary = by_fields[frozenset(arrays)](**arrays)
+        affine, summary = Affine(**fields["affine"]), summary_of(fields["summary"])
         state = Fitted(**fields)._replace(summary=summary, affine=affine)
         if "center_" not in self.__dict__:  # format 1
             self.__dict__.update(at_home(state, affine, {}))

@@ -10,14 +10,13 @@ from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.cells.batch import Cells, cells_of
 from sklearn_normkit._engines.cells.ranks import padded_groups
-from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math import summary as summaries
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._saving import Saved
 from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scalers._learning import check_total_weight
-from sklearn_normkit.scalers._statistics import KINDS, QuantileStatistics
+from sklearn_normkit.scalers._statistics import QuantileStatistics, summary_of
 from sklearn_normkit.scopes._cells import joined
 from sklearn_normkit.scopes._keys import in_order
 from sklearn_normkit.scopes._packed import Packed
@@ -170,11 +169,9 @@ class Groups(NamedTuple):
 
     @classmethod
     def loaded(cls, fields: Saved) -> "Groups":
-        kinds: list[Array] = [Packed, *(kind.summary_type for kind in KINDS.values())]
         parts = {}
         for name, part in fields["parts"]:
-            arrays, affine = part["summary"], part["affine"]
-            summary = next(k(**arrays) for k in kinds if set(k._fields) == set(arrays))
+            summary, affine = summary_of(part["summary"], Packed), part["affine"]
             affine = affine and Affine(**affine)
             parts[name] = Part(**part | {"summary": summary, "affine": affine})
         return cls(fields["schema"], _numbered(fields["keys"]), parts)

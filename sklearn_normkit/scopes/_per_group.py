@@ -6,7 +6,6 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from sklearn import clone
 
-from sklearn_normkit import _sklearn
 from sklearn_normkit._base.parameters import BOOLEAN, Constraints, is_bool
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._base.streaming import supports
@@ -329,16 +328,11 @@ class PerGroup(Scope[Groups]):
         return source if source and source.lazy else None
 
     def _in_container(self, result: Array, X: Array) -> Array:
-        wanted, schema = _sklearn.output_setting(self), self._fitted().schema
+        schema = self._fitted().schema
         labelled = schema.feature_names is not None or schema.other_labels
         if frames.is_frame(result) and not labelled:
             result = frames.wrapped(result).to_numpy()  # as it was fitted on an array
-        if wanted == "default" or several.kind_of(result):
-            return result
-        if not frames.is_frame(result):
-            return self._as_requested(result, X)
-        _sklearn.container_adapter("transform", self)  # refuses an unknown setting
-        return frames.converted(result, wanted)
+        return self._as_requested(result, X)
 
     # Learning -----------------------------------------------------------------------
 

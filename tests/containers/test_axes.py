@@ -5,13 +5,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from by_entry import expected_by_entry
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from sklearn_normkit import MinMaxStrategy, StandardizeStrategy
 from sklearn_normkit._inputs import folding
 
+from by_entry import expected_by_entry
 from reference import STRATEGIES
 
 SHAPE = (6, 3, 4, 5)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from by_entry import expected_by_entry
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from sklearn_normkit._inputs import columns
 from sklearn_normkit._inputs.containers import disk, lazy_frame
 
+from by_entry import expected_by_entry
 from reference import STRATEGIES
 
 need = pytest.importorskip

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from by_entry import expected_by_entry
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 from sklearn_normkit import PadSequences, PerSample, RobustStrategy, StandardizeStrategy
 
+from by_entry import expected_by_entry
 from reference import STRATEGIES
 
 LENGTHS = (5, 9, 2, 7)

@@ -91,3 +91,11 @@ def test_callbacks(MLP, data):
         "end",
         "teardown",
     ]
+
+
+def test_a_refused_parameter_sets_no_other():
+    mlp = nk.MLPRegressor(weight_init=nk.HeNormal())
+    before = repr(mlp)
+    with pytest.raises(ValueError, match="nope"):
+        mlp.set_params(alpha=1, weight_init__gain=2, weight_init__nope=3)
+    assert repr(mlp) == before

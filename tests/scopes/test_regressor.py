@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.linear_model import BayesianRidge, Ridge, SGDRegressor
+from sklearn.linear_model import BayesianRidge, LinearRegression, Ridge, SGDRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import sklearn_normkit as nk
 from sklearn_normkit import (
     MultiInput,
     NormalizedRegressor,
@@ -164,3 +167,18 @@ def test_a_per_group_target_reads_its_key_from_x(frame, X):
 def test_errors_name_their_cause(X, model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, X[:, :2])
+
+
+def test_masked_scorer_reads_targets_as_the_regressor_does(rng):
+    X = rng.normal(size=(20, 6, 2))
+    y, shown = X[:, :3] + 1, np.ones((20, 3), bool)
+    shown[::4] = False
+    model = nk.NormalizedRegressor(
+        make_pipeline(nk.Flatten(), LinearRegression()),
+        input_transformer=nk.StandardizeStrategy(channel_axis=-1),
+        target_transformer="input",
+    ).fit(X, y)
+    y[::4] = -999
+    with config_context(enable_metadata_routing=True):
+        score = nk.masked_scorer("r2")(model, X, y, target_mask=shown)
+    assert score == pytest.approx(1)

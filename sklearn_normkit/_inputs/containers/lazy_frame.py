@@ -14,7 +14,6 @@ from sklearn_normkit._inputs import frames, masks
 from sklearn_normkit._inputs.axes import Axes, Kept
 from sklearn_normkit._inputs.container import (
     Container,
-    Mapper,
     Numbers,
     Reduction,
     as_array,
@@ -71,13 +70,6 @@ class LazyFrame(Container):
 
         with single_threaded():  # polars is reading on all the cores
             return fold(how.merge, results())
-
-    def map(
-        self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
-    ) -> Array:
-        return self.map_samples(
-            lambda X, keep: function(X, keep, slice(None)), mask, axis
-        )
 
     def map_samples(
         self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array

@@ -13,7 +13,6 @@ from sklearn_normkit._inputs import frames, masks, names
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept, Shape
 from sklearn_normkit._inputs.container import (
     Container,
-    Mapper,
     Piece,
     Reduction,
     as_array,
@@ -104,13 +103,6 @@ class Ragged(Container):
             weight = np.repeat(weight, [part.shape[0] for part in parts])
         mask = None if keeps[0] is None else _joined(keeps)
         return recognize(X), Data(X, None, weight, mask)
-
-    def map(
-        self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
-    ) -> Array:
-        return self.map_samples(
-            lambda X, keep: function(X, keep, slice(None)), mask, axis
-        )
 
     def map_samples(
         self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array

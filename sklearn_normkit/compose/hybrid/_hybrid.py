@@ -16,7 +16,7 @@ from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._base.transformer import Names
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, several
+from sklearn_normkit._inputs import several
 from sklearn_normkit._inputs.container import Container, Pending, computed, recognize
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._saving import Saved
@@ -271,7 +271,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             return self._map_lazily("transform", source, mask, params)
         splitter = plan.split(X, offered, how, "transform")
         pieces = _applying.pieces("transform", splitter, plan.jobs(splitter), how)
-        return self._in_container(splitter.join(pieces, plan.labels_out), X)
+        return self._as_requested(splitter.join(pieces, plan.labels_out), X)
 
     @if_parts_have("inverse_transform")
     def inverse_transform(
@@ -309,7 +309,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
                 "inverse_transform", source, mask, params, channels=channels
             )
         result, names = _applying.inverted_channels(plan, X, offered, channels, how)
-        return result if names is None else self._in_container(result, X, names)
+        return result if names is None else self._as_requested(result, X, names)
 
     def get_feature_names_out(
         self, input_features: Sequence[str] | Names | None = None
@@ -468,7 +468,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             plan, splitter = self._laid_out(None, data.X, {**params, **data.keywords})
             plan, pieces = plan.taught(splitter, data.y, self._how, "fit_transform")
             result = splitter.join(pieces, plan.labels_out)
-            return self._take(plan)._in_container(result, data.X)
+            return self._take(plan)._as_requested(result, data.X)
 
     def _check_learned(self) -> None:
         if self._state is None or not self._state.schema.has_data:
@@ -535,18 +535,6 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         axis = source.axes(self.channel_axis).kept if source.ndim > 1 else None
         result = source.map(run, mask, axis, split_channels=False)
         return _applying.with_width_of(head, result, axis)
-
-    def _in_container(
-        self, result: Array, X: Array, columns: Names | None = None
-    ) -> Array:
-        """Apply ``set_output``. A frame changes library without changing its values."""
-        wanted = _sklearn.output_setting(self)
-        if wanted == "default" or self._fitted().keys is not None:
-            return result
-        if not frames.is_frame(result):
-            return self._as_requested(result, X, columns)
-        _sklearn.container_adapter("transform", self)  # refuses an unknown setting
-        return frames.converted(result, wanted)
 
     # scikit-learn's protocols -------------------------------------------------------
 

@@ -9,6 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from sklearn_normkit._base.estimator import overrides
+from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
 from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scopes import PerGroup
@@ -25,7 +26,8 @@ def reverter(transformer: BaseEstimator, spread: bool) -> BaseEstimator:
         pipeline = copy.copy(transformer)
         pipeline.steps = [(n, reverter(step, spread)) for n, step in transformer.steps]
         return pipeline
-    if spread and overrides(transformer, "inverse_transform"):
+    ours = isinstance(transformer, Transformer)
+    if spread and (not ours or overrides(transformer, "inverse_transform")):
         return _without_offsets(transformer)
     if isinstance(transformer, MultiInputHybrid):
         plan = transformer._fitted()

@@ -1,6 +1,6 @@
 """ND4J's saved normalizers, as fixed scalers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,16 +18,18 @@ from sklearn_normkit.interop.nd4j._stats import (
     Stats,
 )
 from sklearn_normkit.interop.nd4j._stream import Reader, damaged
-from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy
+from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy, Strategy
 
 T = TypeVar("T")
+Side = Strategy | MultiInputHybrid | None
+"""What scales a model's inputs, or its outputs."""
 
 
 class Normalizers(NamedTuple):
     """The transformers of a model's inputs and of its outputs."""
 
-    inputs: Any
-    outputs: Any
+    inputs: Side
+    outputs: Side
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle may name only public classes, so this comes back as a plain tuple.
@@ -92,13 +94,13 @@ def load_nd4j(path_or_file: Any) -> Normalizers:
     return Normalizers(inputs, outputs)
 
 
-def _read_single(reader: Reader, tag: int) -> tuple[Any, Any]:
+def _read_single(reader: Reader, tag: int) -> tuple[Side, Side]:
     has_labels, ends = reader.number("?"), _read_range(reader, tag)
     inputs = _scaler(_read_stats(reader, ends))
     return inputs, _scaler(_read_stats(reader, ends)) if has_labels else None
 
 
-def _read_multi(reader: Reader, tag: int) -> list[Any]:
+def _read_multi(reader: Reader, tag: int) -> list[Side]:
     has_labels = reader.number("?")
     counts = [reader.count("inputs"), 0]
     if has_labels:
@@ -110,7 +112,7 @@ def _read_multi(reader: Reader, tag: int) -> list[Any]:
     return [_hybrid(stats, len(stats)) for stats in sides]
 
 
-def _read_image(reader: Reader) -> tuple[Any, None]:
+def _read_image(reader: Reader) -> tuple[Side, None]:
     start, end, brightest = (reader.number("d") for _ in range(3))
     if not (-np.inf < start < end < np.inf and 0 < brightest < np.inf):
         raise ValueError(
@@ -121,7 +123,7 @@ def _read_image(reader: Reader) -> tuple[Any, None]:
     return MinMaxStrategy.from_stats(0.0, brightest, **params), None
 
 
-def _read_hybrid(reader: Reader) -> list[Any]:
+def _read_hybrid(reader: Reader) -> list[Side]:
     stats = [_read_by_index(reader, _read_tagged_stats) for _ in range(2)]
     defaults = [_read_strategy(reader) for _ in range(2)]
     overrides = [_read_by_index(reader, _read_strategy) for _ in range(2)]
@@ -132,7 +134,7 @@ def _resolved(
     stats: dict[int, tuple[int, Stats]],
     default: _Strategy,
     overrides: dict[int, _Strategy],
-) -> Any:
+) -> Side:
     """One side of a hybrid, with each array's strategy joined to its statistics."""
     members = {}
     for at, (tag, pair) in stats.items():
@@ -190,7 +192,7 @@ def _read_stats(reader: Reader, feature_range: Range | None) -> Stats:
     return Stats(first, second, feature_range)
 
 
-def _scaler(stats: Stats) -> Any:
+def _scaler(stats: Stats) -> Strategy:
     stats = stats.floored()
     first, second, ends = stats
     broken = np.flatnonzero(~(np.isfinite(first) & np.isfinite(second)))
@@ -211,12 +213,12 @@ def _scaler(stats: Stats) -> Any:
     )
 
 
-def _hybrid(stats: dict[int, Stats], count: int | None) -> Any:
+def _hybrid(stats: dict[int, Stats], count: int | None) -> Side:
     members = {at: _scaler(entry) for at, entry in stats.items()}
     return MultiInputHybrid._of_fixed(members, count) if members else None
 
 
-_READERS: dict[str, Callable[[Reader], Any]] = {
+_READERS: dict[str, Callable[[Reader], Sequence[Side]]] = {
     "STANDARDIZE": partial(_read_single, tag=STANDARDIZE),
     "MIN_MAX": partial(_read_single, tag=MIN_MAX),
     "MULTI_STANDARDIZE": partial(_read_multi, tag=STANDARDIZE),

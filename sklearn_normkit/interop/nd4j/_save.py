@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from sklearn_normkit.interop.nd4j import _files
 from sklearn_normkit.interop.nd4j._express import (
@@ -19,7 +20,11 @@ from sklearn_normkit.scalers import MinMaxStrategy
 
 
 def save_nd4j(
-    path_or_file: Any, inputs: Any, outputs: Any = None, *, dtype: Any = None
+    path_or_file: Any,
+    inputs: BaseEstimator,
+    outputs: BaseEstimator = None,
+    *,
+    dtype: Any = None,
 ) -> None:
     """Write a normalizer with which ND4J, 1.0.0-beta4 or later, scales as these do.
 
@@ -78,7 +83,7 @@ def save_nd4j(
     _files.write(path_or_file, header + body)
 
 
-def _is_for_images(scaler: Any) -> bool:
+def _is_for_images(scaler: BaseEstimator) -> bool:
     """Whether it has one range, from 0, for any number of channels."""
     return (
         isinstance(scaler, MinMaxStrategy)
@@ -93,7 +98,9 @@ def _image(scaler: MinMaxStrategy) -> bytes:
     return numbers("3d", pixels.start[0], pixels.end[0], pixels.width[0])
 
 
-def _single(inputs: Any, outputs: Any, dtype: Any) -> tuple[str, bytes]:
+def _single(
+    inputs: BaseEstimator, outputs: BaseEstimator, dtype: Any
+) -> tuple[str, bytes]:
     maps = [channel_map(inputs, "inputs")]
     if outputs is not None:
         maps.append(channel_map(outputs, "outputs"))
@@ -101,7 +108,9 @@ def _single(inputs: Any, outputs: Any, dtype: Any) -> tuple[str, bytes]:
     return kind, numbers("?", outputs is not None) + body
 
 
-def _several(inputs: Any, outputs: Any, dtype: Any) -> tuple[str, bytes]:
+def _several(
+    inputs: BaseEstimator, outputs: BaseEstimator, dtype: Any
+) -> tuple[str, bytes]:
     sides, counts = zip(_side(inputs, "inputs"), _side(outputs, "outputs"), strict=True)
     maps = [one for side in sides for one in side.values()]
     ranges = {shared_range([one]) for one in maps}
@@ -128,7 +137,7 @@ def _several(inputs: Any, outputs: Any, dtype: Any) -> tuple[str, bytes]:
     )
 
 
-def _side(transformer: Any, name: str) -> tuple[dict[int, ChannelMap], Any]:
+def _side(transformer: BaseEstimator, name: str) -> tuple[dict[int, ChannelMap], Any]:
     """The map of each scaled array, and the number of arrays if it is known."""
     if transformer is None:
         return {}, 0

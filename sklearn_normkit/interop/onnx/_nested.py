@@ -10,7 +10,7 @@ from sklearn import neural_network
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.impute import SimpleImputer
 
-from sklearn_normkit._base.estimator import Estimator
+from sklearn_normkit._base.estimator import Estimator, overrides
 from sklearn_normkit.interop.onnx._graph import (
     PREFIX,
     TEXT,
@@ -55,7 +55,7 @@ class Converter:
                 )
         # An ensemble passes options to a classifier, which only skl2onnx's own takes.
         for cls in _family(MLPClassifier):
-            if not is_opaque(cls, "predict", "predict_proba"):
+            if not overrides(cls, "predict", "predict_proba"):
                 known.setdefault(cls, known[neural_network.MLPClassifier])
         self.overrides = {
             "custom_shape_calculators": {SimpleImputer: self.set_types},
@@ -109,15 +109,6 @@ class Converter:
         double = any(part.dtype == np.float64 for part in inputs)
         number = np.float64 if double else np.float32
         return graph, y if y.dtype == TEXT else graph.cast(y, number)
-
-
-def is_opaque(cls: type, *methods: str) -> bool:
-    """Whether one of these methods is neither scikit-learn's nor ours."""
-    owners = (next((c for c in cls.__mro__ if m in vars(c)), None) for m in methods)
-    return any(
-        owner.__module__.partition(".")[0] not in ("sklearn", "sklearn_normkit")
-        for owner in filter(None, owners)
-    )
 
 
 def _family(cls: type) -> Iterator[type]:

@@ -6,12 +6,11 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_normkit._base.estimator import Estimator
+from sklearn_normkit._base.estimator import Estimator, overrides
 from sklearn_normkit._sklearn import input_columns
 from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor
 from sklearn_normkit.compose._steps import steps_of
 from sklearn_normkit.interop.onnx._graph import cannot_export
-from sklearn_normkit.interop.onnx._nested import is_opaque
 from sklearn_normkit.scopes import PerGroup
 from sklearn_normkit.sequences import Flatten, PadSequences
 
@@ -68,7 +67,7 @@ def check_exportable(model: BaseEstimator) -> None:
 
 def check_transparent(step: BaseEstimator, *methods: str) -> None:
     for method in methods if isinstance(step, _BUILT_HERE) else ():
-        if is_opaque(type(step), method):
+        if overrides(step, method):
             raise cannot_export(
                 step,
                 f"it overrides {method}, which the graph would skip. Make that work a "

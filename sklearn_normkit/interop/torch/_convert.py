@@ -79,8 +79,7 @@ def _check(step: BaseEstimator) -> None:
         raise _cannot(step, _why_not(step))
     check_is_fitted(step)
     for method in _METHODS:
-        owner = next((c for c in type(step).__mro__ if method in vars(c)), None)
-        if owner not in _MLPS and overrides(step, method):
+        if overrides(step, method):
             raise _cannot(
                 step,
                 f"it overrides {method}, which the module would skip. Do that work in "
