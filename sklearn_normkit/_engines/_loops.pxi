@@ -9,7 +9,8 @@ cdef bint sum_strip(const Job* job, const number* x, Tile first) noexcept nogil:
     """Sums without weights. An absent entry is replaced by its shift, and so adds 0;
     if the entries' type cannot hold a shift, this does nothing and returns False."""
     cdef double[LANES] shift, s1, s2
-    cdef number[LANES] neutral, wide, kept, clean, nans
+    cdef number[LANES] neutral, wide, kept, clean
+    cdef int32_t[LANES] nans
     cdef int16_t[LANES] hidden
     cdef double* out = <double*> job.out
     cdef Tile tile = first

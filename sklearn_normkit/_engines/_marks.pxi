@@ -87,6 +87,22 @@ cdef inline const double* weigh(
     return lanes
 
 
+cdef inline number either(number a, number b, int first) noexcept nogil:
+    """By their bits: from a conditional, clang makes one load that cannot vectorize."""
+    cdef Single p, q
+    cdef Double r, s
+    if number is float:
+        p.value, q.value = a, b
+        p.bits = q.bits ^ ((p.bits ^ q.bits) & -first)
+        return p.value
+    elif number is double:
+        r.value, s.value = a, b
+        r.bits = s.bits ^ ((r.bits ^ s.bits) & -first)
+        return r.value
+    else:
+        return b ^ ((a ^ b) & -first)
+
+
 cdef inline const number* without_hidden(
     const Job* job, const number* row, const Tile* tile, const number* neutral,
     number* lanes, int16_t* counts,
@@ -95,25 +111,23 @@ cdef inline const number* without_hidden(
     The loops for plain data can then take it, and need no weights."""
     cdef uint8_t[ROOM] flags
     cdef const uint8_t* keep = laid_out(&flags[0], &job.keep, job, tile)
-    cdef number value, other
     cdef Py_ssize_t j
     for j in range(0 if counts == NULL else tile.size):
         counts[j] -= keep[j] == 0
     for j in range(tile.size):
-        value, other = row[j], neutral[j]
-        lanes[j] = value if keep[j] else other
+        lanes[j] = either(row[j], neutral[j], keep[j] != 0)
     return lanes
 
 
 cdef inline const real* without_nan(
-    const real* row, Py_ssize_t size, const real* neutral, real* lanes, real* counts
+    const real* row, Py_ssize_t size, const real* neutral, real* lanes, int32_t* counts
 ) noexcept nogil:
-    cdef real value, other
+    cdef real value
     cdef Py_ssize_t j
     for j in range(size):
-        value, other = row[j], neutral[j]
-        counts[j] -= <real> 0 if value == value else <real> 1
-        lanes[j] = value if value == value else other
+        value = row[j]
+        counts[j] -= value != value
+        lanes[j] = either(value, neutral[j], value == value)
     return lanes
 
 

@@ -16,6 +16,7 @@ MODES = {
     "targets": "the workloads that have a target",
     "absent": "masks, weights and the like, beside our own fit of a plain table",
     "serving": "single rows, and small fits",
+    "compilers": "the installed kernels beside another build of them",
     "threads": "a fit on each number of threads",
     "sweep": "other shapes, layouts, dtypes and masks",
     "growth": "time and extra memory at ten times the size",
@@ -36,6 +37,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="", help="part of a workload's name")
     parser.add_argument("--each", action="store_true", help="a row for each shape")
     parser.add_argument("--device", default="cuda", help="for the gpu mode")
+    parser.add_argument("--kernels", help="for the compilers mode: the other module")
     options = parser.parse_args()
     show_versions()
     print()
