@@ -77,6 +77,8 @@ def test_code_blocks(page):
     "script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name
 )
 def test_examples(script, monkeypatch, capsys):
+    if script.name == "climate_cube.py":  # where xarray would hide the cause
+        pytest.importorskip("dask")
     monkeypatch.setattr(sys, "argv", [str(script)])
     with skipping_missing_extras():
         runpy.run_path(str(script), run_name="__main__")

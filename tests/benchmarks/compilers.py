@@ -56,4 +56,5 @@ def workloads(options):
             ):
                 return call()
 
-        yield Workload(name, call, {"the other build": with_other}, compared=lambda _: 0)
+        peers = {"the other build": with_other}
+        yield Workload(name, call, peers, compared=lambda _: 0)

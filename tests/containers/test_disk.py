@@ -40,7 +40,8 @@ def test_a_fit_holds_a_few_blocks(library, file, tmp_path, monkeypatch):
     scaler = StandardizeStrategy(channel_axis=axis).fit(stored)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < X.nbytes / 4
+    # For a transposed array, xarray itself makes an index as large as a block per axis.
+    assert peak < X.nbytes / (3 if "transposed" in library else 8)
     assert_allclose(scaler.var_, X.var((0, 2)))
 
 

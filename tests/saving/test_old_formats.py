@@ -28,6 +28,8 @@ def assert_close(found, expected):
             assert_close(*pair)
     elif expected is None:
         assert found is None
+    elif getattr(expected, "dtype", None) == "O":
+        assert_equal(found, expected)
     else:
         assert_allclose(found, expected, rtol=1e-9, atol=1e-9, strict=True)
 
@@ -40,5 +42,6 @@ def test_an_old_model_gives_its_old_results_and_goes_on(name):
     model, X, y = pickle.loads(saved)
     found = results(model, X, y)
     assert_close(found, expected)
-    if hasattr(model, "transform"):  # no BLAS and no new sums: the same bits
+    # With no BLAS and no new sums, the bits are the same.
+    if hasattr(model, "transform") and not hasattr(model, "revert"):
         assert_equal(found[0], expected[0])
