@@ -93,6 +93,9 @@ def reporting_to_callbacks(
     estimator: BaseEstimator, X: object, y: object
 ) -> Iterator[None]:
     """Report the enclosed fit, as one task, to the estimator's callbacks."""
+    if not has_callbacks(estimator):
+        yield
+        return
     with callback_management_context(estimator):
         context = estimator._init_callback_context()
         context.call_on_fit_task_begin(estimator=estimator, X=X, y=y)

@@ -1,5 +1,6 @@
 """Each shortcut gives what the path that it skips does: values, warnings and errors."""
 
+import copy
 import datetime
 import pickle
 import warnings
@@ -102,7 +103,9 @@ def test_a_row_of_a_frame(library, masked):
     for scaler in SCALERS:
         scaler = clone(scaler).fit(library.DataFrame(TRAIN), mask=mask)
         taken += [
-            assert_same_without(rows, "of_frame", lambda X=X, s=scaler: s.transform(X))
+            assert_same_without(
+                rows, "of_frame", lambda X=X, s=scaler: s.transform(copy.deepcopy(X))
+            )
             for X in requests(library)
         ]
     assert any(taken) != masked

@@ -68,8 +68,7 @@ def mixed_hybrid():
     [
         mixed_hybrid(),
         make_column_transformer(
-            (OneHotEncoder(), ["home town"]),
-            (nk.StandardizeStrategy(fill_value=0), ["age", "label"]),
+            (OneHotEncoder(), [1]), (nk.StandardizeStrategy(fill_value=0), [2, 3])
         ),
     ],
     ids=["hybrid", "ColumnTransformer"],

@@ -38,7 +38,7 @@ def test_matches_robust_scaler(rng, params):
 
 
 def test_sparse_input_is_taken_where_robust_scaler_takes_it(rng):
-    X = sparse.random_array((300, 5), density=0.6, rng=rng, format="csc")
+    X = sparse.csc_array(rng.random((300, 5)) * (rng.random((300, 5)) < 0.6))
     ours, theirs = (
         kind(with_centering=False).fit_transform(X)
         for kind in (RobustStrategy, RobustScaler)

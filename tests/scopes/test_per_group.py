@@ -204,7 +204,7 @@ def test_quantiles_of_one_large_group_among_many_small(rng):
     assert_allclose(scope.center_[:, 0], exact, 1e-14)
     assert len(pickle.dumps(scope)) < 1e6
     scope = pickle.loads(pickle.dumps(scope.fit(X[:9000]))).partial_fit(X[9000:])
-    assert_allclose(scope.center_[1:, 0], exact[1:], 1e-14)
+    assert_allclose(scope.center_[1:, 0], exact.iloc[1:], 1e-14)
     assert abs((X[X[:, 0] == 0, 1] < scope.center_[0, 0]).mean() - 0.5) < 1e-3
 
 
