@@ -94,7 +94,7 @@ def through_skops(model):
 
 
 def through_onnx(model):
-    runtime, _ = need("onnxruntime"), need("skl2onnx")
+    runtime, _ = need("onnxruntime"), need("onnx")
     session = runtime.InferenceSession(nk.to_onnx(model, X[:2]).SerializeToString())
     return session.run(None, {session.get_inputs()[0].name: X})[0]
 

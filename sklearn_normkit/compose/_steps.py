@@ -11,7 +11,13 @@ from sklearn.utils import get_tags
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit.compose._routing import UNASKED, Metadata, call, is_on
+from sklearn_normkit.compose._routing import (
+    UNASKED,
+    Metadata,
+    call,
+    is_on,
+    requests_for,
+)
 
 
 def steps_of(model: BaseEstimator) -> Iterator[BaseEstimator]:
@@ -138,7 +144,7 @@ def _opened(
     """Each step with its metadata. Without routing, ``step__name`` addresses one."""
     if model is None or isinstance(model, str):
         return
-    if type(model) is not Pipeline or model.transform_input:
+    if type(model) is not Pipeline or _transforms_metadata(model, offered):
         yield model, offered
         return
     shares = {name: dict(offered) for name, _ in model.steps}
@@ -154,3 +160,11 @@ def _opened(
         shares[name][own] = offered[key]
     for name, step in model.steps:
         yield from _opened(step, shares[name])
+
+
+def _transforms_metadata(pipeline: Pipeline, offered: Metadata) -> bool:
+    """Which only it can do. From scikit-learn 1.10 on, each would transform X_val."""
+    names = set(pipeline.transform_input or ())
+    if names != {"X_val"}:
+        return bool(names)
+    return is_on() and bool(offered.keys() & {*names, *requests_for(pipeline, "X_val")})

@@ -60,6 +60,7 @@ def test_large_inputs_use_threads_and_small_ones_none(threaded, monkeypatch):
     assert "normkit" in seen
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")  # JAX's, of the oldest joblib
 def test_joblib_workers_share_the_cpus(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     counts = joblib.Parallel(2)(joblib.delayed(threads.thread_count)() for _ in "ab")

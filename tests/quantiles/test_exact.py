@@ -227,7 +227,9 @@ def test_memory(rng, layout):
     scaler = RobustStrategy().fit(X, sample_weight=weight)
     kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak - kept < 16 * 2**20
+    # From 2.5 on, NumPy tells tracemalloc of both sizes of an array that it resizes.
+    resized = layout == "wide" and np.lib.NumpyVersion(np.__version__) >= "2.5.0"
+    assert peak - kept < 16 * 2**20 + resized * kept * 2 / 3
     assert_allclose(scaler.center_, 0, atol=0.2)
 
 

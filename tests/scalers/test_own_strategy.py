@@ -150,6 +150,6 @@ def test_a_subclass_keeps_its_attributes():
 
 
 def test_an_exporter_refuses_an_override():
-    pytest.importorskip("skl2onnx")
+    pytest.importorskip("onnx")
     with pytest.raises((ValueError, TypeError), match="Logs"):
         to_onnx(Logs().fit(E), E)
