@@ -147,12 +147,13 @@ def row(results):
 def report(workloads, options):
     print("| Workload | Ours | Fastest peer | Ratio | Must / aim | Over limit | MiB |")
     print("|---|---|---|---|---|---|---|")
-    results = [
-        measured(work, options.rounds, options.each)
-        for work in workloads
-        if options.only.lower() in work.name.lower()
-    ]
     by_name = {}
-    for result in results:
-        by_name.setdefault(result.name, []).append(result)
-    print(*map(row, by_name.values()), sep="\n")
+    for work in workloads:
+        if options.only.lower() in work.name.lower():
+            result = measured(work, options.rounds, options.each)
+            if options.each:
+                print(row([result]), flush=True)
+            else:
+                by_name.setdefault(result.name, []).append(result)
+    for results in by_name.values():
+        print(row(results))

@@ -107,7 +107,7 @@ def per_group(library, entries, width, groups, text=False, must=None, aim=None):
             (x - x.mean().over("key")) / x.std().over("key")
         ),
     }
-    if groups > 100_000:  # it then takes minutes
+    if groups > 20_000:  # it then takes minutes
         del peers["polars"]
     X = frame if library is pd else in_polars
     return Workload(
