@@ -38,6 +38,11 @@ class _Chunk:
         self.stored = slice(X.indptr[start], X.indptr[stop])
         self.lengths: np.ndarray = np.diff(X.indptr[start : stop + 1])
         self.indices = X.indices[self.stored].astype(np.intp, copy=False)
+        # SciPy does not check them, and the kernels write where they point.
+        if self.indices.view(np.uintp).max(initial=0) >= X.shape[self.by_rows]:
+            raise ValueError(
+                f"Sparse X is damaged: it has an index outside its shape, {X.shape}."
+            )
         self.values = X.data[self.stored].astype(np.float64, copy=False)
         box = (major, slice(None)) if self.by_rows else (slice(None), major)
         self.keep = None if batch.keep is None else batch.part(batch.keep, box) != 0

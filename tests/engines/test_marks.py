@@ -93,3 +93,13 @@ def test_an_empty_sparse_column_beside_one_whose_squares_underflow(layout):
     scaler = StandardizeStrategy(with_mean=False).fit(X)
     assert_allclose(scaler.scale_, [1, 5e-201, 2**0.5 / 3], 1e-15)
     assert_array_equal(MaxAbsStrategy().fit(X).n_samples_seen_, [4, 4, 3])
+
+
+@pytest.mark.parametrize("index", [-1, 3])
+@pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_array])
+def test_a_sparse_index_outside_the_shape_never_reaches_a_kernel(layout, index):
+    X = layout(np.eye(3))
+    X.indices[1] = index
+    for scaler in (StandardizeStrategy(with_mean=False), MaxAbsStrategy()):
+        with pytest.raises(ValueError, match="index outside its shape"):
+            scaler.fit(X)
