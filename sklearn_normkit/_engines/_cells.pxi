@@ -18,17 +18,6 @@ cdef inline void add_to(double* total, double value) noexcept nogil:
     total[3] += value - (total[0] - before)
 
 
-cdef inline double total_of(const double* lanes, Py_ssize_t n) noexcept nogil:
-    cdef double a = 0, b = 0, c = 0, d = 0
-    while n >= 4:
-        n -= 4
-        a, b, c, d = a + lanes[n], b + lanes[n + 1], c + lanes[n + 2], d + lanes[n + 3]
-    while n:
-        n -= 1
-        a += lanes[n]
-    return (a + c) + (b + d)
-
-
 cdef inline bint sum_run(
     double* tally, const number* x, const double* w, Py_ssize_t n, double shift
 ) noexcept nogil:
@@ -96,7 +85,7 @@ cdef void tally_runs(const Job* job, const number* x) noexcept nogil:
     cdef double* tally
     cdef Py_ssize_t o, c, i, cell
     cdef Tile tile
-    tile.no = tile.nc = 1
+    tile.no, tile.nc, tile.ahead = 1, 1, AHEAD
     for i in range(LANES):
         lanes[i] = 1
     for o in range(job.outer):
@@ -104,9 +93,8 @@ cdef void tally_runs(const Job* job, const number* x) noexcept nogil:
             cell = job.codes[o] * job.channels + c
             tally, tile.o, tile.c, tile.i = <double*> job.out + TALLY * cell, o, c, 0
             while tile.i < job.inner:
-                tile.size = tile.ni = min(job.inner - tile.i, LANES)
-                for i in range(0, tile.size * <int> sizeof(number), 64):
-                    NORMKIT_PREFETCH(<const char*> x + i + 2048)
+                tile.span = tile.size = tile.ni = min(job.inner - tile.i, LANES)
+                fetch(<const char*> x + 2048, tile.size * sizeof(number))
                 if job.weighed:
                     w = weigh(lanes, job, &tile)
                 if job.task == EXTREMA:

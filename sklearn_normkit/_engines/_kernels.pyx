@@ -11,8 +11,10 @@ from libc.math cimport INFINITY, NAN
 include "_half.pxi"
 include "_tiles.pxi"
 include "_marks.pxi"
+include "_padding.pxi"
 include "_cells.pxi"
 include "_loops.pxi"
+include "_sparse.pxi"
 include "_ranks.pxi"
 include "_knots.pxi"
 
@@ -25,6 +27,9 @@ cdef extern from *:
     #endif
     """
     int NORMKIT_HAS_AVX2
+
+
+PLAIN = (False, None)  # as Marks in compiled.py
 
 
 cdef class Buffer:
@@ -57,7 +62,50 @@ cdef Buffer borrow_strided(Strided* target, array):
     return buffer
 
 
-cdef run(Job* job, x, keep, weight, table, out, codes=None):
+cdef void run_any(Job* job, const void* x, Py_UCS4 kind, Py_ssize_t size) noexcept nogil:
+    if kind == "f" and size <= 4:
+        run_typed(job, <const float*> x)
+    elif kind == "f":
+        run_typed(job, <const double*> x)
+    elif size == 1:
+        run_typed(job, <const uint8_t*> x)
+    elif size == 2 and kind == "u":
+        run_typed(job, <const uint16_t*> x)
+    elif size == 2:
+        run_typed(job, <const int16_t*> x)
+    elif size == 4:
+        run_typed(job, <const int32_t*> x)
+    else:
+        run_typed(job, <const int64_t*> x)
+
+
+cdef void run_slabs(
+    Job* job, const char* x, Py_UCS4 kind, Py_ssize_t size, const Padding* padding
+) noexcept nogil:
+    """A slab of rows at a time, so that memory is read in order, and once: its padding
+    is found and its strips are worked on in cache, while the next one is fetched."""
+    cdef Py_ssize_t left = job.outer
+    cdef uint8_t* flags = <uint8_t*> job.keep.data
+    while True:
+        job.outer = min(job.slab, left)
+        if padding.value != NULL:
+            differing(x, padding, size, flags, entries(job))
+            any_flag(flags, entries(job), job.channels, job.inner)
+        run_any(job, x, kind, size)
+        left -= job.outer
+        if not left:
+            return
+        x += entries(job) * size
+        if job.task == MAP_TO_FLOAT or job.task == MAP_TO_DOUBLE:
+            job.out = <char*> job.out + entries(job) * (4 if job.task == MAP_TO_FLOAT else 8)
+        if job.keep.data != NULL and padding.value == NULL:
+            job.keep.data += job.outer * job.keep.outer
+        if job.weight.data != NULL:
+            job.weight.data += job.outer * job.weight.outer
+
+
+cdef run(Job* job, x, keep, weight, table, out, codes=None, marks=PLAIN):
+    inverted, value = marks
     cdef Buffer values = borrow(x, PyBUF_C_CONTIGUOUS)
     cdef Buffer parameters = borrow(table, PyBUF_C_CONTIGUOUS)
     cdef Buffer result = borrow(out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
@@ -76,28 +124,25 @@ cdef run(Job* job, x, keep, weight, table, out, codes=None):
     if codes is None and job.cells != shape[1]:
         raise ValueError("The parameters are not those of the block's channels.")
     plan(job, shape)
-    job.weighed = keeps is not None or weights is not None
+    cdef Py_ssize_t row = job.channels * job.inner
+    job.weighed = keep is not None or weight is not None or value is not None
+    job.inverted = inverted
     job.half = kind == "f" and size == 2
     job.table = <const double*> parameters.view.buf
     job.out = result.view.buf
+    plan_slabs(job, size, value is not None)
+    cdef Padding padding = Padding(NULL, False)
+    cdef Buffer held
+    cdef char* flags
+    if value is not None:
+        held, room = borrow(value, PyBUF_C_CONTIGUOUS), bytearray(job.slab * row)
+        padding, flags = Padding(held.view.buf, kind == "f" and value == 0), room
+        job.keep = Strided(flags, flags + len(room) - 1, row, 0, job.inner > 1)
     with nogil:
-        if kind == "f" and size <= 4:
-            run_typed(job, <const float*> data)
-        elif kind == "f":
-            run_typed(job, <const double*> data)
-        elif size == 1:
-            run_typed(job, <const uint8_t*> data)
-        elif size == 2 and kind == "u":
-            run_typed(job, <const uint16_t*> data)
-        elif size == 2:
-            run_typed(job, <const int16_t*> data)
-        elif size == 4:
-            run_typed(job, <const int32_t*> data)
-        else:
-            run_typed(job, <const int64_t*> data)
+        run_slabs(job, <const char*> data, kind, size, &padding)
 
 
-cdef summarize(Task task, x, keep, weight, table, out, bint skip_nan):
+cdef summarize(Task task, x, keep, weight, table, out, bint skip_nan, marks=PLAIN):
     cdef Job job
     cdef Buffer result = borrow(out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
     cdef double* rows = <double*> result.view.buf
@@ -108,18 +153,18 @@ cdef summarize(Task task, x, keep, weight, table, out, bint skip_nan):
         rows[c] = 0
         rows[channels + c] = INFINITY if task == EXTREMA else 0
         rows[2 * channels + c] = -INFINITY if task == EXTREMA else 0
-    run(&job, x, keep, weight, table, out)
+    run(&job, x, keep, weight, table, out, None, marks)
     for c in range(channels):
         met_nan |= rows[channels + c] != rows[channels + c]
     return met_nan and not skip_nan
 
 
-def shifted_sums(x, keep, weight, shift, out, bint skip_nan):
+def shifted_sums(x, keep, weight, shift, out, bint skip_nan, marks):
     """Fill out with the sums of w, w * d and w * d * d, where d is x - shift.
 
     Returns True if NaN spoiled them, and the call must be repeated with skip_nan.
     """
-    return summarize(SUMS, x, keep, weight, shift, out, skip_nan)
+    return summarize(SUMS, x, keep, weight, shift, out, skip_nan, marks)
 
 
 def moments(x, double[:, ::1] out):
@@ -147,9 +192,9 @@ def moments(x, double[:, ::1] out):
     return True
 
 
-def extrema(x, keep, weight, out):
+def extrema(x, keep, weight, out, marks):
     """Fill out with the weight, the minimum and the maximum of each channel."""
-    summarize(EXTREMA, x, keep, weight, out, out, False)
+    summarize(EXTREMA, x, keep, weight, out, out, False, marks)
 
 
 def tally(x, keep, weight, codes, shift, out):
@@ -168,7 +213,8 @@ def firsts(x, keep, weight, codes, out):
 
 
 def apply(
-    x, keep, affine, double hidden_fill, double nan_fill, out, codes=None, double limit=0
+    x, keep, affine, double hidden_fill, double nan_fill, out, codes=None,
+    double limit=0, marks=PLAIN,
 ):
     """Map x into out, which may be x itself, and return the largest magnitude met.
 
@@ -182,19 +228,15 @@ def apply(
     if affine.clip:
         job.low, job.high = affine.bounds
     job.hidden_fill, job.nan_fill = hidden_fill, nan_fill
-    run(&job, x, keep, None, affine.table, out, codes)
+    run(&job, x, keep, None, affine.table, out, codes, marks)
     return job.peak
 
 
-def any_channel(flags, out, Py_ssize_t channels, Py_ssize_t inner):
-    """Reduce booleans, seen as (outer, channels, inner), over their middle axis."""
-    cdef Buffer given = borrow(flags, PyBUF_C_CONTIGUOUS)
-    cdef Buffer result = borrow(out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+def any_channel(flags, Py_ssize_t channels, Py_ssize_t inner):
+    """Reduce booleans, seen as (outer, channels, inner), into their first channel."""
+    cdef Buffer given = borrow(flags, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
     with nogil:
-        any_flag(
-            <const uint8_t*> given.view.buf, <uint8_t*> result.view.buf,
-            result.view.len // inner, channels, inner,
-        )
+        any_flag(<uint8_t*> given.view.buf, given.view.len, channels, inner)
 
 
 def convert_half(source, target):

@@ -19,9 +19,9 @@ cdef bint sum_strip(const Job* job, const number* x, Tile first) noexcept nogil:
     cdef double d
     cdef bint more = True, guarded = job.weighed or job.skip_nan
     spread(shift, job.table, &first)
-    for j in range(first.size):
+    for j in range(first.span):
         s1[j] = s2[j] = nans[j] = hidden[j] = 0
-    for j in range(first.size if guarded else 0):
+    for j in range(first.span if guarded else 0):
         d = shift[j] if fabs(shift[j]) < 9e18 else 0  # beyond that, a cast is undefined
         neutral[j] = <number> d if number in real else <number> <int64_t> d
         if neutral[j] != shift[j]:
@@ -32,8 +32,8 @@ cdef bint sum_strip(const Job* job, const number* x, Tile first) noexcept nogil:
         if job.weighed:
             row = without_hidden(job, row, &tile, neutral, kept, hidden)
         if number in real and job.skip_nan:
-            row = without_nan(row, tile.size, &neutral[0], &clean[0], &nans[0])
-        for j in range(tile.size):
+            row = without_nan(row, tile.span, &neutral[0], &clean[0], &nans[0])
+        for j in range(tile.span):
             d = row[j] - shift[j]
             s1[j] += d
             s2[j] += d * d
@@ -42,14 +42,16 @@ cdef bint sum_strip(const Job* job, const number* x, Tile first) noexcept nogil:
         if depth % DEPTH == 0 or not more:
             drain_sum(out + job.channels, &s1[0], &first)
             drain_sum(out + 2 * job.channels, &s2[0], &first)
-            if guarded:
+            if job.weighed:
                 drain_sum(out, &hidden[0], &first)
+            if job.skip_nan:
                 drain_sum(out, &nans[0], &first)
     count_all(job, &first)
     return True
 
 
 cdef void weighted_sum_strip(const Job* job, const number* x, Tile first) noexcept nogil:
+    """Without a keep, infinity spoils the sums even where its weight is 0."""
     cdef double[LANES] shift, present, s0, s1, s2
     cdef double[ROOM] lanes
     cdef number[LANES] wide
@@ -59,9 +61,9 @@ cdef void weighted_sum_strip(const Job* job, const number* x, Tile first) noexce
     cdef const number* row
     cdef const double* weights
     cdef double d, w
-    cdef bint more = True, guarded = job.skip_nan or job.keep.data != NULL
+    cdef bint more = True, hides = job.keep.data != NULL, skips = job.skip_nan
     spread(shift, job.table, &first)
-    for j in range(first.size):
+    for j in range(first.span):
         s0[j] = s1[j] = s2[j] = 0
         lanes[j] = 1
     while more:
@@ -70,15 +72,17 @@ cdef void weighted_sum_strip(const Job* job, const number* x, Tile first) noexce
         weights = lanes
         if job.weighed:
             weights = weigh(lanes, job, &tile)
-        for j in range(tile.size if job.skip_nan else 0):
+        for j in range(tile.span if job.skip_nan else 0):
             w = weights[j]
             present[j] = w if row[j] == row[j] else 0
         if job.skip_nan:
             weights = present
-        for j in range(tile.size):
+        for j in range(tile.span):
             d, w = row[j] - shift[j], weights[j]
-            if guarded:
+            if hides:
                 d = d if w > 0 else 0
+            elif skips:
+                d = d if d == d else 0
             s0[j] += w
             s1[j] += w * d
             s2[j] += w * d * d
@@ -100,30 +104,31 @@ cdef void sum_byte_strip(const Job* job, const uint8_t* x, Tile first) noexcept 
     """As sum_strip, in integers; exact, since the shift is a whole number."""
     cdef uint16_t[LANES] s1
     cdef int32_t[LANES] s2
-    cdef double* sums = <double*> job.out + job.channels
-    cdef double* squares = sums + job.channels
-    cdef Tile tile = first
+    cdef double[LANES] sums, squares
+    cdef double* out = <double*> job.out + job.channels + first.c
+    cdef Tile tile = first, own = first
     cdef Py_ssize_t j, depth = 0
     cdef const uint8_t* row
     cdef double shift, count = job.outer * job.inner
     cdef bint more = True
-    for j in range(first.size):
-        s1[j] = s2[j] = 0
+    for j in range(first.span):
+        sums[j] = squares[j] = s1[j] = s2[j] = 0
+    own.c = 0
     while more:
         fetch_ahead(job, x, tile)
         row = x + tile.offset
-        for j in range(tile.size):
+        for j in range(tile.span):
             s1[j] += row[j]
             s2[j] += <uint16_t> (row[j] * row[j])
         more = advance(job, &tile)
         depth += 1
         if depth % 256 == 0 or not more:  # 256 bytes add up within 16 bits
-            drain_sum(sums, &s1[0], &first)
-            drain_sum(squares, &s2[0], &first)
-    for j in range(first.c, first.c + first.nc):
-        shift = job.table[j]
-        squares[j] -= shift * (2 * sums[j] - count * shift)
-        sums[j] -= count * shift
+            drain_sum(sums, &s1[0], &own)
+            drain_sum(squares, &s2[0], &own)
+    for j in range(first.nc):
+        shift = job.table[first.c + j]
+        out[j] += sums[j] - count * shift
+        out[job.channels + j] += squares[j] - shift * (2 * sums[j] - count * shift)
     count_all(job, &first)
 
 
@@ -139,7 +144,7 @@ cdef void range_strip(const Job* job, const number* x, Tile first) noexcept nogi
     cdef const number* row
     cdef number value
     cdef bint more = True
-    for j in range(first.size):
+    for j in range(first.span):
         nans[j] = 0
         if number in real:
             lows[j], highs[j], neutral[j] = INFINITY, -INFINITY, job.nan_fill
@@ -150,7 +155,7 @@ cdef void range_strip(const Job* job, const number* x, Tile first) noexcept nogi
         row = read(job, x, &tile, wide)
         if number in real and job.weighed:
             row = without_hidden(job, row, &tile, neutral, kept, NULL)
-        for j in range(tile.size):
+        for j in range(tile.span):
             value = row[j]
             lows[j] = value if value < lows[j] else lows[j]
             highs[j] = value if value > highs[j] else highs[j]
@@ -177,13 +182,13 @@ cdef void weighted_range_strip(
     cdef const number* row
     cdef double value, w, nan = job.nan_fill
     cdef bint more = True
-    for j in range(first.size):
-        counts[j], lows[j], highs[j] = 0, INFINITY, -INFINITY
+    for j in range(first.span):
+        counts[j], lows[j], highs[j], lanes[j] = 0, INFINITY, -INFINITY, 1
     while more:
         fetch_ahead(job, x, tile)
         row = read(job, x, &tile, wide)
         weights = weigh(lanes, job, &tile)
-        for j in range(tile.size):
+        for j in range(tile.span):
             value, w = row[j], weights[j]
             counts[j] += w if value == value else 0
             value += 0 if w > 0 else nan
@@ -256,7 +261,7 @@ cdef void map_strip(Job* job, const number* x, real* out, Tile first) noexcept n
     for j in range(first.size if quick else 0):
         below[j], above[j] = (1 - 1e-15) / width[j], (1 + 1e-15) / width[j]
     while more:
-        if first.nc < job.channels:  # otherwise the hardware's own prefetch is better
+        if first.nc < job.channels or not job.ahead:  # else the hardware's own is better
             fetch_ahead(job, x, tile)
         row = read(job, x, &tile, wide)
         result = out + tile.offset
@@ -282,7 +287,7 @@ cdef void map_strip(Job* job, const number* x, real* out, Tile first) noexcept n
                 y = high if y > high else y
                 result[j] = <real> (y if value == value else nan_fill)
         if job.weighed:
-            keep = laid_out(&flags[0], &job.keep, job, &tile)
+            keep = kept_in(flags, job, &tile)
             for j in range(tile.size):
                 kept = result[j]
                 result[j] = kept if keep[j] else hidden_fill

@@ -4,8 +4,6 @@
 # size, each of which is one or two instructions. What a stroke writes too much is
 # overwritten by the next line, and the lanes have room for that of the last.
 
-from libc.string cimport memcpy, memset
-
 cdef enum:
     STROKE = 32  # bytes
     ROOM = 288  # LANES + STROKE
@@ -15,6 +13,25 @@ ctypedef fused mark:
     double
 
 
+cdef inline void stroke(mark* lanes, mark value, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t j
+    if mark is uint8_t:
+        memset(lanes, value, n)
+    else:
+        for j in range(n):
+            lanes[j] = value
+
+
+cdef inline void repeat(
+    mark* lanes, const char* marks, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t n,
+    Py_ssize_t length,
+) noexcept nogil:
+    """Each row's mark n times, in one stroke of this length."""
+    cdef Py_ssize_t o
+    for o in range(rows):
+        stroke(lanes + o * n, (<const mark*> (marks + o * step))[0], length)
+
+
 cdef inline void lay_line(
     mark* lanes, const char* line, Py_ssize_t step, Py_ssize_t n, const char* last
 ) noexcept nogil:
@@ -22,10 +39,7 @@ cdef inline void lay_line(
     cdef mark value = (<const mark*> line)[0]
     if step == 0:
         while j < n:
-            if mark is uint8_t:
-                memset(lanes + j, value, STROKE)
-            else:
-                lanes[j] = lanes[j + 1] = lanes[j + 2] = lanes[j + 3] = value
+            stroke(lanes + j, value, STROKE // size)
             j += STROKE // size
     elif step == size and last - line >= n * size + STROKE:
         while j < n:
@@ -41,28 +55,50 @@ cdef const mark* laid_out(
 ) noexcept nogil:
     """The tile's entries of the array: where they lie, or copied into lanes."""
     cdef const char* start = entry(array, tile.o, tile.c, tile.i)
+    cdef char[16] copied
+    cdef bint has_room
+    cdef const char* line
     cdef const char* last = array.last
+    cdef Py_ssize_t extent, size = sizeof(mark)
     cdef Py_ssize_t o, c, rows = tile.no, lines = tile.nc, n = tile.ni
     cdef Py_ssize_t outer = array.outer, channel = array.channel, step = array.inner
     if n == 1 or channel == step * n:  # all of a row is one line
         lines, n, step = 1, lines * n, channel if n == 1 else step
     if lines == 1 and (n == 1 or outer == step * n):  # and so is all the tile
         rows, n, step = 1, rows * n, outer if n == 1 else step
-    if rows * lines == 1 and step == sizeof(mark):
+    extent = (rows - 1) * outer + (lines - 1) * channel + (n - 1) * step
+    has_room = outer >= 0 and last - start >= extent + 16
+    if 0 < extent < LANES * size and (array.channel or tile.nc == job.channels):
+        fetch(start + tile.ahead * size, extent + size)
+    if rows * lines == 1 and step == size and last - start >= (tile.span - 1) * size:
         return <const mark*> start
-    if lines == 1 and step == 0 and n <= 8 and n * sizeof(mark) <= STROKE:
-        for o in range(rows):  # one short stroke each
-            if mark is uint8_t:
-                memset(lanes + o * n, start[o * outer], 8)
-            else:
-                lay_line(lanes + o * n, start + o * outer, 0, 1, last)
-        return lanes
-    for o in range(rows):
-        for c in range(lines):
-            lay_line(
-                lanes + (o * lines + c) * n, start + o * outer + c * channel, step, n, last
-            )
+    if lines == 1 and step == 0 and n * size <= 8:  # as a constant, it is one store
+        repeat(lanes, start, outer, rows, n, 8 // size)
+    elif lines == 1 and step == 0 and n * size <= 16:
+        repeat(lanes, start, outer, rows, n, 16 // size)
+    elif lines == 1 and step == 0 and n * size <= STROKE:
+        repeat(lanes, start, outer, rows, n, STROKE // size)
+    elif step == size and n * size <= 16 and channel == 0 and has_room:
+        for o in range(rows):  # one short line for all channels
+            memcpy(copied, start + o * outer, 16)
+            for c in range(lines):
+                memcpy(lanes + (o * lines + c) * n, copied, 16)
+    else:
+        for o in range(rows):
+            for c in range(lines):
+                line = start + o * outer + c * channel
+                lay_line(lanes + (o * lines + c) * n, line, step, n, last)
     return lanes
+
+
+cdef inline const uint8_t* kept_in(
+    uint8_t* lanes, const Job* job, const Tile* tile
+) noexcept nogil:
+    cdef const uint8_t* flags = laid_out(lanes, &job.keep, job, tile)
+    cdef Py_ssize_t j
+    for j in range(tile.span if job.inverted else 0):
+        lanes[j] = flags[j] == 0
+    return <const uint8_t*> lanes if job.inverted else flags
 
 
 cdef inline const double* weigh(
@@ -78,10 +114,10 @@ cdef inline const double* weigh(
         weights = laid_out(lanes, &job.weight, job, tile)
     if job.keep.data == NULL:
         return weights
-    keep = laid_out(&flags[0], &job.keep, job, tile)
-    for j in range(tile.size if weights == NULL else 0):
+    keep = kept_in(flags, job, tile)
+    for j in range(tile.span if weights == NULL else 0):
         lanes[j] = <int> (keep[j] != 0)
-    for j in range(0 if weights == NULL else tile.size):
+    for j in range(0 if weights == NULL else tile.span):
         weight = weights[j]
         lanes[j] = weight if keep[j] else 0
     return lanes
@@ -110,11 +146,11 @@ cdef inline const number* without_hidden(
     """The row, with a neutral value for what is hidden, which is counted downwards.
     The loops for plain data can then take it, and need no weights."""
     cdef uint8_t[ROOM] flags
-    cdef const uint8_t* keep = laid_out(&flags[0], &job.keep, job, tile)
+    cdef const uint8_t* keep = kept_in(flags, job, tile)
     cdef Py_ssize_t j
-    for j in range(0 if counts == NULL else tile.size):
+    for j in range(0 if counts == NULL else tile.span):
         counts[j] -= keep[j] == 0
-    for j in range(tile.size):
+    for j in range(tile.span):
         lanes[j] = either(row[j], neutral[j], keep[j] != 0)
     return lanes
 
@@ -129,33 +165,3 @@ cdef inline const real* without_nan(
         counts[j] -= value != value
         lanes[j] = either(value, neutral[j], value == value)
     return lanes
-
-
-cdef void any_flag(
-    const uint8_t* flags, uint8_t* out, Py_ssize_t outer, Py_ssize_t channels,
-    Py_ssize_t inner,
-) noexcept nogil:
-    """Whether any channel is set at each position. All but the last few rows go eight
-    flags at a time, which overruns a row by up to seven."""
-    cdef Py_ssize_t o, c, i, quick = max(outer - 8 // inner - 1, 0)
-    cdef uint64_t word, found, tail = 0
-    memset(&tail, 255, (channels - 1) % 8 + 1)
-    for o in range(quick if inner == 1 else 0):
-        found = c = 0
-        while c + 8 < channels:
-            memcpy(&word, flags + o * channels + c, 8)
-            found, c = found | word, c + 8
-        memcpy(&word, flags + o * channels + c, 8)
-        out[o] = (found | (word & tail)) != 0
-    for o in range(0 if inner == 1 else quick):
-        for i in range(0, inner, 8):
-            found = 0
-            for c in range(channels):
-                memcpy(&word, flags + (o * channels + c) * inner + i, 8)
-                found |= word
-            memcpy(out + o * inner + i, &found, 8)
-    for o in range(quick, outer):
-        memset(out + o * inner, 0, inner)
-        for c in range(channels):
-            for i in range(inner):
-                out[o * inner + i] |= flags[(o * channels + c) * inner + i]

@@ -5,8 +5,12 @@
 # strip belongs to the same channel, so each loop is elementwise over lanes. That
 # vectorizes in every layout without reordering any sum, and gives the same bits at
 # any vector width.
+#
+# A tile's span is its size, rounded up to whole vectors wherever the entries after it
+# can be read. Those land in spare lanes, which are never drained.
 
 from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.string cimport memcpy, memset
 
 cdef extern from *:
     """
@@ -24,7 +28,9 @@ cdef enum:
     # A lane is emptied after this many tiles, which bounds its rounding error at
     # 1e-13, and keeps counts exact in float32.
     DEPTH = 1024
-    AHEAD = 6  # tiles that are on their way from memory
+    AHEAD = 2048  # entries that are on their way from memory
+    SLAB = 262144  # bytes; two slabs and their flags fit in a core's own cache
+    RUN = 8192  # but a strip gets this many entries of each, to repay its set-up
 
 ctypedef fused number:
     float
@@ -55,9 +61,11 @@ cdef struct Job:
     Task task
     Py_ssize_t outer, channels, inner
     Py_ssize_t tile_outer, tile_channels, tile_inner
-    Py_ssize_t ahead  # entries from a tile to the one that is fetched meanwhile
+    Py_ssize_t slab  # the rows that are worked on together
+    Py_ssize_t ahead  # entries from a tile to those fetched meanwhile; 0 for a slab
     bint half  # the entries are float16, though they are typed as float
     bint weighed  # there is a keep or a weight
+    bint inverted  # keep is set where an entry is hidden
     bint skip_nan  # sums only
     Strided keep, weight
     const double* table  # per-channel parameters, one row each
@@ -70,35 +78,59 @@ cdef struct Job:
 cdef struct Tile:
     Py_ssize_t o, c, i  # where it starts
     Py_ssize_t no, nc, ni  # its shape
-    Py_ssize_t offset, size
+    Py_ssize_t offset, size, span
+    Py_ssize_t lanes  # the size of the strip's first tile; no later one is larger
+    Py_ssize_t ahead
 
 
 cdef void plan(Job* job, const Py_ssize_t* shape) noexcept nogil:
     job.outer, job.channels, job.inner = shape[0], shape[1], shape[2]
     job.tile_inner = min(job.inner, LANES)
     job.tile_channels = min(job.channels, LANES // job.tile_inner)
-    job.tile_outer, job.half = 1, False
+    job.tile_outer, job.ahead, job.half = 1, AHEAD, False
     if job.channels * job.inner <= LANES:
         job.tile_outer = LANES // (job.channels * job.inner)
         if job.tile_outer > 64:  # whole vectors, with no scalar tail
             job.tile_outer -= job.tile_outer % 32
-    job.ahead = AHEAD * LANES
-    if job.tile_channels < job.channels and job.inner < 2 * job.ahead:  # in a later row
-        job.ahead = max(job.ahead // max(job.inner, LANES), 1) * job.channels * job.inner
+
+
+cdef void plan_slabs(Job* job, Py_ssize_t size, bint padded) noexcept nogil:
+    """Slabs pay if they fit in cache, and would otherwise be read in several passes."""
+    cdef Py_ssize_t row = job.channels * job.inner
+    cdef Py_ssize_t least = max(RUN // (job.tile_channels * job.inner), 1)
+    cdef bint narrow = job.tile_channels == job.channels
+    job.slab, job.ahead = max(SLAB // (row * size), least), 0
+    if job.slab * row * size > 2 * SLAB or job.codes != NULL or (narrow and not padded):
+        job.slab, job.ahead = job.slab if padded else job.outer, AHEAD
+        if not narrow and job.inner < 2 * AHEAD:  # in a later row
+            job.ahead = max(AHEAD // max(job.inner, LANES), 1) * row
+    job.slab = min(job.slab, job.outer)
+
+
+cdef inline Py_ssize_t entries(const Job* job) noexcept nogil:
+    return job.outer * job.channels * job.inner
 
 
 cdef inline void place(const Job* job, Tile* tile) noexcept nogil:
+    cdef Py_ssize_t done
     tile.no = min(job.tile_outer, job.outer - tile.o)
     tile.nc = min(job.tile_channels, job.channels - tile.c)
     tile.ni = min(job.tile_inner, job.inner - tile.i)
     tile.offset = (tile.o * job.channels + tile.c) * job.inner + tile.i
-    tile.size = tile.no * tile.nc * tile.ni
+    tile.span = tile.size = tile.no * tile.nc * tile.ni
+    tile.lanes = max(tile.lanes, tile.size)
+    if tile.size == tile.lanes and tile.offset + LANES <= entries(job):
+        tile.span = (tile.size + 31) & -32
+    tile.ahead = job.ahead
+    if not job.ahead:  # the strips share out the next slab, in the order of its memory
+        done = (tile.c * job.outer + tile.o * tile.nc) * job.inner + tile.i
+        tile.ahead = entries(job) + done - tile.offset
 
 
 cdef inline Tile first_tile(const Job* job, Py_ssize_t strip) noexcept nogil:
-    """The first tile of a strip of channels. No later one is larger."""
+    """The first tile of a strip of channels."""
     cdef Tile tile
-    tile.o, tile.c, tile.i = 0, strip * job.tile_channels, 0
+    tile.o, tile.c, tile.i, tile.lanes = 0, strip * job.tile_channels, 0, 0
     place(job, &tile)
     return tile
 
@@ -113,11 +145,17 @@ cdef inline bint advance(const Job* job, Tile* tile) noexcept nogil:
     return tile.o < job.outer
 
 
+cdef inline void fetch(const char* start, Py_ssize_t length) noexcept nogil:
+    """Ask memory for some bytes, to arrive while those before them are worked on."""
+    cdef size_t line = <size_t> start & -64
+    while line < <size_t> start + length:
+        NORMKIT_PREFETCH(<const void*> line)
+        line += 64
+
+
 cdef inline void fetch_ahead(const Job* job, const number* x, Tile tile) noexcept nogil:
-    """Ask memory for a later tile, to arrive while those before it are worked on."""
-    cdef Py_ssize_t line, size = 2 if job.half else sizeof(number)
-    for line in range((tile.size * size + 63) >> 6):
-        NORMKIT_PREFETCH(<const char*> x + (tile.offset + job.ahead) * size + 64 * line)
+    cdef Py_ssize_t size = 2 if job.half else sizeof(number)
+    fetch(<const char*> x + (tile.offset + tile.ahead) * size, tile.size * size)
 
 
 cdef inline const number* read(
@@ -125,7 +163,7 @@ cdef inline const number* read(
 ) noexcept nogil:
     """The tile's entries: where they lie, or widened into lanes."""
     if number is float and job.half:
-        half_to_single(<const uint16_t*> x + tile.offset, lanes, tile.size)
+        half_to_single(<const uint16_t*> x + tile.offset, lanes, tile.span)
         return lanes
     return x + tile.offset
 
@@ -142,25 +180,39 @@ cdef inline Py_ssize_t strips(const Job* job) noexcept nogil:
 
 cdef void spread(double* lanes, const double* row, const Tile* tile) noexcept nogil:
     """Give each lane its channel's entry of row."""
-    cdef Py_ssize_t o, c, i
-    for o in range(tile.no):
-        for c in range(tile.nc):
-            for i in range(tile.ni):
-                lanes[(o * tile.nc + c) * tile.ni + i] = row[tile.c + c]
+    cdef Py_ssize_t c, j, period = tile.nc * tile.ni
+    cdef double value
+    for c in range(tile.nc):
+        value = row[tile.c + c]
+        for j in range(tile.ni):
+            lanes[c * tile.ni + j] = value
+    for j in range(period, tile.size):
+        lanes[j] = lanes[j - period]
+    for j in range(tile.size, tile.span):
+        lanes[j] = 0
+
+
+cdef inline double total_of(const number* lanes, Py_ssize_t n) noexcept nogil:
+    cdef double a = 0, b = 0, c = 0, d = 0
+    while n >= 4:
+        n -= 4
+        a, b, c, d = a + lanes[n], b + lanes[n + 1], c + lanes[n + 2], d + lanes[n + 3]
+    while n:
+        n -= 1
+        a += lanes[n]
+    return (a + c) + (b + d)
 
 
 cdef void drain_sum(double* row, number* lanes, const Tile* tile) noexcept nogil:
     """Add each lane to its channel's entry of row, and zero it."""
-    cdef Py_ssize_t o, c, i, j = 0
-    cdef double total
+    cdef Py_ssize_t o, c, nc = tile.nc, ni = tile.ni
+    row += tile.c
     for o in range(tile.no):
-        for c in range(tile.nc):
-            total = 0
-            for i in range(tile.ni):
-                total += lanes[j]
-                lanes[j] = 0
-                j += 1
-            row[tile.c + c] += total
+        for c in range(nc if ni == 1 else 0):
+            row[c] += lanes[o * nc + c]
+        for c in range(0 if ni == 1 else nc):
+            row[c] += total_of(lanes + (o * nc + c) * ni, ni)
+    memset(lanes, 0, tile.span * sizeof(number))
 
 
 cdef void drain_range(

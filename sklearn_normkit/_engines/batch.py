@@ -272,13 +272,13 @@ def without_padding(
 
 
 def _any_channel(flags: Array, axis: int) -> Array:
-    """NumPy takes longer to reduce short rows than the kernels take for the fit."""
+    """It may overwrite the flags. NumPy takes longer to reduce short rows than the
+    kernels take for the fit."""
     xp, shape = devices.namespace(flags), flags.shape
     if not (xp is np and loading.kernels and flags.size and flags.flags.c_contiguous):
         return xp.any(flags, axis=axis, keepdims=True)
-    out = np.empty((*shape[:axis], 1, *shape[axis + 1 :]), bool)
-    loading.kernels.any_channel(flags, out, shape[axis], math.prod(shape[axis + 1 :]))
-    return out
+    loading.kernels.any_channel(flags, shape[axis], math.prod(shape[axis + 1 :]))
+    return flags[(*[_ALL] * axis, slice(1))]
 
 
 def fold(combine: Callable[[Part, Part], Part], parts: Iterable[Part]) -> Part:

@@ -3,6 +3,8 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +29,18 @@ _LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in (_FLOAT32, _FLOAT64)}
 kernels = loading.kernels
 
 
+class Marks(NamedTuple):
+    """What the kernels work out as they go, where a block would be given a mask."""
+
+    inverted: bool = False
+    """Whether the block's ``keep`` is True where an entry is hidden."""
+    padding: np.ndarray | None = None
+    """In the values' dtype. The block then has no ``keep``, and whole rows."""
+
+
+_NO_MARKS = Marks()
+
+
 def shifted_sums(
     batch: Batch, shift: np.ndarray, unit: np.ndarray | None = None
 ) -> np.ndarray:
@@ -38,19 +52,19 @@ def shifted_sums(
         shifts = np.empty(members.size)
         shifts[members] = shift[:, None]
         return np.asarray(shifted_sums(wide, shifts)[:, members].sum(axis=2))
-    skip_nan = False
+    (batch, marks, *blocks), skip_nan = _unexpanded(batch), False
 
     def summarize(block: Block, span: slice) -> np.ndarray:
         # Both loops give the same bits without NaN, so the race for the flag is benign.
         nonlocal skip_nan
         x, keep, weight = readable(block.values, True), block.keep, block.weight
         out = np.empty((3, x.shape[1]))
-        if kernels.shifted_sums(x, keep, weight, shift[span], out, skip_nan):
+        if kernels.shifted_sums(x, keep, weight, shift[span], out, skip_nan, marks):
             skip_nan = True
-            kernels.shifted_sums(x, keep, weight, shift[span], out, True)
+            kernels.shifted_sums(x, keep, weight, shift[span], out, True, marks)
         return out
 
-    return batch.reduce(summarize, np.add, *blocking(batch))
+    return batch.reduce(summarize, np.add, *blocks)
 
 
 def extrema(batch: Batch) -> np.ndarray:
@@ -58,14 +72,15 @@ def extrema(batch: Batch) -> np.ndarray:
     if spanning := _spanning(batch):
         weight, low, high = extrema(spanning[0])[:, spanning[1]]
         return np.stack([weight.sum(axis=1), low.min(axis=1), high.max(axis=1)])
+    batch, marks, *blocks = _unexpanded(batch)
 
     def summarize(block: Block, span: slice) -> np.ndarray:
-        out = np.empty((3, block.values.shape[1]))
-        kernels.extrema(readable(block.values, True), block.keep, block.weight, out)
+        x, out = readable(block.values, True), np.empty((3, block.values.shape[1]))
+        kernels.extrema(x, block.keep, block.weight, out, marks)
         return out
 
     widen = functools.partial(portable.widen, np)
-    return batch.reduce(summarize, widen, *blocking(batch))
+    return batch.reduce(summarize, widen, *blocks)
 
 
 def apply(
@@ -77,7 +92,8 @@ def apply(
     def in_box(box: Box) -> tuple[Affine, None]:
         return affine.take(box[batch.axis]), None
 
-    return result, write(batch, output, result, in_box, *blocking(batch))
+    batch, marks, size, threads = _unexpanded(batch, STAGED_BLOCK // 2)
+    return result, write(batch, output, result, in_box, size, threads, marks)
 
 
 def write(
@@ -87,6 +103,7 @@ def write(
     in_box: Callable[[Box], tuple[Affine, np.ndarray | None]],
     size: int,
     threads: int | None,
+    marks: Marks = _NO_MARKS,
 ) -> bool:
     """Fill ``result``, given each box's map and, for cells, its rows' codes."""
     native = result.dtype in _LARGEST
@@ -106,8 +123,9 @@ def write(
         direct = native and _in_place(target)
         scratch = target if direct else np.empty(target.shape, scratch_dtype)
         fills = output.hidden_fill, output.nan_fill
+        x = readable(x, codes is None)
         peak: float = kernels.apply(
-            readable(x, codes is None), keep, affine, *fills, scratch, codes, limit
+            x, keep, affine, *fills, scratch, codes, limit, marks
         )
         if result.dtype == _FLOAT16 and _in_place(target):
             kernels.convert_half(scratch, target)
@@ -183,6 +201,26 @@ def _spanning(batch: Batch) -> tuple[Batch, np.ndarray] | None:
         found = batch.values.spanning()
         return found and (Batch(found[0], 1), found[1])
     return None
+
+
+def _unexpanded(
+    batch: Batch, longest: int = DIRECT_BLOCK
+) -> tuple[Batch, Marks, int, int | None]:
+    """The batch without what the kernels take as ``Marks``, and its blocking. Padding
+    is left to them only if a block is sure to hold rows, which may be so long."""
+    dtype, padding = batch.values.dtype, batch.padding
+    if batch.keep is padding is None and batch.hidden is not None:
+        batch = replace(batch, keep=batch.hidden, hidden=None)
+        return batch, Marks(inverted=True), *blocking(batch)
+    known = dtype in _NATIVE or dtype == _FLOAT16
+    if batch.keep is batch.hidden is None and known and padding == padding is not None:
+        bare = replace(batch, padding=None)
+        size, threads = blocking(bare)
+        if (row := math.prod(batch.values.shape[batch.axis :])) <= min(size, longest):
+            flags = min(size, max(STAGED_BLOCK, 64 * row))  # the most of any thread
+            threads = threads or 3 * DIRECT_BLOCK // flags
+            return bare, Marks(padding=np.array(padding, dtype)), size, threads
+    return batch, _NO_MARKS, *blocking(batch)
 
 
 def blocking(

@@ -36,17 +36,27 @@ class _Chunk:
             (stop - start, X.shape[1]) if self.by_rows else (X.shape[0], stop - start)
         )
         self.stored = slice(X.indptr[start], X.indptr[stop])
-        self.lengths: np.ndarray = np.diff(X.indptr[start : stop + 1])
-        self.indices = X.indices[self.stored].astype(np.intp, copy=False)
-        # SciPy does not check them, and the kernels write where they point.
-        if self.indices.view(np.uintp).max(initial=0) >= X.shape[self.by_rows]:
-            raise ValueError(
-                f"Sparse X is damaged: it has an index outside its shape, {X.shape}."
-            )
-        self.values = X.data[self.stored].astype(np.float64, copy=False)
+        self._X, self._ends = X, X.indptr[start : stop + 1]
         box = (major, slice(None)) if self.by_rows else (slice(None), major)
         self.keep = None if batch.keep is None else batch.part(batch.keep, box) != 0
         self.weight = None if batch.weight is None else batch.weight_in(box)[:, 0]
+
+    @functools.cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self._ends)
+
+    @functools.cached_property
+    def indices(self) -> np.ndarray:
+        X = self._X
+        indices: np.ndarray = X.indices[self.stored].astype(np.intp, copy=False)
+        # SciPy does not check them, and the kernels write where they point.
+        if indices.view(np.uintp).max(initial=0) >= X.shape[self.by_rows]:
+            raise _damaged(X)
+        return indices
+
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        return np.asarray(self._X.data[self.stored], np.float64)
 
     def of_column(self, values: np.ndarray) -> np.ndarray:
         """Each entry's share of one value per column; ``of_row`` likewise."""
@@ -66,9 +76,8 @@ class _Chunk:
     @functools.cached_property
     def columns(self) -> np.ndarray:
         """That of each entry."""
-        return (
-            self.indices if self.by_rows else self.of_column(np.arange(self.shape[1]))
-        )
+        indices = self.indices  # checked either way
+        return indices if self.by_rows else self.of_column(np.arange(self.shape[1]))
 
     @property
     def entries(self) -> Cells:
@@ -113,19 +122,58 @@ def shifted_sums(
     """Per column, the sums of w, w * d and w * d * d, where d = x * unit - shift; and
     the weight of its stored entries, without which it is known to be all zero."""
 
+    X = batch.values
+
+    def of_plain_rows(chunk: _Chunk) -> np.ndarray:
+        sums, room = np.zeros((4, len(shift))), np.zeros(4 * len(shift) + 7)
+        start = -room.ctypes.data % 64 // 8  # so that no column straddles two lines
+        columns = room[start : start + sums.size].reshape(-1, 4)
+        columns[:, 0] = shift
+        values, indices = X.data[chunk.stored], X.indices[chunk.stored]
+        if not compiled.kernels.stored_sums(values, indices, columns, sums):
+            raise _damaged(X)
+        return _with_zeros(sums, chunk.shape[0] - sums[0] - sums[3], shift)
+
+    if unit is None and _is_plain(batch):
+        return _reduce(batch, of_plain_rows, np.add, 8 * CHUNK)
+
     def summarize(chunk: _Chunk) -> np.ndarray:
         own, units = shift[chunk.span], None if unit is None else unit[chunk.span]
         entries = chunk.entries
-        sums = np.zeros((3, len(own)))
+        sums = np.zeros((4, len(own)))
         if entries.size:
-            sums = _engine().shifted_sums(entries, own, units)
-        zeros = chunk.zeros(sums[0])
-        pull = zeros * own
-        return np.stack(
-            [sums[0] + zeros, sums[1] - pull, sums[2] + pull * own, sums[0]]
-        )
+            sums[:3] = _engine().shifted_sums(entries, own, units)
+        return _with_zeros(sums, chunk.zeros(sums[0]), own)
 
-    return _reduce(batch, summarize, np.add)
+    return _reduce(batch, summarize, np.add, CHUNK)
+
+
+def _with_zeros(sums: np.ndarray, zeros: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Add the implicit zeros to the sums of the stored entries."""
+    sums[3], pull = sums[0], zeros * shift
+    sums[0] += zeros
+    sums[1] -= pull
+    sums[2] += pull * shift
+    return sums
+
+
+def _is_plain(batch: Batch) -> bool:
+    """Whether this is unmarked CSR, which the kernels can read where it lies."""
+    X = batch.values
+    return (
+        compiled.kernels is not None
+        and X.format == "csr"
+        and not batch.is_marked
+        and X.data.dtype in (np.float32, np.float64)
+        and X.indices.dtype in (np.int32, np.int64)
+        and all(a.flags.c_contiguous and a.flags.aligned for a in (X.data, X.indices))
+    )
+
+
+def _damaged(X: Any) -> ValueError:
+    return ValueError(
+        f"Sparse X is damaged: it has an index outside its shape, {X.shape}."
+    )
 
 
 def extrema(batch: Batch) -> np.ndarray:
@@ -140,7 +188,7 @@ def extrema(batch: Batch) -> np.ndarray:
         zero = np.where(zeros > 0, 0.0, np.nan)
         return np.stack([weight + zeros, np.fmin(low, zero), np.fmax(high, zero)])
 
-    return _reduce(batch, summarize, functools.partial(portable.widen, np))
+    return _reduce(batch, summarize, functools.partial(portable.widen, np), CHUNK)
 
 
 @np.errstate(all="ignore")
@@ -179,12 +227,15 @@ def apply(
 
 
 def _reduce(
-    batch: Batch, summarize: Callable[[_Chunk], np.ndarray], combine: Callable[..., Any]
+    batch: Batch,
+    summarize: Callable[[_Chunk], np.ndarray],
+    combine: Callable[..., Any],
+    size: int,
 ) -> np.ndarray:
     # A chunk costs time in proportion to its long side, so none holds fewer entries.
     X, by_rows = batch.values, batch.values.format == "csr"
     guarded = batch.keep is not None or batch.weight is not None
-    cuts = _cuts(X, max(CHUNK, 16 * X.shape[1] if by_rows else X.shape[0] * guarded))
+    cuts = _cuts(X, max(size, 16 * X.shape[1] if by_rows else X.shape[0] * guarded))
 
     @np.errstate(all="ignore")
     def run(cut: tuple[int, int]) -> np.ndarray:

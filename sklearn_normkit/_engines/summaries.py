@@ -36,6 +36,7 @@ def extrema(batch: Batch) -> Extrema:
         return Extrema.empty(batch.channels)
     with devices.current(batch.values), np.errstate(over="ignore"):
         engine, batch = _prepare(batch)
+        _check_weightless(engine, batch)
         # In other units, a weight far below the largest could round to 0.
         batch = batch if batch.weight_unit == 1 else replace(batch, weight_unit=1.0)
         weight, low, high = _finite_extrema(engine, batch)
@@ -59,6 +60,9 @@ def moments(batch: Batch) -> Moments:
         return found
     with devices.current(batch.values):
         engine, batch = _prepare(batch)
+        hides = not (batch.keep is batch.hidden is batch.padding is None)
+        if hides or engine is not compiled:  # whose sums it would spoil
+            _check_weightless(engine, batch)
         found = _in_weight_unit(engine, batch)
         if batch.weight is not None:
             found = _with_light_channels(engine, batch, found)
@@ -193,6 +197,7 @@ def _rescaled(
     engine: Engine, batch: Batch, grid: _Grid, found: Moments, doubtful: np.ndarray
 ) -> Moments:
     """The slow path: redo the doubtful channels in units of their largest value."""
+    _check_weightless(engine, batch)
     _, low, high = _finite_extrema(engine, batch)
     size = np.maximum(-low, high)
     doubtful = doubtful & (size > 0)
@@ -220,12 +225,15 @@ def _prepare(batch: Batch) -> tuple[Engine, Batch]:
     if devices.is_tensor(batch.values):
         batch = replace(batch, values=devices.detached(batch.values))
     engine, batch, _ = choose(batch)
+    return engine, batch
+
+
+def _check_weightless(engine: Engine, batch: Batch) -> None:
+    """A weight that is 0, or rounds to it in its unit, does not hide its row, so
+    infinity there is still an error."""
     weightless = batch.has_zero_weight or batch.weight_unit > 1
     if weightless and devices.is_floating(batch.values):
-        # A weight that is 0, or rounds to it in its unit, does not hide its row, so
-        # infinity there is still an error.
         _finite_extrema(engine, replace(batch, weight=None))
-    return engine, batch
 
 
 def _finite_extrema(engine: Engine, batch: Batch) -> np.ndarray:
