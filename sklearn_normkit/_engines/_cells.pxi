@@ -85,7 +85,7 @@ cdef void tally_runs(const Job* job, const number* x) noexcept nogil:
     cdef double* tally
     cdef Py_ssize_t o, c, i, cell
     cdef Tile tile
-    tile.no, tile.nc, tile.ahead = 1, 1, AHEAD
+    tile.no, tile.nc, tile.offset, tile.ahead = 1, 1, 0, AHEAD
     for i in range(LANES):
         lanes[i] = 1
     for o in range(job.outer):

@@ -10,8 +10,8 @@ from libc.math cimport INFINITY, NAN
 
 include "_half.pxi"
 include "_tiles.pxi"
-include "_marks.pxi"
 include "_padding.pxi"
+include "_marks.pxi"
 include "_cells.pxi"
 include "_loops.pxi"
 include "_sparse.pxi"
@@ -62,7 +62,9 @@ cdef Buffer borrow_strided(Strided* target, array):
     return buffer
 
 
-cdef void run_any(Job* job, const void* x, Py_UCS4 kind, Py_ssize_t size) noexcept nogil:
+cdef void run_any(Job* job, Py_UCS4 kind) noexcept nogil:
+    cdef const void* x = job.x
+    cdef Py_ssize_t size = job.itemsize
     if kind == "f" and size <= 4:
         run_typed(job, <const float*> x)
     elif kind == "f":
@@ -79,29 +81,35 @@ cdef void run_any(Job* job, const void* x, Py_UCS4 kind, Py_ssize_t size) noexce
         run_typed(job, <const int64_t*> x)
 
 
-cdef void run_slabs(
-    Job* job, const char* x, Py_UCS4 kind, Py_ssize_t size, const Padding* padding
-) noexcept nogil:
+cdef void run_slabs(Job* job, Py_UCS4 kind) noexcept nogil:
     """A slab of rows at a time, so that memory is read in order, and once: its padding
     is found and its strips are worked on in cache, while the next one is fetched."""
-    cdef Py_ssize_t left = job.outer
+    cdef Py_ssize_t left = job.outer, real_positions = 0
     cdef uint8_t* flags = <uint8_t*> job.keep.data
+    cdef bint padded = job.padding.value != NULL
     while True:
         job.outer = min(job.slab, left)
-        if padding.value != NULL:
-            differing(x, padding, size, flags, entries(job))
+        if padded and not job.padding.by_entry:
+            differing(job, 0, entries(job))
             any_flag(flags, entries(job), job.channels, job.inner)
-        run_any(job, x, kind, size)
+        run_any(job, kind)
+        if job.padding.by_entry:
+            any_flag(flags, entries(job), job.channels, job.inner)
+            real_positions += count_real(job)
         left -= job.outer
         if not left:
-            return
-        x += entries(job) * size
-        if job.task == MAP_TO_FLOAT or job.task == MAP_TO_DOUBLE:
-            job.out = <char*> job.out + entries(job) * (4 if job.task == MAP_TO_FLOAT else 8)
-        if job.keep.data != NULL and padding.value == NULL:
+            break
+        job.x += entries(job) * job.itemsize
+        if job.task == MAP_TO_FLOAT:
+            job.out = <float*> job.out + entries(job)
+        elif job.task == MAP_TO_DOUBLE:
+            job.out = <double*> job.out + entries(job)
+        if job.keep.data != NULL and not padded:
             job.keep.data += job.outer * job.keep.outer
         if job.weight.data != NULL:
             job.weight.data += job.outer * job.weight.outer
+    if job.padding.by_entry:
+        add_back(job, real_positions)
 
 
 cdef run(Job* job, x, keep, weight, table, out, codes=None, marks=PLAIN):
@@ -113,8 +121,7 @@ cdef run(Job* job, x, keep, weight, table, out, codes=None, marks=PLAIN):
     cdef Buffer keeps = borrow_strided(&job.keep, keep)
     cdef Buffer weights = borrow_strided(&job.weight, weight)
     cdef Py_UCS4 kind = x.dtype.kind
-    cdef Py_ssize_t size = values.view.itemsize
-    cdef const void* data = values.view.buf
+    job.x, job.itemsize = <const char*> values.view.buf, values.view.itemsize
     cdef Py_ssize_t[3] shape = [values.view.shape[0], values.view.shape[1], 1]
     if values.view.ndim == 3:
         shape[2] = values.view.shape[2]
@@ -127,19 +134,23 @@ cdef run(Job* job, x, keep, weight, table, out, codes=None, marks=PLAIN):
     cdef Py_ssize_t row = job.channels * job.inner
     job.weighed = keep is not None or weight is not None or value is not None
     job.inverted = inverted
-    job.half = kind == "f" and size == 2
+    job.half = kind == "f" and job.itemsize == 2
     job.table = <const double*> parameters.view.buf
     job.out = result.view.buf
-    plan_slabs(job, size, value is not None)
-    cdef Padding padding = Padding(NULL, False)
     cdef Buffer held
     cdef char* flags
     if value is not None:
-        held, room = borrow(value, PyBUF_C_CONTIGUOUS), bytearray(job.slab * row)
-        padding, flags = Padding(held.view.buf, kind == "f" and value == 0), room
+        held = borrow(value, PyBUF_C_CONTIGUOUS)
+        job.padding = Padding(
+            held.view.buf, float(value), kind == "f" and value == 0,
+            job.task == SUMS and weight is None and not job.skip_nan,
+        )
+    plan_slabs(job)
+    if value is not None:
+        flags = room = bytearray(job.slab * row + 8)
         job.keep = Strided(flags, flags + len(room) - 1, row, 0, job.inner > 1)
     with nogil:
-        run_slabs(job, <const char*> data, kind, size, &padding)
+        run_slabs(job, kind)
 
 
 cdef summarize(Task task, x, keep, weight, table, out, bint skip_nan, marks=PLAIN):

@@ -4,6 +4,8 @@
 # size, each of which is one or two instructions. What a stroke writes too much is
 # overwritten by the next line, and the lanes have room for that of the last.
 
+from libc.string cimport memchr, memcmp
+
 cdef enum:
     STROKE = 32  # bytes
     ROOM = 288  # LANES + STROKE
@@ -27,9 +29,16 @@ cdef inline void repeat(
     Py_ssize_t length,
 ) noexcept nogil:
     """Each row's mark n times, in one stroke of this length."""
-    cdef Py_ssize_t o
-    for o in range(rows):
-        stroke(lanes + o * n, (<const mark*> (marks + o * step))[0], length)
+    cdef Py_ssize_t o, k
+    cdef mark[4] values
+    for o in range(rows >> 2):  # four at a time, or the loop takes as long as its body
+        for k in range(4):
+            values[k] = (<const mark*> (marks + k * step))[0]
+        for k in range(4):
+            stroke(lanes + k * n, values[k], length)
+        lanes, marks = lanes + 4 * n, marks + 4 * step
+    for k in range(rows & 3):
+        stroke(lanes + k * n, (<const mark*> (marks + k * step))[0], length)
 
 
 cdef inline void lay_line(
@@ -94,6 +103,8 @@ cdef const mark* laid_out(
 cdef inline const uint8_t* kept_in(
     uint8_t* lanes, const Job* job, const Tile* tile
 ) noexcept nogil:
+    if job.padding.by_entry:
+        return differing(job, tile.offset, tile.span)
     cdef const uint8_t* flags = laid_out(lanes, &job.keep, job, tile)
     cdef Py_ssize_t j
     for j in range(tile.span if job.inverted else 0):
@@ -144,12 +155,17 @@ cdef inline const number* without_hidden(
     number* lanes, int16_t* counts,
 ) noexcept nogil:
     """The row, with a neutral value for what is hidden, which is counted downwards.
-    The loops for plain data can then take it, and need no weights."""
+    The loops for plain data can then take it, and need no weights. If there are counts,
+    it is NULL where all is hidden."""
     cdef uint8_t[ROOM] flags
     cdef const uint8_t* keep = kept_in(flags, job, tile)
     cdef Py_ssize_t j
+    if memchr(keep, 0, tile.size) == NULL:
+        return row
     for j in range(0 if counts == NULL else tile.span):
         counts[j] -= keep[j] == 0
+    if counts != NULL and not keep[0] and not memcmp(keep, keep + 1, tile.size - 1):
+        return NULL
     for j in range(tile.span):
         lanes[j] = either(row[j], neutral[j], keep[j] != 0)
     return lanes

@@ -57,8 +57,16 @@ cdef struct Strided:
     const char* last  # the entry at the far corner
     Py_ssize_t outer, channel, inner  # strides in bytes; 0 where it is broadcast
 
+cdef struct Padding:
+    void* value  # in the entries' own type, and not NaN; NULL if there is none
+    double number  # the same
+    bint either_sign  # it is a floating zero
+    bint by_entry  # see add_back
+
 cdef struct Job:
     Task task
+    const char* x  # the slab
+    Py_ssize_t itemsize
     Py_ssize_t outer, channels, inner
     Py_ssize_t tile_outer, tile_channels, tile_inner
     Py_ssize_t slab  # the rows that are worked on together
@@ -67,7 +75,8 @@ cdef struct Job:
     bint weighed  # there is a keep or a weight
     bint inverted  # keep is set where an entry is hidden
     bint skip_nan  # sums only
-    Strided keep, weight
+    Strided keep, weight  # with padding, keep is room for the slab's flags
+    Padding padding
     const double* table  # per-channel parameters, one row each
     const Py_ssize_t* codes  # each row's group; NULL if all rows share their channels
     Py_ssize_t cells  # the length of the table's rows
@@ -88,15 +97,17 @@ cdef void plan(Job* job, const Py_ssize_t* shape) noexcept nogil:
     job.tile_inner = min(job.inner, LANES)
     job.tile_channels = min(job.channels, LANES // job.tile_inner)
     job.tile_outer, job.ahead, job.half = 1, AHEAD, False
+    job.inverted, job.padding = False, Padding(NULL, 0, False, False)
     if job.channels * job.inner <= LANES:
         job.tile_outer = LANES // (job.channels * job.inner)
         if job.tile_outer > 64:  # whole vectors, with no scalar tail
             job.tile_outer -= job.tile_outer % 32
 
 
-cdef void plan_slabs(Job* job, Py_ssize_t size, bint padded) noexcept nogil:
+cdef void plan_slabs(Job* job) noexcept nogil:
     """Slabs pay if they fit in cache, and would otherwise be read in several passes."""
-    cdef Py_ssize_t row = job.channels * job.inner
+    cdef Py_ssize_t row = job.channels * job.inner, size = job.itemsize
+    cdef bint padded = job.padding.value != NULL
     cdef Py_ssize_t least = max(RUN // (job.tile_channels * job.inner), 1)
     cdef bint narrow = job.tile_channels == job.channels
     job.slab, job.ahead = max(SLAB // (row * size), least), 0
@@ -194,13 +205,19 @@ cdef void spread(double* lanes, const double* row, const Tile* tile) noexcept no
 
 cdef inline double total_of(const number* lanes, Py_ssize_t n) noexcept nogil:
     cdef double a = 0, b = 0, c = 0, d = 0
-    while n >= 4:
-        n -= 4
-        a, b, c, d = a + lanes[n], b + lanes[n + 1], c + lanes[n + 2], d + lanes[n + 3]
-    while n:
-        n -= 1
-        a += lanes[n]
-    return (a + c) + (b + d)
+    cdef int64_t count = 0
+    cdef Py_ssize_t j
+    if number is int16_t or number is int32_t:
+        for j in range(n):
+            count += lanes[j]
+        return count
+    else:
+        while n >= 4:
+            n -= 4
+            a, b, c, d = a + lanes[n], b + lanes[n + 1], c + lanes[n + 2], d + lanes[n + 3]
+        for j in range(n):
+            a += lanes[j]
+        return (a + c) + (b + d)
 
 
 cdef void drain_sum(double* row, number* lanes, const Tile* tile) noexcept nogil:
