@@ -96,7 +96,7 @@ def test_padding_beside_other_absences(rng, shape):
 
 def test_padding_far_from_the_data_costs_no_digits(rng):
     X = padded(rng, (20_001, 3, 7), "f8", np.inf) * 1e-3 + 1e9
-    X[X == np.inf] = -1e300
+    X[np.isposinf(X)] = -1e300
     assert not assert_engines_agree(X, mask_value=-1e300)
     X[5, :, 0] = 1e9, 1e9, -1e300
     assert not assert_engines_agree(X, mask_value=-1e300)
