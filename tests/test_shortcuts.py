@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import sklearn_normkit as nk
 from sklearn_normkit._engines import compiled
-from sklearn_normkit._inputs import rows
+from sklearn_normkit._inputs import frames, rows
 
 RNG = np.random.default_rng(0)
 TRAIN = dict(zip("abc", RNG.normal(5, 2, (3, 9)), strict=True))
@@ -127,6 +127,9 @@ def test_a_row_through_a_hybrid(library, scaler):
                     rows, "of_frame", lambda X=X, h=hybrid: h.transform(X)
                 )
             ]
+            assert_same_without(
+                frames, "polars_row", lambda X=X, h=hybrid: h.transform(X)
+            )
             assert str(X) == str(pickle.loads(before))
         assert any(taken)
 
@@ -164,3 +167,43 @@ def test_a_small_fit(dtype):
 
         taken.append(assert_same_without(compiled, "moments_of_rows", fit))
     assert 2 < sum(taken) < len(taken)
+
+
+@pytest.mark.parametrize("scaler", [*SCALERS, nk.StandardizeStrategy(ddof=1, clip=2)])
+def test_a_first_fit_of_a_small_table(scaler):
+    X, taken = np.column_stack(list(TRAIN.values())), []
+    tables = [
+        X,
+        X.astype("f4"),
+        X[:1],
+        X[:0],
+        X[:, :0],
+        X[0],
+        X[:, :, None],
+        X.tolist(),
+    ]
+    tables += [np.where(X > 6, odd, X) for odd in (np.nan, np.inf, 1e308)]
+    tables += [X.astype(int), np.asfortranarray(X), np.ma.masked_greater(X, 6)]
+    calls = [({}, {}, table) for table in tables]
+    calls += [({"channel_axis": at}, {}, X) for at in (-1, 2, -2, None, (1,), "a")]
+    calls += [({"mask_value": 0}, {}, X), ({}, {"sample_weight": range(9)}, X)]
+    calls += [({}, {"mask": mask}, X) for mask in (X < 6, True)]
+    for params, options, table in calls:
+
+        def fit(params=params, options=options, table=table):
+            fitted = clone(scaler).set_params(**params).fit(table, **options)
+            with np.printoptions(floatmode="unique"):
+                return repr(fitted.__getstate__())
+
+        taken.append(assert_same_without(nk.Strategy, "_fitted_to_table", fit))
+    assert any(taken) == isinstance(scaler, nk.StandardizeStrategy)
+
+
+def test_a_row_of_polars_keeps_odd_names():
+    names = ["*", "^a.*$", "a", "", "ab"]
+    train = pl.DataFrame(dict(zip(names, RNG.normal(size=(5, 9)), strict=True)))
+    hybrid = nk.MultiInputHybrid([("s", nk.MinMaxStrategy(), [3, 1, 0])]).fit(train)
+    assert assert_same_without(
+        frames, "polars_row", lambda: hybrid.transform(train[:1])
+    )
+    assert hybrid.transform(train[:1]).equals(hybrid.transform(train)[:1])

@@ -158,12 +158,9 @@ def apply_to_rows(X: np.ndarray, affine: Affine, nan_fill: float) -> np.ndarray 
     return out if kernels.apply(X, None, affine, 0.0, nan_fill, out) <= limit else None
 
 
-def moments_of_rows(batch: Batch) -> Moments | None:
-    """The shortcut for a small fit. None unless the batch is a plain float table."""
-    X = batch.values
-    if not (kernels and type(X) is np.ndarray and X.dtype in _LARGEST and X.ndim == 2):
-        return None
-    if batch.axis != 1 or batch.is_marked or not _in_place(X):
+def moments_of_rows(X: np.ndarray) -> Moments | None:
+    """Those of a float table, in one call. None if they might take more."""
+    if not (kernels and X.dtype in _LARGEST and X.ndim == 2 and _in_place(X)):
         return None
     out = np.empty((4, X.shape[1]))
     if not kernels.moments(X, out):

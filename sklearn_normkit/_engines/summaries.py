@@ -10,6 +10,7 @@ from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.cells import compiled as cells
 from sklearn_normkit._engines.cells.batch import Cells
 from sklearn_normkit._engines.choice import Engine, choose
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._math import Extrema, Moments
 
@@ -53,10 +54,10 @@ def moments(batch: Batch) -> Moments:
     shift is near the mean, so a sample supplies the shift, and the pass is repeated
     only if it turns out to be far off, or the squares leave the floating-point range.
     """
-    if (size := batch.size) == 0:
+    if batch.size == 0:
         return Moments.empty(batch.channels)
-    small = size <= _WORTH_SAMPLING and type(batch) is Batch
-    if small and (found := compiled.moments_of_rows(batch)):
+    plain = type(batch) is Batch and batch.axis == 1 and not batch.is_marked
+    if plain and (found := of_small_table(batch.values)):
         return found
     with devices.current(batch.values):
         engine, batch = _prepare(batch)
@@ -67,6 +68,12 @@ def moments(batch: Batch) -> Moments:
         if batch.weight is not None:
             found = _with_light_channels(engine, batch, found)
     return found
+
+
+def of_small_table(X: Array) -> Moments | None:
+    """The shortcut for a small fit. None unless X is a plain table of floats."""
+    small = type(X) is np.ndarray and 0 < X.size <= _WORTH_SAMPLING
+    return compiled.moments_of_rows(X) if small else None
 
 
 def _with_light_channels(engine: Engine, batch: Batch, found: Moments) -> Moments:

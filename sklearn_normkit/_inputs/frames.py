@@ -109,14 +109,21 @@ def columns_for(values: Array, like: Frame, names: Sequence[Hashable]) -> list[F
     polars or Arrow. narwhals would take longer over each than a row may take."""
     if is_frame(values) and type(values).__module__ == type(like).__module__:
         return list(values.get_columns() if is_polars(like) else values.columns)
+    if (row := polars_row(values, like, names)) is not None:
+        return list(row.get_columns())
     array = np.asarray(wrapped(values).to_numpy() if is_frame(values) else values)
     lines = array.T.tolist() if array.dtype == object else array.T
     if not is_polars(like):
         return list(map(sys.modules["pyarrow"].array, lines))
-    polars = sys.modules["polars"]
-    if len(array) == 1 and array.dtype == np.float64:
-        return list(polars.DataFrame(array.tolist(), names, orient="row").get_columns())
-    return list(map(polars.Series, names, lines))
+    return list(map(sys.modules["polars"].Series, names, lines))
+
+
+def polars_row(values: Array, like: Frame, names: Sequence[Hashable]) -> Frame | None:
+    """The shortcut for serving: a row of float64 as a frame, if ``like`` is polars."""
+    row = type(values) is np.ndarray and values.shape == (1, len(names))
+    if row and names and values.dtype == np.float64 and is_polars(like):
+        return sys.modules["polars"].DataFrame(values.tolist(), names, orient="row")
+    return None
 
 
 def column(frame: Frame, at: int) -> Frame:

@@ -21,7 +21,7 @@ from sklearn_normkit._base.parameters import (
 )
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._base.streaming import StreamingTransformer
-from sklearn_normkit._engines import devices
+from sklearn_normkit._engines import devices, summaries
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import names
 from sklearn_normkit._inputs.axes import (
@@ -53,7 +53,13 @@ from sklearn_normkit.scalers._learning import (
 )
 from sklearn_normkit.scalers._maps import affine_of, center_and_divisor_of
 from sklearn_normkit.scalers._scaling import ChannelNames, Scaling
-from sklearn_normkit.scalers._statistics import KINDS, Floats, Statistics, summary_of
+from sklearn_normkit.scalers._statistics import (
+    KINDS,
+    Floats,
+    MomentStatistics,
+    Statistics,
+    summary_of,
+)
 
 Stats = Any
 """The ``Statistics`` of whichever kind a subclass names as its ``summary``."""
@@ -397,7 +403,10 @@ class Strategy(StreamingTransformer[Fitted]):
     def _learned(
         self, state: Fitted | None, data: Data, *, whole: bool
     ) -> Fitted | Pending[Fitted]:
-        kind, source = self._kind(), self._source(data.X)
+        kind = self._kind()
+        if state is None and (fitted := self._fitted_to_table(kind, data)):
+            return fitted
+        source = self._source(data.X)
         axes = self._axes(source, state)
         state = state or Fitted(Schema(), not axes.all_kept)
         places = None
@@ -422,6 +431,21 @@ class Strategy(StreamingTransformer[Fitted]):
             lambda seen: self._with(state, as_fitted(seen, places), home, again),
             source.reduce(how, data, axes),
         )
+
+    def _fitted_to_table(
+        self, kind: type[Statistics[Summary]], data: Data
+    ) -> Fitted | None:
+        """The shortcut for a first fit. None unless X is a small, plain table."""
+        X = data.X
+        if not (
+            kind is MomentStatistics
+            and data.weight is data.mask is self.mask_value is None
+            and self.channel_axis in (1, -1)
+            and (summary := summaries.of_small_table(X))
+        ):
+            return None
+        schema = Schema(X.shape[1], home=Schema().home_for(X))
+        return self._derived(Fitted(schema, False), summary)
 
     def _with(
         self, state: Fitted, seen: Seen, home: Array, again: WholeData | None = None

@@ -2,10 +2,10 @@
 
 import copy
 import math
+import sys
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from sklearn_normkit._base.parameters import is_integer
@@ -233,14 +233,9 @@ class PandasSplitter(ChannelSplitter):
         return _take_columns(self.X if rows == _ALL else self.X.iloc[rows], where)
 
     def join(self, pieces: Sequence[Piece], labels: Labels = None) -> Array:
-        pieces, pandas = self._gathered(pieces)[0], nw.get_native_namespace(self.X)
+        pieces, pandas = self._gathered(pieces)[0], sys.modules["pandas"]
         # Joined by position: a duplicated index could not be aligned.
-        parts = [
-            values.reset_index(drop=True)
-            if frames.is_pandas(values)
-            else pandas.DataFrame(np.asarray(values), copy=False).infer_objects()
-            for _, _, values in pieces
-        ]
+        parts = [_unlabelled(values) for _, _, values in pieces]
         if not parts:
             return self.X.iloc[:, :0]
         order = _order(pieces)
@@ -269,18 +264,26 @@ class ColumnarSplitter(ChannelSplitter):
         return frames.from_columns(columns, [self._names[at] for at in where], self.X)
 
     def join(self, pieces: Sequence[Piece], labels: Labels = None) -> Array:
-        order = _order(pieces)
-        labels = labels or [self._names[at] for at in _sources(pieces, order)]
-        columns = []
-        for where, places, values in pieces:
+        labels = labels or [self._names[at] for at in _sources(pieces, _order(pieces))]
+        columns: dict[Hashable, Array] = {}
+        row = None  # which is quicker to extend than to take apart
+        for where, places, values in sorted(pieces, key=lambda p: -len(p.places)):
+            own = [labels[at] for at in places]
             if values is None:
-                columns += [frames.column(self.X, at) for at in where]
+                found = [frames.column(self.X, at) for at in where]
+            elif (
+                row is None
+                and (row := frames.polars_row(values, self.X, own)) is not None
+            ):
+                continue
             else:
-                own = [labels[at] for at in places]
-                columns += frames.columns_for(values, self.X, own)
+                found = frames.columns_for(values, self.X, own)
+            columns.update(zip(own, found, strict=True))
+        if row is not None:
+            return row.hstack([c.alias(n) for n, c in columns.items()])[list(labels)]
         if not columns:
             return frames.wrapped(self.X).select().to_native()
-        return frames.from_columns([columns[at] for at in order], labels, self.X)
+        return frames.from_columns([columns[name] for name in labels], labels, self.X)
 
 
 class InputSplitter(Splitter):
@@ -373,7 +376,16 @@ def _take_columns(frame: Array, where: list[int]) -> Array:
     if len(frame) < TALL or len(where) > 64:
         return frame.take(where, axis=1)
     columns = [frame.iloc[:, at : at + 1] for at in where]
-    return nw.get_native_namespace(frame).concat(columns, axis=1)
+    return sys.modules["pandas"].concat(columns, axis=1)
+
+
+def _unlabelled(values: Array) -> Array:
+    """An array or a frame, as a pandas frame whose rows are numbered."""
+    if frames.is_pandas(values):
+        return values.reset_index(drop=True)
+    array = np.asarray(values)
+    frame = sys.modules["pandas"].DataFrame(array, copy=False)
+    return frame.infer_objects() if array.dtype == object else frame
 
 
 def _as_slice(where: list[int]) -> slice | None:
