@@ -67,6 +67,7 @@ def use_engine(name, monkeypatch):
         monkeypatch.setattr(compiled, "STAGED_BLOCK", 40)
         monkeypatch.setattr(portable, "HOST_BLOCK", 53)
         monkeypatch.setattr(sparse, "CHUNK", 16)
+        monkeypatch.setattr("sklearn_normkit._engines.batch._TASK", 130)
         monkeypatch.setattr(summaries, "_WORTH_SAMPLING", 0)
         monkeypatch.setattr("joblib.cpu_count", lambda: 3)
         monkeypatch.delenv("OMP_NUM_THREADS", raising=False)

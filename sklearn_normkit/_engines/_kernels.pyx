@@ -254,12 +254,13 @@ def convert_half(source, target):
     """Copy float16 into float32, or round float64 into float16."""
     cdef Buffer given = borrow(source, PyBUF_C_CONTIGUOUS)
     cdef Buffer result = borrow(target, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+    cdef const void* x = given.view.buf
     cdef Py_ssize_t n = given.view.len // given.view.itemsize
     with nogil:
         if given.view.itemsize == 2:
-            half_to_single(<const uint16_t*> given.view.buf, <float*> result.view.buf, n)
+            half_to_single(<const uint16_t*> x, <float*> result.view.buf, n)
         else:
-            double_to_half(<const double*> given.view.buf, <uint16_t*> result.view.buf, n)
+            double_to_half(<const double*> x, <uint16_t*> result.view.buf, n)
 
 
 def has_avx2():

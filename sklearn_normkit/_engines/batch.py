@@ -16,6 +16,7 @@ Box = tuple[slice, ...]
 Part = TypeVar("Part")
 
 _ALL = slice(None)
+_TASK = 1 << 21  # the entries of single columns that a thread takes at a time
 
 
 class Block(NamedTuple):
@@ -234,7 +235,12 @@ class Batch:
         if len(boxes) == 1:
             total = run(boxes[0])
         else:
-            results = zip(boxes, ordered_map(run, boxes, threads), strict=True)
+            # A short column takes less time than its handing over to a thread.
+            narrow = self.shape_of(boxes[0])[self.axis] == 1
+            step = max(_TASK // size, 1) if narrow else 1
+            tasks = [boxes[at : at + step] for at in range(0, len(boxes), step)]
+            done = ordered_map(lambda task: list(map(run, task)), tasks, threads)
+            results = zip(boxes, itertools.chain.from_iterable(done), strict=True)
             by_span = itertools.groupby(results, lambda pair: pair[0][self.axis])
             spans = [fold(combine, (part for _, part in run)) for _, run in by_span]
             total = devices.namespace(spans[0]).concat(spans, axis=1)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_normkit import StandardizeStrategy
 from sklearn_normkit._engines import threads
@@ -43,6 +43,19 @@ def test_the_thread_count_changes_no_bit(threaded, monkeypatch, rng):
         monkeypatch.setenv("OMP_NUM_THREADS", str(count))
         assert threads.thread_count() == count
         outcomes.add(outcome(X))
+    assert len(outcomes) == 1
+
+
+@pytest.mark.parametrize("table", [np.asfortranarray, pl.DataFrame])
+def test_short_columns_that_share_a_task(threaded, monkeypatch, rng, table):
+    X = rng.normal(7, 3, (37, 11))
+    X[30, 2] = np.nan
+    outcomes = set()
+    for entries in (1, 130, 10**6):
+        monkeypatch.setattr("sklearn_normkit._engines.batch._TASK", entries)
+        scaler = StandardizeStrategy().fit(table(X))
+        assert_allclose(scaler.mean_, np.nanmean(X, axis=0), 1e-14)
+        outcomes.add(statistics(scaler).tobytes())
     assert len(outcomes) == 1
 
 
