@@ -19,6 +19,7 @@ MODES = {
     "compilers": "the installed kernels beside another build of them",
     "threads": "a fit on each number of threads",
     "sweep": "other shapes, layouts, dtypes and masks",
+    "pairings": "the end of the sweep: every strategy, scope and container",
     "growth": "time and extra memory at ten times the size",
     "scopes": "PerSample and PerGroup",
     "networks": "a compiled to_torch module, and initialize_module on a large model",

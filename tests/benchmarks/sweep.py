@@ -1,6 +1,7 @@
 """Shapes, layouts, dtypes and masks around the main workload, to expose any cliff.
 
 scikit-learn gets each case as the table that it needs, prepared outside the timing.
+Then each container, in each scope, runs beside the same values as a NumPy array.
 """
 
 import os
@@ -13,10 +14,22 @@ import polars as pl
 from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import (
+    MaxAbsScaler,
+    MinMaxScaler,
+    RobustScaler,
+    StandardScaler,
+)
 
-from sklearn_normkit import MinMaxStrategy, StandardizeStrategy
+from sklearn_normkit import (
+    MaxAbsStrategy,
+    MinMaxStrategy,
+    PerSample,
+    RobustStrategy,
+    StandardizeStrategy,
+)
 
+import pairings
 from measure import Workload
 from targets import RNG, extremes, moments, normal
 
@@ -26,7 +39,7 @@ def as_table(X, axis=1):
 
 
 def case(name, X, table=None, weight=None, mask=None, tolerance=1e-4, **params):
-    """The standardizing fit, the min-max fit and the transform of one input."""
+    """Each strategy's fit, the transform, and PerSample's, of one input."""
     table = X if table is None else table
     axis = params.get("channel_axis", 1)
 
@@ -52,6 +65,17 @@ def case(name, X, table=None, weight=None, mask=None, tolerance=1e-4, **params):
         lambda: extremes(fit(MinMaxStrategy)),
         {"MinMaxScaler": lambda: extremes(MinMaxScaler().fit(table))},
     )
+    yield Workload(
+        f"{name}: max-abs fit",
+        lambda: fit(MaxAbsStrategy).max_abs_,
+        {"MaxAbsScaler": lambda: MaxAbsScaler().fit(table).max_abs_},
+    )
+    yield Workload(
+        f"{name}: robust fit",
+        lambda: fit(RobustStrategy).center_,
+        {"RobustScaler": lambda: RobustScaler().fit(table).center_},
+        tolerance=tolerance if weight is None else 0.1,  # the peer takes no weights
+    )
     ours, theirs = fit(StandardizeStrategy), peer()
     yield Workload(
         f"{name}: transform",
@@ -59,6 +83,12 @@ def case(name, X, table=None, weight=None, mask=None, tolerance=1e-4, **params):
         {"StandardScaler": lambda: theirs.transform(table)},
         tolerance=tolerance,
         compared=some,
+    )
+    yield Workload(
+        f"{name}: PerSample",
+        lambda: PerSample(StandardizeStrategy(**params)).transform(X, mask=mask),
+        {"our transform": lambda: ours.transform(X, mask=mask)},
+        compared=lambda result: result.shape,
     )
 
 
@@ -123,3 +153,4 @@ def workloads(options):
         if options.only.partition(":")[0].lower() in name.lower():
             yield from case(name, X, **arguments)
     yield search(normal((size // 64, 64)))
+    yield from pairings.workloads(options)
