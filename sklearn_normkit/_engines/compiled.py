@@ -52,7 +52,8 @@ def shifted_sums(
         shifts = np.empty(members.size)
         shifts[members] = shift[:, None]
         return np.asarray(shifted_sums(wide, shifts)[:, members].sum(axis=2))
-    (batch, marks, *blocks), skip_nan = _unexpanded(batch), False
+    batch, marks, size, threads = _unexpanded(batch)
+    skip_nan = False
 
     def summarize(block: Block, span: slice) -> np.ndarray:
         # Both loops give the same bits without NaN, so the race for the flag is benign.
@@ -64,7 +65,7 @@ def shifted_sums(
             kernels.shifted_sums(x, keep, weight, shift[span], out, True, marks)
         return out
 
-    return batch.reduce(summarize, np.add, *blocks)
+    return batch.reduce(summarize, np.add, size, threads)
 
 
 def extrema(batch: Batch) -> np.ndarray:
@@ -72,7 +73,7 @@ def extrema(batch: Batch) -> np.ndarray:
     if spanning := _spanning(batch):
         weight, low, high = extrema(spanning[0])[:, spanning[1]]
         return np.stack([weight.sum(axis=1), low.min(axis=1), high.max(axis=1)])
-    batch, marks, *blocks = _unexpanded(batch)
+    batch, marks, size, threads = _unexpanded(batch)
 
     def summarize(block: Block, span: slice) -> np.ndarray:
         x, out = readable(block.values, True), np.empty((3, block.values.shape[1]))
@@ -80,7 +81,7 @@ def extrema(batch: Batch) -> np.ndarray:
         return out
 
     widen = functools.partial(portable.widen, np)
-    return batch.reduce(summarize, widen, *blocks)
+    return batch.reduce(summarize, widen, size, threads)
 
 
 def apply(

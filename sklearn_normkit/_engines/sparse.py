@@ -43,7 +43,7 @@ class _Chunk:
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:
-        return np.diff(self._ends)
+        return np.asarray(np.diff(self._ends))
 
     @functools.cached_property
     def indices(self) -> np.ndarray:
