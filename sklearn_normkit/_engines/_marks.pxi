@@ -6,6 +6,24 @@
 
 from libc.string cimport memchr, memcmp
 
+cdef extern from *:
+    """
+    #if defined(__AVX2__)
+    #include <immintrin.h>
+    #define NORMKIT_HAS_SHUFFLE 1
+    #define NORMKIT_SHUFFLE(out, marks, order) _mm256_storeu_si256((__m256i*) (out), \
+        _mm256_shuffle_epi8( \
+            _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i*) (marks))), \
+            _mm256_loadu_si256((const __m256i*) (order))))
+    #else
+    #define NORMKIT_HAS_SHUFFLE 0
+    #define NORMKIT_SHUFFLE(out, marks, order)
+    #endif
+    """
+    bint NORMKIT_HAS_SHUFFLE
+    # out[j] = marks[order[j]] for a stroke of lanes, out of 16 marks
+    void NORMKIT_SHUFFLE(void* out, const char* marks, const uint8_t* order) nogil
+
 cdef enum:
     STROKE = 32  # bytes
     ROOM = 288  # LANES + STROKE
@@ -13,6 +31,9 @@ cdef enum:
 ctypedef fused mark:
     uint8_t
     double
+
+cdef uint8_t[17][LANES] ROW_OF  # [n][j] is the row of lane j, if rows have n entries
+ROW_OF = [[j // max(n, 1) for j in range(LANES)] for n in range(17)]
 
 
 cdef inline void stroke(mark* lanes, mark value, Py_ssize_t n) noexcept nogil:
@@ -39,6 +60,16 @@ cdef inline void repeat(
         lanes, marks = lanes + 4 * n, marks + 4 * step
     for k in range(rows & 3):
         stroke(lanes + k * n, (<const mark*> (marks + k * step))[0], length)
+
+
+cdef inline void shuffle(
+    void* lanes, const char* marks, Py_ssize_t size, Py_ssize_t n
+) noexcept nogil:
+    """Each of these bytes n times, for n from 2 to 16. It reads 16 past the last."""
+    cdef Py_ssize_t j, first
+    for j in range(0, size, 32):
+        first = ROW_OF[n][j]
+        NORMKIT_SHUFFLE(<char*> lanes + j, marks + first, &ROW_OF[n][j - first * n])
 
 
 cdef inline void lay_line(
@@ -81,7 +112,11 @@ cdef const mark* laid_out(
         fetch(start + tile.ahead * size, extent + size)
     if rows * lines == 1 and step == size and last - start >= (tile.span - 1) * size:
         return <const mark*> start
-    if lines == 1 and step == 0 and n * size <= 8:  # as a constant, it is one store
+    if NORMKIT_HAS_SHUFFLE and size == outer == lines == 1 and step == 0 and (
+        n <= 16 and has_room and rows > 1
+    ):
+        shuffle(lanes, start, rows * n, n)
+    elif lines == 1 and step == 0 and n * size <= 8:  # as a constant, it is one store
         repeat(lanes, start, outer, rows, n, 8 // size)
     elif lines == 1 and step == 0 and n * size <= 16:
         repeat(lanes, start, outer, rows, n, 16 // size)

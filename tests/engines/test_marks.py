@@ -57,6 +57,17 @@ def test_masks_and_weights_of_any_strides(kind, seed):
         assert_array_equal(found, hidden)
 
 
+@pytest.mark.parametrize("width", range(1, 19))
+def test_a_mask_for_each_short_row(width, rng):
+    for length in (15, 17, 129, 1000):
+        X, keep = rng.normal(5, 1, (length, width)), rng.random(length) < 0.6
+        keep[0] = True
+        scaler = StandardizeStrategy().fit(X, mask=keep)
+        assert_allclose(scaler.mean_, X[keep].mean(axis=0), 1e-12)
+        expected = np.where(keep[:, None], scaler.transform(X, mask=True), 0)
+        assert_array_equal(scaler.transform(X, mask=keep), expected)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_padding_is_found_in_rows_of_any_length(seed):
     rng = np.random.default_rng(seed)
