@@ -1,5 +1,5 @@
-"""The Triton kernels, interpreted and compiled. The laws of tests/scalers run on them
-too, as the backend "torch-triton"."""
+"""The Triton kernels: interpreted, compiled, and on a GPU if there is one. The laws of
+tests/scalers run on them too, as the backends "torch-triton" and "torch-cuda"."""
 
 import json
 import mmap
@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_normkit import MinMaxStrategy, StandardizeStrategy, show_versions
-from sklearn_normkit._engines import devices, gpu
+from sklearn_normkit._engines import gpu, portable
 from sklearn_normkit._engines.gpu import launch, passes
 
 import interpreter
@@ -32,6 +32,25 @@ def launches(monkeypatch):
     found = interpreter.interpret(monkeypatch)
     interpreter.forbid_fallback(monkeypatch)
     return found
+
+
+@pytest.fixture(params=["interpreted", "cuda"])
+def tensor(request, monkeypatch):
+    """Makes a tensor that the kernels must take, with the strides that it is given."""
+    if request.param == "interpreted":
+        interpreter.interpret(monkeypatch)
+    elif not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    interpreter.forbid_fallback(monkeypatch)
+
+    def convert(values):
+        host = torch.as_tensor(values)
+        if request.param == "interpreted":
+            return host
+        layout = (host.shape, host.stride())
+        return torch.empty_strided(*layout, dtype=host.dtype, device="cuda").copy_(host)
+
+    return convert
 
 
 @pytest.fixture
@@ -60,7 +79,7 @@ def test_the_laws_backend_cannot_pass_on_the_fallback(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_any_layout_gives_numpys_statistics_and_the_compiled_bits(
-    launches, unchecked, monkeypatch, seed
+    tensor, unchecked, monkeypatch, seed
 ):
     """With so few lanes, and such small blocks, small inputs meet every edge."""
     rng = np.random.default_rng(seed)
@@ -96,20 +115,20 @@ def test_any_layout_gives_numpys_statistics_and_the_compiled_bits(
     scaler = kind(channel_axis=axis, fill_value=rng.choice([None, 0.1]))
     if kind is MinMaxStrategy and seed % 2:
         scaler.set_params(feature_range=(-0.3, 0.1), clip=True)
-    scaler.fit(torch.from_numpy(X), sample_weight=weight, mask=mask)
+    scaler.fit(tensor(X), sample_weight=weight, mask=mask)
     keep = True if mask is None else mask
     expected = expected_statistics(kind, X, axis, keep, weight)
     assert_allclose(statistics(scaler), expected, 1e-12, 1e-12)
     for method in (scaler.transform, scaler.inverse_transform):
-        found = method(torch.from_numpy(X), mask=mask).numpy()
+        found = method(tensor(X), mask=mask).cpu().numpy()
         assert_array_equal(found, method(X, mask=mask), strict=True)
 
 
-def test_padding_in_blocks(launches, unchecked, monkeypatch, rng):
+def test_padding_in_blocks(tensor, unchecked, monkeypatch, rng):
     """Such blocks hold all the channels, so they are strided in the result."""
     monkeypatch.setattr(passes, "STAGED_BLOCK", 30)
     X = rng.normal(size=(2, 3, 4, 7)) * (rng.random((2, 1, 4, 7)) < 0.7)
-    found = MinMaxStrategy(mask_value=0).fit_transform(torch.from_numpy(X))
+    found = MinMaxStrategy(mask_value=0).fit_transform(tensor(X)).cpu()
     assert_array_equal(found, MinMaxStrategy(mask_value=0).fit_transform(X))
 
 
@@ -120,12 +139,21 @@ def test_channels_last_memory_stays_so(launches, unchecked):
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
-@pytest.mark.parametrize("fused", [True, False])
-def test_every_16_bit_tie_is_rounded_once(monkeypatch, unchecked, name, fused):
-    if fused:
-        interpreter.interpret(monkeypatch)
+def test_the_kernels_round_every_16_bit_tie_once(monkeypatch, tensor, unchecked, name):
+    if not tensor([0]).is_cuda:  # The interpreter is quicker on wide strips.
         monkeypatch.setattr(passes, "LANES", 2**14)
-    monkeypatch.setattr(devices, "numpy_view", lambda array: None)
+    check_every_16_bit_tie(tensor, name)
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+@pytest.mark.parametrize("library", ["torch-portable", "torch-cuda"], indirect=True)
+def test_torch_rounds_every_16_bit_tie_once(monkeypatch, library, name):
+    monkeypatch.setattr(gpu, "accepts", lambda batch: False)
+    monkeypatch.setattr(portable, "DEVICE_BLOCK", 2**22)
+    check_every_16_bit_tie(library, name)
+
+
+def check_every_16_bit_tie(tensor, name):
     dtype = getattr(torch, name)
     every = torch.arange(2**15, dtype=torch.int16).view(dtype)
     exact = every[every.isfinite()].double().numpy()
@@ -134,36 +162,37 @@ def test_every_16_bit_tie_is_rounded_once(monkeypatch, unchecked, name, fused):
     given = [exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [np.nan]]
     X, expected = np.hstack(given), np.hstack([exact, even, low, high, [np.nan]])
     scaler = StandardizeStrategy.from_stats([0, 0], 1, dtype=name)
-    found = scaler.transform(torch.from_numpy(np.outer(X, [1, -1])))
-    assert_array_equal(found.double(), np.outer(expected, [1, -1]))
+    found = scaler.transform(tensor(np.outer(X, [1, -1])))
+    assert_array_equal(found.double().cpu(), np.outer(expected, [1, -1]))
     back = scaler.set_params(dtype="float64").transform(found)
-    assert_array_equal(back, found.double())
+    assert_array_equal(back.cpu(), found.double().cpu())
 
     edge = exact[-1] + (exact[-1] - exact[-2]) / 2
     with pytest.warns(RuntimeWarning, match=f"overflow {name}"):
         found = scaler.set_params(dtype=name).transform(
-            torch.tensor([[edge, np.nextafter(edge, 0)], [-1e300, 0]])
+            tensor(np.array([[edge, np.nextafter(edge, 0)], [-1e300, 0]]))
         )
     assert found.tolist() == [[np.inf, exact[-1]], [-np.inf, 0]]
 
 
 @pytest.mark.parametrize("dtype", DTYPES[4:])
-def test_integers_round_to_even_and_clip(launches, unchecked, dtype):
+def test_integers_round_to_even_and_clip(tensor, unchecked, dtype):
     limits, scaler = np.iinfo(dtype), StandardizeStrategy.from_stats([0], [1])
     X = [0.5, 1.5, 2.5, -0.5, -1.5, 0.49999999999999994, 2.0**52 + 1, 1e300, -1e300]
     X += [limits.max - 0.6, float(limits.max), limits.min + 0.6, float(limits.min)]
     expected = [min(max(round(x), limits.min), limits.max) for x in X]
-    found = scaler.inverse_transform(torch.from_numpy(np.c_[X]), dtype=dtype)
+    found = scaler.inverse_transform(tensor(np.c_[X]), dtype=dtype).cpu()
     assert_array_equal(found, np.array(expected, dtype)[:, None], strict=True)
     with pytest.raises(ValueError, match="holds NaN"):
-        scaler.inverse_transform(torch.tensor([[np.nan]]), dtype=dtype)
+        scaler.inverse_transform(tensor([[np.nan]]), dtype=dtype)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs memory mapped on demand")
-def test_entries_more_than_2_to_the_32_apart(launches, unchecked):
+def test_entries_more_than_2_to_the_32_apart(tensor, unchecked):
     step, no_reserve = 2**31 + 5, 0x4000
     memory = mmap.mmap(-1, 2 * step + 2, mmap.MAP_PRIVATE | no_reserve)
     X = torch.frombuffer(memory, dtype=torch.uint8).as_strided((3, 2), (step, 1))
+    X = tensor(X)
     X[:] = torch.tensor([[1, 40], [3, 20], [5, 0]])
     found = MinMaxStrategy().fit_transform(X)
     assert found.tolist() == [[0, 1], [0.5, 0.5], [1, 0]]
