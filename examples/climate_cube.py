@@ -39,4 +39,5 @@ with tempfile.TemporaryDirectory() as folder:
     turned = cube.transpose("lon", "level", "time", "lat").sortby("level")
     weighted, over = turned.weighted(area), ("time", "lat", "lon")
     expected = (turned - weighted.mean(over)) / weighted.std(over)
-    xr.testing.assert_allclose(by_level.transform(turned), expected)
+    scaled = by_level.transform(turned)  # with the levels in the fitted order
+    xr.testing.assert_allclose(scaled, expected.sel(level=cube.level))

@@ -1,5 +1,6 @@
 """Optional libraries, imported when first used."""
 
+import re
 from importlib import import_module
 from types import ModuleType
 
@@ -21,3 +22,15 @@ def require(module: str, *, extra: str, needed_by: str) -> ModuleType:
             f"{needed_by} needs {library}, which could not be imported: {error}. "
             + advice
         ) from error
+
+
+def check_version(
+    library: str, lowest: tuple[int, int], needed_by: str, harm: str
+) -> None:
+    """Raise if an imported library is so old that the result could be wrong."""
+    version = import_module(library).__version__
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < lowest:
+        raise ImportError(
+            f"{needed_by} needs {library} {lowest[0]}.{lowest[1]} or later, but "
+            f"{version} is installed. {harm} Upgrade {library}."
+        )

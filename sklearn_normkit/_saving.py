@@ -1,14 +1,35 @@
 """What every pickle carries: a format number, and public names for our classes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from sklearn_normkit._version import __version__
 
-FORMAT = 2
+FORMAT = 3
 _KEY = "_normkit_format"
 
 Saved = dict[str, Any]
 """What a pickle holds of one object."""
+
+
+_leaves_program = ContextVar("leaves_program", default=True)
+
+
+def leaves_program() -> bool:
+    """Whether what is being saved may reach a file, so that a finished fit must leave
+    its training values out. A copy, and a trip to a hybrid's worker, keep them."""
+    return _leaves_program.get()
+
+
+@contextmanager
+def staying_in_program() -> Iterator[None]:
+    token = _leaves_program.set(False)
+    try:
+        yield
+    finally:
+        _leaves_program.reset(token)
 
 
 def format_of(saved: Saved) -> object:

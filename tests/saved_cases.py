@@ -91,6 +91,8 @@ ESTIMATORS = {
         LABELS,
     ),
 }
+# These hold quantiles, so a saved fit of theirs could not go on.
+OPEN_STREAMS = ("robust", "percentiles", "robust groups", "narrower")
 NAMES = [*ESTIMATORS, *INITIALIZERS, "ClstmRandom", "RootRandom"]
 
 
@@ -98,7 +100,9 @@ def make(name):
     """A case that has been used: an estimator is fitted, and a stream under way."""
     if name in ESTIMATORS:
         case = ESTIMATORS[name]
-        return case._replace(model=clone(case.model).fit(case.X, case.y))
+        model = clone(case.model)
+        learn = model.partial_fit if name in OPEN_STREAMS else model.fit
+        return case._replace(model=learn(case.X, case.y))
     model = nk.Constant(np.arange(3.0)) if name == "Constant" else getattr(nk, name)()
     results(model, None, None)
     return Case(model)

@@ -144,7 +144,7 @@ def test_a_row_through_a_hybrid_keeps_its_guards():
     assert doubled.transform(train.max().to_frame().T).to_numpy().tolist() == [[2] * 3]
     hybrid = nk.MultiInputHybrid(remainder=nk.MinMaxStrategy())
     hybrid.fit(train, mask=np.arange(9) > 0)
-    with pytest.warns(UserWarning, match="got no mask"):
+    with pytest.raises(ValueError, match="got no mask"):
         hybrid.transform(train[:1])
     assert not hybrid.fit(train).transform(train[:1], mask=[False]).any(axis=None)
     with config_context(transform_output="polars"):

@@ -1,5 +1,6 @@
 """An estimator holds its parameters, and one value that is all that it has fitted."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import ClassVar, Generic, Protocol, Self, TypeVar
@@ -14,7 +15,7 @@ from sklearn_normkit._base import format_1
 from sklearn_normkit._base.parameters import Constraints, WholeSetParams, all_or_nothing
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._saving import Saved, Versioned
+from sklearn_normkit._saving import Saved, Versioned, staying_in_program
 from sklearn_normkit._sklearn import Rule
 
 
@@ -108,6 +109,18 @@ class Estimator(
         if (state := self._state) is not None:
             saved["_state"] = self._saved(state) | {"schema": state.schema._asdict()}
         return saved
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        with staying_in_program():
+            twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        memo[id(self)] = twin = object.__new__(type(self))
+        with staying_in_program():
+            twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
 
     def __setstate__(self, saved: Saved) -> None:
         super().__setstate__(saved)

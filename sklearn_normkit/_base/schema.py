@@ -8,10 +8,12 @@ import numpy as np
 from sklearn_normkit import _sklearn
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import coordinates, names
+from sklearn_normkit._inputs import coordinates, frames, names
+from sklearn_normkit._inputs.arrangements import Arrangements
 from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit._inputs.coordinates import Coords
-from sklearn_normkit._warnings import warn
+from sklearn_normkit._inputs.container import Container, recognize
+from sklearn_normkit._inputs.coordinates import Coords, is_data_array
+from sklearn_normkit._inputs.labels import check_same_order
 
 Labels = Sequence[Hashable] | None
 
@@ -32,6 +34,9 @@ class Schema(NamedTuple):
     channel_shape: tuple[int, ...] | None = None
     """The lengths of the kept axes, if there are several."""
     coords: Coords | None = None
+    """The dimensions that hold the channels, if they have names."""
+    arrangements: Arrangements | None = None
+    """Those of the inputs that are read whole, by position."""
 
     @classmethod
     def of(cls, width: int | None, labels: Labels) -> Self:
@@ -47,15 +52,43 @@ class Schema(NamedTuple):
     @property
     def names(self) -> np.ndarray | None:
         """What the channels can be asked for by."""
-        if self.feature_names is None and self.coords:
+        if self.feature_names is not None:
+            return self.feature_names
+        if self.coords:
             return next(iter(self.coords.values()))
-        return self.feature_names
+        return (
+            None if self.other_labels is None else np.array(self.other_labels, object)
+        )
 
     def coords_of(self, chosen: list[int] | None) -> Coords | None:
         """Those of all the channels, or of some on a single axis."""
         if chosen is None or self.coords is None:
             return self.coords
         return {d: at if at is None else at[chosen] for d, at in self.coords.items()}
+
+    def places_in(
+        self, source: Container, axes: Axes, chosen: list[int] | None = None
+    ) -> np.ndarray | None:
+        """Raise unless X's labelled axes hold all or the ``chosen`` channels. If its
+        labels have moved them, return each one's number in the fit."""
+        fitted, found = self.coords_of(chosen), source.coords(axes)
+        if fitted is None and found is None:
+            return None
+        if len(axes.all_kept) == 1 and (fitted is None or found is None):
+            # One side may be a frame, whose labels are its columns.
+            known = self.names
+            given = next(iter(found.values())) if found else source.labels
+            known = known if known is None or chosen is None else known[chosen]
+            problem = "The labels of the channels in the fit and in X differ"
+            check_same_order(known, given, problem, "Select the fitted ones, in order.")
+        return coordinates.places(fitted, found, axes.lengths, source.dims is not None)
+
+    def check_columns(
+        self, X: Array, axis: int, chosen: list[int] | None = None
+    ) -> None:
+        """As ``places_in``, for data that is split along a numbered axis."""
+        if is_data_array(X) or (self.coords and frames.is_frame(X)):
+            self.places_in(recognize(X), Axes(tuple(X.shape), (axis,)), chosen)
 
     def places_of(self, other: "Schema", by_name: bool) -> np.ndarray | None:
         """The number here of each of the other's channels, if they have moved."""
@@ -73,7 +106,7 @@ class Schema(NamedTuple):
         home = np.zeros(1, bool)
         return devices.move(home, X) if _dispatching() else home
 
-    def merge(self, other: "Schema", owner: str) -> "Schema":
+    def merge(self, other: "Schema", owner: str, by_name: bool = False) -> "Schema":
         """Check that two fits saw the same columns, and keep what either knows."""
         if len({self.width, other.width} - {None}) > 1:
             raise ValueError(
@@ -87,6 +120,7 @@ class Schema(NamedTuple):
             )
         names.check_same(self.feature_names, other.feature_names)
         names.check_same(self.other_labels, other.other_labels)
+        self.places_of(other, by_name)
         if other.has_data:
             self.check_home(other.home, owner, "merge")
         pairs = zip(self, other, strict=True)
@@ -108,22 +142,29 @@ class Schema(NamedTuple):
                 "array_api_dispatch off."
             )
 
-    def check_labels(self, labels: Labels, owner: str) -> None:
+    def check_labels(
+        self, labels: Labels, owner: str, are_channels: bool = True
+    ) -> None:
         fitted = self.feature_names
         if labels != (None if fitted is None else fitted.tolist()):
             found = names.feature_names(labels)
+            self.check_order(labels, None, are_channels)
             names.warn_if_one_sided(self.feature_names, found, owner)
-            self.check_order(labels)
 
-    def check_order(self, labels: Labels, chosen: list[int] | None = None) -> None:
+    def check_order(
+        self, labels: Labels, chosen: list[int] | None = None, are_channels: bool = True
+    ) -> None:
         """As ``check_labels``, for all or the ``chosen`` columns, and with no warning
         of missing names: predictions come without them."""
+        if labels is None:
+            return
         fitted, others = self.feature_names, self.other_labels
         if chosen is not None:
             fitted = None if fitted is None else fitted[chosen]
             others = others and [others[at] for at in chosen]
         names.check_same(fitted, names.feature_names(labels))
-        names.check_order(others, labels)
+        known = others if fitted is None else fitted.tolist()
+        names.check_order(known, labels, are_channels)
 
     def check_axes(self, axes: Axes, owner: str, hint: str) -> None:
         check_width(axes.width, self.width, owner, hint)
@@ -132,10 +173,6 @@ class Schema(NamedTuple):
                 f"The kept axes of X have the shape {axes.lengths}, but {owner} has "
                 f"statistics of shape {self.channel_shape or (self.width,)}.{hint}"
             )
-
-    def check_mask(self, mask: Array, owner: str) -> None:
-        if mask is None and self.masked:
-            warn_lost_mask(owner)
 
 
 def check_width(
@@ -146,14 +183,6 @@ def check_width(
             f"X has {found} features, but {owner} is expecting {expected} features as "
             f"input.{hint}"
         )
-
-
-def warn_lost_mask(whose: str) -> None:
-    warn(
-        f"{whose} was fitted with a mask that hid some values, but transform got no "
-        "mask, so any padding is scaled as data. Pass the mask (in cross-validation, "
-        "score with masked_scorer), or pass mask=True if nothing is hidden."
-    )
 
 
 def _dispatching() -> bool:

@@ -1,5 +1,6 @@
 """The fitting methods that the scalers and the hybrid share."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import ClassVar, Self, TypeVar, cast
 
@@ -13,8 +14,12 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._inputs.container import Pending, computed
 from sklearn_normkit._inputs.data import Data, given_mask
-from sklearn_normkit._inputs.streams import Unpack, for_each_batch, unpack_pair
-from sklearn_normkit._warnings import warn
+from sklearn_normkit._inputs.streams import (
+    Unpack,
+    check_not_sequences,
+    for_each_batch,
+    unpack_pair,
+)
 
 Method = TypeVar("Method", bound=Callable[..., object])
 
@@ -76,6 +81,7 @@ class StreamingTransformer(Transformer[S]):
                 self._stream(lambda learn: learn(*data))
             else:
                 self._fit(data)
+            self._mark_finished(True)
         return self
 
     @supports("partial_fit")
@@ -127,10 +133,11 @@ class StreamingTransformer(Transformer[S]):
         -------
         self : estimator
         """
-        self._warn_if_fit_is_skipped()
-        read = unpack or self._unpack
+        self._check_can_stream()
+        read = unpack or functools.partial(self._unpack, batches=batches)
         with self._fitting(None, None):
             self._stream(lambda learn: for_each_batch(learn, batches, read, progress))
+            self._mark_finished(True)
         return self
 
     def fit_transform(
@@ -189,6 +196,9 @@ class StreamingTransformer(Transformer[S]):
     def _merged(self, other: Self) -> Self:
         raise NotImplementedError
 
+    def _mark_finished(self, finished: bool) -> None:
+        """Note whether all the data has come, which decides what a pickle holds."""
+
     def _blank(self) -> S | None:
         """What a new fit starts from."""
         return None
@@ -196,7 +206,9 @@ class StreamingTransformer(Transformer[S]):
     def _take(self, state: S) -> Self:
         return self._assign(state)
 
-    def _unpack(self, batch: Array) -> dict[str, Array]:
+    def _unpack(self, batch: Array, batches: Iterable[Array]) -> dict[str, Array]:
+        """The arguments in one of the ``batches``, if no ``unpack`` was given."""
+        check_not_sequences(batch, batches)
         return unpack_pair(batch)
 
     def _supports(self, method: str) -> bool:
@@ -206,12 +218,12 @@ class StreamingTransformer(Transformer[S]):
         """The transformers that it is made of, as they were given."""
         return []
 
-    def _warn_if_fit_is_skipped(self) -> None:
+    def _check_can_stream(self) -> None:
+        """Raise if batches or chunks would skip a user's ``fit``."""
         if overrides(self, "fit") and not overrides(self, "partial_fit"):
-            warn(
+            raise TypeError(
                 f"{self._name} overrides fit, but batches and chunks go to "
-                "partial_fit. If the override changes what is learned, override "
-                "partial_fit too."
+                "partial_fit, which would skip it. Override partial_fit too."
             )
 
     def _started(self) -> S:

@@ -8,7 +8,8 @@ from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, names
+from sklearn_normkit._inputs import coordinates
+from sklearn_normkit._inputs.alignment import check_samples_alike
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Channels, Dims, Kept
 from sklearn_normkit._inputs.columns import Columns
 from sklearn_normkit._inputs.coordinates import Coords
@@ -133,13 +134,21 @@ class Container:
     def axes(self, channel_axis: ChannelAxis) -> Axes:
         return Axes.of(self.values.shape, channel_axis, self.dims)
 
-    def coords(self, axes: Axes) -> Coords | None:
-        """The names and the labels of the kept axes, if they have any."""
+    @property
+    def order(self) -> Dims:
+        """The names of its axes, in the order in which it is read."""
         return None
 
-    def places(self, fitted: Coords | None, axes: Axes) -> np.ndarray | None:
-        """Each channel's number in the fit, if its labels say that it has moved."""
-        return None
+    def as_fitted(self, dims: Dims) -> "Container":
+        """X, read in the ``order`` of a fit; or an error, if it cannot be."""
+        return self
+
+    def coords(self, axes: Axes) -> Coords | None:
+        """The names and the labels of the kept axes, if they have any."""
+        listed = isinstance(self.X, list | tuple) or self.ragged
+        if not (listed and len(self.X)):
+            return None
+        return coordinates.of_sample(self.X[0], axes.all_kept)
 
     def in_one_piece(self, data: Data, axes: Axes) -> "Piece | None":
         """All the data, in the form that is quickest to read again; None if lazy."""
@@ -277,9 +286,8 @@ def _refuse_other(X: object, name: str) -> None:
     devices.refuse_other_gpu_data(X, name)
     if isinstance(X, str | Iterator | MappingView | None) or hasattr(X, "collect"):
         raise _not_in_memory(X, name)
-    if isinstance(X, list | tuple) and X and frames.is_frame(X[0]):
-        for frame in X:
-            names.check_same(frames.labels(X[0]), frames.labels(frame))
+    if isinstance(X, list | tuple) and X and type(X[0]) is not list:
+        check_samples_alike(X, name)
     if isinstance(X, list | tuple) and X and _all_foreign(X):
         devices.check_same_device(X, f"The arrays in {name}")
 
@@ -300,7 +308,8 @@ def _stacked(X: Array) -> Array:
             if len({tuple(item.shape) for item in X}) > 1:
                 raise ValueError("The shapes differ.")
             return devices.namespace(X[0]).stack(list(X))
-    return np.asarray(X)
+    array = np.asanyarray(X)  # which keeps the mask that X's own conversion may give
+    return array if isinstance(array, np.ma.MaskedArray) else np.asarray(array)
 
 
 def _unmasked(X: Array, name: str) -> Numbers:

@@ -1,78 +1,165 @@
-"""The names of kept dimensions and their labels, and whether they match the fit."""
+"""The dimensions of a DataArray and their labels, held to those of the fit."""
 
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import frames, labels
 from sklearn_normkit._inputs.axes import Shape
-from sklearn_normkit._inputs.names import brief
-from sklearn_normkit._warnings import warn
 
 Coords = dict[Hashable, np.ndarray | None]
-"""Each kept dimension in order, with its labels if it has any."""
+"""Some dimensions in order, each with its labels if it has any."""
+
+
+def is_data_array(X: object) -> bool:
+    return frames.is_a(X, "xarray", "DataArray")
+
+
+def labels_of(X: Array, dims: Sequence[Hashable]) -> Coords:
+    """These dimensions' labels, as arrays that can be saved without xarray."""
+    indexes = X.indexes
+    return {dim: _savable(indexes[dim]) if dim in indexes else None for dim in dims}
+
+
+def along(X: Array, axes: Sequence[int]) -> Coords | None:
+    """The labels of these axes, if X is a DataArray."""
+    if not (axes and is_data_array(X)):
+        return None
+    return labels_of(X, [X.dims[axis] for axis in axes])
+
+
+def of_sample(sample: Array, axes: Sequence[int]) -> Coords | None:
+    """Those of one sample, whose ``axes`` are counted as in a batch. A frame's columns
+    are its second axis."""
+    if frames.is_frame(sample) and tuple(axes) == (2,):
+        return {"dim_2": _savable(np.fromiter(frames.all_labels(sample), object))}
+    return along(sample, [axis - 1 for axis in axes])
+
+
+def are_different(first: Hashable, second: Hashable) -> bool:
+    """Whether two dimensions have different names. xarray calls an unnamed one
+    "dim_0" or the like, which says nothing."""
+    unnamed = any(re.fullmatch(r"dim_\d+", str(dim)) for dim in (first, second))
+    return first != second and not unnamed
 
 
 def places(
     fitted: Coords | None, found: Coords | None, lengths: Shape, by_name: bool
 ) -> np.ndarray | None:
-    """For each channel that was found, its number in the fit. None if they are in
-    the same order, or if they are to go by position, which warns of a shuffle."""
+    """For each channel that was found, its number in the fit; None if nothing has
+    moved. Only dimensions that are asked for ``by_name`` may have moved labels."""
     if fitted is None or found is None:
         return None
-    if list(fitted) != list(found) and fitted.keys() == found.keys() and by_name:
+    if any(map(are_different, fitted, found)):
         raise ValueError(
-            f"channel_axis is {tuple(found)}, but the statistics have the dimensions "
-            f"{tuple(fitted)}. Name them in that order."
+            f"The channels were fitted along {tuple(fitted)}, but channel_axis now "
+            f"means {tuple(found)}. Transpose or rename the dimensions, or name them "
+            "in channel_axis in the fitted order."
         )
-    orders = []
-    for (dim, labels), known, n in zip(
-        found.items(), fitted.values(), lengths, strict=False
-    ):
-        if known is None or labels is None:
-            orders.append(np.arange(n))
-            continue
-        order = positions(known, labels)
-        matches = len(known) == n and np.array_equal(np.sort(order), np.arange(n))
-        if by_name and not matches:
-            raise ValueError(_difference(dim, known, labels))
-        if matches and not by_name and (order != np.arange(n)).any():
-            warn(
-                f"The labels of {dim!r} are in another order than in the fit, but a "
-                f"numbered channel_axis goes by position. Set channel_axis={dim!r} to "
-                "match them by label."
-            )
-        orders.append(order)
-    if not by_name or all((np.diff(order) > 0).all() for order in orders):
+    orders = [
+        _order_along(dim, known, found[dim], length, by_name)
+        for dim, known, length in zip(found, fitted.values(), lengths, strict=False)
+    ]
+    if all((np.diff(order) > 0).all() for order in orders):
         return None
     return np.ravel(np.ravel_multi_index(np.ix_(*orders), lengths))
 
 
-def positions(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Where each wanted label is among the known ones; -1 if it is not."""
-    if known.dtype.kind in "Mm" and wanted.dtype.kind == known.dtype.kind:
-        unit = np.result_type(known, wanted)
-        known, wanted = known.astype(unit), wanted.astype(unit)
-    first, second = (
-        [x if x == x else None for x in a.tolist()] for a in (known, wanted)
-    )
-    if first == second:  # even with repeats
-        return np.arange(len(first))
-    index = {label: at for at, label in enumerate(first)}
-    return np.array([index.get(label, -1) for label in second], np.intp)
+def in_fitted_order(result: Array, fitted: Coords | None) -> Array:
+    """A DataArray whose channels are known to be the fitted ones, in their order."""
+    if fitted is None or not is_data_array(result):
+        return result
+    for dim, found in labels_of(result, list(fitted)).items():
+        order = labels.order_for(found, fitted[dim], "X", f"the dimension {dim!r}")
+        result = result if order is None else result.isel({dim: order})
+    return result
 
 
-def _difference(dim: Hashable, known: np.ndarray, labels: np.ndarray) -> str:
-    new, lost = (
-        labels[positions(known, labels) < 0],
-        known[positions(labels, known) < 0],
+def arrangement_of(X: Array) -> Coords:
+    """All the dimensions of a DataArray, with all labels but those of the samples."""
+    return {X.dims[0]: None} | labels_of(X, X.dims[1:])
+
+
+def restored(X: Array, fitted: Coords, name: str, strict: bool) -> Array:
+    """A DataArray in the ``fitted`` arrangement; X itself if nothing has to move.
+
+    If ``strict``, other names or labels than the fit's are an error, but for dates,
+    which move on from one window to the next.
+    """
+    if X.dims != tuple(fitted) and set(X.dims) == set(fitted):
+        X = X.transpose(*fitted)
+    check_unmoved(X.dims, tuple(fitted), name, "the fit")
+    if strict and any(map(are_different, X.dims[1:], list(fitted)[1:])):
+        raise _other_dimensions(X.dims, tuple(fitted), name, "the fit")
+    pairs = zip(
+        labels_of(X, X.dims[1:]).items(), list(fitted.values())[1:], strict=False
     )
-    parts = [
-        f"{brief(map(str, odd), 5)} {what}"
-        for odd, what in ((new, "are new"), (lost, "are missing"))
-        if len(odd)
-    ]
-    return (
+    for (dim, found), known in pairs:
+        if known is None or found is None or labels.are_equal(known, found):
+            continue
+        if labels.is_reordering(known, found):
+            what = f"the dimension {dim!r}"
+            X = X.isel({dim: labels.order_for(found, known, name, what)})
+        elif strict and not _are_dates(X.indexes[dim]):
+            raise _other_labels(dim, known, found)
+    return X
+
+
+def check_unmoved(
+    found: Sequence[Hashable], known: Sequence[Hashable], name: str, other: str
+) -> None:
+    """Raise if a dimension that both have stands in different places."""
+    if any(dim in known and known.index(dim) != at for at, dim in enumerate(found)):
+        raise _other_dimensions(found, known, name, other)
+
+
+def _order_along(
+    dim: Hashable,
+    known: np.ndarray | None,
+    found: np.ndarray | None,
+    length: int,
+    by_name: bool,
+) -> np.ndarray:
+    if known is None or found is None or labels.are_equal(known, found):
+        return np.arange(length)
+    order = labels.positions(known, found)
+    if not np.array_equal(np.sort(order), np.arange(len(known))):
+        raise _other_labels(dim, known, found)
+    if not by_name:
+        raise ValueError(
+            f"The labels of {dim!r} are in another order than in the fit, but a "
+            "numbered channel_axis goes by position. Put them in the fitted order; or, "
+            f"for a strategy, set channel_axis={dim!r} to match them by label."
+        )
+    return order
+
+
+def _other_labels(dim: Hashable, known: np.ndarray, found: np.ndarray) -> ValueError:
+    return ValueError(
         f"The labels of the dimension {dim!r} differ from those of the fit: "
-        f"{', and '.join(parts) or 'some are repeated'}. Select the fitted labels, or "
-        "fit again."
+        f"{labels.difference(known, found)}. Select the fitted labels, or fit again; "
+        f"to go by position, drop them with drop_vars({dim!r})."
     )
+
+
+def _other_dimensions(
+    found: Sequence[Hashable], known: Sequence[Hashable], name: str, other: str
+) -> ValueError:
+    return ValueError(
+        f"{name} has the dimensions {tuple(found)}, but {other} has {tuple(known)}. "
+        "Transpose or rename them to agree."
+    )
+
+
+def _are_dates(index: Array) -> bool:
+    return index.dtype.kind == "M" or hasattr(index, "calendar")  # as cftime's have
+
+
+def _savable(index: Array) -> np.ndarray:
+    found = np.array(index)
+    if found.dtype != object:
+        return found
+    plain = (x if type(x) in (str, int, float) else str(x) for x in found)
+    return np.fromiter(plain, object)

@@ -9,7 +9,6 @@ from sklearn_normkit._engines import compiled, devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
-from sklearn_normkit._inputs import frames
 from sklearn_normkit._inputs.axes import Axes, Kept, Shape, as_tuple
 from sklearn_normkit._inputs.container import as_array
 
@@ -94,18 +93,6 @@ def _what_it_may_be(keep: Array, name: str) -> str:
     return " For weights, use sample_weight."
 
 
-def check_column_order(mask: Array, X: Array) -> None:
-    """A mask applies by position, so one with X's columns shuffled is a mistake."""
-    if mask is None or not (frames.is_frame(mask) and frames.is_frame(X)):
-        return
-    found, wanted = frames.labels(mask) or [], frames.labels(X) or []
-    if found != wanted and set(found) == set(wanted):
-        raise ValueError(
-            "mask has the columns of X in another order. Reorder it, as with "
-            "mask[X.columns]."
-        )
-
-
 def hides(keep: Array | None) -> bool:
     """Whether a mask from ``read_mask`` hides anything."""
     return keep is not None and not devices.namespace(keep).all(keep)
@@ -143,10 +130,13 @@ def read_weights(
     if weight.ndim == 0:
         weight = xp.broadcast_to(weight, (samples,))
     check_weight_shape(tuple(weight.shape), samples, axes)
+    given = weight
     if xp is not np:
         weight = xp.astype(weight, devices.widest_float(weight))
     empty = 0 in weight.shape
     low, high = (1, 1) if empty else _range_of(weight)
+    if _is_rounding(low, high, given):
+        weight, low = xp.clip(weight, 0, None), 0
     if not 0 <= low <= high < math.inf:
         raise ValueError(
             "sample_weight must be finite and not negative, but holds "
@@ -164,6 +154,23 @@ def read_weights(
                 "device. Divide it by a constant; the statistics will not change."
             )
     return Weights(devices.move(weight, like, dtype), unit, low == 0)
+
+
+def without_rounding(weight: Array) -> Array:
+    """Weights in memory, with 0 for those that are negative only by rounding. Do this
+    before they are cut into chunks, since one chunk may hold nothing else."""
+    if not devices.is_floating(weight) or 0 in weight.shape:
+        return weight
+    if _is_rounding(*_range_of(weight), weight):
+        return devices.namespace(weight).clip(weight, 0, None)
+    return weight
+
+
+def _is_rounding(low: float, high: float, weight: Array) -> bool:
+    """Whether the lowest weight is a rounded 0, as the cosine of 90 degrees is."""
+    if not (low < 0 < high and devices.is_floating(weight)):
+        return False
+    return -low <= 2 * float(devices.namespace(weight).finfo(weight.dtype).eps) * high
 
 
 def _range_of(array: Array) -> tuple[float, float]:

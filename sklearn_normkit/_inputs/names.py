@@ -1,10 +1,16 @@
 """Column names: which count as feature names, and whether they match the fit."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs.labels import (
+    brief,
+    check_position,
+    is_numbering,
+    is_reordering,
+)
 from sklearn_normkit._warnings import warn
 
 Names = Sequence[Hashable] | np.ndarray | None
@@ -62,21 +68,36 @@ def plain(labels: Sequence[Hashable]) -> list[int | str]:
 
 
 def check_order(
-    fitted: Sequence[Hashable] | None, found: Sequence[Hashable] | None
+    fitted: Sequence[Hashable] | None,
+    found: Sequence[Hashable] | None,
+    are_channels: bool = True,
 ) -> None:
-    """Raise if ``found`` holds the labels of ``fitted`` in another order."""
-    if fitted and found and set(plain(fitted)) == set(plain(found)):
-        check_same(plain(fitted), plain(found))
+    """Raise unless ``found`` holds the labels of ``fitted``. Columns that are not
+    channels, such as the steps of a series, may have new labels, but not move."""
+    if not (fitted and found) or len(fitted) != len(found):
+        return
+    fitted, found = plain(fitted), plain(found)
+    if fitted == found or is_numbering(fitted, found):
+        return
+    if are_channels or is_reordering(fitted, found):
+        check_same(fitted, found)
+
+
+class Positions(list[int]):
+    """Channels that are known to be positions, whatever their labels."""
 
 
 def channel_indices(channels: Array, count: int, names: Names) -> list[int]:
     """The positions meant by ``channels=``: an index, a name, or a list of them."""
+    if isinstance(channels, Positions):
+        return channels
     wanted = [channels] if np.ndim(channels) == 0 else list(channels)
     position = {} if names is None else {name: at for at, name in enumerate(names)}
     indices = []
     for channel in wanted:
         is_index = isinstance(channel, int | np.integer) and type(channel) is not bool
         if is_index and -count <= channel < count:
+            check_position(int(channel), count, position, "channels holds")
             indices.append(int(channel) % count)
         elif isinstance(channel, str) and channel in position:
             indices.append(position[channel])
@@ -89,10 +110,3 @@ def channel_indices(channels: Array, count: int, names: Names) -> list[int]:
     if not indices:
         raise ValueError("channels is empty. Name the channels that X holds.")
     return indices
-
-
-def brief(items: Iterable[object], most: int = 10) -> str:
-    """A list for a message, cut short if it is long."""
-    items = list(items)
-    rest = f" and {len(items) - most} more" if len(items) > most else ""
-    return f"{items[:most]}{rest}"

@@ -7,6 +7,7 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks
+from sklearn_normkit._inputs.alignment import mask_beside, weight_beside
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis
 from sklearn_normkit._inputs.container import Container
 from sklearn_normkit._inputs.folding import folded
@@ -27,8 +28,7 @@ def read_batch(
     X, (values, hidden) = source.X, source.numbers
     axes = source.axes(channel_axis)
     shape, kept = axes.shape, axes.all_kept
-    masks.check_column_order(mask, X)
-    keep = masks.read_mask(mask, shape, kept, values)
+    keep = masks.read_mask(mask_beside(mask, X), shape, kept, values)
     batch = Batch(values, kept[0] if kept else _shortest_axis(values), keep, hidden)
 
     if mask_value is not None:
@@ -37,7 +37,7 @@ def read_batch(
             mask_value = float(X.dtype.type(mask_value))
         batch.padding = masks.padding_value(mask_value, values)
     if weight is not None:
-        weights = masks.read_weights(weight, shape[0], values, axes)
+        weights = masks.read_weights(weight_beside(weight, X), shape[0], values, axes)
         aligned = (*weights.values.shape, *[1] * len(shape))[: len(shape)]
         batch.weight = devices.namespace(values).reshape(weights.values, aligned)
         batch.weight_unit, batch.has_zero_weight = weights.unit, weights.has_zero

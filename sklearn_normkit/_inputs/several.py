@@ -11,6 +11,7 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._inputs import frames, names
+from sklearn_normkit._inputs.alignment import check_same_samples
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import safe_indexing
 
@@ -235,15 +236,24 @@ def common_dtype(arrays: Sequence[Array]) -> Array:
 
 
 def check_keys(
-    found: Collection[Key], fitted: Collection[Key], name: str = "X"
+    found: Collection[Key],
+    fitted: Collection[Key],
+    name: str = "X",
+    framed: bool = False,
 ) -> None:
-    """Raise unless the inputs are those of the fit. None stands for a lone array."""
+    """Raise unless the inputs are those of the fit. None stands for a lone array; or,
+    if ``framed``, for a data frame."""
     if set(found) != set(fitted):
-        now, then = (
-            "a single array" if None in keys else f"the inputs {list(keys)}"
-            for keys in (found, fitted)
+        now, then = f"the inputs {list(found)}", f"the inputs {list(fitted)}"
+        if None in found:
+            now = "a data frame" if framed else "a single array"
+        if None in fitted:
+            then = "a data frame" if framed else "a single array or frame"
+        advice = " If those are its columns, make a data frame of them."
+        raise ValueError(
+            f"{name} is {now}, but the fit was on {then}."
+            + (advice if framed and None in fitted else "")
         )
-        raise ValueError(f"{name} is {now}, but the fit was on {then}.")
 
 
 def columns_of(inputs: Inputs) -> dict[Key, list[Hashable] | None]:
@@ -295,4 +305,5 @@ def count_samples(inputs: Inputs) -> int:
         raise ValueError(
             f"The inputs must have the same number of samples, but have {counts}."
         )
+    check_same_samples(inputs)
     return next(iter(counts.values()), 0)

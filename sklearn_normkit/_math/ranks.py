@@ -9,6 +9,15 @@ Equal weights up to 1 then become exact ones, and give the bits of ``np.quantile
 import numpy as np
 from numpy.typing import ArrayLike
 
+CLOSE = 16 * float(np.finfo(np.float64).eps)
+"""Numbers within this share of their size count as equal when a spread is sought among
+quantiles, since they differ only by rounding."""
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def are_close(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.asarray(np.abs(a - b) <= CLOSE * np.maximum(np.abs(a), np.abs(b)))
+
 
 def rank_unit(lightest: ArrayLike, heaviest: ArrayLike) -> np.ndarray:
     """u; or, lest ranks overflow, a weight that is lost beside ``heaviest`` anyway."""

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Hashable
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from scipy.sparse import issparse, vstack
 
+from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import several
+from sklearn_normkit._inputs import frames, several
 from sklearn_normkit.compose._routing import Metadata
 
 Picked = np.ndarray | slice | None
@@ -24,6 +27,17 @@ def take_samples(data: Array, rows: Picked, samples: int) -> Array:
 
 def take_metadata(offered: Metadata, rows: Picked, samples: int) -> dict[str, Array]:
     return {name: take_samples(value, rows, samples) for name, value in offered.items()}
+
+
+def join_samples(first: Array, second: Array) -> Array:
+    """The rows of two results of one transformer, one after the other."""
+    if issparse(first):
+        return vstack([first, second], format="csr")
+    if frames.is_frame(first):
+        return nw.concat([frames.wrapped(first), frames.wrapped(second)]).to_native()
+    if isinstance(first, np.ma.MaskedArray):
+        return np.ma.concatenate([first, second])
+    return devices.namespace(first).concat([first, second])
 
 
 def is_per_sample(data: Array, samples: int) -> bool:

@@ -29,8 +29,8 @@ _OTHER_METHODS = ("score", "score_samples", "transform")
 class masked_scorer(Versioned):
     """A scorer that passes the routed ``mask`` on to the estimator.
 
-    scikit-learn's own scorers predict without it, so padding is silently scored as
-    data. This one needs ``sklearn.set_config(enable_metadata_routing=True)``, and
+    scikit-learn's own scorers predict without it, which is an error after a masked
+    fit. This one needs ``sklearn.set_config(enable_metadata_routing=True)``, and
     raises otherwise. It also takes ``target_mask``, and leaves out the rows whose
     targets are all absent, however marked. A partly absent row is an error.
 
@@ -86,7 +86,11 @@ class masked_scorer(Versioned):
             return scorer(_Masked(estimator, mask, None), X, y, **params)
         if isinstance(y, list) and any(map(np.ma.isMaskedArray, y)):
             y = np.ma.stack(y)
-        presence = find_present(y, target_mask, _target_layout(estimator, y))
+        *_, last = None, *steps_of(estimator)
+        layout = padded = None
+        if isinstance(last, NormalizedRegressor):
+            layout, padded = last._target_layout(y), last._target_padding(X, y)
+        presence = find_present(y, target_mask, layout, padded)
         rows = presence.usable_rows(False, "Hide such rows whole, or use scoring=None.")
         if rows is not None and not len(rows):
             raise ValueError("Nothing to score: every target is absent.")
@@ -161,8 +165,3 @@ class _Masked:
 
     def __sklearn_tags__(self) -> Tags:
         return self._estimator.__sklearn_tags__()
-
-
-def _target_layout(estimator: BaseEstimator, y: Array) -> BaseEstimator:
-    *_, last = None, *steps_of(estimator)
-    return last._target_layout(y) if isinstance(last, NormalizedRegressor) else None

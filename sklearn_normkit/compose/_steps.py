@@ -8,6 +8,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
@@ -76,6 +77,11 @@ def learns(step: BaseEstimator) -> bool:
 def learners(model: BaseEstimator) -> list[BaseEstimator]:
     """The steps that learn. Only a plain Pipeline is looked into."""
     return [step for step, _ in _opened(model, {}) if learns(step)]
+
+
+def own_learners(model: BaseEstimator) -> list[BaseEstimator]:
+    """Those of the steps that learn which are this package's, and stream."""
+    return [step for step in learners(model) if isinstance(step, StreamingTransformer)]
 
 
 def lacking(model: BaseEstimator, method: str) -> BaseEstimator:

@@ -14,7 +14,7 @@ from sklearn_normkit._engines.devices import Array, detached, to_host
 from sklearn_normkit._inputs import frames, several
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array, nan_for_masked, recognize
-from sklearn_normkit._inputs.names import brief
+from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._sklearn import check_feature_names_in
 from sklearn_normkit.compose import MultiInputHybrid

@@ -17,6 +17,9 @@ _COMMON_PARAMETERS = """
     fill_value : float, default=None
         What every absent entry becomes. By default NaN stays NaN, a masked array
         keeps its mask, and what ``mask`` or ``mask_value`` hides becomes 0.
+    require_mask : bool, default=True
+        If a separate mask hid something in the fit, a transform without one is an
+        error. False says that a call without a mask has nothing to hide.
     min_divisor : float, default=0.0
         If positive, a floor on every divisor, in place of the rule that gives a
         constant channel the divisor 1. ND4J's rule is 1e-5.

@@ -9,10 +9,11 @@ from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, names
+from sklearn_normkit._inputs.alignment import matched
 from sklearn_normkit._inputs.axes import ChannelAxis, Shape, count_kept, names_in
 from sklearn_normkit._inputs.container import as_array
-from sklearn_normkit._inputs.containers.xarray import is_data_array, labels_of, matched
-from sklearn_normkit._inputs.coordinates import Coords
+from sklearn_normkit._inputs.coordinates import Coords, is_data_array, labels_of
+from sklearn_normkit._inputs.labels import check_same_order
 from sklearn_normkit._math.summary import Summary, take
 
 T = TypeVar("T", bound=Summary)
@@ -92,11 +93,9 @@ def given_labels(*statistics: Array) -> Layout:
         for given in statistics
         if frames.is_series(given) and hasattr(given, "iloc")
     ]
-    if found and found[0] != found[-1] and set(found[0]) == set(found[-1]):
-        raise ValueError(
-            f"The statistics list their channels in different orders: "
-            f"{names.brief(found[0])} and {names.brief(found[-1])}. Give them one."
-        )
+    if found:
+        problem, way_out = "The labels of the statistics differ", "Give them one order."
+        check_same_order(found[0], found[-1], problem, way_out)
     shapes = (tuple(as_array(given, "A statistic").shape) for given in statistics)
     return Layout(max(shapes, key=len) or (1,), found[0] if found else None)
 

@@ -35,6 +35,8 @@ class Fitted(NamedTuple):
     """Whether the summary was given to ``from_stats``, so that no data changes it."""
     given_labels: list[int | str] | None = None
     """The index of the series that it was given in, if it was."""
+    finished: bool = False
+    """Whether it comes from ``fit`` or ``fit_batches``, and no stream is open."""
     reports: Mapping[str, Array] = {}
     """The public attributes. The estimator saves them, so a loaded state has none."""
 

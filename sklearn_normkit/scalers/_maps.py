@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from sklearn_normkit._math import Affine, Frame
 from sklearn_normkit._math.summary import Summary
+from sklearn_normkit.scalers._spread import Divisor
 from sklearn_normkit.scalers._statistics import Floats, Statistics
 
 Formula = Callable[[Statistics[Summary]], tuple[ArrayLike, ArrayLike]]
@@ -39,9 +40,10 @@ def affine_of(
             raise ValueError(
                 f"{who} returned the {name} {values[wrong][0]}, but it must be {rule}."
             )
-    floor = stats._min_divisor
-    divisor = np.maximum(divisor, floor) if floor else np.where(divisor, divisor, 1.0)
-    source = Frame.around(np.where(known, center, 0.0), stats._where_known(divisor))
+    spread = Divisor(stats._where_known(divisor), np.zeros(known.shape, int))
+    source = Frame.around(
+        np.where(known, center, 0.0), *stats._spread_rule.divisor(spread)
+    )
     return Affine.of(source, Frame(), len(known))
 
 

@@ -1,19 +1,23 @@
 """A largest magnitude of 1."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from sklearn_normkit._base.parameters import BOOLEAN, Constraints
+from sklearn_normkit._base.reports import read_only
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit._math import Affine
+from sklearn_normkit._math import Affine, Extrema
 from sklearn_normkit.scalers._common_docs import with_common_docs
+from sklearn_normkit.scalers._given import given_labels, given_statistics
 from sklearn_normkit.scalers._maps import center_and_divisor_of
 from sklearn_normkit.scalers._statistics import ExtremaStatistics, Floats
 from sklearn_normkit.scalers._strategy import Strategy
 
 
 @with_common_docs
+@read_only("max_abs_", "scale_")
 class MaxAbsStrategy(Strategy):
     """Divide each channel by its largest magnitude, which keeps 0 at 0.
 
@@ -56,6 +60,7 @@ class MaxAbsStrategy(Strategy):
         channel_axis: ChannelAxis = 1,
         mask_value: float | None = None,
         fill_value: float | None = None,
+        require_mask: bool = True,
         min_divisor: float = 0.0,
         dtype: object = None,
         copy: bool = True,
@@ -65,10 +70,35 @@ class MaxAbsStrategy(Strategy):
             channel_axis=channel_axis,
             mask_value=mask_value,
             fill_value=fill_value,
+            require_mask=require_mask,
             min_divisor=min_divisor,
             dtype=dtype,
             copy=copy,
         )
+
+    @classmethod
+    def from_stats(cls, max_abs: Array, **params: Any) -> Self:
+        """A scaler with fixed statistics, which fitting and ``clone`` both keep.
+
+        Parameters
+        ----------
+        max_abs : array-like of shape (n_channels,) or float
+            The magnitude that maps to 1; 0 marks a channel of zeros.
+        **params
+            The constructor's parameters.
+
+        Returns
+        -------
+        scaler : MaxAbsStrategy
+            Ready to transform.
+        """
+        labels = given_labels(max_abs)
+        (high,) = given_statistics(max_abs=max_abs)
+        if (high < 0).any():
+            raise ValueError(f"max_abs must not be negative, got {high}.")
+        scaler = cls(**params)
+        extrema = Extrema(np.zeros_like(high), -high, high)
+        return scaler._take(scaler._fixed(extrema, labels))
 
     def center_and_divisor(self, stats: ExtremaStatistics) -> tuple[float, Floats]:
         """0 and the largest magnitude: see :meth:`Strategy.center_and_divisor`."""

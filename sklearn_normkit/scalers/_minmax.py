@@ -6,14 +6,17 @@ from typing import Any, ClassVar, Self, TypeGuard
 import numpy as np
 
 from sklearn_normkit._base.parameters import BOOLEAN, Constraints, is_real
+from sklearn_normkit._base.reports import read_only
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._math import Affine, Extrema, Frame
+from sklearn_normkit._math.ranks import are_close
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import Layout, given_labels, given_statistics
 from sklearn_normkit.scalers._learning import Fitted
+from sklearn_normkit.scalers._spread import Divisor
 from sklearn_normkit.scalers._statistics import (
     ExtremaStatistics,
     Floats,
@@ -42,6 +45,7 @@ def shares_of(percentiles: tuple[float, float]) -> list[float]:
 
 
 @with_common_docs
+@read_only("data_min_", "data_max_", "data_range_", "scale_", "min_")
 class MinMaxStrategy(Strategy):
     """Scale each channel so that its training values span ``feature_range``.
 
@@ -57,7 +61,8 @@ class MinMaxStrategy(Strategy):
         Clip transformed values to ``feature_range``. ``fill_value`` is not clipped.
     quantile_range : tuple of two floats, default=None
         Percentiles, such as (0.5, 99.5), that stand for the minimum and the maximum.
-        They are found as in :class:`RobustStrategy`.
+        They are found as in :class:`RobustStrategy`. Where they are equal, the minimum
+        and the maximum serve after all.
     {parameters}
 
     Attributes
@@ -117,6 +122,7 @@ class MinMaxStrategy(Strategy):
         channel_axis: ChannelAxis = 1,
         mask_value: float | None = None,
         fill_value: float | None = None,
+        require_mask: bool = True,
         min_divisor: float = 0.0,
         dtype: object = None,
         copy: bool = True,
@@ -128,6 +134,7 @@ class MinMaxStrategy(Strategy):
             channel_axis=channel_axis,
             mask_value=mask_value,
             fill_value=fill_value,
+            require_mask=require_mask,
             min_divisor=min_divisor,
             dtype=dtype,
             copy=copy,
@@ -183,14 +190,19 @@ class MinMaxStrategy(Strategy):
             return stats.min, stats.max
         assert self.quantile_range is not None
         low, high = stats.quantile(shares_of(self.quantile_range))
+        if np.count_nonzero(equal := are_close(low, high)):
+            least, greatest = stats.quantile([0.0, 1.0])
+            differ = equal & ~are_close(least, greatest)
+            high = np.where(differ, greatest, np.where(equal, low, high))
+            low = np.where(differ, least, low)
         return low, high
 
     def _exact_affine(self, stats: _Stats) -> Affine:
-        (low, high), floor = self._ends(stats), stats._min_divisor
+        (low, high), rule = self._ends(stats), stats._spread_rule
         source = Frame.between(low, high)
-        narrow = high - low < floor if floor > 0 else high == low
-        if np.count_nonzero(narrow):
-            pairs = zip(Frame.around(low, floor or 1.0), source, strict=True)
+        spread = Divisor(high - low, np.zeros(len(low), int))
+        if np.count_nonzero(narrow := rule.replaces(spread)):
+            pairs = zip(Frame.around(low, *rule.divisor(spread)), source, strict=True)
             source = Frame(*(np.where(narrow, *pair) for pair in pairs))
         start, end = map(float, self.feature_range)
         return Affine.of(source, Frame.between(start, end), len(low), (start, end))

@@ -1,23 +1,35 @@
 """A median of 0 and an interquartile range of 1."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import ndtri
 
 from sklearn_normkit._base.parameters import BOOLEAN, Constraints
+from sklearn_normkit._base.reports import read_only
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._math import Affine, Frame, Moments
+from sklearn_normkit._math.ranks import are_close
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
+from sklearn_normkit.scalers._given import given_labels, given_statistics
 from sklearn_normkit.scalers._maps import center_and_divisor_of
 from sklearn_normkit.scalers._minmax import is_percent_range, shares_of
+from sklearn_normkit.scalers._spread import Divisor
 from sklearn_normkit.scalers._standardize import CLIP
-from sklearn_normkit.scalers._statistics import Floats, QuantileStatistics
+from sklearn_normkit.scalers._statistics import (
+    Floats,
+    MomentStatistics,
+    QuantileStatistics,
+)
 from sklearn_normkit.scalers._strategy import Strategy
+
+_Stats = QuantileStatistics | MomentStatistics
 
 
 @with_common_docs
+@read_only("scale_")
 class RobustStrategy(Strategy):
     """Subtract each channel's median, and divide by its interquartile range.
 
@@ -33,7 +45,8 @@ class RobustStrategy(Strategy):
     with_scaling : bool, default=True
         Divide by the distance between the two percentiles.
     quantile_range : tuple of two floats, default=(25.0, 75.0)
-        Those percentiles, from 0 to 100. Where they are equal, the distance is 1.
+        Those percentiles, from 0 to 100. Where they are equal, the distance is the
+        median distance from the median, among the values that differ from it.
     unit_variance : bool, default=False
         Adjust the divisor so that normal data gets a variance of 1.
     clip : float, default=None
@@ -85,6 +98,7 @@ class RobustStrategy(Strategy):
         channel_axis: ChannelAxis = 1,
         mask_value: float | None = None,
         fill_value: float | None = None,
+        require_mask: bool = True,
         min_divisor: float = 0.0,
         dtype: object = None,
         copy: bool = True,
@@ -98,10 +112,36 @@ class RobustStrategy(Strategy):
             channel_axis=channel_axis,
             mask_value=mask_value,
             fill_value=fill_value,
+            require_mask=require_mask,
             min_divisor=min_divisor,
             dtype=dtype,
             copy=copy,
         )
+
+    @classmethod
+    def from_stats(cls, center: Array, scale: Array, **params: Any) -> Self:
+        """A scaler with fixed statistics, which fitting and ``clone`` both keep.
+
+        Parameters
+        ----------
+        center, scale : array-like of shape (n_channels,) or float
+            ``scale`` is used as it is, whatever ``quantile_range`` and
+            ``unit_variance``; 0 marks a constant channel.
+        **params
+            The constructor's parameters.
+
+        Returns
+        -------
+        scaler : RobustStrategy
+            Ready to transform.
+        """
+        labels = given_labels(center, scale)
+        center, scale = given_statistics(center=center, scale=scale)
+        if (scale < 0).any():
+            raise ValueError(f"scale must not be negative, got {scale}.")
+        scaler = cls(**params)
+        # No summary of quantiles would hold these two exactly, but moments do.
+        return scaler._take(scaler._fixed(Moments.given(center, scale), labels))
 
     @property
     def centers(self) -> bool:  # type: ignore[override]
@@ -117,28 +157,40 @@ class RobustStrategy(Strategy):
                 f"over which normal data has a finite spread. Got {(low, high)}."
             )
 
-    def _exact_affine(self, stats: QuantileStatistics) -> Affine:
-        ends = shares_of(self.quantile_range) if self.with_scaling else []
-        # Asked for together, they share one pass over the data.
-        found = stats.quantile(ends + ([0.5] if self.with_centering else []))
-        width, power = stats._where_known(np.ones_like(stats.weight)), np.array(0)
-        if self.with_scaling:
-            # In two parts, since the divisor can overflow where its use does not.
-            low, high, floor = found[0], found[1], stats._min_divisor
-            power = np.where(high - low > 2.0**900, 64, 0)
-            width = np.ldexp(high, -power) - np.ldexp(low, -power)
-            width[(width <= 0) & (floor == 0)] = 1.0
-            if self.unit_variance:
-                width /= ndtri(ends[1]) - ndtri(ends[0])
-            width = np.maximum(width, np.ldexp(floor, -power))
-        center = found[-1] if self.with_centering else 0.0
-        return Affine.of(Frame.around(center, width, power), Frame(), len(width))
+    def _exact_affine(self, stats: _Stats) -> Affine:
+        if isinstance(stats, MomentStatistics):  # from from_stats
+            center = stats.mean
+            divisor = stats._spread_rule.divisor(stats._spread(*stats._variance(0)))
+        else:
+            center, divisor = self._median_and_divisor(stats)
+        if not self.with_scaling:
+            ones = stats._where_known(np.ones_like(center))
+            divisor = Divisor(ones, np.zeros(len(ones), int))
+        source = Frame.around(center if self.with_centering else 0.0, *divisor)
+        return Affine.of(source, Frame(), len(center))
 
-    def _own_reports(
-        self, stats: QuantileStatistics, affine: Affine
-    ) -> dict[str, Floats | None]:
+    def _median_and_divisor(self, stats: QuantileStatistics) -> tuple[Floats, Divisor]:
+        ends = shares_of(self.quantile_range) if self.with_scaling else [0.5, 0.5]
+        # Asked for together, they share one pass over the data.
+        low, high, median = stats.quantile([*ends, 0.5])
+        exponent = np.where(high - low > 2.0**900, 64, 0)
+        width = np.ldexp(high, -exponent) - np.ldexp(low, -exponent)
+        if self.with_scaling and np.count_nonzero(equal := are_close(low, high)):
+            distance = stats._median_distance(median, equal)
+            width = np.where(equal, distance.width, width)
+            exponent = np.where(equal, distance.exponent, exponent)
+        normal_range = 1.0
+        if self.with_scaling and self.unit_variance:
+            normal_range = ndtri(ends[1]) - ndtri(ends[0])
+        spread = Divisor(width / normal_range, exponent)
+        return median, stats._spread_rule.divisor(spread, default=1 / normal_range)
+
+    def _own_reports(self, stats: _Stats, affine: Affine) -> dict[str, Floats | None]:
         divisor = center_and_divisor_of(affine)[1]
-        return {"scale_": divisor if self.with_scaling else None}
+        reports = {"scale_": divisor if self.with_scaling else None}
+        if isinstance(stats, MomentStatistics):
+            reports["rank_error_"] = np.zeros_like(divisor)
+        return reports
 
     def _clipped(self, affine: Affine) -> Affine:
         if self.clip is None:

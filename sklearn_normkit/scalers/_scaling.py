@@ -18,7 +18,8 @@ from sklearn_normkit._inputs import masks
 from sklearn_normkit._inputs.axes import ChannelAxis, Channels, axes_to_add, count_kept
 from sklearn_normkit._inputs.container import Container, as_array, recognize
 from sklearn_normkit._inputs.folding import unfolded
-from sklearn_normkit._inputs.names import brief
+from sklearn_normkit._inputs.integers import LargeIntegers
+from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._math import Affine
 
@@ -43,6 +44,8 @@ class Scaling:
     dtype: object
     """Of the result. None keeps floats, and gives the widest float for others."""
     names: ChannelNames = None
+    checks_integers: bool = False
+    """Whether rounding a large integer could matter, so that no shortcut may do it."""
 
     def inverse(self, dtype: object = None) -> Self:
         """Scaled padding cannot be told from data, so the way back looks for none."""
@@ -88,7 +91,8 @@ class Scaling:
     def apply_to_rows(self, X: np.ndarray) -> np.ndarray | None:
         """The shortcut for serving a plain table. None unless ``apply`` would do
         nothing but the arithmetic, and have nothing to say."""
-        if self.channel_axis in (1, -1) and self.mask_value is self.dtype is None:
+        plain = self.mask_value is self.dtype is None and not self.checks_integers
+        if plain and self.channel_axis in (1, -1):
             fill = self.fill_value
             return apply_to_rows(X, self.affine, math.nan if fill is None else fill)
         return None
@@ -105,6 +109,7 @@ class Scaling:
             return self._apply(column, mask, in_place)[:, *[0] * added]
         batch = read_batch(source, self.channel_axis, self.mask_value, mask)
         output, affine = self.output(batch.values), self.affine
+        LargeIntegers(source.X, values).check(affine)
         if self.channel_axis is None:
             affine = affine.take(np.zeros(batch.channels, int))
         if issparse(batch.values):

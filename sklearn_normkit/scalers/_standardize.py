@@ -5,12 +5,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sklearn_normkit._base.parameters import BOOLEAN, NOT_NEGATIVE, Constraints, is_real
+from sklearn_normkit._base.reports import read_only
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._math import Affine, Frame, Moments
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import given_labels, given_statistics
+from sklearn_normkit.scalers._spread import Divisor
 from sklearn_normkit.scalers._statistics import Floats, MomentStatistics
 from sklearn_normkit.scalers._strategy import Strategy
 
@@ -20,6 +22,7 @@ CLIP = [
 
 
 @with_common_docs
+@read_only("mean_", "var_", "scale_")
 class StandardizeStrategy(Strategy):
     """Scale each channel to zero mean and unit variance: ``(x - mean_) / scale_``.
 
@@ -84,6 +87,7 @@ class StandardizeStrategy(Strategy):
         channel_axis: ChannelAxis = 1,
         mask_value: float | None = None,
         fill_value: float | None = None,
+        require_mask: bool = True,
         min_divisor: float = 0.0,
         dtype: object = None,
         copy: bool = True,
@@ -96,6 +100,7 @@ class StandardizeStrategy(Strategy):
             channel_axis=channel_axis,
             mask_value=mask_value,
             fill_value=fill_value,
+            require_mask=require_mask,
             min_divisor=min_divisor,
             dtype=dtype,
             copy=copy,
@@ -130,23 +135,13 @@ class StandardizeStrategy(Strategy):
         return self.with_mean
 
     def _exact_affine(self, stats: MomentStatistics) -> Affine:
-        # The divisor stays in two parts, since it can overflow where its use does not.
         variance, power = stats._variance(self.ddof)
-        width, floor = np.sqrt(variance), stats._min_divisor
-        std = np.ldexp(width, power)
-        if not self.with_std:
-            replaced, divisor = stats._known, 1.0
-        elif floor > 0:
-            replaced, divisor = std < floor, floor
+        if self.with_std:
+            divisor = stats._spread_rule.divisor(stats._spread(variance, power))
         else:
-            replaced, divisor = stats._is_noise(std), 1.0
-        if np.count_nonzero(replaced):
-            width, power = (
-                np.where(replaced, divisor, width),
-                np.where(replaced, 0, power),
-            )
-        source = Frame.around(stats.mean if self.with_mean else 0.0, width, power)
-        return Affine.of(source, Frame(), len(std))
+            divisor = Divisor(stats._where_known(np.ones_like(variance)), 0 * power)
+        source = Frame.around(stats.mean if self.with_mean else 0.0, *divisor)
+        return Affine.of(source, Frame(), len(variance))
 
     def _own_reports(
         self, stats: MomentStatistics, affine: Affine

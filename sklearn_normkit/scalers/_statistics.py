@@ -3,16 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import ClassVar, Generic, NamedTuple, Self, TypeVar, cast
+from typing import ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sklearn_normkit._engines import quantiles, summaries
 from sklearn_normkit._engines.batch import Batch
-from sklearn_normkit._engines.quantiles import Quantiles, Rereading
+from sklearn_normkit._engines.cells.batch import Cells
+from sklearn_normkit._engines.cells.ranks import SortedCells
+from sklearn_normkit._engines.quantiles import Quantiles, Rereading, distances
+from sklearn_normkit._engines.quantiles.reader import Centers
 from sklearn_normkit._math import Extrema, Moments
 from sklearn_normkit._math.summary import Summary, pool
+from sklearn_normkit.scalers._sealed import Sealed
+from sklearn_normkit.scalers._spread import Divisor, SpreadRule
 
 Floats = NDArray[np.float64]
 T = TypeVar("T", bound=Summary)
@@ -33,7 +38,7 @@ class Statistics(Generic[T]):
     _summary: T
     _given: bool
     """Whether they come from ``from_stats``, and so have no weight behind them."""
-    _min_divisor: float
+    _spread_rule: SpreadRule
     _data: Rereading | None = None
     """All that was summarized, if it can be read again."""
 
@@ -88,9 +93,7 @@ class MomentStatistics(Statistics[Moments]):
 
     @property
     def std(self) -> Floats:
-        variance, exponent = self._variance(0)
-        std = np.ldexp(np.sqrt(variance), exponent)
-        return np.where(self._is_noise(std), 0.0, std)
+        return np.asarray(np.ldexp(*self._spread(*self._variance(0))))
 
     def _variance(self, ddof: float) -> tuple[Floats, NDArray[np.int32]]:
         """In two parts, v and e for ``v * 4**e``, since their product may overflow."""
@@ -101,22 +104,13 @@ class MomentStatistics(Statistics[Moments]):
             )
         return self._where_known(variance), exponent
 
-    def _is_noise(self, std: Floats) -> NDArray[np.bool_]:
-        """A given std is meant, and a floor on the divisor replaces this rule."""
-        if self._given or self._min_divisor > 0:
-            return np.equal(std, 0)
-        return np.asarray(std <= _NOISE * np.abs(self._summary.mean))
-
-
-class _Supplied(NamedTuple):
-    """Stands for an exact summary."""
-
-    weight: Floats
-    quantile: Callable[[Floats], Floats]
-
-    @property
-    def rank_error(self) -> Floats:
-        return np.zeros_like(self.weight)
+    def _spread(self, variance: Floats, exponent: NDArray[np.int32]) -> Divisor:
+        """The standard deviation; 0 where it is only noise. A given one is meant, and
+        a floor on the divisor replaces this rule."""
+        width = np.sqrt(variance)
+        if not (self._given or self._spread_rule.floor > 0):
+            width[np.ldexp(width, exponent) <= _NOISE * np.abs(self._summary.mean)] = 0
+        return Divisor(width, exponent)
 
 
 @dataclass
@@ -133,12 +127,9 @@ class QuantileStatistics(Statistics[Quantiles]):
         return quantiles.summarize(batch, pooled=True)
 
     @classmethod
-    def of(
-        cls, quantile: Callable[[Floats], Floats], weight: Floats, min_divisor: float
-    ) -> Self:
-        """From a function that maps a vector of levels from 0 to 1 to their exact
-        quantiles, in the shape ``(len(levels), *weight.shape)``."""
-        return cls(cast(Quantiles, _Supplied(weight, quantile)), False, min_divisor)
+    def of_each_row(cls, cells: Cells, rule: SpreadRule) -> Self:
+        """Sorted values stand in for the summary of many short series."""
+        return cls(cast(Quantiles, SortedCells(cells)), False, rule)
 
     def quantile(self, q: ArrayLike) -> Floats:
         """The quantile at q, from 0 to 1. A list adds a first axis."""
@@ -156,6 +147,18 @@ class QuantileStatistics(Statistics[Quantiles]):
             levels.shape + shape
         )
 
+    def _median_distance(self, center: Floats, asked: NDArray[np.bool_]) -> Divisor:
+        """For the ``asked`` channels, the median distance from the center among the
+        values that differ from it; 0 if none does."""
+        # Only the distance from a huge center can overflow.
+        exponent = np.where(np.abs(center) > 2.0**900, 1, 0)
+        centers = Centers(np.where(asked, center, np.nan), 2.0**-exponent)
+        if isinstance(self._summary, SortedCells):
+            found = distances.of_values(self._summary.runs, centers)
+        else:
+            found = distances.of_summary(self._summary, centers, self._data)
+        return Divisor(np.nan_to_num(found), exponent)
+
     @property
     def _reports(self) -> dict[str, Floats]:
         error = self._summary.rank_error * (self._data is None)
@@ -170,9 +173,14 @@ KINDS: dict[str, type[Statistics[Summary]]] = {
 """What a strategy's ``summary`` may name."""
 
 
+def kind_of(summary: Summary) -> type[Statistics[Summary]]:
+    return next(kind for kind in KINDS.values() if type(summary) is kind.summary_type)
+
+
 def summary_of(arrays: dict[str, np.ndarray], *others: type[Summary]) -> Summary:
     """A saved summary, of one of the kinds or the ``others``, known by its fields."""
-    types = (*others, *(kind.summary_type for kind in KINDS.values()))
+    types: list[type[Summary]] = [Sealed, *others]
+    types += [kind.summary_type for kind in KINDS.values()]
     return next(t for t in types if t.empty(0)._asdict().keys() == arrays.keys())(
         **arrays
     )

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,11 +20,12 @@ from sklearn_normkit._base.parameters import (
     dtype_kind,
     is_bool,
 )
+from sklearn_normkit._base.reports import read_only
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices, summaries
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import names
+from sklearn_normkit._inputs import lost_mask, names
 from sklearn_normkit._inputs.axes import (
     Axes,
     ChannelAxis,
@@ -34,7 +36,10 @@ from sklearn_normkit._inputs.axes import (
 from sklearn_normkit._inputs.container import Container, Pending, recognize
 from sklearn_normkit._inputs.containers.dask import after
 from sklearn_normkit._inputs.containers.sample import OneSample, perhaps_one
+from sklearn_normkit._inputs.coordinates import in_fitted_order
 from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.integers import LargeIntegers, is_finer_than_integers
+from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit._inputs.reading import check_padding
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math.summary import Summary
@@ -53,11 +58,14 @@ from sklearn_normkit.scalers._learning import (
 )
 from sklearn_normkit.scalers._maps import affine_of, center_and_divisor_of
 from sklearn_normkit.scalers._scaling import ChannelNames, Scaling
+from sklearn_normkit.scalers._sealed import check_open, holds_values, to_save
+from sklearn_normkit.scalers._spread import SpreadRule
 from sklearn_normkit.scalers._statistics import (
     KINDS,
     Floats,
     MomentStatistics,
     Statistics,
+    kind_of,
     summary_of,
 )
 
@@ -66,6 +74,7 @@ Stats = Any
 
 
 @with_common_docs
+@read_only("center_", "divisor_", "n_samples_seen_", "rank_error_")
 class Strategy(StreamingTransformer[Fitted]):
     """Base class of the scalers. Subclass it to scale by a rule of your own.
 
@@ -102,6 +111,7 @@ class Strategy(StreamingTransformer[Fitted]):
 
     summary: str
     centers: bool = True
+    require_mask: bool = True  # which formats 1 and 2 do not hold
 
     center_: Floats
     divisor_: Floats
@@ -117,6 +127,7 @@ class Strategy(StreamingTransformer[Fitted]):
         ],
         "mask_value": NUMBER_OR_NONE,
         "fill_value": NUMBER_OR_NONE,
+        "require_mask": BOOLEAN,
         "min_divisor": NOT_NEGATIVE,
         "dtype": [
             Rule(
@@ -144,6 +155,7 @@ class Strategy(StreamingTransformer[Fitted]):
         channel_axis: ChannelAxis = 1,
         mask_value: float | None = None,
         fill_value: float | None = None,
+        require_mask: bool = True,
         min_divisor: float = 0.0,
         dtype: object = None,
         copy: bool = True,
@@ -151,6 +163,7 @@ class Strategy(StreamingTransformer[Fitted]):
         self.channel_axis = channel_axis
         self.mask_value = mask_value
         self.fill_value = fill_value
+        self.require_mask = require_mask
         self.min_divisor = min_divisor
         self.dtype = dtype
         self.copy = copy
@@ -170,7 +183,8 @@ class Strategy(StreamingTransformer[Fitted]):
         -------
         center, divisor : float or ndarray in the shape of the statistics
             Finite, and the divisor not negative. A divisor of 0 marks a constant
-            channel, and becomes 1 or ``min_divisor``.
+            channel, and becomes 1 or ``min_divisor``; in a group, it becomes the
+            divisor of all the training data.
         """
         return center_and_divisor_of(self._exact_affine(stats))
 
@@ -196,10 +210,10 @@ class Strategy(StreamingTransformer[Fitted]):
             collection gives a lazy one.
         """
         state, scaling = self._fitted_scaling()
-        schema = state.schema
+        needs_mask = self._needs_mask(state.schema)
         if (
             (self.copy if copy is None else copy is True)
-            and (mask is True or (mask is None and not schema.masked))
+            and (mask is True or (mask is None and not needs_mask))
             and _sklearn.output_setting(self) == "default"
             and (table := state.plain_rows(X)) is not None
             and (result := scaling.apply_to_rows(table)) is not None
@@ -209,8 +223,10 @@ class Strategy(StreamingTransformer[Fitted]):
         source = perhaps_one(self._source(X), self.channel_axis)
         axes = self._axes(source, state)
         places = self._check_against(state, source, axes, "transform")
-        schema.check_mask(mask, self._name)
+        lost_mask.check_mask(mask, needs_mask, self._name)
         result = scaling.take(places).apply(source, mask, self._in_place(copy))
+        if places is not None:
+            return in_fitted_order(result, state.schema.coords)
         return self._as_requested(result, X) if source.tabular else result
 
     def inverse_transform(
@@ -257,12 +273,12 @@ class Strategy(StreamingTransformer[Fitted]):
             self._check_choosable(source)
             chosen = names.channel_indices(channels, schema.width or 1, schema.names)
             scaling = scaling.take(chosen)
-        schema.check_order(labels, chosen)
+        schema.check_order(labels, chosen, not state.pooled)
         self._check_sparse(source, state)
         schema.check_home(source.like, self._name, "inverse_transform")
         if source.ndim != 1 or scaling.affine.table.shape[1] > 1:
             axes = source.axes(self.channel_axis)
-            scaling = scaling.take(source.places(schema.coords_of(chosen), axes))
+            scaling = scaling.take(schema.places_in(source, axes, chosen))
             if chosen is None:
                 self._check_width(state, axes)
             else:
@@ -271,7 +287,7 @@ class Strategy(StreamingTransformer[Fitted]):
 
         result = scaling.apply(source, mask, self._in_place(copy))
         if labels is None or not source.tabular:
-            return result
+            return in_fitted_order(result, schema.coords_of(chosen))
         if (columns := names.feature_names(labels)) is None:
             columns = self.get_feature_names_out()[chosen or slice(None)]
         return self._as_requested(result, X, columns)
@@ -327,6 +343,8 @@ class Strategy(StreamingTransformer[Fitted]):
             self._check_pooling(state)
             assert state.affine is not None
             scaling = self._scaling_by(state.affine, state.names)
+            if is_finer_than_integers(state.affine):
+                scaling = replace(scaling, checks_integers=True)
             self._last_scaling = settings, scaling
         return settings[0], scaling  # type: ignore[return-value]
 
@@ -341,6 +359,10 @@ class Strategy(StreamingTransformer[Fitted]):
         return not (framed or (self.copy if copy is None else copy))
 
     # Checks -------------------------------------------------------------------------
+
+    def _needs_mask(self, schema: Schema) -> bool:
+        """Whether a transform must get a mask, after a fit with this schema."""
+        return schema.masked and bool(self.require_mask)
 
     def _source(self, X: Array) -> Container:
         return recognize(X).along(self.channel_axis)
@@ -386,9 +408,11 @@ class Strategy(StreamingTransformer[Fitted]):
         labels = source.labels
         if state.schema.has_data:  # fixed statistics have no names until then
             state.schema.check_home(source.like, self._name, method)
-            state.schema.check_labels(labels, self._name)
+            state.schema.check_labels(labels, self._name, not state.pooled)
         names.check_order(state.given_labels, labels)
-        places = source.places(state.schema.coords, axes)
+        places = state.schema.places_in(source, axes)
+        if state.given_labels:
+            Schema(other_labels=state.given_labels).places_in(source, axes)
         self._check_width(state, axes)
         return places
 
@@ -404,6 +428,9 @@ class Strategy(StreamingTransformer[Fitted]):
         self, state: Fitted | None, data: Data, *, whole: bool
     ) -> Fitted | Pending[Fitted]:
         kind = self._kind()
+        if state is not None and state.summary is not None:
+            check_open(state.summary, self._name)
+            kind = kind_of(state.summary) if state.fixed else kind
         if state is None and (fitted := self._fitted_to_table(kind, data)):
             return fitted
         source = self._source(data.X)
@@ -431,6 +458,12 @@ class Strategy(StreamingTransformer[Fitted]):
             lambda seen: self._with(state, as_fitted(seen, places), home, again),
             source.reduce(how, data, axes),
         )
+
+    def _fit(self, data: Data) -> None:
+        super()._fit(data)
+        state = self._fitted()
+        if state.affine is not None and not state.fixed:
+            LargeIntegers(data.X).check(state.affine)
 
     def _fitted_to_table(
         self, kind: type[Statistics[Summary]], data: Data
@@ -463,7 +496,7 @@ class Strategy(StreamingTransformer[Fitted]):
             )
         elif not state.fixed:
             summary = summary.merge(seen.summary)
-        state = state._replace(schema=schema._replace(home=home))
+        state = state._replace(schema=schema._replace(home=home), finished=False)
         return self._derived(state, summary, again)
 
     @np.errstate(all="ignore")
@@ -472,7 +505,8 @@ class Strategy(StreamingTransformer[Fitted]):
     ) -> Fitted:
         """With all that follows from a summary and the current parameters."""
         check_total_weight(summary)
-        stats = self._kind()(summary, state.fixed, float(self.min_divisor), again)
+        kind = kind_of(summary) if state.fixed else self._kind()
+        stats = kind(summary, state.fixed, SpreadRule(float(self.min_divisor)), again)
         affine = self._affine(stats)
         reports = {**stats._reports, **self._own_reports(stats, affine)}
         return state._replace(
@@ -485,6 +519,10 @@ class Strategy(StreamingTransformer[Fitted]):
             self.n_features_in_ = state.schema.width or 1
         return self
 
+    def _mark_finished(self, finished: bool) -> None:
+        if self._state is not None and holds_values(self._state.summary):
+            self._state = self._state._replace(finished=finished)
+
     def _check_learned(self) -> None:
         state = self._state
         if state is None or state.summary is None or not state.schema.has_data:
@@ -494,7 +532,7 @@ class Strategy(StreamingTransformer[Fitted]):
             )
         if not state.fixed and not (weight := state.summary.weight).all():
             known = state.names or ()
-            empty = names.brief(known[int(at)] for at in np.flatnonzero(weight == 0))
+            empty = brief(known[int(at)] for at in np.flatnonzero(weight == 0))
             warn(
                 f"The channels {empty} have no data to fit: every value is NaN, masked "
                 "or has zero weight. They give NaN until partial_fit brings some."
@@ -506,7 +544,8 @@ class Strategy(StreamingTransformer[Fitted]):
                 "A scaler made by from_stats is fixed, and has no count to weigh its "
                 "statistics by, so it cannot be merged. Fit one on data instead."
             )
-        self._started(), other._started()
+        for scaler in (self, other):
+            check_open(scaler._started().summary, self._name)
         check_same_parameters(self.get_params(), other.get_params())
 
     def _merged(self, other: Self) -> Self:
@@ -515,9 +554,10 @@ class Strategy(StreamingTransformer[Fitted]):
         mine, theirs = self._state, other._state
         if mine.summary is None and theirs.summary is not None:
             return other._merged(self)
-        state = mine._replace(schema=mine.schema.merge(theirs.schema, "scaler"))
+        by_name = bool(names_in(self.channel_axis))
+        schema = mine.schema.merge(theirs.schema, "scaler", by_name)
+        state = mine._replace(schema=schema, finished=False)
         if theirs.summary is not None:
-            by_name = bool(names_in(self.channel_axis))
             places = mine.schema.places_of(theirs.schema, by_name)
             seen = as_fitted(Seen(theirs.summary, False), places)
             state = self._with(state, seen, state.schema.home)
@@ -566,9 +606,11 @@ class Strategy(StreamingTransformer[Fitted]):
         return f"{text} [fixed by from_stats]" if self._is_fixed else text
 
     def _saved(self, state: Fitted) -> Saved:
+        summary = state.summary and to_save(state.summary, state.finished)
         return {
             "pooled": state.pooled,
-            "summary": state.summary and state.summary._asdict(),
+            "finished": state.finished,
+            "summary": summary and summary._asdict(),
             "affine": state.affine and state.affine._asdict(),
             "fixed": state.fixed,
             "given_labels": state.given_labels,

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from sklearn import clone
 
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.cells.batch import Cells, cells_of
 from sklearn_normkit._engines.cells.ranks import padded_groups
+from sklearn_normkit._inputs.identity import Time, check_zones, loaded_key, saved_key
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math import summary as summaries
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._saving import Saved
 from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scalers._learning import check_total_weight
+from sklearn_normkit.scalers._sealed import check_open, to_save
+from sklearn_normkit.scalers._spread import Divisor, SpreadRule
 from sklearn_normkit.scalers._statistics import QuantileStatistics, summary_of
 from sklearn_normkit.scopes._cells import joined
 from sklearn_normkit.scopes._keys import in_order
@@ -51,6 +55,12 @@ class Part(NamedTuple):
             return self._replace(summary=summary.take(cells), affine=affine)
         return self._replace(summary=summaries.take(summary, cells), affine=affine)
 
+    def ruled_by(self, strategy: Strategy) -> "Part":
+        """With this strategy's parameters for all that it derives from now on."""
+        overall = clone(strategy)
+        vars(overall).update(vars(self.overall) | vars(overall))
+        return self._replace(overall=overall)
+
     def merge(self, other: "Part") -> "Part":
         overall = self.overall._merged(other.overall)
         return Part(overall, self.width, self.summary.merge(other.summary))
@@ -66,7 +76,7 @@ class Part(NamedTuple):
         else:
             pieces = [(np.arange(len(self.summary.weight)), self.summary)]
         return self.with_maps(
-            [(at, _affine(self.overall, part)) for at, part in pieces]
+            [(at, _affine(self.overall, part, at % self.width)) for at, part in pieces]
         )
 
     def with_maps(self, maps: list[tuple[np.ndarray, Affine]]) -> "Part":
@@ -94,7 +104,8 @@ def summarized(cells: Cells, overall: Strategy, whole: bool) -> Part:
         summary = QuantileStatistics.summarize(batch)
         packs.append((chosen, Packed.of(summary)))
         if exact:
-            maps.append((chosen, _affine(overall, summary, _InMemory(batch))))
+            channels = chosen % cells.width
+            maps.append((chosen, _affine(overall, summary, channels, _InMemory(batch))))
     part = Part(overall, cells.width, Packed.gathered(packs))
     return part.with_maps(maps) if exact else part
 
@@ -107,6 +118,8 @@ class Groups(NamedTuple):
     """Each key that has had some weight, in order, and its group."""
     parts: dict[Hashable, Part]
     """By input; or, for a table, under None."""
+    finished: bool = False
+    """Whether it comes from ``fit`` or ``fit_batches``, and no stream is open."""
 
     @classmethod
     def of(
@@ -122,6 +135,11 @@ class Groups(NamedTuple):
         find = self.places.get
         return np.array([find(key, -1) for key in keys], np.intp)
 
+    def check_new_keys(self, keys: list[Hashable]) -> None:
+        """Raise for keys that can be neither equal nor unequal to the fitted ones."""
+        if any(type(key) is Time for key in keys):
+            check_zones([*self.places, *keys])
+
     def merge(self, other: "Groups", owner: str) -> "Groups":
         if self.parts.keys() != other.parts.keys():
             raise ValueError(
@@ -135,12 +153,21 @@ class Groups(NamedTuple):
             ours, theirs = (p.overall._started() for p in (part, other.parts[name]))
             ours.schema.merge(theirs.schema, owner)  # which compares their channels
         if other.places.keys() - self.places.keys():
+            check_zones(self.places | other.places)
             mine = self._with_keys(in_order(self.places | other.places))
         other = other._with_keys(mine.places)
         parts = {
             name: part.merge(other.parts[name]) for name, part in mine.parts.items()
         }
         return Groups(schema, mine.places, parts)
+
+    def ruled_by(self, strategy: Strategy) -> "Groups":
+        parts = {name: part.ruled_by(strategy) for name, part in self.parts.items()}
+        return self._replace(parts=parts)
+
+    def check_open(self, owner: str) -> None:
+        for part in self.parts.values():
+            check_open(part.summary, owner)
 
     def derived(self) -> "Groups":
         return self._replace(
@@ -156,16 +183,19 @@ class Groups(NamedTuple):
         return self._replace(parts=parts)
 
     def saved(self) -> Saved:
-        parts = {
-            name: part._asdict()
-            | {
-                "summary": part.summary._asdict(),
+        parts = []  # as pairs, since skops would turn the keys of a dict into text
+        for name, part in self.parts.items():
+            overall = part.overall._copy()
+            overall._mark_finished(self.finished)
+            fields = {
+                "overall": overall,
+                "width": part.width,
+                "summary": to_save(part.summary, self.finished)._asdict(),
                 "affine": part.affine and part.affine._asdict(),
             }
-            for name, part in self.parts.items()
-        }
-        # As pairs, since skops would turn the keys of a dict into text.
-        return {"keys": list(self.places), "parts": list(parts.items())}
+            parts.append((name, fields))
+        keys = list(map(saved_key, self.places))
+        return {"keys": keys, "parts": parts, "finished": self.finished}
 
     @classmethod
     def loaded(cls, fields: Saved) -> "Groups":
@@ -173,8 +203,13 @@ class Groups(NamedTuple):
         for name, part in fields["parts"]:
             summary, affine = summary_of(part["summary"], Packed), part["affine"]
             affine = affine and Affine(**affine)
+            part["overall"]._mark_finished(False)  # the groups keep track of that
             parts[name] = Part(**part | {"summary": summary, "affine": affine})
-        return cls(fields["schema"], _numbered(fields["keys"]), parts)
+        places = _numbered(map(loaded_key, fields["keys"]))
+        groups = cls(fields["schema"], places, parts, fields.get("finished", False))
+        if len(places) < len(fields["keys"]):  # format 2 told a date from its midnight
+            return groups._with_keys(places)
+        return groups
 
     def _with_keys(self, keys: Iterable[Hashable]) -> "Groups":
         groups = self.groups_of(keys)
@@ -203,8 +238,13 @@ class _InMemory:
 
 @np.errstate(all="ignore")
 def _affine(
-    strategy: Strategy, summary: Summary, data: _InMemory | None = None
+    overall: Strategy,
+    summary: Summary,
+    channels: np.ndarray,
+    data: _InMemory | None = None,
 ) -> Affine:
-    return strategy._affine(
-        strategy._kind()(summary, False, float(strategy.min_divisor), data)
-    )
+    """The map of some cells, which lie in these ``channels``."""
+    of_all = overall._fitted().affine
+    assert of_all is not None
+    rule = SpreadRule(float(overall.min_divisor), Divisor.of(of_all).take(channels))
+    return overall._affine(overall._kind()(summary, False, rule, data))

@@ -6,12 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
+from sklearn_normkit._base.parameters import is_integer
 from sklearn_normkit._base.schema import check_width
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, masks, names, several
+from sklearn_normkit._inputs import coordinates, frames, masks, several
+from sklearn_normkit._inputs.alignment import mask_beside
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit._inputs.coordinates import Coords
+from sklearn_normkit._inputs.labels import brief, check_position
 
 Fill = Callable[[Hashable, np.ndarray | None], Array]
 """Scales the input with this key, and may write the result into the given array."""
@@ -27,6 +31,8 @@ class Keyed(NamedTuple):
     labels: list[Hashable] | None
     rebuild: Callable[[Fill, bool, str | None], Array]
     """X with scaled inputs; given whether to drop the key, and the dtype to use."""
+    coords: Coords | None = None
+    """The labels of the columns of a table that is a DataArray."""
 
 
 def take_apart(
@@ -44,30 +50,34 @@ def take_apart(
             "Sparse data was passed for X, but a scope needs dense data. Convert it "
             "with .toarray()."
         )
-    labels = frames.labels(X)
+    labels, given = frames.labels(X), X
     if labels is None:
         X = _table(X)
     width = Axes.of(X.shape).shape[1]
     check_width(width, fitted_width, "PerGroup")
     known = labels or ([] if fitted_names is None else fitted_names.tolist())
+    coords = coordinates.along(given, [1])
     at = _place(by, known, width)
+    if is_integer(by):
+        own = next(iter(coords.values())) if coords else labels
+        position_of = {} if own is None else {x: n for n, x in enumerate(own)}
+        check_position(by, width, position_of, "by is")
     if width == 1:
         raise ValueError("X has 1 feature(s), the key, and so nothing to scale.")
     others = [column for column in range(width) if column != at]
     if masks.is_given(mask):
-        masks.check_column_order(mask, X)
-        mask = as_array(mask, "mask")
-        if mask.ndim == 2 and mask.shape[1] == width:
-            mask = _without(mask, at)
+        mask = mask_beside(mask, given)
+        if tuple(np.shape(mask))[1:] == (width,):
+            mask = _without(as_array(mask, "mask"), at)
     key, rest, rebuild = (
         _of_array(X, at) if labels is None else _of_frame(X, at, others)
     )
-    return Keyed(key, {None: rest}, {None: mask}, width, labels, rebuild)
+    return Keyed(key, {None: rest}, {None: mask}, width, labels, rebuild, coords)
 
 
 def _table(X: Array) -> Array:
-    if isinstance(X, list | tuple) and np.asarray(X[:1]).dtype.kind in "OUS":
-        X = np.array(X, object)  # or NumPy would turn the numbers into text
+    if isinstance(X, list | tuple) and _would_change_keys(X):
+        X = np.array(X, object)
     if not (isinstance(X, np.ndarray) and X.dtype == object):
         X = as_array(X)
     if X.ndim > 2:
@@ -79,13 +89,26 @@ def _table(X: Array) -> Array:
     return X
 
 
+def _would_change_keys(rows: Sequence[Array]) -> bool:
+    """Whether an array of these rows would turn numbers into text, or round ids."""
+    if not (rows and isinstance(rows[0], list | tuple)):
+        return bool(rows) and getattr(rows[0], "dtype", None) == np.dtype(object)
+    try:
+        table = np.asarray(rows)
+    except ValueError:  # they are ragged, which reading them reports
+        return False
+    if table.dtype.kind == "f" and (large := np.abs(table) >= 2**53).any():
+        return any(map(is_integer, np.array(rows, object)[large]))
+    return table.dtype.kind in "OUSMm"
+
+
 def _place(by: Hashable, labels: Sequence[Hashable], width: int) -> int:
     if isinstance(by, int | np.integer):
         if -width <= by < width:
             return int(by) % width
     elif by in labels:
         return labels.index(by)
-    has = f"the columns {names.brief(labels)}" if labels else f"{width} unnamed columns"
+    has = f"the columns {brief(labels)}" if labels else f"{width} unnamed columns"
     raise ValueError(f"The key column by={by!r} is missing from X, which has {has}.")
 
 

@@ -7,13 +7,16 @@ import numpy as np
 from sklearn import clone
 
 from sklearn_normkit._base.parameters import BOOLEAN, Constraints, is_bool
+from sklearn_normkit._base.reports import read_only
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._base.streaming import supports
 from sklearn_normkit._base.transformer import Names
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.cells.batch import Cells, cells_of
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, masks, names, several
+from sklearn_normkit._inputs import frames, lost_mask, masks, names, several
+from sklearn_normkit._inputs.alignment import weight_beside
+from sklearn_normkit._inputs.arrangements import labelled_in
 from sklearn_normkit._inputs.container import (
     Container,
     Pending,
@@ -23,6 +26,7 @@ from sklearn_normkit._inputs.container import (
 )
 from sklearn_normkit._inputs.containers.dask import after
 from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit._math import Affine
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
@@ -44,6 +48,7 @@ from sklearn_normkit.scopes._scope import Scope
 _UNSEEN = ("error", "global", "own")
 
 
+@read_only("groups_", "center_", "divisor_")
 class PerGroup(Scope[Groups]):
     """Scale each subject, speaker or store by statistics of its own.
 
@@ -57,8 +62,8 @@ class PerGroup(Scope[Groups]):
         say where the channels are, and what is absent. X is never overwritten.
     by : str or int
         The name or position of the key: a column of a table or frame, or one of
-        several inputs. Keys are numbers, text or categories, compared by value, and a
-        missing key is a group like any other.
+        several inputs. Keys are numbers, text, times or categories, compared by value,
+        and a missing key is a group like any other.
     unseen : {"error", "global", "own"}, default="error"
         What a key gets that is new, or had no weight: an error that names it; the
         statistics of all the training data; or those of its own rows in this call,
@@ -72,7 +77,8 @@ class PerGroup(Scope[Groups]):
         The keys, sorted. A missing key is None, and comes last.
     center_, divisor_ : ndarray of shape (n_groups, n_channels), or dict of them
         The result is ``(x - center_) / divisor_``. A group's empty channel has those
-        of all the training data. With several inputs, there is an array for each.
+        of all the training data, and its constant channel their divisor. With several
+        inputs, there is an array for each.
     n_features_in_ : int
         The number of columns or inputs, with the key.
     feature_names_in_ : ndarray of str
@@ -135,7 +141,9 @@ class PerGroup(Scope[Groups]):
         X_new : container of X's kind
             After a fit on a frame, a frame gives a frame. The key is as it was.
         """
-        self._fitted().schema.check_mask(mask, self._name)
+        schema = self._fitted().schema
+        needed = schema.masked and self._rules()._needs_mask(schema)
+        lost_mask.check_mask(mask, needed, self._name)
         return self._applied("transform", X, mask)
 
     def _supports(self, method: str) -> bool:
@@ -265,7 +273,10 @@ class PerGroup(Scope[Groups]):
         assert part.affine is not None
         check_width(rows.batch.channels, part.width, self._name, _in_input(name))
         affine = part.affine.take(cells_of(groups, part.width))
-        if self.unseen == "global" or groups.min(initial=0) == 0:
+        if groups.min(initial=0) == 0:
+            return affine
+        state.check_new_keys(keys.distinct)
+        if self.unseen == "global":
             return affine
         cells = Cells.of(rows.batch, keys.codes, len(groups))
         with _cells.naming_channels(rows.names):
@@ -281,7 +292,7 @@ class PerGroup(Scope[Groups]):
             keys.distinct[at] for at in np.flatnonzero(needed & (groups < 0))
         ]:
             raise ValueError(
-                f"The keys {names.brief(unknown)} of by={self.by!r} are new, or had no "
+                f"The keys {brief(unknown)} of by={self.by!r} are new, or had no "
                 'weight in the fit. Use unseen="global" or unseen="own" to scale them.'
             )
         return affine
@@ -296,13 +307,16 @@ class PerGroup(Scope[Groups]):
         else:
             schema.check_labels(labels, self._name)
         keyed = take_apart(X, self.by, mask, schema.feature_names, schema.width)
-        several.check_keys(keyed.inputs, state.parts)
+        framed = labels is not None or schema.feature_names is not None
+        several.check_keys(keyed.inputs, state.parts, framed=framed)
+        schema.check_columns(X, 1)
         for name, values in keyed.inputs.items():
             schema.check_home(recognize(values).like, self._name, method)
             if name is not None:
-                state.parts[name].overall._fitted().schema.check_order(
-                    frames.labels(values)
-                )
+                overall = state.parts[name].overall
+                own, source = overall._fitted().schema, recognize(values)
+                own.check_order(source.labels, None, overall.channel_axis is not None)
+                own.places_in(source, source.axes(self._rules().channel_axis))
         return keyed
 
     def _rows(
@@ -339,8 +353,9 @@ class PerGroup(Scope[Groups]):
     def _learned(
         self, state: Groups | None, data: Data, *, whole: bool
     ) -> Groups | Pending[Groups]:
-        twin = self._copy()
-        twin.strategy = clone(self._rules())
+        twin = self._detached()
+        if state is not None:
+            state.check_open(self._name)
         if state is not None and state.schema.has_data:
             twin._state = state
             if self._lazy_source(data.X) is None:
@@ -350,7 +365,11 @@ class PerGroup(Scope[Groups]):
             return a.merge(b, twin._name)
 
         def finish(seen: Groups) -> Groups:
-            return (seen if state is None else merge(state, seen)).derived()
+            if state is None:
+                return seen.derived()
+            # As for a lone strategy, the next data brings changed parameters to bear.
+            earlier = state.ruled_by(twin._rules()) if seen.places else state
+            return merge(earlier, seen).derived()
 
         if (source := self._lazy_source(data.X)) is None:
             return finish(twin._seen_in(data, whole))
@@ -364,7 +383,8 @@ class PerGroup(Scope[Groups]):
         )
         keyed = take_apart(data.X, self.by, data.mask, None if whole else known)
         keys, parts = read_keys(keyed.keys), dict[Hashable, Part]()
-        schema = Schema.of(keyed.width, keyed.labels)
+        schema = Schema.of(keyed.width, keyed.labels)._replace(coords=keyed.coords)
+        data = data._replace(weight=weight_beside(data.weight, labelled_in(data.X)))
         for name, values in keyed.inputs.items():
             rows = self._rows(keyed, name, strategy, strategy.mask_value, data.weight)
             overall, share = (
@@ -408,23 +428,41 @@ class PerGroup(Scope[Groups]):
             part.overall._check_learned()
 
     def _check_mergeable(self, other: Self) -> None:
-        self._started(), other._started()
+        for scope in (self, other):
+            scope._started().check_open(self._name)
         self._check_same_params(other)
 
     def _merged(self, other: Self) -> Self:
         if self._state is None or other._state is None:
-            return (self if other._state is None else other)._copy()
-        return self._copy()._take(self._state.merge(other._state, self._name).derived())
+            return (self if other._state is None else other)._detached()
+        state = self._state.ruled_by(self._rules()).merge(other._state, self._name)
+        return self._detached()._take(state._replace(finished=False).derived())
+
+    def _mark_finished(self, finished: bool) -> None:
+        if self._state is not None:
+            self._state = self._state._replace(finished=finished)
 
     def __sklearn_is_fitted__(self) -> bool:
         state = self._state
         return state is not None and all(part.affine for part in state.parts.values())
 
+    def __getstate__(self) -> Saved:
+        saved = super().__getstate__()
+        if (
+            isinstance(keys := saved.get("groups_"), np.ndarray)
+            and keys.dtype == object
+        ):
+            del saved["groups_"]  # which skops may not hold, and loading makes anew
+        return saved
+
     def _saved(self, state: Groups) -> Saved:
         return state.saved()
 
     def _loaded(self, fields: Saved) -> Groups:
-        return Groups.loaded(fields)
+        state = Groups.loaded(fields)
+        if "center_" in vars(self) and "groups_" not in vars(self):
+            self.__dict__["groups_"] = as_attribute(list(state.places))
+        return state
 
 
 def _mapped(
@@ -436,6 +474,7 @@ def _mapped(
     out: np.ndarray | None = None,
 ) -> Array:
     scaling = scaling_of(strategy, affine, direction)
+    rows.integers.check(scaling.affine)
     cells = Cells.of(rows.batch, keys.codes, len(keys.distinct))
     if out is not None and cells.values.ndim == 3:  # the columns are pooled
         out = out[:, None]

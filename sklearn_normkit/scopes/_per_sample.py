@@ -9,15 +9,26 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn_normkit._base.parameters import Constraints, is_integer
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import masks, names
-from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit._inputs.container import Container, recognize
+from sklearn_normkit._inputs import lost_mask, masks, names
+from sklearn_normkit._inputs.alignment import weight_beside
+from sklearn_normkit._inputs.axes import (
+    Axes,
+    ChannelAxis,
+    Dims,
+    is_one_sample,
+    names_in,
+)
+from sklearn_normkit._inputs.container import Container, as_array, recognize
+from sklearn_normkit._inputs.containers.ragged import shape_of_item
+from sklearn_normkit._inputs.containers.sample import perhaps_one
+from sklearn_normkit._inputs.coordinates import in_fitted_order, is_data_array
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers import Strategy
+from sklearn_normkit.scopes._reference import Reference
 from sklearn_normkit.scopes._rows import Direction
-from sklearn_normkit.scopes._samples import SampleScaling
+from sklearn_normkit.scopes._samples import SampleScaling, check_series
 from sklearn_normkit.scopes._scope import Scope
 
 
@@ -25,6 +36,9 @@ class Shape(NamedTuple):
     """All that ``fit`` learns."""
 
     schema: Schema
+    ndim: int | None = None
+    dims: Dims = None
+    """The dimensions of a DataArray, with that of the samples first."""
 
 
 def _is_window(window: object) -> bool:
@@ -44,8 +58,9 @@ class PerSample(Scope[Shape]):
     ----------
     strategy : Strategy, default=None
         Which statistics to use; None is ``StandardizeStrategy()``. Its parameters also
-        say where the channels are, and what is absent. The rows of 2-D data are always
-        series of one channel. X is never overwritten, whatever its ``copy``.
+        say where the channels are, and what is absent. If its ``channel_axis`` is 1 or
+        None, the rows of 2-D data are series of one channel. X is never overwritten,
+        whatever its ``copy``.
     window : slice, default=None
         The part of the last axis, other than a channel axis, that the statistics come
         from, such as a baseline. It counts padding too.
@@ -106,25 +121,33 @@ class PerSample(Scope[Shape]):
             True where X counts, as in :meth:`fit`.
         reference : array-like, default=None
             Supplies the statistics in the place of X. It has the same samples and
-            channels, and may have another length.
+            channels, which are matched by label if both have labels, and may have
+            another length.
         reference_mask : array-like or True, default=None
-            True where the reference counts.
+            True where the reference counts. It is required after a masked fit, and
+            beside a ``mask`` if the reference has X's shape.
 
         Returns
         -------
         X_new : array of X's shape, library and device
             On torch, gradients flow through X, but not through the statistics.
         """
-        strategy = self._rules()
+        strategy, state = self._rules(), self._state
         source = self._source(X, strategy)
-        if self._state is not None:
-            self._check_against(self._state.schema, source, strategy, "transform")
-            self._state.schema.check_mask(mask, self._name)
+        if state is not None:
+            batch = perhaps_one(source, strategy.channel_axis)
+            self._check_against(state, batch, strategy, "transform")
+            lost_mask.check_mask(mask, strategy._needs_mask(state.schema), self._name)
         if reference is None and reference_mask is not None:
             raise ValueError(
                 "reference_mask needs a reference. The mask of X is mask=."
             )
+        self._check_reference_mask(X, mask, reference, reference_mask, strategy)
         result = self._by("transform", X, mask, reference, reference_mask)
+        if state is not None:
+            result = in_fitted_order(result, state.schema.coords)
+        if is_one_sample(source.ndim, strategy.channel_axis):
+            return result
         return self._in_container(result, source, self.__sklearn_is_fitted__())
 
     def revert(
@@ -157,6 +180,7 @@ class PerSample(Scope[Shape]):
         """
         if reference is None:
             raise ValueError("revert needs the unscaled samples as its reference.")
+        self._check_reference_mask(X, mask, reference, reference_mask, self._rules())
         result = self._by("revert", X, mask, reference, reference_mask, channels)
         source = recognize(X)
         return (
@@ -178,12 +202,40 @@ class PerSample(Scope[Shape]):
         source = self._source(X, strategy, "y" if direction == "targets" else "X")
         if source.lazy:  # out of the reach of set_params
             strategy = strategy._copy()
-        scaling = SampleScaling(strategy, self.window, direction, channels)
-        kept = _axes(source, strategy).all_kept if source.ndim > 2 else None
-        return source.map_samples(scaling, mask, kept, reference, reference_mask)
+        axis = strategy.channel_axis
+        ndim = None if self._state is None else self._state.ndim
+        basis = source if reference is None else recognize(reference, "reference")
+        if source.dims is None and _is_one_sample(basis, axis):
+            arrays = [_as_batch(a) for a in (X, mask, reference, reference_mask)]
+            X, mask, reference, reference_mask = arrays
+            result = self._by(direction, X, mask, reference, reference_mask, channels)
+            return result[0, ...]
+        given = Reference(reference, reference_mask, channels).beside(source, axis)
+        scaling = SampleScaling(strategy, self.window, direction, given.channels, ndim)
+        kept = source.axes(axis).all_kept if source.ndim > 2 else None
+        return source.map_samples(scaling, mask, kept, given.values, given.mask)
 
     def _source(self, X: Array, strategy: Strategy, name: str = "X") -> Container:
-        return recognize(X, name).along(strategy.channel_axis)
+        source = recognize(X, name).along(strategy.channel_axis)
+        dims = None if self._state is None else self._state.dims
+        # Targets and single samples have fewer axes, and so other places for them.
+        if source.dims is None and dims is not None and source.ndim != len(dims):
+            return source
+        return source.as_fitted(dims)
+
+    def _check_reference_mask(
+        self,
+        X: Array,
+        mask: Array,
+        reference: Array,
+        reference_mask: Array,
+        strategy: Strategy,
+    ) -> None:
+        if reference is None or reference_mask is not None or not strategy.require_mask:
+            return
+        masked_fit = self._state is not None and self._state.schema.masked
+        alike = masks.is_given(mask) and _have_one_shape(X, reference)
+        lost_mask.check_reference_mask(reference_mask, masked_fit, alike, self._name)
 
     def _in_container(self, result: Array, source: Container, fitted: bool) -> Array:
         """With the ``fitted`` names, or else those of X, or else numbered ones."""
@@ -195,37 +247,47 @@ class PerSample(Scope[Shape]):
         return self._as_requested(result, source.X, columns)
 
     def _check_against(
-        self, schema: Schema, source: Container, strategy: Strategy, method: str
+        self, state: Shape, source: Container, strategy: Strategy, method: str
     ) -> None:
+        schema, axes = state.schema, _axes(source, strategy, state.ndim)
         schema.check_home(source.like, self._name, method)
-        schema.check_labels(source.labels, self._name)
-        check_width(_axes(source, strategy).width, schema.width, self._name)
+        schema.check_labels(source.labels, self._name, are_channels=False)
+        schema.places_in(source, axes)
+        check_width(axes.width, schema.width, self._name)
 
     def _learned(self, state: Shape | None, data: Data, *, whole: bool) -> Shape:
         strategy = self._rules()
-        source = self._source(data.X, strategy)
-        axes = _axes(source, strategy)
+        source = recognize(data.X).along(strategy.channel_axis)
+        masked = state is not None and state.schema.masked
         if state is not None and state.schema.has_data:
-            self._check_against(state.schema, source, strategy, "partial_fit")
-            schema = state.schema
+            source = source.as_fitted(state.dims)
+            self._check_against(state, source, strategy, "partial_fit")
+            axes = _axes(source, strategy, state.ndim)
         else:
+            axes = _axes(source, strategy, None)
             schema = Schema.of(axes.width, source.labels)
+            schema = schema._replace(coords=source.coords(axes))
+            state = Shape(schema, len(axes.shape), source.order)
         if axes.shape[1:] == (1,):
             raise ValueError(
                 f"{self._name} takes each row of a table as one series, but X has 1 "
                 "feature(s), which would all become 0. Select the columns of a whole "
                 "series; or, to scale a column over its rows, use a strategy alone."
             )
-        if source.lazy or not source.tabular:
-            return Shape(schema.counting(source.like))
-        scaling = SampleScaling(strategy, self.window)
+        counts = source.lazy or not source.tabular or self._counts(source, data, axes)
+        masked = masked or lost_mask.hides_something(data.mask)
+        schema = state.schema._replace(masked=masked)
+        return state._replace(schema=schema.counting(source.like) if counts else schema)
+
+    def _counts(self, source: Container, data: Data, axes: Axes) -> bool:
+        """Check a batch in memory, and say whether it has any sample with weight."""
+        scaling = SampleScaling(self._rules(), self.window)
         batch = scaling.windowed(scaling.read(source, data.mask).batch)
-        counts = batch.size > 0
-        if data.weight is not None:
-            weights = masks.read_weights(data.weight, axes.shape[0], None, axes)
-            counts &= bool(weights.values.any())
-        schema = schema._replace(masked=schema.masked or masks.hides(batch.keep))
-        return Shape(schema.counting(source.like) if counts else schema)
+        if data.weight is None:
+            return batch.size > 0
+        weight = weight_beside(data.weight, data.X)
+        weights = masks.read_weights(weight, axes.shape[0], None, axes)
+        return batch.size > 0 and bool(weights.values.any())
 
     def _check_learned(self) -> None:
         if self._state is None or not self._state.schema.has_data:
@@ -239,9 +301,12 @@ class PerSample(Scope[Shape]):
 
     def _merged(self, other: Self) -> Self:
         if self._state is None or other._state is None:
-            return (self if other._state is None else other)._copy()
-        schema = self._state.schema.merge(other._state.schema, self._name)
-        return self._copy()._take(Shape(schema))
+            return (self if other._state is None else other)._detached()
+        mine, theirs = self._state, other._state
+        by_name = bool(names_in(self._rules().channel_axis))
+        schema = mine.schema.merge(theirs.schema, self._name, by_name)
+        state = mine if mine.schema.has_data else theirs
+        return self._detached()._take(state._replace(schema=schema))
 
     def _loaded(self, fields: Saved) -> Shape:
         return Shape(**fields)
@@ -252,5 +317,37 @@ class PerSample(Scope[Shape]):
         return tags
 
 
-def _axes(source: Container, strategy: Strategy) -> Axes:
-    return source.axes(strategy.channel_axis if source.ndim > 2 else None)
+def _axes(source: Container, strategy: Strategy, fitted_ndim: int | None) -> Axes:
+    if source.ndim > 2 or source.dims is not None:
+        return source.axes(strategy.channel_axis)
+    axes = source.axes(None)
+    check_series(strategy.channel_axis, fitted_ndim, source.name)
+    return axes
+
+
+def _is_one_sample(source: Container, channel_axis: ChannelAxis) -> bool:
+    negative = is_one_sample(source.ndim, channel_axis)
+    return negative and source.may_be_one_sample
+
+
+def _as_batch(array: Array) -> Array:
+    """One sample, or its mask, as a batch of one that has kept its labels."""
+    if not masks.is_given(array):
+        return array
+    if is_data_array(array):
+        return array.expand_dims("one sample")
+    return (array if recognize(array).lazy else as_array(array))[None, ...]
+
+
+def _have_one_shape(X: Array, reference: Array) -> bool:
+    if is_data_array(X) and is_data_array(reference) and X.sizes == reference.sizes:
+        return True
+    return _shapes(X) == _shapes(reference)
+
+
+def _shapes(X: Array) -> list[object]:
+    """The shape of a sample of X; or, if it is ragged, of each."""
+    if recognize(X).ragged:
+        return list(map(shape_of_item, X))
+    # The samples are the same in any case, and lazy data may not know their number.
+    return list(shape_of_item(recognize(X).head)[1:])

@@ -11,9 +11,11 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks
+from sklearn_normkit._inputs.alignment import mask_beside
 from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._inputs.container import Container, as_array, recognize
 from sklearn_normkit._inputs.folding import unfolded
+from sklearn_normkit._inputs.integers import LargeIntegers
 from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._math import Affine
 from sklearn_normkit.scalers import Strategy
@@ -41,6 +43,7 @@ class Rows(NamedTuple):
     restore: Callable[[Array], Array]
     names: Sequence[object] | None = None
     """What a message calls each channel."""
+    integers: LargeIntegers = LargeIntegers(None)
 
     @property
     def samples(self) -> int:
@@ -70,16 +73,21 @@ def read_rows(
     batch = read_batch(source, channel_axis, mask_value, mask, weight)
     axes, axis, values = source.axes(channel_axis), batch.axis, batch.values
     names = source.labels or range(batch.channels)
+    integers = LargeIntegers(source.X, source.values)
     if axes.all_kept == (1,):
-        return Rows(batch, lambda array: array, names)
+        return Rows(batch, lambda array: array, names, integers)
     if not (isinstance(values, np.ndarray) or devices.is_foreign(values)):
         batch.values = values[(slice(None),) * values.ndim]  # it only poses as one
     if not axes.all_kept:
         batch = batch._with(lambda array: array[:, None, ...])
-        return Rows(replace(batch, axis=1), lambda array: array[:, 0, ...])
+        return Rows(
+            replace(batch, axis=1), lambda array: array[:, 0, ...], None, integers
+        )
     move = devices.namespace(values).moveaxis
     batch = replace(batch._with(lambda array: move(array, axis, 1)), axis=1)
-    return Rows(batch, lambda array: unfolded(move(array, 1, axis), axes), names)
+    return Rows(
+        batch, lambda array: unfolded(move(array, 1, axis), axes), names, integers
+    )
 
 
 def read_series(source: Container, mask_value: float | None, mask: Array) -> Rows:
@@ -97,8 +105,10 @@ def read_targets(
     (samples,) or (samples, horizon) for one channel, or else (samples, channels)."""
     if source.ndim == 1:
         column = recognize(as_array(source.X, source.name)[:, None], source.name)
-        batch, restore, _ = read_rows(column, 1, None, mask)
-        return Rows(batch, lambda array: restore(array)[:, 0])
+        rows = read_rows(column, 1, None, mask_beside(mask, source.X))
+        return rows._replace(
+            restore=lambda array: rows.restore(array)[:, 0], names=None
+        )
     if source.ndim == 2:
         channel_axis = None if channels == 1 else 1
     return read_rows(source, channel_axis, None, mask)

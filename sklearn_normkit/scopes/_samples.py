@@ -9,17 +9,18 @@ import numpy as np
 from sklearn_normkit._engines import compiled, devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.cells.batch import Cells, cells_of
-from sklearn_normkit._engines.cells.ranks import quantiles_by_row
 from sklearn_normkit._engines.choice import choose
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._inputs import names
+from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._inputs.container import Container, recognize
 from sklearn_normkit._math import Affine, Frame
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._warnings import warn
 from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scalers._scaling import Scaling
+from sklearn_normkit.scalers._spread import SpreadRule
 from sklearn_normkit.scalers._statistics import QuantileStatistics, Statistics
 from sklearn_normkit.scopes import _cells
 from sklearn_normkit.scopes._rows import (
@@ -50,6 +51,7 @@ class SampleScaling:
     direction: Direction = "transform"
     channels: Array = None
     """Those of the reference that X holds, as the user gave them; None for all."""
+    fitted_ndim: int | None = None
 
     def __call__(
         self,
@@ -67,7 +69,7 @@ class SampleScaling:
             basis = self.read(given, reference_mask)
             rows, chosen = self._read_beside(basis, source, mask)
         with _cells.naming_channels(basis.names):
-            values = self._mapped(rows.batch, self.windowed(basis.batch), chosen)
+            values = self._mapped(rows, self.windowed(basis.batch), chosen)
         return rows.result(values, self._rules.fill_value)
 
     @property
@@ -78,6 +80,7 @@ class SampleScaling:
     def read(self, source: Container, mask: Array) -> Rows:
         strategy = self.strategy
         if source.ndim == 2 and source.dims is None:  # a named axis is never a series
+            check_series(strategy.channel_axis, self.fitted_ndim, source.name)
             return read_series(source, strategy.mask_value, mask)
         rows = read_rows(source, strategy.channel_axis, strategy.mask_value, mask)
         if rows.batch.values.ndim == 2:
@@ -123,7 +126,8 @@ class SampleScaling:
                 )
         return rows, chosen
 
-    def _mapped(self, batch: Batch, basis: Batch, chosen: list[int] | None) -> Array:
+    def _mapped(self, rows: Rows, basis: Batch, chosen: list[int] | None) -> Array:
+        batch = rows.batch
         own, original = batch is basis, batch.values
         output = self._rules.output(original)
         batch = choose(Cells.of_each_row(batch), output.dtype != "bfloat16")[1]
@@ -155,6 +159,7 @@ class SampleScaling:
                 unknown = np.isnan(affine.source.width)
                 lost = int(np.count_nonzero(unknown & _cells.has_values(cells)))
             scaling = scaling_of(self.strategy, affine, self.direction)
+            rows.integers.check(scaling.affine)
             return _cells.mapped(
                 cells, scaling, None if out is None else out[cut]
             ), lost
@@ -171,11 +176,26 @@ class SampleScaling:
 
     @np.errstate(all="ignore")
     def _affine(self, cells: Cells) -> Affine:
-        kind, floor = self.strategy._kind(), float(self.strategy.min_divisor)
+        kind, rule = self.strategy._kind(), SpreadRule(float(self.strategy.min_divisor))
         if kind is QuantileStatistics:
-            stats = QuantileStatistics.of(*quantiles_by_row(cells), floor)
+            stats = QuantileStatistics.of_each_row(cells, rule)
             return self.strategy._affine(cast(Statistics[Summary], stats))
-        return self.strategy._affine(kind(kind.summarize(cells), False, floor))
+        return self.strategy._affine(kind(kind.summarize(cells), False, rule))
+
+
+def check_series(channel_axis: ChannelAxis, fitted_ndim: int | None, name: str) -> None:
+    """Raise unless data of two axes surely has a series of one channel in each row."""
+    if channel_axis not in (1, None):
+        reason = f"channel_axis={channel_axis} says that it has channels"
+    elif fitted_ndim is not None and fitted_ndim > 2:
+        reason = f"the fit was on {fitted_ndim} axes"
+    else:
+        return
+    raise ValueError(
+        f"{name} has two axes, which PerSample would read as one series in each row, "
+        f"but {reason}. If it is one sample, pass {name}[None]. Rows of series need "
+        "channel_axis=1 or None, and no fit on more axes."
+    )
 
 
 def _lies_in_order(values: Array) -> bool:

@@ -1,6 +1,6 @@
 """What the two scopes share as estimators: a strategy that they hold no copy of."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from sklearn import clone
 from sklearn.utils import Tags, get_tags
@@ -51,6 +51,12 @@ class Scope(StreamingTransformer[S]):
                 "other work in an earlier step of a Pipeline."
             )
         return strategy
+
+    def _detached(self) -> Self:
+        """A twin with a strategy of its own, which ``set_params`` may change."""
+        twin = self._copy()
+        twin.strategy = clone(self.strategy, safe=False)
+        return twin
 
     def _check_same_params(self, other: "Scope[S]") -> None:
         mine, theirs = self.get_params(deep=False), other.get_params(deep=False)

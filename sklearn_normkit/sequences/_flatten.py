@@ -12,6 +12,7 @@ from sklearn_normkit._base.transformer import Names, Transformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, names, several
+from sklearn_normkit._inputs.arrangements import Arrangements, arrangements_of, restored
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array, nan_for_masked
 from sklearn_normkit._inputs.containers import dask
@@ -32,8 +33,8 @@ class Layout(NamedTuple):
 class Flatten(Transformer[Layout]):
     """Lay each sample out as one row, in C order; several inputs go side by side.
 
-    Masked arrays keep their masks, and Dask arrays stay lazy. The result may be a view
-    of X.
+    Masked arrays keep their masks, and Dask arrays stay lazy. A ``DataArray`` gets the
+    fitted order of its dimensions and labels back. The result may be a view of X.
 
     Attributes
     ----------
@@ -78,6 +79,7 @@ class Flatten(Transformer[Layout]):
             container = several.kind_of(X)
             width = len(arrays) if container else arrays[None].shape[1]
             schema = Schema.of(width, frames.labels(X)).counting(_leader(arrays))
+            schema = schema._replace(arrangements=arrangements_of(given) or None)
             layout = Layout(schema, shapes, several.columns_of(given), container)
             size = sum(map(math.prod, shapes.values()))
             return self._assign(layout, {"n_features_out_": size})
@@ -95,8 +97,10 @@ class Flatten(Transformer[Layout]):
         X_new : array of shape (n_samples, `n_features_out_`)
         """
         layout = self._fitted()
-        given, arrays = _read(X)
-        several.check_keys(arrays, layout.shapes)
+        given, arrays = _read(X, layout.schema.arrangements)
+        framed = frames.is_frame(X) or layout.schema.feature_names is not None
+        several.check_keys(arrays, layout.shapes, framed=framed)
+        layout.schema.check_columns(X, 1)
         like = _leader(arrays)
         layout.schema.check_home(like, self._name, "transform")
         layout.schema.check_labels(frames.labels(X), self._name)
@@ -111,8 +115,8 @@ class Flatten(Transformer[Layout]):
             tables.append(_reshaped(array, (math.prod(shape),)))
         if any(map(devices.is_dask, tables)):
             return dask.side_by_side(tables)
-        framed = [value for value in given.values() if hasattr(value, "iloc")]
-        return self._as_requested(_side_by_side(tables), next(iter(framed), None))
+        indexed = [value for value in given.values() if hasattr(value, "iloc")]
+        return self._as_requested(_side_by_side(tables), next(iter(indexed), None))
 
     def inverse_transform(self, X: Array) -> Array:
         """Give each row its shape back.
@@ -201,13 +205,17 @@ class Flatten(Transformer[Layout]):
         return Layout(fields["schema"], shapes, columns, fields["container"])
 
 
-def _read(X: Array) -> tuple[dict[Hashable, Array], dict[Hashable, Array]]:
-    """The inputs as given, and as arrays. A lone array has the key None."""
-    given = several.inputs_of(X)
-    if given is None:
-        array = _as_lazy_array(X, "X")
+def _read(
+    X: Array, fitted: Arrangements | None = None
+) -> tuple[dict[Hashable, Array], dict[Hashable, Array]]:
+    """The inputs in their ``fitted`` arrangement, and as arrays. A lone array has the
+    key None."""
+    inputs = several.inputs_of(X)
+    given = restored({None: X} if inputs is None else inputs, fitted)
+    if inputs is None:
+        array = _as_lazy_array(given[None], "X")
         Axes.of(array.shape)
-        return {None: X}, {None: array}
+        return given, {None: array}
     several.count_samples(given)
     return given, {k: _as_lazy_array(v, f"Input {k!r}") for k, v in given.items()}
 

@@ -89,11 +89,12 @@ def test_nd4j_masked_min_max():
 
 
 @either
-def test_lost_mask_warns(X, kind):
+def test_lost_mask_is_an_error(X, kind):
     hybrid = one(kind(), [0]).fit(X, mask=[1, 1, 1, 1, 1, 0])
-    with pytest.warns(UserWarning, match="transform got no mask"):
-        lost = hybrid.transform(X)
-    assert_array_equal(hybrid.transform(X, mask=True), lost)
+    with pytest.raises(ValueError, match="got no mask"):
+        hybrid.transform(X)
+    shown = hybrid.transform(X, mask=np.ones(6, bool))
+    assert_array_equal(hybrid.transform(X, mask=True), shown)
 
 
 def test_a_pooled_member_inverts_some_of_its_channels(X):

@@ -69,8 +69,9 @@ def test_masks_weights_unknown_chunks_and_earlier_batches(rng):
     assert_allclose(hybrid.named_transformers_.g.mean_, means)
     expected = hybrid.transform(data[3:], mask=keep[3:])
     assert_array_equal(hybrid.transform(X, mask=mask).compute(), expected)
-    with pytest.warns(UserWarning, match="got no mask"):
-        lazy = hybrid.transform(X)
+    with pytest.raises(ValueError, match="got no mask"):
+        hybrid.transform(X)
+    lazy = hybrid.transform(X, mask=True)
     assert_array_equal(lazy.compute(), hybrid.transform(data[3:], mask=True))
 
 

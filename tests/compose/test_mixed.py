@@ -351,7 +351,7 @@ def test_a_missing_inverse_names_the_group():
     with pytest.raises(AttributeError, match=r"group 'outer'.*group 'unit'"):
         H([("outer", hybrid, [0, 1])]).inverse_transform(np.eye(2))
     hybrid = H([("log", FunctionTransformer(np.log1p), [0])]).fit(np.eye(2))
-    with pytest.warns(UserWarning, match="group 'log' has no inverse_func"):
+    with pytest.raises(ValueError, match="group 'log' has no inverse_func"):
         hybrid.inverse_transform(np.eye(2))
 
 

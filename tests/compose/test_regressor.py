@@ -239,9 +239,9 @@ def test_mask_goes_to_each_part_that_takes_it():
 
 
 @pytest.mark.parametrize("scaler", [StandardizeStrategy(), StandardScaler()])
-def test_lost_mask_warns(X, y, scaler):
+def test_lost_mask_is_an_error(X, y, scaler):
     model = scaled(Ridge(), input_transformer=scaler).fit(X, y, mask=X < 60)
-    with pytest.warns(UserWarning, match="got no mask"):
+    with pytest.raises(ValueError, match="got no mask"):
         model.predict(X)
 
 

@@ -83,9 +83,9 @@ def test_a_log_on_a_masked_frame(library):
     )
     hybrid = H([("g", make_pipeline(LOG, M(fill_value=-1)), "x")])
     assert list(hybrid.fit_transform(frame, mask=[1, 0, 1])["x"]) == [0, -1, 1]
-    with pytest.warns(UserWarning, match="got no mask") as caught:
-        assert list(hybrid.transform(frame[::2])["x"]) == [0, 1]
-    assert len(caught) == 1
+    with pytest.raises(ValueError, match="got no mask"):
+        hybrid.transform(frame[::2])
+    assert list(hybrid.transform(frame[::2], mask=True)["x"]) == [0, 1]
 
 
 @pytest.mark.parametrize("shape", [(9, 2), (9, 2, 3)])

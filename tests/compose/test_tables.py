@@ -176,8 +176,9 @@ def test_global_output_setting_reaches_the_hybrid_and_disturbs_no_member():
 
 def test_integer_column_names():
     frame = pd.DataFrame({7: [1.0, 3.0], 0: [5.0, 6.0], 1: ["a", "b"]})
-    with pytest.warns(UserWarning, match="a position: that of the column labelled 7"):
-        by_position = standardizing([0]).fit(frame)
+    with pytest.raises(ValueError, match="also the label of the one at position 1"):
+        standardizing([0]).fit(frame)
+    by_position = standardizing([-3]).fit(frame)
     assert by_position.transform(frame).to_dict("list") == {
         7: [-1, 1],
         0: [5, 6],
@@ -188,7 +189,7 @@ def test_integer_column_names():
     with pytest.raises(ValueError, match="same order"):
         by_position.transform(frame[[0, 7, 1]])
     with pytest.raises(ValueError, match="same order"):
-        by_position.inverse_transform(frame[[0, 7]], channels=[0, 1])
+        by_position.inverse_transform(frame[[0, 7]], channels=[-3, -2])
     with pytest.raises(ValueError, match="An integer means a position"):
         standardizing([7]).fit(frame)
 

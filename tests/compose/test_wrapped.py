@@ -122,8 +122,9 @@ def test_a_frozen_hybrid_takes_several_inputs_and_their_masks():
     data, mask = MultiInput(a=[5, 10, 99]), MultiInput(a=[1, 1, 0])
     model.fit(data, [0.5, 1, -1], mask=mask)
     assert_allclose(model.regressor_[-1].coef_, [1])
-    with pytest.warns(UserWarning, match="got no mask"):
-        assert_allclose(model.predict(data), [0.5, 1, 9.9])
+    with pytest.raises(ValueError, match="got no mask"):
+        model.predict(data)
+    assert_allclose(model.predict(data, mask=True), [0.5, 1, 9.9])
 
 
 @pytest.mark.parametrize(

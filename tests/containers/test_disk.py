@@ -112,8 +112,9 @@ def test_bad_data(file, X, message, small_blocks):
         StandardizeStrategy().fit(file.create_dataset("X", data=X))
 
 
-def test_fit_batches_warns_of_one_array(file):
+def test_fit_batches_refuses_one_array(file):
     X = np.arange(24.0).reshape(2, 3, 4)
     for batches in (X, file.create_dataset("X", data=X)):
-        with pytest.warns(UserWarning, match="being read as a batch.*call fit"):
-            assert StandardizeStrategy().fit_batches(batches).n_features_in_ == 4
+        with pytest.raises(TypeError, match=r"read as a batch.*call fit"):
+            StandardizeStrategy().fit_batches(batches)
+        assert StandardizeStrategy().fit_batches(list(batches)).n_features_in_ == 4

@@ -100,9 +100,10 @@ def test_a_table_takes_weights_by_name_along_either_dimension(cube):
 def test_labels_in_another_order_are_matched(cube, place, kind):
     shuffled = cube.isel(lat=[2, 0, 3, 1], lon=[1, 2, 3, 0])
     scaler = kind(channel_axis=CELL).fit(cube)
-    expected = scaler.transform(cube).sel(lat=shuffled.lat, lon=shuffled.lon)
+    expected = scaler.transform(cube)
     same(scaler.transform(place(shuffled)), expected)
-    same(scaler.inverse_transform(place(expected)), shuffled)
+    scaled = expected.sel(lat=shuffled.lat, lon=shuffled.lon)
+    same(scaler.inverse_transform(place(scaled)), cube)
     first, rest = clone(scaler).fit(cube[:1]), place(shuffled[1:])
     assert_allclose(first.merge(clone(scaler).fit(rest)).center_, scaler.center_)
     assert_allclose(first.partial_fit(rest).center_, scaler.center_)
@@ -111,7 +112,7 @@ def test_labels_in_another_order_are_matched(cube, place, kind):
 def test_dates_match_in_any_unit(cube):
     scaler = MinMaxStrategy(channel_axis="time").fit(cube)
     seconds = cube.assign_coords(time=cube.time.values.astype("M8[s]"))[::-1]
-    assert_array_equal(scaler.transform(seconds), scaler.transform(cube)[::-1])
+    assert_array_equal(scaler.transform(seconds), scaler.transform(cube))
 
 
 def test_one_map_or_profile_needs_no_dimension_of_samples(cube):
@@ -124,7 +125,7 @@ def test_some_channels_are_inverted_by_label(cube):
     scaler = StandardizeStrategy(channel_axis="level").fit(cube)
     some = scaler.transform(cube).sel(level=["top", "mid"])
     back = scaler.inverse_transform(some, channels=["mid", "top"])
-    same(back, cube.sel(level=["top", "mid"]))
+    same(back, cube.sel(level=["mid", "top"]))
     with pytest.raises(ValueError, match=r"\['top'\] are new"):
         scaler.inverse_transform(some, channels=[0, 1])
 
@@ -135,7 +136,7 @@ def test_given_statistics_are_matched_too(cube):
     scaler = StandardizeStrategy.from_stats(mean, std, channel_axis=CELL)
     for one in (scaler, clone(scaler), clone(scaler).fit(cube[:, :, ::-1])):
         assert_allclose(one.mean_, cube.mean(over))
-        same(one.transform(cube[..., ::-1]), standardized(cube, over)[..., ::-1])
+        same(one.transform(cube[..., ::-1]), standardized(cube, over))
     with pytest.raises(ValueError, match="statistics have the dimensions"):
         StandardizeStrategy.from_stats(mean, std, channel_axis=("level", "lat"))
 
@@ -174,18 +175,18 @@ def test_a_plain_mask_has_the_order_of_x(cube, rng):
     assert_allclose(scaler.mean_, X.where(keep).mean(("time", *CELL)))
 
 
-def test_a_numbered_axis_goes_by_position_and_warns(cube, place):
+def test_a_numbered_axis_refuses_moved_dimensions_and_labels(cube, place):
     scaler = StandardizeStrategy().fit(place(cube))
     scaled = scaler.transform(place(cube))
     assert type(scaled) is np.ndarray
     assert_allclose(scaled, standardized(cube, ("time", *CELL)))
     for X, message in (
-        (cube.transpose("time", "lat", ...), "along 'level'.*now means 'lat'"),
+        (cube.transpose("time", "lat", ...), "along .'level'.*now means .'lat'"),
         (cube[:, ::-1], "'level' are in another order"),
     ):
         for method in (scaler.transform, scaler.inverse_transform):
-            with pytest.warns(UserWarning, match=message):
-                assert_array_equal(method(X), method(X.values))
+            with pytest.raises(ValueError, match=message):
+                method(X)
 
 
 def test_a_pickle_needs_no_xarray(cube):

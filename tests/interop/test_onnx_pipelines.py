@@ -106,13 +106,14 @@ def test_an_imputer_does_not_round_what_a_forest_then_splits():
     assert_allclose(run(model, X, {"X": X})[0], model.predict(X), 1e-5)
 
 
-def test_a_graph_that_differs_is_reported_with_its_size():
+def test_a_graph_that_differs_is_refused_with_its_size():
     """ONNX has a support vector machine in float32 only, which rounds these."""
     X = 1e6 + np.linspace(-1, 1, 50)[:, None]
     model = make_pipeline(nk.StandardizeStrategy(with_mean=False), SVR(gamma=1))
     model.fit(X, np.arange(50))
-    with pytest.warns(UserWarning, match=r"\d+ of the 50 samples of X, by up to \d"):
+    with pytest.raises(ValueError, match=r"\d+ of the 50 samples of X, by up to \d"):
         nk.to_onnx(model, X)
+    assert nk.to_onnx(model, X, check=False).graph.node
 
 
 @pytest.mark.parametrize("axis", [1, (1, 2), (3, 1), None])

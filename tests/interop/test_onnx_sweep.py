@@ -131,7 +131,8 @@ def test_every_container_and_final_estimator():
         for name, dtype in itertools.product(names, ["f4", "f8"]):
             try:
                 model = fitted(MODELS[name](StandardizeStrategy()), dtype)
-                graph = to_onnx(model, X[:20].astype(dtype))
+                # skl2onnx's own graph has other probabilities than this classifier.
+                graph = to_onnx(model, X[:20].astype(dtype), check=name != "calibrated")
                 check(model, *results(model, graph, dtype))
             except (ValueError, AssertionError) as error:
                 failures[name, dtype] = str(error)[:300]

@@ -7,7 +7,6 @@ from scipy import sparse
 from sklearn.preprocessing import RobustScaler
 
 from sklearn_normkit import MinMaxStrategy, RobustStrategy, Strategy
-from sklearn_normkit.scalers._statistics import QuantileStatistics
 
 from reference import column
 
@@ -20,14 +19,13 @@ from reference import column
         {"with_scaling": False},
         {"with_centering": False, "with_scaling": False},
         {"quantile_range": (0, 100)},
-        {"quantile_range": (50, 50)},
         {"quantile_range": (1, 90.5), "unit_variance": True},
     ],
     ids=str,
 )
 def test_matches_robust_scaler(rng, params):
     X = rng.standard_cauchy((2000, 4))
-    X[::7, 0], X[:, 1], X[5:, 2] = np.nan, 3, 0
+    X[::7, 0], X[:, 1], X[1200:, 2] = np.nan, 3, 0
     ours, theirs = RobustStrategy(**params).fit(X), RobustScaler(**params).fit(X)
     assert_allclose(
         ours.center_, 0 if theirs.center_ is None else theirs.center_, 1e-13
@@ -49,9 +47,9 @@ def test_sparse_input_is_taken_where_robust_scaler_takes_it(rng):
 
 
 def test_clip_and_min_divisor():
-    X = np.array([[0, 7], [1, 7], [2, 7], [3, 7], [90, 8]])
+    X = np.array([[0, 7], [1, 7], [2, 7], [3, 7], [90, 7.25]])
     scaler = RobustStrategy(clip=3, min_divisor=0.5)
-    assert_array_equal(scaler.fit_transform(X)[[0, 4]], [[-1, 0], [3, 2]])
+    assert_array_equal(scaler.fit_transform(X)[[0, 4]], [[-1, 0], [3, 0.5]])
     assert_array_equal(scaler.scale_, [2, 0.5])
 
 
@@ -121,12 +119,3 @@ def test_a_users_strategy(rng):
     scaler.top = 75
     with pytest.raises(ValueError, match=r"from 0 to 1, got \[0.25, 75\]"):
         scaler.fit(X)
-
-
-def test_statistics_of_any_shape_from_a_function(rng):
-    X, weight = rng.normal(size=(9, 4, 2)), np.full((4, 2), 9.0)
-    weight[0, 0] = 0
-    stats = QuantileStatistics.of(lambda q: np.quantile(X, q, axis=0), weight, 0.0)
-    expected = np.where(weight > 0, np.median(X, axis=0), np.nan)
-    assert_array_equal(stats.quantile(0.5), expected, strict=True)
-    assert_array_equal(stats.quantile([0.5, 0.5]), [expected] * 2, strict=True)

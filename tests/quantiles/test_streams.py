@@ -134,7 +134,7 @@ def test_the_summary_is_never_larger_than_64_kb(rng):
 @pytest.mark.parametrize("saver", ["pickle", "skops.io"])
 def test_a_saved_scaler_goes_on_streaming(rng, saver):
     first, second = rng.normal(size=(2, 5000, 2))
-    scaler, module = RobustStrategy().fit(first), pytest.importorskip(saver)
+    scaler, module = RobustStrategy().partial_fit(first), pytest.importorskip(saver)
     trust = {} if saver == "pickle" else {"trusted": [RobustStrategy]}
     loaded = module.loads(module.dumps(scaler), **trust)
     assert_array_equal(loaded.transform(first), scaler.transform(first))

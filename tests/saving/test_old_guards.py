@@ -62,10 +62,11 @@ def test_names_and_frames_stay(load, name):
 
 
 @pytest.mark.parametrize("name", ["mask", "hybrid, mask"])
-def test_a_lost_mask_warns(load, name):
+def test_a_lost_mask_is_an_error(load, name):
     model = load(name)
-    with pytest.warns(UserWarning, match="got no mask"):
-        result = model.transform(TABLE)
+    with pytest.raises(ValueError, match="got no mask"):
+        model.transform(TABLE)
+    result = model.transform(TABLE, mask=True)
     assert_allclose(result[:3, 1], [-(1.5**0.5), 1.5**0.5, 0], atol=1e-12)
 
 
@@ -93,8 +94,10 @@ def test_after_empty_batches_a_model_is_unfitted_but_merges(load):
         with pytest.raises(NotFittedError):
             model.transform(TABLE)
     assert_allclose(parts.merge(hybrid().fit(TABLE)).transform(TABLE), MIXED)
-    with pytest.warns(UserWarning, match="got no mask"):
-        assert_allclose(scaler.merge(S().fit(FRAME)).transform(FRAME), STANDARD)
+    merged = scaler.merge(S().fit(FRAME))
+    with pytest.raises(ValueError, match="got no mask"):
+        merged.transform(FRAME)
+    assert_allclose(merged.transform(FRAME, mask=True), STANDARD)
     with pytest.raises(ValueError, match="same order"):
         scaler.merge(S().fit(FRAME.iloc[:, ::-1]))
 
@@ -151,8 +154,9 @@ def test_flatten_knows_its_inputs(load):
 def test_the_regressor_knows_its_columns_and_its_mask(load):
     model = load("regressor")
     assert list(model.feature_names_in_) == list("abc")
-    with pytest.warns(UserWarning, match="got no mask"):
-        found = model.predict(FRAME)
+    with pytest.raises(ValueError, match="got no mask"):
+        model.predict(FRAME)
+    found = model.predict(FRAME, mask=True)
     scaled = model.regressor_.predict((FRAME - TABLE[:3].mean(0)) / TABLE[:3].std(0))
     assert_allclose(found, scaled * [6, 50] + [1, 10])
     with pytest.raises(ValueError, match="same order"):

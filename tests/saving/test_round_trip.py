@@ -93,8 +93,9 @@ def test_names_output_and_the_need_for_a_mask_survive(tmp_path, trip):
     frame = pytest.importorskip("pandas").DataFrame(TABLE, columns=list("abcd"))
     scaler = clone(STD).set_output(transform="pandas").fit(frame, mask=LABELS > 0)
     loaded = trip(scaler, tmp_path / "model")
-    with pytest.warns(UserWarning, match="got no mask"):
-        assert loaded.transform(frame).equals(scaler.transform(frame, mask=True))
+    with pytest.raises(ValueError, match="got no mask"):
+        loaded.transform(frame)
+    assert loaded.transform(frame, mask=True).equals(scaler.transform(frame, mask=True))
     with pytest.raises(ValueError, match="same order"):
         loaded.transform(frame[list("dcba")], mask=True)
 

@@ -79,7 +79,7 @@ def test_a_list_of_masked_rows_keeps_its_masks():
     assert_array_equal(StandardizeStrategy().fit(rows).mean_, [2, 6])
 
 
-def test_a_lost_mask_warns(kind):
+def test_a_lost_mask_is_an_error(kind):
     X, mask = np.arange(6.0).reshape(3, 2), [1, 1, 0]
     scaler = kind().fit(X, mask=mask)
     for warner in (

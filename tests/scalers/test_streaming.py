@@ -138,7 +138,7 @@ def test_fitting_fixed_statistics_does_all_the_rest():
     frame = pd.DataFrame({"a": [1.0, 9], "b": [1.0, 9]})
     assert_array_equal(scaler.fit_transform(frame, mask=[1, 0]), [[4, 2], [0, 0]])
     assert list(scaler.feature_names_in_) == ["a", "b"]
-    with pytest.warns(UserWarning, match="got no mask"):
+    with pytest.raises(ValueError, match="got no mask"):
         scaler.transform(frame)
     for bad, message in [(np.eye(3), "3 features"), ([[1, np.inf]], "infinity")]:
         with pytest.raises(ValueError, match=message):

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import clone
 
 from sklearn_normkit import (
     MinMaxStrategy,
@@ -203,7 +204,9 @@ def test_quantiles_of_one_large_group_among_many_small(rng):
     scope = PerGroup(RobustStrategy(), by=0).fit(X)
     assert_allclose(scope.center_[:, 0], exact, 1e-14)
     assert len(pickle.dumps(scope)) < 1e6
-    scope = pickle.loads(pickle.dumps(scope.fit(X[:9000]))).partial_fit(X[9000:])
+    scope = pickle.loads(pickle.dumps(clone(scope).partial_fit(X[:9000]))).partial_fit(
+        X[9000:]
+    )
     assert_allclose(scope.center_[1:, 0], exact.iloc[1:], 1e-14)
     assert abs((X[X[:, 0] == 0, 1] < scope.center_[0, 0]).mean() - 0.5) < 1e-3
 

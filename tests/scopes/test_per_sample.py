@@ -162,7 +162,7 @@ def test_a_mask_is_routed_and_a_reference_never(X):
         assert_allclose(model[-1].coef_, Ridge().fit(scaled, table[:, 0]).coef_)
         with pytest.raises(TypeError, match="reference"):
             model.predict(table, reference=table)
-        with pytest.warns(UserWarning, match="got no mask"):
+        with pytest.raises(ValueError, match="got no mask"):
             model.predict(table)
 
 

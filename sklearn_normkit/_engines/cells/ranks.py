@@ -1,7 +1,6 @@
 """Cells laid out for the quantile rule and the quantile engine, on the host."""
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,17 +13,22 @@ from sklearn_normkit._math.ranks import segment_quantiles
 _STRIP = 1 << 18
 
 
-def quantiles_by_row(cells: Cells) -> tuple[Callable[..., np.ndarray], np.ndarray]:
-    """Where each row is a group and has no weight: the function from levels to each
-    cell's exact quantiles, and the number of values in each."""
-    counts = summaries.extrema(cells).weight  # which also refuses infinity
-    values, keep, _ = _on_host(cells)
-    if keep is not None:
-        values = np.where(keep, values, np.nan)
-    runs = np.sort(values.reshape(cells.channels, values.shape[2]))
-    flat = runs.ravel() if counts.sum() == runs.size else runs[runs == runs]
-    starts = (counts.cumsum() - counts).astype(np.intp)
-    return functools.partial(segment_quantiles, flat, starts), counts
+class SortedCells:
+    """The exact quantiles of each cell, where each row is a group and has no weight."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.weight = summaries.extrema(cells).weight  # which also refuses infinity
+        self.rank_error = np.zeros_like(self.weight)
+        values, keep, _ = _on_host(cells)
+        if keep is not None:
+            values = np.where(keep, values, np.nan)
+        self.runs = runs = np.sort(values.reshape(cells.channels, values.shape[2]))
+        complete = self.weight.sum() == runs.size
+        self._present = runs.ravel() if complete else runs[runs == runs]
+        self._starts = (self.weight.cumsum() - self.weight).astype(np.intp)
+
+    def quantile(self, levels: np.ndarray) -> np.ndarray:
+        return segment_quantiles(self._present, self._starts, levels)
 
 
 def padded_groups(cells: Cells) -> Iterator[tuple[np.ndarray, Batch]]:

@@ -12,7 +12,7 @@ from sklearn_normkit._engines.batch import Batch, fold
 from sklearn_normkit._engines.choice import choose
 from sklearn_normkit._engines.quantiles import binning, sifting, sorting
 from sklearn_normkit._engines.quantiles.knots import MOST_KNOTS
-from sklearn_normkit._engines.quantiles.reader import Reader, padding_as_mask
+from sklearn_normkit._engines.quantiles.reader import Centers, Reader, padding_as_mask
 from sklearn_normkit._engines.quantiles.sparse_columns import dense_batches
 from sklearn_normkit._engines.quantiles.summary import Quantiles
 from sklearn_normkit._math.ranks import rank_of
@@ -51,13 +51,26 @@ def summarize(batch: Batch, pooled: bool = False) -> Quantiles:
         raise summaries.InfinityError("X contains infinity.") from None
 
 
-def exact(data: Rereading, summary: Quantiles, levels: np.ndarray) -> np.ndarray:
-    """The quantiles of the data that gave this summary, as (len(levels), channels)."""
+def summarize_distances(data: Rereading, centers: Centers) -> Quantiles:
+    """The summary of the distances of each channel's values from its center."""
+    return data.reduce(
+        lambda batch: _first_pass(batch, data.pooled, None, centers), Quantiles.merge
+    )
+
+
+def exact(
+    data: Rereading,
+    summary: Quantiles,
+    levels: np.ndarray,
+    centers: Centers | None = None,
+) -> np.ndarray:
+    """The quantiles of the data that gave this summary, as (len(levels), channels).
+    With ``centers``, both the summary and the quantiles are those of the distances."""
     result = summary.quantile(levels)
     inner = np.flatnonzero((levels > 0) & (levels < 1) & summary.slack.any())
     for at in range(0, len(inner), sifting.BRACKETS):
         rows = inner[at : at + sifting.BRACKETS]
-        found = _second_pass(data, summary, levels[rows])
+        found = _second_pass(data, summary, levels[rows], centers)
         result[rows] = np.where(summary.slack > 0, found, result[rows])
     return result
 
@@ -68,7 +81,10 @@ def _prepared(batch: Batch) -> Batch:
 
 
 def _readers(
-    batch: Batch, pooled: bool, within: np.ndarray | None = None
+    batch: Batch,
+    pooled: bool,
+    within: np.ndarray | None = None,
+    centers: Centers | None = None,
 ) -> Iterator[tuple[slice, Reader]]:
     """Readers that cover the batch, and the channels of the summary that each reads."""
     if batch.size == 0:
@@ -76,16 +92,20 @@ def _readers(
     start, batch = 0, _prepared(batch)
     for part in dense_batches(batch) if issparse(batch.values) else [batch]:
         span = slice(0, 1) if pooled else slice(start, start + part.channels)
-        yield span, Reader(part, pooled, None if within is None else within[:, span])
+        ends = None if within is None else within[:, span]
+        yield span, Reader(part, pooled, ends, centers and centers.take(span))
         start = span.stop
 
 
 def _first_pass(
-    batch: Batch, pooled: bool, within: np.ndarray | None = None
+    batch: Batch,
+    pooled: bool,
+    within: np.ndarray | None = None,
+    centers: Centers | None = None,
 ) -> Quantiles:
     if batch.size == 0:
         return Quantiles.empty(1 if pooled else batch.channels)
-    readers = _readers(batch, pooled, within)
+    readers = _readers(batch, pooled, within, centers)
     parts = (part for _, reader in readers for part in _summaries(reader))
     if pooled:
         return fold(Quantiles.merge, parts)
@@ -94,7 +114,9 @@ def _first_pass(
 
 def _summaries(reader: Reader) -> Iterator[Quantiles]:
     """The summaries of all the channels, a few at a time, by the quickest route."""
-    if not binning.suits(reader):
+    if reader.centers is not None:
+        yield from _summaries_of_distances(reader, reader.centers)
+    elif not binning.suits(reader):
         yield from sorting.summaries(reader, np.arange(reader.channels))
     elif binning.counts_bytes(reader):
         yield from binning.byte_summaries(reader)
@@ -107,6 +129,13 @@ def _summaries(reader: Reader) -> Iterator[Quantiles]:
                 part = take(part, np.argsort(np.argsort(coarse, kind="stable")))
             start += len(coarse)
             yield part
+
+
+def _summaries_of_distances(reader: Reader, centers: Centers) -> Iterator[Quantiles]:
+    """Only the channels that have a center are read. The others are left empty."""
+    asked = ~np.isnan(centers.value)
+    parts = [Quantiles.empty(1), *sorting.summaries(reader, np.flatnonzero(asked))]
+    yield take(concatenate(parts), asked.cumsum() * asked)
 
 
 def _side_by_side(parts: Iterable[Quantiles], channels: int, length: int) -> Quantiles:
@@ -138,7 +167,9 @@ def _widened(knots: np.ndarray, done: int, width: int) -> np.ndarray:
     return knots
 
 
-def _second_pass(data: Rereading, summary: Quantiles, levels: np.ndarray) -> np.ndarray:
+def _second_pass(
+    data: Rereading, summary: Quantiles, levels: np.ndarray, centers: Centers | None
+) -> np.ndarray:
     """Collect the few values that the summary leaves possible for each quantile.
 
     Where they are too many to hold, a first pass over them alone narrows the bracket.
@@ -152,7 +183,7 @@ def _second_pass(data: Rereading, summary: Quantiles, levels: np.ndarray) -> np.
 
     def catch(batch: Batch) -> list[sifting.Catch]:
         catches = [sifting.Catch(brackets[at], summary.unit, room) for at in pending]
-        for span, reader in _readers(batch, data.pooled):
+        for span, reader in _readers(batch, data.pooled, None, centers):
             sifting.sift(reader, span.start, catches)
         return catches
 
@@ -163,7 +194,9 @@ def _second_pass(data: Rereading, summary: Quantiles, levels: np.ndarray) -> np.
         for at, found in zip(pending.copy(), catches, strict=True):
             if found.overflowed:
                 rank = ranks[at] - found.below
-                brackets[at] = _narrowed(data, brackets[at], rank, summary.unit)
+                brackets[at] = _narrowed(
+                    data, brackets[at], rank, summary.unit, centers
+                )
             else:
                 result[at] = found.quantile(levels[at], summary.total)
                 pending.remove(at)
@@ -172,11 +205,15 @@ def _second_pass(data: Rereading, summary: Quantiles, levels: np.ndarray) -> np.
 
 
 def _narrowed(
-    data: Rereading, bracket: np.ndarray, rank: np.ndarray, unit: np.ndarray
+    data: Rereading,
+    bracket: np.ndarray,
+    rank: np.ndarray,
+    unit: np.ndarray,
+    centers: Centers | None,
 ) -> np.ndarray:
     """A tighter bracket for this rank among the values inside it."""
     inside = data.reduce(
-        lambda batch: _first_pass(batch, data.pooled, bracket), Quantiles.merge
+        lambda batch: _first_pass(batch, data.pooled, bracket, centers), Quantiles.merge
     )
     with np.errstate(over="ignore"):
         low, high = inside.bracket(rank * (unit / inside.unit), unit / inside.unit)

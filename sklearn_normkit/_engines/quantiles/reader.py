@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch, Box, without_padding
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._math.ranks import CLOSE
 
 # The channels of a float32 table that share a cache line, and are best read together.
 STRIP = 16
@@ -15,6 +17,30 @@ STRIP = 16
 DIRECT = 1 << 22
 STAGED = 1 << 18
 DEVICE_BLOCK = 1 << 22
+
+
+class Centers(NamedTuple):
+    """For each channel, a value to measure distances from."""
+
+    value: np.ndarray
+    factor: np.ndarray
+    """Distances come multiplied by this power of two, so that none overflows."""
+
+    def take(self, channels: slice | np.ndarray) -> "Centers":
+        return Centers(self.value[channels], self.factor[channels])
+
+    @np.errstate(all="ignore")
+    def distances(self, values: Array) -> Array:
+        """Those of (outer, channels, inner) values, with NaN where there is none."""
+        xp = devices.namespace(values)
+        center, factor = (
+            devices.move(row[:, None], values, values.dtype)
+            for row in (self.value * self.factor, self.factor)
+        )
+        values = values * factor
+        distance = xp.abs(values - center)
+        differs = distance > CLOSE * xp.maximum(xp.abs(values), xp.abs(center))
+        return xp.where(differs, distance, math.nan)
 
 
 @dataclass(frozen=True)
@@ -26,6 +52,8 @@ class Reader:
     """Whether all the entries are one channel."""
     within: np.ndarray | None = None
     """If given, only values strictly between its two rows are present."""
+    centers: Centers | None = None
+    """If given, each value is read as its distance from its channel's center."""
 
     @property
     def channels(self) -> int:
@@ -44,15 +72,16 @@ class Reader:
     def is_marked(self) -> bool:
         """Whether anything but NaN can make an entry absent, or weigh it."""
         batch = self.batch
-        marks = (batch.keep, batch.hidden, batch.padding, batch.weight, self.within)
-        return any(mark is not None for mark in marks)
+        marks = (batch.keep, batch.hidden, batch.padding, batch.weight)
+        return any(mark is not None for mark in (*marks, self.within, self.centers))
 
     @property
     def dtype(self) -> np.dtype:
-        """What NumPy data is read as. Weights are summed beside it, so in float64."""
+        """What NumPy data is read as. Weights and distances need float64."""
         dtype = self.batch.values.dtype
         narrow = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
-        return np.dtype("f4" if narrow and self.batch.weight is None else "f8")
+        as_given = self.batch.weight is None and self.centers is None
+        return np.dtype("f4" if narrow and as_given else "f8")
 
     def blocking(self, copies: bool = False) -> tuple[int, int]:
         """The block size, and as many threads as stay within 5% of X, or 16 MiB."""
@@ -65,7 +94,8 @@ class Reader:
             if flags and flags.c_contiguous and flags.aligned:
                 return DIRECT, 2 * threads
             size *= 2  # most often one copy, or a view of a frame's column
-        return size // (1 if self.batch.weight is None else 2), threads
+        wide = self.batch.weight is not None or self.centers is not None
+        return size // (2 if wide else 1), threads
 
     def spans(self, width: int) -> list[slice]:
         """The channels in runs of ``width``. The search for padding needs them all."""
@@ -109,11 +139,14 @@ class Reader:
         xp = devices.namespace(values)
         if xp is not np:
             narrow = devices.dtype_name(values.dtype).endswith(("float32", "16", "8"))
+            narrow = narrow and self.centers is None
             dtype = xp.float32 if narrow else devices.widest_float(values)
             values = xp.astype(values, dtype, copy=False)
         elif values.dtype != self.dtype or not values.flags.aligned:
             with np.errstate(over="ignore"):
                 values = values.astype(self.dtype)
+        if self.centers is not None:
+            values = self.centers.take(self.span_of(box)).distances(values)
         marks = [] if keep is None else [keep]
         if weight is not None and self.batch.has_zero_weight:
             marks.append(weight > 0)

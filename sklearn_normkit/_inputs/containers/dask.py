@@ -13,6 +13,7 @@ from sklearn_normkit._engines.devices import Array, is_dask
 from sklearn_normkit._engines.threads import single_threaded
 from sklearn_normkit._extras import require
 from sklearn_normkit._inputs import frames, masks
+from sklearn_normkit._inputs.alignment import mask_beside
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept, as_tuple, channels_in
 from sklearn_normkit._inputs.container import (
     Container,
@@ -48,6 +49,10 @@ class Dask(Container):
     @property
     def labels(self) -> list[Hashable] | None:
         return frames.labels(self.head)
+
+    @property
+    def ndim(self) -> int:
+        return int(self.X.ndim)
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
         if is_frame(self.X) and self.X.ndim == 1:
@@ -126,7 +131,7 @@ class Dask(Container):
         if not is_frame(X) and math.prod(X.numblocks[1:]) > 1:
             rows = {} if math.isnan(X.shape[0]) else {0: "auto"}
             X = X.rechunk(rows | dict.fromkeys(range(1, X.ndim), -1))
-        masks.check_column_order(*(a._meta if is_frame(a) else a for a in (mask, X)))
+        mask_beside(*(a._meta if is_frame(a) else a for a in (mask, X)))
         arguments = (mask, *beside)
         given = [at for at, array in enumerate(arguments) if masks.is_given(array)]
         arrays = [_as_array(arguments[at], "An array beside X") for at in given]
@@ -233,9 +238,11 @@ def _aligned(
     X: Array, mask: Array, weight: Array, axes: Axes, split_channels: bool
 ) -> tuple[Array, Array, Array]:
     """X, and its mask and weights as Dask arrays whose chunks match its own."""
-    masks.check_column_order(*(a._meta if is_frame(a) else a for a in (mask, X)))
+    mask_beside(*(a._meta if is_frame(a) else a for a in (mask, X)))
     mask = _as_array(mask, "mask") if masks.is_given(mask) else None
-    weight = None if weight is None else _as_array(weight, "sample_weight")
+    if weight is not None:
+        weight = _as_array(weight, "sample_weight")
+        weight = weight if is_dask(weight) else masks.without_rounding(weight)
     X, chunks = _measured(X, [a for a in (mask, weight) if a is not None and a.ndim])
     if not is_frame(X):
         if not split_channels and any(X.numblocks[at] > 1 for at in axes.all_kept):

@@ -12,7 +12,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.threads import ordered_map, single_threaded
 from sklearn_normkit._inputs import masks
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Shape, channels_in
-from sklearn_normkit._inputs.container import Container, Reduction, recognize
+from sklearn_normkit._inputs.container import Container, Numbers, Reduction, recognize
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.frames import is_a
 from sklearn_normkit._inputs.numbers import real_numbers
@@ -49,6 +49,7 @@ class Disk(Container):
             isinstance(X, Stored)
             or is_a(X, "h5py", "Dataset")
             or is_a(X, "zarr", "Array")
+            or is_a(X, "netCDF4", "Variable")
         )
 
     def __init__(self, X: Array, name: str = "X") -> None:
@@ -93,15 +94,22 @@ class Disk(Container):
 
         spans = list(itertools.product(*(cuts[axis] for axis in kept)))
         # h5py reads under one lock, and a second thread only made it slower.
-        threads = 1 if is_a(self.X, "h5py", "Dataset") else _THREADS
+        # netCDF4 has no lock, and may crash under two.
+        alone = is_a(self.X, "h5py", "Dataset") or is_a(self.X, "netCDF4", "Variable")
+        threads = 1 if alone else _THREADS
         results, each = ordered_map(of_box, boxes, threads), len(boxes) // len(spans)
         parts = [fold(how.merge, itertools.islice(results, each)) for _ in spans]
         next(results, None)  # lets the threads go
         return how.joined(parts, [channels_in(span, axes.lengths) for span in spans])
 
-    def _block(self, box: Box) -> np.ndarray:
+    def _read(self) -> Numbers:
+        if is_a(self.X, "netCDF4", "Variable"):  # its own conversion loses the mask
+            return recognize(self.X[...], self.name).numbers
+        return super()._read()
+
+    def _block(self, box: Box) -> Array:
         try:
-            return np.asarray(self.X[box])
+            return np.asanyarray(self.X[box])  # netCDF4 masks its fill value
         except Exception as error:
             where = ", ".join(f"{cut.start}:{cut.stop}" for cut in box)
             error.add_note(f"While reading {self.name}[{where}] from its file.")
@@ -113,13 +121,22 @@ def block_shape(X: Array, kept: tuple[int, ...], whole_channels: bool) -> Shape:
     block's channels costs a summary."""
     shape, size = tuple(max(n, 1) for n in X.shape), max(X.dtype.itemsize, 1)
     backwards = range(len(shape))[::-1]
-    unit = X.chunks or _grown((1,) * len(shape), shape, backwards, _RUN_BYTES // size)
+    unit = _chunks_of(X) or _grown(
+        (1,) * len(shape), shape, backwards, _RUN_BYTES // size
+    )
     unit = tuple(
         length if whole_channels and axis in kept else min(step, length)
         for axis, (step, length) in enumerate(zip(unit, shape, strict=True))
     )
     order = sorted(backwards, key=kept.__contains__)
     return _grown(unit, shape, order, BLOCK_BYTES // size)
+
+
+def _chunks_of(X: Array) -> Shape | None:
+    if not is_a(X, "netCDF4", "Variable"):
+        return tuple(X.chunks) if X.chunks else None
+    chunks = X.chunking()
+    return tuple(chunks) if isinstance(chunks, list) else None
 
 
 def _grown(unit: Shape, shape: Shape, order: Iterable[int], entries: int) -> Shape:
@@ -141,6 +158,8 @@ def _mask_reader(mask: Array, axes: Axes) -> Callable[[Box], Array]:
 def _weight_reader(weight: Array, axes: Axes) -> Callable[[Box], Array]:
     if weight is not None:
         weight = _sliceable(weight, "sample_weight")
+    if isinstance(weight, np.ndarray):
+        weight = masks.without_rounding(weight)
     if weight is None or not weight.shape:
         return lambda box: weight
     found = tuple(weight.shape)

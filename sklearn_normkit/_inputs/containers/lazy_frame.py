@@ -10,8 +10,10 @@ import numpy as np
 from sklearn_normkit._engines.batch import fold
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.threads import single_threaded
+from sklearn_normkit._extras import check_version
 from sklearn_normkit._inputs import frames, masks
-from sklearn_normkit._inputs.axes import Axes, Kept
+from sklearn_normkit._inputs.alignment import mask_beside
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept
 from sklearn_normkit._inputs.container import (
     Container,
     Numbers,
@@ -48,13 +50,26 @@ class LazyFrame(Container):
     def labels(self) -> list[Hashable] | None:
         return frames.labels(self.head)
 
+    @property
+    def ndim(self) -> int:
+        return 2
+
+    def axes(self, channel_axis: ChannelAxis) -> Axes:
+        """Found without reading numbers, since a key or a date may be among them."""
+        return Axes.of(self.head.shape, channel_axis)
+
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T:
-        if not hasattr(self.X, "collect_batches"):
-            raise ImportError("Fitting a LazyFrame needs polars 1.34 or later.")
-        masks.check_column_order(data.mask, self.head)
+        check_version(
+            "polars",
+            (1, 37),
+            "Fitting a LazyFrame",
+            "An older one may end the scan at a bad value, and report no error.",
+        )
+        mask_beside(data.mask, self.head)
         mask, weight = self._beside(data.mask, data.weight)
         if np.ndim(weight):
             masks.check_weight_shape(tuple(weight.shape), self._height)
+            weight = masks.without_rounding(weight)
 
         def of_batch(batch: Frame, start: int) -> T:
             cut = (_rows(array, start, len(batch)) for array in (weight, mask))
@@ -74,7 +89,7 @@ class LazyFrame(Container):
     def map_samples(
         self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array
     ) -> Array:
-        masks.check_column_order(mask, self.head)
+        mask_beside(mask, self.head)
         others = self._beside(mask, *beside)
         counted = any(map(np.ndim, others))
 

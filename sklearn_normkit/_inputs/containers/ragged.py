@@ -9,7 +9,8 @@ import numpy as np
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, masks, names
+from sklearn_normkit._inputs import masks
+from sklearn_normkit._inputs.alignment import check_samples_alike
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept, Shape
 from sklearn_normkit._inputs.container import (
     Container,
@@ -33,15 +34,13 @@ class Ragged(Container):
         objects = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
         if not (objects or isinstance(X, list | tuple)) or not len(X):
             return False
-        if len(first := _shape(X[0])) < 2 or devices.is_dask(X[0]):
+        if len(first := shape_of_item(X[0])) < 2 or devices.is_dask(X[0]):
             return False
-        return objects or any(_shape(item) != first for item in X)
+        return objects or any(shape_of_item(item) != first for item in X)
 
     @cached_property
     def _items(self) -> list[Array]:
-        if frames.is_frame(self.X[0]):
-            for frame in self.X:
-                names.check_same(frames.labels(self.X[0]), frames.labels(frame))
+        check_samples_alike(self.X, self.name)
         items = [
             as_array(item, f"Sample {at} of {self.name}")
             for at, item in enumerate(self.X)
@@ -111,10 +110,10 @@ class Ragged(Container):
         return [result[0, ...] for result in results]
 
 
-def _shape(item: Array) -> Shape:
+def shape_of_item(item: Array) -> Shape:
     """That of an array, or of a nested list as its first entries tell it."""
     if isinstance(item, list | tuple):
-        return (len(item), *_shape(item[0])) if item else (0,)
+        return (len(item), *shape_of_item(item[0])) if item else (0,)
     return tuple(getattr(item, "shape", ()))
 
 

@@ -1,7 +1,8 @@
 """One sample without an axis of samples, such as a (C, H, W) image."""
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import masks
+from sklearn_normkit._inputs import coordinates, masks
+from sklearn_normkit._inputs.alignment import mask_beside
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept, is_one_sample
 from sklearn_normkit._inputs.container import (
     Container,
@@ -10,6 +11,7 @@ from sklearn_normkit._inputs.container import (
     as_array,
     recognize,
 )
+from sklearn_normkit._inputs.coordinates import Coords
 
 
 class OneSample(Container):
@@ -25,10 +27,14 @@ class OneSample(Container):
     def axes(self, channel_axis: ChannelAxis) -> Axes:
         return self._batch.axes(channel_axis)
 
+    def coords(self, axes: Axes) -> Coords | None:
+        return coordinates.of_sample(self.X, axes.all_kept)
+
     def map(
         self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
     ) -> Array:
         if masks.is_given(mask):
+            mask = mask_beside(mask, self.X)
             mask = mask if recognize(mask).lazy else as_array(mask, "mask")
             shape = tuple(self._batch.X.shape[1:])
             if not masks.broadcasts(tuple(mask.shape), shape):

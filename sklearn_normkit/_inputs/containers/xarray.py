@@ -10,7 +10,15 @@ import numpy as np
 from sklearn_normkit._engines.batch import Box
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import coordinates, masks
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Channels, Kept, names_in
+from sklearn_normkit._inputs.alignment import mask_beside, matched
+from sklearn_normkit._inputs.axes import (
+    Axes,
+    ChannelAxis,
+    Channels,
+    Dims,
+    Kept,
+    names_in,
+)
 from sklearn_normkit._inputs.container import (
     Container,
     Mapper,
@@ -21,23 +29,16 @@ from sklearn_normkit._inputs.container import (
     recognize,
 )
 from sklearn_normkit._inputs.containers.disk import Stored
-from sklearn_normkit._inputs.coordinates import Coords
+from sklearn_normkit._inputs.coordinates import Coords, is_data_array, labels_of
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit._inputs.frames import is_a
-from sklearn_normkit._inputs.names import brief
-from sklearn_normkit._warnings import warn
 
 T = TypeVar("T")
 
 _ADDED = "one sample"
 
 
-def is_data_array(X: object) -> bool:
-    return is_a(X, "xarray", "DataArray")
-
-
 class ByNumber(Container):
-    """With a numbered ``channel_axis`` it is a plain array. Its names only warn."""
+    """With a numbered ``channel_axis``, its labels must stand as in the fit."""
 
     holds = staticmethod(is_data_array)
 
@@ -57,23 +58,19 @@ class ByNumber(Container):
         names = names_in(channel_axis)
         return ByName(self.X, names, self.name) if names else self
 
+    @property
+    def order(self) -> Dims:
+        return self._order
+
+    def as_fitted(self, dims: Dims) -> Container:
+        coordinates.check_unmoved(self._order, dims or (), self.name, "the fit")
+        return self
+
     def axes(self, channel_axis: ChannelAxis) -> Axes:
         return self._inner.axes(channel_axis)
 
     def coords(self, axes: Axes) -> Coords | None:
         return labels_of(self.X, [self._order[axis] for axis in axes.all_kept]) or None
-
-    def places(self, fitted: Coords | None, axes: Axes) -> np.ndarray | None:
-        found = self.coords(axes)
-        for was, now in zip(fitted or (), found or (), strict=False):
-            if was != now and was in self._order and self.dims is None:
-                warn(
-                    f"The channels were fitted along {was!r}, but the dimensions of "
-                    f"{self.name} are {self._order}, so channel_axis now means "
-                    f"{now!r}. Transpose it, or name the dimension in channel_axis."
-                )
-                return None
-        return coordinates.places(fitted, found, axes.lengths, self.dims is not None)
 
     def in_one_piece(self, data: Data, axes: Axes) -> Piece | None:
         return self._inner.in_one_piece(self._unwrapped(data), axes)
@@ -92,12 +89,16 @@ class ByNumber(Container):
         return Data(self._inner.X, None, weight, self._beside(data.mask, "mask"))
 
     def _beside(self, array: Array, name: str) -> Array:
-        return _data(array, array.dims) if is_data_array(array) else array
+        if not is_data_array(array):
+            return mask_beside(array, self.X) if name == "mask" else array
+        array = matched(array, self.X, name)
+        per_sample = array.dims in ((), self._order[:1])
+        return _data(array, array.dims if per_sample else self._order)
 
 
 class ByName(ByNumber):
-    """Its axes are found by name. The first that is not kept holds the samples, and
-    stands first in every chunk."""
+    """Its axes are found by name. The first that is not kept holds the samples, unless
+    a fit knows better, and stands first in every chunk."""
 
     tabular = False
     may_be_one_sample = False
@@ -114,6 +115,21 @@ class ByName(ByNumber):
         self.dims = (samples, *(dim for dim in X.dims if dim != samples))
         self.lazy = X.chunks is not None or _is_stored(X)
         self._kept = kept
+
+    def as_fitted(self, dims: Dims) -> Container:
+        if dims is None:
+            return self
+        if dims[0] not in self._order:
+            raise ValueError(
+                f"The samples lay along {dims[0]!r} in the fit, but {self.name} has "
+                f"the dimensions {tuple(self.X.dims)}. If selecting one sample dropped "
+                "it, select a list of one."
+            )
+        own = [dim for dim in self._order if dim != _ADDED or dim == dims[0]]
+        twin = ByName(self.X, self._kept, self.name)
+        same = set(own) == set(dims)
+        twin.dims = dims if same else (dims[0], *(d for d in own if d != dims[0]))
+        return twin
 
     def map(
         self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
@@ -163,6 +179,8 @@ class ByName(ByNumber):
         """An array that goes with X, in the order of the chunks' axes."""
         if is_data_array(array):
             return _data(matched(array, self.X, name, shared), self._order)
+        if name == "mask":
+            mask_beside(array, self.X)
         if self._order == tuple(self.X.dims) or not masks.is_given(array):
             return array
         source = recognize(array, name)
@@ -175,45 +193,6 @@ class ByName(ByNumber):
             )
         array = array if source.lazy else masks.plain(array, name)
         return _data(type(self.X)(array, dims=self.X.dims), self._order)
-
-
-def labels_of(X: Array, dims: Sequence[Hashable]) -> Coords:
-    """These dimensions' labels, as arrays that can be saved without xarray."""
-    found: Coords = dict.fromkeys(dims)
-    for dim in found.keys() & X.indexes.keys():
-        found[dim] = labels = np.array(X.indexes[dim])
-        if labels.dtype == object:
-            found[dim] = np.fromiter(map(_built_in, labels), object)
-    return found
-
-
-def matched(
-    array: Array, X: Array, name: str, shared: Sequence[Hashable] | None = None
-) -> Array:
-    """``array`` with X's labels in X's order, on all or the ``shared`` dimensions."""
-    if extra := [dim for dim in array.dims if dim not in X.dims]:
-        raise ValueError(
-            f"{name} has the dimension {extra[0]!r}, which is not among {X.dims}."
-        )
-    dims = [dim for dim in array.dims if shared is None or dim in shared]
-    for dim in dims:
-        own, wanted = array.indexes.get(dim), X.indexes.get(dim)
-        if own is None or wanted is None or own.equals(wanted):
-            continue
-        if not own.is_unique:
-            raise ValueError(f"{name} repeats labels of the dimension {dim!r}.")
-        order = own.get_indexer(wanted)
-        if (order < 0).any():
-            lost = brief(map(str, wanted[order < 0]), 5)
-            raise ValueError(
-                f"{name} lacks the labels {lost} of the dimension {dim!r}."
-            )
-        array = array.isel({dim: order})
-    return array
-
-
-def _built_in(label: object) -> object:
-    return label if type(label) in (str, int, float) else str(label)
 
 
 def _is_stored(X: Array) -> bool:

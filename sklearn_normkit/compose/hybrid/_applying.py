@@ -12,11 +12,12 @@ from sklearn_normkit._base.transformer import Names
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import jobs_for
 from sklearn_normkit._inputs import frames, names, rows, several
-from sklearn_normkit._inputs.axes import axes_to_add
+from sklearn_normkit._inputs.axes import Axes, axes_to_add
 from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose.hybrid import _layout
-from sklearn_normkit.compose.hybrid._groups import Group, check_placement, run_all
+from sklearn_normkit.compose.hybrid._groups import Group, check_placement
 from sklearn_normkit.compose.hybrid._layout import Job
 from sklearn_normkit.compose.hybrid._plan import Plan, Settings, by_name, check_shape
 from sklearn_normkit.compose.hybrid._selectors import Selection
@@ -26,6 +27,7 @@ from sklearn_normkit.compose.hybrid._splitters import (
     Piece,
     Splitter,
 )
+from sklearn_normkit.compose.hybrid._workers import run_all
 from sklearn_normkit.compose.members._members import as_series
 from sklearn_normkit.scalers import Strategy
 
@@ -83,7 +85,9 @@ def _is_plain(job: Job, labels: Labels) -> bool:
     if not isinstance(member, Strategy) or overrides(member, "transform"):
         return False
     state = member._state
-    if state is None or state.schema.masked or state.schema.feature_names is None:
+    if state is None or state.schema.feature_names is None:
+        return False
+    if member._needs_mask(state.schema):
         return False
     found = [labels[at] for at in job.where] if labels else None
     return found == state.schema.feature_names.tolist() and not state.given_labels
@@ -96,11 +100,14 @@ def inverted_channels(
     held, chosen = _schema_out(plan), None
     width = held.width or 0
     if channels is not None:
-        chosen = names.channel_indices(channels, width, held.feature_names)
+        chosen = names.channel_indices(channels, width, held.names)
         _refuse_repeats(chosen, channels)
         width = len(chosen)
     several.check_keys(several.inputs_of(X) or [None], [None])
-    table = X if frames.is_frame(X) else as_array(X)
+    if is_data_array(X) and X.ndim > 1:
+        held.check_columns(X, Axes.of(X.shape, how.channel_axis).columns, chosen)
+    keeps_labels = frames.is_frame(X) or (is_data_array(X) and X.ndim > 1)
+    table = X if keeps_labels else as_array(X)
     flat = width == 1 and len(table.shape) == 1
     added = axes_to_add(how.channel_axis) if flat else 0
     table = table[:, *[None] * added] if flat else table

@@ -1,19 +1,18 @@
 """Which member of a hybrid gets which part, and whether it may."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
-import joblib
-from sklearn import clone, config_context, get_config
+from sklearn import clone
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.streaming import StreamingTransformer
-from sklearn_normkit._engines.threads import single_threaded
 from sklearn_normkit.compose._steps import (
     first_step,
     is_all_ours,
     other_axis,
+    own_learners,
     steps_of,
     strategy_of,
 )
@@ -22,9 +21,6 @@ from sklearn_normkit.compose.hybrid._splitters import ChannelSplitter, Splitter,
 from sklearn_normkit.compose.members._adapters import as_member
 from sklearn_normkit.compose.members._members import Member
 from sklearn_normkit.scalers import Strategy
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 Triple = tuple[str, BaseEstimator, Selector]
 """A group's name, its transformer or "passthrough" or "drop", and its selector."""
@@ -72,7 +68,7 @@ class Group(NamedTuple):
     """Fitted; or "passthrough" or "drop"."""
     masked: bool = False
     names: list[str] | None = None
-    """The member's own names for its columns, if it changes their number."""
+    """The member's own names for its columns, unless each stays in its place."""
     flat: bool = False
     """Whether it is a 1-D input, of which the member makes several columns."""
 
@@ -89,6 +85,16 @@ class Group(NamedTuple):
         """The name and the part, which together identify the group."""
         where = self.where
         return self.name, tuple(where) if isinstance(where, list) else where
+
+    @property
+    def used_columns(self) -> list[int]:
+        """Those of its columns that a hybrid inside it does not drop."""
+        first = None if self.names is None else first_step(self.transformer)
+        inner = getattr(getattr(first, "_state", None), "used_columns", None)
+        # A frozen hybrid was fitted on other columns, and is not among the learners.
+        if inner is not None and first in own_learners(self.transformer):
+            return [self.where[at] for at in inner]
+        return list(self.where)
 
     def member(self, channel_axis: int) -> Member:
         title = f"the group {self.name!r}"
@@ -156,19 +162,3 @@ def mask_values(transformer: BaseEstimator) -> Iterator[float]:
         yield scaler.mask_value
     for member in step._templates() if isinstance(step, StreamingTransformer) else ():
         yield from mask_values(member)
-
-
-def run_all(
-    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
-) -> list[Result]:
-    """``function`` on every item, in threads unless joblib is told otherwise."""
-    if len(items) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
-        return [function(item) for item in items]
-    config = get_config()
-
-    def job(item: Item) -> Result:
-        with config_context(**config), single_threaded():
-            return function(item)
-
-    parallel = joblib.Parallel(n_jobs, prefer="threads")
-    return list(parallel(joblib.delayed(job)(item) for item in items))

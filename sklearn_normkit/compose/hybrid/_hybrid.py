@@ -1,6 +1,6 @@
 """Each column, channel or input scaled its own way."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import ClassVar, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ from sklearn_normkit._sklearn import Rule, VisualBlock
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._availability import if_parts_have
 from sklearn_normkit.compose._routing import NOTHING, Metadata
+from sklearn_normkit.compose._steps import own_learners
 from sklearn_normkit.compose.hybrid import _applying, _layout
 from sklearn_normkit.compose.hybrid._groups import (
     PASSTHROUGH,
@@ -190,6 +191,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             return super().fit(X, y, sample_weight, mask=mask)
         with self._fitting(X, y):
             self._fit(Data(X, y, sample_weight, mask), params)
+            self._mark_finished(True)
         return self
 
     @if_parts_have("partial_fit")
@@ -316,8 +318,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     ) -> Names:
         """The names of the result's columns or inputs.
 
-        Columns keep their names, unless their member changes their number. They then
-        have the member's own, with ``group__`` in front of any that clash.
+        Columns keep their names, unless their member makes other columns of them. They
+        then have the member's own, with ``group__`` in front of any that clash.
 
         Parameters
         ----------
@@ -437,6 +439,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     def _learned(
         self, state: Plan | None, data: Data, *, whole: bool, params: Metadata = NOTHING
     ) -> Plan | Pending[Plan]:
+        if state is not None and _is_lazy(data.X):  # it may be sent to a cluster
+            state = state.marked_finished(False)
         if (source := recognize(data.X)).lazy:
             source.axes(self.channel_axis)
             plan, _ = self._laid_out(state, source.head, {})
@@ -476,13 +480,23 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         for member in self._state.members(self._how):
             member.check_learned()
 
-    def _unpack(self, batch: Array) -> dict[str, Array]:
+    def _unpack(self, batch: Array, batches: Iterable[Array]) -> dict[str, Array]:
         if isinstance(batch, tuple | list):
             raise ValueError(
                 f"A batch is a {type(batch).__name__}, which could be several inputs "
                 "or (X, y). Say which with unpack, as in unpack=lambda b: {'X': b[0]}."
             )
         return {"X": batch}
+
+    def _mark_finished(self, finished: bool) -> None:
+        if self._state is not None:
+            self._state = self._state.marked_finished(finished)
+
+    def _check_can_stream(self) -> None:
+        super()._check_can_stream()
+        for member in self._templates():
+            for step in own_learners(member):
+                step._check_can_stream()
 
     def _check_mergeable(self, other: Self) -> None:
         self._started().check_partner(other._started(), self._how, other.channel_axis)
@@ -526,7 +540,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         twin = self._copy().set_output(transform="default")  # out of later fits' reach
         # An override has already had its turn.
         call = getattr(MultiInputHybrid, method).__get__(twin)
-        # Any warning comes now, and the chunks then need not repeat it.
+        # A lost mask is noticed now, and the chunks then need not look for one.
         head = call(source.head, mask=None if mask is None else True, **options)
 
         def run(chunk: Container, keep: Array, channels: object) -> Array:

@@ -1,7 +1,8 @@
 """Where each group's columns stand in the result, and what they are called.
 
-A member that keeps the width keeps its columns' places. The columns of one that changes
-it stand together, where the group's leftmost column stood. Dropped ones leave no gap.
+A member that gives one column for each that it gets keeps their places. The columns of
+any other stand together, where the group's leftmost column stood. Dropped ones leave no
+gap.
 """
 
 from collections import Counter
@@ -12,6 +13,7 @@ from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames
+from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit.compose._steps import steps_of
 from sklearn_normkit.compose.hybrid._groups import Group
 from sklearn_normkit.compose.hybrid._splitters import Where
@@ -84,20 +86,47 @@ def own_names(
 def named(group: Group, given: Sequence[str], result: Array) -> Group:
     """The group, once its member has learned the ``given`` columns. ``result`` has
     some rows of their transform; if it is None, the member's names tell the width."""
-    if result is None:
-        names = own_names(group.transformer, given, None)
-        names = list(given) if names is None else names
-        return group._replace(names=None if len(names) == len(given) else names)
-    width = result.shape[1]
-    if width == len(given):
-        return group._replace(names=None)
+    width = None if result is None else result.shape[1]
     found = own_names(group.transformer, given, width)
+    if width is None:
+        width = len(given if found is None else found)
+    if width == len(given) and not _mixes_columns(group, given, found):
+        return group._replace(names=None)
     labels = frames.labels(result) or [None]
     if found is None and all(isinstance(label, str) for label in labels):
         found = list(map(str, labels))
     if found is None:
         found = [f"{group.name}{at}" for at in range(width)]
     return group._replace(names=found)
+
+
+def _mixes_columns(group: Group, given: Sequence[str], found: list[str] | None) -> bool:
+    """Whether a member that happens to keep the width would put one column's values
+    under another's name, as when it drops one column and makes two of the next."""
+    if found is not None and found != list(given) and sorted(found) == sorted(given):
+        raise ValueError(
+            f"The member of the group {group.name!r} gives its columns in the order "
+            f"{brief(found)}, so they would return to the wrong places. Select them in "
+            "that order."
+        )
+    states = (getattr(step, "_state", None) for step in steps_of(group.transformer))
+    if not all(getattr(state, "keeps_layout", True) for state in states):
+        return True
+    known = set(given)
+    for name, own in zip(found or (), given, strict=False):
+        origins = known.intersection(_stems(name))
+        if origins and own not in origins:
+            return True
+    return False
+
+
+def _stems(name: str) -> list[str]:
+    """The names of the columns that scikit-learn could have made this name from."""
+    stems = []
+    for text in (name, name.partition("__")[2]):
+        words = text.split("_")
+        stems += ["_".join(words[: count + 1]) for count in range(len(words))]
+    return stems
 
 
 def inverse_jobs(
@@ -118,7 +147,7 @@ def inverse_jobs(
             columns = [group.where[k] for k in own]
             rank = [(at, 0) for at in where]
         elif subset is None:
-            columns, first = group.where, min(where)
+            columns, first = group.used_columns, min(where)
             rank = [(first, at) for at in columns]
         else:
             raise ValueError(

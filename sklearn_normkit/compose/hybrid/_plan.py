@@ -1,5 +1,6 @@
 """What a hybrid has fitted. New members learn aside, and make a new plan together."""
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Self
 
@@ -8,28 +9,34 @@ from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit._base.schema import Schema, check_width
+from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import jobs_for
-from sklearn_normkit._inputs import masks, several
+from sklearn_normkit._inputs import coordinates, masks, several
+from sklearn_normkit._inputs.alignment import by_samples
+from sklearn_normkit._inputs.arrangements import arrangements_of, labelled_in
 from sklearn_normkit._inputs.container import Container, Pending, Reduction
 from sklearn_normkit._inputs.containers.dask import after
-from sklearn_normkit._inputs.containers.xarray import is_data_array
+from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit._inputs.names import brief
+from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
+from sklearn_normkit.compose._steps import is_all_ours, own_learners
 from sklearn_normkit.compose.hybrid import _layout
-from sklearn_normkit.compose.hybrid._groups import Group, check_placement, run_all
+from sklearn_normkit.compose.hybrid._groups import Group, check_placement
 from sklearn_normkit.compose.hybrid._layout import Job
 from sklearn_normkit.compose.hybrid._splitters import (
     ChannelSplitter,
+    InputSplitter,
     Labels,
     Piece,
     Splitter,
     Where,
     split,
 )
+from sklearn_normkit.compose.hybrid._workers import run_all
 from sklearn_normkit.compose.members._adapters import as_member
 from sklearn_normkit.compose.members._foreign import ForeignMember
 from sklearn_normkit.compose.members._members import Member, OwnMember, is_flat
@@ -65,11 +72,19 @@ class Plan(NamedTuple):
     def over(cls, groups: list[Group], splitter: Splitter) -> Self:
         check_placement(groups, splitter)
         schema = Schema.of(splitter.selection.count, splitter.labels)
+        if isinstance(splitter, ChannelSplitter):
+            coords = coordinates.along(splitter.given, [splitter.axis])
+            schema = schema._replace(coords=coords)
+        else:
+            # Our own members, and an input that is passed on, keep track of labels.
+            by_position = [g.where for g in groups if not is_all_ours(g.transformer)]
+            inputs = {key: splitter.take(key)[0] for key in by_position}
+            schema = schema._replace(arrangements=arrangements_of(inputs) or None)
         return cls(schema, groups, splitter.keys, splitter.labels is not None)
 
     @property
     def keeps_layout(self) -> bool:
-        """Whether nothing is dropped, and no member changes the number of columns."""
+        """Whether nothing is dropped, and no member makes columns of its own."""
         return _layout.keeps_layout(self.groups)
 
     @property
@@ -78,6 +93,11 @@ class Plan(NamedTuple):
         if self.keys is None:
             return _layout.places_of(self.groups)
         return [group.where for group in self.groups]
+
+    @property
+    def used_columns(self) -> list[int]:
+        """The columns that reach the result, and so come back from the inverse."""
+        return sorted(at for g in self.groups if not g.dropped for at in g.used_columns)
 
     @property
     def names_in(self) -> list[str]:
@@ -108,6 +128,10 @@ class Plan(NamedTuple):
         ]
         return self._replace(groups=groups)
 
+    def marked_finished(self, finished: bool) -> Self:
+        """With members that know whether all the data has come."""
+        return self.changed(lambda group: _marked_finished(group.transformer, finished))
+
     def split(
         self, X: Array, offered: Metadata, how: Settings, method: str
     ) -> Splitter:
@@ -131,6 +155,8 @@ class Plan(NamedTuple):
     ) -> tuple[Self, list[Piece]]:
         """Let every member learn its part. Only "fit_transform" has pieces."""
         counts = splitter.samples > 0
+        if y is not None and not several.is_dataset(splitter.given):
+            y = by_samples(y, labelled_in(splitter.given), "y")
         weight: Array = splitter.shared.get(WEIGHT)
         if is_data_array(weight) and several.is_dataset(splitter.X):
             counts = bool((weight > 0).any())  # the members match it by name
@@ -172,7 +198,7 @@ class Plan(NamedTuple):
         self.refuse_foreign(how)
         self.refuse_requests(params, how)
         for member in self.members(how):
-            member.transformer._warn_if_fit_is_skipped()
+            member.transformer._check_can_stream()
         blank = self.changed(lambda group: clone(group.transformer))
 
         def of_chunk(chunk: Container, data: Data) -> Plan:
@@ -272,11 +298,17 @@ class Plan(NamedTuple):
             found, keys = splitter.keys or [None], self.keys or [None]
             optional = set(self.keys or ()) - {*self.kept_keys, *found}
             named = {key for key in optional if isinstance(key, str)}
-            several.check_keys(found, [key for key in keys if key not in named])
+            framed = self.framed or labels is not None
+            required = [key for key in keys if key not in named]
+            several.check_keys(found, required, framed=framed)
+            if isinstance(splitter, InputSplitter):
+                splitter.restore(self.schema.arrangements)
         elif names is not None and any(isinstance(x, str) for x in labels or ()):
-            wanted = [(g, g.where) for g in self.groups if not g.dropped]
+            wanted = [(g, g.used_columns) for g in self.groups if not g.dropped]
             splitter.moved = by_name(list(names), labels or [], wanted)
         else:
+            assert isinstance(splitter, ChannelSplitter)
+            self.schema.check_columns(splitter.given, splitter.axis)
             self.schema.check_labels(labels, how.owner)
             check_width(splitter.selection.count, self.schema.width, how.owner)
 
@@ -294,7 +326,9 @@ class Plan(NamedTuple):
             if result is not None:
                 check_shape(member, result, len(group.where), splitter)
             return group
-        if result is not None and result.shape[1:] == (len(group.where),):
+        if isinstance(member.transformer, Strategy) and result.shape[1:] == (
+            len(group.where),
+        ):
             return group._replace(names=None)
         names = self.schema.feature_names
         given = [f"x{at}" if names is None else names[at] for at in group.where]
@@ -344,6 +378,16 @@ def nothing_to_fit(how: Settings) -> ValueError:
         f"{how.owner} has nothing to fit: X has no samples, or every value is NaN, "
         "masked or has a sample_weight of zero."
     )
+
+
+def _marked_finished(member: BaseEstimator, finished: bool) -> BaseEstimator:
+    if not own_learners(member):
+        return member
+    is_ours = isinstance(member, StreamingTransformer)
+    twin = member._copy() if is_ours else copy.deepcopy(member)
+    for step in own_learners(twin):
+        step._mark_finished(finished)
+    return twin
 
 
 def _merged(group: Group, other: Group, how: Settings) -> Group:

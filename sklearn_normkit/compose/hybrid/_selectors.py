@@ -8,8 +8,7 @@ from sklearn.compose import make_column_selector
 from sklearn_normkit._base.parameters import is_bool, is_integer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames
-from sklearn_normkit._inputs.names import brief
-from sklearn_normkit._warnings import warn
+from sklearn_normkit._inputs.labels import brief, check_position
 
 Selector = Any
 """What a user selects with: whatever ``ColumnTransformer`` takes."""
@@ -66,8 +65,6 @@ class Selection:
             raise ValueError(
                 f"{who} selects the same {self.noun} twice: {brief(items)}."
             )
-        if not (by_label or self._keyed or self.labels is None):
-            self._warn_of_numbers(items, positions, who)
         return positions
 
     def _is_tuple_label(self, item: Selector) -> bool:
@@ -75,20 +72,6 @@ class Selection:
             return isinstance(item, tuple) and item in self._position
         except TypeError:  # it holds a list
             return False
-
-    def _warn_of_numbers(self, items: Selector, positions: list[int], who: str) -> None:
-        for item, at in zip(items, positions, strict=True):
-            label = self.label(at)
-            odd = (is_integer(label) and label != at) or self._position.get(
-                item, at
-            ) != at
-            if is_integer(item) and odd:
-                warn(
-                    f"{who} selects with the integer {item}, which is a position: that "
-                    f"of the {self.noun} labelled {label!r}. To select by label, make "
-                    "the labels strings."
-                )
-                return
 
     def _slice(self, selector: slice, who: str) -> list[int]:
         start, stop = selector.start, selector.stop
@@ -113,6 +96,7 @@ class Selection:
             if item in self._position:
                 return self._position[item]
         elif -self.count <= item < self.count:
+            check_position(item, self.count, self._position, f"{who} selects with")
             return int(item) % self.count
         if self.labels is None:
             known = f"X has {self.count} {self.noun}s, without names"

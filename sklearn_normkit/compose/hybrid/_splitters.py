@@ -12,9 +12,17 @@ from sklearn_normkit._base.parameters import is_integer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
+from sklearn_normkit._inputs.alignment import by_samples, labels_along, mask_beside
+from sklearn_normkit._inputs.arrangements import (
+    Arrangements,
+    check_mask_follows,
+    labelled_in,
+    restored,
+)
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
-from sklearn_normkit._inputs.names import brief
+from sklearn_normkit._inputs.coordinates import is_data_array
+from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose._samples import take_metadata
@@ -56,19 +64,24 @@ def split(
     if (inputs := several.inputs_of(X)) is not None:
         splitter = InputSplitter(X, inputs, given)
     else:
-        for mask in given.values():
-            masks.check_column_order(mask, X)
+        given = {name: mask_beside(mask, X, name) for name, mask in given.items()}
         kind: type[ChannelSplitter] = ArraySplitter
         if keep_frames and frames.is_frame(X):
             kind = PandasSplitter if frames.is_pandas(X) else ColumnarSplitter
         splitter = kind(X, given, channel_axis)
     splitter.offers = bool(offered)
     splitter.shared = {name: offered[name] for name in offered if name not in given}
+    if _routing.WEIGHT in offered and not several.is_dataset(X):
+        weight = by_samples(offered[_routing.WEIGHT], labelled_in(X), _routing.WEIGHT)
+        splitter.shared[_routing.WEIGHT] = weight
+    splitter.given = X
     return splitter
 
 
 class Splitter:
     X: Array
+    given: Array
+    """X as the user gave it, with any labels that reading it drops."""
     samples: int
     selection: Selection
     offers: bool
@@ -89,8 +102,9 @@ class Splitter:
         raise NotImplementedError
 
     def find(self, where: Where) -> Where:
-        """Where a fitted part lies in X."""
-        return where if self.moved is None else [self.moved[at] for at in where]
+        """Where a fitted part lies in X, less any columns that its member drops."""
+        moved = self.moved
+        return where if moved is None else [moved[at] for at in where if at in moved]
 
     def take(self, where: Where, rows: slice = _ALL) -> tuple[Array, Metadata]:
         """A part of X, and its metadata; ``rows`` may be one of its ``blocks``."""
@@ -166,9 +180,11 @@ class ArraySplitter(ChannelSplitter):
     """Arrays of any library; and a frame, if the fit was on an array."""
 
     def __init__(self, X: Array, given: Metadata, channel_axis: int) -> None:
-        self.labels, self._given = frames.labels(X), X
+        self.labels = frames.labels(X)
         self.like = as_array(X)
         super().__init__(self.like, given, channel_axis)
+        if is_data_array(X) and (own := labels_along(X, self.axis)) is not None:
+            self.selection = Selection(len(own), own.tolist(), self.selection.noun)
 
     def _take(self, where: list[int], rows: slice = _ALL) -> Array:
         return _take_channels(self.X[rows, ...], where, self.axis)
@@ -206,13 +222,13 @@ class ArraySplitter(ChannelSplitter):
         if self.labels is None:
             whole = where and not devices.is_floating(self.X)
             return [self._take(where)] if whole else []
-        columns = list(frames.wrapped(self._given).iter_columns())
+        columns = list(frames.wrapped(self.given).iter_columns())
         found = (columns[at] for at in where if columns[at].dtype.is_integer())
         return [column.drop_nulls().to_numpy() for column in found]
 
     def _rounded_in_reading(self, where: list[int]) -> bool:
         """Whether these channels of a list or an object array lost digits as floats."""
-        given = self._given
+        given = self.given
         boxed = isinstance(given, np.ndarray) and given.dtype == object
         if not (where and (boxed or isinstance(given, list))):
             return False
@@ -299,6 +315,13 @@ class InputSplitter(Splitter):
         self._masks = {
             name: masks_by_input(mask, self.keys, name) for name, mask in given.items()
         }
+
+    def restore(self, fitted: Arrangements | None) -> None:
+        """Arrange as in the fit the inputs whose members go by position."""
+        inputs = restored(self._inputs, fitted)
+        for name, each in self._masks.items():
+            check_mask_follows(each, self._inputs, inputs, name)
+        self._inputs = inputs
 
     def parts(self, positions: list[int]) -> list[Where]:
         return [self.selection.label(at) for at in positions]

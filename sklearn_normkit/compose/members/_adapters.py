@@ -7,18 +7,16 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_normkit._base.schema import warn_lost_mask
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import masks, several
+from sklearn_normkit._inputs import lost_mask, several
 from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose.members._foreign import ForeignMember
 from sklearn_normkit.compose.members._members import (
     Member,
     OwnMember,
     Subset,
-    with_mask,
 )
 
 
@@ -45,7 +43,7 @@ class FrozenMember(ForeignMember):
     ) -> tuple[Self, Array]:
         check_is_fitted(self.transformer.estimator)
         self._check_order()
-        masked = self.masked or _hides(offered.get("mask"))
+        masked = self.masked or lost_mask.hides_something(offered.get("mask"))
         result = None
         if method == "fit_transform":
             result = self._apply("transform", part, offered, None)
@@ -58,15 +56,7 @@ class FrozenMember(ForeignMember):
     ) -> Array:
         if devices.is_dask(part):
             raise self.dask_error()
-        if method == "transform" and self.masked and "mask" not in offered:
-            warn_lost_mask(str(self))
-            offered = with_mask(offered)
+        if method == "transform":
+            self.check_mask(offered)
         content = as_member(self.transformer.estimator, self.title, self.channel_axis)
         return content._apply(method, part, offered, subset)
-
-
-def _hides(mask: Array) -> bool:
-    """Whether a mask, or any in a container of them, hides something."""
-    if (inner := several.inputs_of(mask, "mask")) is not None:
-        return any(map(_hides, inner.values()))
-    return masks.is_given(mask) and not devices.to_host(mask).all()

@@ -21,15 +21,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_normkit import _sklearn
 from sklearn_normkit._base.parameters import is_integer
-from sklearn_normkit._base.schema import warn_lost_mask
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, masks, several
+from sklearn_normkit._inputs import frames, lost_mask, masks, several
+from sklearn_normkit._inputs.alignment import by_samples, mask_beside
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
-from sklearn_normkit._warnings import warn
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
 from sklearn_normkit.compose._samples import take_metadata, take_samples
@@ -43,8 +42,9 @@ from sklearn_normkit.compose._steps import (
     learns,
     other_axis,
     steps_of,
+    strategy_of,
 )
-from sklearn_normkit.compose._weights import unweighted, weights_error
+from sklearn_normkit.compose._weights import fit_with_weights
 from sklearn_normkit.compose.members import _tables
 from sklearn_normkit.compose.members._members import Member, Subset, with_mask
 from sklearn_normkit.scalers import Strategy
@@ -90,6 +90,12 @@ class ForeignMember(Member):
                     mine.__dict__ = vars(mine.merge(theirs))
         return replace(self, transformer=merged, masked=self.masked or other.masked)
 
+    def check_mask(self, offered: Metadata) -> None:
+        """Raise if the mask is lost, unless a strategy among the steps needs none."""
+        steps = map(strategy_of, steps_of(self.transformer))
+        needed = self.masked and all(getattr(s, "require_mask", True) for s in steps)
+        lost_mask.check_mask(offered.get("mask"), needed, str(self))
+
     def dask_error(self) -> TypeError:
         return TypeError(
             f"Dask input works with this package's scalers only, not with {self}. "
@@ -99,8 +105,6 @@ class ForeignMember(Member):
     def _learn(
         self, method: str, part: Array, y: Array, offered: Metadata
     ) -> tuple[Self, Array]:
-        if WEIGHT in offered and (lacking := next(unweighted(self.transformer), None)):
-            raise weights_error(f"{type(lacking).__name__} in {self.title}", False)
         data, given = self._read(devices.detached(part), offered)
         samples, mask = several.samples_in(part), given.get("mask")
         if samples == 0 or (self.learns and _is_void(part, mask, given.get(WEIGHT))):
@@ -127,8 +131,14 @@ class ForeignMember(Member):
         """The transform of enough rows to show its layout. A function may make its
         columns from the values at hand, and so needs them all."""
         part, samples = devices.detached(part), several.samples_in(part)
-        head = take_samples(part, slice(2), samples)
-        few = with_mask(take_metadata(offered, slice(2), samples))
+        rows: slice | np.ndarray = slice(2)
+        weight: Array = offered.get(WEIGHT)
+        if np.shape(weight) == (samples,):
+            # An encoder may not know the categories in rows of no weight.
+            counted = np.flatnonzero(devices.to_host(weight))[:2]
+            rows = counted if len(counted) else rows
+        head = take_samples(part, rows, samples)
+        few = with_mask(take_metadata(offered, rows, samples))
         result = self._apply("transform", head, few, None)
         same = getattr(result, "shape", 0) == getattr(head, "shape", 0)
         same = same and frames.labels(result) in (None, frames.labels(head))
@@ -139,18 +149,24 @@ class ForeignMember(Member):
     def _apply(
         self, method: str, part: Array, offered: Metadata, subset: Subset | None
     ) -> Array:
-        if method == "transform" and self.masked and "mask" not in offered:
-            warn_lost_mask(str(self))
-            offered = with_mask(offered)
+        if method == "transform":
+            self.check_mask(offered)
         data, offered = self._read(part, offered)
         if _has_gradient(part) and not devices.is_foreign(data):
             raise ValueError(
                 f"{self} would cut the tensor's gradient. Detach it first, or use one "
                 "of this package's scalers."
             )
-        if subset is None:
-            return self._like(self._run(method, data, None, offered), part)
-        return self._like(self._invert_subset(data, offered, subset), part)
+        if subset is not None:
+            return self._like(self._invert_subset(data, offered, subset), part)
+        result = self._run(method, data, None, offered)
+        if (
+            method != "transform"
+            and frames.is_frame(part)
+            and not frames.is_pandas(part)
+        ):
+            result = _with_null_for_rare(first_step(self.transformer), result)
+        return self._like(result, part)
 
     def _read(self, part: Array, offered: Metadata) -> tuple[Array, Metadata]:
         """A copy of the part, since the transformer may have been told to work in
@@ -172,10 +188,10 @@ class ForeignMember(Member):
             data = np.array(devices.to_host(part))
         found = dict(offered)
         if WEIGHT in found:
-            found[WEIGHT] = devices.move(found[WEIGHT], data)
+            found[WEIGHT] = devices.move(by_samples(found[WEIGHT], part, WEIGHT), data)
         for name in found.keys() & _routing.mask_names(self.transformer):
             if masks.is_given(found[name]) and hasattr(data, "shape"):
-                masks.check_column_order(found[name], part)
+                found[name] = mask_beside(found[name], part, name)
                 shape = tuple(data.shape)
                 found[name] = masks.read_mask(
                     found[name], shape, self._axis(data), data
@@ -217,7 +233,11 @@ class ForeignMember(Member):
             mask = offered.get("mask")
             for call in calls:
                 share = {**call.offered, **_routing.given(mask=mask)}
-                result = self._call(call._replace(offered=share), X, y)
+                call = call._replace(offered=share)
+                if WEIGHT in share and "fit" in call.method:
+                    result = fit_with_weights(self._call, call, X, y, self.title)
+                else:
+                    result = self._call(call, X, y)
                 if call.has_result:
                     X, mask = result, _tables.mask_after(mask, X, result)
             return None if method in ("fit", "partial_fit") else X
@@ -260,15 +280,7 @@ class ForeignMember(Member):
         if call.method == "inverse_transform":
             if isinstance(step, SimpleImputer) and not step.add_indicator:
                 return X  # nothing tells which values were filled in
-            if (
-                isinstance(step, FunctionTransformer)
-                and step.func
-                and not step.inverse_func
-            ):
-                warn(
-                    f"FunctionTransformer in {self.title} has no inverse_func, so its "
-                    "func is not undone."
-                )
+            check_has_inverse(step, self.title)
 
         def run(X: Array, y: Array, offered: Metadata) -> Array:
             if _reads_masks(step):
@@ -374,6 +386,18 @@ def _as_expected(step: BaseEstimator, method: str, X: Array) -> Array:
     return X
 
 
+def _with_null_for_rare(encoder: BaseEstimator, result: Array) -> Array:
+    """An encoder's inverse has a text for its rare categories, which a typed column of
+    anything but text cannot hold."""
+    categories = getattr(encoder, "categories_", None)
+    if categories is None or getattr(result, "dtype", None) != np.dtype(object):
+        return result
+    for at, known in enumerate(categories):
+        if not any(isinstance(category, str) for category in known):
+            result[result[:, at] == "infrequent_sklearn", at] = None
+    return result
+
+
 def _is_void(part: Array, mask: Array, weight: Array) -> bool:
     """Whether there is nothing to learn from, which scikit-learn would refuse."""
     return (
@@ -392,3 +416,18 @@ def _without_learner(model: BaseEstimator) -> list[str]:
 
 def _has_gradient(part: Array) -> bool:
     return devices.is_tensor(part) and part.requires_grad
+
+
+def check_has_inverse(model: BaseEstimator, title: str) -> None:
+    """Without an ``inverse_func``, a FunctionTransformer's inverse changes nothing."""
+    for step in steps_of(model):
+        if (
+            isinstance(step, FunctionTransformer)
+            and step.func
+            and not step.inverse_func
+        ):
+            raise ValueError(
+                f"FunctionTransformer in {title} has no inverse_func, so its func "
+                "cannot be undone. Give it one; if nothing needs undoing, give it a "
+                "function that returns its argument."
+            )

@@ -21,6 +21,7 @@ from sklearn_normkit._inputs import frames, several
 from sklearn_normkit._inputs.container import Pending, as_array
 from sklearn_normkit._inputs.containers import dask
 from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.names import Positions
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
 from sklearn_normkit.compose._steps import learners
@@ -203,7 +204,7 @@ class OwnMember(Member):
         if subset is not None and worker._fitted().schema.width is not None:
             if "channels" not in signature(worker.inverse_transform).parameters:
                 raise self.inseparable()
-            options["channels"] = subset.channels
+            options["channels"] = Positions(subset.channels)
         return getattr(worker, method)(part, **options)
 
     def _worker(self) -> BaseEstimator:

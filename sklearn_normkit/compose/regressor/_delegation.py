@@ -10,11 +10,16 @@ from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
-from sklearn_normkit.compose._samples import take_metadata, take_samples
 from sklearn_normkit.compose._steps import Call, calls_of, learns
 from sklearn_normkit.compose._weights import (
+    check_repeatable,
     declines,
+    learns_once,
+    minds_repeats,
+    on_positive_rows,
+    on_repeated_rows,
     repeated_rows,
+    repeating_rows,
     unweighted,
     weights_error,
 )
@@ -81,29 +86,34 @@ def _weighted(call: Call, X: Array, y: Array) -> Array:
     """Make a fitting call. What takes no weights gets repeated rows; failing that, a
     transformer among the steps counts its rows alike, as in any Pipeline."""
     step, weight = call.step, call.offered[WEIGHT]
+    if isinstance(step, StreamingTransformer):
+        with repeating_rows():
+            return call(X, y)
     lacking = list(unweighted(step))
-    predictor = next((one for one in lacking if not hasattr(one, "transform")), None)
     if not lacking or declines(step):
         return call(X, y)
+    predictor = next((one for one in lacking if _predicts(one, call)), None)
     rows = repeated_rows(np.asarray(weight))
-    if predictor is not None and rows is None:
-        raise weights_error(f"{type(predictor).__name__}.fit", repeats=True)
-    # A repeated row would be on both sides of a split inside a search or an encoder.
-    splits = not call.has_result or any(hasattr(one, "cv") for one in lacking)
-    if predictor is None and (rows is None or splits or _is_pairwise(step)):
-        if isinstance(step, StreamingTransformer):  # a hybrid would refuse the weights
-            raise weights_error(f"{type(lacking[0]).__name__}.fit", repeats=True)
-        return call(X, y)
-    rest = {name: value for name, value in call.offered.items() if name != WEIGHT}
-    method = "fit" if call.has_result else call.method
-    Call(step, method, take_metadata(rest, rows, len(weight)))(
-        *(take_samples(data, rows, len(weight)) for data in (X, y))
-    )
+    if predictor is not None:
+        who = f"{type(predictor).__name__}.fit"
+        if rows is None:
+            raise weights_error(who, repeats=True)
+        check_repeatable([one for one in lacking if one is not predictor], who)
+        return on_repeated_rows(Call.__call__, call, X, y, rows)
     if not call.has_result:
-        return None
-    if not _routing.is_on():
-        rest = {name: rest[name] for name in rest.keys() & _routing.UNASKED}
-    return Call(step, "transform", rest)(X, y)
+        return call(X, y)
+    if all(map(learns_once, lacking)) or any(map(minds_repeats, lacking)):
+        return on_positive_rows(Call.__call__, call, X, y)
+    # A repeated row would be on both sides of a split inside the step.
+    if rows is None or any(hasattr(one, "cv") for one in lacking) or _is_pairwise(step):
+        return call(X, y)
+    return on_repeated_rows(Call.__call__, call, X, y, rows)
+
+
+def _predicts(estimator: BaseEstimator, call: Call) -> bool:
+    """PLSRegression can transform too, but at the end it is there to predict."""
+    is_last = not call.has_result and hasattr(estimator, "predict")
+    return is_last or not hasattr(estimator, "transform")
 
 
 def _is_pairwise(step: BaseEstimator) -> bool:

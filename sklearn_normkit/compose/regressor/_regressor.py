@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar, Self
 
+import numpy as np
 from sklearn import clone
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin
 from sklearn.linear_model import LinearRegression
@@ -12,7 +13,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
 from sklearn_normkit._base.estimator import Estimator
-from sklearn_normkit._base.parameters import Constraints, is_integer
+from sklearn_normkit._base.parameters import Constraints, is_bool, is_integer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import several
 from sklearn_normkit._inputs.axes import Axes
@@ -23,13 +24,22 @@ from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._availability import if_parts_have
+from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose._weights import must_lose_weightless
 from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
 from sklearn_normkit.compose.members._adapters import as_member
-from sklearn_normkit.compose.regressor._by_input import check_lender, layout_of
+from sklearn_normkit.compose.members._foreign import check_has_inverse
+from sklearn_normkit.compose.regressor._arranging import Arranged
+from sklearn_normkit.compose.regressor._by_input import (
+    check_lender,
+    check_target_labels,
+    layout_of,
+    padding_in,
+)
 from sklearn_normkit.compose.regressor._delegation import delegate, takes
-from sklearn_normkit.compose.regressor._rows import Rows, read_rows
+from sklearn_normkit.compose.regressor._rows import Prepare, Rows, read_rows
 from sklearn_normkit.compose.regressor._training import Parts, Targets
+from sklearn_normkit.compose.regressor._validation import Validation
 from sklearn_normkit.scopes import PerGroup
 
 _MASKS = {"mask": True, "target_mask": True}
@@ -66,6 +76,11 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         With "input", the channels of X that y holds, in order, if not all. y has the
         axes of X; or the shape (n_samples,) or (n_samples, horizon) for one channel; or
         (n_samples, n_channels).
+    scale_validation : bool, default=None
+        What to do with a validation set among the keywords of ``fit``: ``X_val`` and
+        ``y_val``, ``eval_set``, or ``eval_X`` and ``eval_y``. True scales it as the
+        training data is, and False says that it is scaled already. With None, it is an
+        error. Its absent values must be marked inside it, as with NaN.
 
     Attributes
     ----------
@@ -99,12 +114,16 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
             *_estimator_with("fit", "transform", "inverse_transform"),
             Rule(lambda part: isinstance(part, str) and part == "input", "'input'"),
         ],
+        "scale_validation": [
+            Rule(lambda value: value is None or is_bool(value), "True, False or None")
+        ],
     }
 
     regressor_: BaseEstimator
     input_transformer_: BaseEstimator
     target_transformer_: BaseEstimator
     target_channels: Array = None  # which format 1 does not hold
+    scale_validation: bool | None = None  # which formats 1 and 2 do not hold
 
     def __init__(
         self,
@@ -113,11 +132,13 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         input_transformer: BaseEstimator = None,
         target_transformer: BaseEstimator = None,
         target_channels: Sequence[int | str] | int | str | None = None,
+        scale_validation: bool | None = None,
     ) -> None:
         self.regressor = regressor
         self.input_transformer = input_transformer
         self.target_transformer = target_transformer
         self.target_channels = target_channels
+        self.scale_validation = scale_validation
 
     def fit(
         self,
@@ -136,9 +157,10 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         X : whatever the input transformer, or else the regressor, takes
         y : array-like of one or more axes, or MultiInput
         sample_weight : array-like of shape (n_samples,), default=None
-            For all three parts. One that learns but takes no weights gets its rows
-            repeated instead, which needs whole weights that add up to at most 100
-            times the number of rows, or to 10,000.
+            For all three parts. Of those that take no weights, an encoder or a
+            transformer that learns from y sees each row of positive weight once. Any
+            other gets its rows repeated, which needs whole weights that add up to at
+            most 100 times the number of rows, or to 10,000.
         mask : array-like, container of them, or True, default=None
             For the input transformer, and for the regressor if it takes one.
         target_mask : array-like, container of them, or True, default=None
@@ -252,11 +274,15 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
 
         with self._fitting(None, None):
             parts = self._new_parts()
+            for step in parts.own_learners:
+                step._check_can_stream()
             read(measure)
             for member in filter(None, (parts.input, parts.target)):
                 member.check_learned()
             for _ in range(epochs):
                 read(train)
+            for step in parts.own_learners:
+                step._mark_finished(True)
             return self._take(parts)
 
     def predict(
@@ -281,6 +307,8 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         std : the same, if ``return_std``
         """
         parts = self._parts()
+        if parts.arranged is not None:
+            X, mask = parts.arranged.inputs(X, mask, self.input_transformer_)
         self._check_input(X)
         _routing.check_requested(self, "predict", params)
         options = params | parts.mask_argument("predict", mask)
@@ -374,11 +402,18 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         target = self.target_transformer
         return target._rules() if isinstance(target, PerGroup) else target
 
+    def _target_padding(self, X: Array, y: Array) -> np.ndarray | None:
+        """Where y is padded as X is, if it takes the statistics of X."""
+        if not self._by_input:
+            return None
+        return padding_in(y, X, self.input_transformer, self.target_channels)
+
     def _new_parts(self) -> Parts:
         if self._by_input:
             check_lender(self.input_transformer)
         elif self.target_channels is not None:
             raise ValueError('target_channels needs target_transformer="input".')
+        check_has_inverse(self.target_transformer, "target_transformer")
         regressor, first = clone([self._regressor, self.input_transformer], safe=False)
         return self._as_parts(
             regressor, first, clone(self.target_transformer, safe=False), None
@@ -412,6 +447,11 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
             copy.deepcopy(self.target_channels)
             if targets is None
             else targets.channels,
+            None
+            if targets is None
+            else Arranged(
+                targets.schema.arrangements or [], targets.arrangements or []
+            ),
         )
 
     def _take(self, parts: Parts) -> Self:
@@ -451,15 +491,19 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
             raise ValueError(
                 f"{self._name} requires y to be passed, but the target y is None."
             )
-        self._check_input(X)
         _routing.check_requested(self, method, params)
+        validation = Validation.among(params, parts.regressor)
+        params = {
+            k: v for k, v in params.items() if k not in validation.keywords.values()
+        }
+        arranged = parts.arranged or Arranged.of(X, y, self.input_transformer)
         learning = "fit" if method == "score" else method
         sifted = sample_weight is not None and method != "score"
-        rows = read_rows(
+        rows = self._rows(
             Data(X, y, sample_weight, mask),
             target_mask,
             params,
-            transformer=self._target_layout(y),
+            arranged,
             partial_ok=takes(parts.regressor, learning, "target_mask"),
             weightless_ok=not (
                 sifted and must_lose_weightless(*self._titled_parts().values())
@@ -467,7 +511,51 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         )
         if parts.targets is not None:
             parts.targets.check(rows)
-        return rows
+        return rows._replace(validation=self._validating(validation, parts, rows))
+
+    def _rows(
+        self,
+        data: Data,
+        target_mask: Array,
+        params: Metadata,
+        arranged: Arranged,
+        *,
+        partial_ok: bool = False,
+        weightless_ok: bool = True,
+    ) -> Rows:
+        data, target_mask = arranged.call(data, target_mask, self.input_transformer)
+        self._check_input(data.X)
+        layout = self._target_layout(data.y)
+        if self._by_input:
+            lender, channels = self.input_transformer, self.target_channels
+            check_target_labels(data.y, data.X, lender, channels)
+        return read_rows(
+            data,
+            target_mask,
+            params,
+            arranged=arranged,
+            transformer=layout,
+            padded=self._target_padding(data.X, data.y),
+            partial_ok=partial_ok,
+            weightless_ok=weightless_ok,
+        )
+
+    def _validating(
+        self, validation: Validation, parts: Parts, training: Rows
+    ) -> Callable[[Prepare], dict[str, Array]]:
+        """What becomes of the validation sets, once the scales are known."""
+        if not validation.data_keywords:
+            return validation.unchanged
+        if self.scale_validation is None and (parts.input or parts.target):
+            raise validation.undecided()
+        if not self.scale_validation:
+            return validation.unchanged
+        validation.check_reaches_last_step(parts.regressor)
+
+        def read(X: Array, y: Array, beside: Metadata) -> Rows:
+            return self._rows(Data(X, y), None, beside, training.arranged)
+
+        return functools.partial(validation.scaled, read, isinstance(training.y, tuple))
 
     def _check_input(self, X: Array) -> None:
         """Refuse what a member would read in a way that suits y, but not X."""

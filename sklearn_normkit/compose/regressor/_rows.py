@@ -1,6 +1,6 @@
 """The rows of one call to a regressor, less those that have no target."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn_normkit._inputs.data import Data
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose._samples import map_arrays, take_metadata, take_samples
+from sklearn_normkit.compose.regressor._arranging import Arranged
 from sklearn_normkit.compose.regressor._targets import Presence, as_table, find_present
 
 
@@ -26,7 +27,10 @@ class Rows(NamedTuple):
     target_mask: Array
     presence: Presence
     params: Metadata
-    """The further keywords."""
+    """The further keywords, but for those of validation sets."""
+    arranged: Arranged
+    validation: Callable[["Prepare"], dict[str, Array]] | None = None
+    """Gives the keywords of the validation sets, once the scales are known."""
 
     def offered(self, mask: Array) -> Metadata:
         """The metadata for the transformer of X or of y, whichever has this mask."""
@@ -86,21 +90,27 @@ class Rows(NamedTuple):
         return float(np.mean(scores))
 
 
+Prepare = Callable[[Rows], tuple[Array, Array]]
+"""From rows to the X and y that the wrapped regressor takes."""
+
+
 def read_rows(
     data: Data,
     target_mask: Array,
     params: Metadata,
     *,
+    arranged: Arranged,
     transformer: BaseEstimator,
+    padded: np.ndarray | None,
     partial_ok: bool,
     weightless_ok: bool,
 ) -> Rows:
-    """Validate a call. ``transformer`` scales y, and may know its padding; without
-    ``partial_ok``, a row must have all its targets or none. Without ``weightless_ok``,
-    those of weight 0 are left out."""
+    """Validate a call. ``transformer`` scales y, and may know its padding; or else
+    ``padded`` may show it. Without ``partial_ok``, a row must have all its targets or
+    none. Without ``weightless_ok``, those of weight 0 are left out."""
     X, y, weight, mask = data
     y = map_arrays(lambda _, t: t if frames.is_frame(t) else as_array(t, "y"), y)
-    presence = find_present(y, target_mask, transformer)
+    presence = find_present(y, target_mask, transformer, padded)
     samples = len(presence.table)
     if (found := several.samples_in(X)) != samples:
         raise ValueError(f"X has {found} samples, but y has {samples}.")
@@ -113,4 +123,4 @@ def read_rows(
         take_samples(each, rows, samples) for each in (X, y, weight, mask, target_mask)
     )
     params = take_metadata(params, rows, samples)
-    return Rows(X, y, weight, mask, target_mask, presence.take(rows), params)
+    return Rows(X, y, weight, mask, target_mask, presence.take(rows), params, arranged)

@@ -12,6 +12,7 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import without_padding
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
+from sklearn_normkit._inputs.alignment import mask_beside
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit.compose._steps import first_step
@@ -55,10 +56,13 @@ class Presence(NamedTuple):
 
 
 def find_present(
-    y: Array, target_mask: Array, transformer: BaseEstimator = None
+    y: Array,
+    target_mask: Array,
+    transformer: BaseEstimator = None,
+    padded: np.ndarray | None = None,
 ) -> Presence:
     """Look for NaN, nulls, masked entries, ``target_mask``, and the ``mask_value`` of
-    the transformer that scales y."""
+    the transformer that scales y. ``padded`` is further padding in a lone array."""
     given: dict[Hashable, Array]
     scalers: dict[Hashable, BaseEstimator]
     targets, transformer = several.inputs_of(y, "y"), first_step(transformer)
@@ -81,6 +85,8 @@ def find_present(
             scaler, "channel_axis", shared_axis if np.ndim(target) > 2 else 1
         )
         kept, present[key] = _marks(target, given.get(key), scaler, axis)
+        if padded is not None:
+            present[key] &= ~padded
         only_masked &= bool((kept == present[key]).all())
     return Presence(present, only_masked)
 
@@ -122,7 +128,7 @@ def _marks(
     shown = ~np.ma.getmaskarray(target) if np.ma.isMaskedArray(target) else True
     present &= shown
     kept = np.ones(values.shape, bool)
-    masks.check_column_order(mask, target)
+    mask = mask_beside(mask, target, "target_mask")
     keep = masks.read_mask(mask, values.shape, axis, values, "target_mask")
     if keep is not None:
         kept &= keep != 0

@@ -3,24 +3,22 @@
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks, names, several
+from sklearn_normkit._inputs.arrangements import Arrangements
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit.compose import _routing
-from sklearn_normkit.compose._routing import WEIGHT, Metadata
-from sklearn_normkit.compose._samples import take_metadata, take_samples
+from sklearn_normkit.compose._routing import Metadata
+from sklearn_normkit.compose._steps import own_learners
 from sklearn_normkit.compose._weights import (
-    declines,
-    repeated_rows,
-    unweighted,
-    weights_error,
+    repeating_rows,
 )
 from sklearn_normkit.compose.members._adapters import as_member
 from sklearn_normkit.compose.members._members import Member, with_mask
+from sklearn_normkit.compose.regressor._arranging import Arranged
 from sklearn_normkit.compose.regressor._by_input import beside_key, by_input
 from sklearn_normkit.compose.regressor._delegation import delegate, takes, wants_table
 from sklearn_normkit.compose.regressor._reverting import reverter
@@ -41,6 +39,12 @@ class Targets(NamedTuple):
     """Whether y had one axis, and its transformer made several columns of it."""
     channels: Array = None
     """The ``target_channels`` of the fit."""
+    arrangements: Arrangements | None = None
+    """Those of y. The schema has those of X."""
+
+    def as_taught(self, y: Array) -> Array:
+        """Scaled targets in the form that the regressor takes."""
+        return y if self.flatten is None else self.flatten.transform(y)
 
     def check(self, rows: Rows) -> None:
         found, fitted = rows.columns, dict(self.columns)
@@ -60,16 +64,27 @@ class Parts(NamedTuple):
     by_input: bool = False
     """Whether y takes the statistics of X, of these ``channels``."""
     channels: Array = None
+    arranged: Arranged | None = None
+    """How the first X and y had their dimensions and labels."""
+
+    @property
+    def own_learners(self) -> list[BaseEstimator]:
+        """This package's streaming transformers among the steps of the parts."""
+        members = filter(None, (self.input, self.target))
+        models = [self.regressor, *(member.transformer for member in members)]
+        return [step for model in models for step in own_learners(model)]
 
     def measured(self, method: str, rows: Rows) -> tuple[Self, Array, Array]:
         """Teach both transformers. "fit_transform" gives the scaled X and y too."""
         first, second, X, y = self.input, self.target, rows.X, rows.y
         if first:
-            first, X = _taught(first, method, X, y, rows.offered(rows.mask))
-        parts = self._replace(input=first)
+            with repeating_rows():
+                first, X = first.learn(method, X, y, rows.offered(rows.mask))
+        parts = self._replace(input=first, arranged=rows.arranged)
         if second:
             y, mask, back = parts.beside_key(y, rows.target_mask, rows.X)
-            second, y = _taught(second, method, y, None, rows.offered(mask))
+            with repeating_rows():
+                second, y = second.learn(method, y, None, rows.offered(mask))
             y = back(y) if method == "fit_transform" else None
         elif method == "fit_transform":
             y = parts.scaled_targets(rows)
@@ -126,8 +141,14 @@ class Parts(NamedTuple):
                 flatten = Flatten().set_output(transform="default").fit(y)
             widened = getattr(rows.y, "ndim", 0) == 1 < getattr(y, "ndim", 0)
             columns = list(rows.columns.items())
+            schema = Schema(arrangements=rows.arranged.X or None).counting(None)
             targets = Targets(
-                Schema().counting(None), flatten, columns, widened, self.channels
+                schema,
+                flatten,
+                columns,
+                widened,
+                self.channels,
+                rows.arranged.y or None,
             )
         options = {**rows.params, **_routing.given(sample_weight=rows.weight)}
         options |= self.mask_argument(method, rows.mask)
@@ -138,8 +159,15 @@ class Parts(NamedTuple):
                 if targets.flatten is None
                 else rows.presence.table_by(dict(targets.columns))
             )
-        y = y if targets.flatten is None else targets.flatten.transform(y)
-        delegate(self.regressor, method, X, y, options)
+
+        def prepared(held_out: Rows) -> tuple[Array, Array]:
+            targets.check(held_out)
+            X, y = self.scaled(held_out)
+            return X, targets.as_taught(held_out.zeroed(y))
+
+        if rows.validation is not None:
+            options |= rows.validation(prepared)
+        delegate(self.regressor, method, X, targets.as_taught(y), options)
         return self._replace(targets=targets)
 
     def mask_argument(self, method: str, mask: Array) -> dict[str, Array]:
@@ -151,26 +179,3 @@ class Parts(NamedTuple):
                 f"and {type(self.regressor).__name__}.{method} has no such argument."
             )
         return {}
-
-
-def _taught(
-    member: Member, method: str, X: Array, y: Array, offered: Metadata
-) -> tuple[Member, Array]:
-    """``member.learn``; on repeated rows, if something in it takes no weights."""
-    weight, model = offered.get(WEIGHT), member.transformer
-    lacking = None if weight is None else next(unweighted(model), None)
-    if weight is None or lacking is None or declines(model):
-        return member.learn(method, X, y, offered)
-    if (rows := repeated_rows(weight)) is None:
-        raise weights_error(f"{type(lacking).__name__} in {member.title}", repeats=True)
-    rest = {name: value for name, value in offered.items() if name != WEIGHT}
-    more_X, more_y = (take_samples(data, rows, len(weight)) for data in (X, y))
-    member, result = member.learn(
-        method, more_X, more_y, take_metadata(rest, rows, len(weight))
-    )
-    if method != "fit_transform":
-        return member, None
-    if not weight.all():
-        return member, member.apply("transform", X, with_mask(rest))
-    firsts = np.searchsorted(rows, np.arange(len(weight)))
-    return member, take_samples(result, firsts, len(rows))

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_normkit._base.estimator import overrides
-from sklearn_normkit._inputs.names import brief
+from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit.compose import MultiInputHybrid
 from sklearn_normkit.interop.nd4j._stats import FLOOR, Range, Stats
 from sklearn_normkit.scalers import MinMaxStrategy, Strategy

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from sklearn_normkit._inputs.names import brief
+from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit.compose import MultiInputHybrid
 from sklearn_normkit.interop.nd4j import _files
 from sklearn_normkit.interop.nd4j._stats import (

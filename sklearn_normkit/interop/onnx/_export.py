@@ -15,12 +15,11 @@ from sklearn_normkit.interop.onnx._refusals import check_exportable
 from sklearn_normkit.interop.onnx._steps import outputs
 
 
-def to_onnx(model: BaseEstimator, X: Array) -> Proto:
+def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
     """Export a fitted model, to be run without Python. It needs the ``onnx`` extra.
 
     The scalers compute in float64 and round once, as they do here, so a runtime gives
-    the same numbers. Steps from other libraries are converted by skl2onnx. If
-    onnxruntime is installed, the graph is run on X and compared with the model.
+    the same numbers. Steps from other libraries are converted by skl2onnx.
 
     Parameters
     ----------
@@ -33,6 +32,8 @@ def to_onnx(model: BaseEstimator, X: Array) -> Proto:
         sample axis stays free, and so does any other that the model takes at any
         length, such as time. A frame with text gives one input for each column, under
         the column's name and in the shape (n_samples, 1).
+    check : bool, default=True
+        Run the graph on X in onnxruntime, and compare its results with the model's.
 
     Returns
     -------
@@ -45,13 +46,8 @@ def to_onnx(model: BaseEstimator, X: Array) -> Proto:
     ValueError
         Naming the step that cannot be exported, such as ``PadSequences``,
         ``PerGroup``, one that takes several inputs or a separate mask, or one that
-        skl2onnx cannot convert.
-
-    Warns
-    -----
-    UserWarning
-        If the graph's results for X differ from the model's by more than rounding. It
-        says for how many samples, and by how much.
+        skl2onnx cannot convert. With ``check``, also if the graph's results for X
+        differ from the model's by more than rounding.
 
     Examples
     --------
@@ -77,8 +73,9 @@ def to_onnx(model: BaseEstimator, X: Array) -> Proto:
     if is_regressor(model):
         ends["variable"] = graph.rows(ends["variable"], result.shape[1:])
     exported = graph.finish(type(model).__name__, ends)
-    expected = _expected(model, example.X, result, ends)
-    _runtime.compare(model, exported, example.feeds, expected)
+    if check:
+        expected = _expected(model, example.X, result, ends)
+        _runtime.compare(model, exported, example.feeds, expected)
     return exported
 
 

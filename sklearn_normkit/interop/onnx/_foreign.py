@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 from itertools import product
 from types import ModuleType
 
@@ -132,4 +133,5 @@ def _check(onnx: ModuleType, model: Proto) -> None:
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")
     onnx.shape_inference.infer_shapes(bare, check_type=True, strict_mode=True)
-    _runtime.load(bare)
+    if find_spec("onnxruntime"):  # which check=False does without
+        _runtime.load(bare)

@@ -12,6 +12,7 @@ from sklearn_normkit.interop.onnx._traced import Operand, Traced
 from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy, Strategy
 from sklearn_normkit.scalers._statistics import _NOISE
 from sklearn_normkit.scopes import PerSample
+from sklearn_normkit.scopes._samples import check_series
 
 _END = np.iinfo(np.int64).max
 
@@ -64,6 +65,8 @@ def scale(graph: Graph, scope: PerSample, x: Tensor) -> Tensor:
             f"its {type(strategy).__name__} needs the quantiles of each sample, and "
             "the graph takes only moments and extrema.",
         )
+    if ndim == 2:
+        check_series(strategy.channel_axis, None, "X")
     kept = _scaler.kept_axes(strategy, x) if ndim > 2 else ()
     if scope._state is not None and scope._state.schema.width is not None:
         for axis in kept or [1] * (ndim == 2):

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_normkit._base.estimator import Estimator, overrides
 from sklearn_normkit._sklearn import input_columns
 from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor
-from sklearn_normkit.compose._steps import steps_of
+from sklearn_normkit.compose._steps import steps_of, strategy_of
 from sklearn_normkit.interop.onnx._graph import cannot_export
 from sklearn_normkit.scopes import PerGroup
 from sklearn_normkit.sequences import Flatten, PadSequences
@@ -51,11 +51,14 @@ def check_exportable(model: BaseEstimator) -> None:
             )
         groups = step._fitted().groups if isinstance(step, MultiInputHybrid) else []
         state = step._state if isinstance(step, Estimator) else None
-        if (state and state.schema.masked) or any(group.masked for group in groups):
+        required = getattr(strategy_of(step), "require_mask", True)
+        masked = state is not None and state.schema.masked and required
+        if masked or any(group.masked for group in groups):
             raise cannot_export(
                 step,
                 "it was fitted with a separate mask, which the graph has no input "
-                "for. Mark the absent values with NaN or mask_value instead.",
+                "for. Mark the absent values with NaN or mask_value instead; or, if "
+                "the graph will meet none, set require_mask=False.",
             )
         inner = [group.transformer for group in groups]
         inner += [member for _, member, _ in branches(step)]

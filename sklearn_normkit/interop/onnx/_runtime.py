@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._warnings import warn
+from sklearn_normkit._extras import require
 from sklearn_normkit.interop.onnx._graph import Proto, cannot_export
 
 Session = Any
@@ -20,11 +20,7 @@ _SAMPLES, _ENTRIES = 256, 1 << 22
 
 
 def load(graph: Proto) -> Session:
-    """A session, or None without onnxruntime."""
-    try:
-        import onnxruntime
-    except ImportError:
-        return None
+    onnxruntime = require("onnxruntime", extra="onnx", needed_by="Checking a graph")
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # whatever matters is also raised
     options.intra_op_num_threads = 1
@@ -39,11 +35,11 @@ def compare(
     feeds: Mapping[str, Array],
     expected: Mapping[str, np.ndarray],
 ) -> None:
-    """Raise if the graph does not run, and warn of each output that differs."""
+    """Raise if the graph does not run, or if an output differs from the model's."""
     try:
-        if (session := load(graph)) is None:
-            return
-        outputs = _run(session, feeds, list(expected))
+        outputs = _run(load(graph), feeds, list(expected))
+    except ImportError:
+        raise
     except Exception as error:  # onnxruntime's share no narrower base
         raise cannot_export(
             model, f"onnxruntime cannot run its graph on X: {error}"
@@ -63,11 +59,13 @@ def compare(
             wrong, gap = _beyond_rounding(found, wanted)
             size = f", by up to {gap:.3g}"
         if count := np.count_nonzero(wrong.any(axis=1)):
-            warn(
-                f"In onnxruntime, the output {name!r} of this {type(model).__name__} "
-                f"differs from the model's own for {count} of the {samples} samples of "
-                f"X{size}. The usual cause is a step that ONNX computes in float32, "
-                "such as a tree: fitting on float32 data may then help."
+            raise cannot_export(
+                model,
+                f"in onnxruntime, the output {name!r} differs from the model's own for "
+                f"{count} of the {samples} samples of X{size}. The usual cause is a "
+                "step that ONNX computes in float32, such as a tree: fitting on "
+                "float32 data may then help. To take the graph as it is, pass "
+                "check=False.",
             )
 
 

@@ -9,16 +9,18 @@ import torch
 from torch import Tensor
 
 from sklearn_normkit._base.schema import check_width
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis
+from sklearn_normkit._inputs import lost_mask
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, is_one_sample
 from sklearn_normkit._inputs.reading import check_padding
 from sklearn_normkit._math import Affine, Frame
 from sklearn_normkit.interop.torch._map import Map
 from sklearn_normkit.interop.torch._rules import Rules
 from sklearn_normkit.interop.torch._statistics import Measure, Ruler, Series
 from sklearn_normkit.interop.torch._step import Step
-from sklearn_normkit.interop.torch._tensors import Mask, keep_of, shape_of
+from sklearn_normkit.interop.torch._tensors import Mask, is_given, keep_of, shape_of
 from sklearn_normkit.scalers import MinMaxStrategy
 from sklearn_normkit.scopes import PerSample
+from sklearn_normkit.scopes._samples import check_series
 
 Channels = int | Sequence[int] | None
 
@@ -54,7 +56,9 @@ class SampleScaler(Step):
         self.channel_axis, self.window = strategy.channel_axis, scope.window
         self._measure, self._mask_value = measure, strategy.mask_value
         self._width = None if state is None else state.schema.width
-        self._masked = state is not None and state.schema.masked
+        self._fitted_ndim = None if state is None else state.ndim
+        self._masked = state is not None and strategy._needs_mask(state.schema)
+        self._requires_mask = bool(strategy.require_mask)
         self.scale = self.unscale = None
         affine = Affine.of(Frame(), Frame(), 1)
         if isinstance(strategy, MinMaxStrategy):
@@ -73,11 +77,20 @@ class SampleScaler(Step):
         reference_mask: Mask = None,
     ) -> Tensor:
         """As ``PerSample.transform``."""
-        self._miss(mask, self._masked)
+        lost_mask.check_mask(mask, self._masked, self.owner)
+        if is_one_sample(x.ndim, self.channel_axis):
+            return self.forward(
+                x[None],
+                _as_batch(mask),
+                reference=_as_batch(reference),
+                reference_mask=_as_batch(reference_mask),
+            )[0]
         rows, rules = self._read(x, mask), self._rules
         check_width(self._axes(x).width, self._width, self.owner)
         if reference is None and reference_mask is not None:
             raise ValueError("reference_mask needs a reference. The mask of x is mask.")
+        if reference is not None:
+            self._check_reference_mask(x, mask, reference, reference_mask)
         basis = rows if reference is None else self._read(reference, reference_mask)
         origin, rest, width = _beside(rows, self._ruler(basis))
         y = (rules.shown(x, rows.keep) - origin - rest) / width
@@ -94,6 +107,15 @@ class SampleScaler(Step):
         channels: Channels = None,
     ) -> Tensor:
         """As ``PerSample.revert``. The result is as wide as x or the reference."""
+        if is_one_sample(reference.ndim, self.channel_axis):
+            return self.revert(
+                x[None],
+                reference[None],
+                _as_batch(mask),
+                reference_mask=_as_batch(reference_mask),
+                channels=channels,
+            )[0]
+        self._check_reference_mask(x, mask, reference, reference_mask)
         ruler = self._ruler(self._read(reference, reference_mask))
         if channels is not None and self.channel_axis is not None:
             chosen = _chosen(channels, shape_of(ruler.width)[1])
@@ -121,8 +143,17 @@ class SampleScaler(Step):
         """For predictions: let NaN through ``revert``, whatever ``fill_value``."""
         self._rules_back = replace(self._rules_back, hidden_fill=0.0, nan_fill=None)
 
+    def _check_reference_mask(
+        self, x: Tensor, mask: Mask, reference: Tensor, reference_mask: Mask
+    ) -> None:
+        alike = self._requires_mask and is_given(mask)
+        alike = alike and shape_of(x)[1:] == shape_of(reference)[1:]
+        lost_mask.check_reference_mask(reference_mask, self._masked, alike, self.owner)
+
     def _axes(self, x: Tensor) -> Axes:
         shape = shape_of(x)
+        if len(shape) == 2:
+            check_series(self.channel_axis, self._fitted_ndim, "x")
         return Axes.of(shape, self.channel_axis if len(shape) > 2 else None)
 
     def _read(self, x: Tensor, mask: Mask) -> Rows:
@@ -162,6 +193,10 @@ class SampleScaler(Step):
                 "has no statistics to give."
             )
         return x[..., window]
+
+
+def _as_batch(given: Mask) -> Mask:
+    return given[None] if isinstance(given, Tensor) else given
 
 
 def _rows(x: Tensor, channel_axis: ChannelAxis, mask: Mask) -> Rows:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from sklearn_normkit._base.schema import Schema
+from sklearn_normkit._inputs import lost_mask
 from sklearn_normkit._inputs.axes import Axes, axes_to_add, is_one_sample
 from sklearn_normkit._inputs.reading import check_padding
 from sklearn_normkit._math import Affine, Frame
@@ -30,13 +31,14 @@ class Scaler(Step):
         self.scale = Map(scaling.affine, shape, _USUAL)
         self.unscale = Map(back.affine, shape, _USUAL.inverse())
         self._schema = Schema(schema.width, channel_shape=schema.channel_shape)
-        self._masked, self._mask_value = schema.masked, scaling.mask_value
+        self._masked = strategy._needs_mask(schema)
+        self._mask_value = scaling.mask_value
         self._rules, self._rules_back = Rules.of(scaling), Rules.of(back)
         self._added = axes_to_add(axis)
 
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
         """As ``transform``. A 1-D x is one row of a table, or else its only column."""
-        self._miss(mask, self._masked)
+        lost_mask.check_mask(mask, self._masked, self.owner)
         return self._mapped(self.scale, self._rules, x, mask)
 
     def inverse(self, x: Tensor, mask: Mask = None) -> Tensor:

@@ -14,6 +14,7 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
+from sklearn_normkit._math.ranks import CLOSE
 from sklearn_normkit.scalers import (
     MaxAbsStrategy,
     MinMaxStrategy,
@@ -62,6 +63,15 @@ class Series(NamedTuple):
             found.append((low[..., 0], ((high - low) * share)[..., 0]))
         return found
 
+    def median_distance(self, center: tuple[Tensor, Tensor]) -> Tensor:
+        """Among the values that differ from the center; 0 if none does."""
+        origin, rest = center[0][..., None], center[1][..., None]
+        distance = (self.values - origin - rest).abs()
+        differs = distance > CLOSE * torch.maximum(self.values.abs(), origin.abs())
+        others = Series(distance, self.present & differs)
+        low, excess = others.quantiles(((1, 2),))[0]
+        return torch.where(others.length() > 0, low + excess, 0.0)
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -99,7 +109,15 @@ class Ends:
             low, high = series.extrema()
             return Ruler(low, torch.zeros_like(low), _divisor(high - low, self.floor))
         first, second = series.quantiles(self.levels)
-        return Ruler(*first, _divisor(_between(first, second), self.floor))
+        equal, (low, high) = _are_close(first, second), series.extrema()
+        zero = torch.zeros_like(low)
+        whole = equal & ~_are_close((low, zero), (high, zero))
+        width = torch.where(equal, 0.0, _between(first, second))
+        return Ruler(
+            torch.where(whole, low, first[0]),
+            torch.where(whole, 0.0, first[1]),
+            _divisor(torch.where(whole, high - low, width), self.floor),
+        )
 
 
 @dataclass(frozen=True)
@@ -122,7 +140,8 @@ class Middle:
         median, *ends = series.quantiles(((1, 2), *(self.levels or ())))
         width = torch.ones_like(median[0])
         if ends:
-            width = _between(*ends)
+            distance = series.median_distance(median)
+            width = torch.where(_are_close(*ends), distance, _between(*ends))
             width = width if self.floor else _divisor(width, 0.0)
             width = (width / self.normal_range).clamp(min=self.floor)
         return Ruler(*median, width) if self.centered else _uncentered(width)
@@ -156,6 +175,10 @@ def _levels(percentiles: tuple[float, float]) -> tuple[Level, ...]:
 
 def _between(low: tuple[Tensor, Tensor], high: tuple[Tensor, Tensor]) -> Tensor:
     return (high[0] - low[0]) + (high[1] - low[1])
+
+
+def _are_close(low: tuple[Tensor, Tensor], high: tuple[Tensor, Tensor]) -> Tensor:
+    return _between(low, high) <= CLOSE * torch.maximum(low[0].abs(), high[0].abs())
 
 
 def _divisor(spread: Tensor, floor: float) -> Tensor:

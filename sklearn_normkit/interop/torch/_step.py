@@ -3,10 +3,8 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from sklearn_normkit._base.schema import warn_lost_mask
 from sklearn_normkit._inputs.several import MultiInput
 from sklearn_normkit.interop.torch._tensors import Mask, is_given
 
@@ -31,11 +29,6 @@ class Step(nn.Module):
     def _refuse(self, mask: Mask) -> None:
         if is_given(mask):
             raise ValueError(f"mask was given, but nothing in {self.owner} takes one.")
-
-    def _miss(self, mask: Mask, masked: bool) -> None:
-        """Warn if the fit was ``masked``, and the mask has been lost since."""
-        if masked and mask is None and not torch.compiler.is_compiling():
-            warn_lost_mask(self.owner)
 
 
 def mask_for(step: Step, mask: Inputs) -> Inputs:

@@ -1,0 +1,48 @@
+"""Fitted attributes that can be read, but not changed.
+
+A transform uses the estimator's state, so it would silently ignore a changed attribute.
+"""
+
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def read_only(*names: str) -> Callable[[type[T]], type[T]]:
+    """Class decorator: these attributes refuse assignment, and their arrays writing."""
+
+    def decorate(cls: type[T]) -> type[T]:
+        for name in names:
+            setattr(cls, name, _Report(name))
+        return cls
+
+    return decorate
+
+
+class _Report:
+    """Guards the entry of this name in an estimator's ``__dict__``."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, estimator: object, cls: type) -> object:
+        if estimator is None or self._name not in vars(estimator):
+            raise AttributeError(
+                f"{cls.__name__!r} object has no attribute {self._name!r}"
+            )
+        report = vars(estimator)[self._name]
+        for array in report.values() if isinstance(report, dict) else [report]:
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+        return report
+
+    def __set__(self, estimator: object, value: object) -> NoReturn:
+        raise AttributeError(
+            f"{self._name} reports what {type(estimator).__name__} has fitted, and "
+            "changing it would not change the transform. To scale by statistics of "
+            "your own, make a scaler with from_stats, such as "
+            "StandardizeStrategy.from_stats(mean, std)."
+        )

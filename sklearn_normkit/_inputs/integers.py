@@ -1,0 +1,140 @@
+"""Integers that floats cannot tell apart, such as timestamps in nanoseconds.
+
+Integers are rounded to floats before they are scaled. That is harmless unless they are
+both large and close together, which a map shows: its divisor is tiny beside its center.
+Only then is the data looked at.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import frames
+from sklearn_normkit._inputs.coordinates import is_data_array
+from sklearn_normkit._math import Affine
+
+
+class _Precision(NamedTuple):
+    dtype: type[np.floating]
+    exact_up_to: float
+    tolerance: float
+    """How far rounding an integer may move its result."""
+
+
+_FLOAT64 = _Precision(np.float64, 2.0**53, 2.0**-20)
+_FLOAT32 = _Precision(np.float32, 2.0**24, 2.0**-16)
+
+
+def is_finer_than_integers(affine: Affine) -> bool:
+    """Whether this map could tell apart integers that float64 cannot."""
+    return bool(_at_risk(affine, _FLOAT64).any())
+
+
+class LargeIntegers:
+    """Those in X, as it was given. ``values`` is X as an array, if it has been read."""
+
+    def __init__(self, X: Array, values: Array = None) -> None:
+        if is_data_array(X) and values is None:
+            X = X.data if getattr(X.variable, "_in_memory", False) else None
+        has_own = isinstance(X, np.ndarray | list | tuple) or frames.is_frame(X)
+        has_own = has_own or frames.is_series(X)
+        self._X = X if has_own or values is None else values
+        self._large: _Large | None = None
+
+    def check(self, affine: Affine) -> None:
+        """Raise if rounding them would visibly change their results."""
+        X, precision = self._X, _FLOAT64
+        if isinstance(X, np.ndarray) and (X.dtype.kind == "f" or X.dtype.itemsize < 8):
+            return
+        if devices.is_foreign(X):
+            if devices.is_dask(X) or devices.is_floating(X) or devices.is_traced(X):
+                return
+            if devices.dtype_name(devices.widest_float(X)) == "float32":
+                precision = _FLOAT32
+        at_risk = _at_risk(affine, precision)
+        if not at_risk.any():
+            return
+        if self._large is None:
+            self._large = _Large.among(X, precision)
+        center, divisor = affine.table[1:3, at_risk]
+        if (example := self._large.harmed(center, divisor, precision)) is not None:
+            raise ValueError(
+                f"X holds integers, such as {example}, that lie too close together for "
+                f"{precision.dtype.__name__}, the widest float on X's device, to tell "
+                "them apart. Subtract an offset first, such as their minimum, while "
+                "they are still integers."
+            )
+
+
+class _Large(NamedTuple):
+    """The distinct integers beyond those that a float holds exactly, sorted."""
+
+    values: np.ndarray
+    rounded: np.ndarray
+    error: float
+    """The most that rounding moves any of them."""
+
+    @classmethod
+    def among(cls, X: Array, precision: _Precision) -> "_Large":
+        parts = [
+            part[np.abs(part.astype(np.float64)) >= precision.exact_up_to]
+            for part in _integers(X)
+        ]
+        values = np.unique(np.concatenate([np.zeros(0, object), *parts], dtype=object))
+        rounded = values.astype(precision.dtype).astype(np.float64)
+        errors = (abs(int(a) - int(b)) for a, b in zip(values, rounded, strict=True))
+        return cls(values, rounded, float(max(errors, default=0)))
+
+    def harmed(
+        self, center: np.ndarray, divisor: np.ndarray, precision: _Precision
+    ) -> int | None:
+        """One that lies near a center, and whose result rounding would spoil."""
+        step = np.abs(center) / precision.exact_up_to
+        reach = 16 * step / precision.tolerance
+        first = self.rounded.searchsorted(center - reach)
+        count = self.rounded.searchsorted(center + reach, "right") - first
+        # A single value at the center is a constant channel, which comes out right.
+        nearest = np.append(self.rounded, np.nan)[first]
+        varies = (count > 1) | (nearest != center.astype(precision.dtype))
+        moved = np.minimum(self.error, step) > precision.tolerance * divisor
+        # A spread of a few steps is taken for noise, even if no integer was rounded.
+        harmed = (count > 0) & varies & (moved | (divisor < 16 * step))
+        return int(self.values[first[harmed][0]]) if harmed.any() else None
+
+
+def _at_risk(affine: Affine, precision: _Precision) -> np.ndarray:
+    """The channels in which the step between two floats is not negligible."""
+    step = np.abs(affine.table[1]) / precision.exact_up_to
+    return np.asarray((step >= 0.5) & (step > precision.tolerance * affine.table[2]))
+
+
+def _integers(X: Array) -> list[np.ndarray]:
+    """All of X's integers, in flat arrays."""
+    if frames.is_series(X) and hasattr(X, "to_frame"):
+        X = X.to_frame()
+    if frames.is_frame(X):
+        columns = frames.wrapped(X).iter_columns()
+        return [
+            part
+            for column in columns
+            if not column.dtype.is_float()
+            for part in _integers(np.array(column.drop_nulls().to_list(), object))
+        ]
+    if isinstance(X, list | tuple):
+        return [part for item in X for part in _integers(_as_objects(item))]
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.compressed()
+    if not (isinstance(X, np.ndarray) or devices.is_foreign(X)):
+        return []
+    flat = devices.to_host(X).ravel()
+    if flat.dtype != object:
+        return [flat] if flat.dtype.kind in "iu" else []
+    arrays = [item for item in flat if getattr(item, "ndim", 0)]
+    numbers = [int(item) for item in flat if isinstance(item, int | np.integer)]
+    return [np.array(numbers, object), *_integers(arrays)]
+
+
+def _as_objects(item: Array) -> Array:
+    return item if getattr(item, "ndim", 0) else np.array(item, object)
