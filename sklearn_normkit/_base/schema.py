@@ -9,7 +9,7 @@ from sklearn_normkit import _sklearn
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import coordinates, frames, names
-from sklearn_normkit._inputs.arrangements import Arrangements
+from sklearn_normkit._inputs.arrangements import Arrangements, arrangements_of
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import Container, recognize
 from sklearn_normkit._inputs.coordinates import Coords, is_data_array
@@ -89,6 +89,29 @@ class Schema(NamedTuple):
         """As ``places_in``, for data that is split along a numbered axis."""
         if is_data_array(X) or (self.coords and frames.is_frame(X)):
             self.places_in(recognize(X), Axes(tuple(X.shape), (axis,)), chosen)
+            if chosen is None:
+                self.check_unmoved(X)
+
+    def arranged_as(self, X: Array) -> Self:
+        """With the arrangement of X, if that is a DataArray read by position."""
+        return self._replace(arrangements=arrangements_of({None: X}) or None)
+
+    def check_unmoved(self, X: Array) -> None:
+        """Raise if a DataArray has the fitted dimensions or labels in another order.
+        Its result has no labels, so no later step could put that right."""
+        if not (self.arrangements and is_data_array(X)):
+            return
+        fitted = dict(self.arrangements).get(None, {})
+        if (
+            X.ndim == len(fitted)
+            and coordinates.restored(X, fitted, "X", False) is not X
+        ):
+            raise ValueError(
+                f"X has its dimensions, {X.dims}, or their labels in another order "
+                f"than in the fit, which had {tuple(fitted)}, and its result would go "
+                "by position. Put them in the fitted order, or name the dimensions in "
+                "a strategy's channel_axis."
+            )
 
     def places_of(self, other: "Schema", by_name: bool) -> np.ndarray | None:
         """The number here of each of the other's channels, if they have moved."""

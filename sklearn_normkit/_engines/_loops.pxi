@@ -71,6 +71,8 @@ cdef void weighted_sum_strip(const Job* job, const number* x, Tile first) noexce
     cdef const double* weights = lanes
     cdef double d, w
     cdef bint more = True, hides = job.keep.data != NULL, guarded = hides or job.skip_nan
+    # add_back would take a skipped NaN for padding, so NaN has to spoil these sums.
+    cdef bint counts_nan = job.padding.by_entry
     spread(shift, job.table, &first)
     for j in range(first.span):
         s0[j] = s1[j] = s2[j] = 0
@@ -87,7 +89,7 @@ cdef void weighted_sum_strip(const Job* job, const number* x, Tile first) noexce
             s2[j] += w * d * d
         for j in range(tile.span if guarded else 0):
             d, w = row[j] - shift[j], weights[j]
-            w = w if d == d else 0
+            w = w if (d == d) | counts_nan else 0
             d = d if w > 0 or (d == d and not hides) else 0
             s0[j] += w
             s1[j] += w * d

@@ -223,6 +223,8 @@ class Strategy(StreamingTransformer[Fitted]):
         source = perhaps_one(self._source(X), self.channel_axis)
         axes = self._axes(source, state)
         places = self._check_against(state, source, axes, "transform")
+        if source.dims is None:
+            state.schema.check_unmoved(X)
         lost_mask.check_mask(mask, needs_mask, self._name)
         result = scaling.take(places).apply(source, mask, self._in_place(copy))
         if places is not None:
@@ -447,6 +449,7 @@ class Strategy(StreamingTransformer[Fitted]):
                 channel_shape=axes.channel_shape,
                 coords=given or source.coords(axes),
             )
+            first = first.arranged_as(source.X) if source.dims is None else first
             state = state._replace(schema=first, pooled=not axes.all_kept)
         called = state.names if places is None else places.tolist()
         how = observing(kind, self.channel_axis, self.mask_value, called)

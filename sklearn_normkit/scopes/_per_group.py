@@ -317,6 +317,7 @@ class PerGroup(Scope[Groups]):
                 own, source = overall._fitted().schema, recognize(values)
                 own.check_order(source.labels, None, overall.channel_axis is not None)
                 own.places_in(source, source.axes(self._rules().channel_axis))
+                own.check_unmoved(values)
         return keyed
 
     def _rows(

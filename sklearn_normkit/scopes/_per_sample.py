@@ -137,6 +137,8 @@ class PerSample(Scope[Shape]):
         if state is not None:
             batch = perhaps_one(source, strategy.channel_axis)
             self._check_against(state, batch, strategy, "transform")
+            if source.dims is None:
+                state.schema.check_unmoved(X)
             lost_mask.check_mask(mask, strategy._needs_mask(state.schema), self._name)
         if reference is None and reference_mask is not None:
             raise ValueError(
@@ -267,6 +269,7 @@ class PerSample(Scope[Shape]):
             axes = _axes(source, strategy, None)
             schema = Schema.of(axes.width, source.labels)
             schema = schema._replace(coords=source.coords(axes))
+            schema = schema.arranged_as(data.X) if source.dims is None else schema
             state = Shape(schema, len(axes.shape), source.order)
         if axes.shape[1:] == (1,):
             raise ValueError(

@@ -13,7 +13,9 @@ from sklearn_normkit._base.transformer import Names, Transformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks
+from sklearn_normkit._inputs.alignment import mask_beside
 from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit._inputs.coordinates import places
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.sequences._ragged import Ragged, read_sequences
@@ -136,6 +138,7 @@ class PadSequences(Transformer[Form]):
                 raise ValueError('Every sequence is empty, so length="longest" is 0.')
             self._check_lengths(data, length)
             schema = Schema.of(data.width or data.channels, data.labels)
+            schema = schema._replace(coords=data.coords).arranged_as(X)
             form = Form(schema.counting(data.like), data.flat, data.width is not None)
             return self._assign(form, {"length_": length, "n_channels_": data.channels})
 
@@ -157,7 +160,9 @@ class PadSequences(Transformer[Form]):
         data = read_sequences(X, self._time_axis, self.n_channels_)
         form.schema.check_home(data.like, self._name, "transform")
         if data.lengths:
-            form.schema.check_labels(data.labels, self._name)
+            form.schema.check_labels(data.labels, self._name, not form.tabular)
+        places(form.schema.coords, data.coords, (data.channels,), by_name=False)
+        form.schema.check_unmoved(X)
         if form.tabular:
             check_width(data.width, form.schema.width, self._name)
         self._check_channels(data.channels)
@@ -183,7 +188,7 @@ class PadSequences(Transformer[Form]):
         """
         form = self._fitted()
         self._check_params()
-        X = as_array(X)
+        mask, X = mask_beside(mask, X), as_array(X)
         form.schema.check_home(X, self._name, "inverse_transform")
         if X.ndim != 3:
             raise ValueError(

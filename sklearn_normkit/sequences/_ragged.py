@@ -10,6 +10,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array, nan_for_masked
+from sklearn_normkit._inputs.coordinates import Coords, along, is_data_array, places
 
 
 class Ragged(NamedTuple):
@@ -23,6 +24,8 @@ class Ragged(NamedTuple):
     """The width of the table that they came in, if they did."""
     labels: list[Any] | None = None
     """The columns of that table; or the channels, if each sequence was a frame."""
+    coords: Coords | None = None
+    """The dimension of the channels, if they came as DataArrays."""
 
     @property
     def like(self) -> Array:
@@ -105,7 +108,7 @@ def read_sequences(X: Any, time_axis: int, channels: int = 1) -> Ragged:
                 f"X has shape {tuple(array.shape)}, but a sequence has one or two axes."
             )
         if array.ndim == 3:
-            return Ragged([array], time_axis, False)
+            return Ragged([array], time_axis, False, coords=along(X, [3 - time_axis]))
         piece = _as_3d(array, time_axis)
         return Ragged([piece], time_axis, True, array.shape[1], frames.labels(X))
     if not items:
@@ -133,7 +136,13 @@ def read_sequences(X: Any, time_axis: int, channels: int = 1) -> Ragged:
     if like is not None:
         pieces = [devices.move(nan_for_masked(piece), like) for piece in pieces]
     labels = _shared_columns(items) if time_axis == 1 else None
-    return Ragged(pieces, time_axis, flat, labels=labels)
+    coords = None
+    if is_data_array(items[0]) and items[0].ndim == 2:
+        coords = along(items[0], [2 - time_axis])
+        for item in filter(is_data_array, items):
+            found = along(item, [2 - time_axis]) if item.ndim == 2 else None
+            places(coords, found, (first,), by_name=False)
+    return Ragged(pieces, time_axis, flat, labels=labels, coords=coords)
 
 
 def _items(X: Any) -> list[Any] | None:

@@ -74,7 +74,7 @@ class Plan(NamedTuple):
         schema = Schema.of(splitter.selection.count, splitter.labels)
         if isinstance(splitter, ChannelSplitter):
             coords = coordinates.along(splitter.given, [splitter.axis])
-            schema = schema._replace(coords=coords)
+            schema = schema._replace(coords=coords).arranged_as(splitter.given)
         else:
             # Our own members, and an input that is passed on, keep track of labels.
             by_position = [g.where for g in groups if not is_all_ours(g.transformer)]

@@ -183,8 +183,15 @@ class ArraySplitter(ChannelSplitter):
         self.labels = frames.labels(X)
         self.like = as_array(X)
         super().__init__(self.like, given, channel_axis)
+        self._unrounded = _as_objects_if_rounded(X, self.like)
         if is_data_array(X) and (own := labels_along(X, self.axis)) is not None:
             self.selection = Selection(len(own), own.tolist(), self.selection.noun)
+
+    def take(self, where: list[int], rows: slice = _ALL) -> tuple[Array, Metadata]:
+        part, offered = super().take(where, rows)
+        if self._rounds(where):  # which would make one key of two ids
+            part = _take_channels(self._unrounded[rows], where, self.axis)
+        return part, offered
 
     def _take(self, where: list[int], rows: slice = _ALL) -> Array:
         return _take_channels(self.X[rows, ...], where, self.axis)
@@ -196,7 +203,7 @@ class ArraySplitter(ChannelSplitter):
         xp, arrays = devices.namespace(self.X), [piece.values for piece in pieces]
         dtype = several.common_dtype(arrays)
         exact = all(_is_exact(integers, dtype) for integers in self._integers(rest))
-        if not exact or self._rounded_in_reading(rest):
+        if not exact or self._rounds(rest):
             raise ValueError(
                 "The untouched columns hold integers that a floating-point result "
                 "would round. Fit on a data frame or on several inputs, which keep "
@@ -226,17 +233,12 @@ class ArraySplitter(ChannelSplitter):
         found = (columns[at] for at in where if columns[at].dtype.is_integer())
         return [column.drop_nulls().to_numpy() for column in found]
 
-    def _rounded_in_reading(self, where: list[int]) -> bool:
+    def _rounds(self, where: list[int]) -> bool:
         """Whether these channels of a list or an object array lost digits as floats."""
-        given = self.given
-        boxed = isinstance(given, np.ndarray) and given.dtype == object
-        if not (where and (boxed or isinstance(given, list))):
+        if self._unrounded is None or not where:
             return False
-        values = self._take(where)
-        large = np.ma.filled(np.abs(values) >= 2**53, False)
-        if values.dtype.kind != "f" or not large.any():
-            return False
-        items = _take_channels(np.asarray(given, object), where, self.axis)[large]
+        large = np.ma.filled(np.abs(self._take(where)) >= 2**53, False)
+        items = _take_channels(self._unrounded, where, self.axis)[large]
         return any(is_integer(item) and int(item) != float(item) for item in items)
 
 
@@ -345,6 +347,15 @@ class InputSplitter(Splitter):
         if kind != "dict" and self.keys == list(range(len(self._inputs))):
             inputs = dict(enumerate(inputs.values()))
         return several.build(kind, inputs)
+
+
+def _as_objects_if_rounded(given: Array, values: Array) -> Array:
+    """A list or an object array as objects, if its floats may have lost digits."""
+    boxed = isinstance(given, np.ndarray) and given.dtype == object
+    if not (boxed or isinstance(given, list)) or devices.is_foreign(values):
+        return None
+    large = values.dtype.kind == "f" and np.count_nonzero(np.abs(values) >= 2**53)
+    return np.asarray(given, object) if large else None
 
 
 def _order(pieces: Sequence[Piece]) -> list[int]:

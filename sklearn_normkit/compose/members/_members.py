@@ -20,6 +20,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, several
 from sklearn_normkit._inputs.container import Pending, as_array
 from sklearn_normkit._inputs.containers import dask
+from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.names import Positions
 from sklearn_normkit.compose import _routing
@@ -240,7 +241,7 @@ def _as_table(part: Array) -> tuple[Array, bool]:
         part = as_array(part) if numeric else series.to_numpy()
     elif isinstance(part, list) and part and isinstance(part[0], str):
         part = np.array(part, dtype=object)
-    elif not hasattr(part, "shape"):
+    elif not hasattr(part, "shape") or (is_data_array(part) and part.ndim == 1):
         part = as_array(part)
     return (part[:, None], True) if len(part.shape) == 1 else (part, False)
 

@@ -16,6 +16,7 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit.compose._routing import Metadata, all_in
 from sklearn_normkit.compose._samples import is_per_sample
 from sklearn_normkit.compose._steps import Call, learns
@@ -26,6 +27,7 @@ Run = Callable[[Array, Array, Metadata], Array]
 
 def on_table(run: Run, X: Array, y: Array, offered: Metadata, axis: int) -> Array:
     """``run`` on N-D data as (positions, channels). The result has X's axes again."""
+    X = as_array(X) if is_data_array(X) else X
     shape = tuple(X.shape)
     positions = (*shape[:axis], *shape[axis + 1 :])
     samples = np.repeat(np.arange(shape[0]), math.prod(positions[1:]))
