@@ -94,7 +94,9 @@ class Schema(NamedTuple):
 
     def arranged_as(self, X: Array) -> Self:
         """With the arrangement of X, if that is a DataArray read by position."""
-        return self._replace(arrangements=arrangements_of({None: X}) or None)
+        if not is_data_array(X):
+            return self
+        return self._replace(arrangements=arrangements_of({None: X}))
 
     def check_unmoved(self, X: Array) -> None:
         """Raise if a DataArray has the fitted dimensions or labels in another order.

@@ -1,4 +1,4 @@
-"""The order of the dimensions and labels of each DataArray among a model's inputs.
+"""The order of the dimensions and labels of each of a model's inputs.
 
 A step that reads its input by position remembers this, and puts later data back into
 it. A lone array has the key None.
@@ -7,7 +7,7 @@ it. A lone array has the key None.
 from collections.abc import Hashable
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import coordinates, masks, several
+from sklearn_normkit._inputs import coordinates, frames, masks, several
 from sklearn_normkit._inputs.alignment import labels_along
 from sklearn_normkit._inputs.coordinates import Coords, is_data_array
 from sklearn_normkit._inputs.several import Inputs
@@ -20,7 +20,7 @@ def arrangements_of(inputs: Inputs) -> Arrangements:
     return [
         (key, coordinates.arrangement_of(value))
         for key, value in inputs.items()
-        if is_data_array(value) and value.ndim
+        if frames.is_frame(value) or (is_data_array(value) and value.ndim)
     ]
 
 
@@ -33,6 +33,8 @@ def restored(
         if is_data_array(value := inputs.get(key)):
             title = name if key is None else f"Input {key!r} of {name}"
             found[key] = coordinates.restored(value, arrangement, title, strict)
+        elif frames.is_frame(value):
+            coordinates.check_frame(value, arrangement, strict)
     return found
 
 

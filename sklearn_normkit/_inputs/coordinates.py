@@ -12,6 +12,9 @@ from sklearn_normkit._inputs.axes import Shape
 Coords = dict[Hashable, np.ndarray | None]
 """Some dimensions in order, each with its labels if it has any."""
 
+ROWS, COLUMNS = "the rows of a frame", "the columns of a frame"
+"""What stands for the names that the dimensions of a frame lack."""
+
 
 def is_data_array(X: object) -> bool:
     return frames.is_a(X, "xarray", "DataArray")
@@ -34,15 +37,17 @@ def of_sample(sample: Array, axes: Sequence[int]) -> Coords | None:
     """Those of one sample, whose ``axes`` are counted as in a batch. A frame's columns
     are its second axis."""
     if frames.is_frame(sample) and tuple(axes) == (2,):
-        return {"dim_2": _savable(np.fromiter(frames.all_labels(sample), object))}
+        return {COLUMNS: _columns(sample)}
     return along(sample, [axis - 1 for axis in axes])
 
 
 def are_different(first: Hashable, second: Hashable) -> bool:
     """Whether two dimensions have different names. xarray calls an unnamed one
     "dim_0" or the like, which says nothing."""
-    unnamed = any(re.fullmatch(r"dim_\d+", str(dim)) for dim in (first, second))
-    return first != second and not unnamed
+    return first != second and not any(
+        dim in (ROWS, COLUMNS) or re.fullmatch(r"dim_\d+", str(dim))
+        for dim in (first, second)
+    )
 
 
 def places(
@@ -78,7 +83,9 @@ def in_fitted_order(result: Array, fitted: Coords | None) -> Array:
 
 
 def arrangement_of(X: Array) -> Coords:
-    """All the dimensions of a DataArray, with all labels but those of the samples."""
+    """The dimensions of a DataArray or a frame, with all labels but the samples'."""
+    if frames.is_frame(X):
+        return {ROWS: None, COLUMNS: _columns(X)}
     return {X.dims[0]: None} | labels_of(X, X.dims[1:])
 
 
@@ -105,6 +112,24 @@ def restored(X: Array, fitted: Coords, name: str, strict: bool) -> Array:
         elif strict and not _are_dates(X.indexes[dim]):
             raise _other_labels(dim, known, found)
     return X
+
+
+def check_frame(X: Array, fitted: Coords, strict: bool) -> None:
+    """As ``restored``, for a frame, which is refused rather than reordered."""
+    known = list(fitted.values())[-1]
+    found = frames.all_labels(X)
+    if len(fitted) != 2 or known is None or len(known) != len(found) or not found:
+        return
+    # scikit-learn's estimators compare feature names, or find their columns by them.
+    if COLUMNS in fitted and isinstance(known[0], str) and isinstance(found[0], str):
+        return
+    columns = _columns(X)
+    if (strict and not _are_dates(getattr(X, "columns", None))) or labels.is_reordering(
+        known, columns
+    ):
+        problem = "The columns of X differ from those of the fit"
+        way_out = "Select the fitted ones, in the same order."
+        labels.check_same_order(known, columns, problem, way_out)
 
 
 def check_unmoved(
@@ -154,7 +179,16 @@ def _other_dimensions(
 
 
 def _are_dates(index: Array) -> bool:
-    return index.dtype.kind == "M" or hasattr(index, "calendar")  # as cftime's have
+    kind = getattr(getattr(index, "dtype", None), "kind", None)
+    return kind == "M" or hasattr(index, "calendar")  # as cftime's dates have
+
+
+def _columns(frame: Array) -> np.ndarray:
+    return _savable(
+        frame.columns
+        if frames.is_pandas(frame)
+        else np.array(frames.all_labels(frame), object)
+    )
 
 
 def _savable(index: Array) -> np.ndarray:

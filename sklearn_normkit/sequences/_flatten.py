@@ -100,7 +100,6 @@ class Flatten(Transformer[Layout]):
         given, arrays = _read(X, layout.schema.arrangements)
         framed = frames.is_frame(X) or layout.schema.feature_names is not None
         several.check_keys(arrays, layout.shapes, framed=framed)
-        layout.schema.check_columns(X, 1)
         like = _leader(arrays)
         layout.schema.check_home(like, self._name, "transform")
         layout.schema.check_labels(frames.labels(X), self._name)

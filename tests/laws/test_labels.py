@@ -71,6 +71,18 @@ def test_shuffled_or_renamed_columns(rng, outer, inner, container):
                 same_or_refused(lambda: answer(model, data), expected)  # noqa: B023
 
 
+@pytest.mark.parametrize("later", CONTAINERS)
+@pytest.mark.parametrize("fitted", CONTAINERS)
+@pytest.mark.parametrize(
+    "model", [Flatten(), R(Ridge()), R(input_transformer=StandardScaler())], ids=str
+)
+def test_shuffled_columns_before_steps_that_go_by_position(rng, model, fitted, later):
+    X = table(rng)
+    expected = answer(model.fit(CONTAINERS[fitted](X, COLUMNS), X[:, 1]), X)
+    shuffled = CONTAINERS[later](X[:, ::-1], COLUMNS[::-1])
+    same_or_refused(lambda: answer(model, shuffled), expected)
+
+
 @pytest.mark.parametrize(("outer", "inner"), NESTINGS)
 def test_masks_weights_and_targets_that_are_data_arrays(rng, outer, inner):
     if "pipeline" in (outer, inner):
