@@ -42,7 +42,7 @@ class Arranged(NamedTuple):
         if not self.X:
             return X, mask
         # A table has its features on axis 1. Elsewhere, any axis may be time.
-        is_table = getattr(X, "ndim", 0) == 2
+        is_table = len(getattr(X, "shape", ())) == 2
         strict = is_table and not isinstance(first_step(transformer), PerSample)
         before = by_key(X)
         after = arrangements.restored(before, self.X, "X", strict)
@@ -58,7 +58,7 @@ class Arranged(NamedTuple):
         after = _beside(data.y, X, "y")
         # Forecasts of new steps are the same targets; other channels are not.
         forecasts = isinstance(first_step(transformer), PerSample)
-        strict = getattr(data.y, "ndim", 0) == 2 and not forecasts
+        strict = len(getattr(data.y, "shape", ())) == 2 and not forecasts
         after = arrangements.restored(after, self.y, "y", strict)
         target_mask = _following(target_mask, before, after, "target_mask")
         weight = by_samples(data.weight, labelled_in(X), "sample_weight")
