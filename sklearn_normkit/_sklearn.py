@@ -33,6 +33,7 @@ __all__ = [
     "check_feature_names_in",
     "container_adapter",
     "current_config",
+    "explaining_lost_groups",
     "has_callbacks",
     "input_columns",
     "output_setting",
@@ -103,6 +104,21 @@ def reporting_to_callbacks(
         context.call_on_fit_task_end(
             estimator=estimator, X=X, y=y, reconstruction_attributes={}
         )
+
+
+@contextmanager
+def explaining_lost_groups() -> Iterator[None]:
+    """With routing on, scikit-learn 1.9's TargetEncoder fails unless it gets groups."""
+    try:
+        yield
+    except KeyError as error:
+        if error.args != ("groups",):
+            raise
+        raise ValueError(
+            "Weights reach the parts of another library's composer only by metadata "
+            "routing, under which TargetEncoder fails in scikit-learn "
+            f"{sklearn.__version__}. Make it a group of a MultiInputHybrid instead."
+        ) from error
 
 
 def without_callbacks(state: dict[str, Any]) -> dict[str, Any]:

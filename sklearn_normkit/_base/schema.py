@@ -9,13 +9,15 @@ from sklearn_normkit import _sklearn
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import coordinates, frames, names
-from sklearn_normkit._inputs.arrangements import Arrangements, arrangements_of
+from sklearn_normkit._inputs.arrangements import Arrangements
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import Container, recognize
 from sklearn_normkit._inputs.coordinates import Coords, is_data_array
 from sklearn_normkit._inputs.labels import check_same_order
 
 Labels = Sequence[Hashable] | None
+
+_MOST_LABELS = 10_000
 
 
 class Schema(NamedTuple):
@@ -96,7 +98,10 @@ class Schema(NamedTuple):
         """With the arrangement of X, if that is a DataArray read by position."""
         if not is_data_array(X):
             return self
-        return self._replace(arrangements=arrangements_of({None: X}))
+        # A long dimension is time, whose labels would swell the model.
+        short = [dim for dim in X.dims[1:] if X.sizes[dim] <= _MOST_LABELS]
+        arrangement = dict.fromkeys(X.dims) | coordinates.labels_of(X, short)
+        return self._replace(arrangements=[(None, arrangement)])
 
     def check_unmoved(self, X: Array) -> None:
         """Raise if a DataArray has the fitted dimensions or labels in another order.
@@ -146,6 +151,9 @@ class Schema(NamedTuple):
         names.check_same(self.feature_names, other.feature_names)
         names.check_same(self.other_labels, other.other_labels)
         self.places_of(other, by_name)
+        if bool(self.coords) != bool(other.coords):  # a frame beside a DataArray
+            problem = f"Cannot merge {owner}s whose channels have other labels"
+            check_same_order(self.names, other.names, problem, "Give both one order.")
         if other.has_data:
             self.check_home(other.home, owner, "merge")
         pairs = zip(self, other, strict=True)

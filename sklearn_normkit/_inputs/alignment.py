@@ -22,7 +22,8 @@ def labels_along(X: Array, axis: int) -> Labels:
         return X.indexes.get(X.dims[axis]) if axis < X.ndim else None
     if axis == 0:
         return X.index if frames.is_a(X, "pandas", "DataFrame", "Series") else None
-    return frames.all_labels(X) if axis == 1 and frames.is_frame(X) else None
+    table = X._meta if frames.is_dask_frame(X) else X
+    return frames.all_labels(table) if axis == 1 and frames.is_frame(table) else None
 
 
 def matched(
@@ -45,11 +46,11 @@ def mask_beside(mask: Array, X: Array, name: str = "mask") -> Array:
         return mask
     if is_data_array(mask) and is_data_array(X):
         return _spread_over(mask, X, name)
-    rows, own_rows = labels_along(X, 0), labels_along(mask, 0)
+    rows, own_rows = _row_labels(X, mask)
     # A frame made from an array of booleans is numbered, whatever the index of X.
     if not _is_made_from_array(own_rows, rows):
-        check_rows(mask, X, name)
-    if len(getattr(mask, "shape", ())) == len(getattr(X, "shape", ())) == 2:
+        _check_rows(rows, own_rows, "X", name)
+    if _has_two_axes(mask) and _has_two_axes(X):
         labels.check_same_order(
             labels_along(X, 1),
             labels_along(mask, 1),
@@ -57,16 +58,6 @@ def mask_beside(mask: Array, X: Array, name: str = "mask") -> Array:
             f"Select those of X, as with {name}[X.columns], {_BY_POSITION}",
         )
     return mask
-
-
-def check_rows(array: Array, X: Array, name: str, other: str = "X") -> None:
-    """Raise if both label their rows, and not alike."""
-    labels.check_same_order(
-        labels_along(X, 0),
-        labels_along(array, 0),
-        f"The row labels of {other} and of {name} differ",
-        f"Give both the same index, as with .loc or .reindex, {_BY_POSITION}",
-    )
 
 
 def weight_beside(weight: Array, X: Array) -> Array:
@@ -93,7 +84,7 @@ def by_samples(array: Array, X: Array, name: str) -> Array:
 
 def sample_order(array: Array, X: Array, name: str) -> np.ndarray | None:
     """The rows of ``array`` that belong to those of X; None if they go by position."""
-    found, wanted = labels_along(array, 0), labels_along(X, 0)
+    found, wanted = _row_labels(array, X)
     if found is None or wanted is None or labels.are_equal(found, wanted):
         return None
     if is_data_array(array) and is_data_array(X):
@@ -117,7 +108,8 @@ def check_same_samples(inputs: Mapping[Hashable, Array]) -> None:
             coordinates.check_unmoved(before.dims[:1], value.dims, other, name)
     indexed = [pair for pair in labelled if labels_along(pair[1], 0) is not None]
     for name, value in indexed[1:]:
-        check_rows(value, indexed[0][1], name, indexed[0][0])
+        other, first = indexed[0]
+        _check_rows(labels_along(first, 0), labels_along(value, 0), other, name)
 
 
 def check_samples_alike(samples: Sequence[Array], name: str) -> None:
@@ -130,6 +122,29 @@ def check_samples_alike(samples: Sequence[Array], name: str) -> None:
     elif is_data_array(first) or frames.is_a(first, "pandas", "Series"):
         for at, sample in enumerate(samples):
             _check_sample(sample, first, f"Sample {at} of {name}")
+
+
+def _has_two_axes(X: Array) -> bool:
+    return frames.is_frame(X) or getattr(X, "ndim", 0) == 2
+
+
+def _row_labels(first: Array, second: Array) -> tuple[Labels, Labels]:
+    """Those of both. A Dask frame's index is computed only to meet one in memory."""
+    own, others = labels_along(first, 0), labels_along(second, 0)
+    if others is not None and frames.is_dask_frame(first):
+        own = first.index.compute()
+    elif own is not None and frames.is_dask_frame(second):
+        others = second.index.compute()
+    return own, others
+
+
+def _check_rows(first: Labels, second: Labels, whose: str, other: str) -> None:
+    labels.check_same_order(
+        first,
+        second,
+        f"The row labels of {whose} and of {other} differ",
+        f"Give both the same index, as with .loc or .reindex, {_BY_POSITION}",
+    )
 
 
 def _is_made_from_array(own: Labels, of_X: Labels) -> bool:

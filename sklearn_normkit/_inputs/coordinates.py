@@ -34,8 +34,10 @@ def along(X: Array, axes: Sequence[int]) -> Coords | None:
 
 
 def of_sample(sample: Array, axes: Sequence[int]) -> Coords | None:
-    """Those of one sample, whose ``axes`` are counted as in a batch. A frame's columns
-    are its second axis."""
+    """Those of one sample, whose ``axes`` are counted as in a batch. A series is a
+    row of a table, and a frame has its columns on the sample's second axis."""
+    if frames.is_a(sample, "pandas", "Series") and tuple(axes) == (1,):
+        return {COLUMNS: _savable(sample.index)}
     if frames.is_frame(sample) and tuple(axes) == (2,):
         return {COLUMNS: _columns(sample)}
     return along(sample, [axis - 1 for axis in axes])
@@ -92,24 +94,22 @@ def arrangement_of(X: Array) -> Coords:
 def restored(X: Array, fitted: Coords, name: str, strict: bool) -> Array:
     """A DataArray in the ``fitted`` arrangement; X itself if nothing has to move.
 
-    If ``strict``, other names or labels than the fit's are an error, but for dates,
-    which move on from one window to the next.
+    If ``strict``, other names or labels than the fit's are an error, unless they
+    belong to a window that has moved on.
     """
     if X.dims != tuple(fitted) and set(X.dims) == set(fitted):
         X = X.transpose(*fitted)
     check_unmoved(X.dims, tuple(fitted), name, "the fit")
     if strict and any(map(are_different, X.dims[1:], list(fitted)[1:])):
         raise _other_dimensions(X.dims, tuple(fitted), name, "the fit")
-    pairs = zip(
-        labels_of(X, X.dims[1:]).items(), list(fitted.values())[1:], strict=False
-    )
-    for (dim, found), known in pairs:
+    for dim, known in zip(X.dims[1:], list(fitted.values())[1:], strict=False):
+        found = None if known is None else labels_of(X, [dim])[dim]
         if known is None or found is None or labels.are_equal(known, found):
             continue
         if labels.is_reordering(known, found):
             what = f"the dimension {dim!r}"
             X = X.isel({dim: labels.order_for(found, known, name, what)})
-        elif strict and not _are_dates(X.indexes[dim]):
+        elif strict and not _has_moved_on(known, X.indexes[dim]):
             raise _other_labels(dim, known, found)
     return X
 
@@ -124,9 +124,8 @@ def check_frame(X: Array, fitted: Coords, strict: bool) -> None:
     if COLUMNS in fitted and isinstance(known[0], str) and isinstance(found[0], str):
         return
     columns = _columns(X)
-    if (strict and not _are_dates(getattr(X, "columns", None))) or labels.is_reordering(
-        known, columns
-    ):
+    strict = strict and not (frames.is_pandas(X) and _has_moved_on(known, X.columns))
+    if strict or labels.is_reordering(known, columns):
         problem = "The columns of X differ from those of the fit"
         way_out = "Select the fitted ones, in the same order."
         labels.check_same_order(known, columns, problem, way_out)
@@ -178,9 +177,18 @@ def _other_dimensions(
     )
 
 
-def _are_dates(index: Array) -> bool:
-    kind = getattr(getattr(index, "dtype", None), "kind", None)
-    return kind == "M" or hasattr(index, "calendar")  # as cftime's dates have
+def _has_moved_on(known: np.ndarray, index: Array) -> bool:
+    """Whether other labels look like those of a later window: they are dates, or the
+    known numbers with one amount added to each."""
+    if hasattr(index[0], "year") or isinstance(index[0], np.datetime64):
+        return True
+    found = np.asarray(index)
+    if len(found) != len(known) or not {found.dtype.kind, known.dtype.kind} <= set(
+        "iuf"
+    ):
+        return False
+    shifts = found.astype(np.float64) - known
+    return bool(np.allclose(shifts, shifts[0], rtol=1e-9, atol=0))
 
 
 def _columns(frame: Array) -> np.ndarray:

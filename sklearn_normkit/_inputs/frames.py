@@ -8,7 +8,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.devices import Array, is_dask
 
 Frame = Any
 """A frame or a series of any library."""
@@ -37,6 +37,11 @@ def is_frame(X: object) -> bool:
     return not isinstance(X, np.ndarray | list) and (
         is_polars(X) or is_pandas(X) or is_a(X, "pyarrow", "Table", "RecordBatch")
     )
+
+
+def is_dask_frame(X: object) -> bool:
+    """Whether X is a frame or a series of Dask."""
+    return is_dask(X) and hasattr(X, "map_partitions")
 
 
 def is_series(X: object) -> bool:

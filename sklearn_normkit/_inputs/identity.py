@@ -1,7 +1,6 @@
 """The one place that says when two keys or labels are equal, in any library.
 
 Python's own comparison serves for numbers and text. It fails for times: a date differs
-from dataclasses import asdict
 from its midnight, the two hours at the end of summer time are equal, and nanoseconds
 are lost. So every time becomes a ``Time``.
 """
@@ -30,8 +29,6 @@ NANOSECONDS_IN: dict[str, int] = {
     "us": 10**3,
     "ns": 1,
 }
-
-TIME_TYPES = (dt.date, dt.time, dt.timedelta, np.datetime64, np.timedelta64)
 
 
 @dataclass(frozen=True, order=True, slots=True, repr=False)

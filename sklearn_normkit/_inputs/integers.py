@@ -5,6 +5,7 @@ both large and close together, which a map shows: its divisor is tiny beside its
 Only then is the data looked at.
 """
 
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -23,13 +24,26 @@ class _Precision(NamedTuple):
     """How far rounding an integer may move its result."""
 
 
-_FLOAT64 = _Precision(np.float64, 2.0**53, 2.0**-20)
-_FLOAT32 = _Precision(np.float32, 2.0**24, 2.0**-16)
+_FLOAT64 = _Precision(np.float64, 2.0**53, 2.0**-16)
+_FLOAT32 = _Precision(np.float32, 2.0**24, 2.0**-12)
 
 
 def is_finer_than_integers(affine: Affine) -> bool:
     """Whether this map could tell apart integers that float64 cannot."""
     return bool(_at_risk(affine, _FLOAT64).any())
+
+
+def as_objects_if_rounded(given: Array, values: Array) -> np.ndarray | None:
+    """A list or an object array as objects, if reading it as these ``values`` may have
+    rounded an integer, which would make one key of two ids."""
+    boxed = isinstance(given, np.ndarray) and given.dtype == object
+    if not (boxed or isinstance(given, list | tuple)) or devices.is_foreign(values):
+        return None
+    if values.dtype.kind != "f" or not np.count_nonzero(np.abs(values) >= 2**53):
+        return None
+    objects = np.asarray(given, object)
+    large = objects[np.ma.filled(np.abs(values) >= 2**53, False)]
+    return objects if any(isinstance(x, int | np.integer) for x in large) else None
 
 
 class LargeIntegers:
@@ -61,10 +75,10 @@ class LargeIntegers:
         center, divisor = affine.table[1:3, at_risk]
         if (example := self._large.harmed(center, divisor, precision)) is not None:
             raise ValueError(
-                f"X holds integers, such as {example}, that lie too close together for "
-                f"{precision.dtype.__name__}, the widest float on X's device, to tell "
-                "them apart. Subtract an offset first, such as their minimum, while "
-                "they are still integers."
+                f"X holds integers, such as {example}, so large beside their spread "
+                f"that rounding them to {precision.dtype.__name__}, the widest float "
+                "on X's device, would change their results. Subtract an offset first, "
+                "such as their minimum, while they are still integers."
             )
 
 
@@ -73,8 +87,9 @@ class _Large(NamedTuple):
 
     values: np.ndarray
     rounded: np.ndarray
-    error: float
-    """The most that rounding moves any of them."""
+    errors: np.ndarray
+    """How far rounding moves each."""
+    counts: np.ndarray
 
     @classmethod
     def among(cls, X: Array, precision: _Precision) -> "_Large":
@@ -82,10 +97,15 @@ class _Large(NamedTuple):
             part[np.abs(part.astype(np.float64)) >= precision.exact_up_to]
             for part in _integers(X)
         ]
-        values = np.unique(np.concatenate([np.zeros(0, object), *parts], dtype=object))
+        parts = [part for part in parts if len(part)] or [np.zeros(0, int)]
+        dtype = parts[0].dtype if len({p.dtype for p in parts}) == 1 else object
+        values, counts = np.unique(
+            np.concatenate(parts, dtype=dtype), return_counts=True
+        )
         rounded = values.astype(precision.dtype).astype(np.float64)
-        errors = (abs(int(a) - int(b)) for a, b in zip(values, rounded, strict=True))
-        return cls(values, rounded, float(max(errors, default=0)))
+        pairs = zip(values.tolist(), rounded.tolist(), strict=True)
+        errors = np.array([abs(value - int(near)) for value, near in pairs], float)
+        return cls(values, rounded, errors, counts)
 
     def harmed(
         self, center: np.ndarray, divisor: np.ndarray, precision: _Precision
@@ -95,10 +115,16 @@ class _Large(NamedTuple):
         reach = 16 * step / precision.tolerance
         first = self.rounded.searchsorted(center - reach)
         count = self.rounded.searchsorted(center + reach, "right") - first
-        # A single value at the center is a constant channel, which comes out right.
-        nearest = np.append(self.rounded, np.nan)[first]
-        varies = (count > 1) | (nearest != center.astype(precision.dtype))
-        moved = np.minimum(self.error, step) > precision.tolerance * divisor
+        if not count.any():
+            return None
+        # A channel that only holds its center is constant, and comes out right. One
+        # entry that was rounded onto the center is no evidence of that.
+        at = np.minimum(first, len(self.values) - 1)
+        is_center = self.rounded[at] == center.astype(precision.dtype)
+        varies = (
+            (count > 1) | ~is_center | ((self.errors[at] > 0) & (self.counts[at] == 1))
+        )
+        moved = np.minimum(self.errors.max(), step) > precision.tolerance * divisor
         # A spread of a few steps is taken for noise, even if no integer was rounded.
         harmed = (count > 0) & varies & (moved | (divisor < 16 * step))
         return int(self.values[first[harmed][0]]) if harmed.any() else None
@@ -115,12 +141,10 @@ def _integers(X: Array) -> list[np.ndarray]:
     if frames.is_series(X) and hasattr(X, "to_frame"):
         X = X.to_frame()
     if frames.is_frame(X):
-        columns = frames.wrapped(X).iter_columns()
         return [
             part
-            for column in columns
-            if not column.dtype.is_float()
-            for part in _integers(np.array(column.drop_nulls().to_list(), object))
+            for column in frames.wrapped(X).iter_columns()
+            for part in _integers(_column_values(column))
         ]
     if isinstance(X, list | tuple):
         return [part for item in X for part in _integers(_as_objects(item))]
@@ -132,8 +156,19 @@ def _integers(X: Array) -> list[np.ndarray]:
     if flat.dtype != object:
         return [flat] if flat.dtype.kind in "iu" else []
     arrays = [item for item in flat if getattr(item, "ndim", 0)]
-    numbers = [int(item) for item in flat if isinstance(item, int | np.integer)]
+    numbers = [
+        int(x) for x in flat if isinstance(x, int | np.integer | Decimal) and x == x
+    ]
     return [np.array(numbers, object), *_integers(arrays)]
+
+
+def _column_values(column: Array) -> np.ndarray:
+    if column.dtype.is_float():
+        return np.zeros(0)
+    present = column.drop_nulls()
+    if column.dtype.is_integer() and "128" not in str(column.dtype):
+        return np.asarray(present.to_numpy())
+    return np.array(present.to_list(), object)
 
 
 def _as_objects(item: Array) -> Array:

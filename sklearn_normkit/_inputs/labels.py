@@ -4,6 +4,7 @@ Where both sides have labels, the data is matched by them or refused. ``None`` s
 for a side without any, which goes by position.
 """
 
+import itertools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -23,29 +24,30 @@ def are_equal(first: Labels, second: Labels) -> bool:
         return True
     if type(first) is type(second) is list and first == second:
         return True
-    arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
-    if arrays and first.dtype == second.dtype and np.array_equal(first, second):
-        return True
-    return _identities(first) == _identities(second)
+    if len(first) and identity(first[0]) != identity(second[0]):
+        return False
+    return bool(np.array_equal(*_codes(first, second)))
 
 
 def positions(known: Labels, wanted: Labels) -> np.ndarray:
     """Where each wanted label is among the known ones; -1 if it is not."""
-    index = {label: at for at, label in enumerate(_identities(known))}
-    return np.array([index.get(label, -1) for label in _identities(wanted)], np.intp)
+    known_codes, wanted_codes = _codes(known, wanted)
+    place = np.full(len(known) + len(wanted), -1, np.intp)
+    place[known_codes] = np.arange(len(known))
+    return np.asarray(place[wanted_codes])
 
 
 def is_reordering(first: Labels, second: Labels) -> bool:
     """Whether they hold the same labels, in whichever order."""
-    return len(first) == len(second) and (
-        set(_identities(first)) == set(_identities(second))
-    )
+    if len(first) != len(second):
+        return False
+    own, others = _codes(first, second)
+    return bool(np.array_equal(np.unique(own), np.unique(others)))
 
 
 def is_count(labels: Labels) -> bool:
     """Whether they are 0, 1, 2 and so on, which a frame gets if nobody labels it."""
-    starts_at_zero = len(labels) and identity(labels[0]) == 0
-    return bool(starts_at_zero) and are_equal(labels, np.arange(len(labels)))
+    return len(labels) > 0 and are_equal(labels, np.arange(len(labels)))
 
 
 def is_numbering(first: Labels, second: Labels) -> bool:
@@ -59,14 +61,14 @@ def order_for(found: Labels, wanted: Labels, name: str, what: str) -> np.ndarray
     ``wanted`` ones. None if nothing has to move."""
     if found is None or wanted is None or are_equal(found, wanted):
         return None
-    if len(set(_identities(found))) < len(found):
+    if _has_duplicates(found):
         raise ValueError(
             f"{name} repeats labels of {what}, so it cannot be matched by them. "
             "Labels with duplicates must be in the same order on both sides."
         )
     order = positions(found, wanted)
     if (order < 0).any():
-        lost = brief((str(wanted[at]) for at in np.flatnonzero(order < 0)), 5)
+        lost = _shown(wanted, order < 0)
         raise ValueError(
             f"{name} lacks the labels {lost} of {what}. Give both sides the same "
             "labels, or pass a plain array to go by position."
@@ -84,16 +86,15 @@ def check_same_order(first: Labels, second: Labels, problem: str, way_out: str) 
 
 def difference(known: Labels, found: Labels) -> str:
     """In words, for a message."""
-    new = [str(found[at]) for at in np.flatnonzero(positions(known, found) < 0)]
-    lost = [str(known[at]) for at in np.flatnonzero(positions(found, known) < 0)]
+    new, lost = positions(known, found) < 0, positions(found, known) < 0
     parts = [
-        f"{brief(odd, 5)} {what}"
-        for odd, what in ((new, "are new"), (lost, "are missing"))
-        if odd
+        f"{_shown(side, odd)} {what}"
+        for side, odd, what in ((found, new, "are new"), (known, lost, "are missing"))
+        if odd.any()
     ]
     if parts:
         return ", and ".join(parts)
-    if len(set(_identities(found))) < len(found):
+    if _has_duplicates(found):
         return "they are in another order, and some are repeated"
     return "they are in another order"
 
@@ -118,8 +119,41 @@ def brief(items: Iterable[object], most: int = 10) -> str:
     return f"{items[:most]}{rest}"
 
 
-def _identities(labels: Labels) -> list[Hashable]:
+def _shown(labels: Labels, chosen: np.ndarray) -> str:
+    """The first few of the chosen labels, with all their digits."""
+    where = np.flatnonzero(chosen)
+    rest = f" and {len(where) - 5} more" if len(where) > 5 else ""
+    return f"{[str(identity(labels[at])) for at in where[:5]]}{rest}"
+
+
+def _has_duplicates(labels: Labels) -> bool:
+    return len(np.unique(_codes(labels, labels[:0])[0])) < len(labels)
+
+
+def _codes(first: Labels, second: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each label, the same for equal labels, and below their total count.
+
+    NumPy compares arrays of one kind far sooner than their identities can be made.
+    """
+    (kind, values), (other_kind, others) = _as_array(first), _as_array(second)
+    if kind and kind == other_kind:
+        codes = np.unique(np.concatenate([values, others]), return_inverse=True)[1]
+    elif kind and other_kind and {kind, other_kind} & {"naive", "zoned", "m"}:
+        own = [np.unique(side, return_inverse=True)[1] for side in (values, others)]
+        codes = np.concatenate([own[0], own[1] + len(values)])  # no two are equal
+    else:
+        number: dict[Hashable, int] = {}
+        both = itertools.chain(first, second)
+        keys = (x if type(x) in (str, int) else identity(x) for x in both)
+        codes = np.array([number.setdefault(key, len(number)) for key in keys], np.intp)
+    return codes[: len(first)], codes[len(first) :]
+
+
+def _as_array(labels: Labels) -> tuple[str | None, Labels]:
+    """The kind of the labels and their array, if NumPy compares them rightly."""
     dtype = getattr(labels, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "iubU":
-        return list(labels.tolist())
-    return [label if type(label) is str else identity(label) for label in labels]
+    if getattr(dtype, "tz", None) is not None:
+        return "zoned", labels.values  # which pandas gives in UTC
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "iufUMm":
+        return None, None
+    return "naive" if dtype.kind == "M" else dtype.kind, np.asarray(labels)

@@ -16,6 +16,7 @@ from sklearn.ensemble import BaseEnsemble
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.metadata_routing import (
     MetadataRequest,
     MetadataRouter,
@@ -95,9 +96,15 @@ def call(
     """Call the part's method with what it gets of the ``offered`` metadata. If it is
     being fitted, it must be the composer's own copy."""
     options = arguments(part, method, offered)
+    if isinstance(part, TargetEncoder) and not options:  # see explaining_lost_groups
+        with config_context(enable_metadata_routing=False):
+            return getattr(part, method)(*data)
     if WEIGHT not in offered or "fit" not in method or not _must_route(part):
         return getattr(part, method)(*data, **options)
-    with config_context(enable_metadata_routing=True):
+    with (
+        config_context(enable_metadata_routing=True),
+        _sklearn.explaining_lost_groups(),
+    ):
         _request_weights(part)
         options |= arguments(part, method, {WEIGHT: offered[WEIGHT]})
         return getattr(part, method)(*data, **options)
@@ -230,7 +237,9 @@ def _must_route(part: BaseEstimator) -> bool:
     """Whether weights reach what is in the part only by scikit-learn's routing."""
     if isinstance(part, BaseEnsemble) or not is_router(part):
         return False
-    return is_on() or not hasattr(part, "predict") or _holds_steps(part)
+    if hasattr(part, "predict"):
+        return is_on() or _holds_steps(part)
+    return is_on() or any(takes(one, "fit", WEIGHT) for one in all_in(part))
 
 
 def _holds_steps(part: BaseEstimator) -> bool:

@@ -12,9 +12,12 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import several
+from sklearn_normkit._inputs.alignment import by_samples
+from sklearn_normkit._inputs.arrangements import labelled_in
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit.compose._samples import take_samples
 from sklearn_normkit.compose._steps import steps_of
+from sklearn_normkit.compose.regressor._arranging import Arranged
 from sklearn_normkit.compose.regressor._regressor import NormalizedRegressor
 from sklearn_normkit.compose.regressor._targets import (
     as_table,
@@ -87,10 +90,12 @@ class masked_scorer(Versioned):
         if isinstance(y, list) and any(map(np.ma.isMaskedArray, y)):
             y = np.ma.stack(y)
         *_, last = None, *steps_of(estimator)
-        layout = padded = None
         if isinstance(last, NormalizedRegressor):
-            layout, padded = last._target_layout(y), last._target_padding(X, y)
-        presence = find_present(y, target_mask, layout, padded)
+            y, target_mask = last._arranged_targets(X, y, target_mask)
+            presence = last._reader.presence(X, y, target_mask)
+        else:
+            y, target_mask = Arranged([], []).targets(y, target_mask, X, None)
+            presence = find_present(y, target_mask)
         rows = presence.usable_rows(False, "Hide such rows whole, or use scoring=None.")
         if rows is not None and not len(rows):
             raise ValueError("Nothing to score: every target is absent.")
@@ -103,7 +108,8 @@ class masked_scorer(Versioned):
             y = y.data
         elif rows is not None and getattr(y, "dtype", None) == np.dtype(object):
             y = y.tolist()  # without their nulls, the labels may have a plain dtype
-        params = {name: take(value) for name, value in params.items()}
+        samples = labelled_in(X)
+        params = {k: take(by_samples(v, samples, k)) for k, v in params.items()}
         return scorer(_Masked(estimator, take(mask), order), take(X), y, **params)
 
     def set_score_request(self, **requests: bool | str | None) -> "masked_scorer":

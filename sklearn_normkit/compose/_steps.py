@@ -15,10 +15,12 @@ from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit.compose._routing import (
     UNASKED,
     Metadata,
+    all_in,
     call,
     is_on,
     requests_for,
 )
+from sklearn_normkit.scopes import PerSample
 
 
 def steps_of(model: BaseEstimator) -> Iterator[BaseEstimator]:
@@ -47,6 +49,17 @@ def is_all_ours(model: BaseEstimator) -> bool:
 def strategy_of(step: BaseEstimator) -> BaseEstimator:
     """The strategy that a scope applies, None for its default; or else the step."""
     return getattr(step, "strategy", step) if isinstance(step, Transformer) else step
+
+
+def requires_mask(model: BaseEstimator) -> bool:
+    """False if a strategy among the steps says that a call needs no mask."""
+    strategies = map(strategy_of, steps_of(model))
+    return all(getattr(strategy, "require_mask", True) for strategy in strategies)
+
+
+def takes_series(model: BaseEstimator) -> bool:
+    """Whether it holds a ``PerSample``, to which a table's columns are time."""
+    return any(isinstance(part, PerSample) for part in all_in(model))
 
 
 def channel_axis_of(step: BaseEstimator) -> ChannelAxis:

@@ -79,7 +79,11 @@ def on_positive_rows(perform: Perform, call: Call, X: Array, y: Array) -> Array:
     result = _on_rows(perform, call, X, y, kept, len(counted))
     if not call.has_result:
         return None
-    rest = _on_rows(perform, _transform_after(call), X, y, others, len(counted))
+    try:
+        rest = _on_rows(perform, _transform_after(call), X, y, others, len(counted))
+    except ValueError as error:
+        error.add_note("It met that in rows of weight 0, which it does not learn from.")
+        raise
     order = np.argsort(np.concatenate([kept, others]))
     return several.take_rows(join_samples(result, rest), order)
 

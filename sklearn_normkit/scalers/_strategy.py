@@ -29,13 +29,12 @@ from sklearn_normkit._inputs import lost_mask, names
 from sklearn_normkit._inputs.axes import (
     Axes,
     ChannelAxis,
-    count_kept,
     is_valid,
     names_in,
 )
 from sklearn_normkit._inputs.container import Container, Pending, recognize
 from sklearn_normkit._inputs.containers.dask import after
-from sklearn_normkit._inputs.containers.sample import OneSample, perhaps_one
+from sklearn_normkit._inputs.containers.sample import perhaps_one
 from sklearn_normkit._inputs.coordinates import in_fitted_order
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.integers import LargeIntegers, is_finer_than_integers
@@ -46,6 +45,7 @@ from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit._warnings import warn
+from sklearn_normkit.scalers import _checks
 from sklearn_normkit.scalers._arranging import as_fitted, at_home
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import Layout
@@ -222,7 +222,9 @@ class Strategy(StreamingTransformer[Fitted]):
 
         source = perhaps_one(self._source(X), self.channel_axis)
         axes = self._axes(source, state)
-        places = self._check_against(state, source, axes, "transform")
+        places = _checks.check_against(
+            state, source, axes, self.channel_axis, self._name, "transform"
+        )
         if source.dims is None:
             state.schema.check_unmoved(X)
         lost_mask.check_mask(mask, needs_mask, self._name)
@@ -272,7 +274,7 @@ class Strategy(StreamingTransformer[Fitted]):
         if channels is None:
             names.check_order(state.given_labels, labels)
         else:
-            self._check_choosable(source)
+            _checks.check_choosable(source, self.channel_axis)
             chosen = names.channel_indices(channels, schema.width or 1, schema.names)
             scaling = scaling.take(chosen)
         schema.check_order(labels, chosen, not state.pooled)
@@ -282,7 +284,7 @@ class Strategy(StreamingTransformer[Fitted]):
             axes = source.axes(self.channel_axis)
             scaling = scaling.take(schema.places_in(source, axes, chosen))
             if chosen is None:
-                self._check_width(state, axes)
+                _checks.check_channels(state, axes, self.channel_axis, self._name)
             else:
                 hint = f" They are those of channels={channels!r}."
                 check_width(axes.width, len(chosen), self._name, hint)
@@ -342,7 +344,7 @@ class Strategy(StreamingTransformer[Fitted]):
         if scaling is None or not all(map(operator.is_, settings, last)):
             state = self._fitted()
             self._check_params()
-            self._check_pooling(state)
+            _checks.check_pooling(state, self.channel_axis)
             assert state.affine is not None
             scaling = self._scaling_by(state.affine, state.names)
             if is_finer_than_integers(state.affine):
@@ -369,18 +371,6 @@ class Strategy(StreamingTransformer[Fitted]):
     def _source(self, X: Array) -> Container:
         return recognize(X).along(self.channel_axis)
 
-    def _check_choosable(self, source: Container) -> None:
-        if count_kept(self.channel_axis) > 1:
-            raise ValueError(
-                "channels= picks along one axis, but channel_axis="
-                f"{self.channel_axis} keeps several. Invert all the channels."
-            )
-        if isinstance(source, OneSample):
-            raise ValueError(
-                f"channel_axis={self.channel_axis} lands on the first axis of X, but "
-                "with channels= that axis must hold samples. For one, pass X[None]."
-            )
-
     def _axes(self, source: Container, state: Fitted | None) -> Axes:
         self._check_sparse(source, state)
         axes = source.axes(self.channel_axis)
@@ -393,36 +383,6 @@ class Strategy(StreamingTransformer[Fitted]):
             affine = None if state is None else state.affine
             if self.centers or (affine and np.nan_to_num(affine.source.origin).any()):
                 raise self._sparse_error()
-
-    def _check_pooling(self, state: Fitted) -> None:
-        if state.pooled != (self.channel_axis is None):
-            kept = "one statistic for everything" if state.pooled else "one per channel"
-            raise ValueError(
-                f"channel_axis was changed to {self.channel_axis}, but the scaler was "
-                f"fitted to keep {kept}. Call fit again."
-            )
-
-    def _check_against(
-        self, state: Fitted, source: Container, axes: Axes, method: str
-    ) -> np.ndarray | None:
-        """Raise unless X has the fitted channels. If labels have moved them, return
-        each one's number in the fit."""
-        labels = source.labels
-        if state.schema.has_data:  # fixed statistics have no names until then
-            state.schema.check_home(source.like, self._name, method)
-            state.schema.check_labels(labels, self._name, not state.pooled)
-        names.check_order(state.given_labels, labels)
-        places = state.schema.places_in(source, axes)
-        if state.given_labels:
-            Schema(other_labels=state.given_labels).places_in(source, axes)
-        self._check_width(state, axes)
-        return places
-
-    def _check_width(self, state: Fitted, axes: Axes) -> None:
-        hint = f" X has shape {axes.shape}, and channel_axis={self.channel_axis}."
-        if state.fixed and state.schema.width == 1:
-            hint += " To use one statistic for every channel, set channel_axis=None."
-        state.schema.check_axes(axes, self._name, hint)
 
     # Learning -----------------------------------------------------------------------
 
@@ -440,8 +400,10 @@ class Strategy(StreamingTransformer[Fitted]):
         state = state or Fitted(Schema(), not axes.all_kept)
         places = None
         if state.summary is not None:
-            self._check_pooling(state)
-            places = self._check_against(state, source, axes, "partial_fit")
+            _checks.check_pooling(state, self.channel_axis)
+            places = _checks.check_against(
+                state, source, axes, self.channel_axis, self._name, "partial_fit"
+            )
         if not state.schema.has_data:
             given = state.schema.coords if state.fixed else None
             first = Schema.of(axes.width, source.labels)._replace(

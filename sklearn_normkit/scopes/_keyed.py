@@ -15,6 +15,7 @@ from sklearn_normkit._inputs.alignment import mask_beside
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.coordinates import Coords
+from sklearn_normkit._inputs.integers import as_objects_if_rounded
 from sklearn_normkit._inputs.labels import brief, check_position
 
 Fill = Callable[[Hashable, np.ndarray | None], Array]
@@ -97,9 +98,7 @@ def _would_change_keys(rows: Sequence[Array]) -> bool:
         table = np.asarray(rows)
     except ValueError:  # they are ragged, which reading them reports
         return False
-    if table.dtype.kind == "f" and (large := np.abs(table) >= 2**53).any():
-        return any(map(is_integer, np.array(rows, object)[large]))
-    return table.dtype.kind in "OUSMm"
+    return table.dtype.kind in "OUSMm" or as_objects_if_rounded(rows, table) is not None
 
 
 def _place(by: Hashable, labels: Sequence[Hashable], width: int) -> int:

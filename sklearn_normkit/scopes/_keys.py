@@ -1,9 +1,10 @@
 """The keys that say which group each row belongs to, read from any library."""
 
+import datetime as dt
 import sys
 from collections.abc import Hashable, Iterable
 from numbers import Number
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames
 from sklearn_normkit._inputs.identity import (
     NANOSECONDS_IN,
-    TIME_TYPES,
     Time,
     check_zones,
     identity,
@@ -167,9 +167,17 @@ def _of_array(array: np.ndarray) -> Keys:
 
 
 def _of_objects(keys: list[Array]) -> Keys:
-    # NumPy's numbers compare by rounding: its 2**53 + 1 equals the float 2**53.
-    if any(issubclass(kind, (*TIME_TYPES, np.number)) for kind in set(map(type, keys))):
-        keys = list(map(identity, keys))
+    kinds = set(map(type, keys))
+    if any(issubclass(kind, (dt.datetime, np.generic)) for kind in kinds):
+        # Python takes the two hours at the end of summer time for one, and NumPy's
+        # 2**53 + 1 for the float 2**53. So keys of two types or folds stay apart here.
+        tagged = [(type(key), getattr(key, "fold", 0), key) for key in keys]
+        found, codes = _numbered(tagged)
+        return Keys([cast(tuple[Hashable, ...], item)[-1] for item in found], codes)
+    return _numbered(keys)
+
+
+def _numbered(keys: list[Array]) -> Keys:
     places: dict[Hashable, int] = {}
     numbers = (places.setdefault(key, len(places)) for key in keys)
     try:

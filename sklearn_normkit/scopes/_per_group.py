@@ -215,10 +215,14 @@ class PerGroup(Scope[Groups]):
     ) -> Array:
         forward = direction == "transform"
         keyed = self._checked(X, mask, "transform" if forward else "inverse_transform")
-        keys, mask_value = (
-            read_keys(keyed.keys),
-            strategy.mask_value if forward else None,
-        )
+        keys = read_keys(keyed.keys)
+        mask_value = strategy.mask_value if forward else None
+        # A container of masks may lack that of one input.
+        for name, part in self._fitted().parts.items():
+            if forward and name is not None:
+                needed = strategy._needs_mask(part.overall._fitted().schema)
+                owner = f"{self._name}, for the input {name!r},"
+                lost_mask.check_mask(keyed.masks[name], needed, owner)
 
         def fill(name: Hashable, out: np.ndarray | None) -> Array:
             rows = self._rows(keyed, name, strategy, mask_value)

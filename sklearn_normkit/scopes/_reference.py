@@ -8,6 +8,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import (
     alignment,
     coordinates,
+    frames,
     labels,
     masks,
     names,
@@ -15,7 +16,7 @@ from sklearn_normkit._inputs import (
 )
 from sklearn_normkit._inputs.arrangements import check_mask_follows
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis, names_in
-from sklearn_normkit._inputs.container import Container, as_array
+from sklearn_normkit._inputs.container import Container, recognize
 from sklearn_normkit._inputs.coordinates import is_data_array
 
 
@@ -34,6 +35,10 @@ class Reference(NamedTuple):
         if source.dims is not None:
             return self._by_name(source, names_in(channel_axis))
         X, values = source.X, self.values
+        if frames.is_dask_frame(values) and alignment.labels_along(X, 0) is not None:
+            values = values.compute()  # its rows may have to move
+        if isinstance(X, list | tuple) and self.channels is None:
+            _check_first_samples(source, recognize(values), channel_axis)
         mask = alignment.mask_beside(self.mask, values, "reference_mask")
         if is_data_array(X) and is_data_array(values):
             _check_dimensions(X, values)
@@ -42,7 +47,7 @@ class Reference(NamedTuple):
         if order is None:
             return Reference(values, mask, channels)
         if masks.is_given(mask):
-            mask = as_array(mask, "reference_mask")
+            mask = masks.plain(mask, "reference_mask")
             masks.check_samples(tuple(mask.shape), len(values))
             mask = mask if mask.shape[0] == 1 else several.take_rows(mask, order)
         return Reference(several.take_rows(values, order), mask, channels)
@@ -108,3 +113,13 @@ def _check_dimensions(X: Array, reference: Array) -> None:
     shared = X.dims if X.ndim == reference.ndim else X.dims[:1]
     coordinates.check_unmoved(shared, reference.dims, "X", "the reference")
     coordinates.check_unmoved(reference.dims[:1], X.dims, "The reference", "X")
+
+
+def _check_first_samples(
+    source: Container, reference: Container, channel_axis: ChannelAxis
+) -> None:
+    """Lists of frames or DataArrays go by position, so their channels must agree."""
+    if source.ndim == reference.ndim > 2:
+        axes = source.axes(channel_axis)
+        known, found = reference.coords(axes), source.coords(axes)
+        coordinates.places(known, found, axes.lengths, by_name=False)

@@ -223,7 +223,7 @@ def _as_lazy_array(X: Array, name: str) -> Array:
     """As ``as_array``, but a Dask array stays one."""
     if not devices.is_dask(X):
         return as_array(X, name)
-    if dask.is_frame(X):
+    if frames.is_dask_frame(X):
         raise TypeError(f"{name} is a Dask frame. Convert it with .to_dask_array().")
     as_array(np.empty(0, X.dtype), name)  # refuses what is not numeric
     unknown = math.isnan(math.prod(X.shape[1:]))

@@ -127,3 +127,16 @@ def test_a_dict_after_a_fit_on_a_frame():
         ValueError, match=r"the fit was on a data frame.*make a data frame"
     ):
         hybrid.transform({"a": [1, 2]})
+
+
+@pytest.mark.parametrize(
+    ("routing", "composer"), [(False, ColumnTransformer), (False, H), (True, H)]
+)
+def test_scikit_learns_own_target_encoder(rng, routing, composer):
+    """Shops say nothing of y, so only a leak would make their encoding useful."""
+    X = pd.DataFrame({"shop": rng.integers(0, 1000, 2000)})
+    y = rng.normal(size=2000)
+    encoder = composer([("shop", TargetEncoder(), ["shop"])], remainder="passthrough")
+    with config_context(enable_metadata_routing=routing):
+        model = R(input_transformer=encoder).fit(X, y, np.full(2000, 2))
+    assert model.regressor_.coef_[0] < 0.3

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -61,8 +62,7 @@ def test_per_sample_notices_a_mask_in_any_container(rng, kind):
     X, scope = rng.normal(size=(2, 2, 4)), PerSample()
     mask = X.min() < X
     if kind == "ragged":
-        X, mask = ([each[0], each[1, :, :3]] for each in (X, np.ones_like(mask)))
-        mask[0][0, 0] = False
+        X, mask = [X[0], X[1, :, :3]], [np.arange(4) > 0, np.ones(3, bool)]
     elif kind == "dask":
         X, mask = map(pytest.importorskip("dask.array").from_array, (X, mask))
     else:
@@ -99,6 +99,31 @@ def test_a_lost_reference_mask(module):
         transform(X)
     _, revert = methods(PerSample(S(require_mask=False)).fit(HISTORY, mask=REAL))
     assert_allclose(revert(scaled[:, :1], X), 500.5)
+
+
+def test_the_mask_of_one_input_among_several():
+    X = {"x": HISTORY.T, "z": HISTORY.T, "key": [0] * 4}
+    for model in (PerGroup(by="key"), H([("g", S(), ["x", "z"])])):
+        model.fit(X, mask={"x": REAL.T, "z": REAL.T})
+        with pytest.raises(ValueError, match=WAYS_OUT):
+            model.transform(X, mask={"x": REAL.T})
+
+
+def test_the_mask_of_a_frozen_member_in_a_module():
+    X = pytest.importorskip("torch").tensor(HISTORY.T)
+    hybrid = H(remainder=FrozenEstimator(S().fit(X))).fit(X, mask=REAL.T)
+    with pytest.raises(ValueError, match=WAYS_OUT):
+        nk.to_torch(hybrid)(X)
+
+
+def test_a_lost_target_mask():
+    X, y, known = column(1, 2, 3), np.array([2, 4, -999.0]), [1, 1, 0]
+    model = R(target_transformer=S()).fit(X, y, target_mask=known)
+    with pytest.raises(ValueError, match="got no target_mask"):
+        model.score(X, y)
+    assert model.score(X[:2], y[:2], target_mask=True) == pytest.approx(1)
+    y[2] = np.nan
+    assert model.fit(X, y, target_mask=known).score(X, y) == pytest.approx(1)
 
 
 def test_exports_follow_require_mask():
@@ -214,6 +239,8 @@ class TestLargeIntegers:
             lambda: PerGroup(by=0).fit_transform(np.hstack([[[0], [0]], self.PAIR])),
             lambda: S().fit_batches([self.PAIR]).transform(self.PAIR),
             lambda: given.transform(self.PAIR.tolist()),
+            lambda: S().fit_batches(list(self.PAIR[:, None])).transform(self.PAIR[1:]),
+            lambda: S().fit(pl.DataFrame(self.PAIR).cast(pl.Decimal(30, 0))),
         ):
             with pytest.raises(ValueError, match="Subtract an offset"):
                 call()

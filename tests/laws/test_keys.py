@@ -228,3 +228,11 @@ def test_times_survive_skops(family):
     loaded = skops.loads(saved, trusted=skops.get_untrusted_types(data=saved))
     assert loaded.groups_.tolist() == scope.groups_.tolist() == keys[::2].tolist()
     assert_allclose(scaled(loaded, keys), SCORES)
+
+
+def test_ids_in_a_list_of_rows_for_a_regressor():
+    rows = [
+        [1234567890123456789 + at // 2, value] for at, value in enumerate(V.tolist())
+    ]
+    model = R(input_transformer=PerGroup(by=0, drop=True)).fit(rows, SCORES)
+    assert_allclose(model.predict(rows), SCORES)

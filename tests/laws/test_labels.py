@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import clone
+from sklearn import clone, config_context
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
@@ -20,6 +20,7 @@ from sklearn_normkit import (
     PadSequences,
     PerGroup,
     PerSample,
+    masked_scorer,
 )
 from sklearn_normkit import MultiInputHybrid as H
 from sklearn_normkit import NormalizedRegressor as R
@@ -375,3 +376,58 @@ class TestAMemberThatHappensToKeepTheWidth:
         same_or_refused(
             lambda: H(remainder=frozen).fit_transform(X), [[-1, 1], [1, -1]]
         )
+
+
+def test_a_scorer_matches_targets_as_score_does(cube):
+    X, y = cube[:, :, 0], cube[:, :2, 1]
+    model, scorer = R(Ridge(), target_transformer=S()).fit(X, y), masked_scorer("r2")
+    with config_context(enable_metadata_routing=True):
+        assert scorer(model, X, y[::-1, ::-1]) == pytest.approx(model.score(X, y))
+        with pytest.raises(ValueError, match="same order"):
+            scorer(model.fit(X, y.to_pandas()), X, y.to_pandas()[["y", "x"]])
+
+
+def test_labels_meet_across_containers(rng):
+    frame = pd.DataFrame(rng.normal(size=(3, 2)), columns=["a", "b"])
+    swapped = frame[["b", "a"]]
+    for call in (
+        lambda: S().fit(xr.DataArray(frame)).merge(S().fit(swapped)),
+        lambda: S().fit(frame).transform([swapped.iloc[0]]),
+        lambda: PerSample(S(channel_axis=-1)).revert([swapped], [frame]),
+    ):
+        with pytest.raises(ValueError, match="another order"):
+            call()
+
+
+def test_a_dask_frame_beside_one_in_memory():
+    history = TestReference.HISTORY
+    lazy = pytest.importorskip("dask.dataframe").from_pandas(history, 2)
+    assert PerSample().revert(pd.Series(0.0, ["r", "q", "p"]), lazy).tolist() == [
+        8,
+        200,
+        1,
+    ]
+    with pytest.raises(ValueError, match="another order"):
+        S().fit(lazy, mask=(history > 0)[::-1])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [range(9), pd.date_range("2024", periods=9), pd.period_range("2024", periods=9)],
+    ids=["numbers", "dates", "periods"],
+)
+@pytest.mark.parametrize(
+    "model",
+    [
+        H(remainder=PerSample()),
+        R(input_transformer=H(remainder=PerSample())),
+        R(input_transformer=S(channel_axis=None)),
+        R(),
+    ],
+    ids=str,
+)
+def test_a_window_may_move_on(rng, model, steps):
+    series = pd.DataFrame(rng.normal(size=(12, 9)), columns=steps)
+    first, later = series.iloc[:, :6], series.iloc[:, 3:]
+    expected = answer(clone(model).fit(first.values, series.values[:, 6]), later.values)
+    assert_allclose(answer(model.fit(first, series.values[:, 6]), later), expected)

@@ -82,15 +82,16 @@ def test_a_list_of_masked_rows_keeps_its_masks():
 def test_a_lost_mask_is_an_error(kind):
     X, mask = np.arange(6.0).reshape(3, 2), [1, 1, 0]
     scaler = kind().fit(X, mask=mask)
-    for warner in (
+    for masked in (
         scaler,
         kind().fit(X).merge(scaler),
         kind().fit(X).partial_fit(X, mask=mask),
     ):
-        with pytest.warns(UserWarning, match="got no mask.*mask=True"):
-            warned = warner.transform(X)
-        assert_array_equal(warned, warner.transform(X, mask=True))
-    scaler.fit(X, mask=[1, 1, 1]).transform(X)  # warnings are errors
+        with pytest.raises(ValueError, match=r"got no mask.*mask=True"):
+            masked.transform(X)
+        shown = masked.transform(X, mask=[1, 1, 1])
+        assert_array_equal(masked.transform(X, mask=True), shown)
+    scaler.fit(X, mask=[1, 1, 1]).transform(X)  # nothing was hidden
 
 
 def test_empty_channels(kind, engine):

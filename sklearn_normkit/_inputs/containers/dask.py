@@ -26,6 +26,7 @@ from sklearn_normkit._inputs.container import (
 )
 from sklearn_normkit._inputs.containers.frame import not_a_table
 from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.frames import is_dask_frame
 
 T = TypeVar("T")
 Chunks = tuple[tuple[float, ...], ...]
@@ -38,11 +39,11 @@ class Dask(Container):
     lazy, tabular = True, False
 
     def __init__(self, X: Array, name: str = "X") -> None:
-        super().__init__(X if is_frame(X) else _sized(X, range(1, X.ndim)), name)
+        super().__init__(X if is_dask_frame(X) else _sized(X, range(1, X.ndim)), name)
 
     @property
     def head(self) -> Array:
-        if is_frame(self.X):
+        if is_dask_frame(self.X):
             return self.X._meta
         return np.empty_like(self.X._meta, shape=(0, *self.X.shape[1:]))
 
@@ -55,16 +56,16 @@ class Dask(Container):
         return int(self.X.ndim)
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        if is_frame(self.X) and self.X.ndim == 1:
+        if is_dask_frame(self.X) and self.X.ndim == 1:
             raise not_a_table(self.X)
-        shape = self.head.shape if is_frame(self.X) else self.X.shape
+        shape = self.head.shape if is_dask_frame(self.X) else self.X.shape
         return Axes.of(shape, channel_axis, self.dims)
 
     def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
         """A task that merges the chunks' results in a tree."""
         split = how.side_by_side is not None
         X, mask, weight = _aligned(self.X, data.mask, data.weight, axes, split)
-        kept = () if is_frame(X) else axes.all_kept
+        kept = () if is_dask_frame(X) else axes.all_kept
         chunks = _chunks(X, alone=mask is None and weight is None)
         keeps, weights = _chunks(mask), _chunks(weight)
 
@@ -107,7 +108,7 @@ class Dask(Container):
 
         meta = run(self.head)
         X, mask, _ = _aligned(self.X, mask, None, whole, split_channels)
-        if is_frame(X):
+        if is_dask_frame(X):
             return _map_partitions(run, X, [] if mask is None else [mask], meta)
         da = _module("dask.array")
         axes = tuple(range(X.ndim))
@@ -128,10 +129,10 @@ class Dask(Container):
         self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array
     ) -> Array:
         X = self.X
-        if not is_frame(X) and math.prod(X.numblocks[1:]) > 1:
+        if not is_dask_frame(X) and math.prod(X.numblocks[1:]) > 1:
             rows = {} if math.isnan(X.shape[0]) else {0: "auto"}
             X = X.rechunk(rows | dict.fromkeys(range(1, X.ndim), -1))
-        mask_beside(*(a._meta if is_frame(a) else a for a in (mask, X)))
+        mask_beside(mask, X)
         arguments = (mask, *beside)
         given = [at for at, array in enumerate(arguments) if masks.is_given(array)]
         arrays = [_as_array(arguments[at], "An array beside X") for at in given]
@@ -144,7 +145,7 @@ class Dask(Container):
             return function(recognize(chunk), *found.values())
 
         meta = run(self.head, *(Dask(array).head for array in arrays))
-        if is_frame(X):
+        if is_dask_frame(X):
             return _map_partitions(run, X, arrays, meta)
         pairs: list[Array] = []
         for number, array in enumerate([X, *arrays]):
@@ -163,10 +164,6 @@ class Dask(Container):
 
     def _read(self) -> Numbers:
         return recognize(self.head, self.name).numbers
-
-
-def is_frame(X: object) -> bool:
-    return is_dask(X) and hasattr(X, "map_partitions")
 
 
 def after(function: Callable[..., T], *arguments: object) -> T | Pending[T]:
@@ -238,13 +235,13 @@ def _aligned(
     X: Array, mask: Array, weight: Array, axes: Axes, split_channels: bool
 ) -> tuple[Array, Array, Array]:
     """X, and its mask and weights as Dask arrays whose chunks match its own."""
-    mask_beside(*(a._meta if is_frame(a) else a for a in (mask, X)))
+    mask_beside(mask, X)
     mask = _as_array(mask, "mask") if masks.is_given(mask) else None
     if weight is not None:
         weight = _as_array(weight, "sample_weight")
         weight = weight if is_dask(weight) else masks.without_rounding(weight)
     X, chunks = _measured(X, [a for a in (mask, weight) if a is not None and a.ndim])
-    if not is_frame(X):
+    if not is_dask_frame(X):
         if not split_channels and any(X.numblocks[at] > 1 for at in axes.all_kept):
             X = X.rechunk(dict.fromkeys(axes.all_kept, -1))
         chunks = X.chunks
@@ -262,7 +259,7 @@ def _aligned(
 
 def _measured(X: Array, others: list[Array]) -> tuple[Array, Chunks]:
     """X and its chunks, whose lengths are known if other arrays must be cut alike."""
-    if is_frame(X):
+    if is_dask_frame(X):
         rows = (math.nan,) * X.npartitions
         if not all(_follows(array, rows) for array in others):
             rows = _module().compute(*(_task(len, part) for part in _chunks(X)))
@@ -286,7 +283,7 @@ def _by_rows(array: Array, rows: tuple[float, ...]) -> Array:
 
 
 def _as_array(array: Array, name: str) -> Array:
-    if is_frame(array):
+    if is_dask_frame(array):
         return array.to_dask_array(optimize=False)
     return array if is_dask(array) else as_array(array, name)
 
@@ -338,8 +335,8 @@ def _chunks(array: Array, alone: bool = False) -> Array:
     """
     if not is_dask(array):
         return array
-    tasks = array.to_delayed(optimize_graph=alone and is_frame(array))
-    return np.fromiter(tasks, object) if is_frame(array) else tasks
+    tasks = array.to_delayed(optimize_graph=alone and is_dask_frame(array))
+    return np.fromiter(tasks, object) if is_dask_frame(array) else tasks
 
 
 def _beside(grid: Array, index: tuple[int, ...]) -> Array:

@@ -23,7 +23,7 @@ from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
-from sklearn_normkit.compose._steps import is_all_ours, own_learners
+from sklearn_normkit.compose._steps import is_all_ours, own_learners, takes_series
 from sklearn_normkit.compose.hybrid import _layout
 from sklearn_normkit.compose.hybrid._groups import Group, check_placement
 from sklearn_normkit.compose.hybrid._layout import Job
@@ -309,7 +309,9 @@ class Plan(NamedTuple):
         else:
             assert isinstance(splitter, ChannelSplitter)
             self.schema.check_columns(splitter.given, splitter.axis)
-            self.schema.check_labels(labels, how.owner)
+            members = (group.transformer for group in self.groups if labels)
+            are_channels = not any(map(takes_series, members))
+            self.schema.check_labels(labels, how.owner, are_channels)
             check_width(splitter.selection.count, self.schema.width, how.owner)
 
     def _measured(

@@ -22,6 +22,7 @@ from sklearn_normkit._inputs.arrangements import (
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.coordinates import is_data_array
+from sklearn_normkit._inputs.integers import as_objects_if_rounded
 from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import Metadata
@@ -183,7 +184,7 @@ class ArraySplitter(ChannelSplitter):
         self.labels = frames.labels(X)
         self.like = as_array(X)
         super().__init__(self.like, given, channel_axis)
-        self._unrounded = _as_objects_if_rounded(X, self.like)
+        self._unrounded: Array = as_objects_if_rounded(X, self.like)
         if is_data_array(X) and (own := labels_along(X, self.axis)) is not None:
             self.selection = Selection(len(own), own.tolist(), self.selection.noun)
 
@@ -347,15 +348,6 @@ class InputSplitter(Splitter):
         if kind != "dict" and self.keys == list(range(len(self._inputs))):
             inputs = dict(enumerate(inputs.values()))
         return several.build(kind, inputs)
-
-
-def _as_objects_if_rounded(given: Array, values: Array) -> Array:
-    """A list or an object array as objects, if its floats may have lost digits."""
-    boxed = isinstance(given, np.ndarray) and given.dtype == object
-    if not (boxed or isinstance(given, list)) or devices.is_foreign(values):
-        return None
-    large = values.dtype.kind == "f" and np.count_nonzero(np.abs(values) >= 2**53)
-    return np.asarray(given, object) if large else None
 
 
 def _order(pieces: Sequence[Piece]) -> list[int]:

@@ -41,8 +41,8 @@ from sklearn_normkit.compose._steps import (
     learners,
     learns,
     other_axis,
+    requires_mask,
     steps_of,
-    strategy_of,
 )
 from sklearn_normkit.compose._weights import fit_with_weights
 from sklearn_normkit.compose.members import _tables
@@ -91,9 +91,8 @@ class ForeignMember(Member):
         return replace(self, transformer=merged, masked=self.masked or other.masked)
 
     def check_mask(self, offered: Metadata) -> None:
-        """Raise if the mask is lost, unless a strategy among the steps needs none."""
-        steps = map(strategy_of, steps_of(self.transformer))
-        needed = self.masked and all(getattr(s, "require_mask", True) for s in steps)
+        """Raise if a mask hid something in fitting, and none is on offer now."""
+        needed = self.masked and requires_mask(self.transformer)
         lost_mask.check_mask(offered.get("mask"), needed, str(self))
 
     def dask_error(self) -> TypeError:

@@ -22,6 +22,7 @@ from sklearn_normkit._inputs.container import Pending, as_array
 from sklearn_normkit._inputs.containers import dask
 from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.integers import as_objects_if_rounded
 from sklearn_normkit._inputs.names import Positions
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
@@ -129,7 +130,7 @@ class Member:
             return frames.frame_like(result, part, labels) if fits else result
         if not flat or tuple(result.shape[1:]) != (1,):
             return result
-        if dask.is_frame(part):
+        if frames.is_dask_frame(part):
             return result[result.columns[0]].rename(part.name)
         return as_series(result[:, 0], part)
 
@@ -233,7 +234,7 @@ def _as_table(part: Array) -> tuple[Array, bool]:
     """The part with two or more axes, and whether it had one: that is one channel."""
     if several.kind_of(part) or _is_ragged(part):
         return part, False
-    if dask.is_frame(part) and part.ndim == 1:
+    if frames.is_dask_frame(part) and part.ndim == 1:
         return part.to_frame(), True
     if frames.is_series(part):
         series = nw.from_native(part, series_only=True)
@@ -242,7 +243,9 @@ def _as_table(part: Array) -> tuple[Array, bool]:
     elif isinstance(part, list) and part and isinstance(part[0], str):
         part = np.array(part, dtype=object)
     elif not hasattr(part, "shape") or (is_data_array(part) and part.ndim == 1):
-        part = as_array(part)
+        values = as_array(part)
+        objects = as_objects_if_rounded(part, values)
+        part = values if objects is None else objects
     return (part[:, None], True) if len(part.shape) == 1 else (part, False)
 
 

@@ -14,8 +14,7 @@ from sklearn_normkit._inputs.arrangements import Arrangements, by_key, labelled_
 from sklearn_normkit._inputs.axes import names_in
 from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit.compose._steps import channel_axis_of, first_step
-from sklearn_normkit.scopes import PerSample
+from sklearn_normkit.compose._steps import channel_axis_of, first_step, takes_series
 
 
 class Arranged(NamedTuple):
@@ -41,9 +40,7 @@ class Arranged(NamedTuple):
         """X as in the fit, and its mask."""
         if not self.X:
             return X, mask
-        # A table has its features on axis 1. Elsewhere, any axis may be time.
-        is_table = len(getattr(X, "shape", ())) == 2
-        strict = is_table and not isinstance(first_step(transformer), PerSample)
+        strict = _has_features_on_axis_1(X, transformer)
         before = by_key(X)
         after = arrangements.restored(before, self.X, "X", strict)
         mask = _following(mask, before, after, "mask")
@@ -54,17 +51,25 @@ class Arranged(NamedTuple):
     ) -> tuple[Data, Array]:
         """All the arrays of a call that has targets, and the ``target_mask``."""
         X, mask = self.inputs(data.X, data.mask, transformer)
-        before = by_key(data.y)
-        after = _beside(data.y, X, "y")
-        # Forecasts of new steps are the same targets; other channels are not.
-        forecasts = isinstance(first_step(transformer), PerSample)
-        strict = len(getattr(data.y, "shape", ())) == 2 and not forecasts
-        after = arrangements.restored(after, self.y, "y", strict)
-        target_mask = _following(target_mask, before, after, "target_mask")
+        y, target_mask = self.targets(data.y, target_mask, X, transformer)
         weight = by_samples(data.weight, labelled_in(X), "sample_weight")
         if not is_data_array(labelled_in(X)):
-            weight = by_samples(weight, labelled_in(after), "sample_weight")
-        return Data(X, arrangements.replaced(data.y, after), weight, mask), target_mask
+            weight = by_samples(weight, labelled_in(y), "sample_weight")
+        return Data(X, y, weight, mask), target_mask
+
+    def targets(
+        self, y: Array, target_mask: Array, X: Array, transformer: BaseEstimator
+    ) -> tuple[Array, Array]:
+        """y as in the fit, with the samples of X; and its mask."""
+        strict = _has_features_on_axis_1(y, transformer)
+        after = arrangements.restored(_beside(y, X, "y"), self.y, "y", strict)
+        target_mask = _following(target_mask, by_key(y), after, "target_mask")
+        return arrangements.replaced(y, after), target_mask
+
+
+def _has_features_on_axis_1(data: Array, transformer: BaseEstimator) -> bool:
+    """A table has, unless its rows are series. In other data, any axis may be time."""
+    return len(getattr(data, "shape", ())) == 2 and not takes_series(transformer)
 
 
 def _beside(y: Array, X: Array, name: str) -> several.Inputs:

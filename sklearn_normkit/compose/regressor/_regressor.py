@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar, Self
 
-import numpy as np
 from sklearn import clone
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin
 from sklearn.linear_model import LinearRegression
@@ -15,9 +14,7 @@ from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn_normkit._base.estimator import Estimator
 from sklearn_normkit._base.parameters import Constraints, is_bool, is_integer
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import several
-from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit._inputs.container import as_array, recognize
+from sklearn_normkit._inputs import lost_mask
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.streams import Unpack, for_each_batch, unpack_pair
 from sklearn_normkit._saving import Saved
@@ -25,22 +22,19 @@ from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._availability import if_parts_have
 from sklearn_normkit.compose._routing import Metadata
+from sklearn_normkit.compose._steps import requires_mask
 from sklearn_normkit.compose._weights import must_lose_weightless
-from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
 from sklearn_normkit.compose.members._adapters import as_member
 from sklearn_normkit.compose.members._foreign import check_has_inverse
 from sklearn_normkit.compose.regressor._arranging import Arranged
 from sklearn_normkit.compose.regressor._by_input import (
     check_lender,
-    check_target_labels,
-    layout_of,
-    padding_in,
 )
 from sklearn_normkit.compose.regressor._delegation import delegate, takes
-from sklearn_normkit.compose.regressor._rows import Prepare, Rows, read_rows
+from sklearn_normkit.compose.regressor._reading import Reader
+from sklearn_normkit.compose.regressor._rows import Prepare, Rows
 from sklearn_normkit.compose.regressor._training import Parts, Targets
 from sklearn_normkit.compose.regressor._validation import Validation
-from sklearn_normkit.scopes import PerGroup
 
 _MASKS = {"mask": True, "target_mask": True}
 _LEARNING = {"fit": ("fit_transform",), "partial_fit": ("partial_fit", "transform")}
@@ -309,7 +303,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         parts = self._parts()
         if parts.arranged is not None:
             X, mask = parts.arranged.inputs(X, mask, self.input_transformer_)
-        self._check_input(X)
+        self._reader.check_input(X)
         _routing.check_requested(self, "predict", params)
         options = params | parts.mask_argument("predict", mask)
         routed = params if _routing.is_on() else {}
@@ -349,6 +343,9 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         rows = self._read(
             self._parts(), "score", X, y, sample_weight, mask, target_mask, **params
         )
+        parts = (self.input_transformer_, self.target_transformer_)
+        needed = self._fitted().masked and all(map(requires_mask, parts))
+        lost_mask.check_mask(target_mask, needed, self._name, "target_mask")
         if rows.empty:
             raise ValueError(
                 "Nothing to score: every target is absent or has zero weight."
@@ -395,18 +392,20 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
     def _by_input(self) -> bool:
         return isinstance(self.target_transformer, str)
 
-    def _target_layout(self, y: Array) -> BaseEstimator:
-        """The transformer that knows where y has its channels and its padding."""
-        if self._by_input:
-            return layout_of(self.input_transformer, y)
-        target = self.target_transformer
-        return target._rules() if isinstance(target, PerGroup) else target
+    @property
+    def _reader(self) -> Reader:
+        return Reader(
+            self.input_transformer, self.target_transformer, self.target_channels
+        )
 
-    def _target_padding(self, X: Array, y: Array) -> np.ndarray | None:
-        """Where y is padded as X is, if it takes the statistics of X."""
-        if not self._by_input:
-            return None
-        return padding_in(y, X, self.input_transformer, self.target_channels)
+    def _arranged_targets(
+        self, X: Array, y: Array, target_mask: Array
+    ) -> tuple[Array, Array]:
+        """y and its mask in the order of the predictions for X, for a scorer."""
+        arranged = self._parts().arranged
+        assert arranged is not None
+        self._fitted().check(y)
+        return arranged.targets(y, target_mask, X, self.input_transformer_)
 
     def _new_parts(self) -> Parts:
         if self._by_input:
@@ -432,26 +431,19 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         second: BaseEstimator,
         targets: Targets | None,
     ) -> Parts:
-        masked = targets is not None and targets.schema.masked
-        by_input = isinstance(second, str)
-        return Parts(
-            regressor,
-            None
-            if first is None
-            else as_member(first, "input_transformer", masked=masked),
-            None
-            if second is None or by_input
-            else as_member(second, "target_transformer"),
-            targets,
-            by_input,
-            copy.deepcopy(self.target_channels)
-            if targets is None
-            else targets.channels,
-            None
-            if targets is None
-            else Arranged(
+        masked, channels, arranged = False, copy.deepcopy(self.target_channels), None
+        if targets is not None:
+            masked, channels = targets.schema.masked, targets.channels
+            arranged = Arranged(
                 targets.schema.arrangements or [], targets.arrangements or []
-            ),
+            )
+        by_input, of_input, of_target = isinstance(second, str), None, None
+        if first is not None:
+            of_input = as_member(first, "input_transformer", masked=masked)
+        if second is not None and not by_input:
+            of_target = as_member(second, "target_transformer")
+        return Parts(
+            regressor, of_input, of_target, targets, by_input, channels, arranged
         )
 
     def _take(self, parts: Parts) -> Self:
@@ -499,7 +491,7 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         arranged = parts.arranged or Arranged.of(X, y, self.input_transformer)
         learning = "fit" if method == "score" else method
         sifted = sample_weight is not None and method != "score"
-        rows = self._rows(
+        rows = self._reader.rows(
             Data(X, y, sample_weight, mask),
             target_mask,
             params,
@@ -510,35 +502,8 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
             ),
         )
         if parts.targets is not None:
-            parts.targets.check(rows)
+            parts.targets.check(rows.y)
         return rows._replace(validation=self._validating(validation, parts, rows))
-
-    def _rows(
-        self,
-        data: Data,
-        target_mask: Array,
-        params: Metadata,
-        arranged: Arranged,
-        *,
-        partial_ok: bool = False,
-        weightless_ok: bool = True,
-    ) -> Rows:
-        data, target_mask = arranged.call(data, target_mask, self.input_transformer)
-        self._check_input(data.X)
-        layout = self._target_layout(data.y)
-        if self._by_input:
-            lender, channels = self.input_transformer, self.target_channels
-            check_target_labels(data.y, data.X, lender, channels)
-        return read_rows(
-            data,
-            target_mask,
-            params,
-            arranged=arranged,
-            transformer=layout,
-            padded=self._target_padding(data.X, data.y),
-            partial_ok=partial_ok,
-            weightless_ok=weightless_ok,
-        )
 
     def _validating(
         self, validation: Validation, parts: Parts, training: Rows
@@ -553,19 +518,9 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         validation.check_reaches_last_step(parts.regressor)
 
         def read(X: Array, y: Array, beside: Metadata) -> Rows:
-            return self._rows(Data(X, y), None, beside, training.arranged)
+            return self._reader.rows(Data(X, y), None, beside, training.arranged)
 
         return functools.partial(validation.scaled, read, isinstance(training.y, tuple))
-
-    def _check_input(self, X: Array) -> None:
-        """Refuse what a member would read in a way that suits y, but not X."""
-        if self.input_transformer is None or several.kind_of(X):
-            return
-        if isinstance(self.input_transformer, MultiInputHybrid):
-            several.inputs_of(X)  # a list of arrays is ambiguous
-        if len(shape := (X if hasattr(X, "shape") else as_array(X)).shape) < 2:
-            recognize(X).axes(None)
-        Axes.of(shape)
 
     def _loaded(self, fields: Saved) -> Targets:
         return Targets(**fields)

@@ -4,19 +4,16 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, masks, several
 from sklearn_normkit._inputs.container import as_array
-from sklearn_normkit._inputs.data import Data
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import Metadata
-from sklearn_normkit.compose._samples import map_arrays, take_metadata, take_samples
+from sklearn_normkit.compose._samples import map_arrays
 from sklearn_normkit.compose.regressor._arranging import Arranged
-from sklearn_normkit.compose.regressor._targets import Presence, as_table, find_present
+from sklearn_normkit.compose.regressor._targets import Presence, as_table
 
 
 class Rows(NamedTuple):
@@ -41,11 +38,6 @@ class Rows(NamedTuple):
     def empty(self) -> bool:
         weightless = self.weight is not None and not self.weight.any()
         return weightless or len(self.presence.table) == 0
-
-    @property
-    def columns(self) -> dict[Hashable, list[Hashable] | None]:
-        """The column labels of each target array. A lone array has the key None."""
-        return several.columns_of(several.inputs_of(self.y, "y") or {None: self.y})
 
     @property
     def full_target_mask(self) -> Array:
@@ -92,35 +84,3 @@ class Rows(NamedTuple):
 
 Prepare = Callable[[Rows], tuple[Array, Array]]
 """From rows to the X and y that the wrapped regressor takes."""
-
-
-def read_rows(
-    data: Data,
-    target_mask: Array,
-    params: Metadata,
-    *,
-    arranged: Arranged,
-    transformer: BaseEstimator,
-    padded: np.ndarray | None,
-    partial_ok: bool,
-    weightless_ok: bool,
-) -> Rows:
-    """Validate a call. ``transformer`` scales y, and may know its padding; or else
-    ``padded`` may show it. Without ``partial_ok``, a row must have all its targets or
-    none. Without ``weightless_ok``, those of weight 0 are left out."""
-    X, y, weight, mask = data
-    y = map_arrays(lambda _, t: t if frames.is_frame(t) else as_array(t, "y"), y)
-    presence = find_present(y, target_mask, transformer, padded)
-    samples = len(presence.table)
-    if (found := several.samples_in(X)) != samples:
-        raise ValueError(f"X has {found} samples, but y has {samples}.")
-    if weight is not None:
-        weight = masks.read_weights(weight, samples, None).values
-    advice = "Hide such rows whole, or use a regressor whose fit takes target_mask."
-    wanted = None if weight is None or weightless_ok else weight > 0
-    rows = presence.usable_rows(partial_ok, advice, wanted)
-    X, y, weight, mask, target_mask = (
-        take_samples(each, rows, samples) for each in (X, y, weight, mask, target_mask)
-    )
-    params = take_metadata(params, rows, samples)
-    return Rows(X, y, weight, mask, target_mask, presence.take(rows), params, arranged)

@@ -27,6 +27,8 @@ class Presence(NamedTuple):
     present: dict[Hashable, np.ndarray]
     only_masked: bool
     """Whether ``target_mask`` alone accounts for all that is absent."""
+    needs_mask: bool
+    """Whether ``target_mask`` hides a value that would count without it."""
 
     @property
     def table(self) -> np.ndarray:
@@ -77,18 +79,19 @@ def find_present(
                 transformer._triples(), transformer.remainder, split(y, {}, 1)
             )
             scalers = {group.where: group.transformer for group in groups}
-    present, only_masked = {}, True
+    present, only_masked, needs_mask = {}, True, False
     shared_axis = getattr(transformer, "channel_axis", 1)
     for key, target in targets.items():
         scaler = first_step(scalers.get(key))
         axis = getattr(
             scaler, "channel_axis", shared_axis if np.ndim(target) > 2 else 1
         )
-        kept, present[key] = _marks(target, given.get(key), scaler, axis)
-        if padded is not None:
-            present[key] &= ~padded
+        kept, unmarked = _marks(target, given.get(key), scaler, axis)
+        unmarked = unmarked if padded is None else unmarked & ~padded
+        present[key] = unmarked & kept
         only_masked &= bool((kept == present[key]).all())
-    return Presence(present, only_masked)
+        needs_mask |= bool((unmarked & ~kept).any())
+    return Presence(present, only_masked, needs_mask)
 
 
 def as_table(targets: Array, like: Array) -> np.ndarray:
@@ -121,7 +124,7 @@ def _flat(array: np.ndarray) -> np.ndarray:
 def _marks(
     target: Array, mask: Array, scaler: BaseEstimator, channel_axis: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where the mask keeps an entry, and where one is really there."""
+    """Where the mask keeps an entry, and where nothing in y itself marks it absent."""
     values, present = _values(target)
     axes = Axes.of(values.shape, channel_axis) if values.ndim > 1 else None
     axis = axes and axes.all_kept
@@ -137,7 +140,7 @@ def _marks(
             padding = masks.padding_value(mask_value, values)
             if padding is not None:
                 present &= without_padding(values, axes.columns, padding, kept & shown)
-    return kept, present & kept
+    return kept, present
 
 
 def _values(target: Array) -> tuple[np.ndarray, np.ndarray]:

@@ -41,13 +41,15 @@ class Targets(NamedTuple):
     """The ``target_channels`` of the fit."""
     arrangements: Arrangements | None = None
     """Those of y. The schema has those of X."""
+    masked: bool = False
+    """Whether ``target_mask`` hid something that nothing in y itself marks."""
 
     def as_taught(self, y: Array) -> Array:
         """Scaled targets in the form that the regressor takes."""
         return y if self.flatten is None else self.flatten.transform(y)
 
-    def check(self, rows: Rows) -> None:
-        found, fitted = rows.columns, dict(self.columns)
+    def check(self, y: Array) -> None:
+        found, fitted = target_columns(y), dict(self.columns)
         several.check_keys(found, fitted, "y")
         for key, columns in found.items():
             names.check_same(fitted[key], columns)
@@ -140,7 +142,7 @@ class Parts(NamedTuple):
             if (several.kind_of(y) or y.ndim > 2) and wants_table(self.regressor):
                 flatten = Flatten().set_output(transform="default").fit(y)
             widened = getattr(rows.y, "ndim", 0) == 1 < getattr(y, "ndim", 0)
-            columns = list(rows.columns.items())
+            columns = list(target_columns(rows.y).items())
             schema = Schema(arrangements=rows.arranged.X or None).counting(None)
             targets = Targets(
                 schema,
@@ -150,6 +152,7 @@ class Parts(NamedTuple):
                 self.channels,
                 rows.arranged.y or None,
             )
+        targets = targets._replace(masked=targets.masked or rows.presence.needs_mask)
         options = {**rows.params, **_routing.given(sample_weight=rows.weight)}
         options |= self.mask_argument(method, rows.mask)
         needed = masks.is_given(rows.target_mask) or not rows.presence.table.all()
@@ -161,7 +164,7 @@ class Parts(NamedTuple):
             )
 
         def prepared(held_out: Rows) -> tuple[Array, Array]:
-            targets.check(held_out)
+            targets.check(held_out.y)
             X, y = self.scaled(held_out)
             return X, targets.as_taught(held_out.zeroed(y))
 
@@ -179,3 +182,8 @@ class Parts(NamedTuple):
                 f"and {type(self.regressor).__name__}.{method} has no such argument."
             )
         return {}
+
+
+def target_columns(y: Array) -> dict[Hashable, list[Hashable] | None]:
+    """The column labels of each target array. A lone array has the key None."""
+    return several.columns_of(several.inputs_of(y, "y") or {None: y})

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_normkit._base.estimator import Estimator, overrides
 from sklearn_normkit._sklearn import input_columns
 from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor
-from sklearn_normkit.compose._steps import steps_of, strategy_of
+from sklearn_normkit.compose._steps import requires_mask, steps_of
 from sklearn_normkit.interop.onnx._graph import cannot_export
 from sklearn_normkit.scopes import PerGroup
 from sklearn_normkit.sequences import Flatten, PadSequences
@@ -51,9 +51,11 @@ def check_exportable(model: BaseEstimator) -> None:
             )
         groups = step._fitted().groups if isinstance(step, MultiInputHybrid) else []
         state = step._state if isinstance(step, Estimator) else None
-        required = getattr(strategy_of(step), "require_mask", True)
-        masked = state is not None and state.schema.masked and required
-        if masked or any(group.masked for group in groups):
+        masked = [group.transformer for group in groups if group.masked]
+        if state is not None and state.schema.masked:
+            is_regressor = isinstance(step, NormalizedRegressor)
+            masked.append(step.input_transformer_ if is_regressor else step)
+        if any(map(requires_mask, masked)):
             raise cannot_export(
                 step,
                 "it was fitted with a separate mask, which the graph has no input "

@@ -11,7 +11,7 @@ from sklearn_normkit import _sklearn
 from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit._inputs.axes import names_in
 from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor, _routing
-from sklearn_normkit.compose._steps import channel_axis_of, steps_of
+from sklearn_normkit.compose._steps import channel_axis_of, requires_mask, steps_of
 from sklearn_normkit.interop.torch._chain import Chain
 from sklearn_normkit.interop.torch._flatten import Flattener
 from sklearn_normkit.interop.torch._hybrid import ChannelHybrid, InputHybrid
@@ -134,6 +134,8 @@ def _hybrid(hybrid: MultiInputHybrid) -> Step:
         if not group.dropped:
             with _inside(f"the group {group.name!r}"):
                 members.append(_chained(group.transformer))
+            if group.masked:
+                _require_mask(members[-1], group.transformer)
     if not members and not plan.fixed:
         raise _cannot(hybrid, "it drops everything.")
     if plan.keys is None:
@@ -150,7 +152,17 @@ def _regression(model: NormalizedRegressor) -> Regression:
         masks_stop = name == "regressor" and not _routing.is_on()
         with _inside(f"the {name}"):
             parts.append(_chained(getattr(model, f"{name}_"), masks_stop))
+    if model._fitted().schema.masked:
+        _require_mask(parts[0], model.input_transformer_)
     return Regression(model, *parts)
+
+
+def _require_mask(module: Step, frozen: BaseEstimator) -> None:
+    """A frozen step has not learned that a mask hid something, so its holder has."""
+    if requires_mask(frozen):
+        for part in module.modules():
+            if isinstance(part, Scaler | SampleScaler) and part.takes_mask:
+                part._masked = True
 
 
 @contextmanager
