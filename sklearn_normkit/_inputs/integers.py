@@ -30,7 +30,7 @@ _FLOAT32 = _Precision(np.float32, 2.0**24, 2.0**-12)
 
 def is_finer_than_integers(affine: Affine) -> bool:
     """Whether this map could tell apart integers that float64 cannot."""
-    return bool(_at_risk(affine, _FLOAT64).any())
+    return bool(np.count_nonzero(_at_risk(affine, _FLOAT64)))
 
 
 def as_objects_if_rounded(given: Array, values: Array) -> np.ndarray | None:
@@ -50,16 +50,16 @@ class LargeIntegers:
     """Those in X, as it was given. ``values`` is X as an array, if it has been read."""
 
     def __init__(self, X: Array, values: Array = None) -> None:
-        if is_data_array(X) and values is None:
-            X = X.data if getattr(X.variable, "_in_memory", False) else None
-        has_own = isinstance(X, np.ndarray | list | tuple) or frames.is_frame(X)
-        has_own = has_own or frames.is_series(X)
-        self._X = X if has_own or values is None else values
+        self._given, self._values = X, values
         self._large: _Large | None = None
 
     def check(self, affine: Affine) -> None:
         """Raise if rounding them would visibly change their results."""
-        X, precision = self._X, _FLOAT64
+        X, precision = self._given, _FLOAT64
+        if is_data_array(X) and self._values is None:
+            X = X.data if getattr(X.variable, "_in_memory", False) else None
+        elif self._values is not None and not _is_read_as_floats(X):
+            X = self._values
         if isinstance(X, np.ndarray) and (X.dtype.kind == "f" or X.dtype.itemsize < 8):
             return
         if devices.is_foreign(X):
@@ -68,7 +68,7 @@ class LargeIntegers:
             if devices.dtype_name(devices.widest_float(X)) == "float32":
                 precision = _FLOAT32
         at_risk = _at_risk(affine, precision)
-        if not at_risk.any():
+        if not np.count_nonzero(at_risk):
             return
         if self._large is None:
             self._large = _Large.among(X, precision)
@@ -130,10 +130,19 @@ class _Large(NamedTuple):
         return int(self.values[first[harmed][0]]) if harmed.any() else None
 
 
+def _is_read_as_floats(X: Array) -> bool:
+    """Whether reading X may already have rounded its integers."""
+    boxes = isinstance(X, np.ndarray | list | tuple)
+    return boxes or frames.is_frame(X) or frames.is_series(X)
+
+
 def _at_risk(affine: Affine, precision: _Precision) -> np.ndarray:
     """The channels in which the step between two floats is not negligible."""
-    step = np.abs(affine.table[1]) / precision.exact_up_to
-    return np.asarray((step >= 0.5) & (step > precision.tolerance * affine.table[2]))
+    size = np.abs(affine.table[1])
+    large = size >= precision.exact_up_to / 2
+    if np.count_nonzero(large):
+        large &= size / precision.exact_up_to > precision.tolerance * affine.table[2]
+    return np.asarray(large)
 
 
 def _integers(X: Array) -> list[np.ndarray]:

@@ -47,9 +47,9 @@ class SpreadRule(NamedTuple):
         return np.asarray(spread.width == 0)
 
     def divisor(self, spread: Divisor, default: float = 1.0) -> Divisor:
-        replaced = self.replaces(spread)
-        if not np.count_nonzero(replaced):
+        if not self.floor and np.count_nonzero(spread.width) == spread.width.size:
             return spread
+        replaced = self.replaces(spread)
         width: float | np.ndarray = self.floor or default
         exponent: int | np.ndarray = 0
         if self.borrowed is not None and not self.floor:

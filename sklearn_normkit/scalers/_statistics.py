@@ -109,7 +109,9 @@ class MomentStatistics(Statistics[Moments]):
         a floor on the divisor replaces this rule."""
         width = np.sqrt(variance)
         if not (self._given or self._spread_rule.floor > 0):
-            width[np.ldexp(width, exponent) <= _NOISE * np.abs(self._summary.mean)] = 0
+            noise = np.ldexp(width, exponent) <= _NOISE * np.abs(self._summary.mean)
+            if np.count_nonzero(noise):
+                width[noise] = 0
         return Divisor(width, exponent)
 
 

@@ -424,12 +424,6 @@ class Strategy(StreamingTransformer[Fitted]):
             source.reduce(how, data, axes),
         )
 
-    def _fit(self, data: Data) -> None:
-        super()._fit(data)
-        state = self._fitted()
-        if state.affine is not None and not state.fixed:
-            LargeIntegers(data.X).check(state.affine)
-
     def _fitted_to_table(
         self, kind: type[Statistics[Summary]], data: Data
     ) -> Fitted | None:
@@ -462,7 +456,10 @@ class Strategy(StreamingTransformer[Fitted]):
         elif not state.fixed:
             summary = summary.merge(seen.summary)
         state = state._replace(schema=schema._replace(home=home), finished=False)
-        return self._derived(state, summary, again)
+        state = self._derived(state, summary, again)
+        if again is not None and state.affine is not None:
+            LargeIntegers(again.source.X).check(state.affine)
+        return state
 
     @np.errstate(all="ignore")
     def _derived(
@@ -495,7 +492,8 @@ class Strategy(StreamingTransformer[Fitted]):
                 f"{self._name} has nothing to fit: X has no samples, or every value is "
                 "NaN, masked or has a weight of zero."
             )
-        if not state.fixed and not (weight := state.summary.weight).all():
+        weight = state.summary.weight
+        if not state.fixed and np.count_nonzero(weight) < weight.size:
             known = state.names or ()
             empty = brief(known[int(at)] for at in np.flatnonzero(weight == 0))
             warn(

@@ -26,6 +26,15 @@ def table(name, X, must=None, aim=None):
     )
 
 
+def mostly_zero(X):
+    """Its divisor takes two more passes, where RobustScaler settles for 1."""
+    X = X * (RNG.random(X.shape, np.float32) < 0.1)
+    work = table("mostly zero", X)
+    distances = [np.median(np.abs(column[column != 0])) for column in X.T]
+    work.expected = lambda: SimpleNamespace(center_=np.median(X, 0), scale_=distances)
+    return work
+
+
 def polars_frame(X):
     frame = pl.DataFrame(X)
 
@@ -68,6 +77,7 @@ def workloads(options):
     yield table("uint8", RNG.integers(0, 256, (4 * rows, 64), np.uint8), 60, 150)
     yield table("sorted", np.sort(X, axis=0))
     yield table("heavy ties", X.round())
+    yield mostly_zero(X)
     yield table("10,000 channels", normal((max(rows * 64 // 10_000, 2), 10_000)))
     yield stream(normal((32 * 500, 8)), 32)
     yield stream(normal((32 * 500, 64)), 32)

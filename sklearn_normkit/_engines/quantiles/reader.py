@@ -37,10 +37,10 @@ class Centers(NamedTuple):
             devices.move(row[:, None], values, values.dtype)
             for row in (self.value * self.factor, self.factor)
         )
-        values = values * factor
+        if (self.factor != 1).any():
+            values = values * factor
         distance = xp.abs(values - center)
-        differs = distance > CLOSE * xp.maximum(xp.abs(values), xp.abs(center))
-        return xp.where(differs, distance, math.nan)
+        return xp.where(distance > CLOSE * xp.abs(center), distance, math.nan)
 
 
 @dataclass(frozen=True)

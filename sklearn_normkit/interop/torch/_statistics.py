@@ -67,7 +67,7 @@ class Series(NamedTuple):
         """Among the values that differ from the center; 0 if none does."""
         origin, rest = center[0][..., None], center[1][..., None]
         distance = (self.values - origin - rest).abs()
-        differs = distance > CLOSE * torch.maximum(self.values.abs(), origin.abs())
+        differs = distance > CLOSE * origin.abs()
         others = Series(distance, self.present & differs)
         low, excess = others.quantiles(((1, 2),))[0]
         return torch.where(others.length() > 0, low + excess, 0.0)
