@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from sklearn_normkit._engines import devices, loading
+from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.threads import ordered_map
 
 Box = tuple[slice, ...]

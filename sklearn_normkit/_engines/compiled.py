@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_normkit._engines import loading, portable
+from sklearn_normkit._engines import portable
 from sklearn_normkit._engines.batch import Batch, Block, Box, Output
+from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.rounding import largest, rounded
 from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._math import Affine, Moments

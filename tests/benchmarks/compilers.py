@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 import sklearn_normkit as nk
-from sklearn_normkit._engines import compiled, loading
+from sklearn_normkit._engines import compiled
+from sklearn_normkit._engines.kernels import loading
 
 from measure import Workload
 from targets import RNG, normal, sized, steps_of

@@ -29,8 +29,8 @@ WORKLOADS = [
 
 
 def main(options):
-    tests = str(Path(__file__).parents[1])
-    path = os.pathsep.join(filter(None, [tests, os.environ.get("PYTHONPATH")]))
+    helpers = str(Path(__file__).parents[1] / "helpers")
+    path = os.pathsep.join(filter(None, [helpers, os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": path}
     sys.stdout.flush()
     if find_spec("triton"):

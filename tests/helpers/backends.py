@@ -59,7 +59,7 @@ def use_engine(name, monkeypatch):
     if name.startswith("portable"):
         monkeypatch.setattr(compiled, "kernels", None)
     if name == "baseline":
-        from sklearn_normkit._engines import _kernels
+        from sklearn_normkit._engines.kernels import _kernels
 
         monkeypatch.setattr(compiled, "kernels", _kernels)
     if name.endswith("-threads"):

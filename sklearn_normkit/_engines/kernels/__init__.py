@@ -1,0 +1,1 @@
+"""The Cython kernels, which the engines on the host share, and their loading."""
