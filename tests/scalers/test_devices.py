@@ -80,6 +80,8 @@ def test_only_per_channel_results_come_home_and_equally_often(
     if library.name == "torch":
         monkeypatch.setattr(devices, "numpy_view", lambda array: None)
     monkeypatch.setattr(portable, "DEVICE_BLOCK", 200)
+    # A kernel's first use on a GPU brings home a small case, to check the kernel.
+    kind().fit_transform(library(rng.normal(9, 1, (40, 5))))
     to_host, trips = devices.to_host, {}
     for shape in ((40, 5), (400, 5), (40, 50)):
         X, sizes = library(rng.normal(9, 1, shape)), trips.setdefault(shape, [])
