@@ -12,6 +12,7 @@ from sklearn_normkit._math import Affine, Extrema
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import given_labels, given_statistics
 from sklearn_normkit.scalers._maps import center_and_divisor_of
+from sklearn_normkit.scalers._rule import ScalingRule, largest_magnitude
 from sklearn_normkit.scalers._statistics import ExtremaStatistics, Floats
 from sklearn_normkit.scalers._strategy import Strategy
 
@@ -100,18 +101,17 @@ class MaxAbsStrategy(Strategy):
         extrema = Extrema(np.zeros_like(high), -high, high)
         return scaler._take(scaler._fixed(extrema, labels))
 
-    def center_and_divisor(self, stats: ExtremaStatistics) -> tuple[float, Floats]:
-        """0 and the largest magnitude: see :meth:`Strategy.center_and_divisor`."""
-        return 0.0, _largest(stats)
+    def _scaling_rule(self) -> ScalingRule:
+        floor = float(self.min_divisor)
+        return ScalingRule(center="zero", spread="magnitude", floor=floor)
 
     def _own_reports(
         self, stats: ExtremaStatistics, affine: Affine
     ) -> dict[str, Floats]:
-        return {"max_abs_": _largest(stats), "scale_": center_and_divisor_of(affine)[1]}
+        return {
+            "max_abs_": largest_magnitude(stats),
+            "scale_": center_and_divisor_of(affine)[1],
+        }
 
     def _clipped(self, affine: Affine) -> Affine:
         return affine.clipping((-1.0, 1.0)) if self.clip else affine
-
-
-def _largest(stats: ExtremaStatistics) -> Floats:
-    return np.maximum(np.abs(stats.min), np.abs(stats.max))

@@ -9,14 +9,13 @@ from sklearn_normkit._base.parameters import BOOLEAN, Constraints, is_real
 from sklearn_normkit._base.reports import read_only
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit._math import Affine, Extrema, Frame
-from sklearn_normkit._math.ranks import are_close
+from sklearn_normkit._math import Affine, Extrema
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import Layout, given_labels, given_statistics
 from sklearn_normkit.scalers._learning import Fitted
-from sklearn_normkit.scalers._spread import Divisor
+from sklearn_normkit.scalers._rule import ScalingRule, range_ends
 from sklearn_normkit.scalers._statistics import (
     ExtremaStatistics,
     Floats,
@@ -40,8 +39,10 @@ def is_percent_range(ends: object) -> bool:
     return _is_pair(ends) and 0 <= ends[0] <= ends[1] <= 100
 
 
-def shares_of(percentiles: tuple[float, float]) -> list[float]:
-    return [float(end) / 100 for end in percentiles]
+def quantile_levels(percentiles: tuple[float, float]) -> tuple[float, float]:
+    """Turn two percentiles into levels from 0 to 1."""
+    low, high = percentiles
+    return float(low) / 100, float(high) / 100
 
 
 @with_common_docs
@@ -185,30 +186,23 @@ class MinMaxStrategy(Strategy):
             self.__dict__.pop("rank_error_", None)
         return super()._take(state)
 
-    def _ends(self, stats: _Stats) -> tuple[Floats, Floats]:
-        if isinstance(stats, ExtremaStatistics):
-            return stats.min, stats.max
-        assert self.quantile_range is not None
-        low, high = stats.quantile(shares_of(self.quantile_range))
-        if np.count_nonzero(equal := are_close(low, high)):
-            least, greatest = stats.quantile([0.0, 1.0])
-            differ = equal & ~are_close(least, greatest)
-            high = np.where(differ, greatest, np.where(equal, low, high))
-            low = np.where(differ, least, low)
-        return low, high
-
-    def _exact_affine(self, stats: _Stats) -> Affine:
-        (low, high), rule = self._ends(stats), stats._spread_rule
-        source = Frame.between(low, high)
-        spread = Divisor(high - low, np.zeros(len(low), int))
-        if np.count_nonzero(narrow := rule.replaces(spread)):
-            pairs = zip(Frame.around(low, *rule.divisor(spread)), source, strict=True)
-            source = Frame(*(np.where(narrow, *pair) for pair in pairs))
-        start, end = map(float, self.feature_range)
-        return Affine.of(source, Frame.between(start, end), len(low), (start, end))
+    def _scaling_rule(self) -> ScalingRule:
+        start, end = self.feature_range
+        levels = None
+        if self.quantile_range is not None:
+            levels = quantile_levels(self.quantile_range)
+        return ScalingRule(
+            center="low",
+            spread="range",
+            floor=float(self.min_divisor),
+            target=(float(start), float(end)),
+            levels=levels,
+        )
 
     def _own_reports(self, stats: _Stats, affine: Affine) -> dict[str, Floats]:
-        (low, high), source, target = self._ends(stats), affine.source, affine.target
+        low, high = range_ends(self._scaling_rule(), stats)
+        source = affine.source
+        target = affine.target
         scale = target.width / source.width * (source.unit / target.unit)
         return {
             "data_min_": low,

@@ -9,14 +9,13 @@ from sklearn_normkit._base.parameters import BOOLEAN, Constraints
 from sklearn_normkit._base.reports import read_only
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit._math import Affine, Frame, Moments
-from sklearn_normkit._math.ranks import are_close
+from sklearn_normkit._math import Affine, Moments
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import given_labels, given_statistics
 from sklearn_normkit.scalers._maps import center_and_divisor_of
-from sklearn_normkit.scalers._minmax import is_percent_range, shares_of
-from sklearn_normkit.scalers._spread import Divisor
+from sklearn_normkit.scalers._minmax import is_percent_range, quantile_levels
+from sklearn_normkit.scalers._rule import ScalingRule
 from sklearn_normkit.scalers._standardize import CLIP
 from sklearn_normkit.scalers._statistics import (
     Floats,
@@ -157,33 +156,21 @@ class RobustStrategy(Strategy):
                 f"over which normal data has a finite spread. Got {(low, high)}."
             )
 
-    def _exact_affine(self, stats: _Stats) -> Affine:
-        if isinstance(stats, MomentStatistics):  # from from_stats
-            center = stats.mean
-            divisor = stats._spread_rule.divisor(stats._spread(*stats._variance(0)))
-        else:
-            center, divisor = self._median_and_divisor(stats)
+    def _scaling_rule(self) -> ScalingRule:
+        rule = ScalingRule(
+            center="median" if self.with_centering else "zero",
+            spread="none",
+            floor=float(self.min_divisor),
+        )
         if not self.with_scaling:
-            ones = stats._where_known(np.ones_like(center))
-            divisor = Divisor(ones, np.zeros(len(ones), int))
-        source = Frame.around(center if self.with_centering else 0.0, *divisor)
-        return Affine.of(source, Frame(), len(center))
-
-    def _median_and_divisor(self, stats: QuantileStatistics) -> tuple[Floats, Divisor]:
-        ends = shares_of(self.quantile_range) if self.with_scaling else [0.5, 0.5]
-        # Asked for together, they share one pass over the data.
-        low, high, median = stats.quantile([*ends, 0.5])
-        exponent = np.where(high - low > 2.0**900, 64, 0)
-        width = np.ldexp(high, -exponent) - np.ldexp(low, -exponent)
-        if self.with_scaling and np.count_nonzero(equal := are_close(low, high)):
-            distance = stats._median_distance(median, equal)
-            width = np.where(equal, distance.width, width)
-            exponent = np.where(equal, distance.exponent, exponent)
+            return rule
+        low, high = quantile_levels(self.quantile_range)
         normal_range = 1.0
-        if self.with_scaling and self.unit_variance:
-            normal_range = ndtri(ends[1]) - ndtri(ends[0])
-        spread = Divisor(width / normal_range, exponent)
-        return median, stats._spread_rule.divisor(spread, default=1 / normal_range)
+        if self.unit_variance:
+            normal_range = float(ndtri(high) - ndtri(low))
+        return rule._replace(
+            spread="interquantile", levels=(low, high), normal_range=normal_range
+        )
 
     def _own_reports(self, stats: _Stats, affine: Affine) -> dict[str, Floats | None]:
         divisor = center_and_divisor_of(affine)[1]

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from scipy.sparse import issparse
 
-from sklearn_normkit._engines import devices, transforms
-from sklearn_normkit._engines.batch import Output
+from sklearn_normkit._engines import devices, map_sequence, transforms
+from sklearn_normkit._engines.batch import Batch, Output
 from sklearn_normkit._engines.compiled import apply_to_rows
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.summaries import InfinityError
@@ -22,6 +22,7 @@ from sklearn_normkit._inputs.integers import LargeIntegers
 from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._math import Affine
+from sklearn_normkit._math.elementwise import ElementwiseMap
 
 ChannelNames = Sequence[object] | None
 """What a message calls each channel. None without a channel axis."""
@@ -33,36 +34,70 @@ _LARGEST = {
 }
 
 
+Direction = Literal["transform", "revert", "targets", "predictions", "spread"]
+"""What is being scaled. The last three are a regressor's: the targets that it learns,
+its predictions, and their standard deviation. Those are never clipped, filled, cast or
+taken for padding."""
+
+
 @dataclass(frozen=True, slots=True)
 class Scaling:
-    """A map, the axes that it runs along, and the rules for absent entries."""
+    """A sequence of maps, the axes that they run along, and what is absent.
+
+    The values go through the maps ``before``, then ``affine``, then the maps ``after``.
+    """
 
     affine: Affine
     channel_axis: ChannelAxis
-    mask_value: float | None
-    fill_value: float | None
-    dtype: object
+    mask_value: float | None = None
+    fill_value: float | None = None
+    dtype: object = None
     """Of the result. None keeps floats, and gives the widest float for others."""
     names: ChannelNames = None
     checks_integers: bool = False
     """Whether rounding a large integer could matter, so that no shortcut may do it."""
+    before: tuple[ElementwiseMap, ...] = ()
+    after: tuple[ElementwiseMap, ...] = ()
+
+    @property
+    def n_channels(self) -> int:
+        return int(self.affine.table.shape[1])
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether the affine map is the only one."""
+        return not (self.before or self.after)
 
     def inverse(self, dtype: object = None) -> Self:
-        """Scaled padding cannot be told from data, so the way back looks for none."""
-        return replace(self, affine=self.affine.inverse(), mask_value=None, dtype=dtype)
+        """Return the scaling that undoes this one, with a result of this dtype."""
+        return replace(
+            self,
+            before=tuple(map.inverted() for map in reversed(self.after)),
+            affine=self.affine.inverse(),
+            after=tuple(map.inverted() for map in reversed(self.before)),
+            mask_value=None,  # Scaled padding cannot be told from data.
+            dtype=dtype,
+        )
+
+    def without_offsets(self) -> Self:
+        """Return the scaling of a spread, such as a standard deviation."""
+        if not self.is_affine:
+            raise ValueError("return_std needs an affine target transformer.")
+        return replace(self, affine=self.affine.linear())
 
     def take(self, channels: Channels | list[int] | None) -> Self:
-        """The scaling of an array that holds only these channels; None is all."""
+        """Return the scaling of an array with only these channels; None is all."""
         if self.channel_axis is None or channels is None:
             return self
-        names = self.names
-        if not isinstance(channels, slice):
-            names = names and [names[at] for at in np.asarray(channels).tolist()]
-        elif channels == slice(None):
+        if isinstance(channels, slice) and channels == slice(None):
             return self
-        else:
-            names = names and names[channels]
-        return replace(self, affine=self.affine.take(channels), names=names)
+        return replace(
+            self,
+            before=tuple(map.take(channels) for map in self.before),
+            affine=self.affine.take(channels),
+            after=tuple(map.take(channels) for map in self.after),
+            names=_take_names(self.names, channels),
+        )
 
     def output(self, values: Array) -> Output:
         """The dtype and the fills of the result for an array like ``values``."""
@@ -92,10 +127,30 @@ class Scaling:
         """The shortcut for serving a plain table. None unless ``apply`` would do
         nothing but the arithmetic, and have nothing to say."""
         plain = self.mask_value is self.dtype is None and not self.checks_integers
-        if plain and self.channel_axis in (1, -1):
+        if plain and self.is_affine and self.channel_axis in (1, -1):
             fill = self.fill_value
             return apply_to_rows(X, self.affine, math.nan if fill is None else fill)
         return None
+
+    def apply_to_batch(
+        self,
+        batch: Batch,
+        output: Output,
+        in_place: bool = False,
+        out: np.ndarray | None = None,
+    ) -> Array:
+        """Return the mapped values of a batch that has this scaling's channels.
+
+        They may overwrite the batch if ``in_place`` is set, and go into ``out`` if that
+        is given.
+        """
+        if self.is_affine:
+            return transforms.apply(batch, self.affine, output, in_place, out)
+        result = map_sequence.apply(batch, self.before, self.affine, self.after, output)
+        if out is None:
+            return result
+        out[...] = result
+        return out
 
     def _apply(self, source: Container, mask: Array, in_place: bool) -> Array:
         values, hidden = source.numbers
@@ -108,10 +163,12 @@ class Scaling:
             column = recognize(as_array(source.X)[:, *[None] * added])
             return self._apply(column, mask, in_place)[:, *[0] * added]
         batch = read_batch(source, self.channel_axis, self.mask_value, mask)
-        output, affine = self.output(batch.values), self.affine
-        LargeIntegers(source.X, values).check(affine)
+        output = self.output(batch.values)
+        LargeIntegers(source.X, values).check(self.affine)
+        scaling = self
         if self.channel_axis is None:
-            affine = affine.take(np.zeros(batch.channels, int))
+            repeated = self.affine.take(np.zeros(batch.channels, int))
+            scaling = replace(self, affine=repeated)
         if issparse(batch.values):
             if output.hidden_fill != 0 and masks.hides(batch.keep):
                 raise ValueError(
@@ -120,12 +177,20 @@ class Scaling:
                 )
             batch.values = batch.values.tocsr()
         with explaining_infinity(self.names):
-            result = transforms.apply(batch, affine, output, in_place)
+            result = scaling.apply_to_batch(batch, output, in_place)
         if count_kept(self.channel_axis) > 1:
             result = unfolded(result, source.axes(self.channel_axis))
         if hidden is None or self.fill_value is not None:
             return result
         return np.ma.MaskedArray(result, hidden.copy())
+
+
+def _take_names(names: ChannelNames, channels: Channels | list[int]) -> ChannelNames:
+    if not names:
+        return names
+    if isinstance(channels, slice):
+        return names[channels]
+    return [names[index] for index in np.asarray(channels).tolist()]
 
 
 @contextmanager

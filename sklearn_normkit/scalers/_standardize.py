@@ -8,11 +8,11 @@ from sklearn_normkit._base.parameters import BOOLEAN, NOT_NEGATIVE, Constraints,
 from sklearn_normkit._base.reports import read_only
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit._math import Affine, Frame, Moments
+from sklearn_normkit._math import Affine, Moments
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._given import given_labels, given_statistics
-from sklearn_normkit.scalers._spread import Divisor
+from sklearn_normkit.scalers._rule import ScalingRule
 from sklearn_normkit.scalers._statistics import Floats, MomentStatistics
 from sklearn_normkit.scalers._strategy import Strategy
 
@@ -134,14 +134,13 @@ class StandardizeStrategy(Strategy):
         """Whether it subtracts a center, and so refuses sparse data."""
         return self.with_mean
 
-    def _exact_affine(self, stats: MomentStatistics) -> Affine:
-        variance, power = stats._variance(self.ddof)
-        if self.with_std:
-            divisor = stats._spread_rule.divisor(stats._spread(variance, power))
-        else:
-            divisor = Divisor(stats._where_known(np.ones_like(variance)), 0 * power)
-        source = Frame.around(stats.mean if self.with_mean else 0.0, *divisor)
-        return Affine.of(source, Frame(), len(variance))
+    def _scaling_rule(self) -> ScalingRule:
+        return ScalingRule(
+            center="mean" if self.with_mean else "zero",
+            spread="std" if self.with_std else "none",
+            floor=float(self.min_divisor),
+            ddof=self.ddof,
+        )
 
     def _own_reports(
         self, stats: MomentStatistics, affine: Affine

@@ -41,6 +41,7 @@ from sklearn_normkit._inputs.integers import LargeIntegers, is_finer_than_intege
 from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit._inputs.reading import check_padding
 from sklearn_normkit._math import Affine
+from sklearn_normkit._math.elementwise import ElementwiseMap
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
@@ -57,7 +58,8 @@ from sklearn_normkit.scalers._learning import (
     observing,
 )
 from sklearn_normkit.scalers._maps import affine_of, center_and_divisor_of
-from sklearn_normkit.scalers._scaling import ChannelNames, Scaling
+from sklearn_normkit.scalers._rule import ScalingRule, affine_by_rule
+from sklearn_normkit.scalers._scaling import ChannelNames, Direction, Scaling
 from sklearn_normkit.scalers._sealed import check_open, holds_values, to_save
 from sklearn_normkit.scalers._spread import SpreadRule
 from sklearn_normkit.scalers._statistics import (
@@ -186,7 +188,7 @@ class Strategy(StreamingTransformer[Fitted]):
             channel, and becomes 1 or ``min_divisor``; in a group, it becomes the
             divisor of all the training data.
         """
-        return center_and_divisor_of(self._exact_affine(stats))
+        return center_and_divisor_of(affine_by_rule(self._scaling_rule(), stats))
 
     def transform(
         self, X: Array, copy: bool | None = None, *, mask: Array = None
@@ -280,7 +282,7 @@ class Strategy(StreamingTransformer[Fitted]):
         schema.check_order(labels, chosen, not state.pooled)
         self._check_sparse(source, state)
         schema.check_home(source.like, self._name, "inverse_transform")
-        if source.ndim != 1 or scaling.affine.table.shape[1] > 1:
+        if source.ndim != 1 or scaling.n_channels > 1:
             axes = source.axes(self.channel_axis)
             scaling = scaling.take(schema.places_in(source, axes, chosen))
             if chosen is None:
@@ -298,9 +300,18 @@ class Strategy(StreamingTransformer[Fitted]):
 
     # What a built-in strategy fills in ----------------------------------------------
 
-    def _exact_affine(self, stats: Stats) -> Affine:
-        """A map that one center and one divisor would round, or overflow."""
+    def _scaling_rule(self) -> ScalingRule:
+        """Declare the center and the spread. Unlike ``center_and_divisor``, a declared
+        rule gives a map that neither rounds its end points nor overflows."""
         raise TypeError(f"{self._name} must define center_and_divisor(self, stats).")
+
+    def _maps_before(self) -> tuple[ElementwiseMap, ...]:
+        """Return the maps that the values go through before the affine one."""
+        return ()
+
+    def _maps_after(self) -> tuple[ElementwiseMap, ...]:
+        """Return the maps that the values go through after the affine one."""
+        return ()
 
     def _own_reports(self, stats: Stats, affine: Affine) -> Mapping[str, Floats | None]:
         """The fitted attributes that not every strategy has."""
@@ -326,15 +337,94 @@ class Strategy(StreamingTransformer[Fitted]):
             )
         return KINDS[summary]
 
-    def _affine(self, stats: Statistics[Summary]) -> Affine:
-        if type(self).center_and_divisor is Strategy.center_and_divisor:
-            return self._exact_affine(stats)
-        return affine_of(self.center_and_divisor, stats, self._name, self.centers)
+    @property
+    def _has_own_formula(self) -> bool:
+        """Whether a subclass has written ``center_and_divisor``."""
+        return type(self).center_and_divisor is not Strategy.center_and_divisor
+
+    def _affine(self, stats: Stats) -> Affine:
+        """Return the affine map that this strategy makes of the statistics."""
+        if self._has_own_formula:
+            return affine_of(self.center_and_divisor, stats, self._name, self.centers)
+        return affine_by_rule(self._scaling_rule(), stats)
 
     def _scaling_by(self, affine: Affine, called: ChannelNames = None) -> Scaling:
-        """What the current parameters make of a map."""
-        rules = self.channel_axis, self.mask_value, self.fill_value, self.dtype
-        return Scaling(self._clipped(affine), *rules, called)
+        """Return what ``transform`` does with this map under the parameters."""
+        return Scaling(
+            self._clipped(affine),
+            self.channel_axis,
+            self.mask_value,
+            self.fill_value,
+            self.dtype,
+            names=called,
+            before=self._maps_before(),
+            after=self._maps_after(),
+        )
+
+    def _scaling_in_direction(self, affine: Affine, direction: Direction) -> Scaling:
+        """Return what is done with this map in one of the directions."""
+        if direction == "transform":
+            return self._scaling_by(affine)
+        if direction == "revert":
+            return self._scaling_by(affine).inverse()
+        bare = Scaling(
+            affine,
+            self.channel_axis,
+            before=self._maps_before(),
+            after=self._maps_after(),
+        )
+        if direction == "targets":
+            return bare
+        if direction == "spread":
+            bare = bare.without_offsets()
+        return bare.inverse()
+
+    def _scaling_for_targets(
+        self, direction: Direction, channels: Array, ndim: int
+    ) -> Scaling:
+        """Return the scaling of targets with ``ndim`` axes by the fitted statistics.
+
+        ``channels`` are those of X whose statistics the targets take; None is all.
+        """
+        state, _ = self._fitted_scaling()
+        assert state.affine is not None
+        scaling = self._scaling_in_direction(state.affine, direction)
+        if channels is not None and not state.pooled:
+            schema = state.schema
+            width = schema.width or 1
+            chosen = names.channel_indices(channels, width, schema.feature_names)
+            scaling = scaling.take(chosen)
+        if ndim > 2:
+            return scaling
+        # The columns of a table of targets are time steps if there is one channel.
+        channel_axis = None if scaling.n_channels == 1 else 1
+        return replace(scaling, channel_axis=channel_axis)
+
+    def _scale_by_reference(
+        self,
+        direction: Direction,
+        y: Array,
+        mask: Array,
+        reference: Array,
+        reference_mask: Array,
+        channels: Array = None,
+    ) -> Array:
+        """Scale y by the statistics with which this estimator scales ``reference``.
+
+        The scopes have this method too. A strategy's statistics are the fitted ones,
+        whatever the reference holds.
+        """
+        scaling = self._scaling_for_targets(direction, channels, y.ndim)
+        source = recognize(y, "y")
+        if scaling.channel_axis is not None:
+            width = source.axes(scaling.channel_axis).width if y.ndim > 1 else 1
+            if width != scaling.n_channels:
+                raise ValueError(
+                    f"y has {width} channels, but takes its statistics from "
+                    f"{scaling.n_channels} of X. List those that it holds in "
+                    "target_channels."
+                )
+        return scaling.apply(source, mask)
 
     def _fitted_scaling(self) -> tuple[Fitted, Scaling]:
         """The state, and what ``transform`` does. Checking takes longer than scaling a
