@@ -106,6 +106,11 @@ class Affine(NamedTuple):
     def clipping(self, bounds: tuple[float, float]) -> "Affine":
         return Affine(self.table, False, self.complete, bounds, True)
 
+    def without_clipping(self) -> "Affine":
+        if not self.clip:
+            return self
+        return Affine.of(self.source, self.target, self.table.shape[1], self.bounds)
+
 
 def _is_everywhere(field: Any, value: float) -> bool:
     return (

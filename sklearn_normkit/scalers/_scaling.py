@@ -79,6 +79,18 @@ class Scaling:
             dtype=dtype,
         )
 
+    def for_targets(self) -> Self:
+        """Return the scaling with its maps alone. A regressor's targets are never
+        clipped, filled, cast or taken for padding."""
+        return replace(
+            self,
+            affine=self.affine.without_clipping(),
+            mask_value=None,
+            fill_value=None,
+            dtype=None,
+            names=None,
+        )
+
     def without_offsets(self) -> Self:
         """Return the scaling of a spread, such as a standard deviation."""
         if not self.is_affine:

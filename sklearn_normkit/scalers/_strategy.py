@@ -363,42 +363,14 @@ class Strategy(StreamingTransformer[Fitted]):
 
     def _scaling_in_direction(self, affine: Affine, direction: Direction) -> Scaling:
         """Return what is done with this map in one of the directions."""
-        if direction == "transform":
-            return self._scaling_by(affine)
-        if direction == "revert":
-            return self._scaling_by(affine).inverse()
-        bare = Scaling(
-            affine,
-            self.channel_axis,
-            before=self._maps_before(),
-            after=self._maps_after(),
-        )
-        if direction == "targets":
-            return bare
+        scaling = self._scaling_by(affine)
+        if direction not in ("transform", "revert"):
+            scaling = scaling.for_targets()
         if direction == "spread":
-            bare = bare.without_offsets()
-        return bare.inverse()
-
-    def _scaling_for_targets(
-        self, direction: Direction, channels: Array, ndim: int
-    ) -> Scaling:
-        """Return the scaling of targets with ``ndim`` axes by the fitted statistics.
-
-        ``channels`` are those of X whose statistics the targets take; None is all.
-        """
-        state, _ = self._fitted_scaling()
-        assert state.affine is not None
-        scaling = self._scaling_in_direction(state.affine, direction)
-        if channels is not None and not state.pooled:
-            schema = state.schema
-            width = schema.width or 1
-            chosen = names.channel_indices(channels, width, schema.feature_names)
-            scaling = scaling.take(chosen)
-        if ndim > 2:
+            scaling = scaling.without_offsets()
+        if direction in ("transform", "targets"):
             return scaling
-        # The columns of a table of targets are time steps if there is one channel.
-        channel_axis = None if scaling.n_channels == 1 else 1
-        return replace(scaling, channel_axis=channel_axis)
+        return scaling.inverse()
 
     def _scale_by_reference(
         self,
@@ -414,7 +386,17 @@ class Strategy(StreamingTransformer[Fitted]):
         The scopes have this method too. A strategy's statistics are the fitted ones,
         whatever the reference holds.
         """
-        scaling = self._scaling_for_targets(direction, channels, y.ndim)
+        state, _ = self._fitted_scaling()
+        assert state.affine is not None
+        scaling = self._scaling_in_direction(state.affine, direction)
+        if channels is not None and not state.pooled:
+            known = state.schema.feature_names
+            chosen = names.channel_indices(channels, scaling.n_channels, known)
+            scaling = scaling.take(chosen)
+        if y.ndim <= 2:
+            # The columns of a table of targets are time steps if there is one channel.
+            channel_axis = None if scaling.n_channels == 1 else 1
+            scaling = replace(scaling, channel_axis=channel_axis)
         source = recognize(y, "y")
         if scaling.channel_axis is not None:
             width = source.axes(scaling.channel_axis).width if y.ndim > 1 else 1
