@@ -16,9 +16,11 @@ from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array, nan_for_masked, recognize
 from sklearn_normkit._inputs.labels import brief
 from sklearn_normkit._inputs.reading import read_batch
+from sklearn_normkit._plain_form import steps as plain_steps
+from sklearn_normkit._plain_form.steps import Step
+from sklearn_normkit._plain_form.walker import to_steps
 from sklearn_normkit._sklearn import check_feature_names_in
-from sklearn_normkit.compose import MultiInputHybrid
-from sklearn_normkit.compose._steps import first_step, steps_of, strategy_of
+from sklearn_normkit.compose._steps import first_step, steps_of
 from sklearn_normkit.compose.hybrid._splitters import masks_by_input
 
 
@@ -95,13 +97,14 @@ def _of_array(
     transformer: BaseEstimator, X: Array, result: Array, mask: Array, default_axis: int
 ) -> Iterator[Channel]:
     before, after = _numbers(X), _numbers(result)
-    axis = _setting(transformer, "channel_axis") if before.ndim > 2 else 1
+    plain_form = to_steps(transformer, with_inverse=False)
+    axis = _first_setting(plain_form, "channel_axis") if before.ndim > 2 else 1
     axis = Axes.of(before.shape, default_axis if axis is None else axis).columns
     labels = frames.labels(X) or list(range(before.shape[axis]))
-    places, width = _traced(transformer, labels)
+    places, width = _follow_channels(plain_form, labels)
     if after.shape != (*before.shape[:axis], width, *before.shape[axis + 1 :]):
         raise _reshaped(transformer, before.shape, after.shape)
-    padding = _setting(transformer, "mask_value")
+    padding = _first_setting(plain_form, "mask_value")
     batch = read_batch(recognize(before), axis, padding, mask)
     block = batch.block((slice(None),) * before.ndim)
     present = ~np.isnan(block.values)
@@ -115,31 +118,59 @@ def _of_array(
         yield Channel(str(labels[at]), *values, scaled and at not in text)
 
 
-def _traced(
-    model: BaseEstimator, labels: Sequence[Hashable]
-) -> tuple[dict[int, tuple[int, bool]], int]:
-    """For each channel that lives on in the result, its place there and whether a step
-    has worked on it; and the result's width."""
-    traced = {at: (at, False) for at in range(len(labels))}
-    for step in steps_of(model):
-        if not isinstance(step, MultiInputHybrid) or step._fitted().keys is not None:
-            traced = {at: (place, True) for at, (place, _) in traced.items()}
-            continue
-        plan, moves = step._fitted(), {}
-        found = {label: at for at, label in enumerate(labels)}
-        sources = [found.get(name, at) for at, name in enumerate(plan.names_in)]
-        for group, places in zip(plan.groups, plan.places, strict=True):
-            if not group.dropped and group.names is None:
-                own, _ = _traced(group.transformer, range(len(places)))
-                for at, (place, scaled) in own.items():
-                    moves[sources[group.where[at]]] = places[place], scaled
-        traced = {
-            at: (moves[place][0], scaled or moves[place][1])
-            for at, (place, scaled) in traced.items()
-            if place in moves
+class Destination(NamedTuple):
+    """What becomes of one channel in a transformer's result."""
+
+    position: int
+    is_scaled: bool
+
+
+def _follow_channels(
+    step: Step, labels: Sequence[Hashable]
+) -> tuple[dict[int, Destination], int]:
+    """Return where each channel that lives on ends up, by its position among the
+    ``labels``; and the number of channels in the result."""
+    if isinstance(step, plain_steps.AsTable):
+        return _follow_channels(step.step, labels)
+    if isinstance(step, plain_steps.SplitChannels):
+        return _follow_branches(step, labels)
+    is_chain = isinstance(step, plain_steps.Chain)
+    destinations = {
+        channel: Destination(channel, is_scaled=not is_chain)
+        for channel in range(len(labels))
+    }
+    if not is_chain:
+        return destinations, len(labels)
+
+    for child in step.children:
+        moves, width = _follow_channels(child, labels)
+        destinations = {
+            channel: Destination(
+                moves[position].position, is_scaled or moves[position].is_scaled
+            )
+            for channel, (position, is_scaled) in destinations.items()
+            if position in moves
         }
-        labels = range(sum(map(len, plan.places)))
-    return traced, len(labels)
+        if isinstance(child, plain_steps.SplitChannels) or width != len(labels):
+            labels = range(width)  # The names no longer say where a channel is.
+    return destinations, len(labels)
+
+
+def _follow_branches(
+    step: plain_steps.SplitChannels, labels: Sequence[Hashable]
+) -> tuple[dict[int, Destination], int]:
+    """As ``_follow_channels``, for a hybrid, which finds named columns in any order."""
+    position_of = {label: position for position, label in enumerate(labels)}
+    destinations = {}
+    for branch in step.branches:
+        if not branch.keeps_channels:  # An encoder's columns cannot be compared.
+            continue
+        moves, _ = _follow_channels(branch.step, range(len(branch.places)))
+        for index, (position, is_scaled) in moves.items():
+            fitted = branch.channels[index]
+            channel = position_of.get(step.column_names[fitted], fitted)
+            destinations[channel] = Destination(branch.places[position], is_scaled)
+    return destinations, sum(len(branch.places) for branch in step.branches)
 
 
 def _text_in(X: Array) -> set[int]:
@@ -180,16 +211,14 @@ def _check_in_place(step: BaseEstimator) -> None:
         raise _reshaped(step, f"the columns {brief(given, 3)}", brief(found, 3))
 
 
-def _setting(transformer: BaseEstimator, name: str) -> Array:
-    """The parameter, from the first step or member that has set it."""
-    for step in steps_of(transformer):
-        if (value := getattr(strategy_of(step), name, None)) is not None:
+def _first_setting(root: Step, name: str) -> Array:
+    """Return "channel_axis" or "mask_value" from the first step that has set it."""
+    for step in plain_steps.all_steps(root):
+        if isinstance(step, plain_steps.AsTable):  # Its axis is its composer's.
+            continue
+        value = getattr(getattr(step, "scaling", step), name, None)
+        if value is not None:
             return value
-        for group in (
-            step._fitted().groups if isinstance(step, MultiInputHybrid) else ()
-        ):
-            if (value := _setting(group.transformer, name)) is not None:
-                return value
     return None
 
 

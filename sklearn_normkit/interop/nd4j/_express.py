@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
-from sklearn_normkit._base.estimator import overrides
+from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._inputs.labels import brief
-from sklearn_normkit.compose import MultiInputHybrid
+from sklearn_normkit._math import Frame
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit._plain_form.steps import Step
 from sklearn_normkit.interop.nd4j._stats import FLOOR, Range, Stats
-from sklearn_normkit.scalers import MinMaxStrategy, Strategy
 
 # How far the file's rounding may move a result, in units of the channel's spread.
 # float32 gets there once the values are some 10,000 times as large as their spread.
 _ROUNDING = 1e-3
+
+_CHANGES_LAYOUT = "it drops columns or inputs, or changes the number of columns"
 
 
 class ChannelMap(NamedTuple):
@@ -80,112 +81,124 @@ def shared_range(maps: Sequence[ChannelMap]) -> Range | None:
     return ranges.pop() if len(ranges) == 1 else None
 
 
-def takes_several(transformer: BaseEstimator) -> bool:
-    if not isinstance(transformer, MultiInputHybrid):
-        return False
-    check_is_fitted(transformer)
-    return transformer._fitted().keys is not None
+def takes_several(step: Step | None) -> bool:
+    return isinstance(step, steps.SplitInputs)
 
 
-def maps_by_position(hybrid: MultiInputHybrid, name: str) -> dict[int, ChannelMap]:
-    """The map of each scaled input. Named inputs count in the order of the fit."""
-    _check_layout(hybrid, f"the MultiInputHybrid of {name}")
-    keys = hybrid._fitted().keys or []
-    numbered = all(isinstance(key, int) and key >= 0 for key in keys)
-    position = {k: cast(int, k) if numbered else at for at, k in enumerate(keys)}
-    maps = {
-        position[group.where]: channel_map(
-            group.transformer, f"{name}[{group.where!r}]"
-        )
-        for group in hybrid._fitted().groups
-        if group.active
-    }
+def maps_by_position(step: steps.SplitInputs, name: str) -> dict[int, ChannelMap]:
+    """Return the map of each scaled input. Named inputs count in the fit's order."""
+    if not step.keeps_layout:
+        refuse(f"the {step.owner} of {name}", _CHANGES_LAYOUT)
+    is_numbered = all(isinstance(key, int) and key >= 0 for key in step.inputs)
+    maps = {}
+    for index, key in enumerate(step.inputs):
+        member = step.steps[key]
+        if not steps.is_idle(member):
+            position = cast(int, key) if is_numbered else index
+            maps[position] = channel_map(member, f"{name}[{key!r}]")
     return dict(sorted(maps.items()))
 
 
-def channel_map(
-    transformer: BaseEstimator, place: str, channels: int = 0
-) -> ChannelMap:
-    """The map of a scaler, or of a hybrid over the channels of one array.
+def channel_map(step: Step, place: str, n_channels: int = 0) -> ChannelMap:
+    """Return the map of a scaler, or of a hybrid over the channels of one array.
 
-    ``channels`` is the number that a scaler without a channel axis is to serve.
+    ``n_channels`` is the number that a scaler without a channel axis is to serve.
     """
-    title = f"the {type(transformer).__name__} of {place}"
-    if not isinstance(transformer, Strategy | MultiInputHybrid):
+    while isinstance(step, steps.AsTable):  # The step inside is the one to name.
+        step = step.step
+    title = f"the {step.owner} of {place}"
+    if isinstance(step, steps.Unsupported):
+        refuse(title, step.reason.removesuffix("."))
+    if takes_several(step):
+        refuse(title, "it takes several inputs, where ND4J has one array")
+    if isinstance(step, steps.SplitChannels):
+        _check_channel_axis(step.channel_axis, title)
+        return ChannelMap(title, *_join_branches(step, place, title))
+    if not (isinstance(step, steps.Scale) and step.scaling.is_affine):
         refuse(
             title,
             "it holds only StandardizeStrategy, MinMaxStrategy, other strategies and "
             "hybrids of them. Use from_stats to make one from known statistics",
         )
-    check_is_fitted(transformer)
-    if overrides(transformer, "transform", "inverse_transform"):
-        refuse(title, "it overrides transform or its inverse, which ND4J would skip")
-    if takes_several(transformer):
-        refuse(title, "it takes several inputs, where ND4J has one array")
-    if transformer.channel_axis not in (1, None):
-        refuse(
-            title,
-            f"it has channel_axis={transformer.channel_axis}, but ND4J's is always 1. "
-            "If the channels will be on axis 1 there, set channel_axis=1",
-        )
-    if isinstance(transformer, MultiInputHybrid):
-        return ChannelMap(title, *_joined(transformer, place, title))
-    table = _table(transformer, title)
-    if transformer.channel_axis is None:
-        if not (channels := channels or transformer._fitted().schema.width or 0):
+
+    _check_channel_axis(step.scaling.channel_axis, title)
+    table = _scale_to_rows(step, title)
+    if step.scaling.channel_axis is None:
+        n_channels = n_channels or step.schema.width or 0
+        if not n_channels:
             refuse(
                 title,
                 "it has channel_axis=None, and the file needs the number of channels. "
                 "Repeat its statistics for each of them with from_stats",
             )
-        table = np.repeat(table, channels, axis=1)
+        table = np.repeat(table, n_channels, axis=1)
     return ChannelMap(title, *table)
 
 
-def _table(scaler: Strategy, title: str) -> np.ndarray:
-    """The arrays of a ``ChannelMap``, as rows."""
-    _, scaling = scaler._fitted_scaling()
-    for name, in_use in (
-        ("clip", scaling.affine.clip),
-        ("mask_value", scaling.mask_value is not None),
-        ("fill_value", scaling.fill_value is not None),
-    ):
-        if in_use:
-            value = getattr(scaler, name)
-            idle = False if isinstance(value, bool | np.bool_) else None
+def is_min_max(step: steps.Scale) -> bool:
+    """Whether the step takes each channel to a fixed range."""
+    return bool(np.isfinite(step.scaling.affine.bounds).all())
+
+
+def _check_channel_axis(channel_axis: ChannelAxis, title: str) -> None:
+    if channel_axis not in (1, None):
+        refuse(
+            title,
+            f"it has channel_axis={channel_axis}, but ND4J's is always 1. "
+            "If the channels will be on axis 1 there, set channel_axis=1",
+        )
+
+
+def _scale_to_rows(step: steps.Scale, title: str) -> np.ndarray:
+    """Return the arrays of the step's ``ChannelMap``, as the rows of one table."""
+    scaling = step.scaling
+    settings = {
+        "clip": step.clip if scaling.affine.clip else None,
+        "mask_value": scaling.mask_value,
+        "fill_value": scaling.fill_value,
+    }
+    for name, value in settings.items():
+        if value is not None:
+            switched_off = False if isinstance(value, bool | np.bool_) else None
             refuse(
                 title,
                 f"ND4J has nothing like {name}={value!r}. If you will do that step "
-                f"yourself there, call set_params({name}={idle}) first",
+                f"yourself there, call set_params({name}={switched_off}) first",
             )
-    source, target = scaling.affine.source, scaling.affine.target
-    if (empty := np.flatnonzero(np.isnan(source.origin + source.width))).size:
+    source = scaling.affine.source
+    empty = np.flatnonzero(np.isnan(source.origin + source.width))
+    if empty.size:
         refuse(title, f"the channels {brief(empty.tolist())} have seen no data")
-    low, high, start, end = (
-        point / frame.unit
-        for frame in (source, target)
-        for point in (frame.origin, frame.origin + frame.width + frame.excess)
-    )
-    min_max = np.full_like(low, isinstance(scaler, MinMaxStrategy))
+    low, high = _end_points(source)
+    start, end = _end_points(scaling.affine.target)
+    min_max = np.full_like(low, is_min_max(step))
     return np.stack([low, high, source.width / source.unit, start, end, min_max])
 
 
-def _check_layout(hybrid: MultiInputHybrid, title: str) -> None:
-    if not hybrid._fitted().keeps_layout:
-        refuse(title, "it drops columns or inputs, or changes the number of columns")
+def _end_points(interval: Frame) -> tuple[np.ndarray, np.ndarray]:
+    far_end = interval.origin + interval.width + interval.excess
+    return interval.origin / interval.unit, far_end / interval.unit
 
 
-def _joined(hybrid: MultiInputHybrid, place: str, title: str) -> np.ndarray:
-    _check_layout(hybrid, title)
+def _join_branches(step: steps.SplitChannels, place: str, title: str) -> np.ndarray:
+    """Return the rows of a hybrid's ``ChannelMap``, from those of its members."""
+    width = len(step.column_names)
+    n_kept = sum(len(branch.channels) for branch in step.branches)
+    if n_kept < width or not all(branch.keeps_channels for branch in step.branches):
+        refuse(title, _CHANGES_LAYOUT)
     identity = np.array([[0.0], [1.0], [1.0], [0.0], [1.0], [False]])
-    table = np.repeat(identity, hybrid.n_features_in_, axis=1)
-    active = [group for group in hybrid._fitted().groups if group.active]
-    for group in active:
-        where = f"the group {group.name!r} in {place}"
-        member = channel_map(group.transformer, where, len(group.where))
-        table[:, group.where] = member[1:]
-    untouched = sum(len(group.where) for group in active) < hybrid.n_features_in_
-    if untouched and any(group.transformer._fitted().schema.masked for group in active):
+    table = np.repeat(identity, width, axis=1)
+    scaled = [branch for branch in step.branches if not steps.is_idle(branch.step)]
+    for branch in scaled:
+        where = f"the group {branch.name!r} in {place}"
+        member = channel_map(branch.step, where, len(branch.channels))
+        table[:, branch.channels] = member[1:]
+
+    was_masked = any(
+        isinstance(inner, steps.Scale) and inner.schema.masked
+        for inner in steps.all_steps(step)
+    )
+    if was_masked and sum(len(branch.channels) for branch in scaled) < width:
         refuse(
             title,
             "it was fitted with a mask, and ND4J would also zero the hidden steps of "

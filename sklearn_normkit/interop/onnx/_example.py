@@ -1,5 +1,6 @@
 """The example X: as the model takes it, and as the inputs of a graph."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit.interop.onnx._graph import (
     PREFIX,
     TEXT,
+    Data,
     Graph,
     Tensor,
-    Value,
     cannot_export,
 )
 
@@ -24,37 +25,69 @@ _OUTPUTS = ("variable", "label", "probabilities", "scores", "index", "distance")
 
 class Example(NamedTuple):
     X: Array
+    """In the form that the model gets."""
     feeds: dict[str, Array]
     """For each input of the graph, a NumPy array or a sparse matrix."""
-    by_column: bool
+    by_column: bool = False
+    """Whether each feed is one column of a table that holds text."""
+    input_keys: list[Hashable] | None = None
+    """If X is several inputs, the name or position that each feed has in it."""
 
-    def start(self) -> tuple[Graph, Value]:
-        """An empty graph, and what its first step gets."""
-        shape = next(iter(self.feeds.values())).shape
-        axes = ("samples", *(f"axis_{at}" for at in range(1, len(shape))))
-        inputs = [
-            Tensor(name, values.dtype, ("samples", 1) if self.by_column else axes)
-            for name, values in self.feeds.items()
-        ]
-        graph = Graph(inputs, dict(zip(axes, shape, strict=True)))
+    def start_graph(self) -> tuple[Graph, Data]:
+        """Return an empty graph, and what its first step gets."""
+        inputs = []
+        lengths: dict[str, int] = {}
+        for name, values in self.feeds.items():
+            prefix = "" if self.input_keys is None else f"{name}_"
+            axes = ["samples"] + [f"{prefix}axis_{n}" for n in range(1, values.ndim)]
+            lengths.update(zip(axes, values.shape, strict=True))
+            shape = ("samples", 1) if self.by_column else tuple(axes)
+            inputs.append(Tensor(name, values.dtype, shape))
+        graph = Graph(inputs, lengths)
+        if self.input_keys is not None:
+            return graph, dict(zip(self.input_keys, inputs, strict=True))
         return graph, inputs if self.by_column else inputs[0]
 
 
-def read(model: BaseEstimator, X: Array) -> Example:
-    if several.kind_of(X):
-        raise cannot_export(model, "X holds several inputs, and the graph has one.")
-    example = _read(X)
-    first = next(iter(example.feeds.values()))
-    if isinstance(first, np.ma.MaskedArray):
-        raise cannot_export(
-            model, "a tensor has no mask. Mark the absent values of X with NaN."
-        )
-    if first.shape[0] == 0:
-        raise ValueError("X has no samples, but to_onnx needs one as an example.")
-    # A ColumnTransformer finds its columns by name, but the graph by position.
-    fitted = getattr(model, "feature_names_in_", None)
-    names.check_same(fitted, names.feature_names(frames.labels(X)))
+def read_example(model: BaseEstimator, X: Array) -> Example:
+    """Return the example, once it is known that a graph can take its like."""
+    inputs = several.inputs_of(X)
+    example = _read(X) if inputs is None else _read_several(X, inputs)
+    for values in example.feeds.values():
+        if isinstance(values, np.ma.MaskedArray):
+            raise cannot_export(
+                type(model).__name__,
+                "a tensor has no mask. Mark the absent values of X with NaN.",
+            )
+        if values.shape[0] == 0:
+            raise ValueError("X has no samples, but to_onnx needs one as an example.")
+    if inputs is None:
+        # A ColumnTransformer finds its columns by name, but the graph by position.
+        fitted = getattr(model, "feature_names_in_", None)
+        names.check_same(fitted, names.feature_names(frames.labels(X)))
     return example
+
+
+def _read_several(X: Array, inputs: dict[Hashable, Array]) -> Example:
+    """Return the example with one feed for each input, named as it is or "X_0" on."""
+    labels = [key if isinstance(key, str) else f"X_{key}" for key in inputs]
+    arrays = [as_host_array(values) for values in inputs.values()]
+    feeds = dict(zip(_input_names(labels), arrays, strict=True))
+    return Example(X, feeds, input_keys=list(inputs))
+
+
+def as_host_array(values: Array) -> np.ndarray:
+    """Return numbers in native byte order, or text as onnxruntime reads it."""
+    if _holds_text(values):
+        objects = np.asarray(values, object)
+        return np.array([str(value) for value in objects.flat], TEXT).reshape(
+            objects.shape
+        )
+    array = as_array(values)
+    if isinstance(array, np.ma.MaskedArray):
+        return array
+    on_host = to_host(array)
+    return on_host.astype(on_host.dtype.newbyteorder("="), copy=False)
 
 
 def _read(X: Array) -> Example:
@@ -67,9 +100,7 @@ def _read(X: Array) -> Example:
             raise
     else:
         Axes.of(array.shape)
-        if not isinstance(array, np.ma.MaskedArray):
-            array = to_host(array)
-            array = array.astype(array.dtype.newbyteorder("="), copy=False)
+        array = as_host_array(array)
         return Example(X if frames.is_frame(X) else array, {"X": array}, False)
     columns = columns_of(X)
     if not frames.is_frame(X) and np.ndim(X) == 1:  # documents

@@ -10,9 +10,8 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._extras import require
 from sklearn_normkit._inputs import frames, several
 from sklearn_normkit.interop.onnx import _example, _runtime
-from sklearn_normkit.interop.onnx._graph import Outputs, Proto, cannot_export
-from sklearn_normkit.interop.onnx._refusals import check_exportable
-from sklearn_normkit.interop.onnx._steps import outputs
+from sklearn_normkit.interop.onnx._emit import emit_outputs, exportable_steps
+from sklearn_normkit.interop.onnx._graph import Outputs, Proto
 
 
 def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
@@ -24,14 +23,15 @@ def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
     Parameters
     ----------
     model : fitted estimator
-        A strategy, ``PerSample``, a hybrid on one array or table, ``Flatten``, an MLP
-        or a ``NormalizedRegressor``; alone, or anywhere inside a Pipeline, a search or
-        an ensemble that skl2onnx converts.
-    X : array-like or data frame
+        A strategy, a scope, a hybrid, ``Flatten``, an MLP, a ``NormalizedRegressor``,
+        ``SimpleImputer``, or a ``FunctionTransformer`` of elementwise functions; alone,
+        or anywhere inside a Pipeline, a search or an ensemble that skl2onnx converts.
+    X : array-like, data frame or several inputs
         An example, which gives the dtype and the axes of the graph's input "X". The
         sample axis stays free, and so does any other that the model takes at any
         length, such as time. A frame with text gives one input for each column, under
-        the column's name and in the shape (n_samples, 1).
+        the column's name and in the shape (n_samples, 1). Several inputs keep their
+        names, or are called "X_0", "X_1" and so on.
     check : bool, default=True
         Run the graph on X in onnxruntime, and compare its results with the model's.
 
@@ -39,14 +39,15 @@ def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
     -------
     graph : onnx.ModelProto
         A classifier has the outputs "label" and "probabilities"; a transformer or a
-        regressor has "variable", in the shape of ``transform`` or ``predict``.
+        regressor has "variable", in the shape of ``transform`` or ``predict``. Several
+        results have "variable_" before their names or positions.
 
     Raises
     ------
     ValueError
-        Naming the step that cannot be exported, such as ``PadSequences``,
-        ``PerGroup``, one that takes several inputs or a separate mask, or one that
-        skl2onnx cannot convert. With ``check``, also if the graph's results for X
+        Naming the step that cannot be exported, such as ``PadSequences``, a
+        ``PerGroup`` without ``unseen="global"``, one that needs a separate mask, or one
+        that skl2onnx cannot convert. With ``check``, also if the graph's results for X
         differ from the model's by more than rounding.
 
     Examples
@@ -64,43 +65,51 @@ def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
     # without it, so here it only has to be installed.
     if find_spec("skl2onnx") is None:
         require("skl2onnx", extra="onnx", needed_by="to_onnx")
-    check_exportable(model)
-    example = _example.read(model, X)
+    root = exportable_steps(model)
+    example = _example.read_example(model, X)
     # The model goes first, so that it checks X as it always does.
-    result = _result(model, example.X)
-    graph, x = example.start()
-    ends = outputs(graph, model, x)
-    if is_regressor(model):
-        ends["variable"] = graph.rows(ends["variable"], result.shape[1:])
-    exported = graph.finish(type(model).__name__, ends)
+    result = _run_model(model, example.X)
+    graph, x = example.start_graph()
+    outputs = emit_outputs(graph, root, x)
+    if is_regressor(model) and "variable" in outputs:
+        # The graph gives a column where the model gives one axis.
+        shaped = graph.reshape_samples(outputs["variable"], result.shape[1:])
+        outputs["variable"] = shaped
+    title = type(model).__name__
+    exported = graph.finish(title, outputs)
     if check:
-        expected = _expected(model, example.X, result, ends)
-        _runtime.compare(model, exported, example.feeds, expected)
+        expected = _expected_outputs(model, example.X, result, outputs)
+        _runtime.compare(title, exported, example.feeds, expected)
     return exported
 
 
-def _result(model: BaseEstimator, X: Array) -> Array:
-    """That of ``predict``, or else of ``transform``. A neighbor search has neither."""
+def _run_model(model: BaseEstimator, X: Array) -> Array:
+    """Return the result of ``predict``, or else of ``transform``. A neighbor search has
+    neither, and gives None."""
     method = getattr(model, "predict", None) or getattr(model, "transform", None)
-    result = method and method(copy.deepcopy(X))  # which copy=False would overwrite
-    if several.kind_of(result):
-        raise cannot_export(model, "it gives several arrays, and the graph one.")
-    return result
+    if method is None:
+        return None
+    return method(copy.deepcopy(X))  # A model with copy=False would overwrite X.
 
 
-def _expected(
-    model: BaseEstimator, X: Array, result: Array, ends: Outputs
+def _expected_outputs(
+    model: BaseEstimator, X: Array, result: Array, outputs: Outputs
 ) -> dict[str, np.ndarray]:
-    """The model's own values for those outputs that it has a method for."""
+    """Return the model's own values for those outputs that it has a method for."""
     if result is None:
         return {}
-    if "variable_0" in ends:
-        return dict(zip(ends, _example.columns_of(result), strict=True))
+    results = several.inputs_of(result)
+    if results is not None:
+        return {
+            f"variable_{key}": _example.as_host_array(values)
+            for key, values in results.items()
+        }
+    if "variable_0" in outputs:
+        return dict(zip(outputs, _example.columns_of(result), strict=True))
     if frames.is_frame(result):
         result = np.hstack(_example.columns_of(result))
-    expected = {next(iter(ends)): _runtime.dense(result)}
-    if "probabilities" in ends and hasattr(model, "predict_proba"):
-        expected["probabilities"] = _runtime.dense(
-            model.predict_proba(copy.deepcopy(X))
-        )
+    expected = {next(iter(outputs)): _runtime.dense(result)}
+    if "probabilities" in outputs and hasattr(model, "predict_proba"):
+        probabilities = model.predict_proba(copy.deepcopy(X))
+        expected["probabilities"] = _runtime.dense(probabilities)
     return expected

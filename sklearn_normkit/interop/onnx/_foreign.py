@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._extras import require
+from sklearn_normkit._plain_form import steps
 from sklearn_normkit.interop.onnx import _runtime
 from sklearn_normkit.interop.onnx._graph import (
     OPSETS,
@@ -31,14 +32,14 @@ from sklearn_normkit.interop.onnx._nested import Converter, Walk, tensor_type
 _ANY_PRECISION = ("ArrayFeatureExtractor", "OneHotEncoder", "LabelEncoder")
 
 
-def convert(graph: Graph, estimator: BaseEstimator, x: Value, walk: Walk) -> Outputs:
+def convert(graph: Graph, step: steps.Foreign, x: Value, walk: Walk) -> Outputs:
     """The outputs, under skl2onnx's names. ``walk`` converts our steps inside it.
 
     A converter does not say beforehand what it takes: many only float32, and some only
     separate columns. So each form of x is tried, starting with the most precise.
     """
-    step = f"Exporting {type(estimator).__name__}"
-    skl2onnx = require("skl2onnx", extra="onnx", needed_by=step)
+    estimator = step.estimator
+    skl2onnx = require("skl2onnx", extra="onnx", needed_by=f"Exporting {step.owner}")
     converter, errors = Converter(skl2onnx, walk), {}
     for number, apart in _forms(x):
         types = _input_types(graph, estimator, x, number, apart)
@@ -50,7 +51,7 @@ def convert(graph: Graph, estimator: BaseEstimator, x: Value, walk: Walk) -> Out
         except Exception as error:  # its converters raise anything, down to assertions
             errors[number, apart] = error
             continue
-        inputs = graph.columns(x) if apart else [graph.tensor(x)]
+        inputs = graph.as_columns(x) if apart else [graph.as_tensor(x)]
         pairs = zip(inputs, types.values(), strict=True)
         return graph.inline(model, [graph.cast(part, to) for part, (to, _) in pairs])
     for ours in errors.values():
@@ -59,7 +60,7 @@ def convert(graph: Graph, estimator: BaseEstimator, x: Value, walk: Walk) -> Out
     cause = next(error for form, error in errors.items() if form[0] == np.float32)
     detail = str(cause).strip().partition("\n")[0]
     raise cannot_export(
-        estimator, f"skl2onnx failed with {type(cause).__name__}: {detail}"
+        step.title, f"skl2onnx failed with {type(cause).__name__}: {detail}"
     ) from cause
 
 
@@ -85,7 +86,7 @@ def _input_types(
     if isinstance(x, list):
         dtypes, lengths = [part.dtype for part in x], list[int | None]([len(x)])
     else:
-        lengths = [graph.length(x, axis) for axis in range(1, len(x.shape))]
+        lengths = [graph.fix_length(x, axis) for axis in range(1, len(x.shape))]
         if lengths == [None]:
             lengths = [getattr(estimator, "n_features_in_", None)]
         dtypes = [x.dtype] * ((lengths[0] or 1) if apart else 1)

@@ -1,6 +1,6 @@
 """An ONNX graph under construction, and the tensors that flow through it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,8 @@ class Tensor(NamedTuple):
 Table = list[Tensor]
 """Columns of shape (samples, 1), which stay apart because their types differ."""
 Value = Tensor | Table
+Data = Value | dict[Hashable, Value]
+"""What flows between steps: one value, or several inputs by name or position."""
 Outputs = dict[str, Tensor]
 
 
@@ -42,8 +44,18 @@ class ExportError(ValueError):
     """It names the step, and so passes unchanged through the steps around that."""
 
 
-def cannot_export(step: object, reason: str) -> ExportError:
-    return ExportError(f"Cannot export {type(step).__name__} to ONNX: {reason}")
+def cannot_export(title: str, reason: str) -> ExportError:
+    return ExportError(f"Cannot export {title} to ONNX: {reason}")
+
+
+def single(x: Data) -> Value:
+    """Return x, which must not be several inputs."""
+    if isinstance(x, dict):
+        raise ExportError(
+            f"Cannot export to ONNX: X holds several inputs, {list(x)}, but they reach "
+            "a step that takes one. Join them with Flatten."
+        )
+    return x
 
 
 def has_text(x: Value) -> bool:
@@ -62,18 +74,25 @@ class Graph:
         self._functions: list[Proto] = []
         self._opsets = {"": OPSETS[""]}
 
-    def length(self, tensor: Tensor, axis: int) -> int | None:
+    def fix_length(self, tensor: Tensor, axis: int) -> int | None:
         """The length of an axis, if known, which from now on is the example's."""
         length = tensor.shape[axis]
         if isinstance(length, str):
             return self._fixed.setdefault(length, self._example[length])
         return length
 
-    def op(self, kind: str, *operands: object, **attributes: object) -> str:
-        """Add a node, and name its result. Operands are names, or constants."""
-        inputs = [o if isinstance(o, str) else self._constant(o) for o in operands]
+    def op(
+        self, kind: str, *operands: object, n_outputs: Any = 1, **attributes: object
+    ) -> str:
+        """Add a node, and return the name of its first output. Each operand is the name
+        of a value, or else a constant."""
+        inputs = [
+            operand if isinstance(operand, str) else self.add_constant(operand)
+            for operand in operands
+        ]
         name = f"{PREFIX}{kind}_{len(self._nodes)}"
-        node = self.onnx.helper.make_node(kind, inputs, [name], name, **attributes)
+        outputs = [name, *[f"{name}_{index}" for index in range(1, n_outputs)]]
+        node = self.onnx.helper.make_node(kind, inputs, outputs, name, **attributes)
         self._opsets.setdefault(node.domain, OPSETS[node.domain])
         self._nodes.append(node)
         return name
@@ -85,7 +104,7 @@ class Graph:
         name = self.op("Cast", tensor.name, to=self._type(dtype))
         return Tensor(name, dtype, tensor.shape)
 
-    def rows(self, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    def reshape_samples(self, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
         """The same values, with this shape for each sample."""
         name = self.op("Reshape", tensor.name, [-1, *shape])
         return Tensor(name, tensor.dtype, (tensor.shape[0], *shape))
@@ -93,20 +112,20 @@ class Graph:
     def take(self, x: Value, channels: list[int], axis: int = 1) -> Value:
         if isinstance(x, list):
             return [x[at] for at in channels]
-        self.length(x, axis)
+        self.fix_length(x, axis)
         name = self.op("Gather", x.name, channels, axis=axis)
         shape = (*x.shape[:axis], len(channels), *x.shape[axis + 1 :])
         return Tensor(name, x.dtype, shape)
 
-    def columns(self, x: Value) -> Table:
+    def as_columns(self, x: Value) -> Table:
         if isinstance(x, list):
             return x
-        width = self.length(x, 1)
+        width = self.fix_length(x, 1)
         if width is None:
             raise ExportError("Cannot export to ONNX: a step hides its result's width.")
-        return [self.tensor(self.take(x, [at])) for at in range(width)]
+        return [self.as_tensor(self.take(x, [at])) for at in range(width)]
 
-    def tensor(self, x: Value, axis: int = 1) -> Tensor:
+    def as_tensor(self, x: Value, axis: int = 1) -> Tensor:
         """The parts side by side. They are all numbers, or all text."""
         if not isinstance(x, list):
             return x
@@ -116,17 +135,17 @@ class Graph:
         if len(x) == 1:
             return x[0]
         dtype = np.result_type(*(part.dtype for part in x))
-        lengths = [self.length(part, axis) for part in x]
+        lengths = [self.fix_length(part, axis) for part in x]
         shape = list(x[0].shape)
         shape[axis] = None if None in lengths else sum(filter(None, lengths))
         names = [self.cast(part, dtype).name for part in x]
         return Tensor(self.op("Concat", *names, axis=axis), dtype, tuple(shape))
 
-    def beside(self, parts: Sequence[Value], axis: int = 1) -> Value:
+    def join(self, parts: Sequence[Value], axis: int = 1) -> Value:
         """The parts side by side: one tensor, unless there is text among them."""
         if any(map(has_text, parts)):
-            return [column for part in parts for column in self.columns(part)]
-        return self.tensor([self.tensor(part) for part in parts], axis)
+            return [column for part in parts for column in self.as_columns(part)]
+        return self.as_tensor([self.as_tensor(part) for part in parts], axis)
 
     def inline(self, model: Proto, inputs: Sequence[Tensor]) -> Outputs:
         """Feed a whole model, and return its outputs by name."""
@@ -186,7 +205,7 @@ class Graph:
         shape = [self._fixed.get(length, length) for length in tensor.shape]
         return helper.make_tensor_value_info(name, kind, shape)
 
-    def _constant(self, values: object) -> str:
+    def add_constant(self, values: object) -> str:
         array = np.asarray(values, getattr(values, "dtype", np.int64))
         name = f"{PREFIX}constant_{len(self._constants)}"
         self._constants.append(self.onnx.numpy_helper.from_array(array, name))

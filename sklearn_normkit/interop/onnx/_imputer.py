@@ -5,54 +5,64 @@ then finds many of them on the other side of a threshold.
 """
 
 import numpy as np
-from sklearn.impute import SimpleImputer
 
+from sklearn_normkit._plain_form import steps
 from sklearn_normkit.interop.onnx._graph import TEXT, Graph, Tensor, Value, has_text
-from sklearn_normkit.interop.onnx._scaler import wide
-from sklearn_normkit.interop.onnx._traced import Operand, Traced
+from sklearn_normkit.interop.onnx._traced import Traced, trace
 
 
-def impute(graph: Graph, imputer: SimpleImputer, x: Value) -> Value:
-    """``imputer.transform(x)``."""
-    fills, marker = imputer.statistics_, imputer.missing_values
+def impute(graph: Graph, step: steps.Impute, x: Value) -> Value:
+    """Return x with its missing entries filled, and then the indicator columns."""
     if has_text(x):
-        pairs = enumerate(graph.columns(x))
-        done = [_filled(graph, part, marker, fills[[at]]) for at, part in pairs]
+        parts = graph.as_columns(x)
+        fills_by_part = [step.fills[[column]] for column in range(len(parts))]
     else:
-        done = [_filled(graph, graph.tensor(x), marker, fills)]
-    y, missing = (graph.beside(parts) for parts in zip(*done, strict=True))
-    # A column that was empty in the fit has NaN as its statistic, and is left out.
-    if not (known := fills == fills).all():
-        y = graph.take(y, np.flatnonzero(known).tolist())
-    if imputer.add_indicator and (marked := imputer.indicator_.features_.tolist()):
-        y = graph.beside([y, graph.take(missing, marked)])
-    return y
+        parts = [graph.as_tensor(x)]
+        fills_by_part = [step.fills]
+    filled_parts = []
+    missing_parts = []
+    for part, fills in zip(parts, fills_by_part, strict=True):
+        fill = _fill_text if part.dtype == TEXT else _fill_numbers
+        filled, is_missing = fill(graph, step, part, fills)
+        filled_parts.append(filled)
+        missing_parts.append(Tensor(is_missing, np.dtype(bool), part.shape))
+
+    result = graph.join(filled_parts)
+    if len(step.kept_columns) < len(step.fills):
+        result = graph.take(result, step.kept_columns)
+    if step.indicator_columns:
+        indicators = graph.take(graph.join(missing_parts), step.indicator_columns)
+        result = graph.join([result, indicators])
+    return result
 
 
-def _filled(
-    graph: Graph, x: Tensor, marker: object, fills: np.ndarray
-) -> tuple[Tensor, Tensor]:
-    """The values, and where they were missing."""
-    missing: Operand
-    if x.dtype == TEXT:
-        hit = graph.op(
-            "LabelEncoder",
-            x.name,
-            domain="ai.onnx.ml",
-            keys_strings=[str(marker)],
-            values_int64s=[1],
-            default_int64=0,
-        )
-        missing = Traced(graph, hit, np.int64) == 1
-        y = graph.op("Where", missing.name, fills.astype(str).astype(TEXT), x.name)
-        result = x._replace(name=y)
+def _fill_text(
+    graph: Graph, step: steps.Impute, x: Tensor, fills: np.ndarray
+) -> tuple[Tensor, str]:
+    """Return the filled text, and the name of the flags for what was missing."""
+    # Opset 18 cannot compare text, but it can look text up.
+    matches = graph.op(
+        "LabelEncoder",
+        x.name,
+        domain="ai.onnx.ml",
+        keys_strings=[str(step.missing_value)],
+        values_int64s=[1],
+        default_int64=0,
+    )
+    is_missing = (Traced(graph, matches, np.int64) == 1).name
+    filled = graph.op("Where", is_missing, fills.astype(str).astype(TEXT), x.name)
+    return x._replace(name=filled), is_missing
+
+
+def _fill_numbers(
+    graph: Graph, step: steps.Impute, x: Tensor, fills: np.ndarray
+) -> tuple[Tensor, str]:
+    """Return the filled numbers, and the name of the flags for what was missing."""
+    values = trace(graph, x)
+    dtype = x.dtype if x.dtype.kind == "f" else np.dtype(np.float64)
+    if step.numeric_marker is None:
+        is_missing = np.isnan(values).name
     else:
-        values = wide(graph, x)
-        is_number = isinstance(marker, int | float | np.number) and marker == marker
-        if is_number and x.dtype.kind == "f":
-            marker = np.array(marker, x.dtype)
-        missing = values == marker if is_number else np.isnan(values)
-        y = graph.op("Where", missing.name, fills.astype(np.float64), values.name)
-        dtype = x.dtype if x.dtype.kind == "f" else np.float64
-        result = graph.cast(Tensor(y, np.dtype(np.float64), x.shape), dtype)
-    return result, Tensor(missing.name, np.dtype(bool), x.shape)
+        is_missing = (values == np.array(step.numeric_marker, dtype)).name
+    filled = graph.op("Where", is_missing, fills.astype(np.float64), values.name)
+    return graph.cast(Tensor(filled, np.dtype(np.float64), x.shape), dtype), is_missing

@@ -5,8 +5,8 @@ Poisson loss, and cuts class labels to 32 bits.
 """
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_regressor
 
+from sklearn_normkit._plain_form import steps
 from sklearn_normkit.interop.onnx._graph import Graph, Outputs, Tensor
 
 _ACTIVATIONS = {
@@ -19,37 +19,49 @@ _ACTIVATIONS = {
 }
 
 
-def predict(graph: Graph, mlp: BaseEstimator, x: Tensor) -> Outputs:
-    """The outputs of a classifier or a regressor, by name."""
-    graph.length(x, 1)
-    dtype = np.result_type(x.dtype, mlp.coefs_[0])
-    y = graph.cast(x, dtype).name
-    activations = [mlp.activation] * (len(mlp.coefs_) - 1) + [mlp.out_activation_]
-    for coef, bias, name in zip(mlp.coefs_, mlp.intercepts_, activations, strict=True):
-        y = graph.op("Gemm", y, coef.astype(dtype), bias.astype(dtype))
-        y = graph.op(_ACTIVATIONS[name], y)
-    output = Tensor(y, dtype, (x.shape[0], mlp.n_outputs_))
-    if is_regressor(mlp):
-        return {"variable": output}
-    return _classified(graph, mlp, output)
-
-
-def _classified(graph: Graph, mlp: BaseEstimator, scores: Tensor) -> Outputs:
-    samples, number = scores.shape[0], scores.dtype.type
-    if mlp.out_activation_ == "softmax":
+def predict(graph: Graph, step: steps.Network, x: Tensor) -> Outputs:
+    """Return the outputs of a classifier or a regressor, by name."""
+    graph.fix_length(x, 1)
+    dtype = np.result_type(x.dtype, step.layers[0].weights)
+    values = graph.cast(x, dtype).name
+    for weights, bias, activation in step.layers:
+        values = graph.op("Gemm", values, weights.astype(dtype), bias.astype(dtype))
+        values = graph.op(_ACTIVATIONS[activation], values)
+    scores = Tensor(values, dtype, (x.shape[0], len(step.layers[-1].bias)))
+    if step.classes is None:
+        return {"variable": scores}
+    if step.layers[-1].activation == "softmax":
         index = graph.op("ArgMax", scores.name, axis=1, keepdims=0)
-    else:
-        above = graph.op("Greater", scores.name, number(0.5))
-        chosen = graph.cast(Tensor(above, np.dtype(bool), scores.shape), np.int64)
-        if mlp.n_outputs_ > 1:  # several labels for each sample
-            return {"label": chosen, "probabilities": scores}
-        index = graph.op("Reshape", chosen.name, [-1])
-        rest = graph.op("Sub", number(1), scores.name)
-        both = graph.op("Concat", rest, scores.name, axis=1)
-        scores = Tensor(both, scores.dtype, (samples, 2))
+        label = _look_up_labels(graph, step.classes, index, scores)
+        return {"label": label, "probabilities": scores}
+    return _classify_by_threshold(graph, step.classes, scores)
+
+
+def _classify_by_threshold(
+    graph: Graph, classes: np.ndarray, scores: Tensor
+) -> Outputs:
+    """Return the outputs for scores that are each the probability of one label."""
+    number = scores.dtype.type
+    is_likely = graph.op("Greater", scores.name, number(0.5))
+    chosen = graph.cast(Tensor(is_likely, np.dtype(bool), scores.shape), np.int64)
+    if scores.shape[1] != 1:  # Each sample may have several labels.
+        return {"label": chosen, "probabilities": scores}
+    # With two classes, the one score is the probability of the second.
+    complement = graph.op("Sub", number(1), scores.name)
+    both = graph.op("Concat", complement, scores.name, axis=1)
+    index = graph.op("Reshape", chosen.name, [-1])
+    return {
+        "label": _look_up_labels(graph, classes, index, scores),
+        "probabilities": Tensor(both, scores.dtype, (scores.shape[0], 2)),
+    }
+
+
+def _look_up_labels(
+    graph: Graph, classes: np.ndarray, index: str, scores: Tensor
+) -> Tensor:
+    """Return the class at each sample's index."""
     # With a single class, a score on either side means that class.
-    classes = np.resize(mlp.classes_, max(len(mlp.classes_), 2))
+    classes = np.resize(classes, max(len(classes), 2))
     if classes.dtype.kind in "OUS":
         classes = classes.astype(str).astype(object)
-    label = Tensor(graph.op("Gather", classes, index), classes.dtype, (samples,))
-    return {"label": label, "probabilities": scores}
+    return Tensor(graph.op("Gather", classes, index), classes.dtype, scores.shape[:1])

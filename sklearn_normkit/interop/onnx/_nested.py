@@ -94,17 +94,17 @@ class Converter:
             dtype = dtypes[type(given.type).__name__]
             inputs.append(Tensor(f"input_{at}", dtype, (None, *shape[1:])))
         graph = Graph(inputs, {})
-        x = inputs[0] if len(inputs) == 1 else graph.beside(inputs)
+        x = inputs[0] if len(inputs) == 1 else graph.join(inputs)
         parts = list(self._walk(graph, step, x).values())
         if len({part.dtype == TEXT for part in parts}) > 1:
             raise cannot_export(
-                step,
+                type(step).__name__,
                 "inside an ensemble, a step cannot pass on both text and numbers. "
                 "Let it encode the text, or drop it.",
             )
-        y = graph.tensor(parts)
+        y = graph.as_tensor(parts)
         if is_regressor(step) and len(y.shape) == 1:
-            y = graph.rows(y, (1,))
+            y = graph.reshape_samples(y, (1,))
         # The steps around it expect the precision that they gave it.
         double = any(part.dtype == np.float64 for part in inputs)
         number = np.float64 if double else np.float32

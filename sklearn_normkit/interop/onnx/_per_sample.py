@@ -1,144 +1,167 @@
 """``PerSample`` as ONNX nodes, which take the statistics as the graph runs."""
 
-from functools import cached_property
-from types import SimpleNamespace
+from collections.abc import Sequence
 
 import numpy as np
 
-from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._math.elementwise import Array, ElementwiseMap, Namespace
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit._plain_form.sample_maps import SampleMap, fit_sample_map
 from sklearn_normkit.interop.onnx import _scaler
-from sklearn_normkit.interop.onnx._graph import Graph, Tensor, cannot_export
-from sklearn_normkit.interop.onnx._traced import Operand, Traced
-from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy, Strategy
-from sklearn_normkit.scalers._statistics import _NOISE
-from sklearn_normkit.scopes import PerSample
+from sklearn_normkit.interop.onnx._graph import Graph, Tensor
+from sklearn_normkit.interop.onnx._traced import Traced, trace
 from sklearn_normkit.scopes._samples import check_series
 
-_END = np.iinfo(np.int64).max
+_BEYOND_ANY_INDEX = np.iinfo(np.int64).max
 
 
-class _Summary:
-    """Of the values along some axes, which stay with a length of 1. NaN is absent."""
+class GraphReductions:
+    """See ``_plain_form.series.Reductions``. Counts are float64, as all else is."""
 
-    def __init__(self, values: Operand, axes: list[int]) -> None:
-        self._values, self._axes, self._absent = values, axes, np.isnan(values)
-        self.weight = self._reduced("ReduceSum", 1.0, 0.0)
-        self.min = self._reduced("ReduceMin", values, np.inf)
-        self.max = self._reduced("ReduceMax", values, -np.inf)
-        # A power of two, which rounds nothing. Squares in this unit stay in range.
-        size = np.maximum(-self.min, self.max)
-        small = np.where(size < 2.0**-400, 2.0**600, 1.0)
-        self.unit: Operand = np.where(size > 2.0**400, 2.0**-600, small)
-
-    @cached_property
-    def _moments(self) -> tuple[Operand, Operand]:
-        """Taken about the minimum, so that they are exact for a constant channel."""
-        shift = self.min * self.unit
-        shifted = self._values * self.unit - shift
-        residual = self._reduced("ReduceSum", shifted, 0.0) / self.weight
-        squares = self._reduced("ReduceSum", np.square(shifted - residual), 0.0)
-        return (shift + residual) / self.unit, squares
+    huge = 2.0**900
 
     @property
-    def mean(self) -> Operand:
-        return self._moments[0]
+    def xp(self) -> Namespace:
+        return np
 
-    def std(self, ddof: float, floor: float) -> Operand:
-        """0 where it is only noise, unless a ``floor`` replaces that rule."""
-        std = np.sqrt(self._moments[1] / (self.weight - ddof)) / self.unit
-        counts = self.weight > ddof
-        return np.where(
-            counts if floor else counts & (std > _NOISE * abs(self.mean)), std, 0.0
-        )
+    def count(self, flags: Traced) -> Traced:
+        return self.sum(flags)
 
-    def _reduced(self, kind: str, values: Operand, neutral: float) -> Operand:
-        present: Operand = np.where(self._absent, neutral, values)
-        return present.node(kind, self._axes)
+    def to_float(self, counts: Traced) -> Traced:
+        return counts
 
+    def sum(self, values: Traced) -> Traced:
+        return values.apply_operator("ReduceSum", [2])
 
-def scale(graph: Graph, scope: PerSample, x: Tensor) -> Tensor:
-    """``scope.transform(x)``."""
-    strategy, ndim = scope._rules(), len(x.shape)
-    if strategy.summary == "quantiles":
-        raise cannot_export(
-            scope,
-            f"its {type(strategy).__name__} needs the quantiles of each sample, and "
-            "the graph takes only moments and extrema.",
-        )
-    if ndim == 2:
-        check_series(strategy.channel_axis, None, "X")
-    kept = _scaler.kept_axes(strategy, x) if ndim > 2 else ()
-    if scope._state is not None and scope._state.schema.width is not None:
-        for axis in kept or [1] * (ndim == 2):
-            graph.length(x, axis)
-    target = Affine.of(Frame(), Frame(), 1)
-    if isinstance(strategy, MinMaxStrategy) and not _has_formula(strategy):
-        start, end = map(float, strategy.feature_range)
-        target = Affine.of(Frame(), Frame.between(start, end), 1, (start, end))
-    scaling = strategy._scaling_by(target)
+    def min(self, values: Traced) -> Traced:
+        return values.apply_operator("ReduceMin", [2])
 
-    basis = values = _scaler.wide(graph, x)
-    if (hidden := _scaler.padding_in(graph, x, scaling, kept)) is not None:
-        basis = np.where(hidden, np.nan, values)
-    axes = [axis for axis in range(1, ndim) if axis not in kept]
-    if scope.window is not None:
-        basis = _windowed(basis, scope.window, axes[-1])
-    summary = _Summary(basis, axes)
-    unit = np.minimum(summary.unit, 1.0)
-    center, width = _frame(scope, strategy, summary, unit)
-    t = (values * unit - center * unit) / np.where(summary.weight > 0, width, np.nan)
-    y = _scaler.mapped(t, scaling.affine, list(scaling.affine.table))
-    return _scaler.filled(scope, scaling, x, y, hidden)
+    def max(self, values: Traced) -> Traced:
+        return values.apply_operator("ReduceMax", [2])
+
+    def sort(self, values: Traced) -> Traced:
+        # ONNX sorts by asking for as many of the smallest values as there are.
+        length = values.graph.op("Shape", values.name, start=2)
+        return values.apply_operator("TopK", length, largest=0, n_outputs=2)
+
+    def pick(self, values: Traced, positions: Traced) -> Traced:
+        indices = values.as_operand(positions, np.int64)
+        return values.apply_operator("GatherElements", indices, axis=2)
 
 
-def _windowed(values: Operand, window: slice, axis: int) -> Operand:
+def scale(graph: Graph, step: steps.ScaleEachSample, x: Tensor) -> Tensor:
+    """Return x with each channel of each sample scaled by its own statistics."""
+    scaling = step.scaling
+    channel_axes = _find_channel_axes(step, x)
+    _scaler.fix_channels(graph, x, channel_axes, step.width)
+    sample_map = _align(graph, _fit_map(graph, step, x), x, channel_axes)
+    mapped = _apply_maps(scaling.before, trace(graph, x))
+    mapped = sample_map.forward(np, mapped)
+    mapped = _scaler.apply_affine(mapped, scaling.affine, scaling.affine.table)
+    mapped = _apply_maps(scaling.after, mapped)
+    padding = _scaler.find_padding(graph, x, scaling, channel_axes)
+    return _scaler.fill_and_cast(step, scaling, x, mapped, padding)
+
+
+def revert(
+    graph: Graph,
+    step: steps.ScaleEachSample,
+    y: Tensor,
+    reference: Tensor,
+    channels: list[int] | None,
+) -> Tensor:
+    """Return y in the units of the same samples of the reference. ``channels`` are
+    those of the reference that y holds; None is all."""
+    sample_map = _fit_map(graph, step, reference)
+    if channels is not None and step.scaling.channel_axis is not None:
+        fields = [
+            field.apply_operator("Gather", channels, axis=1) for field in sample_map
+        ]
+        sample_map = SampleMap(*fields)
+    if len(y.shape) > 2:
+        channel_axes = Axes.of((1,) * len(y.shape), step.scaling.channel_axis).all_kept
+        sample_map = _align(graph, sample_map, y, channel_axes)
+    else:
+        # The shape (samples, channels) broadcasts to columns of channels, and with one
+        # channel also to columns of time steps.
+        fields = [field.apply_operator("Squeeze", [2]) for field in sample_map]
+        sample_map = SampleMap(*fields)
+
+    inverse = step.inverse
+    mapped = _apply_maps(inverse.before, trace(graph, y))
+    mapped = _scaler.apply_affine(mapped, inverse.affine, inverse.affine.table)
+    mapped = _apply_maps(inverse.after, sample_map.inverse(np, mapped))
+    return _scaler.fill_and_cast(step, inverse, y, mapped, padding=None)
+
+
+def _apply_maps(maps: Sequence[ElementwiseMap], values: Array) -> Array:
+    for elementwise_map in maps:
+        values = elementwise_map.apply(np, values, *elementwise_map.parameters)
+    return values
+
+
+def _find_channel_axes(step: steps.ScaleEachSample, x: Tensor) -> tuple[int, ...]:
+    """Return the channel axes of x. A table has one series in each row, and so none."""
+    channel_axis = step.scaling.channel_axis
+    if len(x.shape) == 2:
+        check_series(channel_axis, step.fitted_ndim, "X")
+        return ()
+    return Axes.of((1,) * len(x.shape), channel_axis).all_kept
+
+
+def _fit_map(graph: Graph, step: steps.ScaleEachSample, x: Tensor) -> SampleMap:
+    """Return the map of each series, in the shape (samples, channels, 1)."""
+    channel_axes = _find_channel_axes(step, x)
+    other_axes = [axis for axis in range(1, len(x.shape)) if axis not in channel_axes]
+    values = trace(graph, x)
+    padding = _scaler.find_padding(graph, x, step.scaling, channel_axes)
+    if padding is not None:
+        values = np.where(padding, np.nan, values)
+    if step.window is not None:
+        values = _cut_window(values, step.window, other_axes[-1])
+
+    lengths = [
+        _product_of_lengths(graph, values.name, axes)
+        for axes in ([0], channel_axes, other_axes)
+    ]
+    values = values.apply_operator("Transpose", perm=[0, *channel_axes, *other_axes])
+    shape = graph.op("Concat", *lengths, axis=0)
+    series = values.apply_operator("Reshape", shape, allowzero=1)
+    return fit_sample_map(step.rule, GraphReductions(), series, ~np.isnan(series))
+
+
+def _product_of_lengths(
+    graph: Graph, name: str, axes: Sequence[int]
+) -> str | list[int]:
+    """Return the number of entries along some axes of a value, as an operand."""
+    if not axes:
+        return [1]
+    lengths = graph.op("Gather", graph.op("Shape", name), list(axes))
+    return graph.op("ReduceProd", lengths)
+
+
+def _align(
+    graph: Graph, sample_map: SampleMap, x: Tensor, channel_axes: tuple[int, ...]
+) -> SampleMap:
+    """Return a map of the shape (samples, channels, 1) so that it broadcasts to x."""
+    leading_axes = [0, *channel_axes]
+    other_axes = [axis for axis in range(len(x.shape)) if axis not in leading_axes]
+    lengths = graph.op("Gather", graph.op("Shape", x.name), leading_axes)
+    shape = graph.op("Concat", lengths, [1] * len(other_axes), axis=0)
+    order = np.argsort(leading_axes + other_axes).tolist()
+    fields = []
+    for field in sample_map:
+        reshaped = field.apply_operator("Reshape", shape, allowzero=1)
+        fields.append(reshaped.apply_operator("Transpose", perm=order))
+    return SampleMap(*fields)
+
+
+def _cut_window(values: Traced, window: slice, axis: int) -> Traced:
     step = int(window.step or 1)
-    first, last = (0, _END) if step > 0 else (-1, -_END)
-    start = first if window.start is None else window.start
-    stop = last if window.stop is None else window.stop
-    return values.node("Slice", [start], [stop], [axis], [step])
-
-
-def _has_formula(strategy: Strategy) -> bool:
-    return type(strategy).center_and_divisor is not Strategy.center_and_divisor
-
-
-def _frame(
-    scope: PerSample, strategy: Strategy, summary: _Summary, unit: Operand
-) -> tuple[Operand, Operand]:
-    """The center, and the divisor times ``unit``, which cannot overflow."""
-    floor = float(strategy.min_divisor)
-    if _has_formula(strategy):
-        center, divisor = _by_formula(scope, strategy, summary)
-        width = divisor * unit
-    elif isinstance(strategy, StandardizeStrategy):
-        center = summary.mean if strategy.with_mean else 0.0
-        if not strategy.with_std:
-            return center, unit
-        width = summary.std(strategy.ddof, floor) * unit
-    else:
-        center, width = summary.min, summary.max * unit - summary.min * unit
-    if floor:
-        return center, np.maximum(width, floor * unit)
-    return center, np.where(width == 0, unit, width)
-
-
-def _by_formula(
-    scope: PerSample, strategy: Strategy, summary: _Summary
-) -> list[Operand]:
-    """Run ``center_and_divisor`` on statistics that record what is done to them."""
-    stats = SimpleNamespace(weight=summary.weight)
-    if strategy.summary == "extrema":
-        stats.min, stats.max = summary.min, summary.max
-    else:
-        stats.mean, stats.std = summary.mean, summary.std(0, strategy.min_divisor)
-    try:
-        parts: tuple[Operand, Operand] = strategy.center_and_divisor(stats)
-        return [p if isinstance(p, Traced) else float(p) for p in parts]
-    except Exception as error:  # the user's code, on arrays that it does not expect
-        raise cannot_export(
-            scope,
-            f"{type(strategy).__name__}.center_and_divisor has to run inside the "
-            f"graph, but cannot: {error}. Write it with operators, np.where and "
-            "simple functions such as np.sqrt and np.maximum.",
-        ) from error
+    start, stop = (0, _BEYOND_ANY_INDEX) if step > 0 else (-1, -_BEYOND_ANY_INDEX)
+    if window.start is not None:
+        start = window.start
+    if window.stop is not None:
+        stop = window.stop
+    return values.apply_operator("Slice", [start], [stop], [axis], [step])

@@ -30,7 +30,7 @@ def load(graph: Proto) -> Session:
 
 
 def compare(
-    model: object,
+    title: str,
     graph: Proto,
     feeds: Mapping[str, Array],
     expected: Mapping[str, np.ndarray],
@@ -42,12 +42,12 @@ def compare(
         raise
     except Exception as error:  # onnxruntime's share no narrower base
         raise cannot_export(
-            model, f"onnxruntime cannot run its graph on X: {error}"
+            title, f"onnxruntime cannot run its graph on X: {error}"
         ) from error
     for (name, wanted), found in zip(expected.items(), outputs, strict=False):
         if found.size != wanted.size:
             raise cannot_export(
-                model,
+                title,
                 f"skl2onnx gives {name!r} the shape {found.shape}, where the model "
                 f"gives {wanted.shape}.",
             )
@@ -60,7 +60,7 @@ def compare(
             size = f", by up to {gap:.3g}"
         if count := np.count_nonzero(wrong.any(axis=1)):
             raise cannot_export(
-                model,
+                title,
                 f"in onnxruntime, the output {name!r} differs from the model's own for "
                 f"{count} of the {samples} samples of X{size}. The usual cause is a "
                 "step that ONNX computes in float32, such as a tree: fitting on "
@@ -73,8 +73,9 @@ def _run(
     session: Session, feeds: Mapping[str, Array], names: list[str]
 ) -> list[np.ndarray]:
     feeds = {given.name: feeds[given.name] for given in session.get_inputs()}
-    samples, *shape = next(iter(feeds.values())).shape
-    step = max(min(_SAMPLES, _ENTRIES // max(math.prod(shape), 1)), 1)
+    samples = next(iter(feeds.values())).shape[0]
+    sample_size = sum(math.prod(values.shape[1:]) for values in feeds.values())
+    step = max(min(_SAMPLES, _ENTRIES // max(sample_size, 1)), 1)
     runs = []
     for start in range(0, samples, step):
         batch = {name: dense(x[start : start + step]) for name, x in feeds.items()}

@@ -1,114 +1,146 @@
-"""A scaling as ONNX nodes, which take the float64 steps that ``Affine`` specifies."""
+"""A scaling as ONNX nodes, which compute in float64 and round once at the end."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from sklearn_normkit._inputs.axes import Axes, names_in
+from sklearn_normkit._engines.portable import map_values, needed_steps
+from sklearn_normkit._inputs.axes import Axes, Shape
 from sklearn_normkit._inputs.masks import padding_value
 from sklearn_normkit._math import Affine
+from sklearn_normkit._math.elementwise import Array, ElementwiseMap
+from sklearn_normkit._plain_form import steps
 from sklearn_normkit.interop.onnx._graph import Graph, Tensor, cannot_export
-from sklearn_normkit.interop.onnx._traced import Operand, Traced
-from sklearn_normkit.scalers import Strategy
+from sklearn_normkit.interop.onnx._traced import Traced, trace
 from sklearn_normkit.scalers._scaling import Scaling
 
 
-def scale(graph: Graph, scaler: Strategy, x: Tensor, *, revert: bool = False) -> Tensor:
-    """``scaler.transform(x)``; or a prediction back in original units, in which
-    ``fill_value`` hides no NaN."""
-    state, scaling = scaler._fitted_scaling()
-    if revert:
-        scaling = replace(scaling.inverse(), fill_value=None)
-    ndim, kept = len(x.shape), kept_axes(scaler, x)
-    if state.schema.width is not None:
-        for axis in kept or [1] * (ndim == 2):
-            graph.length(x, axis)
-    # The table lists the channels in the order of channel_axis, which may be any.
-    lengths = (*(state.schema.channel_shape or [-1] * len(kept)), *[1] * ndim)[:ndim]
-    rows = [
-        np.moveaxis(row.reshape(lengths), range(len(kept)), kept)
-        for row in scaling.affine.table
-    ]
-    values = wide(graph, x)
-    y = mapped(values, scaling.affine, rows)
-    return filled(scaler, scaling, x, y, padding_in(graph, x, scaling, kept))
-
-
-def kept_axes(scaler: Strategy, x: Tensor) -> tuple[int, ...]:
-    if names_in(scaler.channel_axis):
-        raise cannot_export(
-            scaler,
-            f"channel_axis={scaler.channel_axis!r} names dimensions, but those of a "
-            "tensor have only numbers. Give channel_axis by number.",
-        )
-    return Axes.of((1,) * len(x.shape), scaler.channel_axis).all_kept
-
-
-def wide(graph: Graph, x: Tensor) -> Operand:
-    return Traced(graph, graph.cast(x, np.float64).name)
-
-
-def mapped(x: Operand, affine: Affine, rows: Sequence[np.ndarray]) -> Operand:
-    """x through the map, whose table's ``rows`` broadcast to it."""
-    unit, origin, width, _, to_unit, to_origin, to_width, excess = rows
-    y = t = _over(_plus(_times(x, unit), -origin), width)
-    if not affine.plain:
-        y = _plus(_times(t, to_width), to_origin)
-        if excess.any():
-            y = np.where(t == 1, y + excess, y)
-        y = _over(y, to_unit)
-    if affine.clip:
-        # Unlike Clip, comparisons leave NaN alone in every runtime.
-        low, high = affine.bounds
-        y = np.where(y < low, low, np.where(y > high, high, y))
-    return y
-
-
-def filled(
-    step: object, scaling: Scaling, x: Tensor, y: Operand, hidden: Operand
+def scale(
+    graph: Graph,
+    step: steps.Scale,
+    x: Tensor,
+    *,
+    is_inverse: bool = False,
+    groups: str | None = None,
 ) -> Tensor:
-    """The result ``y`` for x, with the absent entries filled, in its final dtype."""
-    graph, output = y.graph, scaling.output(np.empty(0, x.dtype))
+    """Return x after the step or its inverse. A step of groups also gets the name of
+    the value that holds each sample's group."""
+    scaling = step.inverse if is_inverse else step.scaling
+    ndim = len(x.shape)
+    channel_axes = Axes.of((1,) * ndim, scaling.channel_axis).all_kept
+    fix_channels(graph, x, channel_axes, step.schema.width)
+    table_axes = channel_axes if groups is None else (0, *channel_axes)
+    table = align_rows(scaling.affine.table, step.table_shape, table_axes, ndim)
+    rows: Array = table if groups is None else RowsByGroup(graph, table, groups)
+
+    def apply_maps(maps: Sequence[ElementwiseMap], values: Array) -> Array:
+        for elementwise_map in maps:
+            parameters = elementwise_map.parameters
+            if not elementwise_map.is_shared:
+                parameters = align_rows(parameters, step.table_shape, table_axes, ndim)
+            values = elementwise_map.apply(np, values, *parameters)
+        return values
+
+    mapped = apply_maps(scaling.before, trace(graph, x))
+    mapped = apply_affine(mapped, scaling.affine, rows)
+    mapped = apply_maps(scaling.after, mapped)
+    padding = find_padding(graph, x, scaling, channel_axes)
+    return fill_and_cast(step, scaling, x, mapped, padding)
+
+
+def apply_map(
+    graph: Graph, step: steps.ApplyMap, x: Tensor, *, is_inverse: bool
+) -> Tensor:
+    """Return x after one function or its inverse. Floats keep their dtype."""
+    elementwise_map = step.map.inverted() if is_inverse else step.map
+    mapped = elementwise_map.apply(np, trace(graph, x))
+    dtype = x.dtype if x.dtype.kind == "f" else np.float64
+    return graph.cast(Tensor(mapped.name, mapped.dtype, x.shape), dtype)
+
+
+def fix_channels(
+    graph: Graph, x: Tensor, channel_axes: tuple[int, ...], fitted_width: int | None
+) -> None:
+    """Fix the lengths of the axes that the fit has fixed, in the graph's input."""
+    if fitted_width is None:
+        return
+    if not channel_axes and len(x.shape) == 2:  # A table has a width even if pooled.
+        channel_axes = (1,)
+    for axis in channel_axes:
+        graph.fix_length(x, axis)
+
+
+def align_rows(
+    table: np.ndarray, row_shape: Shape, axes: tuple[int, ...], ndim: int
+) -> np.ndarray:
+    """Return a table whose rows broadcast to an array of ``ndim`` axes. Each row holds
+    the numbers of an array of ``row_shape``, which lies along those ``axes``."""
+    padded_shape = (*row_shape, *[1] * (ndim - len(row_shape)))
+    table = table.reshape(len(table), *padded_shape)
+    return np.moveaxis(table, range(1, len(axes) + 1), [axis + 1 for axis in axes])
+
+
+class RowsByGroup:
+    """An aligned table with the groups on the axis of the samples. Reading a row gives
+    each sample the entries of its own group."""
+
+    def __init__(self, graph: Graph, table: np.ndarray, groups: str) -> None:
+        self._graph = graph
+        self._table = table
+        self._groups = groups
+
+    def __getitem__(self, index: Array) -> Traced:
+        name = self._graph.op("Gather", self._table[index], self._groups, axis=0)
+        return Traced(self._graph, name)
+
+
+def apply_affine(values: Array, affine: Affine, rows: Array) -> Array:
+    """Return the values mapped and clipped. ``rows`` is the map's aligned table."""
+    mapped = map_values(np, values, rows, needed_steps(affine.table, affine.plain))
+    if not affine.clip:
+        return mapped
+    # Unlike Clip, comparisons leave NaN alone in every runtime.
+    low, high = affine.bounds
+    return np.where(mapped < low, low, np.where(mapped > high, high, mapped))
+
+
+def fill_and_cast(
+    step: steps.Step, scaling: Scaling, x: Tensor, mapped: Array, padding: Array | None
+) -> Tensor:
+    """Return the mapped values of x, filled where x is absent, in their final dtype."""
+    graph = mapped.graph
+    output = scaling.output(np.empty(0, x.dtype))
     if output.dtype not in ("float16", "float32", "float64"):
-        raise cannot_export(step, f"its result would have the dtype {output.dtype}.")
+        reason = f"its result would have the dtype {output.dtype}."
+        raise cannot_export(step.title, reason)
     if not math.isnan(output.nan_fill):
-        y = np.where(np.isnan(wide(graph, x)), output.nan_fill, y)
-    if hidden is not None:
-        y = np.where(hidden, output.hidden_fill, y)
+        mapped = np.where(np.isnan(trace(graph, x)), output.nan_fill, mapped)
+    if padding is not None:
+        mapped = np.where(padding, output.hidden_fill, mapped)
     result: Tensor = graph.cast(
-        Tensor(y.name, np.dtype(np.float64), x.shape), output.dtype
+        Tensor(mapped.name, mapped.dtype, x.shape), output.dtype
     )
     return result
 
 
-def padding_in(
-    graph: Graph, x: Tensor, scaling: Scaling, kept: tuple[int, ...]
-) -> Operand:
-    """True where every channel holds ``mask_value``; None if none can."""
+def find_padding(
+    graph: Graph, x: Tensor, scaling: Scaling, channel_axes: tuple[int, ...]
+) -> Array | None:
+    """Return True where every channel holds ``mask_value``; None if none can."""
     if scaling.mask_value is None:
         return None
     padding = padding_value(scaling.mask_value, np.empty(0, x.dtype))
     if padding is None:
         return None
-    exact = np.float64 if x.dtype.kind == "f" else np.int64
-    values = graph.cast(x, exact).name
-    if padding != padding:
+    # float64 would round a large integer onto its neighbours.
+    exact_dtype = np.float64 if x.dtype.kind == "f" else np.int64
+    values = graph.cast(x, exact_dtype).name
+    if math.isnan(padding):
         name = graph.op("IsNaN", values)
     else:
-        name = graph.op("Equal", values, np.array(padding, x.dtype).astype(exact))
-    equal = Traced(graph, name, np.bool_)
-    return equal.node("ReduceMin", kept) == 1 if kept else equal
-
-
-def _plus(x: Operand, term: np.ndarray) -> Operand:
-    return x + term if term.any() else x
-
-
-def _times(x: Operand, factor: np.ndarray) -> Operand:
-    return x if (factor == 1).all() else x * factor
-
-
-def _over(x: Operand, divisor: np.ndarray) -> Operand:
-    return x if (divisor == 1).all() else x / divisor
+        name = graph.op("Equal", values, np.array(padding, x.dtype).astype(exact_dtype))
+    is_equal = Traced(graph, name, np.bool_)
+    if not channel_axes:
+        return is_equal
+    return is_equal.apply_operator("ReduceMin", channel_axes) == 1

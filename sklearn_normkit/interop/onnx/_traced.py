@@ -1,24 +1,20 @@
 """NumPy code as ONNX nodes: an array whose operations are added to a graph."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn, Self
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from sklearn_normkit._math.elementwise import Array
+from sklearn_normkit._plain_form.symbolic import SymbolicArray
 from sklearn_normkit.interop.onnx._graph import Graph, Tensor
-
-Operand = Any
-"""A ``Traced``, a number or a NumPy array. NumPy's types know only the last two."""
 
 _ARITHMETIC = {
     "multiply": "Mul",
     "divide": "Div",
-    "power": "Pow",
+    "pow": "Pow",
     "negative": "Neg",
-    "positive": "Identity",
-    "absolute": "Abs",
-    "fabs": "Abs",
+    "abs": "Abs",
     "sqrt": "Sqrt",
     "exp": "Exp",
     "log": "Log",
@@ -38,91 +34,107 @@ _TESTS = {
     "greater_equal": "GreaterOrEqual",
     "isnan": "IsNaN",
 }
-_LOGIC = {
-    **dict.fromkeys(["logical_and", "bitwise_and"], "And"),
-    **dict.fromkeys(["logical_or", "bitwise_or"], "Or"),
-    **dict.fromkeys(["logical_not", "invert"], "Not"),
-}
-_DERIVED: dict[str, Callable[..., Operand]] = {
+_LOGIC = {"logical_and": "And", "logical_or": "Or", "logical_not": "Not"}
+
+
+def _log1p(x: Array) -> Array:
+    # The quotient makes up for what rounding took from 1 + x (Goldberg, 1991).
+    rounded = 1.0 + x
+    corrected = np.log(rounded) * (x / (rounded - 1.0))
+    return np.where((rounded == 1) | (x == math.inf), x, corrected)
+
+
+def _expm1(x: Array) -> Array:
+    # Near 0, the quotient makes up for the rounding of the exponential, as in _log1p.
+    rounded = np.exp(x)
+    corrected = np.where(rounded == 1, x, (rounded - 1.0) * (x / np.log(rounded)))
+    return np.where(abs(x) < 1, corrected, rounded - 1.0)
+
+
+def _asinh(x: Array) -> Array:
+    size = abs(x)
+    moderate = _log1p(size + size * size / (1.0 + np.sqrt(1.0 + size * size)))
+    # Here 1 is lost beside the square, which could also overflow.
+    large = np.log(size) + math.log(2)
+    return np.sign(x) * np.where(size > 2.0**28, large, moderate)
+
+
+def _sinh(x: Array) -> Array:
+    size = abs(x)
+    growth = _expm1(size)
+    moderate = (growth + growth / (growth + 1.0)) * 0.5
+    # In two halves, the exponential overflows no sooner than the result.
+    half = np.exp(size * 0.5)
+    return np.sign(x) * np.where(size > 40, half * 0.5 * half, moderate)
+
+
+# ONNX lacks these functions, or onnxruntime has them only in float32.
+_COMPOSED: dict[str, Callable[..., Array]] = {
     "subtract": lambda a, b: a + -b,
-    "not_equal": lambda a, b: ~(a == b),
-    "square": lambda a: a * a,
-    "reciprocal": lambda a: 1.0 / a,
-    "hypot": lambda a, b: np.sqrt(a * a + b * b),
-    "clip": lambda a, low, high: np.minimum(
-        a if low is None else np.maximum(a, low), np.inf if high is None else high
-    ),
-    "zeros_like": lambda a: 0.0,
-    "ones_like": lambda a: 1.0,
-    "full_like": lambda a, value: value,
+    "log1p": _log1p,
+    "expm1": _expm1,
+    "asinh": _asinh,
+    "sinh": _sinh,
 }
 
 
-class Traced(NDArrayOperatorsMixin):
-    """Float64 or boolean values. What has no node here raises a TypeError."""
+class Traced(SymbolicArray):
+    """A value of the graph that NumPy code can compute with, in float64."""
+
+    device = "cpu"
 
     def __init__(self, graph: Graph, name: str, dtype: type = np.float64) -> None:
-        self.graph, self.name, self._dtype = graph, name, np.dtype(dtype)
+        self.graph = graph
+        self.name = name
+        self.dtype: np.dtype = np.dtype(dtype)
 
-    def node(self, kind: str, *constants: object) -> Self:
-        """An operator on the numbers, such as a reduction along some axes."""
-        return type(self)(self.graph, self.graph.op(kind, self.named(self), *constants))
+    def record(self, function: str, operands: Sequence[Array]) -> Array:
+        graph = self.graph
+        if function in _COMPOSED:
+            return _COMPOSED[function](*operands)
+        if function in _LOGIC:
+            flags = [self.as_operand(operand, np.bool_) for operand in operands]
+            return Traced(graph, graph.op(_LOGIC[function], *flags), np.bool_)
+        if function == "where":
+            condition = self.as_operand(operands[0], np.bool_)
+            choices = [self.as_operand(operand) for operand in operands[1:]]
+            return Traced(graph, graph.op("Where", condition, *choices))
+        numbers = [self.as_operand(operand) for operand in operands]
+        if function in _TESTS:
+            return Traced(graph, graph.op(_TESTS[function], *numbers), np.bool_)
+        if function in ("multiply", "divide"):
+            return self._multiply_or_divide(_ARITHMETIC[function], *numbers)
+        return Traced(graph, graph.op(_ARITHMETIC[function], *numbers))
 
-    def named(self, value: Operand, dtype: type = np.float64) -> object:
-        """Any operand as one of the graph's, in this dtype."""
+    def as_operand(self, value: Array, dtype: type = np.float64) -> str | np.ndarray:
+        """Return a traced value's name after a cast, or any other as a constant."""
         if isinstance(value, Traced):
-            return self.graph.cast(Tensor(value.name, value._dtype, ()), dtype).name
+            return self.graph.cast(Tensor(value.name, value.dtype, ()), dtype).name
         return np.asarray(value, dtype)
 
-    def __array_ufunc__(
-        self, ufunc: np.ufunc, method: str, *operands: Operand, **options: object
-    ) -> Operand:
-        if options.get("out") is not None:  # as in a += 1, which then rebinds the name
-            raise TypeError(f"np.{ufunc.__name__} would overwrite an array")
-        if method != "__call__" or options:
-            raise TypeError(f"this use of np.{ufunc.__name__} has no ONNX form")
-        return self._call(ufunc.__name__, operands)
+    def apply_operator(
+        self, kind: str, *others: object, **attributes: object
+    ) -> "Traced":
+        """Add a node that is not elementwise, with this value as its first operand."""
+        name = self.graph.op(kind, self.as_operand(self), *others, **attributes)
+        return Traced(self.graph, name)
 
-    def __array_function__(
-        self,
-        function: Callable[..., object],
-        types: object,
-        operands: Sequence[Operand],
-        options: Mapping[str, object],
-    ) -> Operand:
-        if options:
-            raise TypeError(f"this use of np.{function.__name__} has no ONNX form")
-        return self._call(function.__name__, operands)
+    def _multiply_or_divide(
+        self, kind: str, left: str | np.ndarray, right: str | np.ndarray
+    ) -> "Traced":
+        """Add a Mul or a Div that onnxruntime will not take for idle.
 
-    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise TypeError("it needs the values of the statistics, which come later")
+        It drops a single factor that is 1 in float32, such as 1 + 1e-9. Such a factor
+        is therefore applied in two exact steps, as a half and as twice itself.
+        """
+        if kind == "Mul" and isinstance(left, np.ndarray):
+            left, right = right, left
+        if isinstance(right, np.ndarray) and (abs(right - 1) < 1e-6).all():
+            left = self.graph.op(kind, left, np.full_like(right, 0.5))
+            right = right * 2
+        return Traced(self.graph, self.graph.op(kind, left, right))
 
-    def __bool__(self) -> NoReturn:
-        self.__array__()
 
-    def _call(self, name: str, operands: Sequence[Operand]) -> Operand:
-        graph = self.graph
-        if name in _DERIVED:
-            return _DERIVED[name](*operands)
-        if name in _LOGIC:
-            given = [self.named(operand, np.bool_) for operand in operands]
-            return Traced(graph, graph.op(_LOGIC[name], *given), np.bool_)
-        if name == "where":
-            test, *choices = operands
-            given = [self.named(test, np.bool_), *map(self.named, choices)]
-            return Traced(graph, graph.op("Where", *given))
-        if name in _TESTS:
-            test = graph.op(_TESTS[name], *map(self.named, operands))
-            return Traced(graph, test, np.bool_)
-        if name not in _ARITHMETIC:
-            raise TypeError(f"np.{name} has no ONNX form")
-        given = [self.named(operand) for operand in operands]
-        if name in ("multiply", "divide"):
-            if name == "multiply" and not isinstance(given[0], str):
-                given.reverse()
-            factor = given[1]
-            # It also drops a single factor that is 1 in float32, such as 1 + 1e-9.
-            if isinstance(factor, np.ndarray) and (abs(factor - 1) < 1e-6).all():
-                half = np.full_like(factor, 0.5)
-                given = [graph.op(_ARITHMETIC[name], given[0], half), factor * 2]
-        return Traced(graph, graph.op(_ARITHMETIC[name], *given))
+def trace(graph: Graph, x: Tensor) -> Array:
+    """Return a tensor as a float64 array for NumPy code."""
+    return Traced(graph, graph.cast(x, np.float64).name)

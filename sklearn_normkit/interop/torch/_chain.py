@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from sklearn_normkit.interop.torch._step import Inputs, Step, mask_for
+from sklearn_normkit.interop.torch._module import Inputs, StepModule, mask_for
 
 
 class Chain(nn.Sequential):
@@ -15,24 +15,25 @@ class Chain(nn.Sequential):
     def forward(self, x: Inputs, mask: Inputs = None) -> Inputs:
         """As ``transform``, or as the last step's ``predict_proba`` or ``predict``."""
         for step in self:
-            x = step(x, self._share(step, mask))
+            x = step(x, self._mask_for(step, mask))
         return x
 
     def inverse(self, x: Inputs, mask: Inputs = None) -> Inputs:
         """As ``inverse_transform``."""
         for step in list(self)[::-1]:
-            x = step.inverse(x, self._share(step, mask))
+            x = step.inverse(x, self._mask_for(step, mask))
         return x
 
     def logits(self, x: Inputs, mask: Inputs = None) -> Tensor:
-        """Those of the classifier at the end."""
+        """Return the logits of the classifier at the end."""
         steps = list(self)
         if not (steps and hasattr(steps[-1], "logits")):
             raise TypeError("Only a model that ends in a classifier has logits.")
         for step in steps[:-1]:
-            x = step(x, self._share(step, mask))
-        return steps[-1].logits(x, self._share(steps[-1], mask))
+            x = step(x, self._mask_for(step, mask))
+        return steps[-1].logits(x, self._mask_for(steps[-1], mask))
 
-    def _share(self, step: Step, mask: Inputs) -> Inputs:
-        """If no step takes the mask, each gets it, so that the first refuses it."""
+    def _mask_for(self, step: StepModule, mask: Inputs) -> Inputs:
+        """Return the mask that a step gets. If no step takes one, each gets it anyway,
+        so that the first refuses it."""
         return mask_for(step, mask) if self.takes_mask else mask

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._extras import require
+from sklearn_normkit._plain_form.walker import to_steps
 
 if TYPE_CHECKING:
     from torch import nn
@@ -20,8 +21,9 @@ def to_torch(model: BaseEstimator) -> "nn.Module":
     Parameters
     ----------
     model : fitted estimator
-        A strategy, ``PerSample`` of a built-in strategy, a hybrid, ``Flatten``, an MLP;
-        or a Pipeline, a search or a ``NormalizedRegressor`` made of those.
+        A strategy, a scope, a hybrid, ``Flatten``, an MLP, ``SimpleImputer``, or a
+        ``FunctionTransformer`` of elementwise functions; or a Pipeline, a search, a
+        union or a ``NormalizedRegressor`` made of those.
 
     Returns
     -------
@@ -35,8 +37,9 @@ def to_torch(model: BaseEstimator) -> "nn.Module":
     Raises
     ------
     ValueError
-        Naming a step that cannot be converted, such as ``PerGroup``, ``PadSequences``,
-        another library's, or a subclass that overrides ``transform``.
+        Naming a step that cannot be converted, such as ``PadSequences``, another
+        library's, a subclass that overrides ``transform``, or a ``PerGroup`` with text
+        keys or without ``unseen="global"``.
     NotFittedError
         Naming a step that is not fitted.
 
@@ -51,6 +54,8 @@ def to_torch(model: BaseEstimator) -> "nn.Module":
     tensor([[4.]])
     """
     require("torch", extra="torch", needed_by="to_torch")
-    from sklearn_normkit.interop.torch._convert import convert
+    from sklearn_normkit.interop.torch._convert import to_module
 
-    return convert(model)
+    if isinstance(model, type) or not hasattr(model, "fit"):
+        raise TypeError(f"to_torch takes a fitted estimator, but got {model!r}.")
+    return to_module(to_steps(model, with_inverse=True))

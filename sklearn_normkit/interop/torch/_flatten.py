@@ -6,53 +6,59 @@ import torch
 from torch import Tensor
 
 from sklearn_normkit._base.schema import check_width
-from sklearn_normkit.interop.torch._step import Inputs, Step, checked_inputs
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit.interop.torch._module import Inputs, StepModule, read_inputs
 from sklearn_normkit.interop.torch._tensors import Mask, shape_of
-from sklearn_normkit.sequences import Flatten
 
 
-class Flattener(Step):
+class Flattener(StepModule):
     """Lays each sample out as one row; several inputs go side by side."""
 
-    takes_mask = False
-
-    def __init__(self, flatten: Flatten) -> None:
-        super().__init__(flatten)
-        layout = flatten._fitted()
-        self.keys, self.shapes = list(layout.shapes), list(layout.shapes.values())
-        self._several = layout.container is not None
-        numbered = self.keys == list(range(len(self.keys)))
-        self._as_tuple = numbered and layout.container != "dict"
+    def __init__(self, step: steps.Reshape) -> None:
+        super().__init__(step)
+        self.keys = list(step.shapes)
+        self.shapes = list(step.shapes.values())
+        self._has_several_inputs = step.container is not None
+        is_numbered = self.keys == list(range(len(self.keys)))
+        self._gives_tuple = is_numbered and step.container != "dict"
 
     def forward(self, x: Inputs, mask: Mask = None) -> Tensor:
         """As ``transform``."""
-        self._refuse(mask)
-        inputs = checked_inputs(x, self.keys, []) if self._several else {None: x}
-        tables = []
-        for at, key in enumerate(self.keys):
-            part, shape = inputs[key], self.shapes[at]
-            if (found := shape_of(part)[1:]) != shape:
-                what = f"Input {key!r}" if self._several else "x"
-                raise ValueError(
-                    f"{what} has samples of shape {found}, but those that {self.owner} "
-                    f"was fitted on had shape {shape}."
-                )
-            tables.append(part.flatten(1) if shape else part[:, None])
-        return torch.cat(tables, 1) if self._several else tables[0]
+        self._refuse_mask(mask)
+        if not self._has_several_inputs:
+            return self._flatten(x, self.shapes[0], "x")
+        inputs = read_inputs(x, self.keys, optional=[])
+        tables = [
+            self._flatten(inputs[name], self.shapes[index], f"Input {name!r}")
+            for index, name in enumerate(self.keys)
+        ]
+        return torch.cat(tables, 1)
 
     def inverse(self, x: Tensor, mask: Mask = None) -> Inputs:
         """As ``inverse_transform``. Several inputs come as a tuple or a dict."""
-        self._refuse(mask)
-        found, sizes = shape_of(x), [math.prod(shape) for shape in self.shapes]
-        if len(found) != 2:
-            raise ValueError(f"x must be 2-D, but has shape {found}.")
-        check_width(found[1], sum(sizes), self.owner)
-        parts = [
-            part.unflatten(1, self.shapes[at]) if self.shapes[at] else part[:, 0]
-            for at, part in enumerate(x.split(sizes, 1))
-        ]
-        if not self._several:
+        self._refuse_mask(mask)
+        shape = shape_of(x)
+        if len(shape) != 2:
+            raise ValueError(f"x must be 2-D, but has shape {shape}.")
+        sizes = [math.prod(sample_shape) for sample_shape in self.shapes]
+        check_width(shape[1], sum(sizes), self.owner)
+        parts = []
+        for index, table in enumerate(x.split(sizes, 1)):
+            sample_shape = self.shapes[index]
+            parts.append(
+                table.unflatten(1, sample_shape) if sample_shape else table[:, 0]
+            )
+        if not self._has_several_inputs:
             return parts[0]
-        if self._as_tuple:
+        if self._gives_tuple:
             return tuple(parts)
-        return {key: parts[at] for at, key in enumerate(self.keys)}
+        return {name: parts[index] for index, name in enumerate(self.keys)}
+
+    def _flatten(self, x: Tensor, sample_shape: tuple[int, ...], title: str) -> Tensor:
+        """Return one input as a table, once its samples have the fitted shape."""
+        if shape_of(x)[1:] != sample_shape:
+            raise ValueError(
+                f"{title} has samples of shape {shape_of(x)[1:]}, but those that "
+                f"{self.owner} was fitted on had shape {sample_shape}."
+            )
+        return x.flatten(1) if sample_shape else x[:, None]

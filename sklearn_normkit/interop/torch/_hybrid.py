@@ -1,6 +1,6 @@
 """A fitted hybrid as a module: over the channels of one tensor, or several inputs."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
@@ -8,36 +8,43 @@ from torch import Tensor, nn
 
 from sklearn_normkit._base.schema import check_width
 from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit.compose import MultiInputHybrid
-from sklearn_normkit.compose._steps import channel_axis_of, steps_of
-from sklearn_normkit.interop.torch._map import KeepsDtypes
-from sklearn_normkit.interop.torch._step import (
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit.interop.torch._buffers import KeepsDtypes
+from sklearn_normkit.interop.torch._module import (
     Inputs,
-    Step,
-    checked_inputs,
-    inputs_of,
-    mask_for,
+    StepModule,
+    as_dict,
+    read_inputs,
+    read_masks,
+    run_in_direction,
 )
-from sklearn_normkit.interop.torch._tensors import Mask, is_given, keep_of, shape_of
+from sklearn_normkit.interop.torch._tensors import (
+    Mask,
+    as_one_sample,
+    broadcast_mask,
+    shape_of,
+)
 
 
-class Columns(KeepsDtypes):
-    """Where each group's channels stand in a tensor, and the order that puts them
-    there when they lie group after group."""
+class ChannelGroups(KeepsDtypes):
+    """Splits a tensor into groups of channels, and joins such groups again."""
 
     positions: Tensor
+    """Where the channels stand in the tensor, group after group."""
     order: Tensor
+    """The order that takes channels from group after group back to their places."""
 
-    def __init__(self, groups: Sequence[Sequence[int]]) -> None:
+    def __init__(self, groups: Sequence[Sequence[int]], is_saved: bool = True) -> None:
         super().__init__()
         self.sizes = [len(group) for group in groups]
-        positions = np.array([at for group in groups for at in group], np.int64)
-        self.register_buffer("positions", torch.tensor(positions))
-        self.register_buffer("order", torch.tensor(np.argsort(positions)))
+        positions = np.array([index for group in groups for index in group], np.int64)
+        self.register_buffer("positions", torch.tensor(positions), is_saved)
+        self.register_buffer("order", torch.tensor(np.argsort(positions)), is_saved)
 
-    def split(self, x: Tensor, axis: int, whole: bool = True) -> Sequence[Tensor]:
-        """Unless x is ``whole``, it lacks the channels that are in no group."""
-        positions = self.positions if whole else self.order.argsort()
+    def split(self, x: Tensor, axis: int, is_whole: bool) -> Sequence[Tensor]:
+        """Return each group's channels. Unless x is whole, it lacks the channels that
+        are in no group."""
+        positions = self.positions if is_whole else self.order.argsort()
         parts: Sequence[Tensor] = x.index_select(axis, positions).split(
             self.sizes, axis
         )
@@ -47,124 +54,129 @@ class Columns(KeepsDtypes):
         return torch.cat(list(parts), axis).index_select(axis, self.order)
 
 
-class ChannelHybrid(Step):
+class ChannelHybrid(StepModule):
     """Hands each group of columns or channels to its own member."""
 
-    def __init__(self, hybrid: MultiInputHybrid, members: Sequence[Step]) -> None:
-        """There is a member for each group that is not dropped."""
-        super().__init__(hybrid)
-        plan = hybrid._fitted()
-        pairs = zip(plan.groups, plan.places, strict=True)
-        groups = [(group, places) for group, places in pairs if not group.dropped]
+    def __init__(self, step: steps.SplitChannels, members: Sequence[StepModule]):
+        super().__init__(step)
         self.members = nn.ModuleList(members)
-        self.inputs = Columns([group.where for group, _ in groups])
-        self.outputs = Columns([places for _, places in groups])
-        self.channel_axis = int(hybrid.channel_axis)
+        self.inputs = ChannelGroups([branch.channels for branch in step.branches])
+        self.outputs = ChannelGroups([branch.places for branch in step.branches])
+        # A hybrid inside may drop channels, which the inverse then cannot give back.
+        self.restored = None
+        if any(branch.restored != branch.channels for branch in step.branches):
+            restored = [branch.restored for branch in step.branches]
+            self.restored = ChannelGroups(restored, is_saved=False)
+        self.channel_axis = step.channel_axis
+        self._width = len(step.column_names)
         # The dropped columns of a frame are optional, and a tensor can hold no text.
-        self._width = plan.schema.width
-        self._least = sum(self.inputs.sizes) if plan.framed else self._width
-        steps = (step for group, _ in groups for step in steps_of(group.transformer))
-        axes = {channel_axis_of(step) for step in steps}
-        self._member_axes = [int(a) for a in axes if isinstance(a, int | np.integer)]
+        self._width_without_dropped = None
+        if step.is_for_frames and sum(self.inputs.sizes) < self._width:
+            self._width_without_dropped = sum(self.inputs.sizes)
+        self._member_axes = step.member_axes
 
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
         """As ``transform``."""
-        return self._by_group(x, mask, back=False)
+        return self._run_on_any_shape(x, mask, is_inverse=False)
 
     def inverse(self, x: Tensor, mask: Mask = None) -> Tensor:
         """As ``inverse_transform``."""
-        return self._by_group(x, mask, back=True)
+        return self._run_on_any_shape(x, mask, is_inverse=True)
 
-    def _by_group(self, x: Tensor, mask: Mask, back: bool) -> Tensor:
+    def _run_on_any_shape(self, x: Tensor, mask: Mask, is_inverse: bool) -> Tensor:
+        """Run on a batch; or on a 1-D x, which is a table's only column or one row."""
+        width = sum(self.outputs.sizes) if is_inverse else self._width
+        if len(shape_of(x)) != 1:
+            return self._run_members(x, mask, width, is_inverse)
+        if width == 1:
+            return self._run_members(x[:, None], mask, width, is_inverse).squeeze(1)
+        return self._run_members(x[None], as_one_sample(mask), width, is_inverse)[0]
+
+    def _run_members(
+        self, x: Tensor, mask: Mask, width: int, is_inverse: bool
+    ) -> Tensor:
+        """Split a batch that should have ``width`` channels, run each member, and join
+        the results."""
         shape = shape_of(x)
-        source, target = self.inputs, self.outputs
-        if back:
-            source, target = target, source
-        width = sum(source.sizes) if back else self._width
-        if x.ndim == 1 and width == 1:
-            return self._by_group(x[:, None], mask, back).squeeze(1)
-        if x.ndim == 1:
-            mask = mask[None] if isinstance(mask, Tensor) else mask
-            return self._by_group(x[None], mask, back)[0]
         axis = Axes.of(shape, self.channel_axis).columns
-        whole = back or shape[axis] == width or shape[axis] != self._least
-        check_width(shape[axis], width if whole else None, self.owner)
-        if any(own % x.ndim != axis for own in self._member_axes):
+        is_whole = is_inverse or shape[axis] != self._width_without_dropped
+        if is_whole:
+            check_width(shape[axis], width, self.owner)
+        if any(member_axis % x.ndim != axis for member_axis in self._member_axes):
             raise ValueError(
                 f"{self.owner} splits axis {axis} of x, whose shape is {shape}, but a "
                 "member scales another. Give both the same channel_axis."
             )
-        keep, masks = keep_of(mask, x, (axis,)), [mask] * len(self.members)
+        if is_inverse:
+            source = self.outputs
+            target = self.inputs if self.restored is None else self.restored
+        else:
+            source = self.inputs
+            target = self.outputs
+
+        parts = source.split(x, axis, is_whole)
+        masks = [mask] * len(self.members)
+        keep = broadcast_mask(mask, x, (axis,))
         if keep is not None:
-            masks = list(source.split(keep.expand_as(x), axis, whole))
-        parts = source.split(x, axis, whole)
+            masks = list(source.split(keep.expand_as(x), axis, is_whole))
         results = [
-            _applied(member, parts[at], masks[at], back)
-            for at, member in enumerate(self.members)
+            run_in_direction(member, parts[index], masks[index], is_inverse)
+            for index, member in enumerate(self.members)
         ]
         return target.join(results, axis)
 
 
-class InputHybrid(Step):
+class InputHybrid(StepModule):
     """Hands each of several inputs to its own member."""
 
-    def __init__(
-        self, hybrid: MultiInputHybrid, members: Mapping[Hashable, Step]
-    ) -> None:
-        """There is a member for each input that is not dropped."""
-        super().__init__(hybrid)
-        plan = hybrid._fitted()
-        self.members = nn.ModuleList(members.values())
-        self.keys = list(members)
-        self._dropped = [key for key in plan.keys or () if key not in members]
-        self._all = list(plan.keys or ()) if self._dropped else self.keys
-        # One that was loaded from a file may not know how many inputs there are.
-        self._open = plan.fixed and plan.schema.width is None
+    def __init__(self, step: steps.SplitInputs, members: Sequence[StepModule]) -> None:
+        super().__init__(step)
+        self.members = nn.ModuleList(members)
+        self.keys = list(step.steps)
+        self._all_names = step.inputs
+        self._dropped = [name for name in step.inputs if name not in step.steps]
+        self._passes_unknown_inputs = step.n_inputs is None
 
     def forward(self, x: Inputs, mask: Inputs = None) -> Inputs:
         """As ``transform``, from a tuple to a tuple, or else to a dict."""
-        named: list[Hashable] = [key for key in self._dropped if isinstance(key, str)]
-        inputs = checked_inputs(x, self._expected(x, self._all), named)
-        return self._by_input(x, inputs, mask, self.keys, back=False)
+        optional: list[Hashable] = [n for n in self._dropped if isinstance(n, str)]
+        inputs = read_inputs(x, self._allowed_names(x, self._all_names), optional)
+        results = self._run_members(inputs, mask, self.keys, is_inverse=False)
+        return tuple(results.values()) if isinstance(x, tuple) else results
 
     def inverse(self, x: Inputs, mask: Inputs = None) -> Inputs:
         """As ``inverse_transform``."""
-        keys = self.keys
-        if self._dropped and isinstance(x, tuple):  # which has closed their gaps
-            keys = list(range(len(keys)))
-        inputs = checked_inputs(x, self._expected(x, keys), [])
-        return self._by_input(x, inputs, mask, keys, back=True)
-
-    def _expected(self, x: Inputs, keys: list[Hashable]) -> list[Hashable]:
-        found = inputs_of(x) if self._open else None
-        return keys + [key for key in found or () if key not in keys]
-
-    def _by_input(
-        self,
-        x: Inputs,
-        inputs: dict[Hashable, Tensor],
-        mask: Inputs,
-        keys: list[Hashable],
-        back: bool,
-    ) -> Inputs:
-        masks = inputs_of(mask)
-        if masks is None and is_given(mask) and len(shape_of(mask)) != 1:
-            raise ValueError(
-                "There are several inputs, so mask must be the same kind of "
-                "container, or have shape (n_samples,)."
-            )
-        if unknown := [key for key in masks or () if key not in inputs]:
-            raise ValueError(f"mask has the entries {unknown}, which are not inputs.")
-        results = {
-            key: value for key, value in inputs.items() if key in keys or self._open
-        }
-        for at, member in enumerate(self.members):
-            key = keys[at]
-            own = mask if masks is None else masks.get(key)
-            results[key] = _applied(member, inputs[key], own, back)
+        names = self.keys
+        if self._dropped and isinstance(x, tuple):  # The tuple has closed the gaps.
+            names = list(range(len(names)))
+        inputs = read_inputs(x, self._allowed_names(x, names), optional=[])
+        results = self._run_members(inputs, mask, names, is_inverse=True)
         return tuple(results.values()) if isinstance(x, tuple) else results
 
+    def _allowed_names(self, x: Inputs, fitted: list[Hashable]) -> list[Hashable]:
+        """Return the fitted names, and the others of x if those pass unchanged."""
+        if not self._passes_unknown_inputs:
+            return fitted
+        return fitted + [name for name in as_dict(x) or () if name not in fitted]
 
-def _applied(member: Step, x: Tensor, mask: Mask, back: bool) -> Tensor:
-    mask = mask_for(member, mask)
-    return member.inverse(x, mask) if back else member(x, mask)
+    def _run_members(
+        self,
+        inputs: dict[Hashable, Tensor],
+        mask: Inputs,
+        names: list[Hashable],
+        is_inverse: bool,
+    ) -> dict[Hashable, Tensor]:
+        """Return the results in the order of the inputs. ``names`` says which input
+        each member gets."""
+        masks = read_masks(mask, list(inputs))
+        results = {
+            name: value
+            for name, value in inputs.items()
+            if name in names or self._passes_unknown_inputs
+        }
+        for index, member in enumerate(self.members):
+            name = names[index]
+            results[name] = run_in_direction(
+                member, inputs[name], masks[name], is_inverse
+            )
+        return results

@@ -1,12 +1,11 @@
 """A fitted MLP as trainable layers."""
 
-import numpy as np
 import torch
-from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
 from sklearn_normkit._base.schema import check_width
-from sklearn_normkit.interop.torch._step import Step
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit.interop.torch._module import StepModule
 from sklearn_normkit.interop.torch._tensors import Mask, floating_dtype, shape_of
 
 _ACTIVATIONS = {
@@ -17,23 +16,25 @@ _ACTIVATIONS = {
 }
 
 
-class Network(Step):
+class Network(StepModule):
     """The layers take their input in their own dtype, and answer in that of x."""
 
-    takes_mask = False
-
-    def __init__(self, mlp: BaseEstimator) -> None:
-        super().__init__(mlp)
-        layers = []
-        for coef, bias in zip(mlp.coefs_, mlp.intercepts_, strict=True):
-            layers += [_linear(coef, bias), _ACTIVATIONS[mlp.activation]()]
-        self.layers = nn.Sequential(*layers[:-1])
-        self.output_activation = str(mlp.out_activation_)
-        self._width, self._single = len(mlp.coefs_[0]), int(mlp.n_outputs_) == 1
+    def __init__(self, step: steps.Network) -> None:
+        super().__init__(step)
+        *hidden_layers, output_layer = step.layers
+        modules = []
+        for layer in hidden_layers:
+            modules += [_make_linear(layer), _ACTIVATIONS[layer.activation]()]
+        self.layers = nn.Sequential(*modules, _make_linear(output_layer))
+        self.output_activation = str(output_layer.activation)
+        self._width = len(step.layers[0].weights)
+        self._has_one_output = len(output_layer.bias) == 1
 
     def _scores(self, x: Tensor, mask: Mask) -> Tensor:
-        self._refuse(mask)
-        if len(shape := shape_of(x)) not in (1, 2):
+        """Return the last layer's values, before its activation."""
+        self._refuse_mask(mask)
+        shape = shape_of(x)
+        if len(shape) not in (1, 2):
             raise ValueError(
                 f"{self.owner} takes a table, but x has shape {shape}. Put Flatten "
                 "before it."
@@ -47,14 +48,15 @@ class Classifier(Network):
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
         """As ``predict_proba``."""
         logits = self.logits(x, mask)
-        exclusive = self._single or self.output_activation == "softmax"
-        return logits.softmax(-1) if exclusive else logits.sigmoid()
+        if self._has_one_output or self.output_activation == "softmax":
+            return logits.softmax(-1)
+        return logits.sigmoid()
 
     def logits(self, x: Tensor, mask: Mask = None) -> Tensor:
-        """One column for each of the probabilities, which are their softmax; or, with
-        several labels to a sample, their sigmoid."""
+        """Return one column for each of the probabilities, which are their softmax; or,
+        with several labels to a sample, their sigmoid."""
         scores = self._scores(x, mask)
-        if self._single:
+        if self._has_one_output:  # Of two classes, only the second has a score.
             return torch.cat([torch.zeros_like(scores), scores], -1)
         return scores
 
@@ -63,14 +65,15 @@ class Regressor(Network):
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
         """As ``predict``."""
         y = self._scores(x, mask)
-        y = y.exp() if self.output_activation == "exp" else y
-        return y[..., 0] if self._single else y
+        if self.output_activation == "exp":
+            y = y.exp()
+        return y[..., 0] if self._has_one_output else y
 
 
-def _linear(coef: np.ndarray, bias: np.ndarray) -> nn.Linear:
+def _make_linear(layer: steps.DenseLayer) -> nn.Linear:
     # Drawing weights would advance torch's global generator.
-    layer = nn.utils.skip_init(nn.Linear, *coef.shape)
+    linear = nn.utils.skip_init(nn.Linear, *layer.weights.shape)
     with torch.no_grad():
-        layer.weight.copy_(torch.tensor(coef.T))
-        layer.bias.copy_(torch.tensor(bias))
-    return layer
+        linear.weight.copy_(torch.tensor(layer.weights.T))
+        linear.bias.copy_(torch.tensor(layer.bias))
+    return linear

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -10,92 +9,117 @@ from torch import Tensor
 
 from sklearn_normkit._base.schema import check_width
 from sklearn_normkit._inputs import lost_mask
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, is_one_sample
+from sklearn_normkit._inputs.axes import Axes, is_one_sample
 from sklearn_normkit._inputs.reading import check_padding
-from sklearn_normkit._math import Affine, Frame
-from sklearn_normkit.interop.torch._map import Map
-from sklearn_normkit.interop.torch._rules import Rules
-from sklearn_normkit.interop.torch._statistics import Measure, Ruler, Series
-from sklearn_normkit.interop.torch._step import Step
-from sklearn_normkit.interop.torch._tensors import Mask, is_given, keep_of, shape_of
-from sklearn_normkit.scalers import MinMaxStrategy
-from sklearn_normkit.scopes import PerSample
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit._plain_form.formula import Formula
+from sklearn_normkit._plain_form.sample_maps import SampleMap, fit_sample_map
+from sklearn_normkit.interop.torch._maps import AffineModule, MapSequence
+from sklearn_normkit.interop.torch._module import StepModule
+from sklearn_normkit.interop.torch._reductions import TorchReductions
+from sklearn_normkit.interop.torch._surroundings import Surroundings
+from sklearn_normkit.interop.torch._tensors import (
+    Mask,
+    as_one_sample,
+    broadcast_mask,
+    has_float64,
+    is_given,
+    shape_of,
+)
 from sklearn_normkit.scopes._samples import check_series
 
-Channels = int | Sequence[int] | None
 
-
-class Rows(NamedTuple):
-    """A tensor, the axes of its channels, and where it counts."""
+class MaskedTensor(NamedTuple):
+    """A tensor, the axes of its channels, and where it counts (None is everywhere)."""
 
     x: Tensor
-    kept: tuple[int, ...]
+    channel_axes: tuple[int, ...]
     keep: Tensor | None
 
-    def by_channel(self, tensor: Tensor) -> Tensor:
-        """One of x's shape, as (samples, channels, ...)."""
-        if not self.kept:
+    def channels_second(self, tensor: Tensor) -> Tensor:
+        """Return a tensor of x's shape as (samples, channels, ...)."""
+        if not self.channel_axes:
             return tensor[:, None]
-        count = len(self.kept)
-        return tensor.movedim(self.kept, tuple(range(1, count + 1))).flatten(1, count)
+        n_axes = len(self.channel_axes)
+        moved = tensor.movedim(self.channel_axes, tuple(range(1, n_axes + 1)))
+        return moved.flatten(1, n_axes)
 
-    def spread(self, cells: Tensor) -> Tensor:
-        """One of shape (samples, channels), so that it broadcasts to x."""
-        count = len(self.kept)
-        lengths = [self.x.shape[axis] for axis in self.kept]
-        cells = cells.unflatten(1, lengths + [1] * (self.x.ndim - count - 1))
-        return cells.movedim(tuple(range(1, count + 1)), self.kept) if count else cells
+    def align(self, sample_map: SampleMap) -> SampleMap:
+        """Return a map of shape (samples, channels, 1) so that it broadcasts to x."""
+        shape = shape_of(self.x)
+        n_samples, n_channels, _ = shape_of(sample_map.width)
+        own_channels = math.prod([shape[axis] for axis in self.channel_axes])
+        if shape[0] != n_samples or own_channels != n_channels:
+            raise ValueError(
+                f"x has {shape[0]} samples of {own_channels} channels, but the "
+                f"reference for its statistics gives {n_samples} samples of "
+                f"{n_channels}."
+            )
+        return SampleMap(*[self._align_field(field[..., 0]) for field in sample_map])
+
+    def _align_field(self, field: Tensor) -> Tensor:
+        """Undo ``channels_second`` for a tensor of shape (samples, channels)."""
+        n_axes = len(self.channel_axes)
+        lengths = [self.x.shape[axis] for axis in self.channel_axes]
+        field = field.unflatten(1, lengths + [1] * (self.x.ndim - n_axes - 1))
+        if not n_axes:
+            return field
+        return field.movedim(tuple(range(1, n_axes + 1)), self.channel_axes)
 
 
-class SampleScaler(Step):
+class SampleScaler(StepModule):
     """Scales each channel of each sample by its own statistics, which are detached."""
 
-    def __init__(self, scope: PerSample, measure: Measure) -> None:
-        super().__init__(scope)
-        strategy, state = scope._rules(), scope._state
-        self.channel_axis, self.window = strategy.channel_axis, scope.window
-        self._measure, self._mask_value = measure, strategy.mask_value
-        self._width = None if state is None else state.schema.width
-        self._fitted_ndim = None if state is None else state.ndim
-        self._masked = state is not None and strategy._needs_mask(state.schema)
-        self._requires_mask = bool(strategy.require_mask)
-        self.scale = self.unscale = None
-        affine = Affine.of(Frame(), Frame(), 1)
-        if isinstance(strategy, MinMaxStrategy):
-            low, high = map(float, strategy.feature_range)
-            affine = Affine.of(Frame(), Frame.between(low, high), 1, (low, high))
-            self.scale, self.unscale = Map(affine, ()), Map(affine.inverse(), ())
-        scaling = strategy._scaling_by(affine)
-        self._rules, self._rules_back = Rules.of(scaling), Rules.of(scaling.inverse())
+    def __init__(self, step: steps.ScaleEachSample) -> None:
+        super().__init__(step)
+        self.channel_axis = step.scaling.channel_axis
+        self.window = step.window
+        self.before = MapSequence(step.scaling.before)
+        self.after = MapSequence(step.scaling.after)
+        self.before_unscale = MapSequence(step.inverse.before)
+        self.after_unscale = MapSequence(step.inverse.after)
+        self.scale = None
+        self.unscale = None
+        if step.rule.has_target:
+            self.scale = AffineModule(step.scaling.affine, ())
+            self.unscale = AffineModule(step.inverse.affine, ())
+        self._rule = step.rule
+        self._surroundings = Surroundings.from_scaling(step.scaling)
+        self._inverse_surroundings = Surroundings.from_scaling(step.inverse)
+        self._mask_value = step.scaling.mask_value
+        self._width = step.width
+        self._fitted_ndim = step.fitted_ndim
+        self._requires_mask = step.requires_mask
 
+    # The older torch.onnx.export passes every argument by position.
     def forward(
         self,
         x: Tensor,
         mask: Mask = None,
-        *,
         reference: Tensor | None = None,
         reference_mask: Mask = None,
     ) -> Tensor:
         """As ``PerSample.transform``."""
-        lost_mask.check_mask(mask, self._masked, self.owner)
+        lost_mask.check_mask(mask, self.needs_mask, self.owner)
         if is_one_sample(x.ndim, self.channel_axis):
-            return self.forward(
-                x[None],
-                _as_batch(mask),
-                reference=_as_batch(reference),
-                reference_mask=_as_batch(reference_mask),
-            )[0]
-        rows, rules = self._read(x, mask), self._rules
-        check_width(self._axes(x).width, self._width, self.owner)
-        if reference is None and reference_mask is not None:
-            raise ValueError("reference_mask needs a reference. The mask of x is mask.")
+            arguments = (x, mask, reference, reference_mask)
+            return self.forward(*[as_one_sample(item) for item in arguments])[0]
+        data = self._read(x, mask)
+        check_width(self._find_axes(x).width, self._width, self.owner)
         if reference is not None:
             self._check_reference_mask(x, mask, reference, reference_mask)
-        basis = rows if reference is None else self._read(reference, reference_mask)
-        origin, rest, width = _beside(rows, self._ruler(basis))
-        y = (rules.shown(x, rows.keep) - origin - rest) / width
-        y = y if self.scale is None else self.scale(y)
-        return rules.finished(y, x, rows.keep)
+            sample_map = self._fit_map(self._read(reference, reference_mask))
+        elif reference_mask is not None:
+            raise ValueError("reference_mask needs a reference. The mask of x is mask.")
+        else:
+            sample_map = self._fit_map(data)
+
+        mapped = self.before(self._surroundings.prepare(x, data.keep))
+        mapped = data.align(sample_map).forward(torch, mapped)
+        if self.scale is not None:
+            mapped = self.scale(mapped)
+        mapped = self.after(self._surroundings.clip(mapped))
+        return self._surroundings.finish(mapped, x, data.keep)
 
     def revert(
         self,
@@ -104,34 +128,27 @@ class SampleScaler(Step):
         mask: Mask = None,
         *,
         reference_mask: Mask = None,
-        channels: Channels = None,
+        channels: int | Sequence[int] | None = None,
     ) -> Tensor:
         """As ``PerSample.revert``. The result is as wide as x or the reference."""
         if is_one_sample(reference.ndim, self.channel_axis):
             return self.revert(
                 x[None],
                 reference[None],
-                _as_batch(mask),
-                reference_mask=_as_batch(reference_mask),
+                as_one_sample(mask),
+                reference_mask=as_one_sample(reference_mask),
                 channels=channels,
             )[0]
         self._check_reference_mask(x, mask, reference, reference_mask)
-        ruler = self._ruler(self._read(reference, reference_mask))
+        sample_map = self._fit_map(self._read(reference, reference_mask))
         if channels is not None and self.channel_axis is not None:
-            chosen = _chosen(channels, shape_of(ruler.width)[1])
-            ruler = Ruler(*[part[:, chosen] for part in ruler])
-        flat = len(shape_of(x)) == 1
-        if reference.is_floating_point():  # the original units may overflow a half
+            chosen = _check_channels(channels, shape_of(sample_map.width)[1])
+            sample_map = SampleMap(*[field[:, chosen] for field in sample_map])
+        if reference.is_floating_point():  # The original units may overflow a half.
             x = x.to(torch.promote_types(x.dtype, reference.dtype))
-        x, axis = x[:, None] if flat else x, self.channel_axis
-        if x.ndim == 2:
-            axis = None if shape_of(ruler.width)[1] == 1 else 1
-        rows, rules = _rows(x, axis, mask), self._rules_back
-        origin, rest, width = _beside(rows, ruler)
-        t = rules.shown(x, rows.keep)
-        t = t if self.unscale is None else self.unscale(t)
-        y = rules.finished(t * width + rest + origin, x, rows.keep)
-        return y[:, 0] if flat else y
+        if len(shape_of(x)) == 1:
+            return self._revert_by(sample_map, x[:, None], mask)[:, 0]
+        return self._revert_by(sample_map, x, mask)
 
     def inverse(self, x: Tensor, mask: Mask = None) -> Tensor:
         raise TypeError(
@@ -139,54 +156,82 @@ class SampleScaler(Step):
             "statistics. Call revert(x, reference) on its module."
         )
 
-    def hide_no_nan(self) -> None:
-        """For predictions: let NaN through ``revert``, whatever ``fill_value``."""
-        self._rules_back = replace(self._rules_back, hidden_fill=0.0, nan_fill=None)
+    def _revert_by(self, sample_map: SampleMap, x: Tensor, mask: Mask) -> Tensor:
+        """Return x, which has two or more axes, in the units that the map came from."""
+        channel_axis = self.channel_axis
+        if x.ndim == 2:  # Its columns are time steps if there is only one channel.
+            channel_axis = None if shape_of(sample_map.width)[1] == 1 else 1
+        channel_axes = Axes.of(shape_of(x), channel_axis).all_kept
+        data = MaskedTensor(x, channel_axes, broadcast_mask(mask, x, channel_axes))
+        mapped = self.before_unscale(self._inverse_surroundings.prepare(x, data.keep))
+        if self.unscale is not None:
+            mapped = self.unscale(mapped)
+        mapped = self.after_unscale(data.align(sample_map).inverse(torch, mapped))
+        return self._inverse_surroundings.finish(mapped, x, data.keep)
 
     def _check_reference_mask(
         self, x: Tensor, mask: Mask, reference: Tensor, reference_mask: Mask
     ) -> None:
-        alike = self._requires_mask and is_given(mask)
-        alike = alike and shape_of(x)[1:] == shape_of(reference)[1:]
-        lost_mask.check_reference_mask(reference_mask, self._masked, alike, self.owner)
+        """Raise if the reference probably has padding, but comes without its mask."""
+        is_masked_alike = (
+            self._requires_mask
+            and is_given(mask)
+            and shape_of(x)[1:] == shape_of(reference)[1:]
+        )
+        lost_mask.check_reference_mask(
+            reference_mask, self.needs_mask, is_masked_alike, self.owner
+        )
 
-    def _axes(self, x: Tensor) -> Axes:
+    def _find_axes(self, x: Tensor) -> Axes:
+        """Return the axes of x. A table has one series of one channel in each row."""
         shape = shape_of(x)
         if len(shape) == 2:
             check_series(self.channel_axis, self._fitted_ndim, "x")
         return Axes.of(shape, self.channel_axis if len(shape) > 2 else None)
 
-    def _read(self, x: Tensor, mask: Mask) -> Rows:
-        axes = self._axes(x)
-        kept = axes.all_kept
-        if x.ndim == len(kept) + 1:
+    def _read(self, x: Tensor, mask: Mask) -> MaskedTensor:
+        """Check x, and combine its mask with its padding."""
+        axes = self._find_axes(x)
+        channel_axes = axes.all_kept
+        if x.ndim == len(channel_axes) + 1:
             raise ValueError(
                 f"channel_axis={self.channel_axis} keeps every axis of a sample, "
                 "which leaves one value to take each statistic from."
             )
         if self._mask_value is not None and x.ndim > 2:
             check_padding(self._mask_value, axes, self.channel_axis)
-        keep = self._rules.without_padding(x, keep_of(mask, x, kept), kept)
-        return Rows(x, kept, keep)
+        keep = broadcast_mask(mask, x, channel_axes)
+        keep = self._surroundings.hide_padding(x, keep, channel_axes)
+        return MaskedTensor(x, channel_axes, keep)
 
-    def _ruler(self, rows: Rows) -> Ruler:
-        """In the shape (samples, channels), with NaN where nothing is present."""
-        x = self._rules.widened(rows.x.detach())
-        present = x == x if rows.keep is None else (x == x) & rows.keep
-        series = Series(
-            *[self._windowed(rows.by_channel(part)).flatten(2) for part in (x, present)]
+    def _fit_map(self, data: MaskedTensor) -> SampleMap:
+        """Return the map of each channel of each sample, from the window's values."""
+        values = self._surroundings.widen(data.x.detach())
+        if isinstance(self._rule.recipe, Formula) and has_float64(values):
+            # A user's formula gets each statistic as one number, not in two parts.
+            values = values.double()
+        present = ~values.isnan()
+        if data.keep is not None:
+            present = present & data.keep
+        return fit_sample_map(
+            self._rule,
+            TorchReductions(values.dtype),
+            self._cut_window(data.channels_second(values)).flatten(2),
+            self._cut_window(data.channels_second(present)).flatten(2),
         )
-        known = series.present.any(-1)
-        return Ruler(*[torch.where(known, p, math.nan) for p in self._measure(series)])
 
-    def _windowed(self, x: Tensor) -> Tensor:
+    def _cut_window(self, x: Tensor) -> Tensor:
+        """Return the entries of the last axis that lie in the window, in any order."""
         window = self.window
         if window is None:
             return x
         length = shape_of(x)[-1]
-        if window.step is not None and window.step < 0:  # which torch cannot slice by
-            ends = [None if n is None else -1 - n for n in (window.start, window.stop)]
-            x, window = x.flip(-1), slice(ends[0], ends[1], -window.step)
+        if window.step is not None and window.step < 0:
+            # torch cannot slice backwards, so both x and the window are mirrored.
+            start = None if window.start is None else -1 - window.start
+            stop = None if window.stop is None else -1 - window.stop
+            window = slice(start, stop, -window.step)
+            x = x.flip(-1)
         if shape_of(x[..., window])[-1] == 0:
             raise ValueError(
                 f"window={self.window} is empty on an axis of length {length}, so it "
@@ -195,31 +240,17 @@ class SampleScaler(Step):
         return x[..., window]
 
 
-def _as_batch(given: Mask) -> Mask:
-    return given[None] if isinstance(given, Tensor) else given
-
-
-def _rows(x: Tensor, channel_axis: ChannelAxis, mask: Mask) -> Rows:
-    kept = Axes.of(shape_of(x), channel_axis).all_kept
-    return Rows(x, kept, keep_of(mask, x, kept))
-
-
-def _chosen(channels: int | Sequence[int], count: int) -> list[int]:
+def _check_channels(channels: int | Sequence[int], n_channels: int) -> list[int]:
+    """Return the indices as a list, once they are known to be those of channels."""
     chosen = [channels] if isinstance(channels, int) else list(channels)
-    if not chosen or any(type(c) is bool or not -count <= c < count for c in chosen):
+    invalid = [
+        index
+        for index in chosen
+        if type(index) is bool or not -n_channels <= index < n_channels
+    ]
+    if invalid or not chosen:
         raise ValueError(
-            f"channels must hold one or more indices below {count}, got {channels!r}."
+            f"channels must hold one or more indices below {n_channels}, got "
+            f"{channels!r}."
         )
     return chosen
-
-
-def _beside(rows: Rows, ruler: Ruler) -> Ruler:
-    """The ruler, so that it broadcasts to these rows, once they are known to match."""
-    shape, (samples, channels) = shape_of(rows.x), shape_of(ruler.width)
-    found = math.prod([shape[axis] for axis in rows.kept])
-    if shape[0] != samples or found != channels:
-        raise ValueError(
-            f"x has {shape[0]} samples of {found} channels, but the reference for its "
-            f"statistics gives {samples} samples of {channels}."
-        )
-    return Ruler(*[rows.spread(part) for part in ruler])

@@ -1,71 +1,133 @@
-"""A fitted strategy as a module."""
-
-from dataclasses import replace
+"""The modules that scale by fitted statistics, or apply one function."""
 
 from torch import Tensor
 
-from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._inputs import lost_mask
 from sklearn_normkit._inputs.axes import Axes, axes_to_add, is_one_sample
 from sklearn_normkit._inputs.reading import check_padding
 from sklearn_normkit._math import Affine, Frame
-from sklearn_normkit.interop.torch._map import Map
-from sklearn_normkit.interop.torch._rules import Rules
-from sklearn_normkit.interop.torch._step import Step
-from sklearn_normkit.interop.torch._tensors import Mask, keep_of, shape_of
-from sklearn_normkit.scalers import Strategy
-from sklearn_normkit.scalers._scaling import Scaling
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit.interop.torch._maps import (
+    AffineModule,
+    ElementwiseModule,
+    MapSequence,
+)
+from sklearn_normkit.interop.torch._module import StepModule
+from sklearn_normkit.interop.torch._surroundings import Surroundings
+from sklearn_normkit.interop.torch._tensors import (
+    Mask,
+    as_one_sample,
+    broadcast_mask,
+    floating_dtype,
+    shape_of,
+    widen,
+)
 
 # A center and a divisor that float32 cannot hold, as those of most fits.
-_USUAL = Affine.of(Frame(1.0, 0.1, 0.3), Frame(), 1)
+_TYPICAL = Affine.of(Frame(1.0, 0.1, 0.3), Frame(), 1)
 
 
-class Scaler(Step):
+class Scaler(StepModule):
     """Scales each channel of a tensor by fixed statistics."""
 
-    def __init__(self, strategy: Strategy, scaling: Scaling, schema: Schema) -> None:
-        super().__init__(strategy)
-        axis = self.channel_axis = scaling.channel_axis
-        shape = schema.channel_shape or scaling.affine.table.shape[1:]
-        shape, back = () if axis is None else shape, scaling.inverse()
-        self.scale = Map(scaling.affine, shape, _USUAL)
-        self.unscale = Map(back.affine, shape, _USUAL.inverse())
-        self._schema = Schema(schema.width, channel_shape=schema.channel_shape)
-        self._masked = strategy._needs_mask(schema)
+    def __init__(self, step: steps.Scale) -> None:
+        super().__init__(step)
+        scaling = step.scaling
+        inverse = step.inverse
+        shape = step.table_shape
+        self.channel_axis = scaling.channel_axis
+        self.before = MapSequence(scaling.before, shape)
+        self.scale = AffineModule(scaling.affine, shape, _TYPICAL)
+        self.after = MapSequence(scaling.after, shape)
+        self.before_unscale = MapSequence(inverse.before, shape)
+        self.unscale = AffineModule(inverse.affine, shape, _TYPICAL.inverse())
+        self.after_unscale = MapSequence(inverse.after, shape)
+        self._surroundings = Surroundings.from_scaling(scaling)
+        self._inverse_surroundings = Surroundings.from_scaling(inverse)
+        self._schema = step.schema
         self._mask_value = scaling.mask_value
-        self._rules, self._rules_back = Rules.of(scaling), Rules.of(back)
-        self._added = axes_to_add(axis)
+        self._axes_after_samples = axes_to_add(scaling.channel_axis)
 
-    def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
-        """As ``transform``. A 1-D x is one row of a table, or else its only column."""
-        lost_mask.check_mask(mask, self._masked, self.owner)
-        return self._mapped(self.scale, self._rules, x, mask)
+    def forward(
+        self, x: Tensor, mask: Mask = None, groups: Tensor | None = None
+    ) -> Tensor:
+        """As ``transform``. A scaler of groups also gets the group of each sample."""
+        lost_mask.check_mask(mask, self.needs_mask, self.owner)
+        return self._map_any_shape(x, mask, groups, is_inverse=False)
 
-    def inverse(self, x: Tensor, mask: Mask = None) -> Tensor:
+    def inverse(
+        self, x: Tensor, mask: Mask = None, groups: Tensor | None = None
+    ) -> Tensor:
         """As ``inverse_transform``."""
-        return self._mapped(self.unscale, self._rules_back, x, mask)
+        return self._map_any_shape(x, mask, groups, is_inverse=True)
 
-    def hide_no_nan(self) -> None:
-        """For predictions: let NaN through the inverse, whatever ``fill_value``."""
-        self._rules_back = replace(self._rules_back, hidden_fill=0.0, nan_fill=None)
-
-    def _mapped(self, map: Map, rules: Rules, x: Tensor, mask: Mask) -> Tensor:
+    def _map_any_shape(
+        self, x: Tensor, mask: Mask, groups: Tensor | None, is_inverse: bool
+    ) -> Tensor:
+        """Map a batch, a single sample, or the only column of a table as a 1-D x."""
         shape = shape_of(x)
         if x.ndim == 1 and self._schema.width in (1, None):
-            column = x[(slice(None),) + (None,) * self._added]
-            return self._mapped(map, rules, column, mask).flatten()
+            column = x[(slice(None),) + (None,) * self._axes_after_samples]
+            return self._map_batch(column, mask, groups, is_inverse).flatten()
         if x.ndim == 1 or is_one_sample(x.ndim, self.channel_axis):
             if isinstance(mask, Tensor) and mask.ndim != x.ndim:
                 raise ValueError(
                     f"x is one sample of shape {shape}, so mask must have as many "
                     f"axes, but has shape {shape_of(mask)}."
                 )
-            mask = mask[None] if isinstance(mask, Tensor) else mask
-            return self._mapped(map, rules, x[None], mask)[0]
-        axes = Axes.of(shape, self.channel_axis)
+            return self._map_batch(x[None], as_one_sample(mask), groups, is_inverse)[0]
+        return self._map_batch(x, mask, groups, is_inverse)
+
+    def _map_batch(
+        self, x: Tensor, mask: Mask, groups: Tensor | None, is_inverse: bool
+    ) -> Tensor:
+        axes = Axes.of(shape_of(x), self.channel_axis)
         self._schema.check_axes(axes, self.owner, "")
-        if rules.padding is not None and self._mask_value is not None:
-            check_padding(self._mask_value, axes, self.channel_axis)
-        kept = axes.all_kept
-        keep = rules.without_padding(x, keep_of(mask, x, kept), kept)
-        return rules.finished(map(rules.shown(x, keep), kept), x, keep)
+        if is_inverse:
+            surroundings = self._inverse_surroundings
+            before, affine, after = (
+                self.before_unscale,
+                self.unscale,
+                self.after_unscale,
+            )
+        else:
+            surroundings = self._surroundings
+            before, affine, after = self.before, self.scale, self.after
+            if self._mask_value is not None:
+                check_padding(self._mask_value, axes, self.channel_axis)
+
+        channel_axes = axes.all_kept
+        keep = broadcast_mask(mask, x, channel_axes)
+        keep = surroundings.hide_padding(x, keep, channel_axes)
+        mapped = before(surroundings.prepare(x, keep), channel_axes)
+        mapped = surroundings.clip(affine(mapped, channel_axes, groups))
+        return surroundings.finish(after(mapped, channel_axes), x, keep)
+
+
+class Function(StepModule):
+    """Puts every entry of a tensor through one function."""
+
+    def __init__(self, step: steps.ApplyMap) -> None:
+        super().__init__(step)
+        self.function = ElementwiseModule(step.map)
+        self.inverse_function = None
+        if step.has_inverse:
+            self.inverse_function = ElementwiseModule(step.map.inverted())
+
+    def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
+        """As ``transform``."""
+        return self._run(self.function, x, mask)
+
+    def inverse(self, x: Tensor, mask: Mask = None) -> Tensor:
+        """As ``inverse_transform``."""
+        if self.inverse_function is None:
+            raise TypeError(
+                f"{self.owner} has no inverse_func made of elementwise functions."
+            )
+        return self._run(self.inverse_function, x, mask)
+
+    def _run(self, function: ElementwiseModule, x: Tensor, mask: Mask) -> Tensor:
+        self._refuse_mask(mask)
+        shape_of(x)  # This refuses anything but a tensor.
+        dtype = floating_dtype(x)
+        return function(widen(x, dtype)).to(dtype)

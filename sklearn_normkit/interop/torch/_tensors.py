@@ -14,7 +14,7 @@ Mask: TypeAlias = Tensor | bool | None
 
 
 def shape_of(x: Tensor) -> Shape:
-    """The lengths, for checks only: a trace would take them for constants."""
+    """Return the lengths for checks only, since a trace takes them for constants."""
     if not isinstance(x, Tensor):
         raise TypeError(
             f"A module takes tensors, but got a {type(x).__name__}. Convert an array "
@@ -27,36 +27,55 @@ def shape_of(x: Tensor) -> Shape:
 
 
 def is_given(mask: Mask) -> bool:
+    """Whether a mask may hide something, unlike None and True."""
     return mask is not None and mask is not True
 
 
-def keep_of(mask: Mask, x: Tensor, kept: tuple[int, ...]) -> Tensor | None:
-    """The mask as booleans that broadcast to x, whose channels are on ``kept``."""
+def as_one_sample(tensor: Mask) -> Mask:
+    """Put an axis of samples in front of a tensor, and leave None and True alone."""
+    return tensor[None] if isinstance(tensor, Tensor) else tensor
+
+
+def broadcast_mask(
+    mask: Mask, x: Tensor, channel_axes: tuple[int, ...]
+) -> Tensor | None:
+    """Return the mask as booleans that broadcast to x; None if it hides nothing."""
     if not is_given(mask):
         return None
     shape = shape_of(x)
     keep: Tensor = mask
-    masks.aligned_shape(shape_of(keep), shape, kept, "mask")
+    masks.aligned_shape(shape_of(keep), shape, channel_axes, "mask")
     if keep.dtype != torch.bool:
         if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
-            masks.read_mask(keep, shape, kept, keep)  # refuses all but 0 and 1
+            # This refuses all values but 0 and 1.
+            masks.read_mask(keep, shape, channel_axes, keep)
         keep = keep != 0
-    if keep.ndim == 1:
+    if keep.ndim == 1:  # It has one entry for each sample.
         return keep[(slice(None),) + (None,) * (x.ndim - 1)]
-    for axis in sorted(kept) if keep.ndim < x.ndim else ():
-        keep = keep.unsqueeze(axis)
+    if keep.ndim < x.ndim:  # It lacks the channel axes.
+        for axis in sorted(channel_axes):
+            keep = keep.unsqueeze(axis)
     return keep
 
 
 def floating_dtype(x: Tensor) -> torch.dtype:
+    """Return the dtype of x if it is a float, and otherwise torch's default."""
     return x.dtype if x.is_floating_point() else torch.get_default_dtype()
 
 
-def widened(x: Tensor, result: torch.dtype) -> Tensor:
-    """x in the precision to compute in: float32, unless x or the result needs more."""
+def has_float64(x: Tensor) -> bool:
+    """Whether the tensor's device is known to compute in float64."""
+    return x.device.type in ("cpu", "cuda")
+
+
+def widen(x: Tensor, result_dtype: torch.dtype) -> Tensor:
+    """Return x in float32, or in float64 if x or the result needs that precision."""
     if x.is_complex():
         raise TypeError(f"x must hold real numbers, but has the dtype {x.dtype}.")
-    wide = x.dtype == torch.float64 or result == torch.float64
-    if not x.is_floating_point() and x.dtype.itemsize > 2:  # such as timestamps
-        wide = wide or x.device.type in ("cpu", "cuda")
-    return x.to(torch.float64 if wide else torch.float32)
+    # float32 would round integers such as timestamps.
+    has_long_integers = not x.is_floating_point() and x.dtype.itemsize > 2
+    if torch.float64 in (x.dtype, result_dtype) or (
+        has_long_integers and has_float64(x)
+    ):
+        return x.to(torch.float64)
+    return x.to(torch.float32)

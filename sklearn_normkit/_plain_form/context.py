@@ -1,0 +1,46 @@
+"""What the walker knows about the place of an estimator in the whole model."""
+
+from dataclasses import dataclass, replace
+
+from sklearn_normkit._plain_form.steps import Unsupported
+from sklearn_normkit.scalers._scaling import Scaling
+
+
+@dataclass(frozen=True)
+class Context:
+    """It is passed down from each composer to the estimators inside it."""
+
+    with_inverse: bool
+    """Whether the export also runs the estimator's inverse."""
+    place: str = ""
+    """How a message names the place; empty at the top."""
+    composer: str = ""
+    """The class name of the estimator that holds this one."""
+    member_axis: int | None = None
+    """Inside one of our composers, the axis that has the channels; otherwise None."""
+    was_masked: bool = False
+    """Whether the composer's fit had a mask, which later calls must then have too."""
+    is_for_targets: bool = False
+    """Whether only the inverse is run, on a regressor's predictions."""
+
+    def inside(self, composer: object, part: str) -> "Context":
+        """Return the context of a part of the composer that stands at this place."""
+        return Context(
+            with_inverse=self.with_inverse,
+            place=f"{part} of {self.place}" if self.place else part,
+            composer=type(composer).__name__,
+            is_for_targets=self.is_for_targets,
+        )
+
+    def needs_mask(self, fitted_with_mask: bool) -> bool:
+        """Whether a step here must get a mask, given what its own fit has noted."""
+        return (fitted_with_mask or self.was_masked) and not self.is_for_targets
+
+    def inverse_of(self, scaling: Scaling) -> Scaling:
+        """Return the way back. No ``fill_value`` may hide a prediction that is NaN."""
+        inverse = scaling.inverse()
+        return replace(inverse, fill_value=None) if self.is_for_targets else inverse
+
+    def unsupported(self, estimator: object, reason: str) -> Unsupported:
+        owner = type(estimator).__name__
+        return Unsupported(reason=reason, owner=owner, place=self.place)

@@ -1,0 +1,202 @@
+"""The plain step of each estimator that holds no other estimators to walk into."""
+
+from collections.abc import Hashable
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import FunctionTransformer
+
+from sklearn_normkit._base.schema import Schema
+from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._plain_form import recording, steps
+from sklearn_normkit._plain_form.context import Context
+from sklearn_normkit._plain_form.formula import ADVICE, Formula, FormulaMap
+from sklearn_normkit._plain_form.sample_maps import SampleRule
+from sklearn_normkit._plain_form.steps import Step
+from sklearn_normkit.scalers import Strategy
+from sklearn_normkit.scalers._rule import ScalingRule
+from sklearn_normkit.scopes import PerGroup, PerSample
+from sklearn_normkit.sequences import Flatten
+
+
+def strategy_step(strategy: Strategy, context: Context) -> steps.Scale:
+    state, scaling = strategy._fitted_scaling()
+    return steps.Scale(
+        scaling=scaling,
+        inverse=context.inverse_of(scaling),
+        schema=_shape_schema(state.schema),
+        clip=getattr(strategy, "clip", None),
+        owner=type(strategy).__name__,
+        place=context.place,
+        takes_mask=True,
+        needs_mask=context.needs_mask(strategy._needs_mask(state.schema)),
+    )
+
+
+def _shape_schema(schema: Schema) -> Schema:
+    """Return the schema without labels and a device, which a tensor need not match."""
+    return Schema(
+        schema.width, masked=schema.masked, channel_shape=schema.channel_shape
+    )
+
+
+def per_sample_step(scope: PerSample, context: Context) -> Step:
+    strategy = scope._rules()
+    recipe: ScalingRule | Formula
+    if strategy._has_own_formula:
+        try:
+            recipe = recording.record_center_and_divisor(strategy)
+        except Exception as error:  # A user's code may raise anything on symbols.
+            return context.unsupported(
+                scope,
+                f"{type(strategy).__name__}.center_and_divisor has to run inside the "
+                f"export, but cannot: {error}. {ADVICE}",
+            )
+    else:
+        recipe = strategy._scaling_rule()
+
+    to_target = Affine.of(Frame(), Frame(), 1)
+    if isinstance(recipe, ScalingRule) and recipe.target is not None:
+        to_target = Affine.of(Frame(), Frame.between(*recipe.target), 1, recipe.target)
+    scaling = strategy._scaling_by(to_target)
+    state = scope._state  # A PerSample works without a fit.
+    fitted_with_mask = state is not None and strategy._needs_mask(state.schema)
+    return steps.ScaleEachSample(
+        rule=SampleRule.from_recipe(recipe, float(strategy.min_divisor)),
+        window=scope.window,
+        scaling=scaling,
+        inverse=context.inverse_of(scaling),
+        width=None if state is None else state.schema.width,
+        fitted_ndim=None if state is None else state.ndim,
+        requires_mask=bool(strategy.require_mask),
+        owner=type(scope).__name__,
+        place=context.place,
+        takes_mask=True,
+        needs_mask=context.needs_mask(fitted_with_mask),
+    )
+
+
+def per_group_step(scope: PerGroup, context: Context) -> Step:
+    if scope.unseen != "global":
+        return context.unsupported(
+            scope,
+            f"with unseen={scope.unseen!r}, a new key would need an error or a fit, "
+            'and an export has neither. Use set_params(unseen="global").',
+        )
+    state = scope._fitted()
+    keys = [key for key in state.places if key is not None]
+    for key in keys:
+        if not isinstance(key, str | int | float):
+            return context.unsupported(
+                scope,
+                f"a tensor holds only numbers or text, but it has the key {key!r}. "
+                "Fit on keys that are converted to one of those.",
+            )
+    by = int(scope.by) if isinstance(scope.by, np.integer) else scope.by
+    lookup = steps.KeyLookup(
+        keys=keys,
+        has_missing_key=None in state.places,
+        input=by,
+        column=find_column(by, state.schema.feature_names),
+    )
+
+    strategy = scope._rules()
+    parts: dict[Hashable, steps.Scale] = {}
+    for name, part in state.parts.items():
+        assert part.affine is not None
+        scaling = strategy._scaling_by(part.affine)
+        schema = part.overall._fitted().schema
+        parts[name] = steps.Scale(
+            scaling=scaling,
+            inverse=context.inverse_of(scaling),
+            schema=_shape_schema(schema),
+            n_groups=lookup.unseen_group + 1,
+            owner=type(scope).__name__,
+            place=context.place,
+            takes_mask=True,
+            needs_mask=context.needs_mask(strategy._needs_mask(schema)),
+        )
+    return steps.ScaleByKey(
+        lookup=lookup,
+        parts=parts,
+        width=state.schema.width,
+        drops_key=bool(scope.drop),
+        owner=type(scope).__name__,
+        place=context.place,
+        takes_mask=True,
+    )
+
+
+def find_column(by: Hashable, column_names: np.ndarray | None) -> int | None:
+    """Return the position that ``by`` means in a table; None if it names no column."""
+    if isinstance(by, int):
+        return by
+    if column_names is not None and by in list(column_names):
+        return list(column_names).index(by)
+    return None
+
+
+def flatten_step(flatten: Flatten, context: Context) -> steps.Reshape:
+    layout = flatten._fitted()
+    return steps.Reshape(
+        shapes=dict(layout.shapes),
+        container=layout.container,
+        owner=type(flatten).__name__,
+        place=context.place,
+    )
+
+
+def network_step(mlp: BaseEstimator, context: Context) -> steps.Network:
+    n_hidden = len(mlp.coefs_) - 1
+    activations = [mlp.activation] * n_hidden + [mlp.out_activation_]
+    layers = zip(mlp.coefs_, mlp.intercepts_, activations, strict=True)
+    return steps.Network(
+        layers=[steps.DenseLayer(*layer) for layer in layers],
+        classes=mlp.classes_ if is_classifier(mlp) else None,
+        owner=type(mlp).__name__,
+        place=context.place,
+    )
+
+
+def imputer_step(imputer: SimpleImputer, context: Context) -> steps.Impute:
+    fills = imputer.statistics_
+    indicator_columns = []
+    if imputer.add_indicator:
+        indicator_columns = imputer.indicator_.features_.tolist()
+    return steps.Impute(
+        missing_value=imputer.missing_values,
+        fills=fills,
+        # A column that was empty in the fit has NaN as its statistic.
+        kept_columns=np.flatnonzero(fills == fills).tolist(),
+        indicator_columns=indicator_columns,
+        has_inverse=context.member_axis is not None and not imputer.add_indicator,
+        owner=type(imputer).__name__,
+        place=context.place,
+    )
+
+
+def function_step(transformer: FunctionTransformer, context: Context) -> Step:
+    owner = type(transformer).__name__
+    if transformer.func is None and transformer.inverse_func is None:
+        return steps.Chain(steps=[], owner=owner, place=context.place)
+    try:
+        formula = recording.record_function(transformer.func, transformer.kw_args)
+    except Exception as error:  # A user's code may raise anything on symbols.
+        reason = f"its func has to run inside the export, but cannot: {error}. {ADVICE}"
+        return context.unsupported(transformer, reason)
+
+    inverse_formula = None
+    if transformer.inverse_func is not None:
+        try:
+            inverse_formula = recording.record_function(
+                transformer.inverse_func, transformer.inv_kw_args
+            )
+        except Exception:  # The forward direction can still be exported.
+            inverse_formula = None
+    return steps.ApplyMap(
+        map=FormulaMap(formula=formula, inverse_formula=inverse_formula),
+        has_inverse=inverse_formula is not None,
+        owner=owner,
+        place=context.place,
+    )

@@ -1,0 +1,200 @@
+"""A strategy's rule, applied to each series of a batch while an export runs.
+
+``scalers/_rule.py`` applies the same rules to summaries on the host.
+"""
+
+import math
+from collections.abc import Hashable, Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+from sklearn_normkit._math.elementwise import Array, Namespace
+from sklearn_normkit._plain_form.formula import Formula
+from sklearn_normkit._plain_form.series import (
+    MEDIAN,
+    Level,
+    Reductions,
+    Series,
+    TwoPart,
+)
+from sklearn_normkit.scalers._rule import ScalingRule
+from sklearn_normkit.scalers._statistics import _NOISE
+
+# Huge series are multiplied by this power of two, which rounds nothing.
+_SHRINK = 2.0**-16
+
+
+class SampleRule(NamedTuple):
+    """How a center and a divisor follow from the values of one series."""
+
+    recipe: ScalingRule | Formula
+    """A built-in rule; or a user's, whose inputs are named "weight", "mean", "std",
+    "min" and "max", or are the levels of quantiles."""
+    floor: float
+    levels: Mapping[float, Level]
+    """Each quantile that the recipe needs."""
+
+    @classmethod
+    def from_recipe(cls, recipe: ScalingRule | Formula, floor: float) -> "SampleRule":
+        if isinstance(recipe, Formula):
+            wanted = [name for name in recipe.input_names if isinstance(name, float)]
+        else:
+            wanted = list(recipe.levels or ())
+        levels = {
+            level: Fraction(level).limit_denominator(2**31).as_integer_ratio()
+            for level in wanted
+        }
+        return cls(recipe, floor, levels)
+
+    @property
+    def has_target(self) -> bool:
+        """Whether the results go on from the unit interval to a range of their own."""
+        return isinstance(self.recipe, ScalingRule) and self.recipe.target is not None
+
+
+class SampleMap(NamedTuple):
+    """Takes x to ``(x * unit - origin - rest) / width``, for each series by itself."""
+
+    unit: Array
+    origin: Array
+    rest: Array
+    width: Array
+    is_known: Array
+    """False for a series without statistics, whose results are NaN. Its other fields
+    are still finite, so that it brings no NaN into the gradients of other series."""
+
+    def forward(self, xp: Namespace, x: Array) -> Array:
+        scaled = (x * self.unit - self.origin - self.rest) / self.width
+        return xp.where(self.is_known, scaled, math.nan)
+
+    def inverse(self, xp: Namespace, x: Array) -> Array:
+        original = (x * self.width + self.rest + self.origin) / self.unit
+        return xp.where(self.is_known, original, math.nan)
+
+
+def fit_sample_map(
+    rule: SampleRule, reductions: Reductions, values: Array, present: Array
+) -> SampleMap:
+    """Return the map of each series. ``values`` and ``present`` have the shape
+    (samples, channels, length), and the map's fields (samples, channels, 1)."""
+    xp = reductions.xp
+    series = Series(reductions, values, present)
+    is_known = series.weight() > 0
+    low, high = series.extrema()
+    unit = _safe_unit(reductions, xp.maximum(-low, high))
+    shrunk = Series(reductions, values * unit, present)
+
+    constant_divisor = 1.0
+    if isinstance(rule.recipe, Formula):
+        statistics = _statistics_for(rule.recipe, rule, shrunk, unit)
+        origin, divisor = rule.recipe.evaluate(xp, statistics, like=values)
+        # An export cannot raise, so it gives NaN where the estimator would.
+        is_valid = (abs(origin) < math.inf) & (divisor >= 0) & (divisor < math.inf)
+        is_known = is_known & is_valid
+        unit = _safe_unit(reductions, xp.maximum(abs(origin), divisor))
+        center = TwoPart(origin * unit, xp.zeros_like(low))
+        width = divisor * unit
+    else:
+        center, width = _center_and_spread(rule.recipe, rule.levels, shrunk)
+        constant_divisor = 1 / rule.recipe.normal_range
+
+    if isinstance(rule.recipe, ScalingRule) and rule.recipe.spread == "none":
+        width = unit
+    elif rule.floor > 0:
+        width = xp.maximum(width, rule.floor * unit)
+    else:
+        width = xp.where(width == 0, constant_divisor * unit, width)
+    return SampleMap(
+        unit=xp.where(is_known, unit, 1.0),
+        origin=xp.where(is_known, center.value, 0.0),
+        rest=xp.where(is_known, center.rest, 0.0),
+        width=xp.where(is_known, width, 1.0),
+        is_known=is_known,
+    )
+
+
+def _safe_unit(reductions: Reductions, size: Array) -> Array:
+    """Return the factor that keeps differences of numbers of this size finite."""
+    xp = reductions.xp
+    return xp.where(size > reductions.huge, _SHRINK, xp.ones_like(size))
+
+
+def _center_and_spread(
+    rule: ScalingRule, levels: Mapping[float, Level], series: Series
+) -> tuple[TwoPart, Array]:
+    """Return the two statistics that a built-in rule names. The spread may be 0."""
+    xp = series.reductions.xp
+    low, high = series.extrema()
+    zero = TwoPart(xp.zeros_like(low), xp.zeros_like(low))
+    quantile_levels = [levels[level] for level in rule.levels or ()]
+    if rule.spread == "range":
+        return _range(series, quantile_levels)
+
+    if rule.spread == "magnitude":
+        center = zero
+        spread = xp.maximum(-low, high)
+    elif rule.spread == "std" or rule.center == "mean":
+        center, spread = _mean_and_true_std(series, rule.ddof, rule.floor)
+    elif rule.spread == "interquantile":
+        center, lower, upper = series.quantiles([MEDIAN, *quantile_levels])
+        collapsed = upper.is_close_to(xp, lower)
+        spread = xp.where(collapsed, series.median_distance(center), upper.minus(lower))
+        spread = spread / rule.normal_range
+    else:
+        center = series.quantiles([MEDIAN])[0] if rule.center == "median" else zero
+        spread = zero.value
+    return (zero if rule.center == "zero" else center), spread
+
+
+def _range(series: Series, levels: list[Level]) -> tuple[TwoPart, Array]:
+    """Return the start and the length of the range between two quantiles. Without
+    ``levels``, or where they are equal, the range is from minimum to maximum."""
+    xp = series.reductions.xp
+    low, high = series.extrema()
+    minimum = TwoPart(low, xp.zeros_like(low))
+    maximum = TwoPart(high, xp.zeros_like(high))
+    if not levels:
+        return minimum, high - low
+
+    lower, upper = series.quantiles(levels)
+    collapsed = upper.is_close_to(xp, lower)
+    use_extrema = collapsed & ~maximum.is_close_to(xp, minimum)
+    start = TwoPart(
+        xp.where(use_extrema, low, lower.value), xp.where(use_extrema, 0.0, lower.rest)
+    )
+    length = xp.where(collapsed, 0.0, upper.minus(lower))
+    return start, xp.where(use_extrema, high - low, length)
+
+
+def _mean_and_true_std(
+    series: Series, ddof: float, floor: float
+) -> tuple[TwoPart, Array]:
+    """Return the moments, with a deviation of 0 where it is only the mean's rounding.
+    A positive ``floor`` on the divisor takes the place of that test."""
+    mean, std = series.mean_and_std(ddof)
+    if floor > 0:
+        return mean, std
+    is_noise = std <= float(_NOISE) * abs(mean.value)
+    return mean, series.reductions.xp.where(is_noise, 0.0, std)
+
+
+def _statistics_for(
+    formula: Formula, rule: SampleRule, shrunk: Series, unit: Array
+) -> dict[Hashable, Array]:
+    """Return the inputs of a user's formula, in the units of the data. ``shrunk`` is
+    the data times ``unit``."""
+    statistics: dict[Hashable, Array] = {"weight": shrunk.weight()}
+    names = formula.input_names
+    if "min" in names or "max" in names:
+        low, high = shrunk.extrema()
+        statistics["min"] = low / unit
+        statistics["max"] = high / unit
+    if "mean" in names or "std" in names:
+        mean, std = _mean_and_true_std(shrunk, 0, rule.floor)
+        statistics["mean"] = (mean.value + mean.rest) / unit
+        statistics["std"] = std / unit
+    if rule.levels:
+        quantiles = shrunk.quantiles(list(rule.levels.values()))
+        for level, quantile in zip(rule.levels, quantiles, strict=True):
+            statistics[level] = (quantile.value + quantile.rest) / unit
+    return statistics

@@ -1,0 +1,126 @@
+"""The statistics of many series at once, from the few reductions that an export has.
+
+The values have the shape (samples, channels, length), and each statistic the shape
+(samples, channels, 1). Nothing here is wider than the values, which may be float32. So
+a center comes in two parts, and keeps its digits at a large offset.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from sklearn_normkit._math.elementwise import Array, Namespace
+from sklearn_normkit._math.ranks import CLOSE
+
+Level = tuple[int, int]
+"""A quantile's level as numerator and denominator, since float32 would round a rank."""
+MEDIAN: Level = (1, 2)
+
+
+class Reductions(Protocol):
+    """What an export supplies. Each works along the last axis, which it keeps."""
+
+    @property
+    def xp(self) -> Namespace:
+        """The namespace of the elementwise functions."""
+
+    @property
+    def huge(self) -> float:
+        """The size from which a difference of two of the floats could overflow."""
+
+    def count(self, flags: Array) -> Array:
+        """Return the number of true flags, in a type that holds ranks exactly."""
+
+    def to_float(self, counts: Array) -> Array:
+        """Return such counts in the type of the values."""
+
+    def sum(self, values: Array) -> Array: ...
+
+    def min(self, values: Array) -> Array: ...
+
+    def max(self, values: Array) -> Array: ...
+
+    def sort(self, values: Array) -> Array: ...
+
+    def pick(self, values: Array, positions: Array) -> Array:
+        """Return the entry of each series at its position, which is a count."""
+
+
+class TwoPart(NamedTuple):
+    """The number ``value + rest``, where ``rest`` is small or at least not exact."""
+
+    value: Array
+    rest: Array
+
+    def minus(self, other: "TwoPart") -> Array:
+        return (self.value - other.value) + (self.rest - other.rest)
+
+    def is_close_to(self, xp: Namespace, lower: "TwoPart") -> Array:
+        """Whether this number exceeds ``lower`` by no more than rounding."""
+        size = xp.maximum(abs(self.value), abs(lower.value))
+        return self.minus(lower) <= CLOSE * size
+
+
+class Series(NamedTuple):
+    """Values, and where they are present. An empty series has no usable statistics."""
+
+    reductions: Reductions
+    values: Array
+    present: Array
+
+    def weight(self) -> Array:
+        """Return the number of present values, as floats."""
+        return self.reductions.to_float(self.reductions.count(self.present))
+
+    def extrema(self) -> tuple[Array, Array]:
+        xp = self.reductions.xp
+        low = self.reductions.min(xp.where(self.present, self.values, math.inf))
+        high = self.reductions.max(xp.where(self.present, self.values, -math.inf))
+        return low, high
+
+    def mean_and_std(self, ddof: float) -> tuple[TwoPart, Array]:
+        """Return the mean and the deviation, which is 0 for ``ddof`` values or less."""
+        xp = self.reductions.xp
+        low, high = self.extrema()
+        weight = self.weight()
+        # In units of the range, sums and squares neither overflow nor underflow.
+        unit = xp.where(high > low, high - low, 1.0)
+        rough_mean = low + self._total((self.values - low) / unit) / weight * unit
+        # A second pass finds what the first one rounded away.
+        deviations = (self.values - rough_mean) / unit
+        residual = self._total(deviations) / weight
+        squares = self._total(xp.square(deviations - residual))
+        variance = xp.where(weight > ddof, squares / (weight - ddof), 0.0)
+        return TwoPart(rough_mean, residual * unit), xp.sqrt(variance) * unit
+
+    def quantiles(self, levels: Sequence[Level]) -> list[TwoPart]:
+        """Return each quantile as the value at or below it, and the way from there."""
+        reductions = self.reductions
+        xp = reductions.xp
+        # Absent values become infinite, so that they are sorted to the end.
+        ordered = reductions.sort(xp.where(self.present, self.values, math.inf))
+        count = reductions.count(self.present)
+        last = xp.where(count > 0, count - 1, count)
+        quantiles = []
+        for numerator, denominator in levels:
+            rank = (last * numerator) // denominator
+            remainder = last * numerator - rank * denominator
+            below = reductions.pick(ordered, rank)
+            above = reductions.pick(ordered, xp.minimum(rank + 1, last))
+            share = reductions.to_float(remainder) / denominator
+            quantiles.append(TwoPart(below, (above - below) * share))
+        return quantiles
+
+    def median_distance(self, center: TwoPart) -> Array:
+        """Return the median distance from the center, among the values that differ
+        from it. It is 0 if none does."""
+        distances = abs(self.values - center.value - center.rest)
+        differs = self.present & (distances > CLOSE * abs(center.value))
+        others = Series(self.reductions, distances, differs)
+        median = others.quantiles([MEDIAN])[0]
+        has_others = others.weight() > 0
+        return self.reductions.xp.where(has_others, median.value + median.rest, 0.0)
+
+    def _total(self, terms: Array) -> Array:
+        """Return the sum of the terms that belong to present values."""
+        return self.reductions.sum(self.reductions.xp.where(self.present, terms, 0.0))

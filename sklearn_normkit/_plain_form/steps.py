@@ -1,0 +1,365 @@
+"""The kinds of step that a fitted model is made of. They are data, and do no work."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from sklearn_normkit._base.schema import Schema
+from sklearn_normkit._inputs.axes import Shape
+from sklearn_normkit._math.elementwise import ElementwiseMap
+from sklearn_normkit._plain_form.sample_maps import SampleRule
+from sklearn_normkit.scalers._scaling import Scaling
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """What every step has: where it came from, and how it treats a mask."""
+
+    owner: str
+    """The class name of the estimator that the step stands for."""
+    place: str = ""
+    """Where that estimator is in the model, such as "the group 'age'"."""
+    takes_mask: bool = False
+    """Whether the step around it hands it the mask."""
+    needs_mask: bool = False
+    """Whether a call without a mask is an error, because the fit had one."""
+    mask_alias: str | None = None
+    """The name of the mask that metadata routing gives it, if that is not "mask"."""
+
+    @property
+    def title(self) -> str:
+        """How a message names the step."""
+        return f"{self.owner} in {self.place}" if self.place else self.owner
+
+    @property
+    def children(self) -> list["Step"]:
+        """The steps directly inside this one."""
+        return []
+
+
+def all_steps(step: Step) -> Iterator[Step]:
+    """Yield a step, and then every step inside it at any depth."""
+    yield step
+    for child in step.children:
+        yield from all_steps(child)
+
+
+# Steps that change values -----------------------------------------------------------
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scale(Step):
+    """Scale each channel by fitted statistics."""
+
+    scaling: Scaling
+    inverse: Scaling
+    schema: Schema
+    """The width and the shape of the channels that x must have."""
+    n_groups: int | None = None
+    """If set, the scaling has the channels of this many groups, one after another."""
+    clip: object = None
+    """The strategy's parameter of this name, for messages."""
+
+    @property
+    def table_shape(self) -> Shape:
+        """The shape of one statistic: the groups if any, and then the channel axes."""
+        groups = () if self.n_groups is None else (self.n_groups,)
+        if self.scaling.channel_axis is None:
+            return groups
+        width = self.scaling.n_channels // (self.n_groups or 1)
+        return (*groups, *(self.schema.channel_shape or (width,)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaleEachSample(Step):
+    """Take statistics from each channel of each sample, and scale it by them."""
+
+    rule: SampleRule
+    window: slice | None
+    """The time steps that the statistics come from; None is all."""
+    scaling: Scaling
+    """All that is done besides. Its affine map goes from the unit interval to the
+    rule's target, and may clip."""
+    inverse: Scaling
+    width: int | None
+    """The number of channels in the fit; None if any number will do."""
+    fitted_ndim: int | None
+    requires_mask: bool
+    """The strategy's ``require_mask``."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApplyMap(Step):
+    """Put every entry through one function."""
+
+    map: ElementwiseMap
+    has_inverse: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Impute(Step):
+    """Fill the missing entries of a table."""
+
+    missing_value: object
+    fills: np.ndarray
+    """One for each column of the input. They are objects if any is text."""
+    kept_columns: list[int]
+    """All but those that were empty in the fit, and so have no fill."""
+    indicator_columns: list[int]
+    """The columns for which the result gains a column that says what was missing."""
+    has_inverse: bool
+    """Whether the inverse leaves x as it is, as it does inside our composers."""
+
+    @property
+    def numeric_marker(self) -> float | None:
+        """The number that marks a missing entry among numbers; None if NaN does."""
+        marker = self.missing_value
+        if isinstance(marker, int | float | np.number) and marker == marker:
+            return np.asarray(marker).item()  # type: ignore[no-any-return]
+        return None
+
+
+class DenseLayer(NamedTuple):
+    """Computes ``activation(x @ weights + bias)``."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+    activation: str
+    """One of "identity", "logistic", "tanh", "relu", "softmax" and "exp"."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network(Step):
+    """Predict with dense layers."""
+
+    layers: list[DenseLayer]
+    classes: np.ndarray | None
+    """The labels of a classifier; None for a regressor."""
+
+
+# Steps that look up, reshape, split and join ----------------------------------------
+
+
+class KeyLookup(NamedTuple):
+    """Where x holds each sample's key, and which group each key has.
+
+    ``keys[g]`` has the group g. The group after those is that of a missing key, and the
+    last of all is that of unseen keys. They are the same if no fitted key was missing.
+    """
+
+    keys: list[Hashable]
+    has_missing_key: bool
+    input: Hashable
+    """The name or position of the key if x is several inputs."""
+    column: int | None
+    """The position of the key if x is one table."""
+
+    @property
+    def missing_group(self) -> int:
+        return len(self.keys)
+
+    @property
+    def unseen_group(self) -> int:
+        return len(self.keys) + int(self.has_missing_key)
+
+    def input_among(self, names: list[Hashable]) -> Hashable:
+        """Return the name of the key's input; a negative position counts back."""
+        if isinstance(self.input, int) and self.input not in names:
+            return self.input + len(names)
+        return self.input
+
+    def fits_in(self, dtype: type[np.floating]) -> bool:
+        """Whether floats of this type hold every numeric key exactly."""
+        numbers = [key for key in self.keys if isinstance(key, int | float)]
+        with np.errstate(over="ignore"):
+            rounded = np.array(numbers, dtype).tolist()
+        return bool(rounded == numbers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaleByKey(Step):
+    """Look up each sample's group, and scale all but the key by that group's map."""
+
+    lookup: KeyLookup
+    parts: Mapping[Hashable, Scale]
+    """The step of each scaled input. A table's other columns have the name None."""
+    width: int | None
+    """The number of columns or inputs, with the key."""
+    drops_key: bool
+
+    @property
+    def children(self) -> list[Step]:
+        return list(self.parts.values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reshape(Step):
+    """Lay each sample out as one row. Several inputs go side by side."""
+
+    shapes: Mapping[Hashable, Shape]
+    """The shape of one sample of each input. A single array has the name None."""
+    container: str | None
+    """The kind of container that held several inputs in the fit; None for one array."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chain(Step):
+    """Run steps one after another. With no steps, it changes nothing."""
+
+    steps: list[Step]
+
+    @property
+    def children(self) -> list[Step]:
+        return self.steps
+
+
+def is_idle(step: Step) -> bool:
+    """Whether the step changes nothing, as "passthrough" does."""
+    return isinstance(step, Chain) and not step.steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class AsTable(Step):
+    """Run a step on data of more than two axes as a table of (positions, channels)."""
+
+    step: Step
+    channel_axis: int
+    own_axes: list[int] | None = None
+    """The channel axes of our own steps inside. If given, and all of them are the
+    ``channel_axis``, then the step gets the data whole after all."""
+    hides_as_nan: bool = False
+    """Whether the step knows no masks. It then gets NaN for each hidden entry, and the
+    result has 0 there."""
+
+    @property
+    def children(self) -> list[Step]:
+        return [self.step]
+
+    def needs_table(self, ndim: int) -> bool:
+        """Whether data with this many axes must be laid out as a table."""
+        if ndim <= 2:
+            return False
+        if self.own_axes is None:
+            return True
+        return any(axis % ndim != self.channel_axis % ndim for axis in self.own_axes)
+
+
+class Branch(NamedTuple):
+    """One group of a ``SplitChannels``."""
+
+    name: str
+    step: Step
+    channels: list[int]
+    """The positions in x of the channels that the step gets."""
+    places: list[int]
+    """The positions in the result of the channels that the step gives."""
+    restored: list[int]
+    """Those of ``channels`` that the step does not drop, and so its inverse gives."""
+    keeps_channels: bool
+    """Whether each of its channels stays one channel, in the same order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitChannels(Step):
+    """Give each group of channels to its own step, and put the results in place."""
+
+    branches: list[Branch]
+    """One for each group that is not dropped."""
+    channel_axis: int
+    column_names: list[str]
+    """The name of each channel of x."""
+    is_for_frames: bool
+    """Whether the fit was on a frame, whose dropped columns later data may lack."""
+    member_axes: list[int]
+    """The ``channel_axis`` of each of our own steps in the branches."""
+
+    @property
+    def children(self) -> list[Step]:
+        return [branch.step for branch in self.branches]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitInputs(Step):
+    """Give each of several inputs to its own step."""
+
+    steps: Mapping[Hashable, Step]
+    """The step of each input that is not dropped, by its name or position."""
+    inputs: list[Hashable]
+    """The names or positions of all the inputs, with the dropped ones."""
+    channel_axis: int
+    n_inputs: int | None
+    """None for a model from a file that does not say. Further inputs then pass."""
+    keeps_layout: bool
+    """Whether no input is dropped, and none changes its number of channels."""
+
+    @property
+    def children(self) -> list[Step]:
+        return list(self.steps.values())
+
+
+class WeightedBranch(NamedTuple):
+    """One member of a ``Concatenate``."""
+
+    step: Step
+    columns: list[int] | None
+    """The columns of x that the step gets; None is all."""
+    weight: float | None
+    """What the step's result is multiplied by, if anything."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concatenate(Step):
+    """Run steps on columns of a table, and put their results side by side."""
+
+    branches: list[WeightedBranch]
+
+    @property
+    def children(self) -> list[Step]:
+        return [branch.step for branch in self.branches]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regress(Step):
+    """Scale x, predict, and bring the prediction back to the units of the targets."""
+
+    input: Step
+    regressor: Step
+    flatten: Reshape | None
+    """Its inverse gives a table of predictions the shape of the targets."""
+    target: Step
+    """Its inverse is applied to the prediction."""
+    target_lookup: KeyLookup | None = None
+    """If set, ``target`` is a ``Scale`` by the groups of the keys in x."""
+    reverts_by_sample: bool = False
+    """Whether ``input`` is a ``ScaleEachSample``, whose statistics the targets take."""
+    sample_channels: list[int] | None = None
+    """The channels of x that lend those statistics; None is all."""
+    n_targets: int | None = None
+    """The number of columns that the regressor predicts, if it is known."""
+    has_extra_columns: bool = False
+    """Whether y had one axis, and its transformer made several columns of it."""
+
+    @property
+    def children(self) -> list[Step]:
+        return [self.input, self.regressor, self.target]
+
+
+# Steps that have no plain form ------------------------------------------------------
+
+
+@dataclass(frozen=True, kw_only=True)
+class Foreign(Step):
+    """Another library's estimator, which only that library's tools can convert."""
+
+    estimator: BaseEstimator
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unsupported(Step):
+    """An estimator that no export can stand for."""
+
+    reason: str
+    """A sentence about the estimator that says why, and what to do instead."""

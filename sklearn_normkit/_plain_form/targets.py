@@ -1,0 +1,100 @@
+"""The steps of a regressor whose targets are scaled by something that X holds."""
+
+from dataclasses import replace
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from sklearn_normkit._base.schema import Schema
+from sklearn_normkit._engines.cells.batch import cells_of
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import names
+from sklearn_normkit._inputs.axes import Axes
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit._plain_form.leaves import find_column
+from sklearn_normkit._plain_form.steps import Step
+
+
+def with_targets_by_key(
+    regress: steps.Regress, target: Step, column_names: np.ndarray | None
+) -> Step:
+    """Return the regressor's step with a ``PerGroup`` as its target transformer.
+
+    That scope finds its key in X, whose columns have these names.
+    """
+    if not isinstance(target, steps.ScaleByKey):  # It is unsupported.
+        return target
+    column = find_column(target.lookup.input, column_names)
+    (scale,) = target.parts.values()
+    lookup = target.lookup._replace(column=column)
+    return replace(regress, target=scale, target_lookup=lookup)
+
+
+def with_targets_by_input(
+    regress: steps.Regress, input_transformer: BaseEstimator, channels: Array
+) -> Step:
+    """Return the regressor's step for ``target_transformer="input"``.
+
+    The targets take the statistics of these ``channels`` of X; None is all.
+    """
+    source = regress.input
+    if isinstance(source, steps.ScaleEachSample):
+        # No fill_value may hide a prediction that is NaN.
+        source = replace(source, inverse=replace(source.inverse, fill_value=None))
+        chosen = None
+        if channels is not None:
+            chosen = [int(channel) for channel in np.atleast_1d(channels)]
+        return replace(
+            regress, input=source, reverts_by_sample=True, sample_channels=chosen
+        )
+
+    if isinstance(source, steps.Scale):
+        column_names = getattr(input_transformer, "feature_names_in_", None)
+        target = _scale_of_targets(source, channels, column_names, regress.flatten)
+        return replace(regress, target=target)
+
+    if isinstance(source, steps.ScaleByKey):
+        ((name, scale),) = source.parts.items()
+        overall = input_transformer._fitted().parts[name].overall
+        column_names = getattr(overall, "feature_names_in_", None)
+        target = _scale_of_targets(scale, channels, column_names, regress.flatten)
+        return replace(regress, target=target, target_lookup=source.lookup)
+    return source  # It is unsupported.
+
+
+def _scale_of_targets(
+    source: steps.Scale,
+    channels: Array,
+    column_names: np.ndarray | None,
+    flatten: steps.Reshape | None,
+) -> steps.Scale:
+    """Return the step that scales targets by some channels of the input's step.
+
+    Targets are never clipped, filled or cast. Without ``flatten``, they have at most
+    two axes.
+    """
+    scaling = source.scaling.for_targets()
+    n_groups = source.n_groups or 1
+    width = scaling.n_channels // n_groups
+    if channels is not None and scaling.channel_axis is not None:
+        chosen = names.channel_indices(channels, width, column_names)
+        scaling = scaling.take(cells_of(np.arange(n_groups), width, chosen))
+        width = len(chosen)
+
+    if flatten is not None:
+        axes = Axes.of((1, *flatten.shapes[None]), scaling.channel_axis)
+        schema = Schema(axes.width, channel_shape=axes.channel_shape)
+    elif width == 1:  # The columns of y, if it has any, are time steps.
+        scaling = replace(scaling, channel_axis=None)
+        schema = Schema()
+    else:
+        scaling = replace(scaling, channel_axis=1)
+        schema = Schema(width)
+    return replace(
+        source,
+        scaling=scaling,
+        inverse=scaling.inverse(),
+        schema=schema,
+        needs_mask=False,
+        mask_alias=None,
+    )

@@ -1,0 +1,338 @@
+"""Takes a fitted model apart into plain steps. No export does that by itself."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+from sklearn import neural_network
+from sklearn.base import BaseEstimator
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import FeatureUnion
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_normkit import _sklearn
+from sklearn_normkit._base.estimator import Estimator, overrides
+from sklearn_normkit._base.transformer import Transformer
+from sklearn_normkit._inputs.axes import names_in
+from sklearn_normkit._plain_form import leaves, steps
+from sklearn_normkit._plain_form.context import Context
+from sklearn_normkit._plain_form.steps import Step
+from sklearn_normkit._plain_form.targets import (
+    with_targets_by_input,
+    with_targets_by_key,
+)
+from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor, _routing
+from sklearn_normkit.compose._steps import (
+    channel_axis_of,
+    learns,
+    requires_mask,
+    steps_of,
+)
+from sklearn_normkit.scalers import Strategy
+from sklearn_normkit.scopes import PerGroup, PerSample
+from sklearn_normkit.sequences import Flatten, PadSequences
+
+_MLPS = (neural_network.MLPClassifier, neural_network.MLPRegressor)
+_UNIONS = (FeatureUnion, ColumnTransformer)
+_FORWARD_METHODS = ("transform", "predict", "predict_proba")
+_INVERSE_METHODS = ("inverse_transform", "revert")
+
+
+def to_steps(model: BaseEstimator, *, with_inverse: bool) -> Step:
+    """Return the plain form of a fitted model.
+
+    What no export can stand for becomes an ``Unsupported`` step, which says why. With
+    ``with_inverse``, so does a subclass that overrides only the way back.
+    """
+    return _walk(model, Context(with_inverse=with_inverse))
+
+
+def _walk(model: BaseEstimator, context: Context) -> Step:
+    """Return the steps of any model. A Pipeline, or no model at all, is a ``Chain``."""
+    children = [_walk_one(estimator, context) for estimator in steps_of(model)]
+    if len(children) == 1 and not hasattr(model, "steps"):
+        return children[0]
+    return _chain(children, model, context)
+
+
+def _chain(children: list[Step], model: BaseEstimator, context: Context) -> Step:
+    return steps.Chain(
+        steps=children,
+        owner=type(model).__name__,
+        place=context.place,
+        takes_mask=any(child.takes_mask for child in children),
+    )
+
+
+def _walk_one(estimator: BaseEstimator, context: Context) -> Step:
+    """Return the step of one estimator that is no Pipeline, search or frozen one."""
+    if hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions"):
+        check_is_fitted(estimator, "best_estimator_")
+    check_is_fitted(estimator)
+    reason = _why_unsupported(estimator, context)
+    if reason is not None:
+        return context.unsupported(estimator, reason)
+    if isinstance(estimator, Transformer):
+        return _with_mask_request(_walk_transformer(estimator, context), estimator)
+
+    step = _walk_other(estimator, context)
+    if context.member_axis is None:
+        return step
+    # Our composers give such a step a table, with NaN for what a mask hides.
+    return steps.AsTable(
+        step=step,
+        channel_axis=context.member_axis,
+        hides_as_nan=True,
+        owner=context.composer,
+        place=context.place,
+        takes_mask=True,
+        needs_mask=context.was_masked,
+    )
+
+
+def _why_unsupported(estimator: BaseEstimator, context: Context) -> str | None:
+    """Return why no export can stand for the estimator; None if one may."""
+    methods: tuple[str, ...] = _FORWARD_METHODS
+    if context.with_inverse:
+        methods += _INVERSE_METHODS
+    if isinstance(estimator, (Estimator, *_MLPS, *_UNIONS)):
+        for method in methods:
+            if overrides(estimator, method):
+                return (
+                    f"it overrides {method}, which the export would skip. Make that "
+                    "work a step of its own, in a Pipeline."
+                )
+    if isinstance(estimator, PadSequences):
+        return (
+            "an export takes no ragged input. Export the steps after it, as in "
+            "pipeline[1:], and pad the sequences beforehand."
+        )
+    channel_axis = channel_axis_of(estimator)
+    if names_in(channel_axis):
+        return (
+            f"channel_axis={channel_axis!r} names dimensions, but those of a tensor "
+            "have only numbers. Give the axes by number, with set_params."
+        )
+    return None
+
+
+def _with_mask_request(step: Step, transformer: BaseEstimator) -> Step:
+    """Return the step with what the user has set through ``set_transform_request``."""
+    if not step.takes_mask:
+        return step
+    request = _sklearn.own_requests(transformer).transform.requests.get("mask")
+    if isinstance(request, str):
+        return replace(step, mask_alias=request)
+    return replace(step, takes_mask=request is not False)
+
+
+def _walk_transformer(transformer: BaseEstimator, context: Context) -> Step:
+    """Return the step of one of this package's transformers."""
+    if isinstance(transformer, Strategy):
+        return leaves.strategy_step(transformer, context)
+    if isinstance(transformer, PerSample):
+        return leaves.per_sample_step(transformer, context)
+    if isinstance(transformer, PerGroup):
+        return leaves.per_group_step(transformer, context)
+    if isinstance(transformer, Flatten):
+        return leaves.flatten_step(transformer, context)
+    if isinstance(transformer, MultiInputHybrid):
+        return _walk_hybrid(transformer, context)
+    return context.unsupported(transformer, "it has no form outside Python.")
+
+
+def _walk_other(estimator: BaseEstimator, context: Context) -> Step:
+    """Return the step of a predictor, or of another library's transformer."""
+    if isinstance(estimator, NormalizedRegressor):
+        return _walk_regressor(estimator, context)
+    if isinstance(estimator, _MLPS):
+        return leaves.network_step(estimator, context)
+    if isinstance(estimator, _UNIONS):
+        return _walk_union(estimator, context)
+    if type(estimator) is SimpleImputer:
+        return leaves.imputer_step(estimator, context)
+    if type(estimator) is FunctionTransformer:
+        return leaves.function_step(estimator, context)
+    owner = type(estimator).__name__
+    return steps.Foreign(estimator=estimator, owner=owner, place=context.place)
+
+
+def _walk_member(
+    member: BaseEstimator, context: Context, channel_axis: int, was_masked: bool
+) -> Step:
+    """Return the steps of a hybrid's member, or of a regressor's transformer.
+
+    ``was_masked`` says that a mask hid something from it in the composer's fit. Frozen
+    and foreign steps have not noted that themselves.
+    """
+    was_masked = was_masked and requires_mask(member)
+    context = replace(context, member_axis=channel_axis, was_masked=was_masked)
+    step = _walk(member, context)
+    estimators = list(steps_of(member))
+    foreign = [item for item in estimators if not isinstance(item, Transformer)]
+    if not foreign or len(foreign) == len(estimators):
+        return step
+    # Beside a foreign step that learns, our own steps were fitted on the table too.
+    own_axes = None if any(map(learns, foreign)) else _channel_axes(estimators)
+    return steps.AsTable(
+        step=step,
+        channel_axis=channel_axis,
+        own_axes=own_axes,
+        owner=context.composer,
+        place=context.place,
+        takes_mask=step.takes_mask,
+    )
+
+
+def _channel_axes(estimators: list[BaseEstimator]) -> list[int]:
+    """Return the ``channel_axis`` of each of our estimators that has a single one."""
+    axes = {channel_axis_of(estimator) for estimator in estimators}
+    return [int(axis) for axis in axes if isinstance(axis, int | np.integer)]
+
+
+def _walk_hybrid(hybrid: MultiInputHybrid, context: Context) -> Step:
+    plan = hybrid._fitted()
+    axis = int(hybrid.channel_axis)
+    kept = [
+        (group, places)
+        for group, places in zip(plan.groups, plan.places, strict=True)
+        if not group.dropped
+    ]
+    if not kept and not plan.fixed:
+        return context.unsupported(hybrid, "it drops everything.")
+    members = []
+    for group, _ in kept:
+        inside = context.inside(hybrid, f"the group {group.name!r}")
+        was_masked = group.masked or context.was_masked
+        members.append(_walk_member(group.transformer, inside, axis, was_masked))
+
+    owner = type(hybrid).__name__
+    if plan.keys is None:
+        branches = [
+            steps.Branch(
+                name=group.name,
+                step=member,
+                channels=list(group.where),
+                places=list(places),
+                restored=group.used_columns,
+                keeps_channels=group.names is None,
+            )
+            for (group, places), member in zip(kept, members, strict=True)
+        ]
+        estimators = [item for group, _ in kept for item in steps_of(group.transformer)]
+        return steps.SplitChannels(
+            branches=branches,
+            channel_axis=axis,
+            column_names=plan.names_in,
+            is_for_frames=plan.framed,
+            member_axes=_channel_axes(estimators),
+            owner=owner,
+            place=context.place,
+            takes_mask=True,
+        )
+
+    member_of: dict[Hashable, Step] = {
+        group.where: member for (group, _), member in zip(kept, members, strict=True)
+    }
+    kept_names = list(hybrid.input_transformers_) if plan.fixed else plan.kept_keys
+    unchanged = _chain([], None, context)
+    return steps.SplitInputs(
+        steps={name: member_of.get(name, unchanged) for name in kept_names},
+        inputs=kept_names if plan.fixed else list(plan.keys),
+        channel_axis=axis,
+        n_inputs=plan.schema.width,
+        keeps_layout=plan.keeps_layout,
+        owner=owner,
+        place=context.place,
+        takes_mask=True,
+    )
+
+
+def _walk_union(union: BaseEstimator, context: Context) -> Step:
+    """Return the step of a FeatureUnion or a ColumnTransformer."""
+    members: list[tuple[str, BaseEstimator, list[int] | None]]
+    if isinstance(union, FeatureUnion):
+        members = [(name, member, None) for name, member in union.transformer_list]
+    else:
+        members = [
+            (name, member, _sklearn.input_columns(union, name))
+            for name, member, _ in union.transformers_
+        ]
+    weights = union.transformer_weights or {}
+    branches = []
+    for name, member, columns in members:
+        if member == "drop" or columns == []:
+            continue
+        inside = context.inside(union, f"the transformer {name!r}")
+        step = _walk(member, inside)
+        branches.append(steps.WeightedBranch(step, columns, weights.get(name)))
+    owner = type(union).__name__
+    return steps.Concatenate(branches=branches, owner=owner, place=context.place)
+
+
+def _walk_regressor(model: NormalizedRegressor, context: Context) -> Step:
+    targets = model._fitted()
+    transformer = model.input_transformer_
+    inside = context.inside(model, "the input_transformer")
+    input_step = _walk_member(transformer, inside, 1, targets.schema.masked)
+    regressor = _walk(model.regressor_, context.inside(model, "the regressor"))
+    if isinstance(regressor, steps.Chain) and not _routing.is_on():
+        regressor = _stop_mask_at_reshape(regressor)
+    flatten = None
+    if targets.flatten is not None:
+        flatten = leaves.flatten_step(targets.flatten, context)
+    regress = steps.Regress(
+        input=input_step,
+        regressor=regressor,
+        flatten=flatten,
+        target=_chain([], None, context),
+        has_extra_columns=targets.widened,
+        owner=type(model).__name__,
+        place=context.place,
+        takes_mask=input_step.takes_mask or regressor.takes_mask,
+    )
+
+    inside = context.inside(model, "the target_transformer")
+    inside = replace(inside, with_inverse=True, is_for_targets=True)
+    target_transformer = model.target_transformer_
+    if isinstance(target_transformer, str):
+        return with_targets_by_input(regress, transformer, targets.channels)
+    if isinstance(target_transformer, PerGroup):
+        target = _walk_one(target_transformer, inside)
+        column_names = targets.schema.feature_names
+        return with_targets_by_key(regress, target, column_names)
+    target = _walk_member(target_transformer, inside, 1, was_masked=False)
+    n_targets = None
+    if not targets.widened:
+        n_targets = getattr(target_transformer, "n_features_in_", None)
+    return replace(regress, target=_check_invertible(target), n_targets=n_targets)
+
+
+def _stop_mask_at_reshape(chain: steps.Chain) -> Step:
+    """Return the chain with no mask for the steps after a ``Reshape``. Without routing,
+    the regressor hands the mask to none of them."""
+    children = []
+    is_reshaped = False
+    for child in chain.steps:
+        children.append(replace(child, takes_mask=False) if is_reshaped else child)
+        is_reshaped = is_reshaped or isinstance(child, steps.Reshape)
+    takes_mask = any(child.takes_mask for child in children)
+    return replace(chain, steps=children, takes_mask=takes_mask)
+
+
+def _check_invertible(target: Step) -> Step:
+    """Return the target's step; or an ``Unsupported`` one, if a part has no inverse."""
+    without_inverse = (steps.Foreign, steps.Concatenate, steps.ScaleEachSample)
+    for step in steps.all_steps(target):
+        if isinstance(step, without_inverse) or not getattr(step, "has_inverse", True):
+            return steps.Unsupported(
+                reason=(
+                    "a prediction can be reverted only by this package's transformers, "
+                    "and by a FunctionTransformer whose inverse_func is elementwise."
+                ),
+                owner=step.owner,
+                place=step.place,
+            )
+    return target

@@ -1,0 +1,176 @@
+"""Which nodes stand for which plain step, and what no graph can stand for."""
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
+
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit._plain_form.steps import Step
+from sklearn_normkit._plain_form.walker import to_steps
+from sklearn_normkit.interop.onnx import (
+    _foreign,
+    _imputer,
+    _mlp,
+    _per_group,
+    _per_sample,
+    _scaler,
+    _splitting,
+)
+from sklearn_normkit.interop.onnx._graph import (
+    Data,
+    Graph,
+    Outputs,
+    Tensor,
+    Value,
+    cannot_export,
+    has_text,
+    single,
+)
+
+
+def exportable_steps(model: BaseEstimator) -> Step:
+    """Return the plain form of a model, or raise for a part that has no graph."""
+    root = to_steps(model, with_inverse=False)
+    for step in steps.all_steps(root):
+        if isinstance(step, steps.Unsupported):
+            raise cannot_export(step.title, step.reason)
+        if step.needs_mask:
+            raise cannot_export(
+                step.title,
+                "it was fitted with a separate mask, which the graph has no input for. "
+                "Mark the absent values with NaN or mask_value instead; or, if the "
+                "graph will meet none, set require_mask=False.",
+            )
+    return root
+
+
+def emit_outputs(graph: Graph, step: Step, x: Data) -> Outputs:
+    """Add the nodes of a whole model, and return what its last step gives, by name."""
+    if isinstance(step, steps.Chain) and step.steps:
+        for earlier in step.steps[:-1]:
+            x = _emit_forward(graph, earlier, x)
+        return emit_outputs(graph, step.steps[-1], x)
+    if isinstance(step, steps.Network):
+        return _mlp.predict(graph, step, graph.as_tensor(single(x)))
+    if isinstance(step, steps.Foreign) and _is_predictor(step.estimator):
+        outputs = _foreign.convert(graph, step, single(x), _emit_nested)
+        if is_regressor(step.estimator):
+            return {"variable": next(iter(outputs.values()))}
+        return outputs
+
+    result = _emit_forward(graph, step, x)
+    if isinstance(result, dict):
+        return {f"variable_{name}": graph.as_tensor(y) for name, y in result.items()}
+    if isinstance(result, list) and has_text(result):
+        return {f"variable_{index}": column for index, column in enumerate(result)}
+    return {"variable": graph.as_tensor(result)}
+
+
+def _is_predictor(estimator: BaseEstimator) -> bool:
+    return hasattr(estimator, "predict") or not hasattr(estimator, "transform")
+
+
+def _emit_nested(graph: Graph, estimator: BaseEstimator, x: Value) -> Outputs:
+    """Add the nodes of a model that skl2onnx has met inside a foreign estimator."""
+    return emit_outputs(graph, exportable_steps(estimator), x)
+
+
+def _emit_forward(graph: Graph, step: Step, x: Data) -> Data:
+    """Add the nodes of a step, and return its result."""
+    match step:
+        case steps.Chain():
+            for child in step.steps:
+                x = _emit_forward(graph, child, x)
+            return x
+        case steps.ScaleEachSample():
+            return _per_sample.scale(graph, step, graph.as_tensor(single(x)))
+        case steps.Impute():
+            return _imputer.impute(graph, step, single(x))
+        case steps.Reshape():
+            return _splitting.flatten(graph, step, x)
+        case steps.Concatenate():
+            return _splitting.concatenate(graph, step, single(x), _emit_forward)
+        case steps.Regress():
+            return _emit_regression(graph, step, x)
+        case steps.Foreign():
+            return _emit_foreign_transform(graph, step, single(x))
+    return _emit_either_way(graph, step, x, is_inverse=False)
+
+
+def _emit_inverse(graph: Graph, step: Step, y: Data) -> Data:
+    """Add the nodes that undo one of the steps of a regressor's targets."""
+    match step:
+        case steps.Chain():
+            for child in reversed(step.steps):
+                y = _emit_inverse(graph, child, y)
+            return y
+        case steps.Impute():  # Nothing tells which entries were filled.
+            return y
+        case steps.Reshape():
+            return _splitting.unflatten(graph, step, graph.as_tensor(single(y)))
+    return _emit_either_way(graph, step, y, is_inverse=True)
+
+
+def _emit_either_way(graph: Graph, step: Step, x: Data, is_inverse: bool) -> Data:
+    """Add the nodes of a step that is built alike in both directions."""
+    emit = _emit_inverse if is_inverse else _emit_forward
+    match step:
+        case steps.Scale():
+            values = graph.as_tensor(single(x))
+            return _scaler.scale(graph, step, values, is_inverse=is_inverse)
+        case steps.ApplyMap():
+            values = graph.as_tensor(single(x))
+            return _scaler.apply_map(graph, step, values, is_inverse=is_inverse)
+        case steps.ScaleByKey():
+            return _per_group.scale(graph, step, x, is_inverse=is_inverse)
+        case steps.AsTable():
+            return _splitting.run_as_table(graph, step, x, emit)
+        case steps.SplitChannels():
+            return _splitting.split_channels(
+                graph, step, single(x), emit, is_inverse=is_inverse
+            )
+        case steps.SplitInputs() if isinstance(x, dict):
+            return _splitting.split_inputs(graph, step, x, emit)
+    raise cannot_export(step.title, "it has no ONNX form in this place.")
+
+
+def _emit_foreign_transform(graph: Graph, step: steps.Foreign, x: Value) -> Tensor:
+    """Add another library's ``transform``, with a result of float32 or float64."""
+    if is_classifier(step.estimator) or is_regressor(step.estimator):
+        reason = "skl2onnx converts its predict, not its transform."
+        raise cannot_export(step.title, reason)
+    # A clusterer gives its labels first, and then what transform returns.
+    *_, result = _foreign.convert(graph, step, x, _emit_nested).values()
+    if result.dtype.kind != "f":
+        return result
+    parts = x if isinstance(x, list) else [x]
+    is_float32 = all(part.dtype == np.float32 for part in parts)
+    return graph.cast(result, np.float32 if is_float32 else np.float64)
+
+
+def _emit_regression(graph: Graph, step: steps.Regress, x: Data) -> Data:
+    """Add the nodes that scale x, predict, and undo the scaling of the targets."""
+    scaled = _emit_forward(graph, step.input, x)
+    prediction = next(iter(emit_outputs(graph, step.regressor, scaled).values()))
+    y: Data
+    if step.flatten is not None:
+        y = _splitting.unflatten(graph, step.flatten, prediction)
+    elif step.n_targets is not None:
+        y = graph.reshape_samples(prediction, (step.n_targets,))
+    else:
+        table = graph.op("Flatten", prediction.name, axis=1)
+        y = Tensor(table, prediction.dtype, (prediction.shape[0], None))
+
+    if step.reverts_by_sample:
+        assert isinstance(step.input, steps.ScaleEachSample)
+        reference = graph.as_tensor(single(x))
+        values = graph.as_tensor(single(y))
+        return _per_sample.revert(
+            graph, step.input, values, reference, step.sample_channels
+        )
+    if step.target_lookup is not None:
+        assert isinstance(step.target, steps.Scale)
+        groups = _per_group.find_groups(graph, step.target, step.target_lookup, x)
+        values = graph.as_tensor(single(y))
+        return _scaler.scale(graph, step.target, values, is_inverse=True, groups=groups)
+    y = _emit_inverse(graph, step.target, y)
+    return graph.take(single(y), [0]) if step.has_extra_columns else y

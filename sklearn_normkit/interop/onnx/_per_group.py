@@ -1,0 +1,141 @@
+"""``PerGroup`` as ONNX nodes, which look up each sample's key."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit.interop.onnx import _scaler
+from sklearn_normkit.interop.onnx._graph import (
+    TEXT,
+    Data,
+    Graph,
+    Tensor,
+    Value,
+    cannot_export,
+)
+
+# A tensor of text has no nulls. onnxruntime spells Python's missing values like this.
+_MISSING_TEXT = ("None", "nan", "<NA>")
+_INT64 = np.iinfo(np.int64)
+
+
+def scale(graph: Graph, step: steps.ScaleByKey, x: Data, *, is_inverse: bool) -> Data:
+    """Return x with all but its key scaled by each sample's group, or unscaled."""
+    groups = find_groups(graph, step, step.lookup, x)
+    if not isinstance(x, dict):
+        return _scale_table(graph, step, x, groups, is_inverse)
+    results = dict(x)
+    for name, part in step.parts.items():
+        values = graph.as_tensor(x[name])
+        results[name] = _scaler.scale(
+            graph, part, values, is_inverse=is_inverse, groups=groups
+        )
+    if step.drops_key:
+        del results[step.lookup.input_among(list(x))]
+    return results
+
+
+def _scale_table(
+    graph: Graph, step: steps.ScaleByKey, x: Value, groups: str, is_inverse: bool
+) -> Value:
+    """Scale the other columns of a table, and put its key column back among them."""
+    assert step.lookup.column is not None
+    assert step.width is not None
+    key_column = step.lookup.column % step.width
+    others = [column for column in range(step.width) if column != key_column]
+    values = graph.as_tensor(graph.take(x, others))
+    scaled = _scaler.scale(
+        graph, step.parts[None], values, is_inverse=is_inverse, groups=groups
+    )
+    if step.drops_key:
+        return scaled
+    keys = graph.as_tensor(graph.take(x, [key_column]))
+    if keys.dtype != TEXT and not isinstance(x, list):
+        _check_holds_keys(step, step.lookup, scaled.dtype)
+        keys = graph.cast(keys, scaled.dtype)
+    joined = graph.join([scaled, keys])
+    return graph.take(joined, np.argsort([*others, key_column]).tolist())
+
+
+def find_groups(
+    graph: Graph, step: steps.Step, lookup: steps.KeyLookup, x: Data
+) -> str:
+    """Return the name of an int64 value that holds the group of each sample of x."""
+    if isinstance(x, dict):
+        keys = graph.as_tensor(x[lookup.input_among(list(x))])
+    else:
+        assert lookup.column is not None
+        keys = graph.as_tensor(graph.take(x, [lookup.column]))
+    keys = graph.reshape_samples(keys, ())
+    if keys.dtype == TEXT:
+        return _look_up_text(graph, lookup, keys)
+    if keys.dtype.kind == "f":
+        _check_holds_keys(step, lookup, keys.dtype)
+        floats = graph.cast(keys, np.float64)
+        groups = _look_up_numbers(graph, lookup, floats)
+        is_missing = graph.op("IsNaN", floats.name)
+        return graph.op("Where", is_missing, np.int64(lookup.missing_group), groups)
+    return _look_up_numbers(graph, lookup, graph.cast(keys, np.int64))
+
+
+def _check_holds_keys(
+    step: steps.Step, lookup: steps.KeyLookup, dtype: np.dtype
+) -> None:
+    """Raise if keys of this floating dtype may be rounded into other keys."""
+    if not lookup.fits_in(dtype.type):
+        raise cannot_export(
+            step.title,
+            f"{dtype} cannot hold every fitted key exactly. Use a wider dtype, or pass "
+            "the key as one of several inputs.",
+        )
+
+
+def _look_up_text(graph: Graph, lookup: steps.KeyLookup, keys: Tensor) -> str:
+    group_of = dict.fromkeys(_MISSING_TEXT, lookup.missing_group)
+    for group, key in enumerate(lookup.keys):
+        if isinstance(key, str):
+            group_of[key] = group
+    return graph.op(
+        "LabelEncoder",
+        keys.name,
+        domain="ai.onnx.ml",
+        keys_strings=list(group_of),
+        values_int64s=list(group_of.values()),
+        default_int64=lookup.unseen_group,
+    )
+
+
+def _look_up_numbers(graph: Graph, lookup: steps.KeyLookup, keys: Tensor) -> str:
+    """Return the group of each float64 or int64 key, found by a binary search."""
+    group_of = {
+        key: group
+        for group, key in enumerate(lookup.keys)
+        if _can_equal(key, keys.dtype)
+    }
+    if not group_of:
+        group_of = {0: lookup.unseen_group}
+    fitted = np.array(list(group_of), keys.dtype)  # The fitted keys are sorted.
+    fitted_name = graph.add_constant(fitted)
+    last = np.int64(len(fitted) - 1)
+
+    # Each round moves on by half as far as the last, unless that passes the key.
+    position = graph.op("Expand", np.int64(0), graph.op("Shape", keys.name))
+    for exponent in reversed(range(int(last).bit_length())):
+        further = graph.op("Add", position, np.int64(2**exponent))
+        further = graph.op("Where", graph.op("Less", further, last), further, last)
+        has_passed = graph.op(
+            "Less", keys.name, graph.op("Gather", fitted_name, further)
+        )
+        position = graph.op("Where", has_passed, position, further)
+
+    is_fitted = graph.op("Equal", keys.name, graph.op("Gather", fitted_name, position))
+    groups = graph.op("Gather", list(group_of.values()), position)
+    return graph.op("Where", is_fitted, groups, np.int64(lookup.unseen_group))
+
+
+def _can_equal(key: Hashable, dtype: np.dtype) -> bool:
+    """Whether some float64 or int64, whichever ``dtype`` is, equals a fitted key."""
+    if not isinstance(key, int | float):
+        return False
+    return dtype.kind == "f" or (_INT64.min <= key <= _INT64.max and key == int(key))

@@ -1,0 +1,136 @@
+"""The nodes of the steps that take a value apart, and put results together."""
+
+import math
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit.interop.onnx._graph import (
+    Data,
+    Graph,
+    Table,
+    Tensor,
+    Value,
+    single,
+)
+
+Emit = Callable[[Graph, steps.Step, Data], Data]
+"""Adds the nodes of a step, or of its inverse, and returns the result."""
+
+
+def split_channels(
+    graph: Graph, step: steps.SplitChannels, x: Value, emit: Emit, *, is_inverse: bool
+) -> Value:
+    """Run each branch on its channels, and put the results in their places."""
+    axis = 1 if isinstance(x, list) else step.channel_axis % len(x.shape)
+    results: list[Value] = []
+    places: list[int] = []
+    for branch in step.branches:
+        sources = branch.places if is_inverse else branch.channels
+        targets = branch.restored if is_inverse else branch.places
+        part = graph.take(x, sources, axis)
+        result = single(emit(graph, branch.step, part))
+        if isinstance(result, Tensor):  # skl2onnx may not have known its lengths.
+            shape = list((part[0] if isinstance(part, list) else part).shape)
+            shape[axis] = len(targets)
+            result = result._replace(shape=tuple(shape))
+        results.append(result)
+        places += targets
+    joined = graph.join(results, axis)
+    if places == sorted(places):
+        return joined
+    return graph.take(joined, np.argsort(places).tolist(), axis)
+
+
+def split_inputs(
+    graph: Graph, step: steps.SplitInputs, x: dict[Hashable, Value], emit: Emit
+) -> Data:
+    """Run each input through its own step. A 1-D input is a table of one column."""
+    dropped = [name for name in step.inputs if name not in step.steps]
+    results = {name: value for name, value in x.items() if name not in dropped}
+    for name, member in step.steps.items():
+        value = x[name]
+        if isinstance(value, list) or len(value.shape) > 1:
+            results[name] = single(emit(graph, member, value))
+            continue
+        column = graph.reshape_samples(value, (1,))
+        result = graph.as_tensor(single(emit(graph, member, column)))
+        if result.shape[1:] == (1,):
+            result = graph.reshape_samples(result, ())
+        results[name] = result
+    if dropped and all(isinstance(name, int) for name in results):
+        return dict(enumerate(results.values()))  # A tuple closes its gaps.
+    return results
+
+
+def concatenate(graph: Graph, step: steps.Concatenate, x: Value, emit: Emit) -> Value:
+    """Run each branch on its columns, and put the results side by side.
+
+    skl2onnx could do this, but here each branch keeps its own precision, and named
+    columns are found in a single tensor too.
+    """
+    results = []
+    for branch in step.branches:
+        part = x if branch.columns is None else graph.take(x, branch.columns)
+        result = single(emit(graph, branch.step, part))
+        if branch.weight is not None:
+            result = _multiply(graph, graph.as_tensor(result), branch.weight)
+        results.append(result)
+    return graph.join(results)
+
+
+def _multiply(graph: Graph, table: Tensor, weight: float) -> Tensor:
+    table = graph.cast(table, np.result_type(table.dtype, weight))
+    # onnxruntime would drop a single factor that is nearly 1, but not a row of them.
+    factors = np.full(graph.fix_length(table, 1) or 1, weight, table.dtype)
+    return table._replace(name=graph.op("Mul", table.name, factors))
+
+
+def run_as_table(graph: Graph, step: steps.AsTable, x: Data, emit: Emit) -> Data:
+    """Run the inner step on x as (positions, channels), and restore the axes of x."""
+    if not isinstance(x, Tensor) or not step.needs_table(len(x.shape)):
+        return emit(graph, step.step, x)
+    ndim = len(x.shape)
+    axis = step.channel_axis % ndim
+    order = [*range(axis), *range(axis + 1, ndim), axis]
+    channels_last = graph.op("Transpose", x.name, perm=order)
+    flat = graph.op("Flatten", channels_last, axis=ndim - 1)
+    table = Tensor(flat, x.dtype, (None, x.shape[axis]))
+    result = graph.as_tensor(single(emit(graph, step.step, table)))
+
+    positions = graph.op("Shape", channels_last, end=-1)
+    width = graph.op("Shape", result.name, start=1)
+    shape = graph.op("Concat", positions, width, axis=0)
+    restored = graph.op("Reshape", result.name, shape, allowzero=1)
+    restored = graph.op("Transpose", restored, perm=np.argsort(order).tolist())
+    lengths = list(x.shape)
+    lengths[axis] = result.shape[1] or x.shape[axis]
+    return Tensor(restored, result.dtype, tuple(lengths))
+
+
+def flatten(graph: Graph, step: steps.Reshape, x: Data) -> Tensor:
+    """Lay each sample out as one row, with several inputs side by side."""
+    inputs: dict[Hashable, Value] = x if isinstance(x, dict) else {None: x}
+    tables: Table = []
+    for name, sample_shape in step.shapes.items():
+        values = graph.as_tensor(inputs[name])
+        for axis in range(1, len(values.shape)):
+            graph.fix_length(values, axis)
+        tables.append(graph.reshape_samples(values, (math.prod(sample_shape),)))
+    return graph.as_tensor(tables)
+
+
+def unflatten(graph: Graph, step: steps.Reshape, table: Tensor) -> Data:
+    """Undo ``flatten``."""
+    if step.container is None:
+        return graph.reshape_samples(table, step.shapes[None])
+    sizes = [math.prod(sample_shape) for sample_shape in step.shapes.values()]
+    table = graph.reshape_samples(table, (sum(sizes),))
+    results: dict[Hashable, Value] = {}
+    start = 0
+    for (name, sample_shape), size in zip(step.shapes.items(), sizes, strict=True):
+        columns = graph.as_tensor(graph.take(table, list(range(start, start + size))))
+        results[name] = graph.reshape_samples(columns, sample_shape)
+        start += size
+    return results

@@ -1,0 +1,52 @@
+"""Fitted numbers as buffers that keep all their digits, though none is float64."""
+
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+class KeepsDtypes(nn.Module):
+    """A module whose buffers follow it to another device, but not to another dtype."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        def move_without_casting(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            return result if result.dtype == tensor.dtype else tensor.to(result.device)
+
+        super()._apply(move_without_casting, recurse)
+        return self
+
+
+@np.errstate(all="ignore")
+def float32_terms(values: np.ndarray) -> np.ndarray:
+    """Return three float32 arrays, on a new first axis, that add up to the values.
+
+    Their 72 bits hold a float64 exactly, unless it is near the end of float32's range.
+    """
+    terms = []
+    rest = values
+    for _ in range(3):
+        terms.append(rest.astype(np.float32))
+        rest = rest - terms[-1]
+    return np.stack(terms)
+
+
+class ExactNumbers(KeepsDtypes):
+    """An array of float64 numbers, which can be read in float32 or float64."""
+
+    terms: Tensor
+
+    def __init__(self, values: np.ndarray) -> None:
+        super().__init__()
+        terms = float32_terms(np.asarray(values, np.float64))
+        if not np.allclose(terms[0], values, rtol=1e-6, atol=0):
+            raise OverflowError("float32 cannot hold the numbers.")
+        self.register_buffer("terms", torch.tensor(terms))
+
+    def forward(self, dtype: torch.dtype) -> Tensor:
+        if dtype == torch.float64:
+            return self.terms.double().sum(0)
+        return self.terms[0]

@@ -1,0 +1,184 @@
+"""``PerGroup`` as a module, which looks up each sample's key on the device."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sklearn_normkit._base.schema import check_width
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit.interop.torch._buffers import KeepsDtypes, float32_terms
+from sklearn_normkit.interop.torch._module import (
+    Inputs,
+    StepModule,
+    as_dict,
+    read_inputs,
+    read_masks,
+)
+from sklearn_normkit.interop.torch._scaler import Scaler
+from sklearn_normkit.interop.torch._tensors import Mask, as_one_sample, shape_of
+
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+class GroupFinder(KeepsDtypes):
+    """Finds the group of each sample's key, by a binary search of the fitted keys."""
+
+    key_terms: Tensor
+    """Shape (3, n_keys): float32 terms that add up to each key. The keys are sorted."""
+    missing_group: Tensor
+    unseen_group: Tensor
+
+    def __init__(self, lookup: steps.KeyLookup) -> None:
+        super().__init__()
+        terms = np.array([_exact_terms(key) for key in lookup.keys], np.float32)
+        self.register_buffer("key_terms", torch.tensor(terms.reshape(-1, 3).T.copy()))
+        self.register_buffer("missing_group", torch.tensor(lookup.missing_group))
+        self.register_buffer("unseen_group", torch.tensor(lookup.unseen_group))
+        self._lookup = lookup._replace(keys=[])
+        self._n_keys = len(lookup.keys)
+        self._note_exact_dtypes()
+
+    def input_name(self, names: list[Hashable]) -> Hashable:
+        """Return the name of the key among several inputs."""
+        return self._lookup.input_among(names)
+
+    def take_keys(self, x: Inputs) -> Tensor:
+        """Return the key of each sample of a table, or of several inputs."""
+        inputs = as_dict(x)
+        if inputs is not None:
+            return inputs[self.input_name(list(inputs))].flatten()
+        if self._lookup.column is None:
+            raise ValueError(
+                f"x is one array, but the key is the input {self._lookup.input!r}. "
+                "Pass the inputs as a dict or a tuple."
+            )
+        return x[:, self._lookup.column]
+
+    def forward(self, keys: Tensor) -> Tensor:
+        """Return the group of each key."""
+        self.check_holds_keys(keys.dtype)
+        if not keys.is_floating_point():
+            fitted = self.key_terms.long().sum(0)
+        elif keys.dtype == torch.float64:
+            fitted = self.key_terms.double().sum(0)
+        else:
+            fitted = self.key_terms[0]
+        keys = keys.detach().to(fitted.dtype)
+        groups = torch.where(keys.isnan(), self.missing_group, self.unseen_group)
+        if not self._n_keys:
+            return groups
+        positions = torch.searchsorted(fitted, keys.contiguous())
+        positions = positions.clamp(max=self._n_keys - 1)
+        return torch.where(fitted[positions] == keys, positions, groups)
+
+    def check_holds_keys(self, dtype: torch.dtype) -> None:
+        """Raise if keys of this dtype may have been rounded into other keys."""
+        if (
+            dtype if dtype.is_floating_point else torch.int64
+        ) not in self._exact_dtypes:
+            raise ValueError(
+                f"The dtype {dtype} cannot hold every fitted key exactly. Pass the "
+                "keys in a dtype that can, if need be as an input of their own."
+            )
+
+    def _note_exact_dtypes(self) -> None:
+        """Note the dtypes that hold all the keys, so that no call must read values."""
+        terms = self.key_terms.cpu().double()
+        keys = terms.sum(0)
+        self._exact_dtypes = []
+        if ((keys - terms[0] - terms[1]) == terms[2]).all():  # The sum was not rounded.
+            self._exact_dtypes = [t for t in _FLOATS if (keys.to(t) == keys).all()]
+        if (terms == terms.round()).all() and (terms[0].abs() < 2.0**63).all():
+            self._exact_dtypes.append(torch.int64)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        if not self.key_terms.is_meta:
+            self._note_exact_dtypes()
+
+
+def _exact_terms(key: Hashable) -> list[float]:
+    """Return three float32 numbers that add up to a numeric key."""
+    assert isinstance(key, int | float)
+    # An integer may have more bits than a float64, which the last term then gets.
+    rounded = float(key)
+    terms = float32_terms(np.array(rounded))
+    if not terms.astype(np.float64).sum() == rounded:
+        raise OverflowError(f"float32 cannot hold the key {key}.")
+    if isinstance(key, float):
+        return [float(term) for term in terms]
+    first, second = int(terms[0]), int(terms[1])
+    return [first, second, key - first - second]
+
+
+class GroupScaler(StepModule):
+    """Scales each sample by the statistics of its group, and leaves its key alone."""
+
+    def __init__(self, step: steps.ScaleByKey) -> None:
+        super().__init__(step)
+        self.finder = GroupFinder(step.lookup)
+        self.scalers = nn.ModuleList([Scaler(part) for part in step.parts.values()])
+        self._names = list(step.parts)
+        self._is_for_table = self._names == [None]
+        self._column = step.lookup.column
+        self._width = step.width
+        self._drops_key = step.drops_key
+
+    def forward(self, x: Inputs, mask: Inputs = None) -> Inputs:
+        """As ``transform``."""
+        if self._is_for_table:
+            return self._map_table(x, mask, is_inverse=False)
+        return self._map_inputs(x, mask, is_inverse=False)
+
+    def inverse(self, x: Inputs, mask: Inputs = None) -> Inputs:
+        """As ``inverse_transform``."""
+        if self._drops_key:
+            raise TypeError(f"{self.owner} has no inverse with drop=True.")
+        if self._is_for_table:
+            return self._map_table(x, mask, is_inverse=True)
+        return self._map_inputs(x, mask, is_inverse=True)
+
+    def _map_table(self, x: Tensor, mask: Mask, is_inverse: bool) -> Tensor:
+        """Map a table, or one row of it, that has the key as a column."""
+        shape = shape_of(x)
+        if x.ndim == 1:
+            return self._map_table(x[None], as_one_sample(mask), is_inverse)[0]
+        if x.ndim != 2:
+            raise ValueError(f"x must be a table with its key, but has shape {shape}.")
+        check_width(shape[1], self._width, self.owner)
+        assert self._column is not None
+        assert self._width is not None
+        column = self._column % self._width
+        if isinstance(mask, Tensor) and shape_of(mask)[1:] == shape[1:]:
+            mask = _without_column(mask, column)
+
+        keys = x[:, column]
+        scale = self.scalers[0].inverse if is_inverse else self.scalers[0]
+        scaled = scale(_without_column(x, column), mask, self.finder(keys))
+        if self._drops_key:
+            return scaled
+        self.finder.check_holds_keys(scaled.dtype)
+        key_column = keys[:, None].to(scaled.dtype)
+        return torch.cat([scaled[:, :column], key_column, scaled[:, column:]], 1)
+
+    def _map_inputs(self, x: Inputs, mask: Inputs, is_inverse: bool) -> Inputs:
+        """Map several inputs, of which one is the key. A tuple gives a tuple."""
+        key_name = self.finder.input_name(list(as_dict(x) or ()))
+        inputs = read_inputs(x, [*self._names, key_name], optional=[])
+        masks = read_masks(mask, list(inputs))
+        groups = self.finder(self.finder.take_keys(inputs))
+        results = dict(inputs)
+        for index, scaler in enumerate(self.scalers):
+            name = self._names[index]
+            scale = scaler.inverse if is_inverse else scaler
+            results[name] = scale(inputs[name], masks[name], groups)
+        if self._drops_key:
+            del results[key_name]
+        return tuple(results.values()) if isinstance(x, tuple) else results
+
+
+def _without_column(table: Tensor, column: int) -> Tensor:
+    return torch.cat([table[:, :column], table[:, column + 1 :]], 1)

@@ -1,0 +1,42 @@
+"""The reductions from which each sample's statistics are made, in torch."""
+
+import torch
+from torch import Tensor
+
+from sklearn_normkit._math.elementwise import Namespace
+
+
+class TorchReductions:
+    """See ``_plain_form.series.Reductions``. Counts are int64."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype = dtype
+
+    @property
+    def xp(self) -> Namespace:
+        return torch
+
+    @property
+    def huge(self) -> float:
+        return 2.0**900 if self._dtype == torch.float64 else 2.0**100
+
+    def count(self, flags: Tensor) -> Tensor:
+        return flags.sum(-1, keepdim=True)
+
+    def to_float(self, counts: Tensor) -> Tensor:
+        return counts.to(self._dtype)
+
+    def sum(self, values: Tensor) -> Tensor:
+        return values.sum(-1, keepdim=True)
+
+    def min(self, values: Tensor) -> Tensor:
+        return values.amin(-1, keepdim=True)
+
+    def max(self, values: Tensor) -> Tensor:
+        return values.amax(-1, keepdim=True)
+
+    def sort(self, values: Tensor) -> Tensor:
+        return values.sort(-1).values
+
+    def pick(self, values: Tensor, positions: Tensor) -> Tensor:
+        return values.gather(-1, positions)

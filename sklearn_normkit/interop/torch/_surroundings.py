@@ -1,0 +1,103 @@
+"""What a scaling does around its maps: it hides, clips, fills and casts."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_normkit._engines import devices, rounding
+from sklearn_normkit._inputs import masks
+from sklearn_normkit.interop.torch._tensors import floating_dtype, widen
+from sklearn_normkit.scalers._scaling import Scaling
+
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
+_UNSIGNED = (torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """A scaling's settings, in the plain numbers that torch's compiler can follow."""
+
+    padding: dict[torch.dtype, float | None] | None
+    """``mask_value`` as each dtype stores it; None for a dtype that cannot."""
+    bounds: tuple[float, float] | None
+    hidden_fill: float
+    nan_fill: float | None
+    dtype: torch.dtype | None
+
+    @classmethod
+    def from_scaling(cls, scaling: Scaling) -> Self:
+        output = scaling.output(np.empty(0))
+        dtype = None
+        if scaling.dtype is not None:
+            dtype = getattr(torch, devices.dtype_name(scaling.dtype))
+        return cls(
+            padding=_padding_by_dtype(scaling.mask_value),
+            bounds=scaling.affine.bounds if scaling.affine.clip else None,
+            hidden_fill=output.hidden_fill,
+            nan_fill=None if math.isnan(output.nan_fill) else output.nan_fill,
+            dtype=dtype,
+        )
+
+    def hide_padding(
+        self, x: Tensor, keep: Tensor | None, channel_axes: tuple[int, ...]
+    ) -> Tensor | None:
+        """Return ``keep`` without the positions where all channels hold padding."""
+        padding = None if self.padding is None else self.padding[x.dtype]
+        if padding is None:
+            return keep
+        is_data = ~x.isnan() if math.isnan(padding) else x != padding
+        # What lies under a mask must not decide whether its position is padding.
+        if keep is not None:
+            is_data = is_data & keep
+        for axis in channel_axes:
+            is_data = is_data.any(axis, keepdim=True)
+        return is_data if keep is None else keep & is_data
+
+    def widen(self, x: Tensor) -> Tensor:
+        """Return x in the precision that the maps compute in."""
+        return widen(x, self._result_dtype(x))
+
+    def prepare(self, x: Tensor, keep: Tensor | None) -> Tensor:
+        """Return x ready for the maps. All that is filled later becomes 0 here, so that
+        none of it reaches a gradient."""
+        x = self.widen(x)
+        if self.nan_fill is not None:
+            x = torch.where(x.isnan(), 0.0, x)
+        return x if keep is None else torch.where(keep, x, 0.0)
+
+    def clip(self, mapped: Tensor) -> Tensor:
+        return mapped if self.bounds is None else mapped.clamp(*self.bounds)
+
+    def finish(self, mapped: Tensor, x: Tensor, keep: Tensor | None) -> Tensor:
+        """Return the mapped values of x, filled where x is absent, and cast."""
+        dtype = self._result_dtype(x)
+        if torch.finfo(dtype).max < abs(self.hidden_fill) < math.inf:
+            raise ValueError(
+                f"fill_value={self.hidden_fill} does not fit in the result's {dtype}."
+            )
+        if self.nan_fill is not None:
+            mapped = torch.where(x.isnan(), self.nan_fill, mapped)
+        if keep is not None:
+            mapped = torch.where(keep, mapped, self.hidden_fill)
+        return mapped.to(dtype)
+
+    def _result_dtype(self, x: Tensor) -> torch.dtype:
+        return floating_dtype(x) if self.dtype is None else self.dtype
+
+
+def _padding_by_dtype(
+    mask_value: float | None,
+) -> dict[torch.dtype, float | None] | None:
+    if mask_value is None:
+        return None
+    padding: dict[torch.dtype, float | None] = {}
+    for dtype in _FLOATS:
+        padding[dtype] = rounding.nearest(float(mask_value), dtype)
+    for dtype in _INTEGERS + _UNSIGNED:
+        padding[dtype] = masks.padding_value(mask_value, torch.empty(0, dtype=dtype))
+    return padding
