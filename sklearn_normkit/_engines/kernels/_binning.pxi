@@ -165,84 +165,40 @@ def count_bytes(const uint8_t[:, :, ::1] x, uint32_t[:, ::1] counts):
                 more = advance(&job, &tile)
 
 
-# Brackets -----------------------------------------------------------------------
-
-cdef Py_ssize_t sift_strip(
-    const Job* job, const real* x, Py_ssize_t* hits, Py_ssize_t room, Py_ssize_t found,
-    Tile first,
-) noexcept nogil:
-    cdef real[BRACKETS][LANES] lows, highs
-    cdef int32_t[BRACKETS][LANES] counts
-    cdef double[BRACKETS][LANES] sums
-    cdef double[ROOM] lanes
-    cdef const double* weights
-    cdef uint8_t[LANES + 8] flags
-    cdef double* below = <double*> job.out
-    cdef Tile tile = first
-    cdef Py_ssize_t j, k, eight
-    cdef const real* row
-    cdef int32_t under, inside
-    cdef uint64_t word = 0
-    cdef double weight
-    cdef bint more = True
-    for k in range(BRACKETS):
-        spread_as(&lows[k][0], job.table + 2 * k * job.channels, &first)
-        spread_as(&highs[k][0], job.table + (2 * k + 1) * job.channels, &first)
-    memset(counts, 0, sizeof(counts))
-    memset(sums, 0, sizeof(sums))
-    while more:
-        fetch_ahead(job, x, tile)
-        row = x + tile.offset
-        for j in range(tile.size):
-            inside = 0
-            for k in range(BRACKETS):
-                under = row[j] <= lows[k][j]
-                counts[k][j] += under
-                inside |= (row[j] < highs[k][j]) & ~under
-            flags[j] = inside
-        memset(&flags[tile.size], 0, 8)
-        for eight in range(0, tile.size, 8):
-            memcpy(&word, &flags[eight], 8)
-            if word:
-                for j in range(eight, eight + 8):
-                    hits[min(found, room)] = tile.offset + j
-                    found += flags[j]
-        if job.weighed:
-            weights = weigh(lanes, job, &tile)
-            for j in range(tile.size):
-                weight = weights[j]
-                for k in range(BRACKETS):
-                    sums[k][j] += weight if row[j] <= lows[k][j] else 0
-        more = advance(job, &tile)
-    for k in range(BRACKETS):
-        if job.weighed:
-            drain_sum(below + k * job.channels, &sums[k][0], &first)
-        else:
-            drain_sum(below + k * job.channels, &counts[k][0], &first)
-    return found
-
-
-def sift(
-    x, weight, const double[:, :, ::1] brackets, double[:, ::1] below, Py_ssize_t[::1] hits
+def knots_of_bins(
+    const double[:, :, :] bins, double unit, bint weighed, const double[::1] shares,
+    double[:, :, ::1] knots, double[:, ::1] out,
 ):
-    """Add to below the weight up to the low ends of three brackets, which x's type must
-    hold exactly. Returns how many entries lie strictly inside any; if hits is longer
-    than that, it begins with their flat indices."""
-    cdef Job job
-    cdef Py_ssize_t strip, found = 0, room = hits.shape[0] - 1
-    cdef Py_ssize_t[3] shape = x.shape
-    cdef Buffer values = borrow(x, PyBUF_C_CONTIGUOUS)
-    cdef Buffer weights = borrow_strided(&job.weight, weight)
-    cdef const void* data = values.view.buf
-    cdef Tile first
-    borrow_strided(&job.keep, None)
-    plan(&job, shape)
-    job.weighed, job.table, job.out = weights is not None, &brackets[0, 0, 0], &below[0, 0]
+    """The knots are the lowest value, and the highest of some bins. Fill out with the
+    unit, the slack, the most weight in a bin of unequal values, and the values seen."""
+    cdef double[BINS + 1] value, upto, own
+    cdef Py_ssize_t c, j, n, seen, width = knots.shape[2]
+    cdef double lightest, heaviest, fullest, factor, total, low, high
     with nogil:
-        for strip in range(strips(&job)):
-            first = first_tile(&job, strip)
-            if values.view.itemsize == 4:
-                found = sift_strip(&job, <const float*> data, &hits[0], room, found, first)
-            else:
-                found = sift_strip(&job, <const double*> data, &hits[0], room, found, first)
-    return found
+        for c in range(bins.shape[0]):
+            lightest, heaviest, fullest, total, n, seen = INFINITY, 0, 0, 0, 0, 0
+            for j in range(bins.shape[1] if weighed else 0):
+                if -bins[c, j, 2] <= bins[c, j, 3]:
+                    lightest = min(lightest, -bins[c, j, 1])
+                    heaviest = max(heaviest, bins[c, j, 0])
+            out[0, c] = rank_unit(unit * lightest, unit * heaviest)
+            factor = unit / out[0, c]
+            for j in range(bins.shape[1]):
+                low, high = -bins[c, j, 2], bins[c, j, 3]
+                if low > high:
+                    continue
+                # Of a mixed bin's weight, only the least possible is known at each end.
+                if low < high and not n:
+                    value[0], upto[0], own[0], n = low, 1, 1, 1
+                total += bins[c, j, 0] * factor
+                value[n], upto[n], own[n] = high, total, low < high
+                fullest = max(fullest, bins[c, j, 0] * own[n])
+                n, seen = n + 1, seen + 1 + (low < high)
+            out[1, c] = choose(
+                value, upto, own, n, &shares[0], knots_at(&knots[c, 0, 0], width), width
+            )
+            out[2, c], out[3, c] = fullest * unit, seen
+            if n and (value[0] == -INFINITY or value[n - 1] == INFINITY):
+                with gil:
+                    return False
+    return True
