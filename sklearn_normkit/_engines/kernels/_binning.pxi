@@ -1,204 +1,294 @@
-# The two passes of a quantile fit: values into bins, and values against brackets.
+# The first pass of a quantile fit for long channels, which counts values into bins.
+#
+# A value finds its bin in two steps. It is centered, scaled and rounded to float32,
+# whose sign, exponent and first two digits name one of 2,048 buckets. A table gives
+# each bucket some bins, among which the next 16 digits choose. quantiles/binning.py
+# makes that table from a sample, so that there are more bins where values are dense.
+# The first TIE_BINS bins are set aside, each for one frequent value.
+#
+# The bins have the shape (channels, BINS_PER_CHANNEL, 4). A bin holds its weight,
+# and the largest of -weight, -value and value over its entries. With those signs it is
+# updated as one vector in one store, and a table is binned in half the time. NaN, which
+# loses every comparison, changes neither end of a bin.
 
-from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
-
-# A bin is four numbers: its weight, and the largest of -weight, -value and value. As one
-# vector it takes one store, and a table is binned in half the time. NaN changes no end.
 cdef extern from *:
     """
-    #define NORMKIT_RAISE(end, x) end = (x) > end ? (x) : end
-    #define NORMKIT_DROP(bin, x, w) { bin[0] += w; NORMKIT_RAISE(bin[1], -w); \\
-        NORMKIT_RAISE(bin[2], -x); NORMKIT_RAISE(bin[3], x); }
+    #define NORMKIT_RAISE(end, value) end = (value) > end ? (value) : end
+    #define NORMKIT_ADD_TO_BIN(bin, value, weight) { \\
+        bin[0] += weight; \\
+        NORMKIT_RAISE(bin[1], -weight); \\
+        NORMKIT_RAISE(bin[2], -value); \\
+        NORMKIT_RAISE(bin[3], value); \\
+    }
     #if defined(__SSE2__)
     #include <emmintrin.h>
-    static inline void normkit_drop_float(float* bin, float x) {
-        __m128 ends = _mm_mul_ps(_mm_set1_ps(x), _mm_setr_ps(0, 0, -1, 1));
-        _mm_storeu_ps(bin, _mm_max_ps(ends, _mm_add_ps(_mm_loadu_ps(bin), _mm_set_ss(1))));
+    static inline void normkit_bin_float(float* bin, float value) {
+        __m128 ends = _mm_mul_ps(_mm_set1_ps(value), _mm_setr_ps(0, 0, -1, 1));
+        __m128 counted = _mm_add_ps(_mm_loadu_ps(bin), _mm_set_ss(1));
+        _mm_storeu_ps(bin, _mm_max_ps(ends, counted));
     }
-    static inline void normkit_drop_double(double* bin, double x, double w) {
-        __m128d sums = _mm_add_pd(_mm_loadu_pd(bin), _mm_set_sd(w));
-        _mm_storeu_pd(bin, _mm_max_pd(_mm_set1_pd(-w), sums));
-        _mm_storeu_pd(bin + 2, _mm_max_pd(_mm_setr_pd(-x, x), _mm_loadu_pd(bin + 2)));
+    static inline void normkit_bin_double(double* bin, double value, double weight) {
+        __m128d counted = _mm_add_pd(_mm_loadu_pd(bin), _mm_set_sd(weight));
+        _mm_storeu_pd(bin, _mm_max_pd(_mm_set1_pd(-weight), counted));
+        __m128d ends = _mm_setr_pd(-value, value);
+        _mm_storeu_pd(bin + 2, _mm_max_pd(ends, _mm_loadu_pd(bin + 2)));
     }
     #else
-    #define normkit_drop_float(bin, x) NORMKIT_DROP((bin), (x), 1.0f)
-    #define normkit_drop_double(bin, x, w) NORMKIT_DROP((bin), (x), (w))
+    #define normkit_bin_float(bin, value) NORMKIT_ADD_TO_BIN((bin), (value), 1.0f)
+    #define normkit_bin_double(bin, value, weight) \\
+        NORMKIT_ADD_TO_BIN((bin), (value), (weight))
     #endif
     """
-    void normkit_drop_float(float* bin, float x) nogil
-    void normkit_drop_double(double* bin, double x, double w) nogil
+    # These add one value to a bin. A float32 weighs 1, and its bin's lightest weight
+    # is not to be read.
+    void normkit_bin_float(float* bin, float value) nogil
+    void normkit_bin_double(double* bin, double value, double weight) nogil
 
 cdef enum:
-    CELL_SHIFT = 21  # a cell is a float32's sign, exponent and first two digits
-    # A channel's 2,048 cells and 4,096 bins, padded so that channels do not contend for
-    # the same few places in the cache.
-    CELLS = 2048 + 80
-    BINS = 4096 + 20
-    TIES = 16  # the first bins, which take one given value each
-    BRACKETS = 3
+    BUCKET_SHIFT = 21  # A sort key without this many low bits is its bucket.
+    # Both sizes are padded, so that channels do not contend for the same few places in
+    # the cache.
+    BUCKETS_PER_CHANNEL = 2048 + 80
+    BINS_PER_CHANNEL = 4096 + 20
+    TIE_BINS = 16
+
+# These are the places in a bin.
+cdef enum:
+    BIN_WEIGHT = 0
+    BIN_NEGATED_LIGHTEST = 1
+    BIN_NEGATED_MINIMUM = 2
+    BIN_MAXIMUM = 3
+    BIN_SIZE = 4
 
 
-cdef void spread_as(real* lanes, const double* row, const Tile* tile) noexcept nogil:
-    cdef double[LANES] wide
-    cdef Py_ssize_t j
-    memset(wide, 0, sizeof(wide))
-    spread(wide, row, tile)
-    for j in range(tile.size):
-        lanes[j] = <real> wide[j]
-
-
-# Bins ---------------------------------------------------------------------------
-
-cdef inline uint32_t key_of(float offset) noexcept nogil:
-    """The bits of a float, changed so that they rise with it."""
-    cdef Single single
-    single.value = offset + <float> 0  # which makes -0 into 0
-    cdef uint32_t negative = <int32_t> single.bits >> 31
-    return single.bits ^ (negative | <uint32_t> 0x80000000u)
+cdef inline Py_ssize_t find_lane_channel(
+    const Tile* tile, Py_ssize_t lane
+) noexcept nogil:
+    """Return the channel of the block to which this lane of the tile belongs."""
+    return tile.channel + (lane // tile.n_steps) % tile.n_channels
 
 
 cdef void bin_strip(
-    const Job* job, const Strided* x, const uint32_t* cells, uint32_t ties, real* bins,
-    Tile first,
+    const Job* job,
+    const StridedArray* values,
+    const uint32_t* buckets,
+    uint32_t n_ties,
+    real* bins,
+    Tile first_tile,
 ) noexcept nogil:
-    """Each step is a loop of its own, so that all but the look-ups vectorize."""
-    cdef real[LANES] center, scale, values
-    cdef real[TIES][LANES] tie
-    cdef double[ROOM] lanes
-    cdef const double* weights = lanes
-    cdef uint32_t[LANES] channel, keys, places
-    cdef Tile tile = first
-    cdef Py_ssize_t j, o, rows, width, row_bytes
-    cdef uint32_t k, place
+    """Add each entry of a strip of channels to its bin.
+
+    The rows of job.parameters are the centers, the scales, and `n_ties` values with a
+    bin each. An entry of `buckets` holds the bucket's first bin in its high 16 bits,
+    and its number of bins in the low ones. Each stage is a loop of its own, so that all
+    but the look-ups vectorize.
+    """
+    cdef real[LANES] centers, scales, entries
+    cdef real[TIE_BINS][LANES] tie_values
+    cdef double[MARK_LANES] weight_scratch
+    cdef const double* weights = weight_scratch
+    # `places` holds in turn each entry's bucket, that bucket's bins, the entry's bin,
+    # and the offset of that bin in `bins`.
+    cdef uint32_t[LANES] channels, keys, places
+    cdef Tile tile = first_tile
+    cdef Py_ssize_t lane, row, n_rows, row_size, row_bytes
+    cdef uint32_t tie, place, fraction, first_bin, n_bins
+    cdef const double* tie_row
     cdef const char* start
-    cdef bint more = True
-    spread_as(&center[0], job.table, &first)
-    spread_as(&scale[0], job.table + job.channels, &first)
-    for k in range(ties):
-        spread_as(&tie[k][0], job.table + (2 + k) * job.channels, &first)
-    for j in range(first.size):
-        channel[j], lanes[j] = first.c + j // first.ni % first.nc, 1
-    while more:
-        start, rows, width = entry(x, tile.o, tile.c, tile.i), tile.no, tile.nc * tile.ni
-        if x.outer == width * <int> sizeof(real):
-            rows, width = 1, tile.size
-        row_bytes = width * sizeof(real)
-        for o in range(rows):
-            memcpy(&values[o * width], start + o * x.outer, row_bytes)
-        for j in range(tile.size):
-            keys[j] = key_of(<float> ((values[j] - center[j]) * scale[j]))
-            places[j] = channel[j] * CELLS + (keys[j] >> CELL_SHIFT)
-        for j in range(tile.size):
-            places[j] = cells[places[j]]
-        for j in range(tile.size):
-            place = (keys[j] >> (CELL_SHIFT - 16) & 0xFFFF) * (places[j] & 0xFFFF) >> 16
-            places[j] = (places[j] >> 16) + place
-        for k in range(ties):
-            for j in range(tile.size):
-                place = places[j]
-                places[j] = k if values[j] == tie[k][j] else place
-        for j in range(tile.size):
-            places[j] = 4 * (channel[j] * BINS + places[j])
-        if job.weighed:
-            weights = weigh(lanes, job, &tile)
-        for o in range(rows):
-            NORMKIT_PREFETCH(start + (o + 2 * rows) * x.outer)
-            NORMKIT_PREFETCH(start + (o + 2 * rows) * x.outer + row_bytes - 1)
-            for j in range(o * width, (o + 1) * width):
+    cdef const char* later_row
+    cdef bint has_tile = True
+
+    spread_to_real_lanes(&centers[0], job.parameters, &first_tile)
+    spread_to_real_lanes(&scales[0], job.parameters + job.n_channels, &first_tile)
+    for tie in range(n_ties):
+        tie_row = job.parameters + (2 + tie) * job.n_channels
+        spread_to_real_lanes(&tie_values[tie][0], tie_row, &first_tile)
+    for lane in range(first_tile.size):
+        channels[lane] = find_lane_channel(&first_tile, lane)
+        weight_scratch[lane] = 1  # These are the weights if the job has none.
+
+    while has_tile:
+        # The rows may lie apart. If they do not, they are copied as one.
+        start = locate_entry(values, tile.row, tile.channel, tile.step)
+        n_rows = tile.n_rows
+        row_size = tile.n_channels * tile.n_steps
+        if values.row_stride == row_size * <int> sizeof(real):
+            n_rows = 1
+            row_size = tile.size
+        row_bytes = row_size * sizeof(real)
+        for row in range(n_rows):
+            memcpy(&entries[row * row_size], start + row * values.row_stride, row_bytes)
+
+        for lane in range(tile.size):
+            keys[lane] = make_sort_key(
+                <float> ((entries[lane] - centers[lane]) * scales[lane])
+            )
+            places[lane] = (
+                channels[lane] * BUCKETS_PER_CHANNEL + (keys[lane] >> BUCKET_SHIFT)
+            )
+        for lane in range(tile.size):
+            places[lane] = buckets[places[lane]]
+        for lane in range(tile.size):
+            # The key's next 16 bits tell how far into its bucket the entry lies.
+            fraction = (keys[lane] >> (BUCKET_SHIFT - 16)) & 0xFFFF
+            first_bin = places[lane] >> 16
+            n_bins = places[lane] & 0xFFFF
+            places[lane] = first_bin + ((fraction * n_bins) >> 16)
+        for tie in range(n_ties):
+            for lane in range(tile.size):
+                place = places[lane]
+                places[lane] = tie if entries[lane] == tie_values[tie][lane] else place
+        for lane in range(tile.size):
+            places[lane] = BIN_SIZE * (channels[lane] * BINS_PER_CHANNEL + places[lane])
+
+        if job.is_marked:
+            weights = read_weights(weight_scratch, job, &tile)
+        for row in range(n_rows):
+            later_row = start + (row + 2 * n_rows) * values.row_stride
+            NORMKIT_PREFETCH(later_row)
+            NORMKIT_PREFETCH(later_row + row_bytes - 1)
+            for lane in range(row * row_size, (row + 1) * row_size):
                 if real is float:
-                    normkit_drop_float(bins + places[j], values[j])
+                    normkit_bin_float(bins + places[lane], entries[lane])
                 else:
-                    normkit_drop_double(bins + places[j], values[j], weights[j])
-        more = advance(job, &tile)
+                    normkit_bin_double(
+                        bins + places[lane], entries[lane], weights[lane]
+                    )
+        has_tile = advance_tile(job, &tile)
 
 
-def fill_bins(x, weight, const double[:, ::1] frame, const uint32_t[:, ::1] cells, bins):
-    """Add x, of which each x[o] is contiguous, to bins of its type; with weights, float64.
+def fill_bins(
+    values,
+    weight,
+    const double[:, ::1] parameters,
+    const uint32_t[:, ::1] buckets,
+    bins,
+):
+    """Add a 3-D float block, each of whose rows is contiguous, to bins of its dtype.
 
-    A value's cell comes from (value - frame[0]) * frame[1]. The cell's entry holds its
-    first bin in the high 16 bits, and its number of bins in the low ones. A value
-    equal to frame[2 + k] goes to bin k instead.
+    With weights, that must be float64. `parameters` has a column for each channel. A
+    value's bucket comes from (value - parameters[0]) * parameters[1]. Its entry of
+    `buckets` holds its first bin in the high 16 bits, and its number of bins in the low
+    ones. A value that equals parameters[2 + k] goes to bin k instead.
     """
     cdef Job job
-    cdef Strided strided
+    cdef StridedArray array
     cdef Py_ssize_t strip
-    cdef Py_ssize_t[3] shape = x.shape
-    cdef Buffer values = borrow_strided(&strided, x)
-    cdef Buffer weights = borrow_strided(&job.weight, weight)
-    cdef Buffer out = borrow(bins, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
-    cdef const uint32_t* table = &cells[0, 0]
-    cdef uint32_t ties = frame.shape[0] - 2
-    cdef Tile first
-    borrow_strided(&job.keep, None)
-    plan(&job, shape)
-    job.weighed, job.table = weights is not None, &frame[0, 0]
+    cdef Py_ssize_t[3] shape = values.shape
+    cdef Buffer value_buffer = acquire_strided(&array, values)
+    cdef Buffer weight_buffer = acquire_strided(&job.weight, weight)
+    cdef Buffer bin_buffer = acquire_buffer(bins, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+    cdef void* out = bin_buffer.view.buf
+    cdef const uint32_t* table = &buckets[0, 0]
+    cdef uint32_t n_ties = parameters.shape[0] - 2
+    cdef Tile first_tile
+    acquire_strided(&job.mask, None)
+    plan_tiles(&job, shape)
+    job.is_marked = weight is not None
+    job.parameters = &parameters[0, 0]
     with nogil:
-        for strip in range(strips(&job)):
-            first = first_tile(&job, strip)
-            if values.view.itemsize == 4:
-                bin_strip(&job, &strided, table, ties, <float*> out.view.buf, first)
+        for strip in range(count_strips(&job)):
+            first_tile = make_first_tile(&job, strip)
+            if value_buffer.view.itemsize == 4:
+                bin_strip(&job, &array, table, n_ties, <float*> out, first_tile)
             else:
-                bin_strip(&job, &strided, table, ties, <double*> out.view.buf, first)
+                bin_strip(&job, &array, table, n_ties, <double*> out, first_tile)
 
 
-def count_bytes(const uint8_t[:, :, ::1] x, uint32_t[:, ::1] counts):
-    """Add 1 to counts[c, value] for each entry."""
-    cdef uint32_t[LANES] row
+def count_bytes(const uint8_t[:, :, ::1] values, uint32_t[:, ::1] counts):
+    """Add 1 to counts[channel, value] for each entry of a 3-D block of bytes."""
+    cdef uint32_t[LANES] channel_starts
     cdef Job job
     cdef Tile tile
-    cdef Py_ssize_t strip, j
-    cdef const uint8_t* values
-    cdef uint32_t* table = &counts[0, 0]
-    cdef bint more
-    plan(&job, &x.shape[0])
+    cdef Py_ssize_t strip, lane
+    cdef const uint8_t* entries
+    cdef uint32_t* flat_counts = &counts[0, 0]
+    cdef bint has_tile
+    plan_tiles(&job, &values.shape[0])
     with nogil:
-        for strip in range(strips(&job)):
-            tile, more = first_tile(&job, strip), True
-            for j in range(tile.size):
-                row[j] = (tile.c + j // tile.ni % tile.nc) * counts.shape[1]
-            while more:
-                fetch_ahead(&job, &x[0, 0, 0], tile)
-                values = &x[0, 0, 0] + tile.offset
-                for j in range(tile.size):
-                    table[row[j] + values[j]] += 1
-                more = advance(&job, &tile)
+        for strip in range(count_strips(&job)):
+            tile = make_first_tile(&job, strip)
+            for lane in range(tile.size):
+                channel_starts[lane] = find_lane_channel(&tile, lane) * counts.shape[1]
+            has_tile = True
+            while has_tile:
+                prefetch_later_tile(&job, &values[0, 0, 0], tile)
+                entries = &values[0, 0, 0] + tile.offset
+                for lane in range(tile.size):
+                    flat_counts[channel_starts[lane] + entries[lane]] += 1
+                has_tile = advance_tile(&job, &tile)
 
 
 def knots_of_bins(
-    const double[:, :, :] bins, double unit, bint weighed, const double[::1] shares,
-    double[:, :, ::1] knots, double[:, ::1] out,
+    const double[:, :, :] bins,
+    double bin_unit,
+    bint is_weighted,
+    const double[::1] shares,
+    double[:, :, ::1] knots,
+    double[:, ::1] out,
 ):
-    """The knots are the lowest value, and the highest of some bins. Fill out with the
-    unit, the slack, the most weight in a bin of unequal values, and the values seen."""
-    cdef double[BINS + 1] value, upto, own
-    cdef Py_ssize_t c, j, n, seen, width = knots.shape[2]
-    cdef double lightest, heaviest, fullest, factor, total, low, high
+    """Fill `knots` with a summary of each channel's bins, whose weights are in units of
+    `bin_unit`. The knots are the channel's minimum, and the maxima of some bins.
+
+    `shares` are the shares of the weight at which knots are wanted. The four rows of
+    `out` get each channel's unit of weight, its slack, the most weight in a bin of
+    unequal values, and the number of distinct values that the bins show. It returns
+    False if a value is infinite.
+    """
+    cdef double[BINS_PER_CHANNEL + 1] values, cumulative, own_weights
+    cdef Py_ssize_t channel, index, size, n_distinct
+    cdef Py_ssize_t width = knots.shape[2]
+    cdef double lightest, heaviest, unit, to_units
+    cdef double minimum, maximum, weight, total_weight, max_mixed_weight
+    cdef bint is_mixed
     with nogil:
-        for c in range(bins.shape[0]):
-            lightest, heaviest, fullest, total, n, seen = INFINITY, 0, 0, 0, 0, 0
-            for j in range(bins.shape[1] if weighed else 0):
-                if -bins[c, j, 2] <= bins[c, j, 3]:
-                    lightest = min(lightest, -bins[c, j, 1])
-                    heaviest = max(heaviest, bins[c, j, 0])
-            out[0, c] = rank_unit(unit * lightest, unit * heaviest)
-            factor = unit / out[0, c]
-            for j in range(bins.shape[1]):
-                low, high = -bins[c, j, 2], bins[c, j, 3]
-                if low > high:
+        for channel in range(bins.shape[0]):
+            lightest = INFINITY
+            heaviest = 0
+            if is_weighted:
+                for index in range(bins.shape[1]):
+                    minimum = -bins[channel, index, BIN_NEGATED_MINIMUM]
+                    if minimum <= bins[channel, index, BIN_MAXIMUM]:
+                        weight = -bins[channel, index, BIN_NEGATED_LIGHTEST]
+                        lightest = min(lightest, weight)
+                        heaviest = max(heaviest, bins[channel, index, BIN_WEIGHT])
+            unit = choose_rank_unit(bin_unit * lightest, bin_unit * heaviest)
+            to_units = bin_unit / unit
+
+            size = 0
+            n_distinct = 0
+            total_weight = 0
+            max_mixed_weight = 0
+            for index in range(bins.shape[1]):
+                minimum = -bins[channel, index, BIN_NEGATED_MINIMUM]
+                maximum = bins[channel, index, BIN_MAXIMUM]
+                if minimum > maximum:  # The bin is empty.
                     continue
-                # Of a mixed bin's weight, only the least possible is known at each end.
-                if low < high and not n:
-                    value[0], upto[0], own[0], n = low, 1, 1, 1
-                total += bins[c, j, 0] * factor
-                value[n], upto[n], own[n] = high, total, low < high
-                fullest = max(fullest, bins[c, j, 0] * own[n])
-                n, seen = n + 1, seen + 1 + (low < high)
-            out[1, c] = choose(
-                value, upto, own, n, &shares[0], knots_at(&knots[c, 0, 0], width), width
+                # Of the weight of a bin of unequal values, only the least possible, one
+                # unit, is known to be at each end.
+                is_mixed = minimum < maximum
+                if is_mixed and size == 0:
+                    values[0] = minimum
+                    cumulative[0] = 1
+                    own_weights[0] = 1
+                    size = 1
+                weight = bins[channel, index, BIN_WEIGHT]
+                total_weight += weight * to_units
+                values[size] = maximum
+                cumulative[size] = total_weight
+                own_weights[size] = is_mixed  # A 0 stands for all of the bin's weight.
+                max_mixed_weight = max(max_mixed_weight, weight * own_weights[size])
+                n_distinct += 1 + is_mixed
+                size += 1
+
+            out[0, channel] = unit
+            out[1, channel] = choose_knots(
+                values, cumulative, own_weights, size, &shares[0],
+                view_knots(&knots[channel, 0, 0], width), width,
             )
-            out[2, c], out[3, c] = fullest * unit, seen
-            if n and (value[0] == -INFINITY or value[n - 1] == INFINITY):
+            out[2, channel] = max_mixed_weight * bin_unit
+            out[3, channel] = n_distinct
+            if has_infinite_end(values, size):
                 with gil:
                     return False
     return True

@@ -1,5 +1,14 @@
+# Access to the memory of NumPy arrays, through Python's buffer protocol.
+#
+# A pointer into an array is valid only while its Buffer is alive. So callers keep each
+# Buffer in a local variable, even one that they never read.
+
+
 cdef class Buffer:
-    """An array's memory. Typed memoryviews would triple the cost of a one-row call."""
+    """An array's memory, which is held for as long as this object lives.
+
+    Cython's typed memoryviews would triple the cost of a one-row call.
+    """
 
     cdef Py_buffer view
 
@@ -7,22 +16,35 @@ cdef class Buffer:
         PyBuffer_Release(&self.view)
 
 
-cdef Buffer borrow(array, int flags):
+cdef Buffer acquire_buffer(array, int flags):
+    """Return the array's memory, or raise if it does not meet the PyBUF flags."""
     cdef Buffer buffer = Buffer.__new__(Buffer)
     PyObject_GetBuffer(array, &buffer.view, flags)
     return buffer
 
 
-cdef Buffer borrow_strided(Strided* target, array):
-    target.data = NULL
-    target.outer = target.channel = target.inner = 0
+cdef Buffer acquire_strided(StridedArray* layout, array):
+    """Describe a 3-D array of any strides in `layout`, and return its memory.
+
+    Axes of length 1 are broadcast. If the array is None, so is the result, and
+    layout.data is NULL.
+    """
+    layout.data = NULL
+    layout.row_stride = 0
+    layout.channel_stride = 0
+    layout.step_stride = 0
     if array is None:
         return None
-    cdef Buffer buffer = borrow(array, PyBUF_STRIDES)
+    cdef Buffer buffer = acquire_buffer(array, PyBUF_STRIDES)
     cdef const Py_buffer* view = &buffer.view
-    target.data = <const char*> view.buf
-    target.outer = view.strides[0] if view.shape[0] > 1 else 0
-    target.channel = view.strides[1] if view.shape[1] > 1 else 0
-    target.inner = view.strides[2] if view.shape[2] > 1 else 0
-    target.last = entry(target, view.shape[0] - 1, view.shape[1] - 1, view.shape[2] - 1)
+    layout.data = <const char*> view.buf
+    if view.shape[0] > 1:
+        layout.row_stride = view.strides[0]
+    if view.shape[1] > 1:
+        layout.channel_stride = view.strides[1]
+    if view.shape[2] > 1:
+        layout.step_stride = view.strides[2]
+    layout.last_entry = locate_entry(
+        layout, view.shape[0] - 1, view.shape[1] - 1, view.shape[2] - 1
+    )
     return buffer

@@ -1,300 +1,480 @@
-# The three passes where each group of rows has channels of its own, called cells.
+# Sums, extrema and maps where each group of rows has channels of its own, called cells.
 #
-# A block is C-contiguous (rows, channels, inner), so it is a series of runs, each of
-# `inner` entries of one cell. A run is reduced by laying its eighths over one another,
-# which is elementwise as the tiles' loops are. A table goes entry by entry.
+# job.groups gives the group of each row, and a cell's index is
+#
+#     group * n_channels + channel
+#
+# A block is C-contiguous (rows, channels, steps), so it is a series of runs, each of
+# which is the steps of one cell in one row. There are no strips here. A run is cut into
+# LAYERS equal layers, which are laid over one another. That is elementwise, as the
+# loops over tiles are. A table, whose runs have one entry, goes entry by entry.
+#
+# For sums and extrema, job.out is a float64 table of shape (cells, TALLY_SIZE). One row
+# of it is a tally: three results, and then what rounding has taken from each.
 
 cdef enum:
     LAYERS = 8
-    LAYER = 32  # LANES / LAYERS
-    SHORT = 16  # fewer entries than this go one by one
-    TALLY = 6  # per cell: three results, then what rounding has taken from each
+    MAX_LAYER_SIZE = 32  # This is LANES / LAYERS.
+    MIN_VECTOR_RUN = 16  # A run of fewer entries goes one by one.
+    RUN_PREFETCH_BYTES = 2048
+
+# These are the places in a tally.
+cdef enum:
+    TALLY_WEIGHT = 0
+    TALLY_SUM = 1  # This sums weight * deviation, where deviation = value - shift.
+    TALLY_SQUARES = 2  # This sums weight * deviation**2.
+    TALLY_MINIMUM = 1
+    TALLY_MAXIMUM = 2
+    TO_ROUNDING_ERROR = 3  # A sum's rounding error lies this far after it.
+    TALLY_SIZE = 6
 
 
-cdef inline void add_to(double* total, double value) noexcept nogil:
-    """A cell may get millions of terms, so its sums are compensated."""
+cdef inline double read_entry_weight(
+    const Job* job, Py_ssize_t row, Py_ssize_t channel, Py_ssize_t step
+) noexcept nogil:
+    """Return the weight of one entry: 0 if it is hidden, and 1 without weights."""
+    if job.mask.data != NULL and not locate_entry(&job.mask, row, channel, step)[0]:
+        return 0
+    if job.weight.data == NULL:
+        return 1
+    return (<double*> locate_entry(&job.weight, row, channel, step))[0]
+
+
+# Sums and extrema ---------------------------------------------------------------
+
+cdef inline void add_compensated(double* total, double term) noexcept nogil:
+    """Add a term to one sum of a tally, and what rounding loses to that sum's error.
+
+    A cell may get millions of terms, one after another, so a plain sum would drift.
+    """
     cdef double before = total[0]
-    total[0] = before + value
-    total[3] += value - (total[0] - before)
+    total[0] = before + term
+    total[TO_ROUNDING_ERROR] += term - (total[0] - before)
+
+
+cdef inline Py_ssize_t choose_layer_size(Py_ssize_t run_size) noexcept nogil:
+    """Return the size of each layer of a run, or 0 if it is too short for layers."""
+    if run_size < MIN_VECTOR_RUN:
+        return 0
+    return run_size // LAYERS
 
 
 cdef inline bint sum_run(
-    double* tally, const number* x, const double* w, Py_ssize_t n, double shift
+    double* tally,
+    const number* entries,
+    const double* weights,
+    Py_ssize_t size,
+    double shift,
 ) noexcept nogil:
-    """Without weights, NaN makes it add nothing and return False."""
-    cdef double[LAYER] s0, s1, s2
-    cdef Py_ssize_t j, k, lanes = n // LAYERS if n >= SHORT else 0
-    cdef double d, v, t0, t1, t2
-    for j in range(lanes if w == NULL else 0):
-        t1 = t2 = 0
-        for k in range(LAYERS):
-            d = x[k * lanes + j] - shift
-            t1, t2 = t1 + d, t2 + d * d
-        s1[j], s2[j] = t1, t2
-    for j in range(0 if w == NULL else lanes):
-        t0 = t1 = t2 = 0
-        for k in range(LAYERS):
-            d, v = x[k * lanes + j] - shift, w[k * lanes + j]
-            v = v if d == d else 0
-            d = d if v > 0 else 0
-            t0, t1, t2 = t0 + v, t1 + v * d, t2 + v * d * d
-        s0[j], s1[j], s2[j] = t0, t1, t2
-    t0 = lanes * LAYERS if w == NULL else total_of(s0, lanes)
-    t1, t2 = total_of(s1, lanes), total_of(s2, lanes)
-    if w == NULL and t1 != t1:
+    """Add the shifted sums of up to LANES entries of one cell to its tally.
+
+    With weights, NaN is left out. If `weights` is NULL, each entry weighs 1, and a NaN
+    may make this add nothing and return False: call it again with weights of 1.
+    """
+    cdef double[MAX_LAYER_SIZE] lane_weights, lane_sums, lane_squares
+    cdef Py_ssize_t lane, layer, index
+    cdef Py_ssize_t layer_size = choose_layer_size(size)
+    cdef double deviation, weight, total_weight, total, squares
+
+    if weights == NULL:
+        for lane in range(layer_size):
+            total = 0
+            squares = 0
+            for layer in range(LAYERS):
+                deviation = entries[layer * layer_size + lane] - shift
+                total += deviation
+                squares += deviation * deviation
+            lane_sums[lane] = total
+            lane_squares[lane] = squares
+        total_weight = layer_size * LAYERS
+    else:
+        for lane in range(layer_size):
+            total_weight = 0
+            total = 0
+            squares = 0
+            for layer in range(LAYERS):
+                deviation = entries[layer * layer_size + lane] - shift
+                weight = weights[layer * layer_size + lane]
+                weight = 0 if is_nan(deviation) else weight
+                deviation = deviation if weight > 0 else 0
+                total_weight += weight
+                total += weight * deviation
+                squares += weight * deviation * deviation
+            lane_weights[lane] = total_weight
+            lane_sums[lane] = total
+            lane_squares[lane] = squares
+        total_weight = sum_lanes(lane_weights, layer_size)
+    total = sum_lanes(lane_sums, layer_size)
+    squares = sum_lanes(lane_squares, layer_size)
+    if weights == NULL and is_nan(total):
         return False
-    for j in range(lanes * LAYERS, n):
-        d, v = x[j] - shift, 1 if w == NULL else w[j]
-        if d == d and v > 0:
-            t0, t1, t2 = t0 + v, t1 + v * d, t2 + v * d * d
-    add_to(tally, t0)
-    add_to(tally + 1, t1)
-    add_to(tally + 2, t2)
+
+    # The entries that the layers left over go one by one.
+    for index in range(layer_size * LAYERS, size):
+        deviation = entries[index] - shift
+        weight = 1 if weights == NULL else weights[index]
+        if not is_nan(deviation) and weight > 0:
+            total_weight += weight
+            total += weight * deviation
+            squares += weight * deviation * deviation
+    add_compensated(tally + TALLY_WEIGHT, total_weight)
+    add_compensated(tally + TALLY_SUM, total)
+    add_compensated(tally + TALLY_SQUARES, squares)
     return True
 
 
-cdef inline void range_run(
-    double* tally, const number* x, const double* w, Py_ssize_t n, double nan
+cdef inline void find_run_extrema(
+    double* tally,
+    const number* entries,
+    const double* weights,
+    Py_ssize_t size,
+    double nan,
 ) noexcept nogil:
-    cdef double[LAYER] counts, lows, highs
-    cdef Py_ssize_t j, k, lanes = n // LAYERS if n >= SHORT else 0
-    cdef double value, v, count, low, high
-    for j in range(lanes):
-        count, low, high = 0, INFINITY, -INFINITY
-        for k in range(LAYERS):
-            value, v = x[k * lanes + j], w[k * lanes + j]
-            count += v if value == value else 0
-            value += 0 if v > 0 else nan
-            low = value if value < low else low
-            high = value if value > high else high
-        counts[j], lows[j], highs[j] = count, low, high
-    count, low, high = total_of(counts, lanes), tally[1], tally[2]
-    for j in range(lanes):
-        low, high = min(low, lows[j]), max(high, highs[j])
-    for j in range(lanes * LAYERS, n):
-        value = x[j]
-        if value == value and w[j] > 0:
-            count, low, high = count + w[j], min(low, value), max(high, value)
-    add_to(tally, count)
-    tally[1], tally[2] = low, high
+    """Update a cell's weight, minimum and maximum with up to LANES of its entries.
+
+    NaN and entries of weight 0 are left out. The argument `nan` must be NaN.
+    """
+    cdef double[MAX_LAYER_SIZE] lane_weights, lane_minima, lane_maxima
+    cdef Py_ssize_t lane, layer, index
+    cdef Py_ssize_t layer_size = choose_layer_size(size)
+    cdef double value, weight, total_weight, minimum, maximum
+
+    for lane in range(layer_size):
+        total_weight = 0
+        minimum = INFINITY
+        maximum = -INFINITY
+        for layer in range(LAYERS):
+            value = entries[layer * layer_size + lane]
+            weight = weights[layer * layer_size + lane]
+            total_weight += 0 if is_nan(value) else weight
+            # An entry without weight becomes NaN, which loses both comparisons.
+            value += 0 if weight > 0 else nan
+            minimum = value if value < minimum else minimum
+            maximum = value if value > maximum else maximum
+        lane_weights[lane] = total_weight
+        lane_minima[lane] = minimum
+        lane_maxima[lane] = maximum
+
+    total_weight = sum_lanes(lane_weights, layer_size)
+    minimum = tally[TALLY_MINIMUM]
+    maximum = tally[TALLY_MAXIMUM]
+    for lane in range(layer_size):
+        minimum = min(minimum, lane_minima[lane])
+        maximum = max(maximum, lane_maxima[lane])
+
+    # The entries that the layers left over go one by one.
+    for index in range(layer_size * LAYERS, size):
+        value = entries[index]
+        if not is_nan(value) and weights[index] > 0:
+            total_weight += weights[index]
+            minimum = min(minimum, value)
+            maximum = max(maximum, value)
+    add_compensated(tally + TALLY_WEIGHT, total_weight)
+    tally[TALLY_MINIMUM] = minimum
+    tally[TALLY_MAXIMUM] = maximum
 
 
-cdef void tally_runs(const Job* job, const number* x) noexcept nogil:
-    cdef double[ROOM] lanes
-    cdef const double* w = lanes
+cdef void tally_runs(const Job* job, const number* values) noexcept nogil:
+    """Update each cell's sums or extrema in job.out, from a block of several steps.
+
+    Each run, which is one channel of one row, goes in tiles of up to LANES steps.
+    """
+    cdef double[MARK_LANES] weight_scratch
+    cdef const double* weights = weight_scratch
     cdef double* tally
-    cdef Py_ssize_t o, c, i, cell
+    cdef double shift
+    cdef Py_ssize_t row, channel, lane, cell
     cdef Tile tile
-    tile.no, tile.nc, tile.offset, tile.ahead = 1, 1, 0, AHEAD
-    for i in range(LANES):
-        lanes[i] = 1
-    for o in range(job.outer):
-        for c in range(job.channels):
-            cell = job.codes[o] * job.channels + c
-            tally, tile.o, tile.c, tile.i = <double*> job.out + TALLY * cell, o, c, 0
-            while tile.i < job.inner:
-                tile.span = tile.size = tile.ni = min(job.inner - tile.i, LANES)
-                fetch(<const char*> x + 2048, tile.size * sizeof(number))
-                if job.weighed:
-                    w = weigh(lanes, job, &tile)
+    tile.n_rows = 1
+    tile.n_channels = 1
+    tile.offset = 0
+    tile.prefetch_distance = PREFETCH_ENTRIES
+    for lane in range(LANES):
+        weight_scratch[lane] = 1  # These are the weights if the job has no marks.
+
+    for row in range(job.n_rows):
+        for channel in range(job.n_channels):
+            cell = job.groups[row] * job.n_channels + channel
+            tally = <double*> job.out + TALLY_SIZE * cell
+            tile.row = row
+            tile.channel = channel
+            tile.step = 0
+            while tile.step < job.n_steps:
+                tile.n_steps = min(job.n_steps - tile.step, LANES)
+                tile.size = tile.n_steps
+                tile.span = tile.n_steps
+                prefetch_bytes(
+                    <const char*> values + RUN_PREFETCH_BYTES,
+                    tile.size * sizeof(number),
+                )
+                if job.is_marked:
+                    weights = read_weights(weight_scratch, job, &tile)
                 if job.task == EXTREMA:
-                    range_run(tally, x, w, tile.size, job.nan_fill)
-                elif job.weighed or not sum_run(tally, x, NULL, tile.size, job.table[cell]):
-                    sum_run(tally, x, w, tile.size, job.table[cell])
-                x, tile.i = x + tile.size, tile.i + tile.size
+                    find_run_extrema(tally, values, weights, tile.size, job.nan_fill)
+                else:
+                    shift = job.parameters[cell]
+                    # The sum without weights is faster, but gives up at NaN.
+                    if job.is_marked or not sum_run(
+                        tally, values, NULL, tile.size, shift
+                    ):
+                        sum_run(tally, values, weights, tile.size, shift)
+                values += tile.size
+                tile.step += tile.size
 
 
-cdef inline double weight_at(
-    const Job* job, Py_ssize_t o, Py_ssize_t c, Py_ssize_t i
-) noexcept nogil:
-    if job.keep.data != NULL and not entry(&job.keep, o, c, i)[0]:
-        return 0
-    return 1 if job.weight.data == NULL else (<double*> entry(&job.weight, o, c, i))[0]
+cdef inline void add_deviation(double* tally, double deviation) noexcept nogil:
+    """Add one deviation of weight 1 to the sums of a cell, unless it is NaN."""
+    if not is_nan(deviation):
+        tally[TALLY_WEIGHT] += 1
+        add_compensated(tally + TALLY_SUM, deviation)
+        add_compensated(tally + TALLY_SQUARES, deviation * deviation)
 
 
-cdef inline void sum_entry(double* tally, double d) noexcept nogil:
-    if d == d:
-        tally[0] += 1
-        add_to(tally + 1, d)
-        add_to(tally + 2, d * d)
+cdef void sum_column(const Job* job, const number* values) noexcept nogil:
+    """Add one unmarked column to the shifted sums of its rows' groups, in job.out.
+
+    It serves a frame's column, or a sparse matrix's entries.
+    """
+    cdef double* tallies = <double*> job.out
+    cdef const double* shifts = job.parameters
+    cdef const Py_ssize_t* groups = job.groups
+    cdef Py_ssize_t n_rows = job.n_rows
+    cdef Py_ssize_t row, cell, cell0, cell1, cell2, cell3
+    cdef double deviation0, deviation1, deviation2, deviation3
+    # The look-ups of four rows come first, so that none of them waits to learn where
+    # the last sum was stored.
+    for row in range(0, n_rows - 3, 4):
+        cell0 = groups[row]
+        cell1 = groups[row + 1]
+        cell2 = groups[row + 2]
+        cell3 = groups[row + 3]
+        deviation0 = values[row] - shifts[cell0]
+        deviation1 = values[row + 1] - shifts[cell1]
+        deviation2 = values[row + 2] - shifts[cell2]
+        deviation3 = values[row + 3] - shifts[cell3]
+        add_deviation(tallies + TALLY_SIZE * cell0, deviation0)
+        add_deviation(tallies + TALLY_SIZE * cell1, deviation1)
+        add_deviation(tallies + TALLY_SIZE * cell2, deviation2)
+        add_deviation(tallies + TALLY_SIZE * cell3, deviation3)
+    for row in range(n_rows - n_rows % 4, n_rows):
+        cell = groups[row]
+        add_deviation(tallies + TALLY_SIZE * cell, values[row] - shifts[cell])
 
 
-cdef void sum_column(const Job* job, const number* x) noexcept nogil:
-    """A frame's column, or a sparse matrix's entries. The look-ups come first, four at
-    a time, so that none waits to learn where the last sum was stored."""
-    cdef double* out = <double*> job.out
-    cdef const double* shift = job.table
-    cdef const Py_ssize_t* codes = job.codes
-    cdef Py_ssize_t o, a, b, c, d, n = job.outer
-    cdef double p, q, r, s
-    for o in range(0, n - 3, 4):
-        a, b, c, d = codes[o], codes[o + 1], codes[o + 2], codes[o + 3]
-        p, q = x[o] - shift[a], x[o + 1] - shift[b]
-        r, s = x[o + 2] - shift[c], x[o + 3] - shift[d]
-        sum_entry(out + TALLY * a, p)
-        sum_entry(out + TALLY * b, q)
-        sum_entry(out + TALLY * c, r)
-        sum_entry(out + TALLY * d, s)
-    for o in range(n - n % 4, n):
-        sum_entry(out + TALLY * codes[o], x[o] - shift[codes[o]])
+cdef void tally_table(const Job job, const number* values) noexcept nogil:
+    """Update each cell's sums or extrema in job.out, from a block of one step.
 
-
-cdef void tally_entries(const Job job, const number* x) noexcept nogil:
+    The job is passed by value, so that no store can make its fields be read again.
+    """
     cdef double* tally
-    cdef double d, value, w
-    cdef Py_ssize_t o, c, cell
-    if job.task == SUMS and job.channels == 1 and not job.weighed:
-        sum_column(&job, x)
+    cdef double deviation, value, weight
+    cdef Py_ssize_t row, channel, cell
+    if job.task == SUMS and job.n_channels == 1 and not job.is_marked:
+        sum_column(&job, values)
         return
-    for o in range(job.outer):
-        for c in range(job.channels):
-            cell, value = job.codes[o] * job.channels + c, x[o * job.channels + c]
-            tally, w = <double*> job.out + TALLY * cell, weight_at(&job, o, c, 0)
-            if value != value or w == 0:
+    for row in range(job.n_rows):
+        for channel in range(job.n_channels):
+            cell = job.groups[row] * job.n_channels + channel
+            value = values[row * job.n_channels + channel]
+            tally = <double*> job.out + TALLY_SIZE * cell
+            weight = read_entry_weight(&job, row, channel, 0)
+            if is_nan(value) or weight == 0:
                 continue
-            add_to(tally, w)
+            add_compensated(tally + TALLY_WEIGHT, weight)
             if job.task == EXTREMA:
-                tally[1], tally[2] = min(tally[1], value), max(tally[2], value)
+                tally[TALLY_MINIMUM] = min(tally[TALLY_MINIMUM], value)
+                tally[TALLY_MAXIMUM] = max(tally[TALLY_MAXIMUM], value)
             else:
-                d = value - job.table[cell]
-                add_to(tally + 1, w * d)
-                add_to(tally + 2, w * d * d)
+                deviation = value - job.parameters[cell]
+                add_compensated(tally + TALLY_SUM, weight * deviation)
+                add_compensated(tally + TALLY_SQUARES, weight * deviation * deviation)
 
 
-cdef void find_firsts(Job* job, const number* x) noexcept nogil:
-    """Give each cell that holds NaN its first value that counts, until none is left."""
-    cdef double* firsts = <double*> job.out
+cdef void fill_first_values(Job* job, const number* values) noexcept nogil:
+    """Replace each NaN in job.out, which has a value for each cell, by the cell's first
+    finite entry of positive weight. It stops reading once no NaN is left."""
+    cdef double* first_values = <double*> job.out
     cdef double value
-    cdef Py_ssize_t o, c, i, cell, left = 0
-    for cell in range(job.cells):
-        left += firsts[cell] != firsts[cell]
-    for o in range(job.outer):
-        if left == 0:
+    cdef Py_ssize_t row, channel, step, cell
+    cdef Py_ssize_t n_missing = 0
+    cdef bint is_finite
+    for cell in range(job.n_cells):
+        n_missing += is_nan(first_values[cell])
+    for row in range(job.n_rows):
+        if n_missing == 0:
             return
-        for c in range(job.channels):
-            cell, i = job.codes[o] * job.channels + c, 0
-            while firsts[cell] != firsts[cell] and i < job.inner:
-                value = x[(o * job.channels + c) * job.inner + i]
-                if value - value == 0 and weight_at(job, o, c, i) > 0:
-                    firsts[cell], left = value, left - 1
-                i += 1
+        for channel in range(job.n_channels):
+            cell = job.groups[row] * job.n_channels + channel
+            step = 0
+            while is_nan(first_values[cell]) and step < job.n_steps:
+                value = values[(row * job.n_channels + channel) * job.n_steps + step]
+                is_finite = value - value == 0
+                if is_finite and read_entry_weight(job, row, channel, step) > 0:
+                    first_values[cell] = value
+                    n_missing -= 1
+                step += 1
 
 
-cdef inline bint scale_run(
-    const number* x, real* out, Py_ssize_t n, double origin, double width
+# Maps ---------------------------------------------------------------------------
+
+cdef inline bint scale_run_by_reciprocals(
+    const number* entries, real* out, Py_ssize_t size, double origin, double width
 ) noexcept nogil:
-    """As divide_quickly, with one origin and one width."""
-    cdef double d, below = (1 - 1e-15) / width, above = (1 + 1e-15) / width
+    """Try to write (entry - origin) / width as float32, without the slow division.
+
+    Multiplying by a little less and a little more than 1 / width brackets the quotient.
+    Unless both products round to one finite float32 for every entry, this returns
+    False: the caller must then divide.
+    """
+    cdef double below = reciprocal_below(width)
+    cdef double above = reciprocal_above(width)
+    cdef double deviation
     cdef real low, high
-    cdef Py_ssize_t j
-    cdef int doubts = 0
-    for j in range(n):
-        d = x[j] - origin
-        low, high = <real> (d * below), <real> (d * above)
-        out[j] = low
-        doubts |= high - low != 0
-    return not doubts
+    cdef Py_ssize_t index
+    cdef int is_uncertain = 0
+    for index in range(size):
+        deviation = entries[index] - origin
+        low = <real> (deviation * below)
+        high = <real> (deviation * above)
+        out[index] = low
+        # Unlike a comparison of the two, their difference also catches infinity.
+        is_uncertain |= (high - low) != 0
+    return not is_uncertain
 
 
 cdef inline bint map_run(
-    const Job* job, const number* x, real* out, Py_ssize_t n, const double* frames
+    const Job* job,
+    const number* entries,
+    real* out,
+    Py_ssize_t size,
+    const double* parameters,
 ) noexcept nogil:
-    """The steps of Affine, from the cell's entry in the first row of the table.
-    Returns whether a result, before clipping, was beyond the limit."""
-    cdef Py_ssize_t j, cells = job.cells
-    cdef double origin = frames[cells], width = frames[2 * cells]
-    cdef double unit, to_unit, to_origin, to_width, excess, value, t, y
-    cdef double low = job.low, high = job.high, nan_fill = job.nan_fill
+    """Apply one cell's affine map to `size` entries, and write them to `out`.
+
+    `parameters` points at the cell's column in the first row of the Affine's table.
+    It returns whether any magnitude, before clipping, was above job.limit.
+    """
+    cdef Py_ssize_t index
+    cdef Py_ssize_t n_cells = job.n_cells
+    cdef double origin = parameters[SOURCE_ORIGIN * n_cells]
+    cdef double width = parameters[SOURCE_WIDTH * n_cells]
+    cdef double unit, to_factor, to_origin, to_width, to_excess
+    cdef double value, fraction, result
+    cdef double clip_low = job.clip_low
+    cdef double clip_high = job.clip_high
+    cdef double nan_fill = job.nan_fill
     cdef double limit = job.limit
-    cdef int64_t beyond = 0
-    if job.plain:
-        if real is float and n >= SHORT and scale_run(x, out, n, origin, width):
-            return False
-        for j in range(n):
-            value = x[j]
-            y = (value - origin) / width
-            beyond |= fabs(y) > limit
-            out[j] = <real> (y if value == value else nan_fill)
-        return beyond
-    unit, to_unit, to_origin = frames[0], 1 / frames[4 * cells], frames[5 * cells]
-    to_width, excess = frames[6 * cells], frames[7 * cells]
-    for j in range(n):
-        value = x[j]
-        t = (value * unit - origin) / width
-        y = (t * to_width + to_origin + (excess if t == 1 else 0)) * to_unit
-        beyond |= fabs(y) > limit
-        y = low if y < low else y
-        y = high if y > high else y
-        out[j] = <real> (y if value == value else nan_fill)
-    return beyond
+    cdef int64_t is_over_limit = 0  # It is as wide as a double, to vectorize with them.
+
+    if job.is_plain:
+        if real is float and size >= MIN_VECTOR_RUN:
+            if scale_run_by_reciprocals(entries, out, size, origin, width):
+                return False
+        for index in range(size):
+            value = entries[index]
+            result = (value - origin) / width
+            is_over_limit |= fabs(result) > limit
+            out[index] = <real> (nan_fill if is_nan(value) else result)
+        return is_over_limit
+
+    unit = parameters[SOURCE_UNIT * n_cells]
+    # This is exact, because a unit is a power of two.
+    to_factor = 1 / parameters[TARGET_UNIT * n_cells]
+    to_origin = parameters[TARGET_ORIGIN * n_cells]
+    to_width = parameters[TARGET_WIDTH * n_cells]
+    to_excess = parameters[TARGET_EXCESS * n_cells]
+    for index in range(size):
+        value = entries[index]
+        fraction = (value * unit - origin) / width
+        result = fraction * to_width + to_origin
+        result += to_excess if fraction == 1 else 0
+        result *= to_factor
+        is_over_limit |= fabs(result) > limit
+        result = clip_low if result < clip_low else result
+        result = clip_high if result > clip_high else result
+        out[index] = <real> (nan_fill if is_nan(value) else result)
+    return is_over_limit
 
 
-cdef inline void hide_run(
-    real* out, const char* keep, Py_ssize_t step, Py_ssize_t n, real fill
+cdef inline void fill_hidden(
+    real* out, const char* keep, Py_ssize_t keep_stride, Py_ssize_t size, real fill
 ) noexcept nogil:
-    cdef real kept
-    cdef Py_ssize_t j
-    for j in range(n):
-        kept = out[j]
-        out[j] = kept if keep[j * step] else fill
+    """Write `fill` over each of `size` results whose flag in `keep` is 0."""
+    cdef real written
+    cdef Py_ssize_t index
+    for index in range(size):
+        written = out[index]
+        out[index] = written if keep[index * keep_stride] else fill
 
 
-cdef bint map_column(const Job* job, const number* x, real* out) noexcept nogil:
-    """The plain map of a frame's column. Frames are gathered first, so that the
-    divisions vectorize."""
-    cdef double[LANES] origin, width
-    cdef double value, y, limit = job.limit, nan_fill = job.nan_fill
-    cdef const double* origins = job.table + job.cells
-    cdef const double* widths = origins + job.cells
-    cdef const Py_ssize_t* codes = job.codes
-    cdef Py_ssize_t j, n, left = job.outer
-    cdef int64_t beyond = 0
-    while left:
-        n = min(left, LANES)
-        for j in range(n):
-            origin[j], width[j] = origins[codes[j]], widths[codes[j]]
-        for j in range(n):
-            value = x[j]
-            y = (value - origin[j]) / width[j]
-            beyond |= fabs(y) > limit
-            out[j] = <real> (y if value == value else nan_fill)
-        x, out, codes, left = x + n, out + n, codes + n, left - n
-    return beyond
+cdef bint map_column(const Job* job, const number* values, real* out) noexcept nogil:
+    """Write (value - origin) / width for one unmarked column, by each row's group.
+
+    It returns whether any magnitude was above job.limit.
+    """
+    cdef double[LANES] origins, widths
+    cdef double value, result
+    cdef double limit = job.limit
+    cdef double nan_fill = job.nan_fill
+    cdef const double* group_origins = job.parameters + SOURCE_ORIGIN * job.n_cells
+    cdef const double* group_widths = job.parameters + SOURCE_WIDTH * job.n_cells
+    cdef const Py_ssize_t* groups = job.groups
+    cdef Py_ssize_t lane, n_lanes
+    cdef Py_ssize_t rows_left = job.n_rows
+    cdef int64_t is_over_limit = 0  # It is as wide as a double, to vectorize with them.
+    while rows_left:
+        n_lanes = min(rows_left, LANES)
+        # The look-ups have a loop of their own, so that the divisions vectorize.
+        for lane in range(n_lanes):
+            origins[lane] = group_origins[groups[lane]]
+            widths[lane] = group_widths[groups[lane]]
+        for lane in range(n_lanes):
+            value = values[lane]
+            result = (value - origins[lane]) / widths[lane]
+            is_over_limit |= fabs(result) > limit
+            out[lane] = <real> (nan_fill if is_nan(value) else result)
+        values += n_lanes
+        out += n_lanes
+        groups += n_lanes
+        rows_left -= n_lanes
+    return is_over_limit
 
 
-cdef bint map_cells(const Job job, const number* x, real* out) noexcept nogil:
-    cdef Py_ssize_t o, c, step = job.keep.inner
-    cdef const double* frames
-    cdef double y
+cdef bint map_cells(const Job job, const number* values, real* out) noexcept nogil:
+    """Apply to each entry of the block the affine map of its cell, and write to `out`.
+
+    It returns whether any magnitude, before clipping, was above job.limit. The job is
+    passed by value, so that no store can make its fields be read again.
+    """
+    cdef Py_ssize_t row, channel
+    cdef Py_ssize_t keep_stride = job.mask.step_stride
+    cdef const double* parameters
+    cdef const char* keep
+    cdef double origin, width, result
     cdef real fill = <real> job.hidden_fill
-    cdef bint beyond = False, by_entry = job.plain and job.inner == 1
-    if by_entry and job.channels == 1 and not job.weighed:
-        return map_column(&job, x, out)
-    for o in range(job.outer):
-        for c in range(job.channels):
-            frames = job.table + job.codes[o] * job.channels + c
-            if by_entry:  # setting up a run would take longer than the division
-                y = (x[0] - frames[job.cells]) / frames[2 * job.cells]
-                beyond |= fabs(y) > job.limit
-                out[0] = <real> (y if x[0] == x[0] else job.nan_fill)
+    cdef bint is_over_limit = False
+    cdef bint is_plain_table = job.is_plain and job.n_steps == 1
+    if is_plain_table and job.n_channels == 1 and not job.is_marked:
+        return map_column(&job, values, out)
+
+    for row in range(job.n_rows):
+        for channel in range(job.n_channels):
+            parameters = job.parameters + job.groups[row] * job.n_channels + channel
+            if is_plain_table:
+                # Setting up a run would take longer than this one division.
+                origin = parameters[SOURCE_ORIGIN * job.n_cells]
+                width = parameters[SOURCE_WIDTH * job.n_cells]
+                result = (values[0] - origin) / width
+                is_over_limit |= fabs(result) > job.limit
+                out[0] = <real> (job.nan_fill if is_nan(values[0]) else result)
             else:
-                beyond |= map_run(&job, x, out, job.inner, frames)
-            if job.weighed and step == 1:  # the literal lets it vectorize
-                hide_run(out, entry(&job.keep, o, c, 0), 1, job.inner, fill)
-            elif job.weighed:
-                hide_run(out, entry(&job.keep, o, c, 0), step, job.inner, fill)
-            x, out = x + job.inner, out + job.inner
-    return beyond
-
-
-cdef void run_cells(Job* job, const number* x) noexcept nogil:
-    if job.task == MAP_TO_FLOAT:
-        job.peak = INFINITY if map_cells(job[0], x, <float*> job.out) else 0
-    elif job.task == MAP_TO_DOUBLE:
-        job.peak = INFINITY if map_cells(job[0], x, <double*> job.out) else 0
-    elif job.task == FIRSTS:
-        find_firsts(job, x)
-    elif job.inner == 1:
-        tally_entries(job[0], x)
-    else:
-        tally_runs(job, x)
+                is_over_limit |= map_run(&job, values, out, job.n_steps, parameters)
+            if job.is_marked:
+                keep = locate_entry(&job.mask, row, channel, 0)
+                if keep_stride == 1:  # A constant stride lets the loop vectorize.
+                    fill_hidden(out, keep, 1, job.n_steps, fill)
+                else:
+                    fill_hidden(out, keep, keep_stride, job.n_steps, fill)
+            values += job.n_steps
+            out += job.n_steps
+    return is_over_limit

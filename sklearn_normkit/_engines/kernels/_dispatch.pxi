@@ -1,121 +1,203 @@
-cdef inline bint has_weighted_rows(const Job* job) noexcept nogil:
-    """Whether long rows have one weight each, and nothing in them is absent."""
-    if job.weight.data == NULL or job.weight.channel or job.weight.inner:
-        return False
-    return job.channels * job.inner >= 5 and job.keep.data == NULL and not job.skip_nan
+# The way from Python's arrays to the kernel that does a job's task.
+#
+#     run_job           reads the arrays into the Job, and releases the GIL
+#     run_slabs         cuts the block into slabs of rows, and finds their padding
+#     run_slab          gives the values their C type
+#     run_on_strips     picks the kernel for each strip of channels, or
+#     run_on_cells      picks the kernel for rows that are in groups
+
+# This is what the `mask_options` of the kernels are by default: the mask is not
+# inverted, and there is no padding value.
+NO_MASK_OPTIONS = (False, None)
 
 
-cdef void run_typed(Job* job, const number* x) noexcept nogil:
-    cdef Py_ssize_t strip
-    cdef Tile first
-    if job.codes != NULL:
-        run_cells(job, x)
-        return
-    for strip in range(strips(job)):
-        first = first_tile(job, strip)
-        if job.task == MAP_TO_FLOAT:
-            map_strip(job, x, <float*> job.out, first)
-        elif job.task == MAP_TO_DOUBLE:
-            map_strip(job, x, <double*> job.out, first)
-        elif job.task == EXTREMA:
-            if job.weight.data != NULL or (job.weighed and number not in real):
-                weighted_range_strip(job, x, first)
-            else:
-                range_strip(job, x, first)
-        elif number is uint8_t and not job.weighed:
-            sum_byte_strip(job, <const uint8_t*> x, first)
-        elif has_weighted_rows(job):
-            sum_weighted_rows(job, x, first)
-        elif job.weight.data != NULL or not sum_strip(job, x, first):
-            weighted_sum_strip(job, x, first)
+cdef void run_on_cells(Job* job, const number* values) noexcept nogil:
+    """Do the job's task on a block whose rows are in groups.
 
-
-cdef void run_any(Job* job, Py_UCS4 kind) noexcept nogil:
-    cdef const void* x = job.x
-    cdef Py_ssize_t size = job.itemsize
-    if kind == "f" and size <= 4:
-        run_typed(job, <const float*> x)
-    elif kind == "f":
-        run_typed(job, <const double*> x)
-    elif size == 1:
-        run_typed(job, <const uint8_t*> x)
-    elif size == 2 and kind == "u":
-        run_typed(job, <const uint16_t*> x)
-    elif size == 2:
-        run_typed(job, <const int16_t*> x)
-    elif size == 4:
-        run_typed(job, <const int32_t*> x)
+    A map sets job.peak to infinity if a result was above job.limit, and otherwise to 0.
+    """
+    cdef bint is_over_limit
+    if job.task == MAP_TO_FLOAT:
+        is_over_limit = map_cells(job[0], values, <float*> job.out)
+        job.peak = INFINITY if is_over_limit else 0
+    elif job.task == MAP_TO_DOUBLE:
+        is_over_limit = map_cells(job[0], values, <double*> job.out)
+        job.peak = INFINITY if is_over_limit else 0
+    elif job.task == FIRST_VALUES:
+        fill_first_values(job, values)
+    elif job.n_steps == 1:
+        tally_table(job[0], values)
     else:
-        run_typed(job, <const int64_t*> x)
+        tally_runs(job, values)
+
+
+cdef void run_on_strips(Job* job, const number* values) noexcept nogil:
+    """Do the job's task on each strip of channels, by the fastest kernel that can."""
+    cdef Py_ssize_t strip
+    cdef Tile first_tile
+    cdef bint has_weights = job.weight.data != NULL
+    for strip in range(count_strips(job)):
+        first_tile = make_first_tile(job, strip)
+        if job.task == MAP_TO_FLOAT:
+            map_strip(job, values, <float*> job.out, first_tile)
+        elif job.task == MAP_TO_DOUBLE:
+            map_strip(job, values, <double*> job.out, first_tile)
+        elif job.task == EXTREMA:
+            # Integers have no NaN to put in the place of hidden entries.
+            if has_weights or (job.is_marked and number not in real):
+                find_weighted_strip_extrema(job, values, first_tile)
+            else:
+                find_strip_extrema(job, values, first_tile)
+        elif number is uint8_t and not job.is_marked:
+            sum_byte_strip(job, <const uint8_t*> values, first_tile)
+        elif has_only_row_weights(job):
+            sum_row_weighted_strip(job, values, first_tile)
+        elif has_weights or not sum_strip(job, values, first_tile):
+            # This also serves where sum_strip has declined the shifts.
+            sum_weighted_strip(job, values, first_tile)
+
+
+cdef void run_typed_slab(Job* job, const number* values) noexcept nogil:
+    """Do the job's task on the current slab, whose values now have their C type."""
+    if job.groups != NULL:
+        run_on_cells(job, values)
+    else:
+        run_on_strips(job, values)
+
+
+cdef void run_slab(Job* job, Py_UCS4 kind) noexcept nogil:
+    """Do the job's task on the current slab, whose NumPy dtype is of this kind."""
+    cdef const void* values = job.values
+    cdef Py_ssize_t itemsize = job.itemsize
+    if kind == "f" and itemsize <= 4:  # read_tile widens float16 to float.
+        run_typed_slab(job, <const float*> values)
+    elif kind == "f":
+        run_typed_slab(job, <const double*> values)
+    elif itemsize == 1:
+        run_typed_slab(job, <const uint8_t*> values)
+    elif itemsize == 2 and kind == "u":
+        run_typed_slab(job, <const uint16_t*> values)
+    elif itemsize == 2:
+        run_typed_slab(job, <const int16_t*> values)
+    elif itemsize == 4:
+        run_typed_slab(job, <const int32_t*> values)
+    else:
+        run_typed_slab(job, <const int64_t*> values)
+
+
+cdef inline void advance_slab(Job* job) noexcept nogil:
+    """Move the job's pointers past the rows of the current slab."""
+    job.values += count_entries(job) * job.itemsize
+    if job.task == MAP_TO_FLOAT:
+        job.out = <float*> job.out + count_entries(job)
+    elif job.task == MAP_TO_DOUBLE:
+        job.out = <double*> job.out + count_entries(job)
+    # With padding, the mask is a buffer that every slab uses from its start.
+    if job.mask.data != NULL and job.padding.value == NULL:
+        job.mask.data += job.n_rows * job.mask.row_stride
+    if job.weight.data != NULL:
+        job.weight.data += job.n_rows * job.weight.row_stride
 
 
 cdef void run_slabs(Job* job, Py_UCS4 kind) noexcept nogil:
-    """A slab of rows at a time, so that memory is read in order, and once: its padding
-    is found and its strips are worked on in cache, while the next one is fetched."""
-    cdef Py_ssize_t left = job.outer, real_positions = 0
-    cdef uint8_t* flags = <uint8_t*> job.keep.data
-    cdef bint padded = job.padding.value != NULL
+    """Do the job's task on the whole block, a slab of rows at a time.
+
+    So memory is read in order, and once: a slab's padding is found and its strips are
+    worked on in cache, while the next slab is fetched. `kind` is that of the dtype.
+    """
+    cdef Py_ssize_t rows_left = job.n_rows
+    cdef Py_ssize_t n_real_positions = 0
+    cdef Py_ssize_t size
+    cdef uint8_t* flags = <uint8_t*> job.mask.data
+    cdef bint is_padded = job.padding.value != NULL
     while True:
-        job.outer = min(job.slab, left)
-        if padded and not job.padding.by_entry:
-            differing(job, 0, entries(job))
-            any_flag(flags, entries(job), job.channels, job.inner)
-        run_any(job, kind)
-        if job.padding.by_entry:
-            any_flag(flags, entries(job), job.channels, job.inner)
-            real_positions += count_real(job)
-        left -= job.outer
-        if not left:
+        job.n_rows = min(job.slab_rows, rows_left)
+        size = count_entries(job)
+        if is_padded and not job.padding.hides_each_entry:
+            flag_differing_entries(job, 0, size)
+            merge_into_first_channel(flags, size, job.n_channels, job.n_steps)
+        run_slab(job, kind)
+        if job.padding.hides_each_entry:
+            # The kernel has flagged the entries as it read them.
+            merge_into_first_channel(flags, size, job.n_channels, job.n_steps)
+            n_real_positions += count_real_positions(job)
+        rows_left -= job.n_rows
+        if rows_left == 0:
             break
-        job.x += entries(job) * job.itemsize
-        if job.task == MAP_TO_FLOAT:
-            job.out = <float*> job.out + entries(job)
-        elif job.task == MAP_TO_DOUBLE:
-            job.out = <double*> job.out + entries(job)
-        if job.keep.data != NULL and not padded:
-            job.keep.data += job.outer * job.keep.outer
-        if job.weight.data != NULL:
-            job.weight.data += job.outer * job.weight.outer
-    if job.padding.by_entry:
-        add_back(job, real_positions)
+        advance_slab(job)
+    if job.padding.hides_each_entry:
+        add_back_real_entries(job, n_real_positions)
 
 
-cdef run(Job* job, x, keep, weight, table, out, codes=None, marks=PLAIN):
-    inverted, value = marks
-    cdef Buffer values = borrow(x, PyBUF_C_CONTIGUOUS)
-    cdef Buffer parameters = borrow(table, PyBUF_C_CONTIGUOUS)
-    cdef Buffer result = borrow(out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
-    # Named so that their memory is held until the function returns.
-    cdef Buffer keeps = borrow_strided(&job.keep, keep)
-    cdef Buffer weights = borrow_strided(&job.weight, weight)
-    cdef Py_UCS4 kind = x.dtype.kind
-    job.x, job.itemsize = <const char*> values.view.buf, values.view.itemsize
-    cdef Py_ssize_t[3] shape = [values.view.shape[0], values.view.shape[1], 1]
-    if values.view.ndim == 3:
-        shape[2] = values.view.shape[2]
-    cdef Buffer groups = None if codes is None else borrow(codes, PyBUF_C_CONTIGUOUS)
-    job.codes = NULL if codes is None else <Py_ssize_t*> groups.view.buf
-    job.cells = parameters.view.shape[parameters.view.ndim - 1]
-    if codes is None and job.cells != shape[1]:
+cdef run_job(
+    Job* job,
+    values,
+    mask,
+    weight,
+    parameters,
+    out,
+    groups=None,
+    mask_options=NO_MASK_OPTIONS,
+):
+    """Complete a job from these arrays, and run it without the GIL.
+
+    The caller has set the task, and the fields that only that task reads. `parameters`
+    has a column for each channel, or for each cell if `groups` gives each row's group.
+    The mask, the weights and the groups may be None. `mask_options` is a pair: whether
+    the mask is inverted, and the padding value as a 0-D array or None.
+    """
+    mask_is_inverted, padding_value = mask_options
+    # Each buffer has a name so that its memory is held until the function returns.
+    cdef Buffer value_buffer = acquire_buffer(values, PyBUF_C_CONTIGUOUS)
+    cdef Buffer parameter_buffer = acquire_buffer(parameters, PyBUF_C_CONTIGUOUS)
+    cdef Buffer out_buffer = acquire_buffer(out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+    cdef Buffer mask_buffer = acquire_strided(&job.mask, mask)
+    cdef Buffer weight_buffer = acquire_strided(&job.weight, weight)
+    cdef Buffer group_buffer, padding_buffer
+
+    cdef Py_UCS4 kind = values.dtype.kind
+    cdef const Py_buffer* view = &value_buffer.view
+    cdef Py_ssize_t[3] shape = [view.shape[0], view.shape[1], 1]
+    if view.ndim == 3:
+        shape[2] = view.shape[2]
+    job.values = <const char*> view.buf
+    job.itemsize = view.itemsize
+    job.parameters = <const double*> parameter_buffer.view.buf
+    job.n_cells = parameter_buffer.view.shape[parameter_buffer.view.ndim - 1]
+    job.out = out_buffer.view.buf
+    job.groups = NULL
+    if groups is not None:
+        group_buffer = acquire_buffer(groups, PyBUF_C_CONTIGUOUS)
+        job.groups = <Py_ssize_t*> group_buffer.view.buf
+    elif job.n_cells != shape[1]:
         raise ValueError("The parameters are not those of the block's channels.")
-    plan(job, shape)
-    cdef Py_ssize_t row = job.channels * job.inner
-    job.weighed = keep is not None or weight is not None or value is not None
-    job.inverted = inverted
-    job.half = kind == "f" and job.itemsize == 2
-    job.table = <const double*> parameters.view.buf
-    job.out = result.view.buf
-    cdef Buffer held
-    cdef char* flags
-    if value is not None:
-        held = borrow(value, PyBUF_C_CONTIGUOUS)
+
+    plan_tiles(job, shape)
+    job.is_marked = mask is not None or weight is not None or padding_value is not None
+    job.mask_is_inverted = mask_is_inverted
+    job.is_half = kind == "f" and job.itemsize == 2
+    if padding_value is not None:
+        padding_buffer = acquire_buffer(padding_value, PyBUF_C_CONTIGUOUS)
         job.padding = Padding(
-            held.view.buf, float(value), kind == "f" and value == 0,
-            job.task == SUMS and weight is None and not job.skip_nan,
+            value=padding_buffer.view.buf,
+            value_as_double=float(padding_value),
+            ignores_sign=kind == "f" and padding_value == 0,
+            hides_each_entry=job.task == SUMS and weight is None and not job.skip_nan,
         )
     plan_slabs(job)
-    if value is not None:
-        flags = room = bytearray(job.slab * row + 8)
-        job.keep = Strided(flags, flags + len(room) - 1, row, 0, job.inner > 1)
+
+    cdef Py_ssize_t row_size = job.n_channels * job.n_steps
+    cdef char* flags
+    if padding_value is not None:
+        # The flags are counted eight at a time, which may read past the last.
+        flag_buffer = bytearray(job.slab_rows * row_size + 8)
+        flags = flag_buffer
+        job.mask = StridedArray(
+            data=flags,
+            last_entry=flags + len(flag_buffer) - 1,
+            row_stride=row_size,
+            channel_stride=0,
+            step_stride=1 if job.n_steps > 1 else 0,
+        )
     with nogil:
         run_slabs(job, kind)

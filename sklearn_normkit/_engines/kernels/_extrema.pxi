@@ -1,67 +1,109 @@
-# Extrema ------------------------------------------------------------------------
-
-cdef void range_strip(const Job* job, const number* x, Tile first) noexcept nogil:
-    """Extrema in the data's own type. NaN loses every comparison, and is counted.
-    It also stands in for hidden floats."""
-    cdef number[LANES] lows, highs, nans, neutral, wide, kept
-    cdef double* out = <double*> job.out
-    cdef Tile tile = first
-    cdef Py_ssize_t j, depth = 0
-    cdef const number* row
-    cdef number value
-    cdef bint more = True
-    for j in range(first.span):
-        nans[j] = 0
-        if number in real:
-            lows[j], highs[j], neutral[j] = INFINITY, -INFINITY, job.nan_fill
-        else:
-            lows[j] = highs[j] = x[first.offset + j]
-    while more:
-        row = read(job, x, &tile, wide)
-        if number in real and job.weighed:
-            row = without_hidden(job, row, &tile, neutral, kept, NULL)
-        fetch_ahead(job, x, tile)
-        for j in range(tile.span):
-            value = row[j]
-            lows[j] = value if value < lows[j] else lows[j]
-            highs[j] = value if value > highs[j] else highs[j]
-            if number in real:
-                nans[j] -= <number> 0 if value == value else <number> 1
-        more = advance(job, &tile)
-        depth += 1
-        if depth % DEPTH == 0 or not more:
-            drain_sum(out, &nans[0], &first)
-    count_all(job, &first)
-    drain_range(out + job.channels, out + 2 * job.channels, &lows[0], &highs[0], &first)
+# The minimum and the maximum of each channel.
+#
+# job.out is a float64 table of shape (3, channels), with the weight of the entries that
+# are present, their minimum and their maximum. Each kernel here takes one strip of
+# channels into that table. It is given the values of the whole slab, and the strip's
+# first tile. NaN loses every comparison, so it also stands in for hidden entries.
 
 
-cdef void weighted_range_strip(
-    const Job* job, const number* x, Tile first
+cdef void find_strip_extrema(
+    const Job* job, const number* values, Tile first_tile
 ) noexcept nogil:
-    cdef double[LANES] counts, lows, highs
-    cdef double[ROOM] lanes
-    cdef number[LANES] wide
+    """Update job.out with the count, minimum and maximum of a strip of channels.
+
+    It compares in the entries' own type, and takes no weights. Only floats may have a
+    mask, because hidden entries are replaced by NaN.
+    """
+    cdef number[LANES] minima, maxima, absent_counts
+    cdef number[LANES] nans, half_scratch, hidden_scratch
+    cdef double* out = <double*> job.out
+    cdef Tile tile = first_tile
+    cdef Py_ssize_t lane
+    cdef Py_ssize_t n_tiles = 0
+    cdef const number* entries
+    cdef number value
+    cdef bint has_tile = True
+
+    for lane in range(first_tile.span):
+        absent_counts[lane] = 0
+        if number in real:
+            minima[lane] = INFINITY
+            maxima[lane] = -INFINITY
+            nans[lane] = job.nan_fill
+        else:
+            # Integers have no infinity, so they start from the first entries.
+            minima[lane] = values[first_tile.offset + lane]
+            maxima[lane] = minima[lane]
+
+    while has_tile:
+        entries = read_tile(job, values, &tile, half_scratch)
+        if number in real and job.is_marked:
+            entries = replace_hidden(job, entries, &tile, nans, hidden_scratch, NULL)
+        prefetch_later_tile(job, values, tile)
+        for lane in range(tile.span):
+            value = entries[lane]
+            minima[lane] = value if value < minima[lane] else minima[lane]
+            maxima[lane] = value if value > maxima[lane] else maxima[lane]
+            if number in real:
+                # These count downwards, to be taken off the count of every entry.
+                absent_counts[lane] -= <number> 1 if is_nan(value) else <number> 0
+        has_tile = advance_tile(job, &tile)
+        n_tiles += 1
+        if n_tiles % TERMS_PER_DRAIN == 0 or not has_tile:
+            drain_sums(out, &absent_counts[0], &first_tile)
+
+    count_every_entry(job, &first_tile)
+    drain_extrema(
+        out + job.n_channels, out + 2 * job.n_channels, &minima[0], &maxima[0],
+        &first_tile,
+    )
+
+
+cdef void find_weighted_strip_extrema(
+    const Job* job, const number* values, Tile first_tile
+) noexcept nogil:
+    """Update job.out with the weight, minimum and maximum of a strip of channels.
+
+    It compares in float64, and leaves out NaN and whatever is hidden or weighs 0. The
+    job must have a mask, padding or weights.
+    """
+    cdef double[LANES] weight_sums, minima, maxima
+    cdef double[MARK_LANES] weight_scratch
+    cdef number[LANES] half_scratch
     cdef const double* weights
     cdef double* out = <double*> job.out
-    cdef Tile tile = first
-    cdef Py_ssize_t j, depth = 0
-    cdef const number* row
-    cdef double value, w, nan = job.nan_fill
-    cdef bint more = True
-    for j in range(first.span):
-        counts[j], lows[j], highs[j], lanes[j] = 0, INFINITY, -INFINITY, 1
-    while more:
-        fetch_ahead(job, x, tile)
-        row = read(job, x, &tile, wide)
-        weights = weigh(lanes, job, &tile)
-        for j in range(tile.span):
-            value, w = row[j], weights[j]
-            counts[j] += w if value == value else 0
-            value += 0 if w > 0 else nan
-            lows[j] = value if value < lows[j] else lows[j]
-            highs[j] = value if value > highs[j] else highs[j]
-        more = advance(job, &tile)
-        depth += 1
-        if depth % DEPTH == 0 or not more:
-            drain_sum(out, &counts[0], &first)
-    drain_range(out + job.channels, out + 2 * job.channels, &lows[0], &highs[0], &first)
+    cdef Tile tile = first_tile
+    cdef Py_ssize_t lane
+    cdef Py_ssize_t n_tiles = 0
+    cdef const number* entries
+    cdef double value, weight
+    cdef double nan = job.nan_fill
+    cdef bint has_tile = True
+
+    for lane in range(first_tile.span):
+        weight_sums[lane] = 0
+        minima[lane] = INFINITY
+        maxima[lane] = -INFINITY
+        weight_scratch[lane] = 1
+
+    while has_tile:
+        prefetch_later_tile(job, values, tile)
+        entries = read_tile(job, values, &tile, half_scratch)
+        weights = read_weights(weight_scratch, job, &tile)
+        for lane in range(tile.span):
+            value = entries[lane]
+            weight = weights[lane]
+            weight_sums[lane] += 0 if is_nan(value) else weight
+            # An entry without weight becomes NaN, which loses both comparisons.
+            value += 0 if weight > 0 else nan
+            minima[lane] = value if value < minima[lane] else minima[lane]
+            maxima[lane] = value if value > maxima[lane] else maxima[lane]
+        has_tile = advance_tile(job, &tile)
+        n_tiles += 1
+        if n_tiles % TERMS_PER_DRAIN == 0 or not has_tile:
+            drain_sums(out, &weight_sums[0], &first_tile)
+
+    drain_extrema(
+        out + job.n_channels, out + 2 * job.n_channels, &minima[0], &maxima[0],
+        &first_tile,
+    )

@@ -1,85 +1,98 @@
-# How the kernels walk one C-contiguous (outer, channels, inner) block.
+# The description of one pass over one block, which most kernels take as an argument.
 #
-# They go in tiles of up to LANES consecutive entries: several rows of a narrow table,
-# some channels of a wide one, or a piece of one long run. Entry j of every tile in a
-# strip belongs to the same channel, so each loop is elementwise over lanes. That
-# vectorizes in every layout without reordering any sum, and gives the same bits at
-# any vector width.
+# A block is a C-contiguous array of shape (rows, channels, steps), which Python calls
+# (outer, channels, inner). A table has one step. An entry is one value of the block,
+# and a position is one step of one row, in all the channels.
 #
-# A tile's span is its size, rounded up to whole vectors wherever the entries after it
-# can be read. Those land in spare lanes, which are never drained.
-
-from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
-from libc.string cimport memcpy, memset
-
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    /* Without the empty asm, GCC drops a loop that only prefetches. */
-    #define NORMKIT_PREFETCH(at) { __builtin_prefetch(at, 0, 2); __asm__ volatile(""); }
-    #else
-    #define NORMKIT_PREFETCH(at)
-    #endif
-    """
-    void NORMKIT_PREFETCH(const void* address) nogil
-
-cdef enum:
-    LANES = 256
-    # A lane is emptied after this many tiles, which bounds its rounding error at
-    # 1e-13, and keeps counts exact in float32.
-    DEPTH = 1024
-    AHEAD = 2048  # entries that are on their way from memory
-    SLAB = 262144  # bytes; two slabs and their flags fit in a core's own cache
-    RUN = 8192  # but a strip gets this many entries of each, to repay its set-up
-
-ctypedef fused number:
-    float
-    double
-    uint8_t
-    int16_t
-    uint16_t
-    int32_t
-    int64_t
-
-ctypedef fused real:
-    float
-    double
+# A block may come with marks: a mask of one byte an entry, and float64 weights. They
+# have three axes too, but may be broadcast or strided.
 
 cdef enum Task:
     SUMS
     EXTREMA
-    FIRSTS
+    FIRST_VALUES
     MAP_TO_FLOAT
     MAP_TO_DOUBLE
 
-cdef struct Strided:
-    const char* data  # NULL if there is no such array
-    const char* last  # the entry at the far corner
-    Py_ssize_t outer, channel, inner  # strides in bytes; 0 where it is broadcast
+# These are the rows of an Affine's table. Row 3, the source's excess, is not read.
+cdef enum:
+    SOURCE_UNIT = 0
+    SOURCE_ORIGIN = 1
+    SOURCE_WIDTH = 2
+    TARGET_UNIT = 4
+    TARGET_ORIGIN = 5
+    TARGET_WIDTH = 6
+    TARGET_EXCESS = 7
+
+cdef struct StridedArray:
+    const char* data  # This is NULL if there is no such array.
+    const char* last_entry  # This is the entry with the highest index on each axis.
+    # Strides are in bytes, and are 0 along an axis that is broadcast.
+    Py_ssize_t row_stride, channel_stride, step_stride
 
 cdef struct Padding:
-    void* value  # in the entries' own type, and not NaN; NULL if there is none
-    double number  # the same
-    bint either_sign  # it is a floating zero
-    bint by_entry  # see add_back
+    # This points to the value in the entries' own type, or is NULL without padding.
+    # The value is never NaN.
+    void* value
+    double value_as_double
+    bint ignores_sign  # The value is a floating zero, so -0 matches it too.
+    bint hides_each_entry  # _padding.pxi explains this shortcut.
 
 cdef struct Job:
     Task task
-    const char* x  # the slab
+
+    # The values, the shape and the marks are those of the current slab, which is the
+    # rows of the block that are worked on together. Often that is all of them.
+    const char* values
     Py_ssize_t itemsize
-    Py_ssize_t outer, channels, inner
-    Py_ssize_t tile_outer, tile_channels, tile_inner
-    Py_ssize_t slab  # the rows that are worked on together
-    Py_ssize_t ahead  # entries from a tile to those fetched meanwhile; 0 for a slab
-    bint half  # the entries are float16, though they are typed as float
-    bint weighed  # there is a keep or a weight
-    bint inverted  # keep is set where an entry is hidden
-    bint skip_nan  # sums only
-    Strided keep, weight  # with padding, keep is room for the slab's flags
+    Py_ssize_t n_rows, n_channels, n_steps
+
+    Py_ssize_t tile_rows, tile_channels, tile_steps  # A full tile has this shape.
+    Py_ssize_t slab_rows
+    # The entries this far past a tile are prefetched; 0 stands for the next slab.
+    Py_ssize_t prefetch_distance
+
+    bint is_half  # The entries are float16, though they are typed as float.
+    bint is_marked  # There is a mask, a weight or padding.
+    bint mask_is_inverted  # The mask is set where an entry is hidden.
+    bint skip_nan  # Sums leave NaN out, instead of becoming NaN.
+    StridedArray mask, weight  # With padding, the mask is room for the slab's flags.
     Padding padding
-    const double* table  # per-channel parameters, one row each
-    const Py_ssize_t* codes  # each row's group; NULL if all rows share their channels
-    Py_ssize_t cells  # the length of the table's rows
+
+    # The parameters are a C-contiguous table with a column for each cell: one row of
+    # shifts for sums, and the rows named above for a map.
+    const double* parameters
+    # This holds each row's group, or is NULL if all rows share their channels.
+    const Py_ssize_t* groups
+    Py_ssize_t n_cells  # Without groups, this equals n_channels.
     void* out
-    bint plain
-    double low, high, hidden_fill, nan_fill, limit, peak
+
+    # The rest serves maps, but for nan_fill, which is NaN in sums and extrema. There
+    # it stands in for absent entries.
+    bint is_plain  # The map only subtracts and divides.
+    double clip_low, clip_high
+    double hidden_fill, nan_fill  # These are written for hidden entries and for NaN.
+    double limit  # With groups, a larger magnitude makes the peak infinite.
+    double peak  # This is the largest magnitude of a result before clipping.
+
+
+cdef inline Py_ssize_t count_entries(const Job* job) noexcept nogil:
+    """Return the number of entries in the rows that the job is working on."""
+    return job.n_rows * job.n_channels * job.n_steps
+
+
+cdef inline const char* locate_entry(
+    const StridedArray* array, Py_ssize_t row, Py_ssize_t channel, Py_ssize_t step
+) noexcept nogil:
+    """Return the address of array[row, channel, step]."""
+    return (
+        array.data
+        + row * array.row_stride
+        + channel * array.channel_stride
+        + step * array.step_stride
+    )
+
+
+cdef inline void swap_rows_and_steps(StridedArray* array) noexcept nogil:
+    """Exchange the first axis of the array with its last, without moving any data."""
+    array.row_stride, array.step_stride = array.step_stride, array.row_stride

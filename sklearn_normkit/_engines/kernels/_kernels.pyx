@@ -1,25 +1,67 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 # cython: initializedcheck=False, freethreading_compatible=True
-"""The compiled kernels. They trust compiled.py for shapes and dtypes."""
+"""The compiled kernels, which make single passes over blocks of NumPy arrays.
+
+They check almost nothing, and trust their callers for shapes and dtypes. Each `def`
+function is called from Python. Those in this file share their arguments:
+
+values
+    The block: C-contiguous, of shape (rows, channels) or (rows, channels, steps).
+mask, weight
+    None, or 3-D arrays that broadcast to the block. The mask is 0 where an entry is
+    hidden, and the weights are float64.
+mask_options
+    A pair: whether the mask is inverted, and a padding value or None. That value is a
+    0-D array of the block's dtype. It hides the positions where every channel holds it.
+groups
+    The group of each row, as intp. Each channel of each group is then a cell.
+
+Read _job.pxi and _tiles.pxi first: the other files use their words.
+
+The inner loops are written for the C compiler to vectorize. That is why they read both
+alternatives into local variables and choose with a conditional expression, and why they
+join conditions with & and |. A branch around a load or a store would keep them scalar.
+"""
 
 from cpython.buffer cimport (
-    PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release,
+    PyBUF_C_CONTIGUOUS,
+    PyBUF_STRIDES,
+    PyBUF_WRITABLE,
+    PyBuffer_Release,
     PyObject_GetBuffer,
 )
-from libc.math cimport INFINITY, NAN
+from libc.math cimport INFINITY, NAN, fabs, log, sqrt
+from libc.stdint cimport (
+    INT64_MAX,
+    UINT32_MAX,
+    int16_t,
+    int32_t,
+    int64_t,
+    uint8_t,
+    uint16_t,
+    uint32_t,
+    uint64_t,
+)
+from libc.string cimport memchr, memcmp, memcpy, memset
 
+# These files read a block, its masks and its weights.
+include "_numbers.pxi"
 include "_half.pxi"
 include "_job.pxi"
 include "_buffers.pxi"
 include "_tiles.pxi"
 include "_padding.pxi"
 include "_marks.pxi"
+
+# These compute moments and extrema, and apply affine maps.
 include "_sums.pxi"
 include "_extrema.pxi"
 include "_maps.pxi"
 include "_cells.pxi"
 include "_dispatch.pxi"
 include "_sparse.pxi"
+
+# These compute quantiles.
 include "_knots.pxi"
 include "_choosing.pxi"
 include "_sorting.pxi"
@@ -37,118 +79,196 @@ cdef extern from *:
     int NORMKIT_HAS_AVX2
 
 
-PLAIN = (False, None)  # as Marks in compiled.py
+cdef summarize_channels(
+    Task task,
+    values,
+    mask,
+    weight,
+    parameters,
+    out,
+    bint skip_nan,
+    mask_options=NO_MASK_OPTIONS,
+):
+    """Fill `out`, of shape (3, channels), with a block's shifted sums or its extrema.
 
-
-cdef summarize(Task task, x, keep, weight, table, out, bint skip_nan, marks=PLAIN):
-    cdef Job job
-    cdef Buffer result = borrow(out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
-    cdef double* rows = <double*> result.view.buf
-    cdef Py_ssize_t c, channels = result.view.shape[1]
-    cdef bint met_nan = False
-    job.task, job.skip_nan, job.nan_fill = task, skip_nan, NAN
-    for c in range(channels):
-        rows[c] = 0
-        rows[channels + c] = INFINITY if task == EXTREMA else 0
-        rows[2 * channels + c] = -INFINITY if task == EXTREMA else 0
-    run(&job, x, keep, weight, table, out, None, marks)
-    for c in range(channels):
-        met_nan |= rows[channels + c] != rows[channels + c]
-    return met_nan and not skip_nan
-
-
-def shifted_sums(x, keep, weight, shift, out, bint skip_nan, marks):
-    """Fill out with the sums of w, w * d and w * d * d, where d is x - shift.
-
-    Returns True if NaN spoiled them, and the call must be repeated with skip_nan.
+    For sums, `parameters` are the shifts. It returns whether a result is NaN though
+    `skip_nan` is off, so that turning it on may help.
     """
-    return summarize(SUMS, x, keep, weight, shift, out, skip_nan, marks)
+    cdef Job job
+    cdef Buffer out_buffer = acquire_buffer(out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+    cdef double* results = <double*> out_buffer.view.buf
+    cdef Py_ssize_t n_channels = out_buffer.view.shape[1]
+    cdef Py_ssize_t channel
+    cdef bint has_nan = False
+    job.task = task
+    job.skip_nan = skip_nan
+    job.nan_fill = NAN
+    # The kernels update the results, so those start as the results of no data.
+    for channel in range(n_channels):
+        results[channel] = 0
+        results[n_channels + channel] = INFINITY if task == EXTREMA else 0
+        results[2 * n_channels + channel] = -INFINITY if task == EXTREMA else 0
+    run_job(&job, values, mask, weight, parameters, out, None, mask_options)
+    for channel in range(n_channels):
+        has_nan |= is_nan(results[n_channels + channel])
+    return has_nan and not skip_nan
 
 
-def moments(x, double[:, ::1] out):
-    """Fill out with the weight, shift, residual and variance of a small float table,
-    by the two passes of summaries.py. Returns False wherever that might take more."""
-    cdef Py_ssize_t c
-    cdef double n = x.shape[0], shift, bias, squares
-    cdef bint single = x.itemsize == 4
-    sums, shifts = out.base[1:], out.base[0]
+def shifted_sums(values, mask, weight, shift, out, bint skip_nan, mask_options):
+    """Fill `out`, of shape (3, channels), with each channel's sums of w, w * d and
+    w * d * d, where w is an entry's weight and d is its value minus the shift.
+
+    It returns True if the sums came out NaN: the call must be repeated with `skip_nan`.
+    """
+    return summarize_channels(
+        SUMS, values, mask, weight, shift, out, skip_nan, mask_options
+    )
+
+
+def moments(values, double[:, ::1] out):
+    """Fill `out`, of shape (4, channels), with the moments of a small float table.
+
+    Its rows get the weight, the shift, the residual (the mean minus the shift) and the
+    variance. It takes two passes, of which the first finds the shift. It returns False
+    if the result cannot be trusted, and the caller must take the general path.
+    """
+    cdef Py_ssize_t channel
+    cdef double n_rows = values.shape[0]
+    cdef double shift, residual, squares, variance
+    cdef bint is_float32 = values.itemsize == 4
+    # Until the last loop, `out` holds the shifts and then the three shifted sums.
+    shifts = out.base[0]
+    sums = out.base[1:]
     out[0, :] = 0
-    if summarize(SUMS, x, None, None, shifts, sums, False):
-        return False
-    for c in range(out.shape[1]):
-        out[0, c] = <float> (out[2, c] / n) if single else out[2, c] / n
-    summarize(SUMS, x, None, None, shifts, sums, False)
-    for c in range(out.shape[1]):
-        shift, squares = out[0, c], out[3, c]
-        out[0, c], out[1, c], out[2, c] = n, shift, out[2, c] / n
-        bias = out[2, c] * out[2, c]
-        out[3, c] = squares / n - bias
-        if not (bias <= 2 * out[3, c] < 1e280):
+    if summarize_channels(SUMS, values, None, None, shifts, sums, skip_nan=False):
+        return False  # The table holds NaN.
+    for channel in range(out.shape[1]):
+        shift = out[2, channel] / n_rows
+        if is_float32:  # The general path rounds it too, and both must agree.
+            shift = <float> shift
+        out[0, channel] = shift
+    summarize_channels(SUMS, values, None, None, shifts, sums, skip_nan=False)
+
+    for channel in range(out.shape[1]):
+        shift = out[0, channel]
+        residual = out[2, channel] / n_rows
+        squares = out[3, channel]
+        variance = squares / n_rows - residual * residual
+        out[0, channel] = n_rows
+        out[1, channel] = shift
+        out[2, channel] = residual
+        out[3, channel] = variance
+        # The shift must be near the mean, and the squares far from overflowing.
+        if not (residual * residual <= 2 * variance < 1e280):
             return False
-        if not (single or squares > 1e-200 or fabs(shift) > 1e-100):
+        # Squares of float64 may have underflowed, which matters only near a mean of 0.
+        if not (is_float32 or squares > 1e-200 or fabs(shift) > 1e-100):
             return False
     return True
 
 
-def extrema(x, keep, weight, out, marks):
-    """Fill out with the weight, the minimum and the maximum of each channel."""
-    summarize(EXTREMA, x, keep, weight, out, out, False, marks)
+def extrema(values, mask, weight, out, mask_options):
+    """Fill `out`, of shape (3, channels), with each channel's weight, minimum and
+    maximum. NaN and hidden entries are left out."""
+    # Extrema have no parameters, so `out` stands in for them, with the right width.
+    summarize_channels(
+        EXTREMA, values, mask, weight, out, out, skip_nan=False,
+        mask_options=mask_options,
+    )
 
 
-def tally(x, keep, weight, codes, shift, out):
-    """Add to out, in shape (cells, 6), each cell's shifted sums; or, with no shift,
-    its weight and extrema."""
+def tally(values, mask, weight, groups, shift, out):
+    """Add each cell's shifted sums to `out`, or if `shift` is None, update its weight,
+    minimum and maximum there.
+
+    `out` has shape (cells, 6): the three results, and what rounding took from each.
+    """
     cdef Job job
-    job.task, job.nan_fill = EXTREMA if shift is None else SUMS, NAN
-    run(&job, x, keep, weight, out if shift is None else shift, out, codes)
+    job.nan_fill = NAN
+    if shift is None:
+        job.task = EXTREMA
+        parameters = out  # Extrema read no parameters, so any array will do.
+    else:
+        job.task = SUMS
+        parameters = shift
+    run_job(&job, values, mask, weight, parameters, out, groups)
 
 
-def firsts(x, keep, weight, codes, out):
-    """Replace the NaN of each cell in out by the cell's first finite value, if any."""
+def firsts(values, mask, weight, groups, out):
+    """Replace each NaN in `out`, of shape (cells,), by the cell's first finite value.
+
+    Entries that are hidden or weigh 0 do not count. A cell without any stays NaN.
+    """
     cdef Job job
-    job.task = FIRSTS
-    run(&job, x, keep, weight, out, out, codes)
+    job.task = FIRST_VALUES
+    # This task has no parameters, so `out` stands in for them, with the right width.
+    run_job(&job, values, mask, weight, out, out, groups)
 
 
 def apply(
-    x, keep, affine, double hidden_fill, double nan_fill, out, codes=None,
-    double limit=0, marks=PLAIN,
+    values,
+    mask,
+    affine,
+    double hidden_fill,
+    double nan_fill,
+    out,
+    groups=None,
+    double limit=0,
+    mask_options=NO_MASK_OPTIONS,
 ):
-    """Map x into out, which may be x itself, and return the largest magnitude met.
+    """Write the affine map of `values` to `out`, which is float32 or float64.
 
-    With codes, out is never x, and the result only tells if any was over the limit.
+    Hidden entries become `hidden_fill`, and NaN becomes `nan_fill`. It returns the
+    largest magnitude before clipping, by which the caller notices overflow.
+
+    Without groups, `out` may be `values` itself. With groups it may not, and the result
+    is infinity if any magnitude was above `limit`, and otherwise 0.
     """
     cdef Job job
-    job.limit = limit
     job.task = MAP_TO_FLOAT if out.itemsize == 4 else MAP_TO_DOUBLE
-    job.plain, job.peak = affine.plain, 0
-    job.low, job.high = -INFINITY, INFINITY
+    job.is_plain = affine.plain
+    job.clip_low = -INFINITY
+    job.clip_high = INFINITY
     if affine.clip:
-        job.low, job.high = affine.bounds
-    job.hidden_fill, job.nan_fill = hidden_fill, nan_fill
-    run(&job, x, keep, None, affine.table, out, codes, marks)
+        job.clip_low, job.clip_high = affine.bounds
+    job.hidden_fill = hidden_fill
+    job.nan_fill = nan_fill
+    job.limit = limit
+    job.peak = 0
+    run_job(&job, values, mask, None, affine.table, out, groups, mask_options)
     return job.peak
 
 
-def any_channel(flags, Py_ssize_t channels, Py_ssize_t inner):
-    """Reduce booleans, seen as (outer, channels, inner), into their first channel."""
-    cdef Buffer given = borrow(flags, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+def any_channel(flags, Py_ssize_t n_channels, Py_ssize_t n_steps):
+    """Write flags.any(axis=1) into flags[:, 0], and leave the rest meaningless.
+
+    The booleans are C-contiguous, and are seen as (rows, n_channels, n_steps).
+    """
+    cdef Buffer buffer = acquire_buffer(flags, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
     with nogil:
-        any_flag(<uint8_t*> given.view.buf, given.view.len, channels, inner)
+        merge_into_first_channel(
+            <uint8_t*> buffer.view.buf, buffer.view.len, n_channels, n_steps
+        )
 
 
 def convert_half(source, target):
-    """Copy float16 into float32, or round float64 into float16."""
-    cdef Buffer given = borrow(source, PyBUF_C_CONTIGUOUS)
-    cdef Buffer result = borrow(target, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
-    cdef const void* x = given.view.buf
-    cdef Py_ssize_t n = given.view.len // given.view.itemsize
+    """Copy a float16 array into a float32 one, or round a float64 one into float16.
+
+    Both are C-contiguous, and have the same size.
+    """
+    cdef Buffer source_buffer = acquire_buffer(source, PyBUF_C_CONTIGUOUS)
+    cdef Buffer out_buffer = acquire_buffer(target, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+    cdef const void* values = source_buffer.view.buf
+    cdef void* out = out_buffer.view.buf
+    cdef Py_ssize_t itemsize = source_buffer.view.itemsize
+    cdef Py_ssize_t size = source_buffer.view.len // itemsize
     with nogil:
-        if given.view.itemsize == 2:
-            half_to_single(<const uint16_t*> x, <float*> result.view.buf, n)
+        if itemsize == 2:
+            convert_half_to_float(<const uint16_t*> values, <float*> out, size)
         else:
-            double_to_half(<const double*> x, <uint16_t*> result.view.buf, n)
+            convert_double_to_half(<const double*> values, <uint16_t*> out, size)
 
 
 def has_avx2():
+    """Return whether this processor can run the kernels that are built for AVX2."""
     return NORMKIT_HAS_AVX2 != 0

@@ -1,187 +1,333 @@
-# The knots of a summary of quantiles: from entries, from bins, and from two summaries.
-# quantiles/summary.py says what they mean. NumPy's way is in sorting.py and merging.py.
-
-from libc.math cimport fabs, log, sqrt
-from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+# The knots of a summary of quantiles: their layout, and the merging of two summaries.
+#
+# A knot is one of a channel's values, with bounds on its rank. Knots are a float64
+# array of shape (channels, 5, width), whose five rows are the fields of Knots below. A
+# channel's knots are distinct and sorted, and include its extremes. After them come
+# one or more fillers, which lie at infinity and have the total weight below them.
+#
+# A channel's slack is the most weight that may lie between two of its knots. It is 0
+# while every value is a knot, and such knots are called exact.
+#
+# quantiles/knots.py takes the same steps in NumPy, and has the same constants.
 
 cdef enum:
-    KNOTS = 1024
-    MOST_KNOTS = 1536
+    # A channel grows to MAX_KNOTS. It is then pruned towards TARGET_KNOTS, in rounds,
+    # until no more than ENOUGH_KNOTS are left.
+    TARGET_KNOTS = 1024
+    MAX_KNOTS = 1536
     ENOUGH_KNOTS = 1126
-    FIDELITY = 120
-    WORST = 16
-    CUTS = 7
-    DIGIT = 12  # the most bits that one round of a sort goes by
+    # In pruning, an error of the estimate costs this many times as much as a guaranteed
+    # gap of the same size.
+    ESTIMATE_ERROR_COST = 120
 
 cdef struct Knots:
     double* value
-    double* own
-    double* below
-    double* over
-    double* under
-    Py_ssize_t count  # without the fillers
-
-cdef union Double:
-    double value
-    int64_t bits
+    double* own  # This weight is known to be at the value.
+    double* below  # This is the estimated weight of smaller values.
+    double* over  # Smaller values weigh at most below + over.
+    double* under  # With the knot's own, they weigh at least below + own - under.
+    Py_ssize_t count  # This leaves out the fillers, until they are appended.
 
 
-cdef inline Knots knots_at(const double* start, Py_ssize_t width) noexcept nogil:
-    cdef double* at = <double*> start
-    return Knots(at, at + width, at + 2 * width, at + 3 * width, at + 4 * width, 0)
+cdef inline Knots view_knots(const double* start, Py_ssize_t width) noexcept nogil:
+    """Return the five rows of one channel's (5, width) array, with a count of 0."""
+    cdef double* rows = <double*> start
+    return Knots(
+        value=rows,
+        own=rows + width,
+        below=rows + 2 * width,
+        over=rows + 3 * width,
+        under=rows + 4 * width,
+        count=0,
+    )
 
 
-cdef inline void append(
-    Knots* to, double value, double own, double below, double over, double under
+cdef inline void append_knot(
+    Knots* knots, double value, double own, double below, double over, double under
 ) noexcept nogil:
-    cdef Py_ssize_t k = to.count
-    to.value[k], to.own[k], to.below[k], to.over[k] = value, own, below, over
-    to.under[k], to.count = under, k + 1
+    """Write one more knot after the last; the caller makes sure that there is room."""
+    cdef Py_ssize_t index = knots.count
+    knots.value[index] = value
+    knots.own[index] = own
+    knots.below[index] = below
+    knots.over[index] = over
+    knots.under[index] = under
+    knots.count = index + 1
 
 
-cdef void fill_up(Knots to, Py_ssize_t width, double total) noexcept nogil:
-    while to.count < width:
-        append(&to, INFINITY, 0, total, 0, 0)
+cdef void append_fillers(
+    Knots knots, Py_ssize_t width, double total_weight
+) noexcept nogil:
+    """Fill a channel's unused places, up to `width`, with knots at infinity."""
+    while knots.count < width:
+        append_knot(&knots, value=INFINITY, own=0, below=total_weight, over=0, under=0)
 
 
-cdef inline Py_ssize_t bisect(const double* row, Py_ssize_t n, double key) noexcept nogil:
-    """How many of the n sorted entries, one or more, are less than key."""
-    cdef Py_ssize_t at = 0
-    while n > 1:
-        at += n // 2 * (row[at + n // 2 - 1] < key)
-        n -= n // 2
-    return at + (row[at] < key)
+# Searching ----------------------------------------------------------------------
+
+cdef inline Py_ssize_t count_smaller(
+    const double* sorted_values, Py_ssize_t size, double key
+) noexcept nogil:
+    """Return how many of the sorted values, of which there must be some, are below
+    `key`."""
+    cdef Py_ssize_t start = 0
+    cdef Py_ssize_t half
+    while size > 1:
+        half = size // 2
+        # Multiplying by the comparison spares a branch that cannot be predicted.
+        start += half * (sorted_values[start + half - 1] < key)
+        size -= half
+    return start + (sorted_values[start] < key)
 
 
-cdef uint32_t select(const uint32_t* keys, Py_ssize_t n, uint32_t place) noexcept nogil:
-    """The key that sorting would put at place. Counting vectorizes, as swaps do not."""
-    cdef uint32_t found = 0, trial, less
-    cdef Py_ssize_t bit, j
+cdef uint32_t find_key_at_rank(
+    const uint32_t* keys, Py_ssize_t size, uint32_t rank
+) noexcept nogil:
+    """Return sorted(keys)[rank], without moving any key.
+
+    It settles one bit at a time, from the highest, by counting the keys that are below
+    a candidate. Counting vectorizes, as the swaps of a quickselect do not.
+    """
+    cdef uint32_t result = 0
+    cdef uint32_t candidate, n_smaller
+    cdef Py_ssize_t bit, index
     for bit in range(31, -1, -1):
-        trial, less = found | <uint32_t> 1 << bit, 0
-        for j in range(n):
-            less += keys[j] < trial
-        found = trial if less <= place else found
-    return found
+        candidate = result | (<uint32_t> 1 << bit)
+        n_smaller = 0
+        for index in range(size):
+            n_smaller += keys[index] < candidate
+        if n_smaller <= rank:
+            result = candidate
+    return result
 
 
 def search(
-    const double[:, :, ::1] knots, Py_ssize_t field, const double[:, :] keys,
+    const double[:, :, ::1] knots,
+    Py_ssize_t field,
+    const double[:, :] keys,
     Py_ssize_t[:, ::1] out,
 ):
-    """np.searchsorted, in one field of each channel's knots."""
-    cdef Py_ssize_t c, k
-    for c in range(keys.shape[0]):
-        for k in range(keys.shape[1]):
-            out[c, k] = bisect(&knots[c, field, 0], knots.shape[2], keys[c, k])
+    """Set out[channel] to np.searchsorted(knots[channel, field], keys[channel])."""
+    cdef Py_ssize_t channel, index
+    for channel in range(keys.shape[0]):
+        for index in range(keys.shape[1]):
+            out[channel, index] = count_smaller(
+                &knots[channel, field, 0], knots.shape[2], keys[channel, index]
+            )
 
 
 # Merging ------------------------------------------------------------------------
 
-cdef inline Py_ssize_t append_run(
-    Knots* to, const Knots* a, Py_ssize_t i, const Knots* b, Py_ssize_t at, bint exact
+cdef inline Py_ssize_t append_knots_before(
+    Knots* merged,
+    const Knots* source,
+    Py_ssize_t index,
+    const Knots* other,
+    Py_ssize_t other_index,
+    bint other_is_exact,
 ) noexcept nogil:
-    """Append a's knots from i on that lie before b's knot at, counting b's weight too."""
-    cdef Py_ssize_t before = max(at - 1, 0)
-    cdef double high = b.value[at], span = high / 2 - b.value[before] / 2
-    cdef double below = b.below[at], over = b.over[at], under = b.under[before]
-    cdef double gap = 0 if exact else max(below - b.below[before] - b.own[before], 0)
-    cdef double ahead = 0
-    cdef Knots out = to[0]
-    while a.value[i] < high:
-        if gap:
-            ahead = (high / 2 - a.value[i] / 2) / span
-            ahead = gap * ahead if ahead < 1 else gap
-        append(
-            &out, a.value[i], a.own[i], a.below[i] + (below - ahead),
-            a.over[i] + over + ahead, a.under[i] + (under + (gap - ahead)),
+    """Append the knots of `source`, from `index` on, that lie below the knot
+    `other_index` of `other`. Return the index of the first that does not.
+
+    Their ranks are raised by the weight that `other` has below them. The weight between
+    two knots of `other` is taken to be spread evenly, and widens the bounds.
+    """
+    cdef Py_ssize_t previous = max(other_index - 1, 0)
+    cdef double gap_end = other.value[other_index]
+    # Values are halved so that their differences cannot overflow.
+    cdef double gap_width = gap_end / 2 - other.value[previous] / 2
+    cdef double other_below = other.below[other_index]
+    cdef double other_over = other.over[other_index]
+    cdef double other_under = other.under[previous]
+    cdef double gap_weight = 0
+    cdef double share_above
+    cdef double weight_above = 0  # This much of the gap's weight is above the knot.
+    cdef Knots out = merged[0]  # The count of a local copy can stay in a register.
+    if not other_is_exact:
+        gap_weight = max(other_below - other.below[previous] - other.own[previous], 0)
+    while source.value[index] < gap_end:
+        if gap_weight != 0:
+            share_above = (gap_end / 2 - source.value[index] / 2) / gap_width
+            # NaN, from infinity or from 0 / 0, counts as a share of 1.
+            weight_above = gap_weight * share_above if share_above < 1 else gap_weight
+        append_knot(
+            &out,
+            value=source.value[index],
+            own=source.own[index],
+            below=source.below[index] + (other_below - weight_above),
+            over=source.over[index] + other_over + weight_above,
+            under=source.under[index] + (other_under + (gap_weight - weight_above)),
         )
-        i += 1
-    to.count = out.count
-    return i
+        index += 1
+    merged.count = out.count
+    return index
 
 
-cdef void interleave(Knots a, bint a_exact, Knots b, bint b_exact, Knots* to) noexcept nogil:
-    cdef Py_ssize_t i = 0, j = 0
+cdef void interleave_knots(
+    Knots first, bint first_is_exact, Knots second, bint second_is_exact, Knots* merged
+) noexcept nogil:
+    """Append the knots of two summaries of one channel to `merged`, in order of value.
+
+    Each gets its rank in the data of both. A value that both have becomes one knot.
+    """
+    cdef Py_ssize_t in_first = 0
+    cdef Py_ssize_t in_second = 0
     while True:
-        i = append_run(to, &a, i, &b, j, b_exact)
-        j = append_run(to, &b, j, &a, i, a_exact)
-        if a.value[i] == b.value[j]:
-            if a.value[i] == INFINITY:
+        in_first = append_knots_before(
+            merged, &first, in_first, &second, in_second, second_is_exact
+        )
+        in_second = append_knots_before(
+            merged, &second, in_second, &first, in_first, first_is_exact
+        )
+        if first.value[in_first] == second.value[in_second]:
+            if first.value[in_first] == INFINITY:  # Both are at their fillers.
                 return
-            append(
-                to, a.value[i], a.own[i] + b.own[j], a.below[i] + b.below[j],
-                a.over[i] + b.over[j], a.under[i] + b.under[j],
+            append_knot(
+                merged,
+                value=first.value[in_first],
+                own=first.own[in_first] + second.own[in_second],
+                below=first.below[in_first] + second.below[in_second],
+                over=first.over[in_first] + second.over[in_second],
+                under=first.under[in_first] + second.under[in_second],
             )
-            i, j = i + 1, j + 1
+            in_first += 1
+            in_second += 1
 
 
-cdef inline double stretch(double share) noexcept nogil:
+cdef inline double stretch_tails(double share) noexcept nogil:
+    """Map a share of the weight, from 0 to 1, to a scale from -1 to 1 that is stretched
+    at both ends. Knots that are even on it crowd into the tails, where values are far
+    apart and interpolate badly."""
     share = min(max(share, 0), 1)
     return sqrt(share) - sqrt(1 - share)
 
 
-cdef double prune(Knots all, double total, Knots* to) noexcept nogil:
-    """Copy the knots whose loss would cost most, and return their slack."""
-    cdef double[2 * MOST_KNOTS] x, start, end, least, most
-    cdef uint32_t[2 * MOST_KNOTS + 1] cost, kept
-    cdef Py_ssize_t j, k, n = all.count
-    cdef double along, guess, miss, slack = 1, reached = 0
-    cdef uint32_t limit
-    cdef bint drop
-    for j in range(n):
-        kept[j], x[j], start[j] = j, all.value[j] / 2, all.below[j] / total
-        end[j] = start[j] + all.own[j] / total
-        least[j] = stretch(end[j] - all.under[j] / total)
-        most[j] = stretch(start[j] + all.over[j] / total)
-    while n > ENOUGH_KNOTS:
-        for j in range(1, n - 1):
-            along = (x[j] - x[j - 1]) / (x[j + 1] - x[j - 1])
-            guess = end[j - 1] + (along if along < 1 else 1) * (start[j + 1] - end[j - 1])
-            miss = max(guess - start[j], end[j] - guess)
-            cost[j] = key_of(most[j + 1] - least[j - 1] + <int> FIDELITY * miss)
-        cost[0] = cost[n - 1] = cost[n] = 0xFFFFFFFFu
-        limit, k = select(cost, n, n - KNOTS - 1), 1
-        for j in range(1, n):
-            drop = (cost[j] <= limit) & (~j | (cost[j - 1] > limit) & (cost[j + 1] > limit))
-            kept[k], x[k], start[k], end[k] = kept[j], x[j], start[j], end[j]
-            least[k], most[k] = least[j], most[j]
-            k += not drop
-        n = k
-    for k in range(n):
-        j = kept[k]
-        append(to, all.value[j], all.own[j], all.below[j], all.over[j], all.under[j])
-        slack = max(slack, all.below[j] + all.over[j] - reached)
-        reached = all.below[j] + all.own[j] - all.under[j]
+cdef double prune_knots(Knots knots, double total_weight, Knots* pruned) noexcept nogil:
+    """Append to `pruned` the knots whose loss would cost most, and return their slack.
+
+    Each round drops the cheapest knots, but never two neighbours. A knot's cost is the
+    gap in rank that it would leave, plus how badly its neighbours would estimate it.
+    """
+    # These describe the knots that are left. A knot's own weight lies from its start to
+    # its end, as shares of the total. `lowest` and `highest` are stretched bounds.
+    cdef double[2 * MAX_KNOTS] values, starts, ends, lowest, highest
+    cdef uint32_t[2 * MAX_KNOTS + 1] costs, source_indices
+    cdef Py_ssize_t index, source, n_kept
+    cdef Py_ssize_t count = knots.count
+    cdef double fraction, estimate, error, gap
+    cdef uint32_t cost_limit
+    cdef bint is_cheap, is_even, has_costly_neighbours, is_dropped
+    for index in range(count):
+        source_indices[index] = index
+        values[index] = knots.value[index] / 2  # Differences of halves cannot overflow.
+        starts[index] = knots.below[index] / total_weight
+        ends[index] = starts[index] + knots.own[index] / total_weight
+        lowest[index] = stretch_tails(ends[index] - knots.under[index] / total_weight)
+        highest[index] = stretch_tails(starts[index] + knots.over[index] / total_weight)
+
+    while count > ENOUGH_KNOTS:
+        for index in range(1, count - 1):
+            fraction = (
+                (values[index] - values[index - 1])
+                / (values[index + 1] - values[index - 1])
+            )
+            fraction = fraction if fraction < 1 else 1  # This also replaces NaN.
+            estimate = (
+                ends[index - 1] + fraction * (starts[index + 1] - ends[index - 1])
+            )
+            error = max(estimate - starts[index], ends[index] - estimate)
+            gap = highest[index + 1] - lowest[index - 1]
+            costs[index] = make_sort_key(gap + <int> ESTIMATE_ERROR_COST * error)
+        # The extremes are never dropped. The last of them reads a cost after its own.
+        costs[0] = UINT32_MAX
+        costs[count - 1] = UINT32_MAX
+        costs[count] = UINT32_MAX
+        cost_limit = find_key_at_rank(costs, count, count - TARGET_KNOTS - 1)
+
+        # Every knot is copied down, and a dropped one is overwritten by the next. That
+        # spares a branch that cannot be predicted.
+        n_kept = 1
+        for index in range(1, count):
+            is_cheap = costs[index] <= cost_limit
+            is_even = (index & 1) == 0
+            has_costly_neighbours = (
+                (costs[index - 1] > cost_limit) & (costs[index + 1] > cost_limit)
+            )
+            is_dropped = is_cheap & (is_even | has_costly_neighbours)
+            source_indices[n_kept] = source_indices[index]
+            values[n_kept] = values[index]
+            starts[n_kept] = starts[index]
+            ends[n_kept] = ends[index]
+            lowest[n_kept] = lowest[index]
+            highest[n_kept] = highest[index]
+            n_kept += not is_dropped
+        count = n_kept
+
+    cdef double slack = 1
+    cdef double least_weight_so_far = 0
+    for index in range(count):
+        source = source_indices[index]
+        append_knot(
+            pruned,
+            value=knots.value[source],
+            own=knots.own[source],
+            below=knots.below[source],
+            over=knots.over[source],
+            under=knots.under[source],
+        )
+        gap = knots.below[source] + knots.over[source] - least_weight_so_far
+        slack = max(slack, gap)
+        least_weight_so_far = (
+            knots.below[source] + knots.own[source] - knots.under[source]
+        )
     return slack
 
 
 def merge_knots(
-    const double[:, :, ::1] first, const double[:] first_slack,
-    const double[:, :, ::1] second, const double[:] second_slack,
-    double[:, ::1] scratch, double[:, :, ::1] knots, double[::1] slack,
+    const double[:, :, ::1] first_knots,
+    const double[:] first_slack,
+    const double[:, :, ::1] second_knots,
+    const double[:] second_slack,
+    double[:, ::1] scratch,
+    double[:, :, ::1] out_knots,
+    double[::1] out_slack,
 ):
-    """Fill knots and slack with those of both, which are in the same units."""
-    cdef Py_ssize_t c, width = knots.shape[2]
-    cdef Knots a, b, both, to
-    cdef double total
+    """Merge two summaries, whose weights are in the same units, channel by channel.
+
+    Knots have shape (channels, 5, width), and slacks (channels,). `scratch` has five
+    rows, as wide as both sets of knots. A channel of more than MAX_KNOTS is pruned.
+    """
+    cdef Py_ssize_t channel
+    cdef Py_ssize_t width = out_knots.shape[2]
+    cdef Knots first, second, unpruned, merged
+    cdef double total_weight
+    cdef bint first_is_exact, second_is_exact, must_prune
     with nogil:
-        for c in range(knots.shape[0]):
-            a = knots_at(&first[c, 0, 0], first.shape[2])
-            b = knots_at(&second[c, 0, 0], second.shape[2])
-            a.count = bisect(a.value, first.shape[2], INFINITY)
-            b.count = bisect(b.value, second.shape[2], INFINITY)
-            total = a.below[a.count] + b.below[b.count]
-            slack[c] = first_slack[c] + second_slack[c]
-            to = knots_at(&knots[c, 0, 0], width)
-            if a.count + b.count < width:
-                interleave(a, not first_slack[c], b, not second_slack[c], &to)
+        for channel in range(out_knots.shape[0]):
+            first = view_knots(&first_knots[channel, 0, 0], first_knots.shape[2])
+            second = view_knots(&second_knots[channel, 0, 0], second_knots.shape[2])
+            first.count = count_smaller(first.value, first_knots.shape[2], INFINITY)
+            second.count = count_smaller(second.value, second_knots.shape[2], INFINITY)
+            first_is_exact = first_slack[channel] == 0
+            second_is_exact = second_slack[channel] == 0
+            # A filler has all of its channel's weight below it.
+            total_weight = first.below[first.count] + second.below[second.count]
+
+            # Shared values become one knot, so only a trial tells the exact count.
+            must_prune = False
+            if first.count + second.count >= width:
+                unpruned = view_knots(&scratch[0, 0], scratch.shape[1])
+                interleave_knots(
+                    first, first_is_exact, second, second_is_exact, &unpruned
+                )
+                must_prune = unpruned.count > MAX_KNOTS
+
+            merged = view_knots(&out_knots[channel, 0, 0], width)
+            if must_prune:
+                out_slack[channel] = prune_knots(unpruned, total_weight, &merged)
             else:
-                both = knots_at(&scratch[0, 0], scratch.shape[1])
-                interleave(a, not first_slack[c], b, not second_slack[c], &both)
-                if both.count > MOST_KNOTS:
-                    slack[c] = prune(both, total, &to)
-                else:
-                    interleave(a, not first_slack[c], b, not second_slack[c], &to)
-            fill_up(to, width, total)
+                out_slack[channel] = first_slack[channel] + second_slack[channel]
+                interleave_knots(
+                    first, first_is_exact, second, second_is_exact, &merged
+                )
+            append_fillers(merged, width, total_weight)

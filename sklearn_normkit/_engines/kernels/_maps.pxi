@@ -1,93 +1,161 @@
-# Transforms ---------------------------------------------------------------------
+# The affine map of each channel, in exactly the float64 steps that Affine prescribes:
+#
+#     fraction = (value * source_unit - source_origin) / source_width
+#     result = fraction * target_width + target_origin + (fraction == 1) * target_excess
+#     result = result / target_unit
+#
+# The result is then clipped. A plain map is only (value - origin) / width.
+# job.parameters is the Affine's table, of shape (8, channels), whose rows are named in
+# _job.pxi. The output has the shape of the block, and is float32 or float64.
 
-cdef inline bint divide_quickly(
-    const number* row, const double* origin, const double* below, const double* above,
-    real* result, Py_ssize_t size,
+cdef enum:
+    # Fewer tiles than this in a strip do not repay the set-up of the reciprocals.
+    MIN_TILES_TO_MULTIPLY = 8
+    # After multiplying has failed, this many tiles are divided: where there is one
+    # NaN, there are often more.
+    TILES_TO_DIVIDE = 16
+
+
+cdef inline double reciprocal_below(double width) noexcept nogil:
+    """Return a number that is a few roundings closer to 0 than 1 / width."""
+    return (1 - 1e-15) / width
+
+
+cdef inline double reciprocal_above(double width) noexcept nogil:
+    """Return a number that is a few roundings farther from 0 than 1 / width."""
+    return (1 + 1e-15) / width
+
+
+cdef inline bint scale_by_reciprocals(
+    const number* entries,
+    const double* origins,
+    const double* reciprocals_below,
+    const double* reciprocals_above,
+    real* results,
+    Py_ssize_t n_lanes,
 ) noexcept nogil:
-    """The plain map into float32, without the division that takes most of its time.
+    """Try to write (entry - origin) / width as float32, without the slow division.
 
-    Multiplying by a little less and a little more than the reciprocal brackets the
-    quotient. If both round to one finite float32, so does the quotient; if not, which
-    is one value in ten million, or NaN, this returns False.
+    Multiplying by a little less and a little more than 1 / width brackets the quotient.
+    If both products round to one finite float32, so does the quotient. If any pair does
+    not, as for NaN or one value in ten million, this returns False: the caller must
+    then divide.
     """
-    cdef Py_ssize_t j
-    cdef double d
+    cdef Py_ssize_t lane
+    cdef double deviation
     cdef real low, high
-    cdef int doubts = 0
-    for j in range(size):
-        d = row[j] - origin[j]
-        low, high = <real> (d * below[j]), <real> (d * above[j])
-        result[j] = low
-        doubts |= high - low != 0
-    return not doubts
+    cdef int is_uncertain = 0
+    for lane in range(n_lanes):
+        deviation = entries[lane] - origins[lane]
+        low = <real> (deviation * reciprocals_below[lane])
+        high = <real> (deviation * reciprocals_above[lane])
+        results[lane] = low
+        # Unlike a comparison of the two, their difference also catches infinity.
+        is_uncertain |= (high - low) != 0
+    return not is_uncertain
 
 
-cdef void map_strip(Job* job, const number* x, real* out, Tile first) noexcept nogil:
-    """The steps of Affine. The peak, before clipping, betrays any infinity."""
-    cdef double[LANES] unit, origin, width, to_unit, to_origin, to_width, excess
-    cdef double[LANES] peaks, below, above
-    cdef number[LANES] wide
-    cdef uint8_t[ROOM] flags
+cdef inline void spread_parameter(
+    double* lanes, const Job* job, Py_ssize_t table_row, const Tile* tile
+) noexcept nogil:
+    """Give each lane of the tile its channel's value in one row of job.parameters."""
+    spread_to_lanes(lanes, job.parameters + table_row * job.n_channels, tile)
+
+
+cdef void map_strip(
+    Job* job, const number* values, real* out, Tile first_tile
+) noexcept nogil:
+    """Apply the job's affine map to a strip of channels, and write it to `out`.
+
+    NaN becomes job.nan_fill, and a hidden entry job.hidden_fill. job.peak is raised to
+    the largest magnitude before clipping, by which the caller notices infinity and
+    overflow. Tiles that prove finite in float32 may be left out of the peak.
+    """
+    cdef double[LANES] units, origins, widths
+    cdef double[LANES] to_factors, to_origins, to_widths, to_excesses
+    cdef double[LANES] peaks, reciprocals_below, reciprocals_above
+    cdef number[LANES] half_scratch
+    cdef uint8_t[MARK_LANES] keep_scratch
     cdef const uint8_t* keep
-    cdef Tile tile = first
-    cdef Py_ssize_t j, n = job.channels
-    cdef const number* row
-    cdef real* result
-    cdef double value, t, y, lack
-    cdef double low = job.low, high = job.high, nan_fill = job.nan_fill
-    cdef real kept, hidden_fill = <real> job.hidden_fill
-    cdef bint more = True
-    # Overwritten input could not be divided again; a few tiles do not repay the set-up.
-    cdef bint quick = (
-        real is float and job.plain and <void*> x != <void*> out
-        and job.outer * job.inner > 8 * first.no * first.ni
+    cdef Tile tile = first_tile
+    cdef Py_ssize_t lane
+    cdef const number* entries
+    cdef real* results
+    cdef double value, fraction, result, excess
+    cdef double clip_low = job.clip_low
+    cdef double clip_high = job.clip_high
+    cdef double nan_fill = job.nan_fill
+    cdef real hidden_fill = <real> job.hidden_fill
+    cdef real written
+    cdef bint has_tile = True
+    cdef bint is_mapped
+    cdef int n_divided = 0
+    # Multiplying may fail, and input that it had overwritten could not be divided.
+    cdef bint may_multiply = (
+        real is float
+        and job.is_plain
+        and <void*> values != <void*> out
+        and job.n_rows * job.n_steps
+        > MIN_TILES_TO_MULTIPLY * first_tile.n_rows * first_tile.n_steps
     )
-    cdef int pause = 0
-    spread(origin, job.table + n, &first)
-    spread(width, job.table + 2 * n, &first)
-    if not job.plain:
-        spread(unit, job.table, &first)
-        spread(to_unit, job.table + 4 * n, &first)
-        spread(to_origin, job.table + 5 * n, &first)
-        spread(to_width, job.table + 6 * n, &first)
-        spread(excess, job.table + 7 * n, &first)
-        for j in range(first.size):
-            to_unit[j] = 1 / to_unit[j]  # exact: a power of two
-    for j in range(first.size):
-        peaks[j] = 0
-    for j in range(first.size if quick else 0):
-        below[j], above[j] = (1 - 1e-15) / width[j], (1 + 1e-15) / width[j]
-    while more:
-        if first.nc < job.channels or not job.ahead:  # else the hardware's own is better
-            fetch_ahead(job, x, tile)
-        row = read(job, x, &tile, wide)
-        result = out + tile.offset
-        if quick and pause == 0 and divide_quickly(
-            row, origin, below, above, result, tile.size
-        ):
-            pass
-        elif job.plain:
-            pause = (pause + 1) % 16  # where there is one NaN, there are often more
-            for j in range(tile.size):
-                value = row[j]
-                y = (value - origin[j]) / width[j]
-                peaks[j] = fabs(y) if fabs(y) > peaks[j] else peaks[j]
-                result[j] = <real> (y if value == value else nan_fill)
-        else:
-            for j in range(tile.size):
-                value, lack = row[j], excess[j]
-                t = (value * unit[j] - origin[j]) / width[j]
-                y = t * to_width[j] + to_origin[j] + (lack if t == 1 else 0)
-                y *= to_unit[j]
-                peaks[j] = fabs(y) if fabs(y) > peaks[j] else peaks[j]
-                y = low if y < low else y
-                y = high if y > high else y
-                result[j] = <real> (y if value == value else nan_fill)
-        if job.weighed:
-            keep = kept_in(flags, job, &tile)
-            for j in range(tile.size):
-                kept = result[j]
-                result[j] = kept if keep[j] else hidden_fill
-        more = advance(job, &tile)
-    for j in range(first.size):
-        job.peak = max(job.peak, peaks[j])
+
+    spread_parameter(origins, job, SOURCE_ORIGIN, &first_tile)
+    spread_parameter(widths, job, SOURCE_WIDTH, &first_tile)
+    if not job.is_plain:
+        spread_parameter(units, job, SOURCE_UNIT, &first_tile)
+        spread_parameter(to_factors, job, TARGET_UNIT, &first_tile)
+        spread_parameter(to_origins, job, TARGET_ORIGIN, &first_tile)
+        spread_parameter(to_widths, job, TARGET_WIDTH, &first_tile)
+        spread_parameter(to_excesses, job, TARGET_EXCESS, &first_tile)
+        for lane in range(first_tile.size):
+            # This is exact, because a unit is a power of two.
+            to_factors[lane] = 1 / to_factors[lane]
+    for lane in range(first_tile.size):
+        peaks[lane] = 0
+    if may_multiply:
+        for lane in range(first_tile.size):
+            reciprocals_below[lane] = reciprocal_below(widths[lane])
+            reciprocals_above[lane] = reciprocal_above(widths[lane])
+
+    while has_tile:
+        # One strip that reads straight through is prefetched better by the hardware.
+        if first_tile.n_channels < job.n_channels or job.prefetch_distance == 0:
+            prefetch_later_tile(job, values, tile)
+        entries = read_tile(job, values, &tile, half_scratch)
+        results = out + tile.offset
+
+        is_mapped = False
+        if may_multiply and n_divided == 0:
+            is_mapped = scale_by_reciprocals(
+                entries, origins, reciprocals_below, reciprocals_above, results,
+                tile.size,
+            )
+        if not is_mapped and job.is_plain:
+            n_divided = (n_divided + 1) % TILES_TO_DIVIDE
+            for lane in range(tile.size):
+                value = entries[lane]
+                result = (value - origins[lane]) / widths[lane]
+                peaks[lane] = max(peaks[lane], fabs(result))
+                results[lane] = <real> (nan_fill if is_nan(value) else result)
+        elif not is_mapped:
+            for lane in range(tile.size):
+                value = entries[lane]
+                excess = to_excesses[lane]
+                fraction = (value * units[lane] - origins[lane]) / widths[lane]
+                result = fraction * to_widths[lane] + to_origins[lane]
+                result += excess if fraction == 1 else 0
+                result *= to_factors[lane]
+                peaks[lane] = max(peaks[lane], fabs(result))
+                result = clip_low if result < clip_low else result
+                result = clip_high if result > clip_high else result
+                results[lane] = <real> (nan_fill if is_nan(value) else result)
+
+        if job.is_marked:
+            keep = read_keep_flags(keep_scratch, job, &tile)
+            for lane in range(tile.size):
+                written = results[lane]
+                results[lane] = written if keep[lane] else hidden_fill
+        has_tile = advance_tile(job, &tile)
+
+    for lane in range(first_tile.size):
+        job.peak = max(job.peak, peaks[lane])

@@ -1,10 +1,14 @@
-# Masks and weights, which may be broadcast or strided, laid out as a tile's lanes are.
+# The reading of marks, which are masks and weights, for one tile at a time.
 #
-# Lines may be a few entries short, so they are written in whole strokes of a fixed
-# size, each of which is one or two instructions. What a stroke writes too much is
-# overwritten by the next line, and the lanes have room for that of the last.
-
-from libc.string cimport memchr, memcmp
+# A mask has a byte for each entry, and weights a float64. Either may be broadcast or
+# strided, but the kernels need one mark for each lane of a tile, side by side. So the
+# marks are copied into lanes, unless they already lie that way.
+#
+# They are copied a line at a time: a line is some marks at even distances, such as the
+# steps of one channel. Lines may be only a few entries long, so they are written in
+# whole stores of a fixed size, each of which is one or two instructions. What a store
+# writes too much is overwritten by the next line, and arrays of MARK_LANES have room
+# for the excess of the last.
 
 cdef extern from *:
     """
@@ -21,198 +25,296 @@ cdef extern from *:
     #endif
     """
     bint NORMKIT_HAS_SHUFFLE
-    # out[j] = marks[order[j]] for a stroke of lanes, out of 16 marks
+    # This reads 16 marks, and sets out[lane] = marks[order[lane]] for 32 lanes.
     void NORMKIT_SHUFFLE(void* out, const char* marks, const uint8_t* order) nogil
 
 cdef enum:
-    STROKE = 32  # bytes
-    ROOM = 288  # LANES + STROKE
+    MARK_LANES = 288  # This is LANES + VECTOR_BYTES.
+    SHORT_LINE_BYTES = 16
 
 ctypedef fused mark:
     uint8_t
     double
 
-cdef uint8_t[17][LANES] ROW_OF  # [n][j] is the row of lane j, if rows have n entries
-ROW_OF = [[j // max(n, 1) for j in range(LANES)] for n in range(17)]
+# ROW_BY_LANE[row_size][lane] is the row of that lane, for rows of up to 16 entries.
+cdef uint8_t[17][LANES] ROW_BY_LANE
+ROW_BY_LANE = [
+    [lane // max(row_size, 1) for lane in range(LANES)] for row_size in range(17)
+]
 
 
-cdef inline void stroke(mark* lanes, mark value, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t j
+# Copying marks into lanes -------------------------------------------------------
+
+cdef inline void fill_lanes(mark* lanes, mark value, Py_ssize_t n_lanes) noexcept nogil:
+    """Set the first `n_lanes` lanes to one value."""
+    cdef Py_ssize_t lane
     if mark is uint8_t:
-        memset(lanes, value, n)
+        memset(lanes, value, n_lanes)
     else:
-        for j in range(n):
-            lanes[j] = value
+        for lane in range(n_lanes):
+            lanes[lane] = value
 
 
-cdef inline void repeat(
-    mark* lanes, const char* marks, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t n,
+cdef inline void repeat_row_marks(
+    mark* lanes,
+    const char* marks,
+    Py_ssize_t row_stride,
+    Py_ssize_t n_rows,
+    Py_ssize_t row_size,
+    Py_ssize_t store_size,
+) noexcept nogil:
+    """Write the one mark of each row into all `row_size` lanes of that row.
+
+    The marks are `row_stride` bytes apart. Each row takes one store of `store_size`
+    lanes, which is at least `row_size` and should be a constant.
+    """
+    cdef Py_ssize_t group, row
+    cdef mark[4] row_marks
+    cdef mark row_mark
+    # Rows go four at a time, or the loop would take as long as its body.
+    for group in range(n_rows >> 2):
+        for row in range(4):
+            row_marks[row] = (<const mark*> (marks + row * row_stride))[0]
+        for row in range(4):
+            fill_lanes(lanes + row * row_size, row_marks[row], store_size)
+        lanes += 4 * row_size
+        marks += 4 * row_stride
+    for row in range(n_rows & 3):
+        row_mark = (<const mark*> (marks + row * row_stride))[0]
+        fill_lanes(lanes + row * row_size, row_mark, store_size)
+
+
+cdef inline void repeat_bytes_by_shuffle(
+    void* lanes, const char* marks, Py_ssize_t n_lanes, Py_ssize_t row_size
+) noexcept nogil:
+    """Fill `n_lanes` bytes by repeating each byte of `marks` `row_size` times.
+
+    It needs AVX2 and a row_size from 2 to 16, and reads 16 bytes past the last mark.
+    """
+    cdef Py_ssize_t lane, row, lane_in_row
+    for lane in range(0, n_lanes, 32):
+        # Each vector of lanes is shuffled out of the marks from its first row on.
+        row = ROW_BY_LANE[row_size][lane]
+        lane_in_row = lane - row * row_size
+        NORMKIT_SHUFFLE(
+            <char*> lanes + lane, marks + row, &ROW_BY_LANE[row_size][lane_in_row]
+        )
+
+
+cdef inline void copy_line(
+    mark* lanes,
+    const char* line,
+    Py_ssize_t stride,
     Py_ssize_t length,
+    const char* last_entry,
 ) noexcept nogil:
-    """Each row's mark n times, in one stroke of this length."""
-    cdef Py_ssize_t o, k
-    cdef mark[4] values
-    for o in range(rows >> 2):  # four at a time, or the loop takes as long as its body
-        for k in range(4):
-            values[k] = (<const mark*> (marks + k * step))[0]
-        for k in range(4):
-            stroke(lanes + k * n, values[k], length)
-        lanes, marks = lanes + 4 * n, marks + 4 * step
-    for k in range(rows & 3):
-        stroke(lanes + k * n, (<const mark*> (marks + k * step))[0], length)
+    """Copy `length` marks, which are `stride` bytes apart, into consecutive lanes.
 
-
-cdef inline void shuffle(
-    void* lanes, const char* marks, Py_ssize_t size, Py_ssize_t n
-) noexcept nogil:
-    """Each of these bytes n times, for n from 2 to 16. It reads 16 past the last."""
-    cdef Py_ssize_t j, first
-    for j in range(0, size, 32):
-        first = ROW_OF[n][j]
-        NORMKIT_SHUFFLE(<char*> lanes + j, marks + first, &ROW_OF[n][j - first * n])
-
-
-cdef inline void lay_line(
-    mark* lanes, const char* line, Py_ssize_t step, Py_ssize_t n, const char* last
-) noexcept nogil:
-    cdef Py_ssize_t j = 0, size = sizeof(mark)
-    cdef mark value = (<const mark*> line)[0]
-    if step == 0:
-        while j < n:
-            stroke(lanes + j, value, STROKE // size)
-            j += STROKE // size
-    elif step == size and last - line >= n * size + STROKE:
-        while j < n:
-            memcpy(lanes + j, line + j * size, STROKE)
-            j += STROKE // size
+    It may write up to a vector too much, but reads nothing beyond `last_entry`.
+    """
+    cdef Py_ssize_t lane = 0
+    cdef Py_ssize_t itemsize = sizeof(mark)
+    cdef Py_ssize_t vector_lanes = VECTOR_BYTES // itemsize
+    cdef mark first_mark = (<const mark*> line)[0]
+    if stride == 0:
+        while lane < length:
+            fill_lanes(lanes + lane, first_mark, vector_lanes)
+            lane += vector_lanes
+    elif stride == itemsize and last_entry - line >= length * itemsize + VECTOR_BYTES:
+        while lane < length:
+            memcpy(lanes + lane, line + lane * itemsize, VECTOR_BYTES)
+            lane += vector_lanes
     else:
-        for j in range(n):
-            lanes[j] = (<const mark*> (line + j * step))[0]
+        for lane in range(length):
+            lanes[lane] = (<const mark*> (line + lane * stride))[0]
 
 
-cdef const mark* laid_out(
-    mark* lanes, const Strided* array, const Job* job, const Tile* tile
+cdef const mark* gather_marks(
+    mark* lanes, const StridedArray* array, const Job* job, const Tile* tile
 ) noexcept nogil:
-    """The tile's entries of the array: where they lie, or copied into lanes."""
-    cdef const char* start = entry(array, tile.o, tile.c, tile.i)
-    cdef char[16] copied
-    cdef bint has_room
-    cdef const char* line
-    cdef const char* last = array.last
-    cdef Py_ssize_t extent, size = sizeof(mark)
-    cdef Py_ssize_t o, c, rows = tile.no, lines = tile.nc, n = tile.ni
-    cdef Py_ssize_t outer = array.outer, channel = array.channel, step = array.inner
-    if n == 1 or channel == step * n:  # all of a row is one line
-        lines, n, step = 1, lines * n, channel if n == 1 else step
-    if lines == 1 and (n == 1 or outer == step * n):  # and so is all the tile
-        rows, n, step = 1, rows * n, outer if n == 1 else step
-    extent = (rows - 1) * outer + (lines - 1) * channel + (n - 1) * step
-    has_room = outer >= 0 and last - start >= extent + 16
-    if 0 < extent < LANES * size and (array.channel or tile.nc == job.channels):
-        fetch(start + tile.ahead * size, extent + size)
-    if rows * lines == 1 and step == size and last - start >= (tile.span - 1) * size:
-        return <const mark*> start
-    if NORMKIT_HAS_SHUFFLE and size == outer == lines == 1 and step == 0 and (
-        n <= 16 and has_room and rows > 1
+    """Return a pointer to the tile's part of a mask or of weights, one mark a lane.
+
+    It points into the array if the marks lie side by side there. Otherwise they are
+    copied into `lanes`, which must have room for MARK_LANES.
+    """
+    cdef const char* start = locate_entry(array, tile.row, tile.channel, tile.step)
+    cdef const char* last_entry = array.last_entry
+    cdef const char* source
+    cdef char[SHORT_LINE_BYTES] short_line
+    cdef Py_ssize_t row, line, first_lane
+    cdef Py_ssize_t itemsize = sizeof(mark)
+    cdef Py_ssize_t row_stride = array.row_stride
+    cdef Py_ssize_t line_stride = array.channel_stride
+
+    # Each row has n_lines lines, and each line `length` marks, `stride` bytes apart.
+    # A line starts as one channel, and grows for as long as the distances stay even.
+    cdef Py_ssize_t n_rows = tile.n_rows
+    cdef Py_ssize_t n_lines = tile.n_channels
+    cdef Py_ssize_t length = tile.n_steps
+    cdef Py_ssize_t stride = array.step_stride
+    if length == 1 or line_stride == stride * length:
+        # All the channels of a row make one line.
+        if length == 1:
+            stride = line_stride
+        length *= n_lines
+        n_lines = 1
+    if n_lines == 1 and (length == 1 or row_stride == stride * length):
+        # All the rows make one line too.
+        if length == 1:
+            stride = row_stride
+        length *= n_rows
+        n_rows = 1
+
+    cdef Py_ssize_t extent = (
+        (n_rows - 1) * row_stride + (n_lines - 1) * line_stride + (length - 1) * stride
+    )
+    cdef bint can_read_past = (
+        row_stride >= 0 and last_entry - start >= extent + SHORT_LINE_BYTES
+    )
+    # Marks that lie close together are prefetched, unless several strips share them.
+    if 0 < extent < LANES * itemsize:
+        if array.channel_stride != 0 or tile.n_channels == job.n_channels:
+            prefetch_bytes(start + tile.prefetch_distance * itemsize, extent + itemsize)
+
+    if n_rows * n_lines == 1 and stride == itemsize:
+        if last_entry - start >= (tile.span - 1) * itemsize:
+            return <const mark*> start
+
+    cdef Py_ssize_t line_bytes = length * itemsize
+    if n_lines == 1 and stride == 0 and line_bytes <= VECTOR_BYTES:
+        # Each row is short and has one mark. A constant store size takes one store.
+        if (
+            NORMKIT_HAS_SHUFFLE
+            and itemsize == 1
+            and row_stride == 1
+            and line_bytes <= SHORT_LINE_BYTES
+            and can_read_past
+            and n_rows > 1
+        ):
+            repeat_bytes_by_shuffle(lanes, start, n_rows * length, length)
+        elif line_bytes <= 8:
+            repeat_row_marks(lanes, start, row_stride, n_rows, length, 8 // itemsize)
+        elif line_bytes <= 16:
+            repeat_row_marks(lanes, start, row_stride, n_rows, length, 16 // itemsize)
+        else:
+            repeat_row_marks(lanes, start, row_stride, n_rows, length, 32 // itemsize)
+    elif (
+        stride == itemsize
+        and line_bytes <= SHORT_LINE_BYTES
+        and line_stride == 0
+        and can_read_past
     ):
-        shuffle(lanes, start, rows * n, n)
-    elif lines == 1 and step == 0 and n * size <= 8:  # as a constant, it is one store
-        repeat(lanes, start, outer, rows, n, 8 // size)
-    elif lines == 1 and step == 0 and n * size <= 16:
-        repeat(lanes, start, outer, rows, n, 16 // size)
-    elif lines == 1 and step == 0 and n * size <= STROKE:
-        repeat(lanes, start, outer, rows, n, STROKE // size)
-    elif step == size and n * size <= 16 and channel == 0 and has_room:
-        for o in range(rows):  # one short line for all channels
-            memcpy(copied, start + o * outer, 16)
-            for c in range(lines):
-                memcpy(lanes + (o * lines + c) * n, copied, 16)
+        # All the channels of a row share one short line, which is read only once.
+        for row in range(n_rows):
+            memcpy(short_line, start + row * row_stride, SHORT_LINE_BYTES)
+            for line in range(n_lines):
+                first_lane = (row * n_lines + line) * length
+                memcpy(lanes + first_lane, short_line, SHORT_LINE_BYTES)
     else:
-        for o in range(rows):
-            for c in range(lines):
-                line = start + o * outer + c * channel
-                lay_line(lanes + (o * lines + c) * n, line, step, n, last)
+        for row in range(n_rows):
+            for line in range(n_lines):
+                source = start + row * row_stride + line * line_stride
+                first_lane = (row * n_lines + line) * length
+                copy_line(lanes + first_lane, source, stride, length, last_entry)
     return lanes
 
 
-cdef inline const uint8_t* kept_in(
-    uint8_t* lanes, const Job* job, const Tile* tile
+cdef inline const uint8_t* read_keep_flags(
+    uint8_t* scratch, const Job* job, const Tile* tile
 ) noexcept nogil:
-    if job.padding.by_entry:
-        return differing(job, tile.offset, tile.span)
-    cdef const uint8_t* flags = laid_out(lanes, &job.keep, job, tile)
-    cdef Py_ssize_t j
-    for j in range(tile.span if job.inverted else 0):
-        lanes[j] = flags[j] == 0
-    return <const uint8_t*> lanes if job.inverted else flags
+    """Return a byte for each lane of the tile, which is 0 where the entry is hidden.
+
+    The job must have a mask or padding. The result may lie in `scratch`, which must
+    have room for MARK_LANES.
+    """
+    if job.padding.hides_each_entry:
+        return flag_differing_entries(job, tile.offset, tile.span)
+    cdef const uint8_t* mask = gather_marks(scratch, &job.mask, job, tile)
+    cdef Py_ssize_t lane
+    if not job.mask_is_inverted:
+        return mask
+    for lane in range(tile.span):
+        scratch[lane] = mask[lane] == 0
+    return scratch
 
 
-cdef inline const double* weigh(
-    double* lanes, const Job* job, const Tile* tile
+cdef inline const double* read_weights(
+    double* scratch, const Job* job, const Tile* tile
 ) noexcept nogil:
-    """Each entry's weight, or 0 where it is hidden. The job has one of the two."""
-    cdef uint8_t[ROOM] flags
-    cdef const uint8_t* keep = NULL
+    """Return the weight of each entry of the tile, which is 0 where it is hidden.
+
+    The job must have a mask, padding or weights. Without weights, a kept entry weighs
+    1. The result may lie in `scratch`, which must have room for MARK_LANES.
+    """
+    cdef uint8_t[MARK_LANES] keep_scratch
+    cdef const uint8_t* keep
     cdef const double* weights = NULL
     cdef double weight
-    cdef Py_ssize_t j
+    cdef Py_ssize_t lane
     if job.weight.data != NULL:
-        weights = laid_out(lanes, &job.weight, job, tile)
-    if job.keep.data == NULL:
+        weights = gather_marks(scratch, &job.weight, job, tile)
+    if job.mask.data == NULL:
         return weights
-    keep = kept_in(flags, job, tile)
-    for j in range(tile.span if weights == NULL else 0):
-        lanes[j] = <int> (keep[j] != 0)
-    for j in range(0 if weights == NULL else tile.span):
-        weight = weights[j]
-        lanes[j] = weight if keep[j] else 0
-    return lanes
-
-
-cdef inline number either(number a, number b, int first) noexcept nogil:
-    """By their bits: from a conditional, clang makes one load that cannot vectorize."""
-    cdef Single p, q
-    cdef Double r, s
-    if number is float:
-        p.value, q.value = a, b
-        p.bits = q.bits ^ ((p.bits ^ q.bits) & -first)
-        return p.value
-    elif number is double:
-        r.value, s.value = a, b
-        r.bits = s.bits ^ ((r.bits ^ s.bits) & -first)
-        return r.value
+    keep = read_keep_flags(keep_scratch, job, tile)
+    if weights == NULL:
+        for lane in range(tile.span):
+            scratch[lane] = <int> (keep[lane] != 0)
     else:
-        return b ^ ((a ^ b) & -first)
+        for lane in range(tile.span):
+            weight = weights[lane]
+            scratch[lane] = weight if keep[lane] else 0
+    return scratch
 
 
-cdef inline const number* without_hidden(
-    const Job* job, const number* row, const Tile* tile, const number* neutral,
-    number* lanes, int16_t* counts,
+# Replacing absent entries -------------------------------------------------------
+
+cdef inline const number* replace_hidden(
+    const Job* job,
+    const number* entries,
+    const Tile* tile,
+    const number* neutral,
+    number* scratch,
+    int16_t* counts,
 ) noexcept nogil:
-    """The row, with a neutral value for what is hidden, which is counted downwards.
-    The loops for plain data can then take it, and need no weights. If there are counts,
-    it is NULL where all is hidden."""
-    cdef uint8_t[ROOM] flags
-    cdef const uint8_t* keep = kept_in(flags, job, tile)
-    cdef Py_ssize_t j
+    """Return the tile's entries, with its lane's neutral value for each hidden one.
+
+    The loops for plain data can then take them, and need no weights. The result is
+    `entries` if none is hidden, and otherwise `scratch`.
+
+    `counts` may be NULL. If it is not, each hidden entry takes 1 from its lane's count,
+    and the result is NULL for a tile that is wholly hidden.
+    """
+    cdef uint8_t[MARK_LANES] keep_scratch
+    cdef const uint8_t* keep = read_keep_flags(keep_scratch, job, tile)
+    cdef Py_ssize_t lane
     if memchr(keep, 0, tile.size) == NULL:
-        return row
-    for j in range(0 if counts == NULL else tile.span):
-        counts[j] -= keep[j] == 0
-    if counts != NULL and not keep[0] and not memcmp(keep, keep + 1, tile.size - 1):
-        return NULL
-    for j in range(tile.span):
-        lanes[j] = either(row[j], neutral[j], keep[j] != 0)
-    return lanes
+        return entries
+    if counts != NULL:
+        for lane in range(tile.span):
+            counts[lane] -= keep[lane] == 0
+        # All flags are 0 if the first is, and each equals the next.
+        if keep[0] == 0 and memcmp(keep, keep + 1, tile.size - 1) == 0:
+            return NULL
+    for lane in range(tile.span):
+        scratch[lane] = select_by_bits(entries[lane], neutral[lane], keep[lane] != 0)
+    return scratch
 
 
-cdef inline const real* without_nan(
-    const real* row, Py_ssize_t size, const real* neutral, real* lanes, int32_t* counts
+cdef inline const real* replace_nan(
+    const real* entries,
+    Py_ssize_t n_lanes,
+    const real* neutral,
+    real* out,
+    int32_t* counts,
 ) noexcept nogil:
+    """Copy the entries to `out`, with its lane's neutral value for each NaN.
+
+    Each NaN takes 1 from its lane's count. It returns `out`.
+    """
     cdef real value
-    cdef Py_ssize_t j
-    for j in range(size):
-        value = row[j]
-        counts[j] -= value != value
-        lanes[j] = either(value, neutral[j], value == value)
-    return lanes
+    cdef Py_ssize_t lane
+    for lane in range(n_lanes):
+        value = entries[lane]
+        counts[lane] -= is_nan(value)
+        out[lane] = select_by_bits(value, neutral[lane], not is_nan(value))
+    return out

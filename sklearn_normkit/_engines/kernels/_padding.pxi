@@ -1,4 +1,13 @@
-# Padding: the positions at which every channel holds one value.
+# The search for padding: the positions at which every channel holds one given value.
+#
+# It goes a slab at a time, in a buffer of flags that has one byte for each entry. First
+# each entry is flagged with 1 if it differs from the padding value. Then the flags of
+# all channels are merged into those of the first, which so tell the real positions.
+# job.mask points at that buffer with a channel stride of 0, and is read as any mask is.
+#
+# Sums without weights take a shortcut, which padding.hides_each_entry turns on. They
+# flag each tile as they come to it, and leave out every entry that equals the padding
+# value. Those that prove to lie at real positions are added back at the end.
 
 cdef extern from *:
     """
@@ -6,28 +15,35 @@ cdef extern from *:
     /* Compilers take three times as many instructions to narrow words into bytes. */
     #include <immintrin.h>
     #define NORMKIT_HAS_PACK 1
-    static inline void normkit_differ_32(
-        const uint32_t* x, uint32_t value, uint32_t bits, uint8_t* out
+    static inline void normkit_flag_32_words(
+        const uint32_t* words, uint32_t value, uint32_t bits, uint8_t* flags
     ) {
-        __m256i same[4], order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-        for (int k = 0; k < 4; k++) {
-            same[k] = _mm256_loadu_si256((const __m256i*) x + k);
-            same[k] = _mm256_and_si256(same[k], _mm256_set1_epi32(bits));
-            same[k] = _mm256_cmpeq_epi32(same[k], _mm256_set1_epi32(value & bits));
+        __m256i same[4];
+        for (int part = 0; part < 4; part++) {
+            __m256i eight = _mm256_loadu_si256((const __m256i*) words + part);
+            eight = _mm256_and_si256(eight, _mm256_set1_epi32(bits));
+            same[part] = _mm256_cmpeq_epi32(eight, _mm256_set1_epi32(value & bits));
         }
         __m256i bytes = _mm256_packs_epi16(
             _mm256_packs_epi32(same[0], same[1]), _mm256_packs_epi32(same[2], same[3])
         );
+        /* Packing works within each half of a vector, which shuffles the bytes. */
+        __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
         bytes = _mm256_permutevar8x32_epi32(bytes, order);
-        _mm256_storeu_si256((__m256i*) out, _mm256_add_epi8(bytes, _mm256_set1_epi8(1)));
+        /* A match is -1 and a difference 0, so adding 1 gives the flags. */
+        bytes = _mm256_add_epi8(bytes, _mm256_set1_epi8(1));
+        _mm256_storeu_si256((__m256i*) flags, bytes);
     }
     #else
     #define NORMKIT_HAS_PACK 0
-    #define normkit_differ_32(x, value, bits, out)
+    #define normkit_flag_32_words(words, value, bits, flags)
     #endif
     """
     bint NORMKIT_HAS_PACK
-    void normkit_differ_32(const uint32_t*, uint32_t, uint32_t, uint8_t*) nogil
+    # This sets each of 32 flags to whether its word differs from value in those bits.
+    void normkit_flag_32_words(
+        const uint32_t* words, uint32_t value, uint32_t bits, uint8_t* flags
+    ) nogil
 
 ctypedef fused word:
     uint8_t
@@ -35,89 +51,130 @@ ctypedef fused word:
     uint32_t
     uint64_t
 
+cdef enum:
+    # From this many steps on, the flags of each row are merged on their own.
+    LONG_ROW_STEPS = 64
 
-cdef inline void compare(
-    const word* x, const Padding* padding, uint8_t* flags, Py_ssize_t n
+
+cdef inline void flag_differing_words(
+    const word* words, const Padding* padding, uint8_t* flags, Py_ssize_t size
 ) noexcept nogil:
-    """Flag the entries that differ from the padding, by their bits."""
+    """Set each flag to 1 if its word's bits differ from the padding's, or else to 0."""
     cdef word value = (<const word*> padding.value)[0]
-    cdef word bits = <word> -1 >> padding.either_sign
-    cdef Py_ssize_t j, done = 0
-    if word is uint32_t:
-        while NORMKIT_HAS_PACK and done + 32 <= n:
-            normkit_differ_32(x + done, value, bits, flags + done)
-            done += 32
-    for j in range(done, n):
-        flags[j] = (x[j] ^ value) & bits != 0
+    # The sign is the highest bit, so a shift by one leaves it out.
+    cdef word compared_bits = (<word> -1) >> padding.ignores_sign
+    cdef Py_ssize_t index
+    cdef Py_ssize_t n_done = 0
+    if word is uint32_t and NORMKIT_HAS_PACK:
+        while n_done + 32 <= size:
+            normkit_flag_32_words(words + n_done, value, compared_bits, flags + n_done)
+            n_done += 32
+    for index in range(n_done, size):
+        flags[index] = ((words[index] ^ value) & compared_bits) != 0
 
 
-cdef const uint8_t* differing(const Job* job, Py_ssize_t at, Py_ssize_t n) noexcept nogil:
-    """Flag n of the slab's entries."""
+cdef const uint8_t* flag_differing_entries(
+    const Job* job, Py_ssize_t start, Py_ssize_t size
+) noexcept nogil:
+    """Flag which of `size` entries, from the flat index `start`, differ from the
+    padding value. Return those flags, which lie in the buffer of job.mask."""
     cdef const Padding* padding = &job.padding
-    cdef uint8_t* flags = <uint8_t*> job.keep.data + at
+    cdef uint8_t* flags = <uint8_t*> job.mask.data + start
     if job.itemsize == 1:
-        compare(<const uint8_t*> job.x + at, padding, flags, n)
+        flag_differing_words(<const uint8_t*> job.values + start, padding, flags, size)
     elif job.itemsize == 2:
-        compare(<const uint16_t*> job.x + at, padding, flags, n)
+        flag_differing_words(<const uint16_t*> job.values + start, padding, flags, size)
     elif job.itemsize == 4:
-        compare(<const uint32_t*> job.x + at, padding, flags, n)
+        flag_differing_words(<const uint32_t*> job.values + start, padding, flags, size)
     else:
-        compare(<const uint64_t*> job.x + at, padding, flags, n)
+        flag_differing_words(<const uint64_t*> job.values + start, padding, flags, size)
     return flags
 
 
-cdef void any_flag(
-    uint8_t* flags, Py_ssize_t n, Py_ssize_t channels, Py_ssize_t inner
+cdef void merge_into_first_channel(
+    uint8_t* flags, Py_ssize_t size, Py_ssize_t n_channels, Py_ssize_t n_steps
 ) noexcept nogil:
-    """Leave in the first channel whether any channel is set at each position.
+    """Set the first channel's flag wherever that of any channel is set.
 
-    Each round lays four parts of the channels over one another. It runs through
-    short rows as one line, so that it vectorizes however short they are.
+    The `size` flags have shape (rows, n_channels, n_steps). Those of the other channels
+    are left meaningless. Each round lays the four quarters of the channels over the
+    first quarter. It runs through short rows as one line, so that it vectorizes however
+    short they are.
     """
     cdef uint8_t[LANES] merged
-    cdef uint8_t* at
-    cdef Py_ssize_t j, part, b, c, d, length, row = channels * inner
-    while n > row and inner >= 64:  # alone, a row gets shorter with each round
-        n -= row
-        any_flag(flags + n, row, channels, inner)
-    while channels > 1:
-        part = (channels + 3) // 4
-        d = (channels - part) * inner
-        b, c = part * inner, min(2 * part * inner, d)
-        at, channels, n = flags, part, n - d
-        while at < flags + n:
-            length = min(flags + n - at, LANES)
-            for j in range(length):
-                merged[j] = at[j] | at[j + b] | at[j + c] | at[j + d]
-            memcpy(at, merged, length)
-            at += length
+    cdef uint8_t* piece
+    cdef Py_ssize_t index, piece_size, quarter_channels
+    cdef Py_ssize_t to_second, to_third, to_fourth
+    cdef Py_ssize_t row_size = n_channels * n_steps
+    # Long rows go one at a time, because a single row gets shorter with each round.
+    while size > row_size and n_steps >= LONG_ROW_STEPS:
+        size -= row_size
+        merge_into_first_channel(flags + size, row_size, n_channels, n_steps)
+    while n_channels > 1:
+        # The quarters overlap if the channels do not divide by four, which is harmless.
+        quarter_channels = (n_channels + 3) // 4
+        to_fourth = (n_channels - quarter_channels) * n_steps
+        to_second = quarter_channels * n_steps
+        to_third = min(2 * quarter_channels * n_steps, to_fourth)
+        n_channels = quarter_channels
+        size -= to_fourth
+        piece = flags
+        while piece < flags + size:
+            piece_size = min(flags + size - piece, LANES)
+            # Writing in place would keep this loop from vectorizing.
+            for index in range(piece_size):
+                merged[index] = (
+                    piece[index]
+                    | piece[index + to_second]
+                    | piece[index + to_third]
+                    | piece[index + to_fourth]
+                )
+            memcpy(piece, merged, piece_size)
+            piece += piece_size
 
 
-cdef Py_ssize_t count_real(const Job* job) noexcept nogil:
-    """The slab's positions that are flagged in the first channel."""
-    cdef const char* flags = job.keep.data
-    cdef Py_ssize_t o, i, total = 0, row = job.channels * job.inner
-    cdef uint64_t eight, tail = 0
-    memset(&tail, 1, job.inner % 8)
-    for o in range(job.outer if job.inner == 1 else 0):
-        total += flags[o * row]
-    for o in range(0 if job.inner == 1 else job.outer):
-        for i in range(0, job.inner, 8):
-            memcpy(&eight, flags + o * row + i, 8)
-            eight &= tail if i + 8 > job.inner else <uint64_t> -1
-            total += eight * 0x0101010101010101ULL >> 56
-    return total
+cdef Py_ssize_t count_real_positions(const Job* job) noexcept nogil:
+    """Return how many positions of the slab are not padding.
+
+    The flags in job.mask must have been merged into the first channel.
+    """
+    cdef const char* flags = job.mask.data
+    cdef Py_ssize_t row, step
+    cdef Py_ssize_t count = 0
+    cdef Py_ssize_t row_size = job.n_channels * job.n_steps
+    cdef uint64_t eight_flags
+    cdef uint64_t tail_mask = 0
+    if job.n_steps == 1:
+        for row in range(job.n_rows):
+            count += flags[row * row_size]
+        return count
+    # Flags are read eight at a time, and the last read may reach past the channel.
+    memset(&tail_mask, 1, job.n_steps % 8)
+    for row in range(job.n_rows):
+        for step in range(0, job.n_steps, 8):
+            memcpy(&eight_flags, flags + row * row_size + step, 8)
+            if step + 8 > job.n_steps:
+                eight_flags &= tail_mask
+            # The product has the sum of the eight bytes in its highest byte.
+            count += (eight_flags * 0x0101010101010101ULL) >> 56
+    return count
 
 
-cdef void add_back(Job* job, Py_ssize_t real_positions) noexcept nogil:
-    """Sums leave out each entry that equals the padding, without waiting to learn of
-    its position. Whatever a channel then lacks were such entries, at real positions."""
-    cdef double* out = <double*> job.out
-    cdef double lacking, d
-    cdef Py_ssize_t c
-    for c in range(job.channels):
-        lacking, d = real_positions - out[c], job.padding.number - job.table[c]
-        if lacking:
-            out[c] += lacking
-            out[job.channels + c] += lacking * d
-            out[2 * job.channels + c] += lacking * d * d
+cdef void add_back_real_entries(Job* job, Py_ssize_t n_real_positions) noexcept nogil:
+    """Add to the sums the entries that equal the padding value but are not padding.
+
+    The sums in job.out left out every entry with that value. A channel has one entry
+    at each real position, so as many as its count falls short were left out wrongly.
+    """
+    cdef double* counts = <double*> job.out
+    cdef double* sums = counts + job.n_channels
+    cdef double* squares = sums + job.n_channels
+    cdef double n_missing, deviation
+    cdef Py_ssize_t channel
+    for channel in range(job.n_channels):
+        n_missing = n_real_positions - counts[channel]
+        deviation = job.padding.value_as_double - job.parameters[channel]
+        if n_missing != 0:
+            counts[channel] += n_missing
+            sums[channel] += n_missing * deviation
+            squares[channel] += n_missing * deviation * deviation

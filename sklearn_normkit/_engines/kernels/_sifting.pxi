@@ -1,81 +1,128 @@
-# Brackets -----------------------------------------------------------------------
+# The second pass of a quantile fit, which finds the few entries near each quantile.
+#
+# A bracket is a low and a high value for each channel, between which a quantile must
+# lie. BRACKETS of them share one reading of the data, in an array of shape
+# (BRACKETS, 2, channels). The pass sums the weight up to and including each low end,
+# and lists the hits: the entries that lie strictly inside any bracket.
+
+cdef enum:
+    BRACKETS = 3
+
 
 cdef Py_ssize_t sift_strip(
-    const Job* job, const real* x, Py_ssize_t* hits, Py_ssize_t room, Py_ssize_t found,
-    Tile first,
+    const Job* job,
+    const real* values,
+    Py_ssize_t* hits,
+    Py_ssize_t capacity,
+    Py_ssize_t n_hits,
+    Tile first_tile,
 ) noexcept nogil:
+    """Append to `hits` the flat indices of a strip's entries that are inside a bracket.
+
+    job.parameters holds the brackets, and job.out, of shape (BRACKETS, channels), gains
+    the weight up to their low ends. It returns the new number of hits. Those beyond
+    `capacity` are counted, but all written to the spare place hits[capacity].
+    """
     cdef real[BRACKETS][LANES] lows, highs
-    cdef int32_t[BRACKETS][LANES] counts
-    cdef double[BRACKETS][LANES] sums
-    cdef double[ROOM] lanes
+    cdef int32_t[BRACKETS][LANES] counts_below
+    cdef double[BRACKETS][LANES] weights_below
+    cdef double[MARK_LANES] weight_scratch
     cdef const double* weights
-    cdef uint8_t[LANES + 8] flags
-    cdef double* below = <double*> job.out
-    cdef Tile tile = first
-    cdef Py_ssize_t j, k, eight
-    cdef const real* row
-    cdef int32_t under, inside
-    cdef uint64_t word = 0
+    cdef uint8_t[LANES + 8] hit_flags
+    cdef double* out
+    cdef const double* ends
+    cdef Tile tile = first_tile
+    cdef Py_ssize_t lane, bracket, first_lane
+    cdef const real* entries
+    cdef int32_t is_below, is_inside
+    cdef uint64_t eight_flags = 0
     cdef double weight
-    cdef bint more = True
-    for k in range(BRACKETS):
-        spread_as(&lows[k][0], job.table + 2 * k * job.channels, &first)
-        spread_as(&highs[k][0], job.table + (2 * k + 1) * job.channels, &first)
-    memset(counts, 0, sizeof(counts))
-    memset(sums, 0, sizeof(sums))
-    while more:
-        fetch_ahead(job, x, tile)
-        row = x + tile.offset
-        for j in range(tile.size):
-            inside = 0
-            for k in range(BRACKETS):
-                under = row[j] <= lows[k][j]
-                counts[k][j] += under
-                inside |= (row[j] < highs[k][j]) & ~under
-            flags[j] = inside
-        memset(&flags[tile.size], 0, 8)
-        for eight in range(0, tile.size, 8):
-            memcpy(&word, &flags[eight], 8)
-            if word:
-                for j in range(eight, eight + 8):
-                    hits[min(found, room)] = tile.offset + j
-                    found += flags[j]
-        if job.weighed:
-            weights = weigh(lanes, job, &tile)
-            for j in range(tile.size):
-                weight = weights[j]
-                for k in range(BRACKETS):
-                    sums[k][j] += weight if row[j] <= lows[k][j] else 0
-        more = advance(job, &tile)
-    for k in range(BRACKETS):
-        if job.weighed:
-            drain_sum(below + k * job.channels, &sums[k][0], &first)
+    cdef bint has_tile = True
+
+    for bracket in range(BRACKETS):
+        ends = job.parameters + 2 * bracket * job.n_channels
+        spread_to_real_lanes(&lows[bracket][0], ends, &first_tile)
+        spread_to_real_lanes(&highs[bracket][0], ends + job.n_channels, &first_tile)
+    memset(counts_below, 0, sizeof(counts_below))
+    memset(weights_below, 0, sizeof(weights_below))
+
+    while has_tile:
+        prefetch_later_tile(job, values, tile)
+        entries = values + tile.offset
+        for lane in range(tile.size):
+            is_inside = 0
+            for bracket in range(BRACKETS):
+                is_below = entries[lane] <= lows[bracket][lane]
+                counts_below[bracket][lane] += is_below
+                is_inside |= (entries[lane] < highs[bracket][lane]) & ~is_below
+            hit_flags[lane] = is_inside
+
+        # Hits are rare, so their flags are tested eight at a time.
+        memset(&hit_flags[tile.size], 0, 8)
+        for first_lane in range(0, tile.size, 8):
+            memcpy(&eight_flags, &hit_flags[first_lane], 8)
+            if eight_flags != 0:
+                for lane in range(first_lane, first_lane + 8):
+                    # An entry that is no hit is overwritten by the next.
+                    hits[min(n_hits, capacity)] = tile.offset + lane
+                    n_hits += hit_flags[lane]
+
+        if job.is_marked:
+            weights = read_weights(weight_scratch, job, &tile)
+            for lane in range(tile.size):
+                weight = weights[lane]
+                for bracket in range(BRACKETS):
+                    weights_below[bracket][lane] += (
+                        weight if entries[lane] <= lows[bracket][lane] else 0
+                    )
+        has_tile = advance_tile(job, &tile)
+
+    for bracket in range(BRACKETS):
+        out = <double*> job.out + bracket * job.n_channels
+        if job.is_marked:
+            drain_sums(out, &weights_below[bracket][0], &first_tile)
         else:
-            drain_sum(below + k * job.channels, &counts[k][0], &first)
-    return found
+            drain_sums(out, &counts_below[bracket][0], &first_tile)
+    return n_hits
 
 
 def sift(
-    x, weight, const double[:, :, ::1] brackets, double[:, ::1] below, Py_ssize_t[::1] hits
+    values,
+    weight,
+    const double[:, :, ::1] brackets,
+    double[:, ::1] weight_below,
+    Py_ssize_t[::1] hits,
 ):
-    """Add to below the weight up to the low ends of three brackets, which x's type must
-    hold exactly. Returns how many entries lie strictly inside any; if hits is longer
-    than that, it begins with their flat indices."""
+    """Return how many entries of a 3-D float block lie strictly inside any bracket.
+
+    If `hits` is longer than that number, it begins with their flat indices. `brackets`
+    has shape (3, 2, channels), and the block's dtype must hold them exactly. The weight
+    up to and including their low ends is added to `weight_below`, of shape
+    (3, channels). If `weight` is None, each entry weighs 1.
+    """
     cdef Job job
-    cdef Py_ssize_t strip, found = 0, room = hits.shape[0] - 1
-    cdef Py_ssize_t[3] shape = x.shape
-    cdef Buffer values = borrow(x, PyBUF_C_CONTIGUOUS)
-    cdef Buffer weights = borrow_strided(&job.weight, weight)
-    cdef const void* data = values.view.buf
-    cdef Tile first
-    borrow_strided(&job.keep, None)
-    plan(&job, shape)
-    job.weighed, job.table, job.out = weights is not None, &brackets[0, 0, 0], &below[0, 0]
+    cdef Py_ssize_t strip
+    cdef Py_ssize_t n_hits = 0
+    cdef Py_ssize_t capacity = hits.shape[0] - 1
+    cdef Py_ssize_t[3] shape = values.shape
+    cdef Buffer value_buffer = acquire_buffer(values, PyBUF_C_CONTIGUOUS)
+    cdef Buffer weight_buffer = acquire_strided(&job.weight, weight)
+    cdef const void* data = value_buffer.view.buf
+    cdef Tile first_tile
+    acquire_strided(&job.mask, None)
+    plan_tiles(&job, shape)
+    job.is_marked = weight is not None
+    job.parameters = &brackets[0, 0, 0]
+    job.out = &weight_below[0, 0]
     with nogil:
-        for strip in range(strips(&job)):
-            first = first_tile(&job, strip)
-            if values.view.itemsize == 4:
-                found = sift_strip(&job, <const float*> data, &hits[0], room, found, first)
+        for strip in range(count_strips(&job)):
+            first_tile = make_first_tile(&job, strip)
+            if value_buffer.view.itemsize == 4:
+                n_hits = sift_strip(
+                    &job, <const float*> data, &hits[0], capacity, n_hits, first_tile
+                )
             else:
-                found = sift_strip(&job, <const double*> data, &hits[0], room, found, first)
-    return found
+                n_hits = sift_strip(
+                    &job, <const double*> data, &hits[0], capacity, n_hits, first_tile
+                )
+    return n_hits

@@ -1,123 +1,286 @@
-# Sorting ------------------------------------------------------------------------
+# The first pass of a quantile fit for short channels, which sorts their entries.
+#
+# Each channel is copied out as keys: int64 numbers that sort as the float64 values do.
+# Any weights lie in a second array, and move with the keys. After the sort, equal keys
+# are collapsed into distinct values with cumulative weights, for _choosing.pxi.
 
-cdef inline int64_t ordered(int64_t bits) noexcept nogil:
-    """A float's bits as an integer that rises with it, and back. -0 becomes 0."""
-    cdef int64_t negative = bits >> 63
-    return ((bits & INT64_MAX) ^ negative) - negative
+cdef enum:
+    MAX_INSERTION_SORT = 64  # Up to this many keys are sorted by insertion.
+    # One round of the radix sort goes by a digit of this many bits.
+    MIN_DIGIT_BITS = 6
+    MAX_DIGIT_BITS = 12
+    MAX_ROUNDS = 3
 
 
-cdef void sort(
-    int64_t* keys, double* weights, Py_ssize_t n, int64_t* spare_keys, double* spare
+cdef inline int64_t flip_negative_order(int64_t bits) noexcept nogil:
+    """Turn the bits of a float64 into an integer that sorts as it does, or back.
+
+    It converts between sign-and-magnitude and two's complement, so -0 becomes 0.
+    """
+    cdef int64_t ones_if_negative = bits >> 63
+    return ((bits & INT64_MAX) ^ ones_if_negative) - ones_if_negative
+
+
+cdef inline void sort_by_insertion(
+    int64_t* keys, double* weights, Py_ssize_t size
 ) noexcept nogil:
-    """A radix sort on the highest bits that vary, and again where those are equal.
-    Weights, if any, go along. On some AMD processors np.sort takes four times as long."""
-    cdef uint32_t[1 << DIGIT] starts
-    cdef Py_ssize_t j, k, at, low = 0, high = 64, digit = 6, round, rounds, shift
-    cdef uint64_t varying = 0, mask, sign = <uint64_t> 1 << 63
-    cdef uint32_t size, seen
+    """Sort a few keys in place. The weights move with them, unless they are NULL."""
+    cdef Py_ssize_t index, place
     cdef int64_t key
     cdef double weight = 0
-    if n <= 64:
-        for j in range(1, n):
-            key, k = keys[j], j
-            weight = weights[j] if weights else 0
-            while k and keys[k - 1] > key:
-                keys[k] = keys[k - 1]
-                if weights:
-                    weights[k] = weights[k - 1]
-                k -= 1
-            keys[k] = key
-            if weights:
-                weights[k] = weight
+    for index in range(1, size):
+        key = keys[index]
+        if weights != NULL:
+            weight = weights[index]
+        place = index
+        while place > 0 and keys[place - 1] > key:
+            keys[place] = keys[place - 1]
+            if weights != NULL:
+                weights[place] = weights[place - 1]
+            place -= 1
+        keys[place] = key
+        if weights != NULL:
+            weights[place] = weight
+
+
+cdef inline uint64_t extract_digit(
+    int64_t key, Py_ssize_t lowest_bit, uint64_t digit_mask
+) noexcept nogil:
+    """Return some bits of a key, with the sign flipped so that negatives come first."""
+    cdef uint64_t sign_bit = <uint64_t> 1 << 63
+    return ((key ^ sign_bit) >> lowest_bit) & digit_mask
+
+
+cdef inline void sort_by_digit(
+    int64_t* keys,
+    double* weights,
+    Py_ssize_t size,
+    int64_t* key_scratch,
+    double* weight_scratch,
+    Py_ssize_t lowest_bit,
+    Py_ssize_t digit_bits,
+) noexcept nogil:
+    """Sort the keys by `digit_bits` of their bits, from `lowest_bit` up, and keep ties
+    in order. The weights move with them, unless they are NULL."""
+    cdef uint32_t[1 << MAX_DIGIT_BITS] places
+    cdef uint64_t digit_mask = (1 << digit_bits) - 1
+    cdef uint32_t count
+    cdef uint32_t n_smaller = 0
+    cdef Py_ssize_t index, digit, place
+    # `places` first counts the keys of each digit, and then tells where the next goes.
+    memset(places, 0, sizeof(uint32_t) << digit_bits)
+    for index in range(size):
+        places[extract_digit(keys[index], lowest_bit, digit_mask)] += 1
+    for digit in range(<Py_ssize_t> digit_mask + 1):
+        count = places[digit]
+        places[digit] = n_smaller
+        n_smaller += count
+    for index in range(size):
+        digit = extract_digit(keys[index], lowest_bit, digit_mask)
+        place = places[digit]
+        places[digit] = place + 1
+        key_scratch[place] = keys[index]
+        if weights != NULL:
+            weight_scratch[place] = weights[index]
+    memcpy(keys, key_scratch, size * sizeof(int64_t))
+    if weights != NULL:
+        memcpy(weights, weight_scratch, size * sizeof(double))
+
+
+cdef void sort_keys(
+    int64_t* keys,
+    double* weights,
+    Py_ssize_t size,
+    int64_t* key_scratch,
+    double* weight_scratch,
+) noexcept nogil:
+    """Sort the keys in place. The weights move with them, unless they are NULL.
+
+    This is a radix sort on the highest bits that vary, which is repeated on each run of
+    keys in which those are equal. On some AMD processors np.sort takes four times as
+    long. Each scratch array has room for `size` numbers.
+    """
+    cdef Py_ssize_t index, round
+    if size <= MAX_INSERTION_SORT:
+        sort_by_insertion(keys, weights, size)
         return
-    for j in range(n):
-        varying |= keys[j] ^ keys[0]
-    if not varying:
+
+    # The keys differ only in the bits from low_bit up to, but without, high_bit.
+    cdef uint64_t varying_bits = 0
+    cdef Py_ssize_t low_bit = 0
+    cdef Py_ssize_t high_bit = 64
+    for index in range(size):
+        varying_bits |= keys[index] ^ keys[0]
+    if varying_bits == 0:
         return
-    while not varying >> low & 1:
-        low += 1
-    while not varying >> high - 1:
-        high -= 1
-    while digit < DIGIT and n >> digit:
-        digit += 1
-    rounds = min((high - low + digit - 1) // digit, 3)
-    mask, shift = (1 << digit) - 1, max(high - rounds * digit, low)
-    for round in range(rounds):
-        k = shift + round * digit
-        memset(starts, 0, sizeof(uint32_t) << digit)
-        for j in range(n):
-            starts[(keys[j] ^ sign) >> k & mask] += 1
-        seen = 0
-        for j in range(<Py_ssize_t> mask + 1):
-            size = starts[j]
-            starts[j], seen = seen, seen + size
-        for j in range(n):
-            at = starts[(keys[j] ^ sign) >> k & mask]
-            starts[(keys[j] ^ sign) >> k & mask] = at + 1
-            spare_keys[at] = keys[j]
-            if weights:
-                spare[at] = weights[j]
-        memcpy(keys, spare_keys, n * sizeof(int64_t))
-        if weights:
-            memcpy(weights, spare, n * sizeof(double))
-    at = 0
-    for j in range(1, n + 1 if shift > low else 0):
-        if j == n or keys[j] >> shift != keys[at] >> shift:
-            if j > at + 1:
-                sort(keys + at, weights + at if weights else NULL, j - at, spare_keys, spare)
-            at = j
+    while (varying_bits >> low_bit) & 1 == 0:
+        low_bit += 1
+    while varying_bits >> (high_bit - 1) == 0:
+        high_bit -= 1
+
+    # A digit has about as many values as there are keys.
+    cdef Py_ssize_t digit_bits = MIN_DIGIT_BITS
+    while digit_bits < MAX_DIGIT_BITS and size >> digit_bits != 0:
+        digit_bits += 1
+    cdef Py_ssize_t n_digits = (high_bit - low_bit + digit_bits - 1) // digit_bits
+    cdef Py_ssize_t n_rounds = min(n_digits, MAX_ROUNDS)
+    cdef Py_ssize_t first_bit = max(high_bit - n_rounds * digit_bits, low_bit)
+    for round in range(n_rounds):
+        sort_by_digit(
+            keys, weights, size, key_scratch, weight_scratch,
+            first_bit + round * digit_bits, digit_bits,
+        )
+    if first_bit == low_bit:
+        return
+
+    # Each run of keys that tie in the sorted bits is yet to be sorted by the rest.
+    cdef Py_ssize_t start = 0
+    cdef double* run_weights = NULL
+    for index in range(1, size + 1):
+        if index == size or keys[index] >> first_bit != keys[start] >> first_bit:
+            if index > start + 1:
+                if weights != NULL:
+                    run_weights = weights + start
+                sort_keys(
+                    keys + start, run_weights, index - start,
+                    key_scratch, weight_scratch,
+                )
+            start = index
+
+
+cdef inline Py_ssize_t gather_keys(
+    StridedArray values,
+    StridedArray weights,
+    bint is_float32,
+    Py_ssize_t n_rows,
+    Py_ssize_t channel,
+    Py_ssize_t n_steps,
+    int64_t* out_keys,
+    double* out_weights,
+) noexcept nogil:
+    """Write the sort keys of one channel's entries, without NaN, and return how many.
+
+    The values are float32 or float64. Their weights are written too, unless
+    `out_weights` is NULL.
+    """
+    cdef Py_ssize_t row, step
+    cdef Py_ssize_t count = 0
+    cdef const char* address
+    cdef DoubleBits entry
+    for row in range(n_rows):
+        for step in range(n_steps):
+            address = locate_entry(&values, row, channel, step)
+            if is_float32:
+                entry.value = (<float*> address)[0]
+            else:
+                entry.value = (<double*> address)[0]
+            out_keys[count] = flip_negative_order(entry.bits)
+            if out_weights != NULL:
+                address = locate_entry(&weights, row, channel, step)
+                out_weights[count] = (<double*> address)[0]
+            # NaN is not counted, so the next entry overwrites it.
+            count += not is_nan(entry.value)
+    return count
+
+
+cdef inline Py_ssize_t collapse_equal_keys(
+    int64_t* keys,
+    const double* weights,
+    Py_ssize_t size,
+    double unit,
+    double* cumulative,
+) noexcept nogil:
+    """Overwrite sorted keys with their distinct float64 values, and return how many.
+
+    `cumulative` gets the weight up to and including each value, in units of `unit`. If
+    `weights` is NULL, each key weighs 1.
+    """
+    cdef Py_ssize_t index
+    cdef Py_ssize_t n_distinct = 0
+    cdef double total_weight = 0
+    cdef int64_t key
+    cdef DoubleBits entry
+    cdef bint is_last_copy
+    for index in range(size):
+        if weights != NULL:
+            total_weight += weights[index] / unit
+        else:
+            total_weight += 1
+        key = keys[index]
+        is_last_copy = index + 1 == size or keys[index + 1] != key
+        # Each copy of a value overwrites the one before it, which spares a branch.
+        cumulative[n_distinct] = total_weight
+        entry.bits = flip_negative_order(key)
+        # Unlike an assignment, memcpy lets the caller read these bytes as doubles.
+        memcpy(&keys[n_distinct], &entry, sizeof(double))
+        n_distinct += is_last_copy
+    return n_distinct
 
 
 def knots_of_entries(
-    x, weight, const Py_ssize_t[::1] channels, const double[::1] shares,
-    double[:, ::1] scratch, double[:, :, ::1] knots, double[:, ::1] out,
+    values,
+    weight,
+    const Py_ssize_t[::1] channels,
+    const double[::1] shares,
+    double[:, ::1] scratch,
+    double[:, :, ::1] knots,
+    double[:, ::1] out,
 ):
-    """Sort these channels of x, and fill out with their units and slacks. The scratch
-    has two rows of a channel's length, or four with weights."""
-    cdef Strided values, weighing
-    cdef Buffer held = borrow_strided(&values, x)
-    cdef Buffer weights_held = borrow_strided(&weighing, weight)
-    cdef bint narrow = held.view.itemsize == 4
-    cdef Py_ssize_t outer = x.shape[0], inner = x.shape[2], width = knots.shape[2]
-    cdef Py_ssize_t row, c, o, i, j, n, runs
-    cdef int64_t* keys = <int64_t*> &scratch[0, 0]
-    cdef double* upto = &scratch[1, 0]
-    cdef double* weights = NULL if weight is None else &scratch[2, 0]
-    cdef double* spare = NULL if weight is None else &scratch[3, 0]
-    cdef double lightest, heaviest, unit, total
-    cdef const char* at
-    cdef Double number
-    if inner < outer:  # the longer loop goes inside
-        outer, inner = inner, outer
-        values.outer, values.inner = values.inner, values.outer
-        weighing.outer, weighing.inner = weighing.inner, weighing.outer
+    """Sort some channels of a 3-D float block, and fill `knots` with a summary of each.
+
+    `weight` is None or broadcasts to the block. Knots are wanted at these `shares` of
+    the total weight. `scratch` has two rows of a channel's length, or four with
+    weights. The two rows of `out` get each channel's unit of weight, and its slack. It
+    returns False if a value is infinite.
+    """
+    cdef StridedArray value_array, weight_array
+    cdef Buffer value_buffer = acquire_strided(&value_array, values)
+    cdef Buffer weight_buffer = acquire_strided(&weight_array, weight)
+    cdef bint is_float32 = value_buffer.view.itemsize == 4
+    cdef Py_ssize_t n_rows = values.shape[0]
+    cdef Py_ssize_t n_steps = values.shape[2]
+    cdef Py_ssize_t width = knots.shape[2]
+    cdef Py_ssize_t index, entry, size, n_distinct
+    cdef double lightest, heaviest, unit
+
+    # The first row of the scratch holds the keys, and then the distinct values. The
+    # second is room for the sort, and then holds the cumulative weights.
+    cdef double* distinct = &scratch[0, 0]
+    cdef int64_t* keys = <int64_t*> distinct
+    cdef double* cumulative = &scratch[1, 0]
+    cdef double* weights = NULL
+    cdef double* weight_scratch = NULL
+    if weight is not None:
+        weights = &scratch[2, 0]
+        weight_scratch = &scratch[3, 0]
+
+    if n_steps < n_rows:  # The longer loop is faster on the inside.
+        n_rows, n_steps = n_steps, n_rows
+        swap_rows_and_steps(&value_array)
+        swap_rows_and_steps(&weight_array)
+
     with nogil:
-        for row in range(channels.shape[0]):
-            c, n, runs, total, lightest, heaviest = channels[row], 0, 0, 0, 1, 0
-            for o in range(outer):
-                for i in range(inner):
-                    at = entry(&values, o, c, i)
-                    number.value = (<float*> at)[0] if narrow else (<double*> at)[0]
-                    keys[n] = ordered(number.bits)
-                    if weights:
-                        weights[n] = (<double*> entry(&weighing, o, c, i))[0]
-                    n += number.value == number.value
-            for j in range(n if weights else 0):
-                lightest, heaviest = min(lightest, weights[j]), max(heaviest, weights[j])
-            out[0, row] = unit = rank_unit(lightest, heaviest)
-            sort(keys, weights, n, <int64_t*> upto, spare)
-            for j in range(n):
-                total += weights[j] / unit if weights else 1
-                number.bits, upto[runs] = keys[j], total
-                i = j + 1 == n or keys[j + 1] != number.bits
-                number.bits = ordered(number.bits)
-                memcpy(&keys[runs], &number, 8)
-                runs += i
-            if runs and (scratch[0, 0] == -INFINITY or scratch[0, runs - 1] == INFINITY):
+        for index in range(channels.shape[0]):
+            size = gather_keys(
+                value_array, weight_array, is_float32, n_rows, channels[index], n_steps,
+                keys, weights,
+            )
+            lightest = 1
+            heaviest = 0
+            if weights != NULL:
+                for entry in range(size):
+                    lightest = min(lightest, weights[entry])
+                    heaviest = max(heaviest, weights[entry])
+            unit = choose_rank_unit(lightest, heaviest)
+            out[0, index] = unit
+
+            sort_keys(keys, weights, size, <int64_t*> cumulative, weight_scratch)
+            n_distinct = collapse_equal_keys(keys, weights, size, unit, cumulative)
+            if has_infinite_end(distinct, n_distinct):
                 with gil:
                     return False
-            out[1, row] = choose(
-                &scratch[0, 0], upto, NULL, runs, &shares[0],
-                knots_at(&knots[row, 0, 0], width), width,
+            out[1, index] = choose_knots(
+                distinct, cumulative, NULL, n_distinct, &shares[0],
+                view_knots(&knots[index, 0, 0], width), width,
             )
     return True

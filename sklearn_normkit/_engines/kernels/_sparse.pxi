@@ -1,89 +1,145 @@
-# The sums of a sparse matrix's stored entries, where all of them count alike.
+# The shifted sums of the stored entries of a CSR matrix, without masks or weights.
+#
+# The entries come as two arrays of one length: their values, and the index of each
+# one's column. Their rows do not matter. An entry's deviation is its value minus its
+# column's shift.
+#
+# The running sums of a column lie beside its shift, so that an entry touches one place
+# in memory. From there they are drained into `out`, a float64 table of shape
+# (4, columns). Its rows are the count of the entries that are not NaN, the sum of their
+# deviations, the sum of the squares of those, and the count of NaN.
 
-ctypedef fused index:
+ctypedef fused column_index:
     int32_t
     int64_t
 
-cdef struct Column:
-    double shift, count, s1, s2
+cdef struct ColumnSums:
+    double shift, count, deviations, squares
 
 cdef enum:
-    GROUP = 8  # entries whose columns are looked up before any sum is stored
+    # The columns of this many entries are looked up before any of their sums is stored.
+    BUNDLE_SIZE = 8
+    BUNDLES_AHEAD = 3  # The columns of the bundle this far on are prefetched.
+    MAX_CACHED_COLUMNS = 8192  # More columns than this do not fit in the cache.
 
 
-cdef void empty_column(Column* column, double* out, size_t width) noexcept nogil:
+cdef void drain_column(
+    ColumnSums* column, double* out, size_t n_columns
+) noexcept nogil:
+    """Add a column's running sums to the results, and zero them.
+
+    `out` points at the column's place in the first row of a table `n_columns` wide.
+    """
     out[0] += column.count
-    out[width] += column.s1
-    out[2 * width] += column.s2
-    column.count = column.s1 = column.s2 = 0
+    out[n_columns] += column.deviations
+    out[2 * n_columns] += column.squares
+    column.count = 0
+    column.deviations = 0
+    column.squares = 0
 
 
-cdef inline bint sum_group(
-    const real* x, const index* where, Py_ssize_t n, Column* columns, double* out,
-    size_t width,
+cdef inline bint sum_sparse_bundle(
+    const real* values,
+    const column_index* indices,
+    Py_ssize_t size,
+    ColumnSums* columns,
+    double* out,
+    size_t n_columns,
 ) noexcept nogil:
-    cdef size_t[GROUP] at
-    cdef double[GROUP] d
-    cdef Column* column
-    cdef Py_ssize_t j
-    for j in range(n):
-        at[j] = where[j]
-        if at[j] >= width:
-            return False
-        d[j] = x[j] - columns[at[j]].shift
-    for j in range(n):
-        column = columns + at[j]
-        if d[j] != d[j]:
-            out[3 * width + at[j]] += 1
-            continue
-        column.count += 1
-        column.s1 += d[j]
-        column.s2 += d[j] * d[j]
-        if column.count >= DEPTH:  # as a lane is, to bound its rounding
-            empty_column(column, out + at[j], width)
-    return True
+    """Add up to BUNDLE_SIZE entries to the running sums of their columns.
 
-
-cdef bint sum_stored(
-    const real* x, const index* where, Py_ssize_t n, Column* columns, double* out,
-    size_t width,
-) noexcept nogil:
-    cdef Py_ssize_t group, j, k, whole = n - n % GROUP
-    for group in range(n // GROUP):
-        j = group * GROUP
-        if width > 8192 and j + 4 * GROUP <= n:  # the columns do not fit in cache
-            for k in range(j + 3 * GROUP, j + 4 * GROUP):
-                NORMKIT_PREFETCH(<void*> (<size_t> columns + sizeof(Column) * where[k]))
-        if not sum_group(x + j, where + j, GROUP, columns, out, width):
-            return False
-    if not sum_group(x + whole, where + whole, n - whole, columns, out, width):
-        return False
-    for j in range(width):
-        empty_column(columns + j, out + j, width)
-    return True
-
-
-def stored_sums(values, indices, double[:, ::1] columns, double[:, ::1] out):
-    """Add to the rows of out the shifted sums of each column, and its count of NaN.
-
-    Each row of columns is a shift and three zeros. Returns False if an index is out
+    NaN is counted in the last row of `out` instead. It returns False if an index is out
     of bounds.
     """
-    cdef Buffer data = borrow(values, PyBUF_C_CONTIGUOUS)
-    cdef Buffer where = borrow(indices, PyBUF_C_CONTIGUOUS)
-    cdef const void* x = data.view.buf
-    cdef const void* at = where.view.buf
-    cdef Column* sums = <Column*> &columns[0, 0]
-    cdef double* rows = &out[0, 0]
-    cdef Py_ssize_t n = min(data.view.shape[0], where.view.shape[0]), width = out.shape[1]
-    cdef bint valid
+    cdef size_t[BUNDLE_SIZE] checked_indices
+    cdef double[BUNDLE_SIZE] deviations
+    cdef ColumnSums* column
+    cdef Py_ssize_t entry
+    # The look-ups come first, so that none waits to learn where a sum was stored.
+    for entry in range(size):
+        checked_indices[entry] = indices[entry]
+        # The comparison is unsigned, so it also catches a negative index.
+        if checked_indices[entry] >= n_columns:
+            return False
+        deviations[entry] = values[entry] - columns[checked_indices[entry]].shift
+    for entry in range(size):
+        column = columns + checked_indices[entry]
+        if is_nan(deviations[entry]):
+            out[3 * n_columns + checked_indices[entry]] += 1
+            continue
+        column.count += 1
+        column.deviations += deviations[entry]
+        column.squares += deviations[entry] * deviations[entry]
+        if column.count >= TERMS_PER_DRAIN:  # A short sum has a small rounding error.
+            drain_column(column, out + checked_indices[entry], n_columns)
+    return True
+
+
+cdef bint sum_sparse_entries(
+    const real* values,
+    const column_index* indices,
+    Py_ssize_t size,
+    ColumnSums* columns,
+    double* out,
+    size_t n_columns,
+) noexcept nogil:
+    """Add the shifted sums of `size` stored entries to `out`, of shape (4, n_columns).
+
+    `columns` holds the shifts, and zeroed running sums. It returns False if an index is
+    out of bounds.
+    """
+    cdef Py_ssize_t bundle, start, ahead, entry, column
+    cdef size_t address
+    for bundle in range(size // BUNDLE_SIZE):
+        start = bundle * BUNDLE_SIZE
+        ahead = start + BUNDLES_AHEAD * BUNDLE_SIZE
+        if n_columns > MAX_CACHED_COLUMNS and ahead + BUNDLE_SIZE <= size:
+            for entry in range(ahead, ahead + BUNDLE_SIZE):
+                # The index is not checked yet, so this avoids pointer arithmetic.
+                address = <size_t> columns + sizeof(ColumnSums) * indices[entry]
+                NORMKIT_PREFETCH(<void*> address)
+        if not sum_sparse_bundle(
+            values + start, indices + start, BUNDLE_SIZE, columns, out, n_columns
+        ):
+            return False
+    start = size - size % BUNDLE_SIZE
+    if not sum_sparse_bundle(
+        values + start, indices + start, size - start, columns, out, n_columns
+    ):
+        return False
+    for column in range(n_columns):
+        drain_column(columns + column, out + column, n_columns)
+    return True
+
+
+def stored_sums(data, indices, double[:, ::1] columns, double[:, ::1] out):
+    """Add the shifted sums of the stored entries of a CSR matrix to `out`.
+
+    `data` is float32 or float64, and `indices` int32 or int64. Each row of `columns` is
+    a column's shift and three zeros. `out` has shape (4, columns): the count, the sums
+    of the deviations and of their squares, and the count of NaN. It returns False if an
+    index is out of bounds.
+    """
+    cdef Buffer value_buffer = acquire_buffer(data, PyBUF_C_CONTIGUOUS)
+    cdef Buffer index_buffer = acquire_buffer(indices, PyBUF_C_CONTIGUOUS)
+    cdef const float* floats = <const float*> value_buffer.view.buf
+    cdef const double* doubles = <const double*> value_buffer.view.buf
+    cdef const int32_t* indices32 = <const int32_t*> index_buffer.view.buf
+    cdef const int64_t* indices64 = <const int64_t*> index_buffer.view.buf
+    cdef bint is_float32 = value_buffer.view.itemsize == 4
+    cdef bint is_int32 = index_buffer.view.itemsize == 4
+    cdef Py_ssize_t size = min(value_buffer.view.shape[0], index_buffer.view.shape[0])
+    cdef ColumnSums* sums = <ColumnSums*> &columns[0, 0]
+    cdef double* table = &out[0, 0]
+    cdef Py_ssize_t width = out.shape[1]
+    cdef bint is_valid
     with nogil:
-        if data.view.itemsize == 4 and where.view.itemsize == 4:
-            valid = sum_stored(<const float*> x, <const int32_t*> at, n, sums, rows, width)
-        elif data.view.itemsize == 4:
-            valid = sum_stored(<const float*> x, <const int64_t*> at, n, sums, rows, width)
-        elif where.view.itemsize == 4:
-            valid = sum_stored(<const double*> x, <const int32_t*> at, n, sums, rows, width)
+        if is_float32 and is_int32:
+            is_valid = sum_sparse_entries(floats, indices32, size, sums, table, width)
+        elif is_float32:
+            is_valid = sum_sparse_entries(floats, indices64, size, sums, table, width)
+        elif is_int32:
+            is_valid = sum_sparse_entries(doubles, indices32, size, sums, table, width)
         else:
-            valid = sum_stored(<const double*> x, <const int64_t*> at, n, sums, rows, width)
-    return valid
+            is_valid = sum_sparse_entries(doubles, indices64, size, sums, table, width)
+    return is_valid

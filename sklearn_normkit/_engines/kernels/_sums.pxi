@@ -1,199 +1,328 @@
-# The arithmetic, each over one strip of tiles.
+# The shifted sums of each channel, from which its mean and variance follow.
+#
+# An entry's deviation is its value minus its channel's shift, and job.parameters holds
+# the shifts. job.out is a float64 table of shape (3, channels), with the sums of
+#
+#     weight,    weight * deviation,    weight * deviation**2
+#
+# Each kernel here adds one strip of channels to that table. It is given the values of
+# the whole slab, and the strip's first tile. _dispatch.pxi chooses among the kernels.
 
-from libc.math cimport INFINITY, fabs
+cdef enum:
+    BYTES_PER_DRAIN = 256  # This many bytes add up within 16 bits.
+    # Rows of this many entries or more are summed faster with one weight for each.
+    MIN_WEIGHTED_ROW_SIZE = 5
 
 
-# Sums ---------------------------------------------------------------------------
+cdef inline bint can_represent(const number* values, double shift) noexcept nogil:
+    """Return whether the type of `values`, which are not read, holds `shift` exactly.
 
-cdef inline bint holds(const number* x, double shift) noexcept nogil:
-    """Whether the entries' type holds it. Out of range, a cast is undefined."""
+    The magnitude is checked first, because a cast that is out of range is undefined.
+    """
+    cdef double float32_limit = 3e38
+    cdef double int64_limit = 9e18
     if number in real:
-        return fabs(shift) < 3e38 and <number> shift == shift
+        return fabs(shift) < float32_limit and <number> shift == shift
     else:
-        return fabs(shift) < 9e18 and <number> <int64_t> shift == shift
+        return fabs(shift) < int64_limit and <number> <int64_t> shift == shift
 
 
-cdef bint sum_strip(const Job* job, const number* x, Tile first) noexcept nogil:
-    """Sums without weights. An absent entry is replaced by its shift, and so adds 0;
-    if the entries' type cannot hold a shift, this does nothing and returns False."""
-    cdef double[LANES] shift, s1, s2
-    cdef number[LANES] neutral, wide, kept, clean
-    cdef int32_t[LANES] nans
-    cdef int16_t[LANES] hidden
+cdef bint sum_strip(
+    const Job* job, const number* values, Tile first_tile
+) noexcept nogil:
+    """Add the shifted sums of a strip of channels without weights to job.out.
+
+    An absent entry is replaced by its channel's shift, and so adds 0. If that is needed
+    and the entries' type cannot hold a shift, this does nothing and returns False.
+    """
+    cdef double[LANES] shifts, sums, squares
+    cdef number[LANES] neutral, half_scratch, hidden_scratch, nan_scratch
+    # These count downwards, so draining them takes absent entries off the total count.
+    cdef int32_t[LANES] nan_counts
+    cdef int16_t[LANES] hidden_counts
     cdef double* out = <double*> job.out
-    cdef Tile tile = first
-    cdef Py_ssize_t j, n, depth = 0
-    cdef const number* row
-    cdef double d
-    cdef bint more = True, guarded = job.weighed or job.skip_nan
-    spread(shift, job.table, &first)
-    for j in range(first.span):
-        s1[j] = s2[j] = nans[j] = hidden[j] = 0
-    for j in range(first.nc if guarded else 0):
-        if not holds(x, job.table[first.c + j]):
-            return False
-    for j in range(first.span if guarded else 0):
-        neutral[j] = <number> shift[j]
-    while more:
-        row = read(job, x, &tile, wide)
-        if job.weighed:
-            row = without_hidden(job, row, &tile, neutral, kept, hidden)
-        n = 0 if row == NULL else tile.span
+    cdef Tile tile = first_tile
+    cdef Py_ssize_t lane, channel, n_lanes
+    cdef Py_ssize_t n_tiles = 0
+    cdef const number* entries
+    cdef double deviation
+    cdef bint has_tile = True
+
+    spread_to_lanes(shifts, job.parameters, &first_tile)
+    for lane in range(first_tile.span):
+        sums[lane] = 0
+        squares[lane] = 0
+        nan_counts[lane] = 0
+        hidden_counts[lane] = 0
+    if job.is_marked or job.skip_nan:
+        for channel in range(first_tile.n_channels):
+            if not can_represent(values, job.parameters[first_tile.channel + channel]):
+                return False
+        for lane in range(first_tile.span):
+            neutral[lane] = <number> shifts[lane]
+
+    while has_tile:
+        entries = read_tile(job, values, &tile, half_scratch)
+        if job.is_marked:
+            entries = replace_hidden(
+                job, entries, &tile, neutral, hidden_scratch, hidden_counts
+            )
+        n_lanes = tile.span
+        if entries == NULL:  # The tile is wholly hidden.
+            n_lanes = 0
         if number in real and job.skip_nan:
-            row = without_nan(row, n, &neutral[0], &clean[0], &nans[0])
-        fetch_ahead(job, x, tile)  # only now, or the reads above would queue behind it
-        for j in range(n):
-            d = row[j] - shift[j]
-            s1[j] += d
-            s2[j] += d * d
-        more = advance(job, &tile)
-        depth += 1
-        if depth % DEPTH == 0 or not more:
-            drain_sum(out + job.channels, &s1[0], &first)
-            drain_sum(out + 2 * job.channels, &s2[0], &first)
-            if job.weighed:
-                drain_sum(out, &hidden[0], &first)
+            entries = replace_nan(
+                entries, n_lanes, &neutral[0], &nan_scratch[0], &nan_counts[0]
+            )
+        # This comes only now, or the reads above would queue behind it.
+        prefetch_later_tile(job, values, tile)
+        for lane in range(n_lanes):
+            deviation = entries[lane] - shifts[lane]
+            sums[lane] += deviation
+            squares[lane] += deviation * deviation
+
+        has_tile = advance_tile(job, &tile)
+        n_tiles += 1
+        if n_tiles % TERMS_PER_DRAIN == 0 or not has_tile:
+            drain_sums(out + job.n_channels, &sums[0], &first_tile)
+            drain_sums(out + 2 * job.n_channels, &squares[0], &first_tile)
+            if job.is_marked:
+                drain_sums(out, &hidden_counts[0], &first_tile)
             if job.skip_nan:
-                drain_sum(out, &nans[0], &first)
-    count_all(job, &first)
+                drain_sums(out, &nan_counts[0], &first_tile)
+    count_every_entry(job, &first_tile)
     return True
 
 
-cdef void weighted_sum_strip(const Job* job, const number* x, Tile first) noexcept nogil:
-    """Without a keep, infinity spoils the sums even where its weight is 0."""
-    cdef double[LANES] shift, s0, s1, s2
-    cdef double[ROOM] lanes
-    cdef number[LANES] wide
-    cdef double* out = <double*> job.out
-    cdef Tile tile = first
-    cdef Py_ssize_t j, depth = 0
-    cdef const number* row
-    cdef const double* weights = lanes
-    cdef double d, w
-    cdef bint more = True, hides = job.keep.data != NULL, guarded = hides or job.skip_nan
-    # add_back would take a skipped NaN for padding, so NaN has to spoil these sums.
-    cdef bint counts_nan = job.padding.by_entry
-    spread(shift, job.table, &first)
-    for j in range(first.span):
-        s0[j] = s1[j] = s2[j] = 0
-        lanes[j] = 1
-    while more:
-        row = read(job, x, &tile, wide)
-        if job.weighed:
-            weights = weigh(lanes, job, &tile)
-        fetch_ahead(job, x, tile)
-        for j in range(0 if guarded else tile.span):
-            d, w = row[j] - shift[j], weights[j]
-            s0[j] += w
-            s1[j] += w * d
-            s2[j] += w * d * d
-        for j in range(tile.span if guarded else 0):
-            d, w = row[j] - shift[j], weights[j]
-            w = w if (d == d) | counts_nan else 0
-            d = d if w > 0 or (d == d and not hides) else 0
-            s0[j] += w
-            s1[j] += w * d
-            s2[j] += w * d * d
-        more = advance(job, &tile)
-        depth += 1
-        if depth % DEPTH == 0 or not more:
-            drain_sum(out, &s0[0], &first)
-            drain_sum(out + job.channels, &s1[0], &first)
-            drain_sum(out + 2 * job.channels, &s2[0], &first)
-
-
-cdef inline double add_rows(
-    const number* x, const char* weight, Py_ssize_t step, Py_ssize_t rows,
-    Py_ssize_t line, Py_ssize_t n, const double* shift, double* s1, double* s2,
+cdef void sum_weighted_strip(
+    const Job* job, const number* values, Tile first_tile
 ) noexcept nogil:
-    """Add up to four rows to the first n lanes, and return their weight."""
-    cdef double[4] w
-    cdef double d, t1, t2, total = 0
-    cdef Py_ssize_t j, k
-    for k in range(rows):
-        w[k] = (<const double*> (weight + k * step))[0]
-        total += w[k]
-    for j in range(n):
-        t1, t2 = s1[j], s2[j]
-        for k in range(rows):
-            d = x[k * line + j] - shift[j]
-            t1, t2 = t1 + w[k] * d, t2 + w[k] * d * d
-        s1[j], s2[j] = t1, t2
-    return total
+    """Add the shifted sums of a strip of channels to job.out, with any mask or weights.
 
-
-cdef void sum_weighted_rows(const Job* job, const number* x, Tile first) noexcept nogil:
-    """The same for one weight to each row. The rows of a tile share their lanes, and
-    the weights need none."""
-    cdef double[LANES] shift, s1, s2
-    cdef number[ROOM] wide
+    Without a mask, an infinite entry makes the sums NaN even where its weight is 0.
+    """
+    cdef double[LANES] shifts, weight_sums, sums, squares
+    cdef double[MARK_LANES] weight_scratch
+    cdef number[LANES] half_scratch
     cdef double* out = <double*> job.out
-    cdef Tile tile = first, one_row = first
-    cdef Py_ssize_t o, j, line, n, step = job.weight.outer, depth = 0
-    cdef const number* row
-    cdef const char* weight
-    cdef double total = 0
-    cdef bint more = True
-    spread(shift, job.table, &first)
-    one_row.no = 1
-    memset(wide, 0, sizeof(wide))
-    for j in range(first.span):
-        s1[j] = s2[j] = 0
-    while more:
-        row, line = read(job, x, &tile, wide), tile.nc * tile.ni
-        weight, o, n = entry(&job.weight, tile.o, 0, 0), 0, line
-        if tile.size == tile.lanes and tile.offset + ROOM <= entries(job):
-            n = (line + 7) & -8
-        fetch_ahead(job, x, tile)
-        while o < tile.no:
-            if o + 4 <= tile.no:
-                total += tile.ni * add_rows(row, weight, step, 4, line, n, shift, s1, s2)
+    cdef Tile tile = first_tile
+    cdef Py_ssize_t lane
+    cdef Py_ssize_t n_tiles = 0
+    cdef const number* entries
+    cdef const double* weights = weight_scratch
+    cdef double deviation, weight
+    cdef bint has_tile = True
+    cdef bint has_mask = job.mask.data != NULL
+    cdef bint skips_entries = has_mask or job.skip_nan
+    # add_back_real_entries would take a skipped NaN for the padding value, so there a
+    # NaN has to keep its weight, and make the sums NaN.
+    cdef bint nan_has_weight = job.padding.hides_each_entry
+
+    spread_to_lanes(shifts, job.parameters, &first_tile)
+    for lane in range(first_tile.span):
+        weight_sums[lane] = 0
+        sums[lane] = 0
+        squares[lane] = 0
+        weight_scratch[lane] = 1  # These are the weights if the job has no marks.
+
+    while has_tile:
+        entries = read_tile(job, values, &tile, half_scratch)
+        if job.is_marked:
+            weights = read_weights(weight_scratch, job, &tile)
+        prefetch_later_tile(job, values, tile)
+        if skips_entries:
+            for lane in range(tile.span):
+                deviation = entries[lane] - shifts[lane]
+                weight = weights[lane]
+                weight = weight if (not is_nan(deviation)) | nan_has_weight else 0
+                # A weight of 0 does not cancel NaN, nor the infinity that a mask hides.
+                deviation = (
+                    deviation
+                    if weight > 0 or (not is_nan(deviation) and not has_mask)
+                    else 0
+                )
+                weight_sums[lane] += weight
+                sums[lane] += weight * deviation
+                squares[lane] += weight * deviation * deviation
+        else:
+            for lane in range(tile.span):
+                deviation = entries[lane] - shifts[lane]
+                weight = weights[lane]
+                weight_sums[lane] += weight
+                sums[lane] += weight * deviation
+                squares[lane] += weight * deviation * deviation
+
+        has_tile = advance_tile(job, &tile)
+        n_tiles += 1
+        if n_tiles % TERMS_PER_DRAIN == 0 or not has_tile:
+            drain_sums(out, &weight_sums[0], &first_tile)
+            drain_sums(out + job.n_channels, &sums[0], &first_tile)
+            drain_sums(out + 2 * job.n_channels, &squares[0], &first_tile)
+
+
+cdef inline bint has_only_row_weights(const Job* job) noexcept nogil:
+    """Return whether rows are long, have one weight each, and hold nothing absent."""
+    if job.weight.data == NULL:
+        return False
+    if job.weight.channel_stride != 0 or job.weight.step_stride != 0:
+        return False
+    if job.n_channels * job.n_steps < MIN_WEIGHTED_ROW_SIZE:
+        return False
+    return job.mask.data == NULL and not job.skip_nan
+
+
+cdef inline double add_weighted_rows(
+    const number* entries,
+    const char* weights,
+    Py_ssize_t weight_stride,
+    Py_ssize_t n_rows,
+    Py_ssize_t row_size,
+    Py_ssize_t n_lanes,
+    const double* shifts,
+    double* sums,
+    double* squares,
+) noexcept nogil:
+    """Add the weighted deviations of up to four rows to `sums`, and their weighted
+    squares to `squares`. Return the sum of the rows' weights.
+
+    The rows are `row_size` entries apart, and `n_lanes` entries of each are read. Each
+    row has one float64 weight, and those are `weight_stride` bytes apart.
+    """
+    cdef double[4] row_weights
+    cdef double deviation, lane_sum, lane_squares
+    cdef double total_weight = 0
+    cdef Py_ssize_t lane, row
+    for row in range(n_rows):
+        row_weights[row] = (<const double*> (weights + row * weight_stride))[0]
+        total_weight += row_weights[row]
+    for lane in range(n_lanes):
+        lane_sum = sums[lane]
+        lane_squares = squares[lane]
+        for row in range(n_rows):
+            deviation = entries[row * row_size + lane] - shifts[lane]
+            lane_sum += row_weights[row] * deviation
+            lane_squares += row_weights[row] * deviation * deviation
+        sums[lane] = lane_sum
+        squares[lane] = lane_squares
+    return total_weight
+
+
+cdef void sum_row_weighted_strip(
+    const Job* job, const number* values, Tile first_tile
+) noexcept nogil:
+    """Add the shifted sums of a strip of channels to job.out, with one weight a row.
+
+    All the rows of a tile add to the lanes of its first row. The weights need no lanes,
+    since every channel has the same total.
+    """
+    cdef double[LANES] shifts, sums, squares
+    cdef number[MARK_LANES] half_scratch
+    cdef double* out = <double*> job.out
+    cdef Tile tile = first_tile
+    cdef Tile first_row = first_tile
+    cdef Py_ssize_t row, lane, channel, row_size, n_lanes, n_added
+    cdef Py_ssize_t weight_stride = job.weight.row_stride
+    cdef Py_ssize_t n_terms = 0
+    cdef const number* entries
+    cdef const char* weights
+    cdef double added_weight
+    cdef double channel_weight = 0
+    cdef bint has_tile = True
+
+    spread_to_lanes(shifts, job.parameters, &first_tile)
+    first_row.n_rows = 1
+    memset(half_scratch, 0, sizeof(half_scratch))
+    for lane in range(first_tile.span):
+        sums[lane] = 0
+        squares[lane] = 0
+
+    while has_tile:
+        entries = read_tile(job, values, &tile, half_scratch)
+        weights = locate_entry(&job.weight, tile.row, 0, 0)
+        row_size = tile.n_channels * tile.n_steps
+        # A row runs on to a multiple of 8 lanes, if what follows it can be read.
+        n_lanes = row_size
+        if tile.size == tile.full_size:
+            if tile.offset + MARK_LANES <= count_entries(job):
+                n_lanes = (row_size + 7) & -8
+        prefetch_later_tile(job, values, tile)
+        row = 0
+        while row < tile.n_rows:
+            # Each call has a constant number of rows, so that its inner loop unrolls.
+            if row + 4 <= tile.n_rows:
+                n_added = 4
+                added_weight = add_weighted_rows(
+                    entries, weights, weight_stride, 4, row_size, n_lanes,
+                    shifts, sums, squares,
+                )
             else:
-                total += tile.ni * add_rows(row, weight, step, 1, line, n, shift, s1, s2)
-            j = 4 if o + 4 <= tile.no else 1
-            o, row, weight = o + j, row + j * line, weight + j * step
-        more, depth = advance(job, &tile), depth + o
-        if depth >= DEPTH or not more:
-            for j in range(first.c, first.c + first.nc):
-                out[j] += total
-            total = depth = 0
-            drain_sum(out + job.channels, &s1[0], &one_row)
-            drain_sum(out + 2 * job.channels, &s2[0], &one_row)
+                n_added = 1
+                added_weight = add_weighted_rows(
+                    entries, weights, weight_stride, 1, row_size, n_lanes,
+                    shifts, sums, squares,
+                )
+            channel_weight += tile.n_steps * added_weight
+            row += n_added
+            entries += n_added * row_size
+            weights += n_added * weight_stride
+
+        n_terms += row
+        has_tile = advance_tile(job, &tile)
+        if n_terms >= TERMS_PER_DRAIN or not has_tile:
+            for channel in range(first_tile.n_channels):
+                out[first_tile.channel + channel] += channel_weight
+            channel_weight = 0
+            n_terms = 0
+            drain_sums(out + job.n_channels, &sums[0], &first_row)
+            drain_sums(out + 2 * job.n_channels, &squares[0], &first_row)
 
 
-cdef inline void count_all(const Job* job, const Tile* first) noexcept nogil:
-    cdef Py_ssize_t c
-    for c in range(first.c, first.c + first.nc):
-        (<double*> job.out)[c] += job.outer * job.inner
+cdef void sum_byte_strip(
+    const Job* job, const uint8_t* values, Tile first_tile
+) noexcept nogil:
+    """Add the shifted sums of a strip of unmarked uint8 channels to job.out.
 
-
-cdef void sum_byte_strip(const Job* job, const uint8_t* x, Tile first) noexcept nogil:
-    """As sum_strip, in integers; exact, since the shift is a whole number."""
-    cdef uint16_t[LANES] s1
-    cdef int32_t[LANES] s2
+    It sums the bytes themselves in integers, and applies the shift at the end. That is
+    exact, since the shift of integer data is a whole number.
+    """
+    cdef uint16_t[LANES] lane_sums
+    cdef int32_t[LANES] lane_squares
+    # These have an entry for each channel of the strip, counted from 0.
     cdef double[LANES] sums, squares
-    cdef double* out = <double*> job.out + job.channels + first.c
-    cdef Tile tile = first, own = first
-    cdef Py_ssize_t j, depth = 0
-    cdef const uint8_t* row
-    cdef double shift, count = job.outer * job.inner
-    cdef bint more = True
-    for j in range(first.span):
-        sums[j] = squares[j] = s1[j] = s2[j] = 0
-    own.c = 0
-    while more:
-        fetch_ahead(job, x, tile)
-        row = x + tile.offset
-        for j in range(tile.span):
-            s1[j] += row[j]
-            s2[j] += <uint16_t> (row[j] * row[j])
-        more = advance(job, &tile)
-        depth += 1
-        if depth % 256 == 0 or not more:  # 256 bytes add up within 16 bits
-            drain_sum(sums, &s1[0], &own)
-            drain_sum(squares, &s2[0], &own)
-    for j in range(first.nc):
-        shift = job.table[first.c + j]
-        out[j] += sums[j] - count * shift
-        out[job.channels + j] += squares[j] - shift * (2 * sums[j] - count * shift)
-    count_all(job, &first)
+    cdef double* shifted_sums = <double*> job.out + job.n_channels + first_tile.channel
+    cdef double* shifted_squares = shifted_sums + job.n_channels
+    cdef Tile tile = first_tile
+    cdef Tile renumbered_tile = first_tile
+    cdef Py_ssize_t lane, channel
+    cdef Py_ssize_t n_tiles = 0
+    cdef const uint8_t* entries
+    cdef double shift
+    cdef double count = job.n_rows * job.n_steps
+    cdef bint has_tile = True
+
+    for lane in range(first_tile.span):
+        lane_sums[lane] = 0
+        lane_squares[lane] = 0
+        sums[lane] = 0
+        squares[lane] = 0
+    renumbered_tile.channel = 0
+
+    while has_tile:
+        prefetch_later_tile(job, values, tile)
+        entries = values + tile.offset
+        for lane in range(tile.span):
+            lane_sums[lane] += entries[lane]
+            lane_squares[lane] += <uint16_t> (entries[lane] * entries[lane])
+        has_tile = advance_tile(job, &tile)
+        n_tiles += 1
+        if n_tiles % BYTES_PER_DRAIN == 0 or not has_tile:
+            drain_sums(sums, &lane_sums[0], &renumbered_tile)
+            drain_sums(squares, &lane_squares[0], &renumbered_tile)
+
+    for channel in range(first_tile.n_channels):
+        shift = job.parameters[first_tile.channel + channel]
+        shifted_sums[channel] += sums[channel] - count * shift
+        shifted_squares[channel] += (
+            squares[channel] - shift * (2 * sums[channel] - count * shift)
+        )
+    count_every_entry(job, &first_tile)

@@ -1,158 +1,305 @@
+# How the kernels walk a C-contiguous block of shape (rows, channels, steps).
+#
+# A tile is up to LANES consecutive entries: several rows of a narrow table, some
+# channels of one row of a wide table, or some steps of one long channel.
+#
+# A strip is all the tiles that cover the same channels, from the first row to the last.
+#
+# A lane is a place in a tile, counted from 0. It belongs to the same channel in every
+# tile of a strip. If a tile had 6 entries, a table of 3 channels would be one strip:
+#
+#     lane       0   1   2   3   4   5
+#     channel    0   1   2   0   1   2
+#     tile 0    [  row 0  ] [  row 1  ]
+#     tile 1    [  row 2  ] [  row 3  ]
+#
+# A kernel spreads each channel's parameters over its lanes, keeps running results for
+# each lane, and at last drains those into the results of the channels. So its inner
+# loop is elementwise. That vectorizes in every layout without reordering any sum, and
+# gives the same bits at any vector width.
+#
+# A tile's span is its size, rounded up to whole vectors wherever the entries after it
+# can be read. Those land in spare lanes, which are never drained.
+
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    /* Without the empty asm, GCC drops a loop that only prefetches. */
+    #define NORMKIT_PREFETCH(address) \\
+        { __builtin_prefetch(address, 0, 2); __asm__ volatile(""); }
+    #else
+    #define NORMKIT_PREFETCH(address)
+    #endif
+    """
+    void NORMKIT_PREFETCH(const void* address) nogil
+
+cdef enum:
+    LANES = 256
+    VECTOR_BYTES = 32
+    CACHE_LINE_BYTES = 64
+    # A lane is drained after this many terms, which bounds its rounding error at 1e-13,
+    # and keeps counts exact in float32.
+    TERMS_PER_DRAIN = 1024
+    # This many entries are on their way from memory at any time.
+    PREFETCH_ENTRIES = 2048
+    # Two slabs of this size, with their flags, fit in a core's own cache.
+    SLAB_BYTES = 262144
+    # A strip gets at least this many entries of each slab, to repay its set-up.
+    MIN_STRIP_ENTRIES = 8192
+
 cdef struct Tile:
-    Py_ssize_t o, c, i  # where it starts
-    Py_ssize_t no, nc, ni  # its shape
-    Py_ssize_t offset, size, span
-    Py_ssize_t lanes  # the size of the strip's first tile; no later one is larger
-    Py_ssize_t ahead
+    Py_ssize_t row, channel, step  # These index the tile's first entry.
+    Py_ssize_t n_rows, n_channels, n_steps
+    Py_ssize_t offset  # This is the flat index of the first entry.
+    Py_ssize_t size  # This is the number of entries.
+    Py_ssize_t span  # This is the size and any spare lanes.
+    Py_ssize_t full_size  # The strip's first tile has this size, and none is larger.
+    Py_ssize_t prefetch_distance  # This is in entries.
 
 
-cdef void plan(Job* job, const Py_ssize_t* shape) noexcept nogil:
-    job.outer, job.channels, job.inner = shape[0], shape[1], shape[2]
-    job.tile_inner = min(job.inner, LANES)
-    job.tile_channels = min(job.channels, LANES // job.tile_inner)
-    job.tile_outer, job.ahead, job.half = 1, AHEAD, False
-    job.inverted, job.padding = False, Padding(NULL, 0, False, False)
-    if job.channels * job.inner <= LANES:
-        job.tile_outer = LANES // (job.channels * job.inner)
-        if job.tile_outer > 64:  # whole vectors, with no scalar tail
-            job.tile_outer -= job.tile_outer % 32
+# Planning -----------------------------------------------------------------------
+
+cdef void plan_tiles(Job* job, const Py_ssize_t* shape) noexcept nogil:
+    """Set the job's shape to (rows, channels, steps), and choose that of its tiles.
+
+    It also gives defaults to the fields that only some callers set afterwards.
+    """
+    job.n_rows = shape[0]
+    job.n_channels = shape[1]
+    job.n_steps = shape[2]
+
+    # A tile takes as many steps as fit, then whole channels, and then whole rows.
+    cdef Py_ssize_t row_size = job.n_channels * job.n_steps
+    job.tile_steps = min(job.n_steps, LANES)
+    job.tile_channels = min(job.n_channels, LANES // job.tile_steps)
+    job.tile_rows = 1
+    if row_size <= LANES:
+        job.tile_rows = LANES // row_size
+        if job.tile_rows > 2 * VECTOR_BYTES:
+            # A few rows fewer make whole vectors, with no scalar tail.
+            job.tile_rows -= job.tile_rows % VECTOR_BYTES
+
+    job.prefetch_distance = PREFETCH_ENTRIES
+    job.is_half = False
+    job.mask_is_inverted = False
+    job.padding = Padding(
+        value=NULL, value_as_double=0, ignores_sign=False, hides_each_entry=False
+    )
 
 
 cdef void plan_slabs(Job* job) noexcept nogil:
-    """Slabs pay if they fit in cache, and would otherwise be read in several passes."""
-    cdef Py_ssize_t row = job.channels * job.inner, size = job.itemsize
-    cdef bint padded = job.padding.value != NULL
-    cdef Py_ssize_t least = max(RUN // (job.tile_channels * job.inner), 1)
-    cdef bint narrow = job.tile_channels == job.channels
-    job.slab, job.ahead = max(SLAB // (row * size), least), 0
-    if job.slab * row * size > 2 * SLAB or job.codes != NULL or (narrow and not padded):
-        job.slab, job.ahead = job.slab if padded else job.outer, AHEAD
-        if not narrow and job.inner < 2 * AHEAD:  # in a later row
-            job.ahead = max(AHEAD // max(job.inner, LANES), 1) * row
-    job.slab = min(job.slab, job.outer)
+    """Choose how many rows are worked on together, and how far ahead to prefetch.
+
+    Each strip of channels walks over all the rows. So a block of several strips is cut
+    into slabs of rows that fit in cache, to be read from memory only once. A block
+    with padding is always cut, since there is room only for the flags of one slab.
+    """
+    cdef Py_ssize_t row_size = job.n_channels * job.n_steps
+    cdef Py_ssize_t row_bytes = row_size * job.itemsize
+    cdef Py_ssize_t strip_row_size = job.tile_channels * job.n_steps
+    cdef Py_ssize_t min_rows = max(MIN_STRIP_ENTRIES // strip_row_size, 1)
+    cdef Py_ssize_t rows_ahead
+    job.slab_rows = max(SLAB_BYTES // row_bytes, min_rows)
+
+    cdef bint is_padded = job.padding.value != NULL
+    cdef bint is_one_strip = job.tile_channels == job.n_channels
+    cdef bint fits_in_cache = job.slab_rows * row_bytes <= 2 * SLAB_BYTES
+    cdef bint is_read_again = is_padded or not is_one_strip
+    if fits_in_cache and is_read_again and job.groups == NULL:
+        job.prefetch_distance = 0  # The next slab is prefetched instead.
+    else:
+        if not is_padded:
+            job.slab_rows = job.n_rows
+        job.prefetch_distance = PREFETCH_ENTRIES
+        if not is_one_strip and job.n_steps < 2 * PREFETCH_ENTRIES:
+            # The entries that the strip will need lie in a later row.
+            rows_ahead = max(PREFETCH_ENTRIES // max(job.n_steps, LANES), 1)
+            job.prefetch_distance = rows_ahead * row_size
+    job.slab_rows = min(job.slab_rows, job.n_rows)
 
 
-cdef inline Py_ssize_t entries(const Job* job) noexcept nogil:
-    return job.outer * job.channels * job.inner
+# Walking ------------------------------------------------------------------------
+
+cdef inline Py_ssize_t count_strips(const Job* job) noexcept nogil:
+    """Return how many tiles it takes, side by side, to cover all the channels."""
+    return (job.n_channels + job.tile_channels - 1) // job.tile_channels
 
 
-cdef inline void place(const Job* job, Tile* tile) noexcept nogil:
-    cdef Py_ssize_t done
-    tile.no = min(job.tile_outer, job.outer - tile.o)
-    tile.nc = min(job.tile_channels, job.channels - tile.c)
-    tile.ni = min(job.tile_inner, job.inner - tile.i)
-    tile.offset = (tile.o * job.channels + tile.c) * job.inner + tile.i
-    tile.span = tile.size = tile.no * tile.nc * tile.ni
-    tile.lanes = max(tile.lanes, tile.size)
-    if tile.size == tile.lanes and tile.offset + LANES <= entries(job):
-        tile.span = (tile.size + 31) & -32
-    tile.ahead = job.ahead
-    if not job.ahead:  # the strips share out the next slab, in the order of its memory
-        done = (tile.c * job.outer + tile.o * tile.nc) * job.inner + tile.i
-        tile.ahead = entries(job) + done - tile.offset
+cdef inline void measure_tile(const Job* job, Tile* tile) noexcept nogil:
+    """Fill in a tile's other fields from the row, channel and step where it starts."""
+    cdef Py_ssize_t n_visited
+    tile.n_rows = min(job.tile_rows, job.n_rows - tile.row)
+    tile.n_channels = min(job.tile_channels, job.n_channels - tile.channel)
+    tile.n_steps = min(job.tile_steps, job.n_steps - tile.step)
+    tile.offset = (tile.row * job.n_channels + tile.channel) * job.n_steps + tile.step
+    tile.size = tile.n_rows * tile.n_channels * tile.n_steps
+    tile.full_size = max(tile.full_size, tile.size)
+
+    # Loops may run on to a whole vector, unless that would read past the block, or
+    # touch lanes that larger tiles use.
+    tile.span = tile.size
+    if tile.size == tile.full_size and tile.offset + LANES <= count_entries(job):
+        tile.span = (tile.size + (VECTOR_BYTES - 1)) & -VECTOR_BYTES
+
+    tile.prefetch_distance = job.prefetch_distance
+    if job.prefetch_distance == 0:
+        # The tiles share out the next slab, so that it is fetched in memory order.
+        n_visited = (
+            tile.channel * job.n_rows + tile.row * tile.n_channels
+        ) * job.n_steps + tile.step
+        tile.prefetch_distance = count_entries(job) + n_visited - tile.offset
 
 
-cdef inline Tile first_tile(const Job* job, Py_ssize_t strip) noexcept nogil:
-    """The first tile of a strip of channels."""
+cdef inline Tile make_first_tile(const Job* job, Py_ssize_t strip) noexcept nogil:
+    """Return the tile at row 0 and step 0 of the strip of channels with this index."""
     cdef Tile tile
-    tile.o, tile.c, tile.i, tile.lanes = 0, strip * job.tile_channels, 0, 0
-    place(job, &tile)
+    tile.row = 0
+    tile.channel = strip * job.tile_channels
+    tile.step = 0
+    tile.full_size = 0
+    measure_tile(job, &tile)
     return tile
 
 
-cdef inline bint advance(const Job* job, Tile* tile) noexcept nogil:
-    """Move to the strip's next tile; False at its end."""
-    tile.i += job.tile_inner
-    if tile.i >= job.inner:
-        tile.i = 0
-        tile.o += job.tile_outer
-    place(job, tile)
-    return tile.o < job.outer
+cdef inline bint advance_tile(const Job* job, Tile* tile) noexcept nogil:
+    """Move to the next tile of the same channels; return False if there is none."""
+    tile.step += job.tile_steps
+    if tile.step >= job.n_steps:
+        tile.step = 0
+        tile.row += job.tile_rows
+    measure_tile(job, tile)
+    return tile.row < job.n_rows
 
 
-cdef inline void fetch(const char* start, Py_ssize_t length) noexcept nogil:
-    """Ask memory for some bytes, to arrive while those before them are worked on."""
-    cdef size_t line = <size_t> start & -64
-    while line < <size_t> start + length:
-        NORMKIT_PREFETCH(<const void*> line)
-        line += 64
+# Reading ------------------------------------------------------------------------
+
+cdef inline void prefetch_bytes(const char* start, Py_ssize_t n_bytes) noexcept nogil:
+    """Ask for these bytes to be brought into the cache. They need not be readable."""
+    cdef size_t cache_line = <size_t> start & -CACHE_LINE_BYTES
+    while cache_line < <size_t> start + n_bytes:
+        NORMKIT_PREFETCH(<const void*> cache_line)
+        cache_line += CACHE_LINE_BYTES
 
 
-cdef inline void fetch_ahead(const Job* job, const number* x, Tile tile) noexcept nogil:
-    cdef Py_ssize_t size = 2 if job.half else sizeof(number)
-    fetch(<const char*> x + (tile.offset + tile.ahead) * size, tile.size * size)
-
-
-cdef inline const number* read(
-    const Job* job, const number* x, const Tile* tile, number* lanes
+cdef inline void prefetch_later_tile(
+    const Job* job, const number* values, Tile tile
 ) noexcept nogil:
-    """The tile's entries: where they lie, or widened into lanes."""
-    if number is float and job.half:
-        half_to_single(<const uint16_t*> x + tile.offset, lanes, tile.span)
-        return lanes
-    return x + tile.offset
+    """Ask for the entries of a later tile, to arrive while this one is worked on."""
+    cdef Py_ssize_t itemsize = 2 if job.is_half else sizeof(number)
+    cdef Py_ssize_t offset = tile.offset + tile.prefetch_distance
+    prefetch_bytes(<const char*> values + offset * itemsize, tile.size * itemsize)
 
 
-cdef inline const char* entry(
-    const Strided* array, Py_ssize_t o, Py_ssize_t c, Py_ssize_t i
+cdef inline const number* read_tile(
+    const Job* job, const number* values, const Tile* tile, number* scratch
 ) noexcept nogil:
-    return array.data + o * array.outer + c * array.channel + i * array.inner
+    """Return a pointer to the tile's entries.
+
+    It points into `values`, unless they are float16 and so are widened into `scratch`.
+    """
+    if number is float and job.is_half:
+        convert_half_to_float(
+            <const uint16_t*> values + tile.offset, scratch, tile.span
+        )
+        return scratch
+    return values + tile.offset
 
 
-cdef inline Py_ssize_t strips(const Job* job) noexcept nogil:
-    return (job.channels + job.tile_channels - 1) // job.tile_channels
+# From channels to lanes, and back -----------------------------------------------
 
-
-cdef void spread(double* lanes, const double* row, const Tile* tile) noexcept nogil:
-    """Give each lane its channel's entry of row."""
-    cdef Py_ssize_t c, j, period = tile.nc * tile.ni
+cdef void spread_to_lanes(
+    double* lanes, const double* per_channel, const Tile* tile
+) noexcept nogil:
+    """Give each lane of the tile the value of its channel, and each spare lane 0."""
+    cdef Py_ssize_t channel, step, lane
+    cdef Py_ssize_t row_size = tile.n_channels * tile.n_steps
     cdef double value
-    for c in range(tile.nc):
-        value = row[tile.c + c]
-        for j in range(tile.ni):
-            lanes[c * tile.ni + j] = value
-    for j in range(period, tile.size):
-        lanes[j] = lanes[j - period]
-    for j in range(tile.size, tile.span):
-        lanes[j] = 0
+    for channel in range(tile.n_channels):
+        value = per_channel[tile.channel + channel]
+        for step in range(tile.n_steps):
+            lanes[channel * tile.n_steps + step] = value
+    # The tile's other rows repeat its first.
+    for lane in range(row_size, tile.size):
+        lanes[lane] = lanes[lane - row_size]
+    for lane in range(tile.size, tile.span):
+        lanes[lane] = 0
 
 
-cdef inline double total_of(const number* lanes, Py_ssize_t n) noexcept nogil:
-    cdef double a = 0, b = 0, c = 0, d = 0
-    cdef int64_t count = 0
-    cdef Py_ssize_t j
+cdef void spread_to_real_lanes(
+    real* lanes, const double* per_channel, const Tile* tile
+) noexcept nogil:
+    """Give each lane of the tile the value of its channel, cast to the lanes' type."""
+    cdef double[LANES] doubles
+    cdef Py_ssize_t lane
+    memset(doubles, 0, sizeof(doubles))
+    spread_to_lanes(doubles, per_channel, tile)
+    for lane in range(tile.size):
+        lanes[lane] = <real> doubles[lane]
+
+
+cdef inline double sum_lanes(const number* lanes, Py_ssize_t n_lanes) noexcept nogil:
+    """Return the sum of the first `n_lanes` values."""
+    cdef double sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0
+    cdef int64_t integer_sum = 0
+    cdef Py_ssize_t lane
     if number is int16_t or number is int32_t:
-        for j in range(n):
-            count += lanes[j]
-        return count
+        for lane in range(n_lanes):
+            integer_sum += lanes[lane]
+        return integer_sum
     else:
-        while n >= 4:
-            n -= 4
-            a, b, c, d = a + lanes[n], b + lanes[n + 1], c + lanes[n + 2], d + lanes[n + 3]
-        for j in range(n):
-            a += lanes[j]
-        return (a + c) + (b + d)
+        # With four separate sums, an addition need not wait for the one before it.
+        while n_lanes >= 4:
+            n_lanes -= 4
+            sum0 += lanes[n_lanes]
+            sum1 += lanes[n_lanes + 1]
+            sum2 += lanes[n_lanes + 2]
+            sum3 += lanes[n_lanes + 3]
+        for lane in range(n_lanes):
+            sum0 += lanes[lane]
+        return (sum0 + sum2) + (sum1 + sum3)
 
 
-cdef void drain_sum(double* row, number* lanes, const Tile* tile) noexcept nogil:
-    """Add each lane to its channel's entry of row, and zero it."""
-    cdef Py_ssize_t o, c, nc = tile.nc, ni = tile.ni
-    row += tile.c
-    for o in range(tile.no):
-        for c in range(nc if ni == 1 else 0):
-            row[c] += lanes[o * nc + c]
-        for c in range(0 if ni == 1 else nc):
-            row[c] += total_of(lanes + (o * nc + c) * ni, ni)
+cdef void drain_sums(double* totals, number* lanes, const Tile* tile) noexcept nogil:
+    """Add each lane of the tile to the total of its channel, and zero the lanes."""
+    cdef Py_ssize_t row, channel, first_lane
+    cdef Py_ssize_t n_channels = tile.n_channels
+    cdef Py_ssize_t n_steps = tile.n_steps
+    totals += tile.channel
+    for row in range(tile.n_rows):
+        if n_steps == 1:  # A table gets a loop of its own, which vectorizes.
+            for channel in range(n_channels):
+                totals[channel] += lanes[row * n_channels + channel]
+        else:
+            for channel in range(n_channels):
+                first_lane = (row * n_channels + channel) * n_steps
+                totals[channel] += sum_lanes(lanes + first_lane, n_steps)
     memset(lanes, 0, tile.span * sizeof(number))
 
 
-cdef void drain_range(
-    double* low, double* high, const number* lows, const number* highs, const Tile* tile
+cdef void drain_extrema(
+    double* minima,
+    double* maxima,
+    const number* lane_minima,
+    const number* lane_maxima,
+    const Tile* tile,
 ) noexcept nogil:
-    cdef Py_ssize_t o, c, i, j = 0
-    for o in range(tile.no):
-        for c in range(tile.c, tile.c + tile.nc):
-            for i in range(tile.ni):
-                low[c] = min(low[c], <double> lows[j])
-                high[c] = max(high[c], <double> highs[j])
-                j += 1
+    """Widen each channel's minimum and maximum to take in those of its lanes."""
+    cdef Py_ssize_t row, channel, step
+    cdef Py_ssize_t lane = 0
+    for row in range(tile.n_rows):
+        for channel in range(tile.channel, tile.channel + tile.n_channels):
+            for step in range(tile.n_steps):
+                minima[channel] = min(minima[channel], <double> lane_minima[lane])
+                maxima[channel] = max(maxima[channel], <double> lane_maxima[lane])
+                lane += 1
+
+
+cdef inline void count_every_entry(const Job* job, const Tile* tile) noexcept nogil:
+    """Add a channel's number of entries to the weight of each channel of the tile.
+
+    The weights are the first row of job.out. Callers subtract the absent entries.
+    """
+    cdef double* weights = <double*> job.out
+    cdef Py_ssize_t channel
+    for channel in range(tile.channel, tile.channel + tile.n_channels):
+        weights[channel] += job.n_rows * job.n_steps
