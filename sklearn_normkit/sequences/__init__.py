@@ -1,4 +1,4 @@
-"""From ragged sequences to N-D arrays, and from N-D arrays to tables."""
+"""Transformers that pad ragged sequences into arrays, and flatten arrays to tables."""
 
 from sklearn_normkit.sequences._flatten import Flatten
 from sklearn_normkit.sequences._pad import PadSequences

@@ -1,4 +1,4 @@
-"""N-D arrays, or several inputs, to one table, and back."""
+"""Flattens an N-D array, or several inputs, into one table, and restores them."""
 
 import functools
 import math
@@ -21,16 +21,19 @@ from sklearn_normkit._saving import Saved
 Shape = tuple[int, ...]
 
 
-class Layout(NamedTuple):
-    """The sample shape and the columns of each input. A lone array has the key None."""
+class FlattenState(NamedTuple):
+    """What ``Flatten`` learned about each input. A lone array has the key None."""
 
     schema: Schema
     shapes: dict[Hashable, Shape]
+    """The shape of one sample of each input, in the order of the output's columns."""
     columns: dict[Hashable, list[Hashable] | None]
+    """The column names of each input, or None for an input that has none."""
     container: str | None
+    """The kind of container that held several inputs, or None for a lone array."""
 
 
-class Flatten(Transformer[Layout]):
+class Flatten(Transformer[FlattenState]):
     """Lay each sample out as one row, in C order; several inputs go side by side.
 
     Masked arrays keep their masks, and Dask arrays stay lazy. A ``DataArray`` gets the
@@ -72,17 +75,18 @@ class Flatten(Transformer[Layout]):
         self : Flatten
         """
         with self._fitting(X, y):
-            given, arrays = _read(X)
+            inputs, arrays = _read_inputs(X)
             if any(array.shape[0] == 0 for array in arrays.values()):
                 raise ValueError("X has no samples, so there is nothing to fit.")
             shapes = {key: tuple(array.shape[1:]) for key, array in arrays.items()}
             container = several.kind_of(X)
-            width = len(arrays) if container else arrays[None].shape[1]
-            schema = Schema.of(width, frames.labels(X)).counting(_leader(arrays))
-            schema = schema._replace(arrangements=arrangements_of(given) or None)
-            layout = Layout(schema, shapes, several.columns_of(given), container)
-            size = sum(map(math.prod, shapes.values()))
-            return self._assign(layout, {"n_features_out_": size})
+            n_features_in = len(arrays) if container else arrays[None].shape[1]
+            schema = Schema.of(n_features_in, frames.labels(X))
+            schema = schema.counting(_find_foreign_array(arrays))
+            schema = schema._replace(arrangements=arrangements_of(inputs) or None)
+            state = FlattenState(schema, shapes, several.columns_of(inputs), container)
+            n_features_out = sum(math.prod(shape) for shape in shapes.values())
+            return self._assign(state, {"n_features_out_": n_features_out})
 
     def transform(self, X: Array) -> Array:
         """Flatten X.
@@ -96,26 +100,31 @@ class Flatten(Transformer[Layout]):
         -------
         X_new : array of shape (n_samples, `n_features_out_`)
         """
-        layout = self._fitted()
-        given, arrays = _read(X, layout.schema.arrangements)
-        framed = frames.is_frame(X) or layout.schema.feature_names is not None
-        several.check_keys(arrays, layout.shapes, framed=framed)
-        like = _leader(arrays)
-        layout.schema.check_home(like, self._name, "transform")
-        layout.schema.check_labels(frames.labels(X), self._name)
-        columns, tables = several.columns_of(given), []
-        for key, shape in layout.shapes.items():
+        state = self._fitted()
+        inputs, arrays = _read_inputs(X, state.schema.arrangements)
+        involves_frame = frames.is_frame(X) or state.schema.feature_names is not None
+        several.check_keys(arrays, state.shapes, framed=involves_frame)
+        foreign_array = _find_foreign_array(arrays)
+        state.schema.check_home(foreign_array, self._name, "transform")
+        state.schema.check_labels(frames.labels(X), self._name)
+
+        columns = several.columns_of(inputs)
+        tables = []
+        for key, fitted_shape in state.shapes.items():
             array = arrays[key]
-            if key is not None:
-                names.check_same(layout.columns[key], columns[key])
-            self._check_shape(key, tuple(array.shape[1:]), shape)
-            if devices.is_foreign(like):
-                array = devices.move(nan_for_masked(array), like)
-            tables.append(_reshaped(array, (math.prod(shape),)))
+            if key is not None:  # The schema has checked the columns of a lone frame.
+                names.check_same(state.columns[key], columns[key])
+            self._check_sample_shape(key, tuple(array.shape[1:]), fitted_shape)
+            if devices.is_foreign(foreign_array):
+                # Other libraries have no masked arrays, so NaN marks what is masked.
+                array = devices.move(nan_for_masked(array), foreign_array)
+            tables.append(_reshape_samples(array, (math.prod(fitted_shape),)))
+
         if any(map(devices.is_dask, tables)):
             return dask.side_by_side(tables)
-        indexed = [value for value in given.values() if hasattr(value, "iloc")]
-        return self._as_requested(_side_by_side(tables), next(iter(indexed), None))
+        # A frame that set_output asks for takes the index of the first pandas input.
+        pandas_inputs = (value for value in inputs.values() if hasattr(value, "iloc"))
+        return self._as_requested(_join_tables(tables), next(pandas_inputs, None))
 
     def inverse_transform(self, X: Array) -> Array:
         """Give each row its shape back.
@@ -128,28 +137,33 @@ class Flatten(Transformer[Layout]):
         -------
         X_original : array, or the fitted kind of container
         """
-        layout = self._fitted()
-        found = names.feature_names(frames.labels(X))
-        if found is not None:
-            names.check_same(self.get_feature_names_out(), found)
-        table = _as_lazy_array(X, "X")
-        layout.schema.check_home(table, self._name, "inverse_transform")
+        state = self._fitted()
+        column_names = names.feature_names(frames.labels(X))
+        if column_names is not None:
+            names.check_same(self.get_feature_names_out(), column_names)
+        table = _as_array_or_dask(X, "X")
+        state.schema.check_home(table, self._name, "inverse_transform")
         if table.ndim != 2:
             raise ValueError(f"X must be 2-D, but has shape {tuple(table.shape)}.")
         check_width(table.shape[1], self.n_features_out_, self._name)
-        arrays, start = {}, 0
-        for key, shape in layout.shapes.items():
+
+        arrays = {}
+        start = 0
+        for key, shape in state.shapes.items():
             stop = start + math.prod(shape)
-            arrays[key] = _reshaped(table[:, start:stop], shape)
+            arrays[key] = _reshape_samples(table[:, start:stop], shape)
             start = stop
-        if layout.container:
-            return several.build(layout.container, arrays)
-        return arrays[None] if found is None else self._as_requested(arrays[None], X)
+        if state.container:
+            return several.build(state.container, arrays)
+        if column_names is None:
+            return arrays[None]
+        # Only a frame that came with names may go back as the frame of set_output.
+        return self._as_requested(arrays[None], X)
 
     def get_feature_names_out(
         self, input_features: Sequence[str] | Names | None = None
     ) -> Names:
-        """The names of the result's columns, such as "x0_3" or "seq_0_3".
+        """Return the names of the result's columns, such as "x0_3" or "seq_0_3".
 
         Parameters
         ----------
@@ -160,97 +174,134 @@ class Flatten(Transformer[Layout]):
         -------
         names : ndarray of str objects, of shape (`n_features_out_`,)
         """
-        stems, layout = super().get_feature_names_out(input_features), self._fitted()
-        if layout.container is None:
-            parts = [(stem, layout.shapes[None][1:]) for stem in stems]
+        stems = super().get_feature_names_out(input_features)
+        state = self._fitted()
+        # Each part is a stem, and the shape whose indices are appended to it.
+        parts = []
+        if state.container is None:
+            parts = [(stem, state.shapes[None][1:]) for stem in stems]
         else:
-            parts = []
-            for stem, (key, shape) in zip(stems, layout.shapes.items(), strict=True):
-                stem = key if input_features is None and isinstance(key, str) else stem
-                if (columns := layout.columns[key]) is None:
+            for stem, (key, shape) in zip(stems, state.shapes.items(), strict=True):
+                if input_features is None and isinstance(key, str):
+                    stem = key
+                columns = state.columns[key]
+                if columns is None:
                     parts.append((stem, shape))
                 else:
                     parts += [(f"{stem}_{column}", ()) for column in columns]
-        found = [
+        names_out = [
             "_".join(map(str, (stem, *index)))
             for stem, shape in parts
             for index in np.ndindex(shape)
         ]
-        return np.array(found, dtype=object)
+        return np.array(names_out, dtype=object)
 
-    def _check_shape(
-        self, key: Hashable, found: tuple[int, ...], shape: tuple[int, ...]
+    def _check_sample_shape(
+        self, key: Hashable, shape: Shape, fitted_shape: Shape
     ) -> None:
-        if found == shape:
+        """Raise unless the samples of the input ``key`` have the fitted shape.
+
+        The key is None for a lone array.
+        """
+        if shape == fitted_shape:
             return
-        detail = f"has samples of shape {found}, but those in fit had shape {shape}."
+        detail = (
+            f"has samples of shape {shape}, but those in fit had shape {fitted_shape}."
+        )
         if key is None:
-            check_width(found[0], shape[0], self._name, f" It {detail}")
-        what = "X" if key is None else f"Input {key!r}"
+            # A wrong number of features gets scikit-learn's usual message.
+            check_width(shape[0], fitted_shape[0], self._name, f" It {detail}")
+        subject = "X" if key is None else f"Input {key!r}"
         raise ValueError(
-            f"{what} {detail} Give sequences one length with PadSequences."
+            f"{subject} {detail} Give sequences one length with PadSequences."
         )
 
-    # skops stores a dict's keys as text, from which None would not come back.
-    def _saved(self, state: Layout) -> Saved:
+    def _saved(self, state: FlattenState) -> Saved:
+        """Return the fields to save, with each dict as a list of pairs.
+
+        skops stores a dict's keys as text, from which None would not come back.
+        """
         return {
             "shapes": list(state.shapes.items()),
             "columns": list(state.columns.items()),
             "container": state.container,
         }
 
-    def _loaded(self, fields: Saved) -> Layout:
-        shapes, columns = dict(fields["shapes"]), dict(fields["columns"])
-        return Layout(fields["schema"], shapes, columns, fields["container"])
+    def _loaded(self, fields: Saved) -> FlattenState:
+        """Rebuild the state from its saved fields, whose dicts are lists of pairs."""
+        return FlattenState(
+            schema=fields["schema"],
+            shapes=dict(fields["shapes"]),
+            columns=dict(fields["columns"]),
+            container=fields["container"],
+        )
 
 
-def _read(
-    X: Array, fitted: Arrangements | None = None
+def _read_inputs(
+    X: Array, arrangements: Arrangements | None = None
 ) -> tuple[dict[Hashable, Array], dict[Hashable, Array]]:
-    """The inputs in their ``fitted`` arrangement, and as arrays. A lone array has the
-    key None."""
+    """Return the inputs of X by key, both in their own containers and as arrays.
+
+    A lone array has the key None. ``arrangements`` is the fitted order of dimensions
+    and labels, into which a ``DataArray`` is put first. With None it stays as it is.
+    """
     inputs = several.inputs_of(X)
-    given = restored({None: X} if inputs is None else inputs, fitted)
     if inputs is None:
-        array = _as_lazy_array(given[None], "X")
-        Axes.of(array.shape)
-        return given, {None: array}
-    several.count_samples(given)
-    return given, {k: _as_lazy_array(v, f"Input {k!r}") for k, v in given.items()}
+        inputs = restored({None: X}, arrangements)
+        array = _as_array_or_dask(inputs[None], "X")
+        Axes.of(array.shape)  # This raises for fewer than two axes, or no features.
+        return inputs, {None: array}
+    inputs = restored(inputs, arrangements)
+    several.count_samples(inputs)  # This raises if the inputs differ in length.
+    arrays = {
+        key: _as_array_or_dask(value, f"Input {key!r}") for key, value in inputs.items()
+    }
+    return inputs, arrays
 
 
-def _as_lazy_array(X: Array, name: str) -> Array:
-    """As ``as_array``, but a Dask array stays one."""
+def _as_array_or_dask(X: Array, name: str) -> Array:
+    """Return X as a numeric array. A Dask array stays lazy, with a known sample shape.
+
+    ``name`` is what errors call X.
+    """
     if not devices.is_dask(X):
         return as_array(X, name)
     if frames.is_dask_frame(X):
         raise TypeError(f"{name} is a Dask frame. Convert it with .to_dask_array().")
-    as_array(np.empty(0, X.dtype), name)  # refuses what is not numeric
-    unknown = math.isnan(math.prod(X.shape[1:]))
-    return X.copy().compute_chunk_sizes() if unknown else X
+    as_array(np.empty(0, X.dtype), name)  # This raises if the dtype is not numeric.
+    # Dask gives NaN for a length that it does not know, and finds it out in place.
+    if math.isnan(math.prod(X.shape[1:])):
+        return X.copy().compute_chunk_sizes()
+    return X
 
 
-def _reshaped(array: Array, shape: tuple[int, ...]) -> Array:
-    """``array`` with samples of this shape."""
+def _reshape_samples(array: Array, shape: Shape) -> Array:
+    """Return the array with each sample reshaped to ``shape``, in C order."""
     if not devices.is_dask(array):
         return devices.namespace(array).reshape(array, (array.shape[0], *shape))
-    # Chunk by chunk, which works for an unknown number of samples too.
-    whole = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
-    return whole.map_blocks(
-        functools.partial(_reshaped, shape=shape),
-        chunks=(whole.chunks[0], *((length,) for length in shape)),
-        drop_axis=list(range(1, array.ndim)),
+    # Going chunk by chunk works for an unknown number of samples too. For that, each
+    # chunk must hold whole samples.
+    sample_axes = list(range(1, array.ndim))
+    whole_samples = array.rechunk(dict.fromkeys(sample_axes, -1))
+    return whole_samples.map_blocks(
+        functools.partial(_reshape_samples, shape=shape),
+        chunks=(whole_samples.chunks[0], *((length,) for length in shape)),
+        drop_axis=sample_axes,
         new_axis=list(range(1, len(shape) + 1)),
         meta=np.empty_like(array._meta, shape=(0,) * (len(shape) + 1)),
     )
 
 
-def _leader(arrays: dict[Hashable, Array]) -> Array:
-    """The input whose library and device the others follow."""
+def _find_foreign_array(arrays: dict[Hashable, Array]) -> Array | None:
+    """Return the first array of another library than NumPy, or None if there is none.
+
+    The other inputs are moved to its library and its device.
+    """
     return next(filter(devices.is_foreign, arrays.values()), None)
 
 
-def _side_by_side(tables: list[Array]) -> Array:
+def _join_tables(tables: list[Array]) -> Array:
+    """Return 2-D arrays of one library side by side, in a dtype that holds them all."""
     if len(tables) == 1:
         return tables[0]
     if any(isinstance(table, np.ma.MaskedArray) for table in tables):

@@ -1,4 +1,4 @@
-"""Ragged sequences to one array, and back."""
+"""Pads sequences of unequal length into one array, and strips the padding again."""
 
 import math
 from collections.abc import Sequence
@@ -18,28 +18,36 @@ from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.coordinates import places
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
-from sklearn_normkit.sequences._ragged import Ragged, read_sequences
+from sklearn_normkit.sequences._ragged import SequenceList, other_axis, read_sequences
 
 
-class Form(NamedTuple):
-    """How the fitted sequences came."""
+class PadState(NamedTuple):
+    """The form in which the fitted sequences came."""
 
     schema: Schema
     flat: bool
-    """Without a channel axis."""
+    """Whether the sequences were 1-D, without a channel axis."""
     tabular: bool
-    """As the rows of a table."""
+    """Whether the sequences were the rows of a table."""
 
 
-def _is_length(value: object) -> bool:
-    return (
-        value == "longest"
-        if isinstance(value, str)
-        else is_integer(value) and value > 0
-    )
+def _is_valid_length(value: object) -> bool:
+    """Return whether the value is a positive integer or "longest"."""
+    if isinstance(value, str):
+        return value == "longest"
+    return is_integer(value) and value > 0
 
 
-class PadSequences(Transformer[Form]):
+def _is_valid_channel_axis(value: object) -> bool:
+    """Return whether the value names axis 1 or 2 of a 3-D array, from either end."""
+    return is_integer(value) and value in (1, 2, -1, -2)
+
+
+def _is_valid_side(value: object) -> bool:
+    return isinstance(value, str) and value in ("end", "start")
+
+
+class PadSequences(Transformer[PadState]):
     """Stack sequences of unequal length into one 3-D array.
 
     Parameters
@@ -85,17 +93,10 @@ class PadSequences(Transformer[Form]):
 
     __metadata_request__inverse_transform: ClassVar = {"mask": True}
     _parameter_constraints: ClassVar[Constraints] = {
-        "length": [Rule(_is_length, 'a positive integer or "longest"')],
-        "channel_axis": [
-            Rule(lambda v: is_integer(v) and v in (1, 2, -1, -2), "1 or -1")
-        ],
+        "length": [Rule(_is_valid_length, 'a positive integer or "longest"')],
+        "channel_axis": [Rule(_is_valid_channel_axis, "1 or -1")],
         "pad_value": [Rule(is_real, "a number")],
-        "side": [
-            Rule(
-                lambda v: isinstance(v, str) and v in ("end", "start"),
-                '"end" or "start"',
-            )
-        ],
+        "side": [Rule(_is_valid_side, '"end" or "start"')],
         "truncate": BOOLEAN,
     }
 
@@ -130,17 +131,27 @@ class PadSequences(Transformer[Form]):
         self : PadSequences
         """
         with self._fitting(X, y):
-            data = read_sequences(X, self._time_axis)
-            if not data.lengths:
+            sequences = read_sequences(X, self._time_axis)
+            if not sequences.lengths:
                 raise ValueError("X holds no sequences, so there is nothing to fit.")
-            length = max(data.lengths) if self.length == "longest" else int(self.length)
+            if self.length == "longest":
+                length = max(sequences.lengths)
+            else:
+                length = int(self.length)
             if length == 0:
                 raise ValueError('Every sequence is empty, so length="longest" is 0.')
-            self._check_lengths(data, length)
-            schema = Schema.of(data.width or data.channels, data.labels)
-            schema = schema._replace(coords=data.coords).arranged_as(X)
-            form = Form(schema.counting(data.like), data.flat, data.width is not None)
-            return self._assign(form, {"length_": length, "n_channels_": data.channels})
+            self._check_lengths(sequences, length)
+
+            n_features_in = sequences.table_width or sequences.n_channels
+            schema = Schema.of(n_features_in, sequences.labels)
+            schema = schema._replace(coords=sequences.coords).arranged_as(X)
+            state = PadState(
+                schema.counting(sequences.first_piece),
+                flat=sequences.is_flat,
+                tabular=sequences.table_width is not None,
+            )
+            attributes = {"length_": length, "n_channels_": sequences.n_channels}
+            return self._assign(state, attributes)
 
     def transform(self, X: Array) -> Array:
         """Pad the sequences, and stack them.
@@ -155,19 +166,13 @@ class PadSequences(Transformer[Form]):
             Or (n_samples, length, n_channels) with ``channel_axis=-1``. If any
             sequence is a masked array so is the result, and its padding is masked.
         """
-        form = self._fitted()
+        state = self._fitted()
         self._check_params()
-        data = read_sequences(X, self._time_axis, self.n_channels_)
-        form.schema.check_home(data.like, self._name, "transform")
-        if data.lengths:
-            form.schema.check_labels(data.labels, self._name, not form.tabular)
-        places(form.schema.coords, data.coords, (data.channels,), by_name=False)
-        form.schema.check_unmoved(X)
-        if form.tabular:
-            check_width(data.width, form.schema.width, self._name)
-        self._check_channels(data.channels)
-        self._check_lengths(data, self.length_)
-        return data.padded(self.length_, self.pad_value, self.side == "end")
+        sequences = read_sequences(X, self._time_axis, self.n_channels_)
+        self._check_schema(state, X, sequences)
+        self._check_channels(sequences.n_channels)
+        self._check_lengths(sequences, self.length_)
+        return sequences.pad(self.length_, self.pad_value, at_end=self.side == "end")
 
     def inverse_transform(self, X: Array, *, mask: Array = None) -> list[Array]:
         """Strip the run of padding at ``side`` from each sample.
@@ -186,34 +191,45 @@ class PadSequences(Transformer[Form]):
         sequences : list of arrays
             1-D if the fitted sequences were.
         """
-        form = self._fitted()
+        state = self._fitted()
         self._check_params()
-        mask, X = mask_beside(mask, X), as_array(X)
-        form.schema.check_home(X, self._name, "inverse_transform")
+        mask = mask_beside(mask, X)
+        X = as_array(X)
+        state.schema.check_home(X, self._name, "inverse_transform")
         if X.ndim != 3:
             raise ValueError(
                 f"X must be 3-D, as from transform, but has shape {tuple(X.shape)}."
             )
-        axis = 3 - self._time_axis
-        self._check_channels(X.shape[axis])
-        real = self._real_steps(X, mask, axis)
-        steps = real.shape[1]
-        if self.side == "start":
-            real = real[:, ::-1]
-        lengths = (real * np.arange(1, steps + 1)).max(axis=1, initial=0).tolist()
+        channel_axis = other_axis(self._time_axis)
+        self._check_channels(X.shape[channel_axis])
 
-        channels = 0 if form.flat else slice(None)
+        is_real_step = self._find_real_steps(X, mask)
+        n_steps = is_real_step.shape[1]
+        if self.side == "start":
+            is_real_step = is_real_step[:, ::-1]
+        # A sequence reaches to its last real step, so padding inside it is kept.
+        step_numbers = is_real_step * np.arange(1, n_steps + 1)
+        lengths = step_numbers.max(axis=1, initial=0).tolist()
+
+        # An integer index drops the channel axis, which 1-D sequences did not have.
+        channels = 0 if state.flat else slice(None)
         sequences = []
-        for row, length in enumerate(lengths):
-            time = slice(length) if self.side == "end" else slice(steps - length, None)
-            part = X[row, channels, time] if axis == 1 else X[row, time, channels]
-            sequences.append(devices.copied(part))
+        for sample, length in enumerate(lengths):
+            if self.side == "end":
+                steps = slice(length)
+            else:
+                steps = slice(n_steps - length, None)
+            if channel_axis == 1:
+                sequence = X[sample, channels, steps]
+            else:
+                sequence = X[sample, steps, channels]
+            sequences.append(devices.copied(sequence))
         return sequences
 
     def get_feature_names_out(
         self, input_features: Sequence[str] | Names | None = None
     ) -> Names:
-        """The names of the result's channels: "x0", "x1" and so on.
+        """Return the names of the result's channels: "x0", "x1" and so on.
 
         Parameters
         ----------
@@ -226,47 +242,81 @@ class PadSequences(Transformer[Form]):
         names : ndarray of str objects, of shape (`n_channels_`,)
         """
         names = super().get_feature_names_out(input_features)
-        return np.array(["x0"], dtype=object) if self._fitted().tabular else names
+        if self._fitted().tabular:  # The table's columns were steps of one channel.
+            return np.array(["x0"], dtype=object)
+        return names
 
     @property
     def _time_axis(self) -> int:
+        """The axis of the 3-D result that holds the steps, which is 1 or 2."""
         return 2 if self.channel_axis in (1, -2) else 1
 
-    def _real_steps(self, X: Array, mask: Array, axis: int) -> np.ndarray:
-        """Shape (samples, time): where some channel is not padding."""
-        xp = devices.namespace(X)
-        if mask is not None:
-            real = masks.read_mask(mask, tuple(X.shape), axis, X)
-        elif math.isnan(self.pad_value):
-            real = X == X
-        elif (padding := masks.padding_value(self.pad_value, X)) is not None:
-            real = padding != X
-        else:
-            real = None
-        shape = (X.shape[0], X.shape[3 - axis])
-        if mask is None and isinstance(X, np.ma.MaskedArray):
-            shown = ~np.ma.getmaskarray(X)
-            real = shown if real is None else np.asarray(real) & shown
-        if real is None:
-            return np.ones(shape, bool)
-        return np.broadcast_to(devices.to_host(xp.any(real, axis=axis)), shape)
+    def _find_real_steps(self, X: Array, mask: Array | None) -> np.ndarray:
+        """Return booleans of shape (samples, steps): True where a step is not padding.
 
-    def _check_channels(self, channels: int) -> None:
+        A step of the 3-D X is real if any of its channels is. A mask alone decides
+        that. Without one, an entry is real if it is neither ``pad_value`` nor masked.
+        """
+        channel_axis = other_axis(self._time_axis)
+        if mask is not None:
+            is_real_entry = masks.read_mask(mask, tuple(X.shape), channel_axis, X)
+        else:
+            is_real_entry = self._find_real_entries(X)
+        shape = (X.shape[0], X.shape[self._time_axis])
+        if is_real_entry is None:
+            return np.ones(shape, bool)
+        is_real_step = devices.namespace(X).any(is_real_entry, axis=channel_axis)
+        return np.broadcast_to(devices.to_host(is_real_step), shape)
+
+    def _find_real_entries(self, X: Array) -> Array | None:
+        """Return where X is neither ``pad_value`` nor masked; None means everywhere."""
+        if math.isnan(self.pad_value):
+            differs = X == X
+        else:
+            # This is None if the dtype of X cannot hold the value.
+            padding = masks.padding_value(self.pad_value, X)
+            differs = None if padding is None else padding != X
+        if not isinstance(X, np.ma.MaskedArray):
+            return differs
+        is_unmasked = ~np.ma.getmaskarray(X)
+        if differs is None:
+            return is_unmasked
+        return np.asarray(differs) & is_unmasked
+
+    def _check_schema(self, state: PadState, X: Array, sequences: SequenceList) -> None:
+        """Raise if the sequences of X differ from the fitted ones in device or labels.
+
+        If a table was fitted, they must also have its width.
+        """
+        schema = state.schema
+        schema.check_home(sequences.first_piece, self._name, "transform")
+        if sequences.lengths:  # An empty list has no labels to compare.
+            schema.check_labels(sequences.labels, self._name, not state.tabular)
+        # This raises if the channels of a DataArray are labelled differently.
+        places(schema.coords, sequences.coords, (sequences.n_channels,), by_name=False)
+        schema.check_unmoved(X)
+        if state.tabular:
+            check_width(sequences.table_width, schema.width, self._name)
+
+    def _check_channels(self, n_channels: int) -> None:
+        """Raise unless this is the fitted number of channels."""
         layout = "(channels, time)" if self._time_axis == 2 else "(time, channels)"
         hint = f" With channel_axis={self.channel_axis}, a sequence is {layout}."
-        check_width(channels, self.n_channels_, self._name, hint)
+        check_width(n_channels, self.n_channels_, self._name, hint)
 
-    def _check_lengths(self, data: Ragged, length: int) -> None:
-        longest = max(data.lengths, default=0)
+    def _check_lengths(self, sequences: SequenceList, length: int) -> None:
+        """Raise if a sequence has more than ``length`` steps, and may not be cut."""
+        longest = max(sequences.lengths, default=0)
         if longest > length and not self.truncate:
             raise ValueError(
-                f"Sequence {data.lengths.index(longest)} has {longest} steps, but "
+                f"Sequence {sequences.lengths.index(longest)} has {longest} steps, but "
                 f"length={self.length!r} allows {length}. Raise length, or set "
                 "truncate=True to cut it."
             )
 
-    def _loaded(self, fields: Saved) -> Form:
-        return Form(**fields)
+    def _loaded(self, fields: Saved) -> PadState:
+        """Rebuild the state from its saved fields."""
+        return PadState(**fields)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

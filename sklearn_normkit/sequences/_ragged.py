@@ -1,4 +1,4 @@
-"""Sequences as users hold them, read into one form that can be padded."""
+"""Reads sequences, in whatever form users hold them, into one that can be padded."""
 
 from typing import Any, NamedTuple
 
@@ -13,140 +13,145 @@ from sklearn_normkit._inputs.container import as_array, nan_for_masked
 from sklearn_normkit._inputs.coordinates import Coords, along, is_data_array, places
 
 
-class Ragged(NamedTuple):
-    """Sequences, as 3-D pieces that each hold one or more of equal length."""
+def other_axis(axis: int) -> int:
+    """Return the channel axis of a 3-D array given its time axis, or the reverse.
+
+    Axis 0 holds the samples, so the two are 1 and 2 in some order.
+    """
+    return 3 - axis
+
+
+class SequenceList(NamedTuple):
+    """Sequences of any lengths, which all have the same channels and array library."""
 
     pieces: list[Array]
+    """One or more 3-D arrays. Along axis 0, each holds sequences of one length."""
     time_axis: int
-    flat: bool
-    """Whether they came without a channel axis."""
-    width: int | None = None
-    """The width of the table that they came in, if they did."""
+    """The axis of each piece that holds the steps, which is 1 or 2."""
+    is_flat: bool
+    """Whether the sequences came without a channel axis."""
+    table_width: int | None = None
+    """The width of the table whose rows they were, or None if there was no table."""
     labels: list[Any] | None = None
-    """The columns of that table; or the channels, if each sequence was a frame."""
+    """The columns of that table, or the channels if each sequence was a frame."""
     coords: Coords | None = None
-    """The dimension of the channels, if they came as DataArrays."""
+    """The dimension of the channels, if the sequences came as DataArrays."""
 
     @property
-    def like(self) -> Array:
+    def first_piece(self) -> Array:
+        """The first 3-D array, which has the library and the device of them all."""
         return self.pieces[0]
 
     @property
-    def channels(self) -> int:
-        return int(self.like.shape[3 - self.time_axis])
+    def n_channels(self) -> int:
+        return int(self.first_piece.shape[other_axis(self.time_axis)])
 
     @property
     def lengths(self) -> list[int]:
-        return [p.shape[self.time_axis] for p in self.pieces for _ in range(p.shape[0])]
-
-    def padded(self, length: int, value: float, at_end: bool) -> Array:
-        """All the sequences in one array, cut or padded to ``length``."""
-        dtype, value = self._dtype_holding(value)
-        if devices.is_foreign(self.like):
-            rows = [
-                self._extended(p, length, value, dtype, at_end) for p in self.pieces
-            ]
-            return devices.namespace(self.like).concat(rows)
-        masked = any(isinstance(piece, np.ma.MaskedArray) for piece in self.pieces)
-        shape = [sum(piece.shape[0] for piece in self.pieces), self.channels]
-        shape.insert(self.time_axis, length)
-        out: Any = np.full(shape, value, dtype)
-        out = np.ma.MaskedArray(out, np.ones(shape, bool)) if masked else out
-        row = 0
+        """The number of steps of each sequence."""
+        lengths = []
         for piece in self.pieces:
-            piece = piece[self._steps(piece, length, at_end)]
-            target = self._steps(out, piece.shape[self.time_axis], at_end)
-            out[(slice(row, row + len(piece)), *target[1:])] = piece
-            row += len(piece)
+            lengths += [piece.shape[self.time_axis]] * piece.shape[0]
+        return lengths
+
+    def pad(self, length: int, pad_value: float, *, at_end: bool) -> Array:
+        """Return all the sequences in one 3-D array, cut or padded to ``length`` steps.
+
+        That happens at their end if ``at_end``, and otherwise at their start.
+        """
+        dtype, fill = self._choose_dtype(pad_value)
+        if devices.is_foreign(self.first_piece):
+            padded_pieces = [
+                self._pad_foreign_piece(piece, length, fill, dtype, at_end)
+                for piece in self.pieces
+            ]
+            return devices.namespace(self.first_piece).concat(padded_pieces)
+
+        shape = [sum(piece.shape[0] for piece in self.pieces), self.n_channels]
+        shape.insert(self.time_axis, length)
+        out: Array = np.full(shape, fill, dtype)
+        if any(isinstance(piece, np.ma.MaskedArray) for piece in self.pieces):
+            # All starts out masked, and writing a sequence unmasks its steps.
+            out = np.ma.MaskedArray(out, np.ones(shape, bool))
+        start = 0
+        for piece in self.pieces:
+            piece = piece[self._index_kept_steps(piece, length, at_end)]
+            _, *steps = self._index_kept_steps(out, piece.shape[self.time_axis], at_end)
+            samples = slice(start, start + len(piece))
+            out[(samples, *steps)] = piece
+            start += len(piece)
         return out
 
-    def _extended(
-        self, piece: Array, length: int, value: float, dtype: Any, at_end: bool
+    def _pad_foreign_piece(
+        self, piece: Array, length: int, fill: float, dtype: Any, at_end: bool
     ) -> Array:
-        """One piece at ``length``, without the writes that JAX and autograd forbid."""
+        """Return one 3-D piece in ``dtype``, cut or padded to ``length`` steps.
+
+        It concatenates, because JAX and autograd forbid writing into an array.
+        """
         xp = devices.namespace(piece)
-        piece = xp.astype(piece[self._steps(piece, length, at_end)], dtype, copy=False)
+        piece = piece[self._index_kept_steps(piece, length, at_end)]
+        piece = xp.astype(piece, dtype, copy=False)
         shape = list(piece.shape)
-        shape[self.time_axis] = length - shape[self.time_axis]
-        gap = xp.full(tuple(shape), value, dtype=dtype, device=devices.device(piece))
-        return xp.concat([piece, gap] if at_end else [gap, piece], axis=self.time_axis)
+        shape[self.time_axis] = length - piece.shape[self.time_axis]
+        padding = xp.full(tuple(shape), fill, dtype=dtype, device=devices.device(piece))
+        parts = [piece, padding] if at_end else [padding, piece]
+        return xp.concat(parts, axis=self.time_axis)
 
-    def _steps(self, array: Array, most: int, at_end: bool) -> tuple[slice, ...]:
-        """The index of the first ``most`` steps of ``array``, or of the last."""
-        steps = array.shape[self.time_axis]
-        kept = min(steps, most)
-        box = [slice(None)] * 3
-        if kept < steps:
-            box[self.time_axis] = slice(kept) if at_end else slice(steps - kept, None)
-        return tuple(box)
+    def _index_kept_steps(
+        self, array: Array, max_steps: int, at_end: bool
+    ) -> tuple[slice, ...]:
+        """Return the index that cuts a 3-D array down to at most ``max_steps`` steps.
 
-    def _dtype_holding(self, value: float) -> tuple[Any, Any]:
-        """The sequences' own dtype if it can hold ``value``; and ``value`` for it."""
-        xp = devices.namespace(self.like)
+        It cuts off the last steps if ``at_end``, and otherwise the first.
+        """
+        n_steps = array.shape[self.time_axis]
+        index = [slice(None)] * 3
+        if n_steps > max_steps:
+            if at_end:
+                index[self.time_axis] = slice(max_steps)
+            else:
+                index[self.time_axis] = slice(n_steps - max_steps, None)
+        return tuple(index)
+
+    def _choose_dtype(self, pad_value: float) -> tuple[Any, Any]:
+        """Return the dtype of the padded array, and ``pad_value`` as that holds it.
+
+        It is the sequences' own dtype, or the widest float if they are integers that
+        cannot hold the value.
+        """
+        xp = devices.namespace(self.first_piece)
         # An empty list has no dtype of its own, and must not widen the others'.
-        filled = [piece for piece in self.pieces if piece.shape[self.time_axis]]
-        dtype = several.common_dtype(filled or self.pieces)
-        probe = xp.empty(0, dtype=dtype, device=devices.device(self.like))
-        stored = masks.padding_value(value, probe)
-        if stored is None:
-            return devices.widest_float(self.like), float(value)
-        if np.isinf(stored) and not np.isinf(value):
+        nonempty = [piece for piece in self.pieces if piece.shape[self.time_axis]]
+        dtype = several.common_dtype(nonempty or self.pieces)
+        template = xp.empty(0, dtype=dtype, device=devices.device(self.first_piece))
+        fill = masks.padding_value(pad_value, template)
+        if fill is None:
+            return devices.widest_float(self.first_piece), float(pad_value)
+        if np.isinf(fill) and not np.isinf(pad_value):
             raise ValueError(
-                f"pad_value={value} does not fit in the sequences' {dtype}."
+                f"pad_value={pad_value} does not fit in the sequences' {dtype}."
             )
-        return dtype, stored
+        return dtype, fill
 
 
-def read_sequences(X: Any, time_axis: int, channels: int = 1) -> Ragged:
-    """Read X; ``channels`` is what an empty list is taken to have."""
-    items = _items(X)
+def read_sequences(X: Any, time_axis: int, n_channels: int = 1) -> SequenceList:
+    """Read a list of sequences, a table with one in each row, or a 3-D array of them.
+
+    ``time_axis`` is where the steps lie once the sequences are stacked: 1 or 2.
+    An empty list is taken to have ``n_channels`` channels.
+    """
+    items = _list_items(X)
     if items is None:
-        array = as_array(X)
-        Axes.of(array.shape, 1)
-        if array.ndim > 3:
-            raise ValueError(
-                f"X has shape {tuple(array.shape)}, but a sequence has one or two axes."
-            )
-        if array.ndim == 3:
-            return Ragged([array], time_axis, False, coords=along(X, [3 - time_axis]))
-        piece = _as_3d(array, time_axis)
-        return Ragged([piece], time_axis, True, array.shape[1], frames.labels(X))
+        return _read_stacked_sequences(X, time_axis)
     if not items:
-        return Ragged([np.empty((0, channels, channels))], time_axis, False)
-
-    pieces, flat = [], True
-    for number, item in enumerate(items):
-        array = as_array(item, f"Sequence {number}")
-        if array.ndim not in (1, 2):
-            raise ValueError(
-                f"Sequence {number} has shape {tuple(array.shape)}, but must have one "
-                "or two axes. Reshape your data, or put a single sequence in a list."
-            )
-        flat &= array.ndim == 1
-        piece = _as_3d(array[None, ...], time_axis)
-        pieces.append(piece)
-        found, first = piece.shape[3 - time_axis], pieces[0].shape[3 - time_axis]
-        if found != first or found == 0:
-            raise ValueError(
-                f"Sequence {number} has {found} channels, and sequence 0 has {first}; "
-                "all must have the same number, at least 1. Use channel_axis=1 for "
-                "(channels, time) and channel_axis=-1 for (time, channels)."
-            )
-    like = next(filter(devices.is_foreign, pieces), None)
-    if like is not None:
-        pieces = [devices.move(nan_for_masked(piece), like) for piece in pieces]
-    labels = _shared_columns(items) if time_axis == 1 else None
-    coords = None
-    if is_data_array(items[0]) and items[0].ndim == 2:
-        coords = along(items[0], [2 - time_axis])
-        for item in filter(is_data_array, items):
-            found = along(item, [2 - time_axis]) if item.ndim == 2 else None
-            places(coords, found, (first,), by_name=False)
-    return Ragged(pieces, time_axis, flat, labels=labels, coords=coords)
+        no_sequences = np.empty((0, n_channels, n_channels))
+        return SequenceList([no_sequences], time_axis, is_flat=False)
+    return _read_listed_sequences(items, time_axis)
 
 
-def _items(X: Any) -> list[Any] | None:
-    """The sequences in a list, or in a 1-D container of objects."""
+def _list_items(X: Any) -> list[Any] | None:
+    """Return the items of a list, tuple, series or 1-D object array, or else None."""
     if isinstance(X, list | tuple):
         return list(X)
     if frames.is_series(X):
@@ -156,20 +161,103 @@ def _items(X: Any) -> list[Any] | None:
     return None
 
 
-def _as_3d(array: Array, time_axis: int) -> Array:
+def _read_stacked_sequences(X: Any, time_axis: int) -> SequenceList:
+    """Read sequences of one length: a 3-D array, or a table with one in each row."""
+    array = as_array(X)
+    Axes.of(array.shape, 1)  # This raises for fewer than two axes, or an empty axis 1.
+    if array.ndim > 3:
+        raise ValueError(
+            f"X has shape {tuple(array.shape)}, but a sequence has one or two axes."
+        )
+    if array.ndim == 3:
+        coords = along(X, [other_axis(time_axis)])
+        return SequenceList([array], time_axis, is_flat=False, coords=coords)
+    return SequenceList(
+        [_ensure_channel_axis(array, time_axis)],
+        time_axis,
+        is_flat=True,
+        table_width=array.shape[1],
+        labels=frames.labels(X),
+    )
+
+
+def _read_listed_sequences(items: list[Any], time_axis: int) -> SequenceList:
+    """Read one or more separate sequences, and check that their channels agree."""
+    channel_axis = other_axis(time_axis)
+    pieces = []
+    is_flat = True
+    for index, item in enumerate(items):
+        array = as_array(item, f"Sequence {index}")
+        if array.ndim not in (1, 2):
+            raise ValueError(
+                f"Sequence {index} has shape {tuple(array.shape)}, but must have one "
+                "or two axes. Reshape your data, or put a single sequence in a list."
+            )
+        is_flat &= array.ndim == 1
+        piece = _ensure_channel_axis(array[None, ...], time_axis)
+        pieces.append(piece)
+        n_channels = piece.shape[channel_axis]
+        expected = pieces[0].shape[channel_axis]
+        if n_channels != expected or n_channels == 0:
+            raise ValueError(
+                f"Sequence {index} has {n_channels} channels, and sequence 0 has "
+                f"{expected}; all must have the same number, at least 1. Use "
+                "channel_axis=1 for (channels, time) and channel_axis=-1 for "
+                "(time, channels)."
+            )
+
+    # If any sequence is from another library than NumPy, all move to its device.
+    foreign_piece = next(filter(devices.is_foreign, pieces), None)
+    if foreign_piece is not None:
+        pieces = [
+            devices.move(nan_for_masked(piece), foreign_piece) for piece in pieces
+        ]
+    # A frame's columns are channels only if its rows are the steps.
+    labels = _find_shared_columns(items) if time_axis == 1 else None
+    # A single sequence has no axis of samples, so its channel axis is one less.
+    coords = _find_shared_coords(items, channel_axis - 1, n_channels)
+    return SequenceList(pieces, time_axis, is_flat, labels=labels, coords=coords)
+
+
+def _ensure_channel_axis(array: Array, time_axis: int) -> Array:
+    """Give an array of shape (samples, steps) one channel. A 3-D one stays as it is."""
     if array.ndim == 3:
         return array
-    return array[:, None, :] if time_axis == 2 else array[:, :, None]
+    if time_axis == 2:
+        return array[:, None, :]
+    return array[:, :, None]
 
 
-def _shared_columns(items: list[Any]) -> list[Any] | None:
-    """The columns of the sequences that are frames, which must all have the same."""
-    first = None
-    for number, labels in enumerate(map(frames.labels, items)):
-        first = first or labels
-        if labels not in (None, first):
+def _find_shared_columns(items: list[Any]) -> list[Any] | None:
+    """Return the columns of the sequences that are frames, or None if none is one.
+
+    It raises unless they all have the same columns, in the same order.
+    """
+    shared = None
+    for index, item in enumerate(items):
+        columns = frames.labels(item)
+        if not shared:
+            shared = columns
+        elif columns is not None and columns != shared:
             raise ValueError(
-                f"Sequence {number} has the columns {labels}, but an earlier one has "
-                f"{first}. Give all the same columns, in the same order."
+                f"Sequence {index} has the columns {columns}, but an earlier one has "
+                f"{shared}. Give all the same columns, in the same order."
             )
-    return first
+    return shared
+
+
+def _find_shared_coords(
+    items: list[Any], channel_axis: int, n_channels: int
+) -> Coords | None:
+    """Return the channel labels of the first sequence, if it is a 2-D DataArray.
+
+    It then raises if another DataArray has different ones. ``channel_axis`` is that of
+    a single sequence.
+    """
+    if not (is_data_array(items[0]) and items[0].ndim == 2):
+        return None
+    shared = along(items[0], [channel_axis])
+    for item in filter(is_data_array, items):
+        coords = along(item, [channel_axis]) if item.ndim == 2 else None
+        places(shared, coords, (n_channels,), by_name=False)
+    return shared
