@@ -1,1 +1,1 @@
-"""ND4J's saved normalizers."""
+"""Loads and saves the normalizers of ND4J, the array library of Deeplearning4j."""

@@ -1,6 +1,11 @@
-"""ND4J's saved normalizers, as fixed scalers."""
+"""Reads ND4J's saved normalizers as fixed scalers.
 
-from collections.abc import Callable, Sequence
+After a header that names its type, a normalizer has two sides: one for a model's
+inputs, which ND4J calls features, and one for its outputs, which ND4J calls labels. A
+side has one array, or several that are told apart by their indices.
+"""
+
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,12 +22,12 @@ from sklearn_normkit.interop.nd4j._stats import (
     Range,
     Stats,
 )
-from sklearn_normkit.interop.nd4j._stream import Reader, damaged
+from sklearn_normkit.interop.nd4j._stream import FieldReader, damage_error
 from sklearn_normkit.scalers import MinMaxStrategy, StandardizeStrategy, Strategy
 
 T = TypeVar("T")
 Side = Strategy | MultiInputHybrid | None
-"""What scales a model's inputs, or its outputs."""
+"""The transformer of a model's inputs or of its outputs. None means no scaling."""
 
 
 class Normalizers(NamedTuple):
@@ -36,9 +41,18 @@ class Normalizers(NamedTuple):
         return tuple, (list(self),)
 
 
-class _Strategy(NamedTuple):
+class _StoredStrategy(NamedTuple):
+    """A strategy as a hybrid's file names it, apart from any statistics."""
+
     tag: int
     feature_range: Range | None
+
+
+class _TaggedStats(NamedTuple):
+    """Statistics as a hybrid's file holds them: with a tag, but no target range."""
+
+    tag: int
+    stats: Stats
 
 
 def load_nd4j(path_or_file: Any) -> Normalizers:
@@ -76,153 +90,234 @@ def load_nd4j(path_or_file: Any) -> Normalizers:
     >>> load_nd4j(io.BytesIO(file.getvalue())).inputs.transform([[3, 3]])
     array([[0.5, 0. ]])
     """
-    reader = Reader(_files.read(path_or_file))
-    version, kind = reader.number("i"), reader.text()
-    if version != 1:
+    reader = FieldReader(_files.read_normalizer(path_or_file))
+    kind = _read_header(reader)
+    # Damaged statistics may overflow on the way to the error that names them.
+    with np.errstate(all="ignore"):
+        normalizers = _READERS[kind](reader)
+    reader.check_at_end()
+    return normalizers
+
+
+def _read_header(reader: FieldReader) -> str:
+    """Read the format version and the normalizer's type, and return the type.
+
+    It raises if either is not supported.
+    """
+    version = reader.read_int()
+    kind = reader.read_text()
+    if version != _files.FORMAT_VERSION:
         raise ValueError(
-            f"The ND4J normalizer has format version {version}, but only 1 is known."
+            f"The ND4J normalizer has format version {version}, but only "
+            f"{_files.FORMAT_VERSION} is known."
         )
     if kind not in _READERS:
-        found = f"of the class {reader.text()}" if kind == "CUSTOM" else "unknown here"
+        detail = "unknown here"
+        if kind == "CUSTOM":
+            detail = f"of the class {reader.read_text()}"
         raise ValueError(
-            f"The ND4J normalizer has the type {kind[:40]!r}, {found[:200]}. Only "
+            f"The ND4J normalizer has the type {kind[:40]!r}, {detail[:200]}. Only "
             f"{', '.join(_READERS)} can be read."
         )
-    with np.errstate(all="ignore"):
-        inputs, outputs = _READERS[kind](reader)
-    reader.finish()
+    return kind
+
+
+def _read_single_normalizer(reader: FieldReader, tag: int) -> Normalizers:
+    """Read a normalizer of one input and at most one output, of strategy ``tag``."""
+    has_outputs = reader.read_bool()
+    feature_range = _read_feature_range(reader, tag)
+    inputs = _build_scaler(_read_stats(reader, feature_range))
+    outputs = None
+    if has_outputs:
+        outputs = _build_scaler(_read_stats(reader, feature_range))
     return Normalizers(inputs, outputs)
 
 
-def _read_single(reader: Reader, tag: int) -> tuple[Side, Side]:
-    has_labels, ends = reader.number("?"), _read_range(reader, tag)
-    inputs = _scaler(_read_stats(reader, ends))
-    return inputs, _scaler(_read_stats(reader, ends)) if has_labels else None
-
-
-def _read_multi(reader: Reader, tag: int) -> list[Side]:
-    has_labels = reader.number("?")
-    counts = [reader.count("inputs"), 0]
-    if has_labels:
-        counts[1] = reader.count("outputs")
+def _read_multi_normalizer(reader: FieldReader, tag: int) -> Normalizers:
+    """Read a normalizer of several arrays, which all have the strategy ``tag``."""
+    has_outputs = reader.read_bool()
+    n_inputs = reader.read_count("inputs")
+    if has_outputs:
+        n_outputs = reader.read_count("outputs")
     else:
-        reader.number("i")
-    ends = _read_range(reader, tag)
-    sides = [{at: _read_stats(reader, ends) for at in range(n)} for n in counts]
-    return [_hybrid(stats, len(stats)) for stats in sides]
+        reader.read_int()  # The file has a placeholder here.
+        n_outputs = 0
+    feature_range = _read_feature_range(reader, tag)
+    inputs = {index: _read_stats(reader, feature_range) for index in range(n_inputs)}
+    outputs = {index: _read_stats(reader, feature_range) for index in range(n_outputs)}
+    return Normalizers(
+        _build_hybrid(inputs, n_inputs), _build_hybrid(outputs, n_outputs)
+    )
 
 
-def _read_image(reader: Reader) -> tuple[Side, None]:
-    start, end, brightest = (reader.number("d") for _ in range(3))
+def _read_image_normalizer(reader: FieldReader) -> Normalizers:
+    """Read an image scaler, which maps pixels from 0 to a maximum onto one range."""
+    start = reader.read_double()
+    end = reader.read_double()
+    brightest = reader.read_double()
     if not (-np.inf < start < end < np.inf and 0 < brightest < np.inf):
         raise ValueError(
             f"The ND4J image scaler maps (0, {brightest}) to ({start}, {end}), but "
             "both must be finite ranges from low to high."
         )
-    params = {"feature_range": (start, end), "channel_axis": None}
-    return MinMaxStrategy.from_stats(0.0, brightest, **params), None
+    scaler = MinMaxStrategy.from_stats(
+        0.0, brightest, feature_range=(start, end), channel_axis=None
+    )
+    return Normalizers(inputs=scaler, outputs=None)
 
 
-def _read_hybrid(reader: Reader) -> list[Side]:
-    stats = [_read_by_index(reader, _read_tagged_stats) for _ in range(2)]
-    defaults = [_read_strategy(reader) for _ in range(2)]
-    overrides = [_read_by_index(reader, _read_strategy) for _ in range(2)]
-    return list(map(_resolved, stats, defaults, overrides))
-
-
-def _resolved(
-    stats: dict[int, tuple[int, Stats]],
-    default: _Strategy,
-    overrides: dict[int, _Strategy],
-) -> Side:
-    """One side of a hybrid, with each array's strategy joined to its statistics."""
-    members = {}
-    for at, (tag, pair) in stats.items():
-        strategy = overrides.get(at, default)
-        if strategy.tag not in (NONE, tag):
-            raise damaged(f"the statistics of array {at} do not fit its strategy")
-        if strategy.tag != NONE:
-            members[at] = pair._replace(feature_range=strategy.feature_range)
-
-    # ND4J ignores a strategy for an array beyond those that it was fitted on.
-    count = max(stats, default=-1) + 1
-    named = {at for at in (*stats, *overrides) if at < count}
-    lacking = any(overrides[at].tag != NONE for at in named - stats.keys())
-    if lacking or (default.tag != NONE and len(named) < count):
-        raise damaged("an array has a strategy, but no statistics")
-    # Only a global strategy tells how many arrays there are: each has statistics.
-    exempt = any(strategy.tag == NONE for strategy in overrides.values())
-    return _hybrid(members, None if default.tag == NONE or exempt else count)
-
-
-def _read_by_index(reader: Reader, read: Callable[[Reader], T]) -> dict[int, T]:
-    entries: dict[int, T] = {}
-    for _ in range(reader.count("entries")):
-        at = reader.number("i")
-        if at in entries or (at < 0 and read is _read_tagged_stats):
-            raise damaged(f"the array index {at} is negative or repeated")
-        entries[at] = read(reader)
-    return {at: entry for at, entry in entries.items() if at >= 0}
-
-
-def _read_tag(reader: Reader, *known: int) -> int:
-    tag: int = reader.number("i")
-    if tag not in known:
-        raise damaged(f"{tag} is no strategy's tag")
-    return tag
-
-
-def _read_strategy(reader: Reader) -> _Strategy:
-    tag = _read_tag(reader, NONE, STANDARDIZE, MIN_MAX)
-    return _Strategy(tag, _read_range(reader, tag))
-
-
-def _read_tagged_stats(reader: Reader) -> tuple[int, Stats]:
-    return _read_tag(reader, STANDARDIZE, MIN_MAX), _read_stats(reader, None)
-
-
-def _read_range(reader: Reader, tag: int) -> Range | None:
-    return (reader.number("d"), reader.number("d")) if tag == MIN_MAX else None
-
-
-def _read_stats(reader: Reader, feature_range: Range | None) -> Stats:
-    first, second = reader.array().ravel(), reader.array().ravel()
-    if len(first) != len(second):
-        raise damaged(f"a pair of statistics has {len(first)} and {len(second)} values")
-    return Stats(first, second, feature_range)
-
-
-def _scaler(stats: Stats) -> Strategy:
-    stats = stats.floored()
-    first, second, ends = stats
-    broken = np.flatnonzero(~(np.isfinite(first) & np.isfinite(second)))
-    if broken.size:
-        raise ValueError(
-            f"The ND4J normalizer has NaN or infinity among the statistics of the "
-            f"channels {brief(broken.tolist())}. It was fitted on such values, or is "
-            "damaged."
-        )
-    # What rounding left of the floor stands. Where it left nothing, ND4J divides by 0.
-    floor = float(stats.divisor.min(initial=FLOOR, where=stats.divisor > 0))
-    if ends is None:
-        return StandardizeStrategy.from_stats(first, second, min_divisor=floor)
-    if not -np.inf < ends[0] < ends[1] < np.inf or (first > second).any():
-        raise damaged(f"its target range {ends}, or a channel's own, is not a range")
-    return MinMaxStrategy.from_stats(
-        first, second, feature_range=ends, min_divisor=floor
+def _read_hybrid_normalizer(reader: FieldReader) -> Normalizers:
+    """Read a normalizer of several arrays, each of which may have its own strategy."""
+    input_stats = _read_by_index(reader, _read_tagged_stats, skip_negative=False)
+    output_stats = _read_by_index(reader, _read_tagged_stats, skip_negative=False)
+    input_default = _read_strategy(reader)
+    output_default = _read_strategy(reader)
+    input_overrides = _read_by_index(reader, _read_strategy, skip_negative=True)
+    output_overrides = _read_by_index(reader, _read_strategy, skip_negative=True)
+    return Normalizers(
+        _build_hybrid_side(input_stats, input_default, input_overrides),
+        _build_hybrid_side(output_stats, output_default, output_overrides),
     )
 
 
-def _hybrid(stats: dict[int, Stats], count: int | None) -> Side:
-    members = {at: _scaler(entry) for at, entry in stats.items()}
-    return MultiInputHybrid._of_fixed(members, count) if members else None
+def _read_by_index(
+    reader: FieldReader, read_entry: Callable[[FieldReader], T], *, skip_negative: bool
+) -> dict[int, T]:
+    """Read a count, and then that many pairs of an array's index and an entry.
+
+    An entry at a negative index is dropped if ``skip_negative``, and otherwise raises.
+    """
+    entries: dict[int, T] = {}
+    for _ in range(reader.read_count("entries")):
+        index = reader.read_int()
+        if index in entries or (index < 0 and not skip_negative):
+            raise damage_error(f"the array index {index} is negative or repeated")
+        entries[index] = read_entry(reader)
+    return {index: entry for index, entry in entries.items() if index >= 0}
 
 
-_READERS: dict[str, Callable[[Reader], Sequence[Side]]] = {
-    "STANDARDIZE": partial(_read_single, tag=STANDARDIZE),
-    "MIN_MAX": partial(_read_single, tag=MIN_MAX),
-    "MULTI_STANDARDIZE": partial(_read_multi, tag=STANDARDIZE),
-    "MULTI_MIN_MAX": partial(_read_multi, tag=MIN_MAX),
-    "MULTI_HYBRID": _read_hybrid,
-    "IMAGE_MIN_MAX": _read_image,
+def _read_tag(reader: FieldReader, allowed: tuple[int, ...]) -> int:
+    """Read the number that names a strategy, and raise unless it is allowed here."""
+    tag = reader.read_int()
+    if tag not in allowed:
+        raise damage_error(f"{tag} is no strategy's tag")
+    return tag
+
+
+def _read_strategy(reader: FieldReader) -> _StoredStrategy:
+    """Read a strategy's tag, and its target range if it has one."""
+    tag = _read_tag(reader, allowed=(NONE, STANDARDIZE, MIN_MAX))
+    return _StoredStrategy(tag, _read_feature_range(reader, tag))
+
+
+def _read_tagged_stats(reader: FieldReader) -> _TaggedStats:
+    """Read the tag of the strategy that some statistics are for, and then those."""
+    tag = _read_tag(reader, allowed=(STANDARDIZE, MIN_MAX))
+    return _TaggedStats(tag, _read_stats(reader, feature_range=None))
+
+
+def _read_feature_range(reader: FieldReader, tag: int) -> Range | None:
+    """Read the target range of a min-max strategy. Others have none in the file."""
+    if tag != MIN_MAX:
+        return None
+    start = reader.read_double()
+    end = reader.read_double()
+    return start, end
+
+
+def _read_stats(reader: FieldReader, feature_range: Range | None) -> Stats:
+    """Read two vectors: the means and standard deviations, or the minima and maxima."""
+    first = reader.read_array().ravel()
+    second = reader.read_array().ravel()
+    if len(first) != len(second):
+        raise damage_error(
+            f"a pair of statistics has {len(first)} and {len(second)} values"
+        )
+    return Stats(first, second, feature_range)
+
+
+def _build_scaler(stats: Stats) -> Strategy:
+    """Return the fixed scaler that scales as ND4J does with these stored statistics."""
+    stats = stats.floored()
+    first, second, feature_range = stats
+    nonfinite = np.flatnonzero(~(np.isfinite(first) & np.isfinite(second)))
+    if nonfinite.size:
+        raise ValueError(
+            f"The ND4J normalizer has NaN or infinity among the statistics of the "
+            f"channels {brief(nonfinite.tolist())}. It was fitted on such values, or "
+            "is damaged."
+        )
+    # Rounding may leave a divisor below ND4J's floor, and ours must not raise that one.
+    # Where rounding left 0, ND4J divides by it, but our floor applies.
+    min_divisor = float(stats.divisor.min(initial=FLOOR, where=stats.divisor > 0))
+    if feature_range is None:
+        return StandardizeStrategy.from_stats(first, second, min_divisor=min_divisor)
+    start, end = feature_range
+    if not -np.inf < start < end < np.inf or (first > second).any():
+        raise damage_error(
+            f"its target range {feature_range}, or a channel's own, is not a range"
+        )
+    return MinMaxStrategy.from_stats(
+        first, second, feature_range=feature_range, min_divisor=min_divisor
+    )
+
+
+def _build_hybrid(stats_by_index: dict[int, Stats], n_arrays: int | None) -> Side:
+    """Return a hybrid with a fixed scaler for each of these arrays, or None for none.
+
+    ``n_arrays`` is how many arrays the hybrid takes, or None if that is unknown.
+    """
+    if not stats_by_index:
+        return None
+    members = {index: _build_scaler(stats) for index, stats in stats_by_index.items()}
+    return MultiInputHybrid._of_fixed(members, n_arrays)
+
+
+def _build_hybrid_side(
+    stats_by_index: dict[int, _TaggedStats],
+    default: _StoredStrategy,
+    overrides: dict[int, _StoredStrategy],
+) -> Side:
+    """Return the hybrid for the inputs, or for the outputs, of ND4J's hybrid.
+
+    The file keeps the arrays' statistics apart from their strategies. An array has the
+    ``default`` strategy, unless ``overrides`` has one at its index.
+    """
+    scaled = {}
+    for index, (tag, stats) in stats_by_index.items():
+        strategy = overrides.get(index, default)
+        if strategy.tag == NONE:
+            continue
+        if strategy.tag != tag:
+            raise damage_error(
+                f"the statistics of array {index} do not fit its strategy"
+            )
+        scaled[index] = stats._replace(feature_range=strategy.feature_range)
+
+    # ND4J ignores a strategy for an array beyond those that it was fitted on.
+    n_arrays = max(stats_by_index, default=-1) + 1
+    without_stats = [
+        strategy
+        for index, strategy in overrides.items()
+        if index < n_arrays and index not in stats_by_index
+    ]
+    # An array with neither statistics nor an override has the default strategy.
+    if len(stats_by_index) + len(without_stats) < n_arrays:
+        without_stats.append(default)
+    if any(strategy.tag != NONE for strategy in without_stats):
+        raise damage_error("an array has a strategy, but no statistics")
+
+    # The statistics tell how many arrays there are only if every array must have some.
+    if any(strategy.tag == NONE for strategy in (default, *overrides.values())):
+        return _build_hybrid(scaled, n_arrays=None)
+    return _build_hybrid(scaled, n_arrays)
+
+
+_READERS: dict[str, Callable[[FieldReader], Normalizers]] = {
+    "STANDARDIZE": partial(_read_single_normalizer, tag=STANDARDIZE),
+    "MIN_MAX": partial(_read_single_normalizer, tag=MIN_MAX),
+    "MULTI_STANDARDIZE": partial(_read_multi_normalizer, tag=STANDARDIZE),
+    "MULTI_MIN_MAX": partial(_read_multi_normalizer, tag=MIN_MAX),
+    "MULTI_HYBRID": _read_hybrid_normalizer,
+    "IMAGE_MIN_MAX": _read_image_normalizer,
 }

@@ -1,7 +1,11 @@
-"""Fitted scalers, as a normalizer that ND4J can restore."""
+"""Writes fitted scalers as a normalizer that ND4J can restore.
 
-from collections.abc import Sequence
-from typing import Any
+A normalizer is a header that names its type, and then a body. It has two sides: a
+model's inputs, which ND4J calls features, and its outputs, which ND4J calls labels.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -15,8 +19,31 @@ from sklearn_normkit.interop.nd4j._express import (
     takes_several,
 )
 from sklearn_normkit.interop.nd4j._stats import NONE, Range, Stats
-from sklearn_normkit.interop.nd4j._stream import numbers, row_vector, text
+from sklearn_normkit.interop.nd4j._stream import (
+    pack_numbers,
+    pack_row_vector,
+    pack_text,
+)
 from sklearn_normkit.scalers import MinMaxStrategy
+
+_DTYPES = ("float32", "float64", np.float32, np.float64)
+# A multi normalizer without outputs has this in the place of their number.
+_NO_OUTPUTS = -1
+
+
+class _Side(NamedTuple):
+    """The inputs or the outputs of a normalizer of several arrays."""
+
+    maps: dict[int, ChannelMap]
+    """The map of each array that is scaled, by the array's index."""
+    n_arrays: int | None
+    """The number of arrays, scaled or not. None means that it is unknown."""
+
+    @property
+    def scales_every_array(self) -> bool:
+        return len(self.maps) == self.n_arrays and all(
+            index < len(self.maps) for index in self.maps
+        )
 
 
 def save_nd4j(
@@ -59,32 +86,28 @@ def save_nd4j(
     >>> len(file.getvalue())
     320
     """
-    if dtype is not None and dtype not in (
-        "float32",
-        "float64",
-        np.float32,
-        np.float64,
-    ):
+    if dtype is not None and dtype not in _DTYPES:
         raise ValueError(f'dtype must be "float32", "float64" or None, got {dtype!r}.')
     with np.errstate(all="ignore"):
         if takes_several(inputs) or takes_several(outputs):
-            kind, body = _several(inputs, outputs, dtype)
+            kind, body = _pack_several_arrays(inputs, outputs, dtype)
         elif inputs is None:
             raise ValueError(
                 "inputs is None, but ND4J can leave the features alone only in a "
                 "normalizer of several arrays. Pass a fitted scaler as inputs, or a "
                 "MultiInputHybrid fitted on a tuple as outputs."
             )
-        elif outputs is None and _is_for_images(inputs):
-            kind, body = "IMAGE_MIN_MAX", _image(inputs)
+        elif outputs is None and _is_image_scaler(inputs):
+            kind = "IMAGE_MIN_MAX"
+            body = _pack_image_normalizer(inputs)
         else:
-            kind, body = _single(inputs, outputs, dtype)
-    header = _files.MAGIC + numbers("i", 1) + text(kind)
-    _files.write(path_or_file, header + body)
+            kind, body = _pack_single_normalizer(inputs, outputs, dtype)
+    header = _files.MAGIC + pack_numbers("i", _files.FORMAT_VERSION) + pack_text(kind)
+    _files.write_normalizer(path_or_file, header + body)
 
 
-def _is_for_images(scaler: BaseEstimator) -> bool:
-    """Whether it has one range, from 0, for any number of channels."""
+def _is_image_scaler(scaler: BaseEstimator) -> bool:
+    """Return whether it is a min-max of one range from 0, for any channel count."""
     return (
         isinstance(scaler, MinMaxStrategy)
         and scaler.channel_axis is None
@@ -93,82 +116,138 @@ def _is_for_images(scaler: BaseEstimator) -> bool:
     )
 
 
-def _image(scaler: MinMaxStrategy) -> bytes:
+def _pack_image_normalizer(scaler: MinMaxStrategy) -> bytes:
+    """Return the body of an image scaler: its target range, and the brightest pixel."""
     pixels = channel_map(scaler, "inputs", 1)
-    return numbers("3d", pixels.start[0], pixels.end[0], pixels.width[0])
+    return pack_numbers("3d", pixels.start[0], pixels.end[0], pixels.width[0])
 
 
-def _single(
+def _pack_single_normalizer(
     inputs: BaseEstimator, outputs: BaseEstimator, dtype: Any
 ) -> tuple[str, bytes]:
+    """Return the type and the body of a normalizer of one input and at most one output.
+
+    ``outputs`` is None if they are not scaled.
+    """
+    has_outputs = outputs is not None
     maps = [channel_map(inputs, "inputs")]
-    if outputs is not None:
+    if has_outputs:
         maps.append(channel_map(outputs, "outputs"))
-    kind, body = _alike(maps, dtype)
-    return kind, numbers("?", outputs is not None) + body
+    kind, statistics = _pack_shared_strategy(maps, dtype)
+    return kind, pack_numbers("?", has_outputs) + statistics
 
 
-def _several(
+def _pack_several_arrays(
     inputs: BaseEstimator, outputs: BaseEstimator, dtype: Any
 ) -> tuple[str, bytes]:
-    sides, counts = zip(_side(inputs, "inputs"), _side(outputs, "outputs"), strict=True)
-    maps = [one for side in sides for one in side.values()]
-    ranges = {shared_range([one]) for one in maps}
-    gapless = all(
-        len(side) == count and all(at < count for at in side)
-        for side, count in zip(sides, counts, strict=True)
-    )
-    if sides[0] and gapless and len(ranges) == 1:
-        kind, body = _alike(maps, dtype)
-        head = numbers("?ii", bool(sides[1]), len(sides[0]), len(sides[1]) or -1)
-        return f"MULTI_{kind}", head + body
+    """Return the type and the body of a normalizer of several arrays.
 
-    stats = iter(_stored(maps, [shared_range([one]) for one in maps], dtype))
-    entries = [{at: next(stats) for at in side} for side in sides]
-    by_index = [
-        numbers("i", len(side))
-        + b"".join(numbers("ii", at, one.tag) + field(one) for at, one in side.items())
-        for field in (_arrays, _range)
-        for side in entries
-    ]
-    no_global_strategies = numbers("ii", NONE, NONE)
-    return "MULTI_HYBRID", b"".join(
-        [*by_index[:2], no_global_strategies, *by_index[2:]]
-    )
+    It is one of ND4J's plain multi normalizers if one strategy scales every array, and
+    otherwise ND4J's hybrid.
+    """
+    input_side = _describe_side(inputs, "inputs")
+    output_side = _describe_side(outputs, "outputs")
+    maps = [*input_side.maps.values(), *output_side.maps.values()]
+    feature_ranges = {shared_range([array_map]) for array_map in maps}
+    if not (
+        input_side.maps
+        and input_side.scales_every_array
+        and output_side.scales_every_array
+        and len(feature_ranges) == 1
+    ):
+        return "MULTI_HYBRID", _pack_hybrid_normalizer(input_side, output_side, dtype)
+
+    kind, statistics = _pack_shared_strategy(maps, dtype)
+    n_inputs = len(input_side.maps)
+    n_outputs = len(output_side.maps)
+    counts = pack_numbers("?ii", n_outputs > 0, n_inputs, n_outputs or _NO_OUTPUTS)
+    return f"MULTI_{kind}", counts + statistics
 
 
-def _side(transformer: BaseEstimator, name: str) -> tuple[dict[int, ChannelMap], Any]:
-    """The map of each scaled array, and the number of arrays if it is known."""
+def _describe_side(transformer: BaseEstimator, side_name: str) -> _Side:
+    """Return the map of each array that a transformer scales, and how many it takes.
+
+    None stands for no arrays. ``side_name`` is "inputs" or "outputs", for errors.
+    """
     if transformer is None:
-        return {}, 0
+        return _Side({}, n_arrays=0)
     if not takes_several(transformer):
-        return {0: channel_map(transformer, name)}, 1
-    count = getattr(transformer, "n_features_in_", None)
-    return maps_by_position(transformer, name), count
+        return _Side({0: channel_map(transformer, side_name)}, n_arrays=1)
+    n_arrays = getattr(transformer, "n_features_in_", None)
+    return _Side(maps_by_position(transformer, side_name), n_arrays)
 
 
-def _alike(maps: Sequence[ChannelMap], dtype: Any) -> tuple[str, bytes]:
-    """The type and the statistics of a normalizer with one strategy for all."""
-    ends = shared_range(maps)
-    stats = _stored(maps, [ends] * len(maps), dtype)
-    kind = "STANDARDIZE" if ends is None else "MIN_MAX"
-    return kind, _range(stats[0]) + b"".join(map(_arrays, stats))
+def _pack_hybrid_normalizer(inputs: _Side, outputs: _Side, dtype: Any) -> bytes:
+    """Return the body of ND4J's hybrid, in which each array has its own strategy."""
+    # Both sides are converted together, so that they get the same dtype.
+    maps = [*inputs.maps.values(), *outputs.maps.values()]
+    feature_ranges = [shared_range([array_map]) for array_map in maps]
+    stats = _convert_to_stats(maps, feature_ranges, dtype)
+    n_inputs = len(inputs.maps)
+    input_stats = dict(zip(inputs.maps, stats[:n_inputs], strict=True))
+    output_stats = dict(zip(outputs.maps, stats[n_inputs:], strict=True))
+    no_default_strategies = pack_numbers("ii", NONE, NONE)
+    return (
+        _pack_by_index(input_stats, _pack_vectors)
+        + _pack_by_index(output_stats, _pack_vectors)
+        + no_default_strategies
+        + _pack_by_index(input_stats, _pack_feature_range)
+        + _pack_by_index(output_stats, _pack_feature_range)
+    )
 
 
-def _stored(
-    maps: Sequence[ChannelMap], ranges: Sequence[Range | None], dtype: Any
+def _pack_by_index(
+    stats_by_index: dict[int, Stats], pack_entry: Callable[[Stats], bytes]
+) -> bytes:
+    """Return a count, and then each array's index, its strategy's tag and an entry."""
+    parts = [pack_numbers("i", len(stats_by_index))]
+    for index, stats in stats_by_index.items():
+        parts.append(pack_numbers("ii", index, stats.tag) + pack_entry(stats))
+    return b"".join(parts)
+
+
+def _pack_shared_strategy(maps: Sequence[ChannelMap], dtype: Any) -> tuple[str, bytes]:
+    """Return the name of one strategy that serves all the maps, and their statistics.
+
+    That is a min-max if they all share its target range, which then comes first in the
+    bytes. Otherwise it is standardization, which can express any map.
+    """
+    feature_range = shared_range(maps)
+    stats = _convert_to_stats(maps, [feature_range] * len(maps), dtype)
+    kind = "STANDARDIZE" if feature_range is None else "MIN_MAX"
+    return kind, _pack_feature_range(stats[0]) + b"".join(map(_pack_vectors, stats))
+
+
+def _convert_to_stats(
+    maps: Sequence[ChannelMap], feature_ranges: Sequence[Range | None], dtype: Any
 ) -> list[Stats]:
-    pairs = list(zip(maps, ranges, strict=True))
+    """Return each map as the statistics that the file will hold, all in one dtype.
+
+    A map becomes a min-max to its entry of ``feature_ranges``, or a standardization if
+    that is None. A ``dtype`` of None means float32, unless that would round any value.
+    """
+    pairs = list(zip(maps, feature_ranges, strict=True))
     if dtype is None:
-        arrays = (array for one, ends in pairs for array in one.stats(ends)[:2])
-        exact = all((array.astype(np.float32) == array).all() for array in arrays)
-        dtype = np.float32 if exact else np.float64
-    return [one.stored(ends, dtype) for one, ends in pairs]
+        exact = [array_map.stats(feature_range) for array_map, feature_range in pairs]
+        dtype = np.float32 if all(map(_fits_float32, exact)) else np.float64
+    return [
+        array_map.stored(feature_range, dtype) for array_map, feature_range in pairs
+    ]
 
 
-def _range(stats: Stats) -> bytes:
-    return b"" if stats.feature_range is None else numbers("2d", *stats.feature_range)
+def _fits_float32(stats: Stats) -> bool:
+    """Return whether float32 holds both vectors of statistics without rounding."""
+    vectors = (stats.first, stats.second)
+    return all((vector.astype(np.float32) == vector).all() for vector in vectors)
 
 
-def _arrays(stats: Stats) -> bytes:
-    return row_vector(stats.first) + row_vector(stats.second)
+def _pack_feature_range(stats: Stats) -> bytes:
+    """Return the target range of a min-max as two doubles, or no bytes without one."""
+    if stats.feature_range is None:
+        return b""
+    return pack_numbers("2d", *stats.feature_range)
+
+
+def _pack_vectors(stats: Stats) -> bytes:
+    """Return both vectors of statistics, as ND4J arrays of one row each."""
+    return pack_row_vector(stats.first) + pack_row_vector(stats.second)

@@ -1,39 +1,52 @@
-"""What ND4J knows about one array, and the floors that it applies on loading."""
+"""The statistics that ND4J stores for one array, and the floors that it applies."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 FLOOR = 1e-5
+"""The smallest standard deviation or range that ND4J divides by."""
 
-# The tags of a hybrid's strategies and statistics.
-NONE, STANDARDIZE, MIN_MAX = range(3)
+# These numbers tag each strategy, and each pair of statistics, in a hybrid's file.
+NONE = 0
+STANDARDIZE = 1
+MIN_MAX = 2
 
 Range = tuple[float, float]
 
 
 class Stats(NamedTuple):
-    """The means and stds; or, with a ``feature_range``, the minima and maxima."""
+    """The two vectors of statistics with which ND4J scales the channels of an array."""
 
     first: np.ndarray
+    """The means, or the minima if there is a ``feature_range``."""
     second: np.ndarray
+    """The standard deviations, or the maxima if there is a ``feature_range``."""
     feature_range: Range | None = None
+    """The target of a min-max scaling. None means standardization."""
 
     @property
     def tag(self) -> int:
+        """The number by which a file names the strategy of these statistics."""
         return STANDARDIZE if self.feature_range is None else MIN_MAX
 
     @property
     def divisor(self) -> np.ndarray:
+        """Each channel's standard deviation or range, in float64."""
         second = self.second.astype(np.float64)
-        return second if self.feature_range is None else second - self.first
+        if self.feature_range is None:
+            return second
+        return np.asarray(second - self.first)
 
     def floored(self) -> "Stats":
-        """As ND4J holds them once loaded. It works in the dtype of the file, where
-        adding ``FLOOR`` to a large minimum may do less than that, or nothing."""
+        """Return the statistics as ND4J holds them once loaded: no spread below FLOOR.
+
+        ND4J works in the dtype of the file. There, widening a range at a large minimum
+        may add less than is needed, or nothing.
+        """
         if self.feature_range is None:
             return self._replace(second=np.maximum(self.second, FLOOR))
         start, end = self.feature_range
         spread = self.second - self.first
-        high = np.where(spread < FLOOR, self.second + (FLOOR - spread), self.second)
-        return Stats(self.first, high, (start, max(end, start + FLOOR)))
+        maxima = np.where(spread < FLOOR, self.second + (FLOOR - spread), self.second)
+        return Stats(self.first, maxima, (start, max(end, start + FLOOR)))

@@ -1,13 +1,21 @@
-"""The big-endian numbers, strings and arrays that ND4J's files are made of."""
+"""Reads and writes the big-endian numbers, strings and arrays of ND4J's files.
+
+A string is its length in two bytes, and then its UTF-8. An array is two buffers: its
+shape information, and its values. A buffer is the name of an allocation mode, a length,
+the name of a dtype, and the numbers.
+
+The shape information is the rank, the shape, the strides, and three more numbers: flags
+that tell the dtype, the stride between elements, and the order as the code of a letter.
+"""
 
 import math
 import struct
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 _NEWEST_MODE = "MIXED_DATA_TYPES"
-# How a buffer of each mode stores its length.
+# A buffer of each allocation mode stores its length with this ``struct`` code.
 _LENGTH_CODES = {
     "HEAP": "i",
     "DIRECT": "i",
@@ -16,103 +24,157 @@ _LENGTH_CODES = {
     _NEWEST_MODE: "q",
 }
 _DTYPES = {"INT": "i4", "LONG": "i8", "HALF": "f2", "FLOAT": "f4", "DOUBLE": "f8"}
-_NAMES = {np.dtype(code): name for name, code in _DTYPES.items()}
+_DTYPE_NAMES = {np.dtype(code): name for name, code in _DTYPES.items()}
 _DTYPE_FLAGS = {"FLOAT": 8192, "DOUBLE": 16384}
-_ORDERS: dict[int, Any] = {ord("c"): "C", ord("f"): "F"}
+_ORDERS: dict[int, Literal["C", "F"]] = {ord("c"): "C", ord("f"): "F"}
 _MAX_RANK = 32
+# A string's length and its first four letters are enough to tell an allocation mode.
+_MIN_MODE_BYTES = 6
 
 
-def damaged(detail: str) -> ValueError:
+def damage_error(detail: str) -> ValueError:
+    """Return the error to raise for a normalizer that makes no sense."""
     return ValueError(f"The ND4J normalizer is damaged: {detail}.")
 
 
-class Reader:
-    """Reads fields in turn, and believes no length before it has seen the bytes."""
+class FieldReader:
+    """Reads a file's fields in turn, and trusts no length beyond the bytes it has."""
 
     def __init__(self, data: bytes) -> None:
-        self._rest = memoryview(data)
+        self._unread = memoryview(data)
 
-    def number(self, code: str) -> Any:
-        """One value, given by its ``struct`` code."""
-        field = struct.Struct(f">{code}")
-        return field.unpack(self._take(field.size, "a number"))[0]
+    def read_bool(self) -> bool:
+        return bool(self._read_number("?"))
 
-    def count(self, what: str) -> int:
-        count: int = self.number("i")
-        if not 0 <= count <= len(self._rest):
-            raise damaged(f"it claims {count} {what}, in {len(self._rest)} bytes")
+    def read_int(self) -> int:
+        """Read a signed integer of 32 bits."""
+        return int(self._read_number("i"))
+
+    def read_double(self) -> float:
+        return float(self._read_number("d"))
+
+    def read_count(self, noun: str) -> int:
+        """Read how many items follow, and raise if there are not even that many bytes.
+
+        ``noun`` names the items in the error, in the plural.
+        """
+        count = self.read_int()
+        if not 0 <= count <= len(self._unread):
+            raise damage_error(
+                f"it claims {count} {noun}, in {len(self._unread)} bytes"
+            )
         return count
 
-    def text(self) -> str:
-        data = self._take(self.number("H"), "a string")
-        return bytes(data).decode(errors="replace")
+    def read_text(self) -> str:
+        """Read a string, which is its length in two bytes and then its UTF-8."""
+        length = self._read_number("H")
+        return bytes(self._read_bytes(length, "a string")).decode(errors="replace")
 
-    def array(self) -> np.ndarray:
-        """An array in its own shape, and in its own dtype if that is floating."""
-        layout, values = self._buffer(), self._buffer()
-        rank = int(layout[0]) if layout.size and layout.dtype.kind == "i" else -1
-        if not 0 <= rank <= _MAX_RANK or layout.size < 2 * rank + 4:
-            raise damaged("an array has no valid shape")
-        shape, order = layout[1 : rank + 1].tolist(), int(layout[-1])
+    def read_array(self) -> np.ndarray:
+        """Read an array in its stored shape. Integers become float64."""
+        shape_info = self._read_buffer()
+        values = self._read_buffer()
+        shape, order = _parse_shape_info(shape_info)
         if min(shape, default=1) < 1 or math.prod(shape) != values.size:
-            raise damaged(f"an array of shape {shape} holds {values.size} values")
+            raise damage_error(f"an array of shape {shape} holds {values.size} values")
         if order not in _ORDERS:
-            raise damaged(f"an array has the unknown order {order}")
-        dtype = values.dtype.newbyteorder("=") if values.dtype.kind == "f" else float
-        return values.astype(dtype).reshape(shape, order=_ORDERS[order])
+            raise damage_error(f"an array has the unknown order {order}")
+        if values.dtype.kind == "f":
+            values = values.astype(values.dtype.newbyteorder("="))
+        else:
+            values = values.astype(np.float64)
+        return values.reshape(shape, order=_ORDERS[order])
 
-    def finish(self) -> None:
-        if self._rest:
-            raise damaged(f"{len(self._rest)} bytes follow its end")
+    def check_at_end(self) -> None:
+        """Raise if any bytes are still unread."""
+        if self._unread:
+            raise damage_error(f"{len(self._unread)} bytes follow its end")
 
-    def _buffer(self) -> np.ndarray:
-        mode = self.text()
+    def _read_number(self, code: str) -> Any:
+        """Read one big-endian value, whose type is given by its ``struct`` code."""
+        field = struct.Struct(f">{code}")
+        return field.unpack(self._read_bytes(field.size, "a number"))[0]
+
+    def _read_buffer(self) -> np.ndarray:
+        """Read an allocation mode, a length, a dtype and then that many numbers.
+
+        The result is a flat, big-endian view of the file's bytes.
+        """
+        mode = self.read_text()
         if mode not in _LENGTH_CODES:
-            raise damaged(f"an array has the unknown allocation mode {mode[:40]!r}")
-        length, name = self.number(_LENGTH_CODES[mode]), self.text()
-        if name not in _DTYPES:
+            raise damage_error(
+                f"an array has the unknown allocation mode {mode[:40]!r}"
+            )
+        length = self._read_number(_LENGTH_CODES[mode])
+        dtype_name = self.read_text()
+        if dtype_name not in _DTYPES:
             raise ValueError(
-                f"The ND4J normalizer holds an array of type {name[:40]!r}. Only "
+                f"The ND4J normalizer holds an array of type {dtype_name[:40]!r}. Only "
                 f"{', '.join(_DTYPES)} can be read."
             )
-        dtype = np.dtype(f">{_DTYPES[name]}")
-        what = f"an array of {length} values"
-        return np.frombuffer(self._take(length * dtype.itemsize, what), dtype)
+        dtype = np.dtype(f">{_DTYPES[dtype_name]}")
+        data = self._read_bytes(length * dtype.itemsize, f"an array of {length} values")
+        return np.frombuffer(data, dtype)
 
-    def _take(self, size: int, what: str) -> memoryview:
-        if not 0 <= size <= len(self._rest):
+    def _read_bytes(self, size: int, field_name: str) -> memoryview:
+        """Read ``size`` bytes, or raise an error that names the field they were for."""
+        if not 0 <= size <= len(self._unread):
             raise ValueError(
-                f"The ND4J normalizer is cut short or damaged: {what} needs {size} "
-                f"bytes, but {len(self._rest)} are left."
+                f"The ND4J normalizer is cut short or damaged: {field_name} needs "
+                f"{size} bytes, but {len(self._unread)} are left."
             )
-        taken, self._rest = self._rest[:size], self._rest[size:]
-        return taken
+        data = self._unread[:size]
+        self._unread = self._unread[size:]
+        return data
 
 
-def numbers(codes: str, *values: Any) -> bytes:
+def _parse_shape_info(shape_info: np.ndarray) -> tuple[list[int], int]:
+    """Return an array's shape and the code of its order, from ND4J's description.
+
+    That holds the rank, the shape, the strides and three more, ending in the order.
+    """
+    if shape_info.size and shape_info.dtype.kind == "i":
+        rank = int(shape_info[0])
+        if 0 <= rank <= _MAX_RANK and shape_info.size >= 1 + 2 * rank + 3:
+            return shape_info[1 : rank + 1].tolist(), int(shape_info[-1])
+    raise damage_error("an array has no valid shape")
+
+
+def starts_like_array(head: bytes) -> bool:
+    """Return whether a file with these first dozen bytes is a bare ND4J array.
+
+    Such a file begins with the name of an allocation mode, which may be longer.
+    """
+    n_compared = max(len(head), _MIN_MODE_BYTES)
+    return any(head.startswith(pack_text(mode)[:n_compared]) for mode in _LENGTH_CODES)
+
+
+def pack_numbers(codes: str, *values: float) -> bytes:
+    """Return the values as big-endian bytes, in the types of these ``struct`` codes."""
     return struct.pack(f">{codes}", *values)
 
 
-def text(value: str) -> bytes:
-    data = value.encode()
-    return numbers("H", len(data)) + data
+def pack_text(text: str) -> bytes:
+    """Return a string as Java writes it: its length in two bytes, and its UTF-8."""
+    data = text.encode()
+    return pack_numbers("H", len(data)) + data
 
 
-def is_array(head: bytes) -> bool:
-    """Whether a file that starts with these dozen bytes is a bare array."""
-    return any(
-        head.startswith(text(mode)[: max(len(head), 6)]) for mode in _LENGTH_CODES
-    )
+def pack_row_vector(values: np.ndarray) -> bytes:
+    """Return a float32 or float64 vector as the newest ND4J writes a 1 x n array."""
+    shape = [1, len(values)]
+    strides = [1, 1]
+    dtype_flag = _DTYPE_FLAGS[_DTYPE_NAMES[values.dtype]]
+    element_stride = 1
+    shape_info = [len(shape), *shape, *strides, dtype_flag, element_stride, ord("c")]
+    return _pack_buffer(np.array(shape_info, np.int64)) + _pack_buffer(values)
 
 
-def row_vector(values: np.ndarray) -> bytes:
-    """A float32 or float64 vector, as the newest ND4J writes an array of one row."""
-    flag = _DTYPE_FLAGS[_NAMES[values.dtype]]
-    layout = np.array([2, 1, len(values), 1, 1, flag, 1, ord("c")], np.int64)
-    return b"".join(
-        text(_NEWEST_MODE)
-        + numbers("q", len(buffer))
-        + text(_NAMES[buffer.dtype])
-        + buffer.astype(buffer.dtype.newbyteorder(">")).tobytes()
-        for buffer in (layout, values)
+def _pack_buffer(values: np.ndarray) -> bytes:
+    """Return a vector's allocation mode, length, dtype and numbers, as bytes."""
+    return (
+        pack_text(_NEWEST_MODE)
+        + pack_numbers("q", len(values))
+        + pack_text(_DTYPE_NAMES[values.dtype])
+        + values.astype(values.dtype.newbyteorder(">")).tobytes()
     )
