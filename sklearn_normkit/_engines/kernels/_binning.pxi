@@ -1,0 +1,294 @@
+# The first pass of a quantile fit for long channels, which counts values into bins.
+#
+# A value finds its bin in two steps. It is centered, scaled and rounded to float32,
+# whose sign, exponent and first two digits name one of 2,048 buckets. A table gives
+# each bucket some bins, among which the next 16 digits choose. quantiles/binning.py
+# makes that table from a sample, so that there are more bins where values are dense.
+# The first TIE_BINS bins are set aside, each for one frequent value.
+#
+# The bins have the shape (channels, BINS_PER_CHANNEL, 4). A bin holds its weight,
+# and the largest of -weight, -value and value over its entries. With those signs it is
+# updated as one vector in one store, and a table is binned in half the time. NaN, which
+# loses every comparison, changes neither end of a bin.
+
+cdef extern from *:
+    """
+    #define NORMKIT_RAISE(end, value) end = (value) > end ? (value) : end
+    #define NORMKIT_ADD_TO_BIN(bin, value, weight) { \\
+        bin[0] += weight; \\
+        NORMKIT_RAISE(bin[1], -weight); \\
+        NORMKIT_RAISE(bin[2], -value); \\
+        NORMKIT_RAISE(bin[3], value); \\
+    }
+    #if defined(__SSE2__)
+    #include <emmintrin.h>
+    static inline void normkit_bin_float(float* bin, float value) {
+        __m128 ends = _mm_mul_ps(_mm_set1_ps(value), _mm_setr_ps(0, 0, -1, 1));
+        __m128 counted = _mm_add_ps(_mm_loadu_ps(bin), _mm_set_ss(1));
+        _mm_storeu_ps(bin, _mm_max_ps(ends, counted));
+    }
+    static inline void normkit_bin_double(double* bin, double value, double weight) {
+        __m128d counted = _mm_add_pd(_mm_loadu_pd(bin), _mm_set_sd(weight));
+        _mm_storeu_pd(bin, _mm_max_pd(_mm_set1_pd(-weight), counted));
+        __m128d ends = _mm_setr_pd(-value, value);
+        _mm_storeu_pd(bin + 2, _mm_max_pd(ends, _mm_loadu_pd(bin + 2)));
+    }
+    #else
+    #define normkit_bin_float(bin, value) NORMKIT_ADD_TO_BIN((bin), (value), 1.0f)
+    #define normkit_bin_double(bin, value, weight) \\
+        NORMKIT_ADD_TO_BIN((bin), (value), (weight))
+    #endif
+    """
+    # These add one value to a bin. A float32 weighs 1, and its bin's lightest weight
+    # is not to be read.
+    void normkit_bin_float(float* bin, float value) nogil
+    void normkit_bin_double(double* bin, double value, double weight) nogil
+
+cdef enum:
+    BUCKET_SHIFT = 21  # A sort key without this many low bits is its bucket.
+    # Both sizes are padded, so that channels do not contend for the same few places in
+    # the cache.
+    BUCKETS_PER_CHANNEL = 2048 + 80
+    BINS_PER_CHANNEL = 4096 + 20
+    TIE_BINS = 16
+
+# These are the places in a bin.
+cdef enum:
+    BIN_WEIGHT = 0
+    BIN_NEGATED_LIGHTEST = 1
+    BIN_NEGATED_MINIMUM = 2
+    BIN_MAXIMUM = 3
+    BIN_SIZE = 4
+
+
+cdef inline Py_ssize_t find_lane_channel(
+    const Tile* tile, Py_ssize_t lane
+) noexcept nogil:
+    """Return the channel of the block to which this lane of the tile belongs."""
+    return tile.channel + (lane // tile.n_steps) % tile.n_channels
+
+
+cdef void bin_strip(
+    const Job* job,
+    const StridedArray* values,
+    const uint32_t* buckets,
+    uint32_t n_ties,
+    real* bins,
+    Tile first_tile,
+) noexcept nogil:
+    """Add each entry of a strip of channels to its bin.
+
+    The rows of job.parameters are the centers, the scales, and `n_ties` values with a
+    bin each. An entry of `buckets` holds the bucket's first bin in its high 16 bits,
+    and its number of bins in the low ones. Each stage is a loop of its own, so that all
+    but the look-ups vectorize.
+    """
+    cdef real[LANES] centers, scales, entries
+    cdef real[TIE_BINS][LANES] tie_values
+    cdef double[MARK_LANES] weight_scratch
+    cdef const double* weights = weight_scratch
+    # `places` holds in turn each entry's bucket, that bucket's bins, the entry's bin,
+    # and the offset of that bin in `bins`.
+    cdef uint32_t[LANES] channels, keys, places
+    cdef Tile tile = first_tile
+    cdef Py_ssize_t lane, row, n_rows, row_size, row_bytes
+    cdef uint32_t tie, place, fraction, first_bin, n_bins
+    cdef const double* tie_row
+    cdef const char* start
+    cdef const char* later_row
+    cdef bint has_tile = True
+
+    spread_to_real_lanes(&centers[0], job.parameters, &first_tile)
+    spread_to_real_lanes(&scales[0], job.parameters + job.n_channels, &first_tile)
+    for tie in range(n_ties):
+        tie_row = job.parameters + (2 + tie) * job.n_channels
+        spread_to_real_lanes(&tie_values[tie][0], tie_row, &first_tile)
+    for lane in range(first_tile.size):
+        channels[lane] = find_lane_channel(&first_tile, lane)
+        weight_scratch[lane] = 1  # These are the weights if the job has none.
+
+    while has_tile:
+        # The rows may lie apart. If they do not, they are copied as one.
+        start = locate_entry(values, tile.row, tile.channel, tile.step)
+        n_rows = tile.n_rows
+        row_size = tile.n_channels * tile.n_steps
+        if values.row_stride == row_size * <int> sizeof(real):
+            n_rows = 1
+            row_size = tile.size
+        row_bytes = row_size * sizeof(real)
+        for row in range(n_rows):
+            memcpy(&entries[row * row_size], start + row * values.row_stride, row_bytes)
+
+        for lane in range(tile.size):
+            keys[lane] = make_sort_key(
+                <float> ((entries[lane] - centers[lane]) * scales[lane])
+            )
+            places[lane] = (
+                channels[lane] * BUCKETS_PER_CHANNEL + (keys[lane] >> BUCKET_SHIFT)
+            )
+        for lane in range(tile.size):
+            places[lane] = buckets[places[lane]]
+        for lane in range(tile.size):
+            # The key's next 16 bits tell how far into its bucket the entry lies.
+            fraction = (keys[lane] >> (BUCKET_SHIFT - 16)) & 0xFFFF
+            first_bin = places[lane] >> 16
+            n_bins = places[lane] & 0xFFFF
+            places[lane] = first_bin + ((fraction * n_bins) >> 16)
+        for tie in range(n_ties):
+            for lane in range(tile.size):
+                place = places[lane]
+                places[lane] = tie if entries[lane] == tie_values[tie][lane] else place
+        for lane in range(tile.size):
+            places[lane] = BIN_SIZE * (channels[lane] * BINS_PER_CHANNEL + places[lane])
+
+        if job.is_marked:
+            weights = read_weights(weight_scratch, job, &tile)
+        for row in range(n_rows):
+            later_row = start + (row + 2 * n_rows) * values.row_stride
+            NORMKIT_PREFETCH(later_row)
+            NORMKIT_PREFETCH(later_row + row_bytes - 1)
+            for lane in range(row * row_size, (row + 1) * row_size):
+                if real is float:
+                    normkit_bin_float(bins + places[lane], entries[lane])
+                else:
+                    normkit_bin_double(
+                        bins + places[lane], entries[lane], weights[lane]
+                    )
+        has_tile = advance_tile(job, &tile)
+
+
+def fill_bins(
+    values,
+    weight,
+    const double[:, ::1] parameters,
+    const uint32_t[:, ::1] buckets,
+    bins,
+):
+    """Add a 3-D float block, each of whose rows is contiguous, to bins of its dtype.
+
+    With weights, that must be float64. `parameters` has a column for each channel. A
+    value's bucket comes from (value - parameters[0]) * parameters[1]. Its entry of
+    `buckets` holds its first bin in the high 16 bits, and its number of bins in the low
+    ones. A value that equals parameters[2 + k] goes to bin k instead.
+    """
+    cdef Job job
+    cdef StridedArray array
+    cdef Py_ssize_t strip
+    cdef Py_ssize_t[3] shape = values.shape
+    cdef Buffer value_buffer = acquire_strided(&array, values)
+    cdef Buffer weight_buffer = acquire_strided(&job.weight, weight)
+    cdef Buffer bin_buffer = acquire_buffer(bins, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+    cdef void* out = bin_buffer.view.buf
+    cdef const uint32_t* table = &buckets[0, 0]
+    cdef uint32_t n_ties = parameters.shape[0] - 2
+    cdef Tile first_tile
+    acquire_strided(&job.mask, None)
+    plan_tiles(&job, shape)
+    job.is_marked = weight is not None
+    job.parameters = &parameters[0, 0]
+    with nogil:
+        for strip in range(count_strips(&job)):
+            first_tile = make_first_tile(&job, strip)
+            if value_buffer.view.itemsize == 4:
+                bin_strip(&job, &array, table, n_ties, <float*> out, first_tile)
+            else:
+                bin_strip(&job, &array, table, n_ties, <double*> out, first_tile)
+
+
+def count_bytes(const uint8_t[:, :, ::1] values, uint32_t[:, ::1] counts):
+    """Add 1 to counts[channel, value] for each entry of a 3-D block of bytes."""
+    cdef uint32_t[LANES] channel_starts
+    cdef Job job
+    cdef Tile tile
+    cdef Py_ssize_t strip, lane
+    cdef const uint8_t* entries
+    cdef uint32_t* flat_counts = &counts[0, 0]
+    cdef bint has_tile
+    plan_tiles(&job, &values.shape[0])
+    with nogil:
+        for strip in range(count_strips(&job)):
+            tile = make_first_tile(&job, strip)
+            for lane in range(tile.size):
+                channel_starts[lane] = find_lane_channel(&tile, lane) * counts.shape[1]
+            has_tile = True
+            while has_tile:
+                prefetch_later_tile(&job, &values[0, 0, 0], tile)
+                entries = &values[0, 0, 0] + tile.offset
+                for lane in range(tile.size):
+                    flat_counts[channel_starts[lane] + entries[lane]] += 1
+                has_tile = advance_tile(&job, &tile)
+
+
+def knots_of_bins(
+    const double[:, :, :] bins,
+    double bin_unit,
+    bint is_weighted,
+    const double[::1] shares,
+    double[:, :, ::1] knots,
+    double[:, ::1] out,
+):
+    """Fill `knots` with a summary of each channel's bins, whose weights are in units of
+    `bin_unit`. The knots are the channel's minimum, and the maxima of some bins.
+
+    `shares` are the shares of the weight at which knots are wanted. The four rows of
+    `out` get each channel's unit of weight, its slack, the most weight in a bin of
+    unequal values, and the number of distinct values that the bins show. It returns
+    False if a value is infinite.
+    """
+    cdef double[BINS_PER_CHANNEL + 1] values, cumulative, own_weights
+    cdef Py_ssize_t channel, index, size, n_distinct
+    cdef Py_ssize_t width = knots.shape[2]
+    cdef double lightest, heaviest, unit, to_units
+    cdef double minimum, maximum, weight, total_weight, max_mixed_weight
+    cdef bint is_mixed
+    with nogil:
+        for channel in range(bins.shape[0]):
+            lightest = INFINITY
+            heaviest = 0
+            if is_weighted:
+                for index in range(bins.shape[1]):
+                    minimum = -bins[channel, index, BIN_NEGATED_MINIMUM]
+                    if minimum <= bins[channel, index, BIN_MAXIMUM]:
+                        weight = -bins[channel, index, BIN_NEGATED_LIGHTEST]
+                        lightest = min(lightest, weight)
+                        heaviest = max(heaviest, bins[channel, index, BIN_WEIGHT])
+            unit = choose_rank_unit(bin_unit * lightest, bin_unit * heaviest)
+            to_units = bin_unit / unit
+
+            size = 0
+            n_distinct = 0
+            total_weight = 0
+            max_mixed_weight = 0
+            for index in range(bins.shape[1]):
+                minimum = -bins[channel, index, BIN_NEGATED_MINIMUM]
+                maximum = bins[channel, index, BIN_MAXIMUM]
+                if minimum > maximum:  # The bin is empty.
+                    continue
+                # Of the weight of a bin of unequal values, only the least possible, one
+                # unit, is known to be at each end.
+                is_mixed = minimum < maximum
+                if is_mixed and size == 0:
+                    values[0] = minimum
+                    cumulative[0] = 1
+                    own_weights[0] = 1
+                    size = 1
+                weight = bins[channel, index, BIN_WEIGHT]
+                total_weight += weight * to_units
+                values[size] = maximum
+                cumulative[size] = total_weight
+                own_weights[size] = is_mixed  # A 0 stands for all of the bin's weight.
+                max_mixed_weight = max(max_mixed_weight, weight * own_weights[size])
+                n_distinct += 1 + is_mixed
+                size += 1
+
+            out[0, channel] = unit
+            out[1, channel] = choose_knots(
+                values, cumulative, own_weights, size, &shares[0],
+                view_knots(&knots[channel, 0, 0], width), width,
+            )
+            out[2, channel] = max_mixed_weight * bin_unit
+            out[3, channel] = n_distinct
+            if has_infinite_end(values, size):
+                with gil:
+                    return False
+    return True

@@ -1,0 +1,161 @@
+# The affine map of each channel, in exactly the float64 steps that Affine prescribes:
+#
+#     fraction = (value * source_unit - source_origin) / source_width
+#     result = fraction * target_width + target_origin + (fraction == 1) * target_excess
+#     result = result / target_unit
+#
+# The result is then clipped. A plain map is only (value - origin) / width.
+# job.parameters is the Affine's table, of shape (8, channels), whose rows are named in
+# _job.pxi. The output has the shape of the block, and is float32 or float64.
+
+cdef enum:
+    # Fewer tiles than this in a strip do not repay the set-up of the reciprocals.
+    MIN_TILES_TO_MULTIPLY = 8
+    # After multiplying has failed, this many tiles are divided: where there is one
+    # NaN, there are often more.
+    TILES_TO_DIVIDE = 16
+
+
+cdef inline double reciprocal_below(double width) noexcept nogil:
+    """Return a number that is a few roundings closer to 0 than 1 / width."""
+    return (1 - 1e-15) / width
+
+
+cdef inline double reciprocal_above(double width) noexcept nogil:
+    """Return a number that is a few roundings farther from 0 than 1 / width."""
+    return (1 + 1e-15) / width
+
+
+cdef inline bint scale_by_reciprocals(
+    const number* entries,
+    const double* origins,
+    const double* reciprocals_below,
+    const double* reciprocals_above,
+    real* results,
+    Py_ssize_t n_lanes,
+) noexcept nogil:
+    """Try to write (entry - origin) / width as float32, without the slow division.
+
+    Multiplying by a little less and a little more than 1 / width brackets the quotient.
+    If both products round to one finite float32, so does the quotient. If any pair does
+    not, as for NaN or one value in ten million, this returns False: the caller must
+    then divide.
+    """
+    cdef Py_ssize_t lane
+    cdef double deviation
+    cdef real low, high
+    cdef int is_uncertain = 0
+    for lane in range(n_lanes):
+        deviation = entries[lane] - origins[lane]
+        low = <real> (deviation * reciprocals_below[lane])
+        high = <real> (deviation * reciprocals_above[lane])
+        results[lane] = low
+        # Unlike a comparison of the two, their difference also catches infinity.
+        is_uncertain |= (high - low) != 0
+    return not is_uncertain
+
+
+cdef inline void spread_parameter(
+    double* lanes, const Job* job, Py_ssize_t table_row, const Tile* tile
+) noexcept nogil:
+    """Give each lane of the tile its channel's value in one row of job.parameters."""
+    spread_to_lanes(lanes, job.parameters + table_row * job.n_channels, tile)
+
+
+cdef void map_strip(
+    Job* job, const number* values, real* out, Tile first_tile
+) noexcept nogil:
+    """Apply the job's affine map to a strip of channels, and write it to `out`.
+
+    NaN becomes job.nan_fill, and a hidden entry job.hidden_fill. job.peak is raised to
+    the largest magnitude before clipping, by which the caller notices infinity and
+    overflow. Tiles that prove finite in float32 may be left out of the peak.
+    """
+    cdef double[LANES] units, origins, widths
+    cdef double[LANES] to_factors, to_origins, to_widths, to_excesses
+    cdef double[LANES] peaks, reciprocals_below, reciprocals_above
+    cdef number[LANES] half_scratch
+    cdef uint8_t[MARK_LANES] keep_scratch
+    cdef const uint8_t* keep
+    cdef Tile tile = first_tile
+    cdef Py_ssize_t lane
+    cdef const number* entries
+    cdef real* results
+    cdef double value, fraction, result, excess
+    cdef double clip_low = job.clip_low
+    cdef double clip_high = job.clip_high
+    cdef double nan_fill = job.nan_fill
+    cdef real hidden_fill = <real> job.hidden_fill
+    cdef real written
+    cdef bint has_tile = True
+    cdef bint is_mapped
+    cdef int n_divided = 0
+    # Multiplying may fail, and input that it had overwritten could not be divided.
+    cdef bint may_multiply = (
+        real is float
+        and job.is_plain
+        and <void*> values != <void*> out
+        and job.n_rows * job.n_steps
+        > MIN_TILES_TO_MULTIPLY * first_tile.n_rows * first_tile.n_steps
+    )
+
+    spread_parameter(origins, job, SOURCE_ORIGIN, &first_tile)
+    spread_parameter(widths, job, SOURCE_WIDTH, &first_tile)
+    if not job.is_plain:
+        spread_parameter(units, job, SOURCE_UNIT, &first_tile)
+        spread_parameter(to_factors, job, TARGET_UNIT, &first_tile)
+        spread_parameter(to_origins, job, TARGET_ORIGIN, &first_tile)
+        spread_parameter(to_widths, job, TARGET_WIDTH, &first_tile)
+        spread_parameter(to_excesses, job, TARGET_EXCESS, &first_tile)
+        for lane in range(first_tile.size):
+            # This is exact, because a unit is a power of two.
+            to_factors[lane] = 1 / to_factors[lane]
+    for lane in range(first_tile.size):
+        peaks[lane] = 0
+    if may_multiply:
+        for lane in range(first_tile.size):
+            reciprocals_below[lane] = reciprocal_below(widths[lane])
+            reciprocals_above[lane] = reciprocal_above(widths[lane])
+
+    while has_tile:
+        # One strip that reads straight through is prefetched better by the hardware.
+        if first_tile.n_channels < job.n_channels or job.prefetch_distance == 0:
+            prefetch_later_tile(job, values, tile)
+        entries = read_tile(job, values, &tile, half_scratch)
+        results = out + tile.offset
+
+        is_mapped = False
+        if may_multiply and n_divided == 0:
+            is_mapped = scale_by_reciprocals(
+                entries, origins, reciprocals_below, reciprocals_above, results,
+                tile.size,
+            )
+        if not is_mapped and job.is_plain:
+            n_divided = (n_divided + 1) % TILES_TO_DIVIDE
+            for lane in range(tile.size):
+                value = entries[lane]
+                result = (value - origins[lane]) / widths[lane]
+                peaks[lane] = max(peaks[lane], fabs(result))
+                results[lane] = <real> (nan_fill if is_nan(value) else result)
+        elif not is_mapped:
+            for lane in range(tile.size):
+                value = entries[lane]
+                excess = to_excesses[lane]
+                fraction = (value * units[lane] - origins[lane]) / widths[lane]
+                result = fraction * to_widths[lane] + to_origins[lane]
+                result += excess if fraction == 1 else 0
+                result *= to_factors[lane]
+                peaks[lane] = max(peaks[lane], fabs(result))
+                result = clip_low if result < clip_low else result
+                result = clip_high if result > clip_high else result
+                results[lane] = <real> (nan_fill if is_nan(value) else result)
+
+        if job.is_marked:
+            keep = read_keep_flags(keep_scratch, job, &tile)
+            for lane in range(tile.size):
+                written = results[lane]
+                results[lane] = written if keep[lane] else hidden_fill
+        has_tile = advance_tile(job, &tile)
+
+    for lane in range(first_tile.size):
+        job.peak = max(job.peak, peaks[lane])

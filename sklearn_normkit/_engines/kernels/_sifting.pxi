@@ -1,0 +1,128 @@
+# The second pass of a quantile fit, which finds the few entries near each quantile.
+#
+# A bracket is a low and a high value for each channel, between which a quantile must
+# lie. BRACKETS of them share one reading of the data, in an array of shape
+# (BRACKETS, 2, channels). The pass sums the weight up to and including each low end,
+# and lists the hits: the entries that lie strictly inside any bracket.
+
+cdef enum:
+    BRACKETS = 3
+
+
+cdef Py_ssize_t sift_strip(
+    const Job* job,
+    const real* values,
+    Py_ssize_t* hits,
+    Py_ssize_t capacity,
+    Py_ssize_t n_hits,
+    Tile first_tile,
+) noexcept nogil:
+    """Append to `hits` the flat indices of a strip's entries that are inside a bracket.
+
+    job.parameters holds the brackets, and job.out, of shape (BRACKETS, channels), gains
+    the weight up to their low ends. It returns the new number of hits. Those beyond
+    `capacity` are counted, but all written to the spare place hits[capacity].
+    """
+    cdef real[BRACKETS][LANES] lows, highs
+    cdef int32_t[BRACKETS][LANES] counts_below
+    cdef double[BRACKETS][LANES] weights_below
+    cdef double[MARK_LANES] weight_scratch
+    cdef const double* weights
+    cdef uint8_t[LANES + 8] hit_flags
+    cdef double* out
+    cdef const double* ends
+    cdef Tile tile = first_tile
+    cdef Py_ssize_t lane, bracket, first_lane
+    cdef const real* entries
+    cdef int32_t is_below, is_inside
+    cdef uint64_t eight_flags = 0
+    cdef double weight
+    cdef bint has_tile = True
+
+    for bracket in range(BRACKETS):
+        ends = job.parameters + 2 * bracket * job.n_channels
+        spread_to_real_lanes(&lows[bracket][0], ends, &first_tile)
+        spread_to_real_lanes(&highs[bracket][0], ends + job.n_channels, &first_tile)
+    memset(counts_below, 0, sizeof(counts_below))
+    memset(weights_below, 0, sizeof(weights_below))
+
+    while has_tile:
+        prefetch_later_tile(job, values, tile)
+        entries = values + tile.offset
+        for lane in range(tile.size):
+            is_inside = 0
+            for bracket in range(BRACKETS):
+                is_below = entries[lane] <= lows[bracket][lane]
+                counts_below[bracket][lane] += is_below
+                is_inside |= (entries[lane] < highs[bracket][lane]) & ~is_below
+            hit_flags[lane] = is_inside
+
+        # Hits are rare, so their flags are tested eight at a time.
+        memset(&hit_flags[tile.size], 0, 8)
+        for first_lane in range(0, tile.size, 8):
+            memcpy(&eight_flags, &hit_flags[first_lane], 8)
+            if eight_flags != 0:
+                for lane in range(first_lane, first_lane + 8):
+                    # An entry that is no hit is overwritten by the next.
+                    hits[min(n_hits, capacity)] = tile.offset + lane
+                    n_hits += hit_flags[lane]
+
+        if job.is_marked:
+            weights = read_weights(weight_scratch, job, &tile)
+            for lane in range(tile.size):
+                weight = weights[lane]
+                for bracket in range(BRACKETS):
+                    weights_below[bracket][lane] += (
+                        weight if entries[lane] <= lows[bracket][lane] else 0
+                    )
+        has_tile = advance_tile(job, &tile)
+
+    for bracket in range(BRACKETS):
+        out = <double*> job.out + bracket * job.n_channels
+        if job.is_marked:
+            drain_sums(out, &weights_below[bracket][0], &first_tile)
+        else:
+            drain_sums(out, &counts_below[bracket][0], &first_tile)
+    return n_hits
+
+
+def sift(
+    values,
+    weight,
+    const double[:, :, ::1] brackets,
+    double[:, ::1] weight_below,
+    Py_ssize_t[::1] hits,
+):
+    """Return how many entries of a 3-D float block lie strictly inside any bracket.
+
+    If `hits` is longer than that number, it begins with their flat indices. `brackets`
+    has shape (3, 2, channels), and the block's dtype must hold them exactly. The weight
+    up to and including their low ends is added to `weight_below`, of shape
+    (3, channels). If `weight` is None, each entry weighs 1.
+    """
+    cdef Job job
+    cdef Py_ssize_t strip
+    cdef Py_ssize_t n_hits = 0
+    cdef Py_ssize_t capacity = hits.shape[0] - 1
+    cdef Py_ssize_t[3] shape = values.shape
+    cdef Buffer value_buffer = acquire_buffer(values, PyBUF_C_CONTIGUOUS)
+    cdef Buffer weight_buffer = acquire_strided(&job.weight, weight)
+    cdef const void* data = value_buffer.view.buf
+    cdef Tile first_tile
+    acquire_strided(&job.mask, None)
+    plan_tiles(&job, shape)
+    job.is_marked = weight is not None
+    job.parameters = &brackets[0, 0, 0]
+    job.out = &weight_below[0, 0]
+    with nogil:
+        for strip in range(count_strips(&job)):
+            first_tile = make_first_tile(&job, strip)
+            if value_buffer.view.itemsize == 4:
+                n_hits = sift_strip(
+                    &job, <const float*> data, &hits[0], capacity, n_hits, first_tile
+                )
+            else:
+                n_hits = sift_strip(
+                    &job, <const double*> data, &hits[0], capacity, n_hits, first_tile
+                )
+    return n_hits
