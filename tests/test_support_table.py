@@ -34,17 +34,21 @@ COLUMNS = list("abcdef")
 need = pytest.importorskip
 
 
-def built_in(kind):
-    return kind.__module__ == "sklearn_normkit"
-
-
 CLAIMS = {
     "yes": lambda kind: True,
     "no": lambda kind: False,
     "if it does not center": lambda kind: not kind().centers,
-    "if built in": built_in,
-    "if it needs no quantiles": lambda kind: kind.summary != "quantiles",
     "if ND4J computes it alike": lambda kind: True,
+}
+
+# What the error of each pairing that is refused must say.
+CAUSES = {
+    ("Ragged list", "PerGroup"): "PadSequences",
+    ("Sparse matrix", "alone"): "would make sparse X dense",
+    ("Sparse matrix", "PerSample"): "a scope needs dense data",
+    ("Sparse matrix", "PerGroup"): "a scope needs dense data",
+    ("ND4J", "PerSample"): "PerSample of inputs.*holds only.*strategies",
+    ("ND4J", "PerGroup"): "PerGroup of inputs.*holds only.*strategies",
 }
 
 
@@ -136,7 +140,7 @@ def on_a_ragged_list(kind, scope, model):
 def outcome(row, scope, kind, folder, monkeypatch):
     """The result of a pairing, and what NumPy says that it should be."""
     if scope == "PerGroup":
-        model = nk.PerGroup(kind(), by=0)
+        model = nk.PerGroup(kind(), by=0, unseen="global")
         expected = np.column_stack([KEYS, scaled_by_group(kind, X[:, 1:], KEYS)])
     elif scope == "PerSample":
         model, expected = (
@@ -168,6 +172,5 @@ def test_a_cell(row, scope, claim, kind, tmp_path, monkeypatch):
         found, expected = outcome(row, scope, kind, tmp_path, monkeypatch)
         assert_allclose(found, expected, atol=1e-4 if row in ("JAX", "ND4J") else 1e-11)
     else:
-        cause = "(?i)sparse|ragged|PadSequences|Per(Sample|Group)"
-        with pytest.raises((TypeError, ValueError), match=cause):
+        with pytest.raises((TypeError, ValueError), match=CAUSES[row, scope]):
             outcome(row, scope, kind, tmp_path, monkeypatch)

@@ -116,7 +116,8 @@ def fit_sample_map(
 def _safe_unit(reductions: Reductions, size: Array) -> Array:
     """Return the factor that keeps differences of numbers of this size finite."""
     xp = reductions.xp
-    return xp.where(size > reductions.huge, _SHRINK, xp.ones_like(size))
+    huge = 2.0**900 if reductions.is_float64 else 2.0**100
+    return xp.where(size > huge, _SHRINK, xp.ones_like(size))
 
 
 def _center_and_spread(

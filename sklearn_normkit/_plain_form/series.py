@@ -25,8 +25,8 @@ class Reductions(Protocol):
         """The namespace of the elementwise functions."""
 
     @property
-    def huge(self) -> float:
-        """The size from which a difference of two of the floats could overflow."""
+    def is_float64(self) -> bool:
+        """Whether the values are float64; otherwise they are float32."""
 
     def count(self, flags: Array) -> Array:
         """Return the number of true flags, in a type that holds ranks exactly."""
@@ -47,7 +47,7 @@ class Reductions(Protocol):
 
 
 class TwoPart(NamedTuple):
-    """The number ``value + rest``, where ``rest`` is small or at least not exact."""
+    """The number ``value + rest``, which one float32 could not hold exactly."""
 
     value: Array
     rest: Array
@@ -91,7 +91,7 @@ class Series(NamedTuple):
         residual = self._total(deviations) / weight
         squares = self._total(xp.square(deviations - residual))
         variance = xp.where(weight > ddof, squares / (weight - ddof), 0.0)
-        return TwoPart(rough_mean, residual * unit), xp.sqrt(variance) * unit
+        return self._number(rough_mean, residual * unit), xp.sqrt(variance) * unit
 
     def quantiles(self, levels: Sequence[Level]) -> list[TwoPart]:
         """Return each quantile as the value at or below it, and the way from there."""
@@ -108,7 +108,7 @@ class Series(NamedTuple):
             below = reductions.pick(ordered, rank)
             above = reductions.pick(ordered, xp.minimum(rank + 1, last))
             share = reductions.to_float(remainder) / denominator
-            quantiles.append(TwoPart(below, (above - below) * share))
+            quantiles.append(self._number(below, (above - below) * share))
         return quantiles
 
     def median_distance(self, center: TwoPart) -> Array:
@@ -120,6 +120,13 @@ class Series(NamedTuple):
         median = others.quantiles([MEDIAN])[0]
         has_others = others.weight() > 0
         return self.reductions.xp.where(has_others, median.value + median.rest, 0.0)
+
+    def _number(self, value: Array, rest: Array) -> TwoPart:
+        """Return a statistic from its two parts. In float64 it is rounded to a single
+        number, as the estimator's own statistics are."""
+        if self.reductions.is_float64:
+            return TwoPart(value + rest, self.reductions.xp.zeros_like(rest))
+        return TwoPart(value, rest)
 
     def _total(self, terms: Array) -> Array:
         """Return the sum of the terms that belong to present values."""

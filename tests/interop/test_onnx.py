@@ -333,6 +333,17 @@ def test_a_search_and_a_frozen_step():
     assert_allclose(found["variable"], search.predict(TABLE), strict=True)
 
 
+def test_inputs_and_results_that_have_only_positions_are_numbered():
+    hybrid = MultiInputHybrid([("a", "drop", 0)], remainder=STD).fit((X, TABLE, X))
+    graph = to_onnx(hybrid, (X, TABLE, X))
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    new = (X[:3], TABLE[:3], X[:3, :, :2])
+    feeds = dict(zip(["X_0", "X_1", "X_2"], new, strict=True))
+    found = session.run(["variable_0", "variable_1"], feeds)
+    for result, expected in zip(found, hybrid.transform(new), strict=True):
+        assert_array_equal(result, expected)
+
+
 def test_what_cannot_be_exported_is_named():
     ragged, mask = [X[0], X[1, :, :2]], X[:, 0] > 4
     foreign = MultiInputHybrid(remainder=preprocessing.StandardScaler())
@@ -340,23 +351,20 @@ def test_what_cannot_be_exported_is_named():
     regressor = NormalizedRegressor(
         Ridge(), target_transformer=preprocessing.StandardScaler()
     )
-    targets = {"a": TABLE[:, 0], "b": TABLE[:, 1]}
     for model, example, message in [
         (
             make_pipeline(PadSequences(4), clone(STD)).fit(ragged),
             ragged,
             "PadSequences",
         ),
-        (MultiInputHybrid().fit((X, X)), (X, X), "MultiInputHybrid.*several inputs"),
-        (Flatten().fit({"a": X}), X, "Flatten.*several inputs"),
-        (clone(STD).fit(X), (X, X), "X holds several inputs"),
+        (Flatten().fit({"a": X}), X, "a single array"),
+        (clone(STD).fit(X), (X, X), "several inputs"),
         (clone(STD).fit(X, mask=mask), X, "StandardizeStrategy.*separate mask"),
         (MultiInputHybrid(remainder=MINMAX).fit(X, mask=mask), X, "separate mask"),
         (foreign.fit(X, mask=mask), X, "MultiInputHybrid.*separate mask"),
         (clone(STD).fit(X), np.ma.masked_less(X, 0), "no mask"),
         (make_pipeline(function, clone(STD)).fit(TABLE), TABLE, "FunctionTransformer"),
         (regressor.fit(TABLE, TABLE[:, 0]), TABLE, "StandardScaler.*reverted"),
-        (NormalizedRegressor(Ridge()).fit(TABLE, targets), TABLE, "several arrays"),
         (clone(STD).fit(X), TABLE, "expecting 3 features"),
         (clone(STD).fit(X), X[:0], "no samples"),
     ]:

@@ -82,6 +82,27 @@ def test_a_frame_with_text_has_an_input_for_each_column(prepare, library):
     assert_allclose(probabilities, model.predict_proba(library.DataFrame(new)), 1e-5)
 
 
+@pytest.mark.parametrize("library", [pd, pl])
+def test_groups_by_a_text_column_with_missing_and_new_keys(library):
+    def rows(towns):
+        return {"age": RNG.uniform(20, 80, len(towns)), "home town": towns}
+
+    train, new = rows(["Oslo", "Köln", None] * 4), rows(["Köln", None, "Rome", "Oslo"])
+    scope = nk.PerGroup(by="home town", unseen="global")
+    model = nk.NormalizedRegressor(
+        Ridge(),
+        input_transformer=clone(scope).set_params(drop=True),
+        target_transformer=scope,
+    )
+    train_frame = library.DataFrame(train)
+    model.fit(train_frame, train["age"] ** 2)
+    (found,) = run(model, train_frame, by_column(new))
+    assert_allclose(found, model.predict(library.DataFrame(new)), 1e-12)
+    ages, towns = run(scope.fit(train_frame), train_frame, by_column(new))
+    assert_array_equal(ages[:, 0], scope.transform(library.DataFrame(new))["age"])
+    assert towns[:, 0].tolist() == ["Köln", "None", "Rome", "Oslo"]
+
+
 def test_a_hybrid_on_text_inside_an_ensemble():
     train, new = pd.DataFrame(people(40)), people(7)
     members = [(name, make_pipeline(mixed_hybrid(), Ridge(len(name)))) for name in "ab"]
@@ -126,7 +147,7 @@ def test_every_strategy_on_any_axes(kind, axis):
 @pytest.mark.parametrize("offset", [0, 1e9])
 @pytest.mark.parametrize("window", [None, slice(1, None, 2)])
 @pytest.mark.parametrize("axis", [1, -1, (2, 1), None])
-@pytest.mark.parametrize("kind", [k for k in STRATEGIES if k.summary != "quantiles"])
+@pytest.mark.parametrize("kind", STRATEGIES)
 def test_per_sample(kind, axis, window, offset):
     scope = nk.PerSample(kind(channel_axis=axis, fill_value=-7), window=window)
     new = IMAGES[:5] + offset
@@ -158,17 +179,11 @@ def test_what_a_graph_cannot_do_is_named():
 
     X, y = np.abs(IMAGES[:, 0, 0]), IMAGES[:, 1, 0, 0]
     inside = VotingRegressor([("a", make_pipeline(Logs(), Ridge()))])
-    by_input = nk.NormalizedRegressor(
-        input_transformer=nk.PerSample(), target_transformer="input"
-    )
     for model, message in [
         (Logs(), "Logs.*overrides transform"),
         (inside, "Logs.*overrides transform"),
-        (nk.PerSample(nk.RobustStrategy()), "PerSample.*quantiles"),
-        (nk.PerSample(nk.MinMaxStrategy(quantile_range=(1, 99))), "quantiles"),
         (nk.PerSample(Sorted()), "Sorted.center_and_divisor.*cbrt"),
         (nk.PerGroup(by=0), "PerGroup"),
-        (by_input, "NormalizedRegressor.*input"),
     ]:
         with pytest.raises(ValueError, match=message):
             nk.to_onnx(model.fit(X, y), X)

@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from own_map import SoftenedByChannel
 from sklearn import clone, config_context
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_normkit import (
     Flatten,
@@ -21,6 +24,7 @@ from sklearn_normkit import (
     MultiInput,
     MultiInputHybrid,
     NormalizedRegressor,
+    PerGroup,
     PerSample,
     RobustStrategy,
     StandardizeStrategy,
@@ -55,6 +59,10 @@ def padded(rng, n):
 
 def images(rng, n):
     return rng.normal(rng.uniform(50, 90, (3, 2, 4)), 9, (n, 3, 2, 4))
+
+
+def keyed(rng, n):
+    return np.column_stack([table(rng, n)[:, :3], np.arange(n) % (3 if n == 30 else 4)])
 
 
 def several(rng, n):
@@ -118,6 +126,35 @@ CASES = {
     "hybrid that drops": Case(
         MultiInputHybrid([("a", "drop", [1])], remainder=RobustStrategy()),
         series,
+        mask=(6,),
+    ),
+    "hybrid in a hybrid that drops": Case(
+        MultiInputHybrid(
+            [
+                (
+                    "a",
+                    MultiInputHybrid([("b", "drop", [0])], remainder=MidRange()),
+                    [3, 1],
+                )
+            ]
+        ),
+        table,
+    ),
+    "per sample, own rule": Case(PerSample(MidRange()), series, mask=(6,)),
+    "own map": Case(SoftenedByChannel(), series, mask=(6,)),
+    "groups": Case(PerGroup(by=-1, unseen="global"), keyed, mask=(4,)),
+    "function and imputer": Case(
+        MultiInputHybrid(
+            [
+                ("a", make_pipeline(SimpleImputer(), MinMaxStrategy()), [0]),
+                (
+                    "b",
+                    FunctionTransformer(np.arcsinh, np.sinh, check_inverse=False),
+                    [1, 2],
+                ),
+            ]
+        ),
+        padded,
         mask=(6,),
     ),
     "several inputs": Case(
@@ -269,7 +306,8 @@ def test_float64_is_as_precise_as_the_estimator(name):
     case = CASES[name]
     model, call = case.fitted(0), case.call(1, 9)
     found = to_torch(model).half()(*tensors(call, torch.float64))
-    tolerance = 1e-14 if name.startswith("per sample") else 0
+    is_rounded_otherwise = name.startswith(("per sample", "own map", "function"))
+    tolerance = 1e-14 if is_rounded_otherwise else 0
     assert_close(found, expected(model, *call), tolerance)
 
 

@@ -1,5 +1,7 @@
 """Converted models as parts of networks that train, and what cannot be converted."""
 
+import io
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -61,6 +63,50 @@ def test_gradients_do_not_flow_through_a_samples_statistics():
     assert_allclose(x.grad[:, 0], np.ones_like(X) / X.std(1, keepdims=True))
 
 
+@pytest.mark.parametrize(
+    "strategy", [nk.StandardizeStrategy, nk.RobustStrategy, MidRange]
+)
+@pytest.mark.parametrize("hidden_by", ["mask", "NaN"])
+def test_an_empty_series_spoils_no_gradient_of_the_others(strategy, hidden_by):
+    history = torch.tensor(X.reshape(4, 2, 10), dtype=torch.float32)
+    mask = torch.ones(history.shape, dtype=torch.bool)
+    (mask if hidden_by == "mask" else history)[0] = 0 if hidden_by == "mask" else np.nan
+    scale, head = (
+        nk.to_torch(nk.PerSample(strategy(fill_value=0))),
+        torch.nn.Linear(10, 3),
+    )
+
+    def gradients(history, mask):
+        forecast = scale.revert(
+            head(scale(history, mask)), history, reference_mask=mask
+        )
+        return torch.autograd.grad(forecast[-3:].square().sum(), head.parameters())
+
+    torch.testing.assert_close(
+        gradients(history, mask), gradients(history[1:], mask[1:])
+    )
+
+
+@pytest.mark.filterwarnings(r"ignore:`torch\.jit\.\w+` is:DeprecationWarning")
+def test_scripting_is_refused_with_the_ways_that_work():
+    module = nk.to_torch(make_pipeline(nk.StandardizeStrategy()).fit(X))
+    with pytest.raises(TypeError, match=r"StandardizeStrategy.*torch\.export"):
+        torch.jit.script(torch.nn.Sequential(module, torch.nn.Linear(4, 1)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_older_onnx_export_of_a_bare_per_sample():
+    onnxruntime = pytest.importorskip("onnxruntime")
+    series = X.reshape(4, 2, 10).astype(np.float32)
+    file = io.BytesIO()
+    module = nk.to_torch(nk.PerSample())
+    torch.onnx.export(
+        module, torch.tensor(series), file, input_names=["X"], dynamo=False
+    )
+    (found,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"X": -series})
+    assert_allclose(found, nk.PerSample().transform(-series), atol=1e-5)
+
+
 def test_what_cannot_be_converted_is_named():
     class Logs(nk.MinMaxStrategy):
         def transform(self, X, **options):
@@ -70,12 +116,14 @@ def test_what_cannot_be_converted_is_named():
         (make_pipeline(nk.MinMaxStrategy(), PCA()), "cannot convert PCA"),
         (nk.MultiInputHybrid([("a", PCA(), [0, 1])]), "(?s)PCA.*group 'a'"),
         (nk.NormalizedRegressor(), "(?s)LinearRegression.*the regressor"),
-        (nk.PerSample(MidRange()), "PerSample.*MidRange"),
         (nk.PerGroup(by=0), "PerGroup"),
         (Logs(), "Logs.*overrides transform"),
     ]:
         with pytest.raises(ValueError, match=message):
             nk.to_torch(model.fit(X, X[:, 0]))
+    by_name = nk.PerGroup(by="key", unseen="global")
+    with pytest.raises(ValueError, match=r"PerGroup.*keys are text"):
+        nk.to_torch(by_name.fit({"key": ["a", "b"] * 10, "x": X}))
     with pytest.raises(NotFittedError, match="RobustStrategy"):
         nk.to_torch(make_pipeline(nk.PerSample(), nk.RobustStrategy()))
     with pytest.raises(ValueError, match="float32"):

@@ -10,11 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from sklearn_normkit._plain_form import steps
+from sklearn_normkit._plain_form.steps import Step
+from sklearn_normkit._plain_form.walker import to_steps
 from sklearn_normkit.interop.nd4j import _files
 from sklearn_normkit.interop.nd4j._express import (
     ChannelMap,
     channel_map,
+    is_min_max,
     maps_by_position,
+    refuse,
     shared_range,
     takes_several,
 )
@@ -24,7 +29,6 @@ from sklearn_normkit.interop.nd4j._stream import (
     pack_row_vector,
     pack_text,
 )
-from sklearn_normkit.scalers import MinMaxStrategy
 
 _DTYPES = ("float32", "float64", np.float32, np.float64)
 # A multi normalizer without outputs has this in the place of their number.
@@ -88,42 +92,54 @@ def save_nd4j(
     """
     if dtype is not None and dtype not in _DTYPES:
         raise ValueError(f'dtype must be "float32", "float64" or None, got {dtype!r}.')
+    input_step = _plain_form_of(inputs, "inputs")
+    output_step = _plain_form_of(outputs, "outputs")
     with np.errstate(all="ignore"):
-        if takes_several(inputs) or takes_several(outputs):
-            kind, body = _pack_several_arrays(inputs, outputs, dtype)
-        elif inputs is None:
+        if takes_several(input_step) or takes_several(output_step):
+            kind, body = _pack_several_arrays(input_step, output_step, dtype)
+        elif input_step is None:
             raise ValueError(
                 "inputs is None, but ND4J can leave the features alone only in a "
                 "normalizer of several arrays. Pass a fitted scaler as inputs, or a "
                 "MultiInputHybrid fitted on a tuple as outputs."
             )
-        elif outputs is None and _is_image_scaler(inputs):
+        elif output_step is None and _is_image_scaler(input_step):
             kind = "IMAGE_MIN_MAX"
-            body = _pack_image_normalizer(inputs)
+            body = _pack_image_normalizer(input_step)
         else:
-            kind, body = _pack_single_normalizer(inputs, outputs, dtype)
+            kind, body = _pack_single_normalizer(input_step, output_step, dtype)
     header = _files.MAGIC + pack_numbers("i", _files.FORMAT_VERSION) + pack_text(kind)
     _files.write_normalizer(path_or_file, header + body)
 
 
-def _is_image_scaler(scaler: BaseEstimator) -> bool:
+def _plain_form_of(transformer: BaseEstimator | None, side_name: str) -> Step | None:
+    """Return the steps of one side's transformer; None if it has none."""
+    if transformer is None:
+        return None
+    if not isinstance(transformer, BaseEstimator):
+        refuse(side_name, f"{transformer!r} is not a fitted scaler")
+    return to_steps(transformer, with_inverse=True)
+
+
+def _is_image_scaler(scaler: Step) -> bool:
     """Return whether it is a min-max of one range from 0, for any channel count."""
     return (
-        isinstance(scaler, MinMaxStrategy)
-        and scaler.channel_axis is None
-        and scaler._fitted().schema.width is None
+        isinstance(scaler, steps.Scale)
+        and is_min_max(scaler)
+        and scaler.scaling.channel_axis is None
+        and scaler.schema.width is None
         and channel_map(scaler, "inputs", 1).low[0] == 0
     )
 
 
-def _pack_image_normalizer(scaler: MinMaxStrategy) -> bytes:
+def _pack_image_normalizer(scaler: Step) -> bytes:
     """Return the body of an image scaler: its target range, and the brightest pixel."""
     pixels = channel_map(scaler, "inputs", 1)
     return pack_numbers("3d", pixels.start[0], pixels.end[0], pixels.width[0])
 
 
 def _pack_single_normalizer(
-    inputs: BaseEstimator, outputs: BaseEstimator, dtype: Any
+    inputs: Step, outputs: Step | None, dtype: Any
 ) -> tuple[str, bytes]:
     """Return the type and the body of a normalizer of one input and at most one output.
 
@@ -131,14 +147,14 @@ def _pack_single_normalizer(
     """
     has_outputs = outputs is not None
     maps = [channel_map(inputs, "inputs")]
-    if has_outputs:
+    if outputs is not None:
         maps.append(channel_map(outputs, "outputs"))
     kind, statistics = _pack_shared_strategy(maps, dtype)
     return kind, pack_numbers("?", has_outputs) + statistics
 
 
 def _pack_several_arrays(
-    inputs: BaseEstimator, outputs: BaseEstimator, dtype: Any
+    inputs: Step | None, outputs: Step | None, dtype: Any
 ) -> tuple[str, bytes]:
     """Return the type and the body of a normalizer of several arrays.
 
@@ -164,17 +180,16 @@ def _pack_several_arrays(
     return f"MULTI_{kind}", counts + statistics
 
 
-def _describe_side(transformer: BaseEstimator, side_name: str) -> _Side:
+def _describe_side(transformer: Step | None, side_name: str) -> _Side:
     """Return the map of each array that a transformer scales, and how many it takes.
 
     None stands for no arrays. ``side_name`` is "inputs" or "outputs", for errors.
     """
     if transformer is None:
         return _Side({}, n_arrays=0)
-    if not takes_several(transformer):
+    if not isinstance(transformer, steps.SplitInputs):
         return _Side({0: channel_map(transformer, side_name)}, n_arrays=1)
-    n_arrays = getattr(transformer, "n_features_in_", None)
-    return _Side(maps_by_position(transformer, side_name), n_arrays)
+    return _Side(maps_by_position(transformer, side_name), transformer.n_inputs)
 
 
 def _pack_hybrid_normalizer(inputs: _Side, outputs: _Side, dtype: Any) -> bytes:

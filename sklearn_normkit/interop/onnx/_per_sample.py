@@ -19,7 +19,7 @@ _BEYOND_ANY_INDEX = np.iinfo(np.int64).max
 class GraphReductions:
     """See ``_plain_form.series.Reductions``. Counts are float64, as all else is."""
 
-    huge = 2.0**900
+    is_float64 = True
 
     @property
     def xp(self) -> Namespace:

@@ -17,8 +17,8 @@ class TorchReductions:
         return torch
 
     @property
-    def huge(self) -> float:
-        return 2.0**900 if self._dtype == torch.float64 else 2.0**100
+    def is_float64(self) -> bool:
+        return bool(self._dtype == torch.float64)
 
     def count(self, flags: Tensor) -> Tensor:
         return flags.sum(-1, keepdim=True)

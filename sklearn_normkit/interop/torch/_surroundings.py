@@ -50,7 +50,8 @@ class Surroundings:
         padding = None if self.padding is None else self.padding[x.dtype]
         if padding is None:
             return keep
-        is_data = ~x.isnan() if math.isnan(padding) else x != padding
+        # Only NaN differs from itself. torch's compiler cannot follow math.isnan here.
+        is_data = ~x.isnan() if padding != padding else x != padding
         # What lies under a mask must not decide whether its position is padding.
         if keep is not None:
             is_data = is_data & keep
