@@ -33,16 +33,12 @@ from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scalers._maps import center_and_divisor_of
 from sklearn_normkit.scopes import _cells
-from sklearn_normkit.scopes._groups import Groups, Part, summarized
+from sklearn_normkit.scopes._fitted_input import Part, summarized
+from sklearn_normkit.scopes._groups import Groups
+from sklearn_normkit.scopes._input import Rows, read_rows, read_targets
 from sklearn_normkit.scopes._keyed import Keyed, take_apart
 from sklearn_normkit.scopes._keys import Keys, as_attribute, read_keys
-from sklearn_normkit.scopes._rows import (
-    Direction,
-    Rows,
-    read_rows,
-    read_targets,
-    scaling_of,
-)
+from sklearn_normkit.scopes._rows import Direction, scaling_of
 from sklearn_normkit.scopes._scope import Scope
 
 _UNSEEN = ("error", "global", "own")

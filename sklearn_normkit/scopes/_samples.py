@@ -23,15 +23,14 @@ from sklearn_normkit.scalers._scaling import Scaling
 from sklearn_normkit.scalers._spread import SpreadRule
 from sklearn_normkit.scalers._statistics import QuantileStatistics, Statistics
 from sklearn_normkit.scopes import _cells
-from sklearn_normkit.scopes._rows import (
-    Direction,
+from sklearn_normkit.scopes._input import (
     Rows,
     between,
     read_rows,
     read_series,
     read_targets,
-    scaling_of,
 )
+from sklearn_normkit.scopes._rows import Direction, scaling_of
 
 # A run of samples this large is still in cache when its statistics are known, and
 # repays the Python that stands between the two.
