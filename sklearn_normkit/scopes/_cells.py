@@ -1,4 +1,8 @@
-"""A strategy's rules, put to the cells of a batch."""
+"""Operations on cells that both scopes need.
+
+A cell is one channel of one sample or group. Channel c of group g is the cell
+``g * width + c``, and summaries and maps treat each cell as a channel.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,34 +12,53 @@ import numpy as np
 from sklearn_normkit._engines import summaries, transforms
 from sklearn_normkit._engines.cells.batch import Cells
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs.integers import LargeIntegers
 from sklearn_normkit._math import Affine, Frame
 from sklearn_normkit.scalers._scaling import Scaling, explaining_infinity
 
 
-def mapped(cells: Cells, scaling: Scaling, out: np.ndarray | None = None) -> Array:
-    """The values through a scaling that has one channel for each cell."""
+def apply_scaling(
+    cells: Cells, scaling: Scaling, integers: LargeIntegers, out: np.ndarray | None
+) -> Array:
+    """Scale the values by a scaling that has one channel for each cell.
+
+    It raises if rounding the input's large ``integers`` to floats would visibly change
+    the result. The result is written into ``out``, unless that is None.
+    """
+    affine = scaling.affine
+    integers.check(affine)
     output = scaling.output(cells.values)
-    return transforms.apply(cells, scaling.affine, output, out=out)
+    return transforms.apply(cells, affine, output, out=out)
 
 
 def has_values(cells: Cells) -> np.ndarray:
-    """Whether anything is present in each cell."""
+    """Return a boolean for each cell: whether any of its values is present."""
     return summaries.extrema(cells).weight > 0
 
 
-def joined(maps: Sequence[Affine], chosen: np.ndarray) -> Affine:
-    """Some of the channels of these maps, which are of one strategy, side by side."""
-    table = np.concatenate([affine.table for affine in maps], axis=1)[:, chosen]
-    return Affine.of(Frame(*table[:4]), Frame(*table[4:]), len(chosen), maps[0].bounds)
+def select_from_maps(maps: Sequence[Affine], indices: np.ndarray) -> Affine:
+    """Put the channels of several maps end to end, and keep those at ``indices``.
+
+    The maps must come from one strategy, so that they have the same bounds.
+    """
+    table = np.concatenate([affine.table for affine in maps], axis=1)[:, indices]
+    source = Frame(*table[:4])
+    target = Frame(*table[4:])
+    return Affine.of(source, target, len(indices), maps[0].bounds)
 
 
 @contextmanager
-def naming_channels(names: Sequence[object] | None) -> Iterator[None]:
-    """An error about infinity names channels, where an engine found it in cells."""
-    with explaining_infinity(names):
+def reporting_infinity_by_channel(
+    channel_names: Sequence[object] | None,
+) -> Iterator[None]:
+    """Make an engine's error about infinite cells name the user's channels instead.
+
+    ``channel_names`` is None if the data has no channel axis.
+    """
+    with explaining_infinity(channel_names):
         try:
             yield
         except summaries.InfinityError as error:
-            width = len(names or [None])
+            width = len(channel_names) if channel_names else 1
             error.channels = tuple(sorted({cell % width for cell in error.channels}))
             raise

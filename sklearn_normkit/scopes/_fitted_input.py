@@ -1,4 +1,7 @@
-"""The statistics of each group, which stream and merge."""
+"""What ``PerGroup`` learns of one input: a summary and a map for each cell.
+
+A cell is one channel of one group. Channel c of group g is the cell ``g * width + c``.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,122 +16,215 @@ from sklearn_normkit._engines.cells.ranks import padded_groups
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math import summary as summaries
 from sklearn_normkit._math.summary import Summary
+from sklearn_normkit._saving import Saved
 from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scalers._learning import check_total_weight
+from sklearn_normkit.scalers._maps import center_and_divisor_of
+from sklearn_normkit.scalers._sealed import to_save
 from sklearn_normkit.scalers._spread import Divisor, SpreadRule
-from sklearn_normkit.scalers._statistics import QuantileStatistics
-from sklearn_normkit.scopes._cells import joined
-from sklearn_normkit.scopes._packed import Packed
+from sklearn_normkit.scalers._statistics import QuantileStatistics, summary_of
+from sklearn_normkit.scopes._cells import select_from_maps
+from sklearn_normkit.scopes._packed import PackedQuantiles
 
 T = TypeVar("T")
 
+UNSEEN = -1
+"""The group of a key that has none. As an index it picks the last group of a map,
+which is that of all the training data."""
 
-class Part(NamedTuple):
-    """What is known of one scaled input."""
+
+class FittedInput(NamedTuple):
+    """The summary and the map of each group, for one input that is scaled."""
 
     overall: Strategy
-    """Fitted on all the groups together. Its parameters are the rules for each."""
+    """The strategy, fitted on all the groups together. Its parameters and its rule
+    serve for each group too."""
     width: int
+    """The number of channels."""
     summary: Summary
-    """Of the cells."""
+    """It has one channel for each cell."""
     affine: Affine | None = None
-    """Of the cells, and then of all the data as one more group."""
+    """The map of each cell, followed by the overall map as one more group. None until
+    it is computed, and for as long as no value has counted."""
 
     @property
-    def weight(self) -> np.ndarray:
+    def weight_by_group(self) -> np.ndarray:
+        """The weight that each cell has seen, in shape (groups, channels)."""
         return self.summary.weight.reshape(-1, self.width)
 
-    def of_groups(self, groups: np.ndarray) -> "Part":
-        """With these groups, in this order. The group -1 is a new, empty one."""
-        cells, summary = cells_of(groups, self.width), self.summary
+    def centers_and_divisors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the map as two arrays, each of shape (groups, *channel shape)."""
+        assert self.affine is not None
+        centers, divisors = center_and_divisor_of(self.affine)
+        shape = (-1, *self.overall.center_.shape)
+        # The last row belongs to all the data, and not to a group.
+        return centers.reshape(shape)[:-1], divisors.reshape(shape)[:-1]
+
+    def take_groups(self, groups: np.ndarray) -> "FittedInput":
+        """Keep the groups with these indices, in their order.
+
+        The index ``UNSEEN`` makes a new, empty group. The result then has no map.
+        """
+        summary = self.summary
         affine = None
-        if (groups < 0).any():
+        if (groups == UNSEEN).any():
+            # UNSEEN picks the last group, so an empty one is put there.
             summary = summaries.concatenate([summary, summary.empty(self.width)])
         elif self.affine is not None:
-            affine = self.affine.take(cells_of(np.append(groups, -1), self.width))
-        if isinstance(summary, Packed):
-            return self._replace(summary=summary.take(cells), affine=affine)
-        return self._replace(summary=summaries.take(summary, cells), affine=affine)
+            groups_and_overall = np.append(groups, UNSEEN)
+            affine = self.affine.take(cells_of(groups_and_overall, self.width))
 
-    def ruled_by(self, strategy: Strategy) -> "Part":
-        """With this strategy's parameters for all that it derives from now on."""
+        cells = cells_of(groups, self.width)
+        if isinstance(summary, PackedQuantiles):
+            summary = summary.take(cells)
+        else:
+            summary = summaries.take(summary, cells)
+        return self._replace(summary=summary, affine=affine)
+
+    def adopt_parameters(self, strategy: Strategy) -> "FittedInput":
+        """Return a copy that computes any later map with this strategy's parameters."""
         overall = clone(strategy)
+        # The clone keeps its own parameters, and gains all that was fitted.
         vars(overall).update(vars(self.overall) | vars(overall))
         return self._replace(overall=overall)
 
-    def merge(self, other: "Part") -> "Part":
+    def merge(self, other: "FittedInput") -> "FittedInput":
+        """Combine two fits that have the same groups in the same order. The result has
+        no map yet."""
         overall = self.overall._merged(other.overall)
-        return Part(overall, self.width, self.summary.merge(other.summary))
+        return FittedInput(overall, self.width, self.summary.merge(other.summary))
 
-    def derived(self) -> "Part":
-        """With its map, if it has any data."""
+    def compute_map(self) -> "FittedInput":
+        """Return a copy whose ``affine`` is computed from the summary.
+
+        Nothing changes if there is a map already, or if no value has counted yet.
+        """
         if self.affine is not None or not self.overall.__sklearn_is_fitted__():
             return self
         check_total_weight(self.summary)
         pieces: Iterable[tuple[np.ndarray, Summary]]
-        if isinstance(self.summary, Packed):
-            pieces = self.summary.pieces()
+        if isinstance(self.summary, PackedQuantiles):
+            pieces = self.summary.unpack()
         else:
-            pieces = [(np.arange(len(self.summary.weight)), self.summary)]
-        return self.with_maps(
-            [(at, _affine(self.overall, part, at % self.width)) for at, part in pieces]
-        )
+            all_cells = np.arange(len(self.summary.weight))
+            pieces = [(all_cells, self.summary)]
+        maps = []
+        for cells, summary in pieces:
+            affine = _compute_cell_map(self.overall, summary, cells % self.width)
+            maps.append((cells, affine))
+        return self.assemble_map(maps)
 
-    def with_maps(self, maps: list[tuple[np.ndarray, Affine]]) -> "Part":
-        """From the maps of some cells each. An empty cell gets the overall one."""
-        count, overall = len(self.summary.weight), self.overall._fitted().affine
-        assert overall is not None
-        chosen = count + np.arange(count + self.width) % self.width
-        filled = np.flatnonzero(self.summary.weight)
-        if maps:
-            places = np.empty(count, np.intp)
-            places[np.concatenate([cells for cells, _ in maps])] = np.arange(count)
-            chosen[filled] = places[filled]
-        affine = joined([*(affine for _, affine in maps), overall], chosen)
-        return self._replace(affine=affine)
+    def assemble_map(self, pieces: list[tuple[np.ndarray, Affine]]) -> "FittedInput":
+        """Return a copy whose ``affine`` is put together from maps of some cells each.
+
+        Each piece is the indices of some cells and their map, and together they hold
+        each cell once. A cell that has seen no value gets its channel's overall map.
+        """
+        overall_map = self.overall._fitted().affine
+        assert overall_map is not None
+        maps = [affine for _, affine in pieces] + [overall_map]
+        n_cells = len(self.summary.weight)
+
+        # With the maps end to end, the overall one starts at n_cells. It serves for the
+        # extra group at the end, and for every cell that has no values.
+        channels = np.arange(n_cells + self.width) % self.width
+        indices = n_cells + channels
+        if pieces:
+            cells_in_maps = np.concatenate([cells for cells, _ in pieces])
+            index_of_cell = np.empty(n_cells, np.intp)
+            index_of_cell[cells_in_maps] = np.arange(n_cells)
+            with_values = np.flatnonzero(self.summary.weight)
+            indices[with_values] = index_of_cell[with_values]
+        return self._replace(affine=select_from_maps(maps, indices))
+
+    def to_saved(self, *, finished: bool) -> Saved:
+        """Return the fields as a pickle holds them. If the fit is ``finished``, they
+        leave out the training values that a quantile summary keeps."""
+        overall = self.overall._copy()
+        overall._mark_finished(finished)
+        return {
+            "overall": overall,
+            "width": self.width,
+            "summary": to_save(self.summary, finished)._asdict(),
+            "affine": None if self.affine is None else self.affine._asdict(),
+        }
+
+    @classmethod
+    def from_saved(cls, fields: Saved) -> "FittedInput":
+        """Rebuild a fitted input from the fields that ``to_saved`` gave."""
+        overall = fields["overall"]
+        # PerGroup's state alone says whether the fit is finished.
+        overall._mark_finished(False)
+        summary = summary_of(fields["summary"], PackedQuantiles)
+        affine = None
+        if fields["affine"] is not None:
+            affine = Affine(**fields["affine"])
+        return cls(overall, fields["width"], summary, affine)
 
 
-def summarized(cells: Cells, overall: Strategy, whole: bool) -> Part:
-    """The part that one batch teaches. If that is ``whole``, quantiles are exact."""
-    kind = overall._kind()
-    if kind is not QuantileStatistics:
-        return Part(overall, cells.width, kind.summarize(cells))
-    packs, maps = [(np.arange(0), Packed.empty(0))], []
-    exact = whole and overall.__sklearn_is_fitted__()
-    for chosen, batch in padded_groups(cells):
+def summarize_cells(
+    cells: Cells, overall: Strategy, *, is_all_data: bool
+) -> FittedInput:
+    """Summarize each cell of one batch, in the way that the ``overall`` strategy needs.
+
+    The result has no map yet, except for quantiles of a batch that ``is_all_data``.
+    Their map is computed now, while the values are at hand to make it exact.
+    """
+    statistics_type = overall._kind()
+    if statistics_type is not QuantileStatistics:
+        return FittedInput(overall, cells.width, statistics_type.summarize(cells))
+
+    is_exact = is_all_data and overall.__sklearn_is_fitted__()
+    # The empty piece gives a batch without any group something to assemble.
+    pieces = [(np.arange(0), PackedQuantiles.empty(0))]
+    maps = []
+    for cell_indices, batch in padded_groups(cells):
         summary = QuantileStatistics.summarize(batch)
-        packs.append((chosen, Packed.of(summary)))
-        if exact:
-            channels = chosen % cells.width
-            maps.append((chosen, _affine(overall, summary, channels, _InMemory(batch))))
-    part = Part(overall, cells.width, Packed.gathered(packs))
-    return part.with_maps(maps) if exact else part
+        pieces.append((cell_indices, PackedQuantiles.pack(summary)))
+        if is_exact:
+            channels = cell_indices % cells.width
+            data = _RereadableBatch(batch)
+            affine = _compute_cell_map(overall, summary, channels, data)
+            maps.append((cell_indices, affine))
+    fitted = FittedInput(overall, cells.width, PackedQuantiles.assemble(pieces))
+    if is_exact:
+        return fitted.assemble_map(maps)
+    return fitted
 
 
 @dataclass
-class _InMemory:
-    """A batch, as the data that the quantile engine may read again."""
+class _RereadableBatch:
+    """One batch in memory, as data that the quantile engine can read a second time."""
 
     batch: Batch
     pooled: bool = False
+    """Whether all its channels count as one, which cells never do."""
 
     @property
     def nbytes(self) -> int:
         return int(self.batch.values.nbytes)
 
     def reduce(self, of_batch: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+        """Apply a function to the data. With one batch, there is nothing to merge."""
         return of_batch(self.batch)
 
 
 @np.errstate(all="ignore")
-def _affine(
+def _compute_cell_map(
     overall: Strategy,
     summary: Summary,
     channels: np.ndarray,
-    data: _InMemory | None = None,
+    data: _RereadableBatch | None = None,
 ) -> Affine:
-    """The map of some cells, which lie in these ``channels``."""
-    of_all = overall._fitted().affine
-    assert of_all is not None
-    rule = SpreadRule(float(overall.min_divisor), Divisor.of(of_all).take(channels))
-    return overall._affine(overall._kind()(summary, False, rule, data))
+    """Apply the rule of the ``overall`` strategy to the summary of some cells.
+
+    ``channels`` has the channel of each cell, whose overall divisor the cell takes if
+    it is constant. With the summarized ``data``, quantiles are exact.
+    """
+    overall_map = overall._fitted().affine
+    assert overall_map is not None
+    fallback_divisor = Divisor.of(overall_map).take(channels)
+    spread_rule = SpreadRule(float(overall.min_divisor), fallback_divisor)
+    statistics_type = overall._kind()
+    is_from_stats = False
+    return overall._affine(statistics_type(summary, is_from_stats, spread_rule, data))

@@ -1,4 +1,4 @@
-"""The statistics of each group, which stream and merge."""
+"""The state of ``PerGroup``: its keys, and what it has learned of each input."""
 
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
@@ -6,123 +6,174 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_normkit._base.schema import Schema
+from sklearn_normkit._engines import devices
 from sklearn_normkit._inputs.identity import Time, check_zones, loaded_key, saved_key
-from sklearn_normkit._math import Affine
 from sklearn_normkit._saving import Saved
 from sklearn_normkit.scalers import Strategy
-from sklearn_normkit.scalers._sealed import check_open, to_save
-from sklearn_normkit.scalers._statistics import summary_of
-from sklearn_normkit.scopes._fitted_input import Part
-from sklearn_normkit.scopes._keys import in_order
-from sklearn_normkit.scopes._packed import Packed
+from sklearn_normkit.scalers._sealed import check_open
+from sklearn_normkit.scopes._fitted_input import UNSEEN, FittedInput
+from sklearn_normkit.scopes._keys import keys_to_array, sort_keys
 
 
-class Groups(NamedTuple):
-    """The state of a ``PerGroup``."""
+class PerGroupState(NamedTuple):
+    """All that a ``PerGroup`` has fitted.
+
+    The ``owner`` that some methods take is the class name to show in an error.
+    """
 
     schema: Schema
-    places: dict[Hashable, int]
-    """Each key that has had some weight, in order, and its group."""
-    parts: dict[Hashable, Part]
-    """By input; or, for a table, under None."""
+    group_of_key: dict[Hashable, int]
+    """Each key that has had some weight, in sorted order, and its group's index."""
+    inputs: dict[Hashable, FittedInput]
+    """Each scaled input by its name. A table is one input, under None."""
     finished: bool = False
     """Whether it comes from ``fit`` or ``fit_batches``, and no stream is open."""
 
     @classmethod
-    def of(
-        cls, schema: Schema, keys: list[Hashable], parts: dict[Hashable, Part]
-    ) -> "Groups":
-        """From groups in any order, of which those without weight are left out."""
-        counted = np.any([part.weight.any(axis=1) for part in parts.values()], axis=0)
-        found = cls(schema, _numbered(keys), parts)
-        return found._with_keys(in_order(keys[at] for at in np.flatnonzero(counted)))
+    def from_unsorted(
+        cls, schema: Schema, keys: list[Hashable], inputs: dict[Hashable, FittedInput]
+    ) -> "PerGroupState":
+        """Make a state from inputs whose groups are in the order of ``keys``.
 
-    def groups_of(self, keys: Iterable[Hashable]) -> np.ndarray:
-        """The group of each key; -1 if it has none."""
-        find = self.places.get
-        return np.array([find(key, -1) for key in keys], np.intp)
-
-    def check_new_keys(self, keys: list[Hashable]) -> None:
-        """Raise for keys that can be neither equal nor unequal to the fitted ones."""
-        if any(type(key) is Time for key in keys):
-            check_zones([*self.places, *keys])
-
-    def merge(self, other: "Groups", owner: str) -> "Groups":
-        if self.parts.keys() != other.parts.keys():
-            raise ValueError(
-                f"Cannot merge a {owner} fitted on the inputs {list(self.parts)} with "
-                f"one fitted on {list(other.parts)}."
-            )
-        schema, mine = self.schema.merge(other.schema, owner), self
-        if not other.places or not self.places:
-            return (self if self.places else other)._replace(schema=schema)
-        for name, part in self.parts.items():
-            ours, theirs = (p.overall._started() for p in (part, other.parts[name]))
-            ours.schema.merge(theirs.schema, owner)  # which compares their channels
-        if other.places.keys() - self.places.keys():
-            check_zones(self.places | other.places)
-            mine = self._with_keys(in_order(self.places | other.places))
-        other = other._with_keys(mine.places)
-        parts = {
-            name: part.merge(other.parts[name]) for name, part in mine.parts.items()
-        }
-        return Groups(schema, mine.places, parts)
-
-    def ruled_by(self, strategy: Strategy) -> "Groups":
-        parts = {name: part.ruled_by(strategy) for name, part in self.parts.items()}
-        return self._replace(parts=parts)
-
-    def check_open(self, owner: str) -> None:
-        for part in self.parts.values():
-            check_open(part.summary, owner)
-
-    def derived(self) -> "Groups":
-        return self._replace(
-            parts={k: part.derived() for k, part in self.parts.items()}
+        The groups get sorted, and those without weight in any input are left out.
+        """
+        has_weight = np.any(
+            [fitted.weight_by_group.any(axis=1) for fitted in inputs.values()], axis=0
         )
+        kept_keys = sort_keys(keys[group] for group in np.flatnonzero(has_weight))
+        return cls(schema, _number_keys(keys), inputs)._reindex(kept_keys)
 
-    def linear(self) -> "Groups":
-        """With maps that have no offsets, which is how a spread transforms."""
-        parts = {
-            name: part._replace(affine=part.affine and part.affine.linear())
-            for name, part in self.parts.items()
+    @property
+    def has_maps(self) -> bool:
+        """Whether every input has a map, as it must to be transformed."""
+        return all(fitted.affine is not None for fitted in self.inputs.values())
+
+    def look_up_groups(self, keys: Iterable[Hashable]) -> np.ndarray:
+        """Return the index of each key's group, or ``UNSEEN`` if it has none."""
+        look_up = self.group_of_key.get
+        return np.array([look_up(key, UNSEEN) for key in keys], np.intp)
+
+    def check_time_zones(self, keys: list[Hashable]) -> None:
+        """Raise if these keys and the fitted ones mix times with and without a zone,
+        which are neither equal nor unequal."""
+        if any(type(key) is Time for key in keys):
+            check_zones([*self.group_of_key, *keys])
+
+    def check_can_learn_more(self, owner: str) -> None:
+        """Raise if it was pickled without the training values that more data needs."""
+        for fitted in self.inputs.values():
+            check_open(fitted.summary, owner)
+
+    def merge(self, other: "PerGroupState", owner: str) -> "PerGroupState":
+        """Combine two states into one with the groups of both. Its maps may have to be
+        computed again."""
+        if self.inputs.keys() != other.inputs.keys():
+            raise ValueError(
+                f"Cannot merge a {owner} fitted on the inputs {list(self.inputs)} with "
+                f"one fitted on {list(other.inputs)}."
+            )
+        schema = self.schema.merge(other.schema, owner)
+        if not self.group_of_key:
+            return other._replace(schema=schema)
+        if not other.group_of_key:
+            return self._replace(schema=schema)
+        for name, fitted in self.inputs.items():
+            input_schema = fitted.overall._started().schema
+            other_schema = other.inputs[name].overall._started().schema
+            # Only the check is wanted: merging raises if their channels differ.
+            input_schema.merge(other_schema, owner)
+
+        # Summaries merge cell by cell, so both sides need all the groups in one order.
+        state = self
+        if other.group_of_key.keys() - self.group_of_key.keys():
+            all_keys = self.group_of_key | other.group_of_key
+            check_zones(all_keys)
+            state = self._reindex(sort_keys(all_keys))
+        other = other._reindex(state.group_of_key)
+        inputs = {
+            name: fitted.merge(other.inputs[name])
+            for name, fitted in state.inputs.items()
         }
-        return self._replace(parts=parts)
+        return PerGroupState(schema, state.group_of_key, inputs)
 
-    def saved(self) -> Saved:
-        parts = []  # as pairs, since skops would turn the keys of a dict into text
-        for name, part in self.parts.items():
-            overall = part.overall._copy()
-            overall._mark_finished(self.finished)
-            fields = {
-                "overall": overall,
-                "width": part.width,
-                "summary": to_save(part.summary, self.finished)._asdict(),
-                "affine": part.affine and part.affine._asdict(),
+    def adopt_parameters(self, strategy: Strategy) -> "PerGroupState":
+        """Return a copy that computes any later map with this strategy's parameters."""
+        inputs = {
+            name: fitted.adopt_parameters(strategy)
+            for name, fitted in self.inputs.items()
+        }
+        return self._replace(inputs=inputs)
+
+    def compute_maps(self) -> "PerGroupState":
+        """Return a copy in which each input that has seen values has its map."""
+        inputs = {name: fitted.compute_map() for name, fitted in self.inputs.items()}
+        return self._replace(inputs=inputs)
+
+    def linear(self) -> "PerGroupState":
+        """Return a copy whose maps have no offsets, which is how a spread, such as a
+        standard deviation, is scaled."""
+        inputs = dict(self.inputs)
+        for name, fitted in self.inputs.items():
+            if fitted.affine is not None:
+                inputs[name] = fitted._replace(affine=fitted.affine.linear())
+        return self._replace(inputs=inputs)
+
+    def public_attributes(self) -> dict[str, object]:
+        """Return ``groups_``, ``center_`` and ``divisor_`` by name, in the library and
+        on the device of the fit. Every input must have a map."""
+        centers = {}
+        divisors = {}
+        for name, fitted in self.inputs.items():
+            center, divisor = fitted.centers_and_divisors()
+            centers[name] = devices.move(center, self.schema.home)
+            divisors[name] = devices.move(divisor, self.schema.home)
+        keys = keys_to_array(list(self.group_of_key))
+        if keys.dtype != object:  # Only NumPy can hold objects.
+            keys = devices.move(keys, self.schema.home)
+        if None in self.inputs:  # A table gets plain arrays instead of dicts.
+            return {
+                "groups_": keys,
+                "center_": centers[None],
+                "divisor_": divisors[None],
             }
-            parts.append((name, fields))
-        keys = list(map(saved_key, self.places))
-        return {"keys": keys, "parts": parts, "finished": self.finished}
+        return {"groups_": keys, "center_": centers, "divisor_": divisors}
+
+    def to_saved(self) -> Saved:
+        """Return all the fields but the schema, as a pickle holds them."""
+        # These are pairs, since skops would turn the keys of a dict into text.
+        inputs = [
+            (name, fitted.to_saved(finished=self.finished))
+            for name, fitted in self.inputs.items()
+        ]
+        keys = list(map(saved_key, self.group_of_key))
+        return {"keys": keys, "parts": inputs, "finished": self.finished}
 
     @classmethod
-    def loaded(cls, fields: Saved) -> "Groups":
-        parts = {}
-        for name, part in fields["parts"]:
-            summary, affine = summary_of(part["summary"], Packed), part["affine"]
-            affine = affine and Affine(**affine)
-            part["overall"]._mark_finished(False)  # the groups keep track of that
-            parts[name] = Part(**part | {"summary": summary, "affine": affine})
-        places = _numbered(map(loaded_key, fields["keys"]))
-        groups = cls(fields["schema"], places, parts, fields.get("finished", False))
-        if len(places) < len(fields["keys"]):  # format 2 told a date from its midnight
-            return groups._with_keys(places)
-        return groups
+    def from_saved(cls, fields: Saved) -> "PerGroupState":
+        """Rebuild a state from its schema and the fields that ``to_saved`` gave, in
+        this release or an earlier one."""
+        inputs = {
+            name: FittedInput.from_saved(saved) for name, saved in fields["parts"]
+        }
+        group_of_key = _number_keys(map(loaded_key, fields["keys"]))
+        finished = fields.get("finished", False)
+        state = cls(fields["schema"], group_of_key, inputs, finished)
+        if len(group_of_key) < len(fields["keys"]):
+            # Format 2 told a date from its midnight. Of two groups whose keys are now
+            # equal, the later one is kept.
+            return state._reindex(group_of_key)
+        return state
 
-    def _with_keys(self, keys: Iterable[Hashable]) -> "Groups":
-        groups = self.groups_of(keys)
-        parts = {name: part.of_groups(groups) for name, part in self.parts.items()}
-        return Groups(self.schema, _numbered(keys), parts)
+    def _reindex(self, keys: Iterable[Hashable]) -> "PerGroupState":
+        """Return an unfinished state with the groups of these keys, in their order. A
+        new key gets an empty group."""
+        groups = self.look_up_groups(keys)
+        inputs = {
+            name: fitted.take_groups(groups) for name, fitted in self.inputs.items()
+        }
+        return PerGroupState(self.schema, _number_keys(keys), inputs)
 
 
-def _numbered(keys: Iterable[Hashable]) -> dict[Hashable, int]:
-    return {key: at for at, key in enumerate(keys)}
+def _number_keys(keys: Iterable[Hashable]) -> dict[Hashable, int]:
+    """Map each key to its position."""
+    return {key: index for index, key in enumerate(keys)}

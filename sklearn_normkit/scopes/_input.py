@@ -1,4 +1,4 @@
-"""An array as the scopes see it, with its samples first and its channels second."""
+"""Reading an array for a scope, with its samples first and its channels second."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,85 +19,112 @@ from sklearn_normkit._inputs.integers import LargeIntegers
 from sklearn_normkit._inputs.reading import read_batch
 
 
-class Rows(NamedTuple):
-    """A batch in shape (samples, channels, ...), and the way back to X's own."""
+class ScopeInput(NamedTuple):
+    """A user's array as a batch of shape (samples, channels, ...), and the way back."""
 
     batch: Batch
-    restore: Callable[[Array], Array]
-    names: Sequence[object] | None = None
-    """What a message calls each channel."""
-    integers: LargeIntegers = LargeIntegers(None)
+    restore_shape: Callable[[Array], Array]
+    """Takes an array of the batch's shape to the shape of the user's array."""
+    channel_names: Sequence[object] | None
+    """What an error message calls each channel. None without a channel axis."""
+    integers: LargeIntegers
+    """The user's array as it was given, before any integer was rounded to a float."""
 
     @property
-    def samples(self) -> int:
+    def n_samples(self) -> int:
         return int(self.batch.values.shape[0])
 
-    def result(self, values: Array, fill_value: float | None) -> Array:
-        """Mapped values in X's shape, under its ``numpy.ma`` mask if it has one."""
+    def restore_result(self, scaled: Array, fill_value: float | None) -> Array:
+        """Give scaled values the shape of the user's array.
+
+        If that was a ``numpy.ma`` array, the result gets its mask too, unless a
+        ``fill_value`` has taken the place of the masked entries.
+        """
+        result = self.restore_shape(scaled)
         hidden = self.batch.hidden
         if hidden is None or fill_value is not None:
-            return self.restore(values)
-        return np.ma.MaskedArray(self.restore(values), self.restore(hidden).copy())
+            return result
+        return np.ma.MaskedArray(result, self.restore_shape(hidden).copy())
 
 
-def read_rows(
+def read_input(
     source: Container,
     channel_axis: ChannelAxis,
     mask_value: float | None,
     mask: Array,
     weight: Array = None,
-) -> Rows:
-    """As ``read_batch``. Without a channel axis, all of a sample is one channel."""
+) -> ScopeInput:
+    """Validate dense data with its mask and weights, and move its channels to axis 1.
+
+    With ``channel_axis=None``, axis 1 is a new axis of length 1, so that all the values
+    of a sample form one channel.
+    """
     if issparse(source.X):
         raise TypeError(
             f"Sparse data was passed for {source.name}, but a scope needs dense data. "
             "Convert it with .toarray()."
         )
     batch = read_batch(source, channel_axis, mask_value, mask, weight)
-    axes, axis, values = source.axes(channel_axis), batch.axis, batch.values
-    names = source.labels or range(batch.channels)
+    axes = source.axes(channel_axis)
+    channel_names = source.labels or range(batch.channels)
     integers = LargeIntegers(source.X, source.values)
     if axes.all_kept == (1,):
-        return Rows(batch, lambda array: array, names, integers)
+        return ScopeInput(batch, lambda array: array, channel_names, integers)
+
+    values = batch.values
     if not (isinstance(values, np.ndarray) or devices.is_foreign(values)):
-        batch.values = values[(slice(None),) * values.ndim]  # it only poses as one
+        # It can only be sliced like an array, and its axes cannot be changed. A slice
+        # of all of it is a real array.
+        batch.values = values[(slice(None),) * values.ndim]
     if not axes.all_kept:
         batch = batch._with(lambda array: array[:, None, ...])
-        return Rows(
-            replace(batch, axis=1), lambda array: array[:, 0, ...], None, integers
+        return ScopeInput(
+            replace(batch, axis=1),
+            restore_shape=lambda array: array[:, 0, ...],
+            channel_names=None,
+            integers=integers,
         )
-    move = devices.namespace(values).moveaxis
-    batch = replace(batch._with(lambda array: move(array, axis, 1)), axis=1)
-    return Rows(
-        batch, lambda array: unfolded(move(array, 1, axis), axes), names, integers
-    )
+
+    moveaxis = devices.namespace(values).moveaxis
+    original_axis = batch.axis
+
+    def restore_shape(array: Array) -> Array:
+        # Reading folded several channel axes into one, which must be undone too.
+        return unfolded(moveaxis(array, 1, original_axis), axes)
+
+    batch = batch._with(lambda array: moveaxis(array, original_axis, 1))
+    return ScopeInput(replace(batch, axis=1), restore_shape, channel_names, integers)
 
 
-def read_series(source: Container, mask_value: float | None, mask: Array) -> Rows:
-    """A table whose rows are series of one channel, which ``mask_value`` may pad."""
-    rows = read_rows(source, None, None, mask)
+def read_series_table(
+    source: Container, mask_value: float | None, mask: Array
+) -> ScopeInput:
+    """Read a table whose rows are series of one channel, as (samples, 1, steps)."""
+    table = read_input(source, channel_axis=None, mask_value=None, mask=mask)
+    # Reading refuses a mask_value without a channel axis, so it is set only now that
+    # the batch has one.
     if mask_value is not None:
-        rows.batch.padding = masks.padding_value(mask_value, rows.batch.values)
-    return rows
+        table.batch.padding = masks.padding_value(mask_value, table.batch.values)
+    return table
 
 
 def read_targets(
-    source: Container, channel_axis: ChannelAxis, channels: int, mask: Array
-) -> Rows:
-    """Values to go with other data's channels. With two axes or fewer they are
-    (samples,) or (samples, horizon) for one channel, or else (samples, channels)."""
+    source: Container, channel_axis: ChannelAxis, n_channels: int, mask: Array
+) -> ScopeInput:
+    """Read values that take their statistics from ``n_channels`` of other data.
+
+    They may have that data's axes, with the channels on ``channel_axis``. With fewer
+    than three axes, they are (samples,) or (samples, horizon) for one channel, and
+    (samples, channels) for several. No value is taken for padding.
+    """
     if source.ndim == 1:
         column = recognize(as_array(source.X, source.name)[:, None], source.name)
-        rows = read_rows(column, 1, None, mask_beside(mask, source.X))
-        return rows._replace(
-            restore=lambda array: rows.restore(array)[:, 0], names=None
+        mask = mask_beside(mask, source.X)
+        table = read_input(column, channel_axis=1, mask_value=None, mask=mask)
+        return table._replace(
+            restore_shape=lambda array: table.restore_shape(array)[:, 0],
+            channel_names=None,
         )
     if source.ndim == 2:
-        channel_axis = None if channels == 1 else 1
-    return read_rows(source, channel_axis, None, mask)
-
-
-def between(batch: Batch, axis: int, cut: slice) -> Batch:
-    """Part of a batch, along one axis."""
-    box = tuple(cut if at == axis else slice(None) for at in range(batch.values.ndim))
-    return replace(batch._with(lambda a: batch.part(a, box)), values=batch.values[box])
+        channel_axis = None if n_channels == 1 else 1
+    return read_input(source, channel_axis, mask_value=None, mask=mask)

@@ -1,4 +1,8 @@
-"""The keys that say which group each row belongs to, read from any library."""
+"""Reading and sorting the keys that say which group each row belongs to.
+
+To factorize a column is to list its distinct keys, and to give each row the index of
+its key in that list. Each library does that fastest in its own way.
+"""
 
 import datetime as dt
 import sys
@@ -18,120 +22,175 @@ from sklearn_normkit._inputs.identity import (
     identity,
 )
 
+# Whole numbers are counted instead of sorted if that takes fewer bins for each row.
+_MAX_BINS_PER_ROW = 4
+# Below this, float64 holds every whole number.
+_EXACT_INTEGER_LIMIT = 2**53
+
 
 class Keys(NamedTuple):
-    """Row i has the key ``distinct[codes[i]]``. None is the missing key."""
+    """A factorized column: row i has the key ``distinct[codes[i]]``."""
 
     distinct: list[Hashable]
+    """Each key once, in no particular order. None is the missing key."""
     codes: np.ndarray
 
 
 def read_keys(column: Array) -> Keys:
-    """From a series, a list or an array, which may have a second axis of length 1."""
+    """Factorize a column of keys into values that compare alike in every library.
+
+    The column is a series, a list, or an array or frame of shape (samples,) or
+    (samples, 1). Every mark of a missing key becomes None, and every time a ``Time``.
+    """
     if frames.is_frame(column) and column.shape[1] == 1:
         is_pandas = frames.is_pandas(column)
         column = column.iloc[:, 0] if is_pandas else frames.column(column, 0)
-    found, codes = _factorized(column)
-    if set(map(type, found)) in ({str}, {int}):
-        return Keys(found, codes)
-    places: dict[Hashable, int] = {}
-    renumbered = [places.setdefault(identity(key), len(places)) for key in found]
-    if len(places) < len(found):  # such as None and NaN
-        codes = np.array(renumbered)[codes]
-    check_zones(places)
-    return Keys(list(places), codes)
+    raw_keys, codes = _factorize(column)
+    if set(map(type, raw_keys)) in ({str}, {int}):
+        # Plain text and plain integers already compare by value.
+        return Keys(raw_keys, codes)
+
+    index_of: dict[Hashable, int] = {}
+    new_codes = [index_of.setdefault(identity(key), len(index_of)) for key in raw_keys]
+    if len(index_of) < len(raw_keys):
+        # Some keys have proved equal, as None and NaN do.
+        codes = np.array(new_codes)[codes]
+    check_zones(index_of)
+    return Keys(list(index_of), codes)
 
 
-def in_order(keys: Iterable[Hashable]) -> list[Hashable]:
-    """Numbers, then any other kind, each sorted; and the missing key last."""
-    kinds: dict[type, list[Array]] = {}
+def sort_keys(keys: Iterable[Hashable]) -> list[Hashable]:
+    """Sort keys of mixed types: numbers first, then each other type in the order of
+    the types' names, and the missing key last."""
+    by_type: dict[type, list[Array]] = {}
     for key in keys:
-        kinds.setdefault(type(key), []).append(key)
-    missing = kinds.pop(type(None), [])
-    named: dict[str, list[Array]] = {}
-    for kind, found in kinds.items():
-        name = "" if issubclass(kind, Number) else kind.__name__.lower()
-        named.setdefault(name, []).extend(found)
-    return [key for name in sorted(named) for key in sorted(named[name])] + missing
+        by_type.setdefault(type(key), []).append(key)
+    missing = by_type.pop(type(None), [])
+
+    by_type_name: dict[str, list[Array]] = {}
+    for key_type, keys_of_type in by_type.items():
+        # Numbers of all types compare with each other, and the empty name sorts first.
+        name = "" if issubclass(key_type, Number) else key_type.__name__.lower()
+        by_type_name.setdefault(name, []).extend(keys_of_type)
+
+    ordered: list[Hashable] = []
+    for name in sorted(by_type_name):
+        ordered += sorted(by_type_name[name])
+    return ordered + missing
 
 
-def as_attribute(keys: list[Hashable]) -> np.ndarray:
-    """Numbers of one type as an array of that type, and any others as objects."""
+def keys_to_array(keys: list[Hashable]) -> np.ndarray:
+    """Make the array that users see as ``groups_``.
+
+    Keys that are all floats, all booleans or all integers give that dtype. Any others
+    give an array of objects, with times as Python's or NumPy's own.
+    """
     types = set(map(type, keys))
-    if types in ({float}, {bool}) or (types == {int} and np.array(keys).dtype == int):
+    if types in ({float}, {bool}):
         return np.array(keys)
-    return np.fromiter((k.shown() if type(k) is Time else k for k in keys), object)
+    if types == {int}:
+        integers = np.array(keys)
+        # NumPy chooses another dtype for huge integers, which may round them.
+        if integers.dtype == int:
+            return integers
+    objects = (key.shown() if type(key) is Time else key for key in keys)
+    return np.fromiter(objects, object)
 
 
-def _factorized(column: Array) -> Keys:
-    """Its values may still be a library's own, and two of them may prove equal."""
+def _factorize(column: Array) -> Keys:
+    """Factorize a column with the means of the library that holds it.
+
+    The keys may still be that library's own objects, and two of them may prove equal.
+    """
     if frames.is_a(column, "pandas", "Series", "Index"):
-        return _of_pandas(column)
+        return _factorize_pandas(column)
     if frames.is_a(column, "pandas.api.extensions", "ExtensionArray"):
-        return _of_pandas(column)
+        return _factorize_pandas(column)
     if frames.is_a(column, "polars", "Series"):
-        return _of_polars(column)
+        return _factorize_polars(column)
     if frames.is_a(column, "pyarrow", "Array", "ChunkedArray"):
-        return _of_arrow(column)
+        return _factorize_arrow(column)
     if devices.is_traced(column):
         raise ValueError("The keys of a traced array cannot be read. Call it eagerly.")
     if isinstance(column, list | tuple):
+        # A common dtype could turn numbers into text, or round large integers.
         column = np.array(column, object)
     array = devices.to_host(column)
     if array.ndim == 0 or array.size != len(array):
         raise ValueError(
             f"There must be one key for each sample, but their shape is {array.shape}."
         )
-    found, codes = _of_array(array.reshape(-1))
+    distinct, codes = _factorize_numpy(array.reshape(-1))
     if isinstance(column, np.ma.MaskedArray) and np.ma.is_masked(column):
-        return Keys([*found, None], np.where(column.mask.ravel(), len(found), codes))
-    return Keys(found, codes)
+        # The masked rows get one more key, the missing one.
+        codes = np.where(column.mask.ravel(), len(distinct), codes)
+        distinct = [*distinct, None]
+    return Keys(distinct, codes)
 
 
-def _of_pandas(column: Array) -> Keys:
+def _factorize_pandas(column: Array) -> Keys:
+    """Factorize a pandas series, index or extension array."""
     if hasattr(column.dtype, "pyarrow_dtype"):
-        return _of_arrow(sys.modules["pyarrow"].array(column))
-    codes, found = column.factorize(use_na_sentinel=False)
-    keys = found.tolist()
-    if column.dtype == object and not all(isinstance(key, str) for key in keys):
-        return _of_objects(list(column))  # pandas may have compared them wrongly
-    return Keys(keys, codes)
+        return _factorize_arrow(sys.modules["pyarrow"].array(column))
+    codes, uniques = column.factorize(use_na_sentinel=False)
+    distinct = uniques.tolist()
+    if column.dtype == object and not all(isinstance(key, str) for key in distinct):
+        # pandas may have taken unequal objects for equal, so they are compared anew.
+        return _factorize_objects(list(column))
+    return Keys(distinct, codes)
 
 
-def _of_polars(column: Array) -> Keys:
-    polars, dtype = sys.modules["polars"], column.dtype
+def _factorize_polars(column: Array) -> Keys:
+    """Factorize a polars series."""
+    polars = sys.modules["polars"]
+    dtype = column.dtype
     if dtype == polars.Object:
-        return _of_objects(column.to_list())
+        return _factorize_objects(column.to_list())
     if dtype.is_temporal():
-        counts, codes = _of_polars(column.to_physical())
-        if dtype == polars.Date:
-            return Keys(_times(counts, "naive", "D"), codes)
-        if dtype == polars.Time:
-            return Keys(_times(counts, "time of day", "ns"), codes)
-        kind = "duration"
-        if dtype == polars.Datetime:
-            kind = "zoned" if dtype.time_zone else "naive"
-        return Keys(_times(counts, kind, dtype.time_unit), codes)
-    plain = dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype))
-    if plain and not column.null_count():
-        return _of_array(column.to_numpy())
-    found = column.unique()
-    numbers = polars.int_range(len(found), eager=True)
-    codes = column.replace_strict(found, numbers, return_dtype=polars.Int64)
-    return Keys(found.to_list(), codes.to_numpy() if len(column) else np.zeros(0, int))
+        ticks, codes = _factorize_polars(column.to_physical())
+        kind, unit = _polars_time_kind_and_unit(dtype)
+        return Keys(_times_from_ticks(ticks, kind, unit), codes)
+
+    # NumPy has no integers of 128 bits, and would need floats for a column with nulls.
+    fits_numpy = dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype))
+    if fits_numpy and not column.null_count():
+        return _factorize_numpy(column.to_numpy())
+    distinct = column.unique()
+    indices = polars.int_range(len(distinct), eager=True)
+    code_column = column.replace_strict(distinct, indices, return_dtype=polars.Int64)
+    if not len(column):
+        return Keys(distinct.to_list(), np.zeros(0, int))
+    return Keys(distinct.to_list(), code_column.to_numpy())
 
 
-def _of_arrow(column: Array) -> Keys:
+def _polars_time_kind_and_unit(dtype: Array) -> tuple[str, str]:
+    """Return the kind of ``Time`` that a temporal polars dtype holds, and the unit of
+    the integers that polars stores for it."""
+    polars = sys.modules["polars"]
+    if dtype == polars.Date:
+        return "naive", "D"
+    if dtype == polars.Time:
+        return "time of day", "ns"
+    if dtype == polars.Datetime:
+        kind = "zoned" if dtype.time_zone else "naive"
+        return kind, dtype.time_unit
+    return "duration", dtype.time_unit
+
+
+def _factorize_arrow(column: Array) -> Keys:
+    """Factorize a pyarrow array or chunked array."""
     types = sys.modules["pyarrow"].types
     if types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if hasattr(column, "combine_chunks"):
         column = column.combine_chunks()
     dtype = column.type
-    if types.is_float16(dtype):  # which Arrow cannot encode
-        return _of_array(column.to_numpy(zero_copy_only=False))
+    if types.is_float16(dtype):
+        # Arrow cannot encode this dtype as a dictionary.
+        return _factorize_numpy(column.to_numpy(zero_copy_only=False))
+
     encoded = column.dictionary_encode(null_encoding="encode")
-    found, codes = encoded.dictionary, encoded.indices.to_numpy()
+    codes = encoded.indices.to_numpy()
     if types.is_timestamp(dtype):
         kind = "zoned" if dtype.tz else "naive"
     elif types.is_duration(dtype):
@@ -139,51 +198,84 @@ def _of_arrow(column: Array) -> Keys:
     elif types.is_time64(dtype):
         kind = "time of day"
     else:
-        return Keys(found.to_pylist(), codes)
-    return Keys(_times(found.cast("int64").to_pylist(), kind, dtype.unit), codes)
+        return Keys(encoded.dictionary.to_pylist(), codes)
+    ticks = encoded.dictionary.cast("int64").to_pylist()
+    return Keys(_times_from_ticks(ticks, kind, dtype.unit), codes)
 
 
-def _times(counts: list[Array], kind: str, unit: str) -> list[Hashable]:
-    """From a library's own integers, since its Python objects lose nanoseconds."""
-    step, is_date = NANOSECONDS_IN[unit], unit == "D"
-    return [None if n is None else Time(kind, n * step, is_date) for n in counts]
+def _times_from_ticks(ticks: list[Array], kind: str, unit: str) -> list[Hashable]:
+    """Turn the integers that a library stores for times into ``Time`` keys.
+
+    Each integer counts a ``unit`` such as "us", and None stays None. They are used
+    because the library's conversion to Python's objects would lose nanoseconds.
+    """
+    nanoseconds = NANOSECONDS_IN[unit]
+    is_date = unit == "D"
+    return [
+        None if count is None else Time(kind, count * nanoseconds, is_date)
+        for count in ticks
+    ]
 
 
-def _of_array(array: np.ndarray) -> Keys:
-    if array.dtype.kind in "OUST":
-        return _of_objects(array.tolist())
+def _factorize_numpy(array: np.ndarray) -> Keys:
+    """Factorize a 1-D NumPy array of any dtype."""
+    if array.dtype.kind in "OUST":  # These are objects and the three kinds of text.
+        return _factorize_objects(array.tolist())
     if array.dtype.kind in "iuf" and len(array):
-        low, high = array.min().item(), array.max().item()
-        # Whole numbers that lie close together can be counted, which needs no sort.
-        if high - low < 4 * len(array) and -(2**53) < low <= high < 2**53:
-            offsets = array.astype(np.intp)
-            if array.dtype.kind != "f" or (offsets == array).all():
-                offsets -= int(low)
-                taken = np.bincount(offsets) > 0
-                found = (np.flatnonzero(taken) + int(low)).astype(array.dtype)
-                return Keys(found.tolist(), (taken.cumsum() - 1)[offsets])
-    found, codes = np.unique(array, return_inverse=True)
-    return Keys(list(found) if found.dtype.kind in "Mm" else found.tolist(), codes)
+        keys = _factorize_by_counting(array)
+        if keys is not None:
+            return keys
+    distinct, codes = np.unique(array, return_inverse=True)
+    if distinct.dtype.kind in "Mm":
+        # Times stay NumPy's scalars, since tolist turns some into plain integers.
+        return Keys(list(distinct), codes)
+    return Keys(distinct.tolist(), codes)
 
 
-def _of_objects(keys: list[Array]) -> Keys:
-    kinds = set(map(type, keys))
-    if any(issubclass(kind, (dt.datetime, np.generic)) for kind in kinds):
-        # Python takes the two hours at the end of summer time for one, and NumPy's
-        # 2**53 + 1 for the float 2**53. So keys of two types or folds stay apart here.
-        tagged = [(type(key), getattr(key, "fold", 0), key) for key in keys]
-        found, codes = _numbered(tagged)
-        return Keys([cast(tuple[Hashable, ...], item)[-1] for item in found], codes)
-    return _numbered(keys)
+def _factorize_by_counting(numbers: np.ndarray) -> Keys | None:
+    """Factorize whole numbers that lie close together, without the cost of a sort.
+
+    It returns None for any other numbers. The array must not be empty.
+    """
+    low = numbers.min().item()
+    high = numbers.max().item()
+    # Both tests fail if there is a NaN.
+    are_close = high - low < _MAX_BINS_PER_ROW * len(numbers)
+    are_exact = -_EXACT_INTEGER_LIMIT < low <= high < _EXACT_INTEGER_LIMIT
+    if not (are_close and are_exact):
+        return None
+    bins = numbers.astype(np.intp)
+    if numbers.dtype.kind == "f" and not (bins == numbers).all():
+        return None
+    bins -= int(low)
+    is_occupied = np.bincount(bins) > 0
+    distinct = (np.flatnonzero(is_occupied) + int(low)).astype(numbers.dtype)
+    code_of_bin = is_occupied.cumsum() - 1
+    return Keys(distinct.tolist(), code_of_bin[bins])
 
 
-def _numbered(keys: list[Array]) -> Keys:
-    places: dict[Hashable, int] = {}
-    numbers = (places.setdefault(key, len(places)) for key in keys)
+def _factorize_objects(keys: list[Array]) -> Keys:
+    """Factorize Python objects, without joining keys that only seem equal."""
+    types = set(map(type, keys))
+    if not any(issubclass(key_type, (dt.datetime, np.generic)) for key_type in types):
+        return _factorize_by_hash(keys)
+    # Python takes the two hours at the end of summer time for one, and NumPy's
+    # 2**53 + 1 for the float 2**53. So keys of two types or folds stay apart here, and
+    # read_keys joins those that are truly equal.
+    tagged = [(type(key), getattr(key, "fold", 0), key) for key in keys]
+    distinct_tagged, codes = _factorize_by_hash(tagged)
+    distinct = [cast(tuple[Hashable, ...], item)[-1] for item in distinct_tagged]
+    return Keys(distinct, codes)
+
+
+def _factorize_by_hash(keys: list[Array]) -> Keys:
+    """Factorize objects by Python's equality, in the order of their first rows."""
+    index_of: dict[Hashable, int] = {}
+    indices = (index_of.setdefault(key, len(index_of)) for key in keys)
     try:
-        codes = np.fromiter(numbers, np.intp, len(keys))
+        codes = np.fromiter(indices, np.intp, len(keys))
     except TypeError as error:
         raise TypeError(
             f"A key argument must be a string, a number or missing: {error}."
         ) from error
-    return Keys(list(places), codes)
+    return Keys(list(index_of), codes)

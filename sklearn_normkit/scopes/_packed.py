@@ -9,64 +9,96 @@ from sklearn_normkit._engines.cells.ranks import strips
 from sklearn_normkit._engines.quantiles import Quantiles
 from sklearn_normkit._engines.quantiles.knots import VALUE
 
+_NUMBERS_PER_KNOT = 5
 
-class Packed(NamedTuple):
-    """As ``Quantiles``, in which one large group would widen every small one."""
+
+class PackedQuantiles(NamedTuple):
+    """A ``Quantiles`` summary whose cells each take only the room that they need.
+
+    ``Quantiles`` pads the knots of all its channels to one length, with fillers at
+    infinity, so one large group would widen every small one. ``weight``, ``unit`` and
+    ``slack`` are as there, with one entry for each cell. Pickles hold the field names.
+    """
 
     weight: np.ndarray
     unit: np.ndarray
     slack: np.ndarray
     length: np.ndarray
-    """How many knots each cell has, with its one filler."""
+    """How many knots each cell has, counting the one filler that ends them."""
     knots: np.ndarray
-    """Those of all the cells, end to end."""
+    """Shape (sum of the lengths, 5): the knots of all the cells, end to end."""
 
     @classmethod
-    def of(cls, summary: Quantiles) -> Self:
+    def pack(cls, summary: Quantiles) -> Self:
+        """Store a padded summary without all but the first filler of each cell."""
+        # Fillers lie at infinity, so the first one is where the values are largest.
         length = summary.knots[:, VALUE].argmax(axis=1) + 1
-        used = np.arange(summary.knots.shape[2]) < length[:, None]
-        return cls(*summary[:3], length, summary.knots.transpose(0, 2, 1)[used])
+        is_kept = np.arange(summary.knots.shape[2]) < length[:, None]
+        knots = summary.knots.transpose(0, 2, 1)[is_kept]
+        return cls(summary.weight, summary.unit, summary.slack, length, knots)
 
     @classmethod
     def empty(cls, channels: int) -> Self:
-        return cls.of(Quantiles.empty(channels))
+        return cls.pack(Quantiles.empty(channels))
 
     @classmethod
-    def gathered(cls, pieces: list[tuple[np.ndarray, "Packed"]]) -> "Packed":
-        """From pieces that hold each cell once, and the cells that they hold."""
-        cells, parts = zip(*pieces, strict=True)
-        whole = cls(*map(np.concatenate, zip(*parts, strict=True)))
-        return whole.take(np.argsort(np.concatenate(cells)))
+    def assemble(
+        cls, pieces: list[tuple[np.ndarray, "PackedQuantiles"]]
+    ) -> "PackedQuantiles":
+        """Join summaries of different cells into one, in the order of the cells.
 
-    def take(self, cells: np.ndarray) -> "Packed":
+        Each piece is the indices of some cells and their summary. Together the pieces
+        must hold each cell exactly once.
+        """
+        cell_indices, summaries = zip(*pieces, strict=True)
+        fields = [np.concatenate(arrays) for arrays in zip(*summaries, strict=True)]
+        order = np.argsort(np.concatenate(cell_indices))
+        return cls(*fields).take(order)
+
+    def take(self, cells: np.ndarray) -> "PackedQuantiles":
+        """Return the summary of the cells with these indices, in their order."""
         length = self.length[cells]
-        moved = self._starts()[cells] - (length.cumsum() - length)
-        taken = self.knots[np.arange(length.sum()) + moved.repeat(length)]
-        return Packed(
-            self.weight[cells], self.unit[cells], self.slack[cells], length, taken
+        new_starts = length.cumsum() - length
+        # All the knots of a cell move by the same distance.
+        distance = self._first_knot_indices()[cells] - new_starts
+        knots = self.knots[np.arange(length.sum()) + distance.repeat(length)]
+        return PackedQuantiles(
+            self.weight[cells], self.unit[cells], self.slack[cells], length, knots
         )
 
-    def pieces(
+    def unpack(
         self, sizes: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, Quantiles]]:
-        """Runs of cells of like size, and their summary."""
-        starts = self._starts()
-        for cells in strips(5 * (self.length if sizes is None else sizes)):
+        """Yield the indices of some cells and their padded summary, until each cell
+        has come once.
+
+        Cells of similar size come together, which keeps the padding small. ``sizes``
+        has a number of knots for each cell to sort by; None is the cells' own.
+        """
+        if sizes is None:
+            sizes = self.length
+        starts = self._first_knot_indices()
+        for cells in strips(_NUMBERS_PER_KNOT * sizes):
+            # A short cell is padded by repeating its last knot, which is its filler.
             last = self.length[cells, None] - 1
-            at = starts[cells, None] + np.minimum(np.arange(last.max() + 1), last)
-            padded = np.ascontiguousarray(self.knots[at].transpose(0, 2, 1))
-            fields = self.weight[cells], self.unit[cells], self.slack[cells]
-            yield cells, Quantiles(*fields, padded)
+            within_cell = np.minimum(np.arange(last.max() + 1), last)
+            knots = self.knots[starts[cells, None] + within_cell]
+            padded = np.ascontiguousarray(knots.transpose(0, 2, 1))
+            summary = Quantiles(
+                self.weight[cells], self.unit[cells], self.slack[cells], padded
+            )
+            yield cells, summary
 
-    def merge(self, other: "Packed") -> "Packed":
+    def merge(self, other: "PackedQuantiles") -> "PackedQuantiles":
+        """Return the summary of both sets of data, cell by cell."""
+        # With the same sizes, both sides yield the same cells at each step.
         sizes = self.length + other.length
-        pairs = zip(self.pieces(sizes), other.pieces(sizes), strict=True)
-        return self.gathered(
-            [
-                (cells, self.of(mine.merge(theirs)))
-                for (cells, mine), (_, theirs) in pairs
-            ]
-        )
+        pairs = zip(self.unpack(sizes), other.unpack(sizes), strict=True)
+        pieces = []
+        for (cells, summary), (_, other_summary) in pairs:
+            pieces.append((cells, self.pack(summary.merge(other_summary))))
+        return self.assemble(pieces)
 
-    def _starts(self) -> np.ndarray:
+    def _first_knot_indices(self) -> np.ndarray:
+        """Return where in ``knots`` each cell starts."""
         return np.asarray(self.length.cumsum() - self.length)

@@ -1,4 +1,4 @@
-"""Each group of samples by its own statistics."""
+"""The estimator that scales each group of samples by its own statistics."""
 
 from collections.abc import Hashable, Sequence
 from typing import ClassVar, Literal, Self
@@ -31,21 +31,25 @@ from sklearn_normkit._math import Affine
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers import Strategy
-from sklearn_normkit.scalers._maps import center_and_divisor_of
-from sklearn_normkit.scopes import _cells
-from sklearn_normkit.scopes._fitted_input import Part, summarized
-from sklearn_normkit.scopes._groups import Groups
-from sklearn_normkit.scopes._input import Rows, read_rows, read_targets
+from sklearn_normkit.scopes._cells import (
+    apply_scaling,
+    has_values,
+    reporting_infinity_by_channel,
+    select_from_maps,
+)
+from sklearn_normkit.scopes._fitted_input import UNSEEN, FittedInput, summarize_cells
+from sklearn_normkit.scopes._groups import PerGroupState
+from sklearn_normkit.scopes._input import ScopeInput, read_input, read_targets
 from sklearn_normkit.scopes._keyed import Keyed, take_apart
-from sklearn_normkit.scopes._keys import Keys, as_attribute, read_keys
+from sklearn_normkit.scopes._keys import Keys, keys_to_array, read_keys
 from sklearn_normkit.scopes._rows import Direction, scaling_of
 from sklearn_normkit.scopes._scope import Scope
 
-_UNSEEN = ("error", "global", "own")
+_UNSEEN_OPTIONS = ("error", "global", "own")
 
 
 @read_only("groups_", "center_", "divisor_")
-class PerGroup(Scope[Groups]):
+class PerGroup(Scope[PerGroupState]):
     """Scale each subject, speaker or store by statistics of its own.
 
     The key that names a sample's group travels inside X, so that it survives
@@ -104,7 +108,10 @@ class PerGroup(Scope[Groups]):
             )
         ],
         "unseen": [
-            Rule(lambda v: isinstance(v, str) and v in _UNSEEN, f"one of {_UNSEEN}")
+            Rule(
+                lambda value: isinstance(value, str) and value in _UNSEEN_OPTIONS,
+                f"one of {_UNSEEN_OPTIONS}",
+            )
         ],
         "drop": BOOLEAN,
     }
@@ -138,11 +145,13 @@ class PerGroup(Scope[Groups]):
             After a fit on a frame, a frame gives a frame. The key is as it was.
         """
         schema = self._fitted().schema
-        needed = schema.masked and self._rules()._needs_mask(schema)
-        lost_mask.check_mask(mask, needed, self._name)
-        return self._applied("transform", X, mask)
+        needs_mask = schema.masked and self._rules()._needs_mask(schema)
+        lost_mask.check_mask(mask, needs_mask, self._name)
+        return self._scale("transform", X, mask)
 
     def _supports(self, method: str) -> bool:
+        """Return True, or raise an AttributeError that says why the parameters rule
+        this method out."""
         if method == "inverse_transform" and (self.drop or self.unseen == "own"):
             raise AttributeError(
                 f"{self._name} has no inverse with drop=True, which loses the key, or "
@@ -163,7 +172,7 @@ class PerGroup(Scope[Groups]):
         -------
         X_original : container of X's kind
         """
-        return self._applied("revert", X, mask)
+        return self._scale("revert", X, mask)
 
     def get_feature_names_out(
         self, input_features: Sequence[str] | Names | None = None
@@ -179,311 +188,383 @@ class PerGroup(Scope[Groups]):
         -------
         names : ndarray of str objects
         """
-        found = super().get_feature_names_out(input_features)
+        all_names = super().get_feature_names_out(input_features)
         if not self.drop:
-            return found
-        return (
-            found[found != self.by]
-            if isinstance(self.by, str)
-            else np.delete(found, self.by)
-        )
+            return all_names
+        if isinstance(self.by, str):
+            return np.asarray(all_names[all_names != self.by])
+        return np.delete(all_names, self.by)
 
     # Transforming -------------------------------------------------------------------
 
-    def _applied(self, direction: Direction, X: Array, mask: Array) -> Array:
-        strategy, source = self._rules(), self._lazy_source(X)
+    def _scale(self, direction: Direction, X: Array, mask: Array) -> Array:
+        """Scale or unscale X by group: now if it is in memory, and else lazily."""
+        strategy = self._rules()
+        source = _lazy_container(X)
         if source is None:
-            return self._in_container(self._of_chunk(direction, X, mask, strategy), X)
+            return self._wrap_output(self._scale_chunk(direction, X, mask, strategy), X)
         if self.unseen == "own":
             raise ValueError(
                 'unseen="own" takes statistics from the rows at hand, which for a lazy '
                 'X would be one chunk. Compute X first, or use unseen="global".'
             )
-        twin, strategy = self._copy(), strategy._copy()  # out of later calls' reach
+        # The result is computed later, and a fit or set_params must not change it.
+        scope = self._copy()
+        strategy = strategy._copy()
 
-        def run(chunk: Container, keep: Array) -> Array:
-            return twin._of_chunk(direction, chunk.X, keep, strategy)
+        def scale_chunk(chunk: Container, chunk_mask: Array) -> Array:
+            return scope._scale_chunk(direction, chunk.X, chunk_mask, strategy)
 
-        return source.map_samples(run, mask, 1)
+        channel_axis = 1  # Lazy data can only be a table.
+        return source.map_samples(scale_chunk, mask, channel_axis)
 
-    def _of_chunk(
+    def _scale_chunk(
         self, direction: Direction, X: Array, mask: Array, strategy: Strategy
     ) -> Array:
-        forward = direction == "transform"
-        keyed = self._checked(X, mask, "transform" if forward else "inverse_transform")
+        """Scale or unscale each input of an X in memory, and put the key back beside
+        them, unless it is to be dropped."""
+        is_forward = direction == "transform"
+        method = "transform" if is_forward else "inverse_transform"
+        keyed = self._split_and_check(X, mask, method)
         keys = read_keys(keyed.keys)
-        mask_value = strategy.mask_value if forward else None
-        # A container of masks may lack that of one input.
-        for name, part in self._fitted().parts.items():
-            if forward and name is not None:
-                needed = strategy._needs_mask(part.overall._fitted().schema)
-                owner = f"{self._name}, for the input {name!r},"
-                lost_mask.check_mask(keyed.masks[name], needed, owner)
+        # The way back looks for no padding, and casts nothing.
+        mask_value = None
+        dtype = None
+        if is_forward:
+            self._check_input_masks(keyed, strategy)
+            mask_value = strategy.mask_value
+            if strategy.dtype is not None:
+                dtype = devices.dtype_name(strategy.dtype)
 
-        def fill(name: Hashable, out: np.ndarray | None) -> Array:
-            rows = self._rows(keyed, name, strategy, mask_value)
-            affine = self._affine(name, rows, keys)
-            return _mapped(rows, keys, strategy, affine, direction, out)
+        def scale_input(name: Hashable, out: np.ndarray | None) -> Array:
+            data = _read_named_input(keyed, name, strategy, mask_value)
+            affine = self._look_up_map(name, data, keys)
+            return _apply_group_map(data, keys, strategy, affine, direction, out)
 
-        cast = forward and strategy.dtype is not None
-        dtype = devices.dtype_name(strategy.dtype) if cast else None
-        return keyed.rebuild(fill, self.drop, dtype)
+        return keyed.rebuild(scale_input, self.drop, dtype)
 
-    def _by(
+    def _scale_by_reference(
         self,
         direction: Direction,
-        y: Array,
+        values: Array,
         mask: Array,
-        X: Array,
-        X_mask: Array,
+        reference: Array,
+        reference_mask: Array,
         channels: Array = None,
     ) -> Array:
-        """y through the statistics that scale the same samples of X."""
-        strategy, keyed = self._rules(), self._checked(X, X_mask, "transform")
-        name, *others = keyed.inputs
-        if others:
+        """Scale or unscale each sample of ``values``, a regressor's y, with the map of
+        the group that the same sample of ``reference``, its X, belongs to.
+
+        ``channels`` lists the reference's channels that the values hold; None is all.
+        """
+        strategy = self._rules()
+        keyed = self._split_and_check(reference, reference_mask, "transform")
+        if len(keyed.inputs) > 1:
             raise ValueError(
                 f"X has the inputs {list(keyed.inputs)} beside its key, so it is not "
                 "clear whose statistics y should have."
             )
-        keys, basis = (
-            read_keys(keyed.keys),
-            self._rows(keyed, name, strategy, strategy.mask_value),
-        )
-        affine, width = self._affine(name, basis, keys), basis.batch.channels
+        (name,) = keyed.inputs
+        keys = read_keys(keyed.keys)
+        X_data = _read_named_input(keyed, name, strategy, strategy.mask_value)
+        affine = self._look_up_map(name, X_data, keys)
+        width = X_data.batch.channels
         if channels is not None and strategy.channel_axis is not None:
-            chosen = names.channel_indices(
-                channels, width, names.feature_names(basis.names)
-            )
-            affine = affine.take(cells_of(np.arange(len(keys.distinct)), width, chosen))
-            width = len(chosen)
-        rows = read_targets(recognize(y, "y"), strategy.channel_axis, width, mask)
-        if (rows.samples, rows.batch.channels) != (basis.samples, width):
-            raise ValueError(
-                f"y has {rows.samples} samples and {rows.batch.channels} channels, but "
-                f"takes its statistics from {basis.samples} and {width} of X. List "
-                "those that it holds in target_channels."
-            )
-        return _mapped(rows, keys, strategy, affine, direction)
+            channel_names = names.feature_names(X_data.channel_names)
+            indices = names.channel_indices(channels, width, channel_names)
+            all_groups = np.arange(len(keys.distinct))
+            affine = affine.take(cells_of(all_groups, width, indices))
+            width = len(indices)
 
-    def _affine(self, name: Hashable, rows: Rows, keys: Keys) -> Affine:
-        """The map of the cells of these keys."""
+        y_data = read_targets(
+            recognize(values, "y"), strategy.channel_axis, width, mask
+        )
+        if y_data.n_samples != X_data.n_samples or y_data.batch.channels != width:
+            raise ValueError(
+                f"y has {y_data.n_samples} samples and {y_data.batch.channels} "
+                f"channels, but takes its statistics from {X_data.n_samples} and "
+                f"{width} of X. List those that it holds in target_channels."
+            )
+        return _apply_group_map(y_data, keys, strategy, affine, direction)
+
+    def _look_up_map(self, name: Hashable, data: ScopeInput, keys: Keys) -> Affine:
+        """Return the map for the named input, with a cell for each channel of each of
+        ``keys.distinct``. A key that the fit has not seen follows ``unseen``."""
         state = self._fitted()
-        part, groups = state.parts[name], state.groups_of(keys.distinct)
-        assert part.affine is not None
-        check_width(rows.batch.channels, part.width, self._name, _in_input(name))
-        affine = part.affine.take(cells_of(groups, part.width))
-        if groups.min(initial=0) == 0:
+        fitted = state.inputs[name]
+        assert fitted.affine is not None
+        if name is None:
+            hint = " That is without the key."
+        else:
+            hint = f" That is in input {name!r}."
+        check_width(data.batch.channels, fitted.width, self._name, hint)
+
+        # An unseen key gets the map of all the training data here.
+        groups = state.look_up_groups(keys.distinct)
+        affine = fitted.affine.take(cells_of(groups, fitted.width))
+        if groups.min(initial=0) != UNSEEN:
             return affine
-        state.check_new_keys(keys.distinct)
+        state.check_time_zones(keys.distinct)
         if self.unseen == "global":
             return affine
-        cells = Cells.of(rows.batch, keys.codes, len(groups))
-        with _cells.naming_channels(rows.names):
+
+        is_unseen = groups == UNSEEN
+        cells = Cells.of(data.batch, keys.codes, len(groups))
+        with reporting_infinity_by_channel(data.channel_names):
             if self.unseen == "own":
-                own = summarized(cells, part.overall, whole=True).derived().affine
-                assert own is not None
-                new = (groups < 0).repeat(part.width)
-                return _cells.joined(
-                    [affine, own], np.arange(len(new)) + new * len(new)
-                )
-            needed = _cells.has_values(cells).reshape(-1, part.width).any(axis=1)
-        if unknown := [
-            keys.distinct[at] for at in np.flatnonzero(needed & (groups < 0))
-        ]:
+                return _fit_unseen_groups(cells, fitted.overall, affine, is_unseen)
+            group_has_values = has_values(cells).reshape(-1, fitted.width).any(axis=1)
+        # Rows without any value need no statistics, so their key may be unseen.
+        refused_groups = np.flatnonzero(is_unseen & group_has_values)
+        if len(refused_groups):
+            refused = [keys.distinct[group] for group in refused_groups]
             raise ValueError(
-                f"The keys {brief(unknown)} of by={self.by!r} are new, or had no "
+                f"The keys {brief(refused)} of by={self.by!r} are new, or had no "
                 'weight in the fit. Use unseen="global" or unseen="own" to scale them.'
             )
         return affine
 
-    def _checked(self, X: Array, mask: Array, method: str) -> Keyed:
+    def _split_and_check(self, X: Array, mask: Array, method: str) -> Keyed:
+        """Split X into its key and its other inputs, and raise unless they match the
+        fitted ones. ``method`` is the public method that was called."""
         state = self._fitted()
-        schema, labels = state.schema, None if several.kind_of(X) else frames.labels(X)
-        if isinstance(self.by, str) and labels and self.by not in labels:
-            take_apart(X, self.by, None)  # whose error says more than those below
+        schema = state.schema
+        columns = None if several.kind_of(X) else frames.labels(X)
+        if isinstance(self.by, str) and columns and self.by not in columns:
+            # This raises for the missing key, which says more than the errors below.
+            take_apart(X, self.by, None)
         if method == "inverse_transform":
-            schema.check_order(labels)
+            # Scaled data may have lost its names, which is worth no warning.
+            schema.check_order(columns)
         else:
-            schema.check_labels(labels, self._name)
+            schema.check_labels(columns, self._name)
+
         keyed = take_apart(X, self.by, mask, schema.feature_names, schema.width)
-        framed = labels is not None or schema.feature_names is not None
-        several.check_keys(keyed.inputs, state.parts, framed=framed)
+        has_frame = columns is not None or schema.feature_names is not None
+        several.check_keys(keyed.inputs, state.inputs, framed=has_frame)
         schema.check_columns(X, 1)
         for name, values in keyed.inputs.items():
             schema.check_home(recognize(values).like, self._name, method)
             if name is not None:
-                overall = state.parts[name].overall
-                own, source = overall._fitted().schema, recognize(values)
-                own.check_order(source.labels, None, overall.channel_axis is not None)
-                own.places_in(source, source.axes(self._rules().channel_axis))
-                own.check_unmoved(values)
+                self._check_input_labels(values, state.inputs[name].overall)
         return keyed
 
-    def _rows(
-        self,
-        keyed: Keyed,
-        name: Hashable,
-        strategy: Strategy,
-        mask_value: float | None,
-        weight: Array = None,
-    ) -> Rows:
-        source = recognize(
-            keyed.inputs[name], "X" if name is None else f"Input {name!r}"
-        )
-        if source.lazy:
-            raise TypeError(
-                f"{source.name} is lazy, but each of several inputs must be in memory."
-            )
-        axis = strategy.channel_axis
-        return read_rows(source, axis, mask_value, keyed.masks[name], weight)
+    def _check_input_labels(self, values: Array, overall: Strategy) -> None:
+        """Raise unless one of several inputs has the labels and the dimensions, in
+        order, that its ``overall`` strategy was fitted on."""
+        schema = overall._fitted().schema
+        source = recognize(values)
+        columns_are_channels = overall.channel_axis is not None
+        schema.check_order(source.labels, None, columns_are_channels)
+        schema.places_in(source, source.axes(self._rules().channel_axis))
+        schema.check_unmoved(values)
 
-    def _lazy_source(self, X: Array) -> Container | None:
-        source = None if several.kind_of(X) else recognize(X)
-        return source if source and source.lazy else None
+    def _check_input_masks(self, keyed: Keyed, strategy: Strategy) -> None:
+        """Raise if one of several inputs had a mask in the fit, but is missing from the
+        masks of this call."""
+        for name, fitted in self._fitted().inputs.items():
+            if name is not None:
+                needs_mask = strategy._needs_mask(fitted.overall._fitted().schema)
+                owner = f"{self._name}, for the input {name!r},"
+                lost_mask.check_mask(keyed.masks[name], needs_mask, owner)
 
-    def _in_container(self, result: Array, X: Array) -> Array:
+    def _wrap_output(self, result: Array, X: Array) -> Array:
+        """Put the result into the container that ``set_output`` asks for. By default, a
+        frame stays a frame only if the fit was on one."""
         schema = self._fitted().schema
-        labelled = schema.feature_names is not None or schema.other_labels
-        if frames.is_frame(result) and not labelled:
-            result = frames.wrapped(result).to_numpy()  # as it was fitted on an array
+        fitted_on_frame = schema.feature_names is not None or schema.other_labels
+        if frames.is_frame(result) and not fitted_on_frame:
+            result = frames.wrapped(result).to_numpy()
         return self._as_requested(result, X)
 
     # Learning -----------------------------------------------------------------------
 
     def _learned(
-        self, state: Groups | None, data: Data, *, whole: bool
-    ) -> Groups | Pending[Groups]:
-        twin = self._detached()
+        self, state: PerGroupState | None, data: Data, *, whole: bool
+    ) -> PerGroupState | Pending[PerGroupState]:
+        """Return the state after one more batch, which may be the ``whole`` of the
+        data. For lazy data, the state is still to be computed."""
+        # Lazy data is read later, and set_params must not change the result meanwhile.
+        scope = self._independent_copy()
         if state is not None:
-            state.check_open(self._name)
+            state.check_can_learn_more(self._name)
+        source = _lazy_container(data.X)
         if state is not None and state.schema.has_data:
-            twin._state = state
-            if self._lazy_source(data.X) is None:
-                twin._checked(data.X, data.mask, "partial_fit")
+            scope._state = state
+            if source is None:
+                scope._split_and_check(data.X, data.mask, "partial_fit")
 
-        def merge(a: Groups, b: Groups) -> Groups:
-            return a.merge(b, twin._name)
+        def summarize_chunk(chunk: Container, chunk_data: Data) -> PerGroupState:
+            return scope._summarize_batch(chunk_data, is_all_data=False)
 
-        def finish(seen: Groups) -> Groups:
+        def merge(first: PerGroupState, second: PerGroupState) -> PerGroupState:
+            return first.merge(second, scope._name)
+
+        def add_to_state(batch_state: PerGroupState) -> PerGroupState:
             if state is None:
-                return seen.derived()
-            # As for a lone strategy, the next data brings changed parameters to bear.
-            earlier = state.ruled_by(twin._rules()) if seen.places else state
-            return merge(earlier, seen).derived()
+                return batch_state.compute_maps()
+            earlier = state
+            if batch_state.group_of_key:
+                # As for a lone strategy, changed parameters take effect with new data.
+                earlier = state.adopt_parameters(scope._rules())
+            return merge(earlier, batch_state).compute_maps()
 
-        if (source := self._lazy_source(data.X)) is None:
-            return finish(twin._seen_in(data, whole))
-        how = Reduction(lambda chunk, part: twin._seen_in(part, False), merge)
-        return after(finish, source.reduce(how, data, source.axes(1)))
+        if source is None:
+            return add_to_state(scope._summarize_batch(data, is_all_data=whole))
+        reduction = Reduction(summarize_chunk, merge)
+        return after(add_to_state, source.reduce(reduction, data, source.axes(1)))
 
-    def _seen_in(self, data: Data, whole: bool) -> Groups:
-        strategy, known = (
-            self._rules(),
-            self._state and self._state.schema.feature_names,
-        )
-        keyed = take_apart(data.X, self.by, data.mask, None if whole else known)
-        keys, parts = read_keys(keyed.keys), dict[Hashable, Part]()
+    def _summarize_batch(self, data: Data, *, is_all_data: bool) -> PerGroupState:
+        """Return the state that one batch in memory gives by itself. Its maps may be
+        left to compute. If the batch ``is_all_data``, quantiles are exact."""
+        strategy = self._rules()
+        fitted_names = None
+        if self._state is not None and not is_all_data:
+            # They locate a named key in a later batch that is a plain array.
+            fitted_names = self._state.schema.feature_names
+        keyed = take_apart(data.X, self.by, data.mask, fitted_names)
+        keys = read_keys(keyed.keys)
         schema = Schema.of(keyed.width, keyed.labels)._replace(coords=keyed.coords)
-        data = data._replace(weight=weight_beside(data.weight, labelled_in(data.X)))
+        weight = weight_beside(data.weight, labelled_in(data.X))
+
+        inputs: dict[Hashable, FittedInput] = {}
         for name, values in keyed.inputs.items():
-            rows = self._rows(keyed, name, strategy, strategy.mask_value, data.weight)
-            overall, share = (
-                clone(strategy),
-                Data(values, None, data.weight, keyed.masks[name]),
+            batch = _read_named_input(
+                keyed, name, strategy, strategy.mask_value, weight
+            ).batch
+            # A fit on all the groups together serves unseen keys and empty cells.
+            overall = clone(strategy)
+            input_data = Data(values, None, weight, keyed.masks[name])
+            overall._take(
+                computed(overall._learned(None, input_data, whole=is_all_data))
             )
-            overall._take(computed(overall._learned(None, share, whole=whole)))
-            cells = Cells.of(rows.batch, keys.codes, len(keys.distinct))
-            parts[name] = summarized(cells, overall, whole)
+
+            cells = Cells.of(batch, keys.codes, len(keys.distinct))
+            inputs[name] = summarize_cells(cells, overall, is_all_data=is_all_data)
             schema = schema._replace(masked=schema.masked or masks.hides(cells.keep))
             if overall.__sklearn_is_fitted__():
                 schema = schema.counting(cells.values)
-        return Groups.of(schema, keys.distinct, parts)
+        return PerGroupState.from_unsorted(schema, keys.distinct, inputs)
 
-    def _take(self, state: Groups) -> Self:
-        centers, divisors = {}, {}
-        for name, part in state.parts.items():
-            if part.affine is not None:
-                shape = (-1, *part.overall.center_.shape)
-                found = center_and_divisor_of(part.affine)
-                centers[name], divisors[name] = (
-                    devices.move(row.reshape(shape)[:-1], state.schema.home)
-                    for row in found
-                )
-        if len(centers) < len(state.parts):
+    def _take(self, state: PerGroupState) -> Self:
+        """Set the state, and also the public attributes once every input has a map."""
+        if not state.has_maps:
             return self._assign(state)
-        keys = as_attribute(list(state.places))
-        reports = {
-            "groups_": keys
-            if keys.dtype == object
-            else devices.move(keys, state.schema.home),
-            "center_": centers.get(None, centers),
-            "divisor_": divisors.get(None, divisors),
-        }
-        return self._assign(state, reports)
+        return self._assign(state, state.public_attributes())
 
     def _check_learned(self) -> None:
+        """Raise or warn as the strategy would, if an input or a channel had no data."""
         if self._state is None:
+            # The strategy raises its own error about having had nothing to fit.
             self._rules()._copy()._check_learned()
-        for part in self._started().parts.values():
-            part.overall._check_learned()
+        for fitted in self._started().inputs.values():
+            fitted.overall._check_learned()
 
     def _check_mergeable(self, other: Self) -> None:
+        """Raise unless both scopes can take more data, and have equal parameters."""
         for scope in (self, other):
-            scope._started().check_open(self._name)
+            scope._started().check_can_learn_more(self._name)
         self._check_same_params(other)
 
     def _merged(self, other: Self) -> Self:
-        if self._state is None or other._state is None:
-            return (self if other._state is None else other)._detached()
-        state = self._state.ruled_by(self._rules()).merge(other._state, self._name)
-        return self._detached()._take(state._replace(finished=False).derived())
+        """Return a new scope, as if it were fitted on the data of both."""
+        if other._state is None:
+            return self._independent_copy()
+        if self._state is None:
+            return other._independent_copy()
+        state = self._state.adopt_parameters(self._rules())
+        state = state.merge(other._state, self._name)._replace(finished=False)
+        return self._independent_copy()._take(state.compute_maps())
 
     def _mark_finished(self, finished: bool) -> None:
+        """Note whether all the data has come, in which case a pickle leaves out the
+        training values of a quantile summary."""
         if self._state is not None:
             self._state = self._state._replace(finished=finished)
 
     def __sklearn_is_fitted__(self) -> bool:
-        state = self._state
-        return state is not None and all(part.affine for part in state.parts.values())
+        return self._state is not None and self._state.has_maps
+
+    # Saving -------------------------------------------------------------------------
 
     def __getstate__(self) -> Saved:
         saved = super().__getstate__()
-        if (
-            isinstance(keys := saved.get("groups_"), np.ndarray)
-            and keys.dtype == object
-        ):
-            del saved["groups_"]  # which skops may not hold, and loading makes anew
+        keys = saved.get("groups_")
+        if isinstance(keys, np.ndarray) and keys.dtype == object:
+            # skops may be unable to hold these objects, so loading makes them anew.
+            del saved["groups_"]
         return saved
 
-    def _saved(self, state: Groups) -> Saved:
-        return state.saved()
+    def _saved(self, state: PerGroupState) -> Saved:
+        return state.to_saved()
 
-    def _loaded(self, fields: Saved) -> Groups:
-        state = Groups.loaded(fields)
+    def _loaded(self, fields: Saved) -> PerGroupState:
+        """Rebuild the state from a pickle, and ``groups_`` too if that was left out."""
+        state = PerGroupState.from_saved(fields)
         if "center_" in vars(self) and "groups_" not in vars(self):
-            self.__dict__["groups_"] = as_attribute(list(state.places))
+            self.__dict__["groups_"] = keys_to_array(list(state.group_of_key))
         return state
 
 
-def _mapped(
-    rows: Rows,
+def _lazy_container(X: Array) -> Container | None:
+    """Return X's container if X is one lazy table, and None for anything else."""
+    if several.kind_of(X):
+        return None
+    source = recognize(X)
+    return source if source.lazy else None
+
+
+def _read_named_input(
+    keyed: Keyed,
+    name: Hashable,
+    strategy: Strategy,
+    mask_value: float | None,
+    weight: Array = None,
+) -> ScopeInput:
+    """Read one input of a split X, with its mask. The name None stands for all the
+    columns of a table but the key."""
+    title = "X" if name is None else f"Input {name!r}"
+    source = recognize(keyed.inputs[name], title)
+    if source.lazy:
+        raise TypeError(
+            f"{source.name} is lazy, but each of several inputs must be in memory."
+        )
+    mask = keyed.masks[name]
+    return read_input(source, strategy.channel_axis, mask_value, mask, weight)
+
+
+def _fit_unseen_groups(
+    cells: Cells, overall: Strategy, fitted_map: Affine, is_unseen: np.ndarray
+) -> Affine:
+    """Return the map of the cells in which each unseen group is scaled by its own rows,
+    and the others by ``fitted_map``. ``is_unseen`` has a boolean for each group."""
+    own_map = summarize_cells(cells, overall, is_all_data=True).compute_map().affine
+    assert own_map is not None
+    # With the two maps end to end, the cells of the second one start at n_cells.
+    n_cells = cells.channels
+    indices = np.arange(n_cells)
+    indices[is_unseen.repeat(cells.width)] += n_cells
+    return select_from_maps([fitted_map, own_map], indices)
+
+
+def _apply_group_map(
+    data: ScopeInput,
     keys: Keys,
     strategy: Strategy,
     affine: Affine,
     direction: Direction,
     out: np.ndarray | None = None,
 ) -> Array:
+    """Scale or unscale each sample by its key's map, and restore the input's shape.
+
+    ``affine`` has a cell for each channel of each of ``keys.distinct``. ``out`` is
+    None, or a table of the input's shape to write the result into.
+    """
     scaling = scaling_of(strategy, affine, direction)
-    rows.integers.check(scaling.affine)
-    cells = Cells.of(rows.batch, keys.codes, len(keys.distinct))
-    if out is not None and cells.values.ndim == 3:  # the columns are pooled
+    cells = Cells.of(data.batch, keys.codes, len(keys.distinct))
+    if out is not None and cells.values.ndim == 3:
+        # Without a channel axis, the table was read as (samples, 1, columns).
         out = out[:, None]
-    with _cells.naming_channels(rows.names):
-        return rows.result(_cells.mapped(cells, scaling, out), scaling.fill_value)
-
-
-def _in_input(name: Hashable) -> str:
-    return (
-        " That is without the key." if name is None else f" That is in input {name!r}."
-    )
+    with reporting_infinity_by_channel(data.channel_names):
+        scaled = apply_scaling(cells, scaling, data.integers, out)
+    return data.restore_result(scaled, scaling.fill_value)

@@ -1,4 +1,4 @@
-"""Each sample by its own statistics."""
+"""The estimator that scales each sample by its own statistics."""
 
 from typing import ClassVar, NamedTuple, Self
 
@@ -28,27 +28,30 @@ from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scopes._reference import Reference
 from sklearn_normkit.scopes._rows import Direction
-from sklearn_normkit.scopes._samples import SampleScaling, check_series
+from sklearn_normkit.scopes._samples import ChunkScaler, check_series
 from sklearn_normkit.scopes._scope import Scope
 
 
-class Shape(NamedTuple):
-    """All that ``fit`` learns."""
+class PerSampleState(NamedTuple):
+    """All that ``PerSample.fit`` learns, which is only how X was laid out. Pickles hold
+    the field names."""
 
     schema: Schema
     ndim: int | None = None
+    """The number of axes of X."""
     dims: Dims = None
     """The dimensions of a DataArray, with that of the samples first."""
 
 
-def _is_window(window: object) -> bool:
+def _is_valid_window(window: object) -> bool:
+    """Return whether this is None, or a slice of integers whose step is not 0."""
     if not isinstance(window, slice):
         return window is None
-    parts = window.start, window.stop, window.step
-    return window.step != 0 and all(p is None or is_integer(p) for p in parts)
+    parts = (window.start, window.stop, window.step)
+    return window.step != 0 and all(part is None or is_integer(part) for part in parts)
 
 
-class PerSample(Scope[Shape]):
+class PerSample(Scope[PerSampleState]):
     """Scale each channel of each sample by that sample's own statistics.
 
     This gives z-normalized series, normalized utterances, and the reversible instance
@@ -94,7 +97,7 @@ class PerSample(Scope[Shape]):
 
     _parameter_constraints: ClassVar[Constraints] = {
         **Scope._parameter_constraints,
-        "window": [Rule(_is_window, "a slice of integers, or None")],
+        "window": [Rule(_is_valid_window, "a slice of integers, or None")],
     }
 
     def __init__(
@@ -132,11 +135,12 @@ class PerSample(Scope[Shape]):
         X_new : array of X's shape, library and device
             On torch, gradients flow through X, but not through the statistics.
         """
-        strategy, state = self._rules(), self._state
-        source = self._source(X, strategy)
+        strategy = self._rules()
+        state = self._state
+        source = self._recognize_as_fitted(X, strategy)
         if state is not None:
-            batch = perhaps_one(source, strategy.channel_axis)
-            self._check_against(state, batch, strategy, "transform")
+            as_batch = perhaps_one(source, strategy.channel_axis)
+            self._check_against_fit(state, as_batch, strategy, "transform")
             if source.dims is None:
                 state.schema.check_unmoved(X)
             lost_mask.check_mask(mask, strategy._needs_mask(state.schema), self._name)
@@ -145,12 +149,17 @@ class PerSample(Scope[Shape]):
                 "reference_mask needs a reference. The mask of X is mask=."
             )
         self._check_reference_mask(X, mask, reference, reference_mask, strategy)
-        result = self._by("transform", X, mask, reference, reference_mask)
+
+        result = self._scale_by_reference(
+            "transform", X, mask, reference, reference_mask
+        )
         if state is not None:
             result = in_fitted_order(result, state.schema.coords)
         if is_one_sample(source.ndim, strategy.channel_axis):
+            # One sample is no table, even with two axes, so set_output does not apply.
             return result
-        return self._in_container(result, source, self.__sklearn_is_fitted__())
+        is_fitted = self.__sklearn_is_fitted__()
+        return self._wrap_output(result, source, use_fitted_names=is_fitted)
 
     def revert(
         self,
@@ -183,44 +192,76 @@ class PerSample(Scope[Shape]):
         if reference is None:
             raise ValueError("revert needs the unscaled samples as its reference.")
         self._check_reference_mask(X, mask, reference, reference_mask, self._rules())
-        result = self._by("revert", X, mask, reference, reference_mask, channels)
-        source = recognize(X)
-        return (
-            result
-            if source.labels is None
-            else self._in_container(result, source, False)
+        result = self._scale_by_reference(
+            "revert", X, mask, reference, reference_mask, channels
         )
+        source = recognize(X)
+        if source.labels is None:
+            return result
+        return self._wrap_output(result, source, use_fitted_names=False)
 
-    def _by(
+    # Transforming -------------------------------------------------------------------
+
+    def _scale_by_reference(
         self,
         direction: Direction,
-        X: Array,
+        values: Array,
         mask: Array,
         reference: Array,
         reference_mask: Array,
         channels: Array = None,
     ) -> Array:
-        strategy = self._rules()
-        source = self._source(X, strategy, "y" if direction == "targets" else "X")
-        if source.lazy:  # out of the reach of set_params
-            strategy = strategy._copy()
-        axis = strategy.channel_axis
-        ndim = None if self._state is None else self._state.ndim
-        basis = source if reference is None else recognize(reference, "reference")
-        if source.dims is None and _is_one_sample(basis, axis):
-            arrays = [_as_batch(a) for a in (X, mask, reference, reference_mask)]
-            X, mask, reference, reference_mask = arrays
-            result = self._by(direction, X, mask, reference, reference_mask, channels)
-            return result[0, ...]
-        given = Reference(reference, reference_mask, channels).beside(source, axis)
-        scaling = SampleScaling(strategy, self.window, direction, given.channels, ndim)
-        kept = source.axes(axis).all_kept if source.ndim > 2 else None
-        return source.map_samples(scaling, mask, kept, given.values, given.mask)
+        """Scale or unscale each sample of ``values`` with the statistics of the same
+        sample of ``reference``, or with its own if that is None.
 
-    def _source(self, X: Array, strategy: Strategy, name: str = "X") -> Container:
+        ``channels`` lists the reference's channels that the values hold; None is all.
+        """
+        strategy = self._rules()
+        name = "y" if direction == "targets" else "X"
+        source = self._recognize_as_fitted(values, strategy, name)
+        if source.lazy:
+            # The result is computed later, and set_params must not change it meanwhile.
+            strategy = strategy._copy()
+        channel_axis = strategy.channel_axis
+
+        if reference is None:
+            reference_source = source
+        else:
+            reference_source = recognize(reference, "reference")
+        if source.dims is None and _lacks_sample_axis(reference_source, channel_axis):
+            # One sample is scaled as a batch of one, and then taken out of it.
+            batch_of_one = self._scale_by_reference(
+                direction,
+                _add_sample_axis(values),
+                _add_sample_axis(mask),
+                _add_sample_axis(reference),
+                _add_sample_axis(reference_mask),
+                channels,
+            )
+            return batch_of_one[0, ...]
+
+        unaligned = Reference(reference, reference_mask, channels)
+        aligned = unaligned.align_with(source, channel_axis)
+        fitted_ndim = None if self._state is None else self._state.ndim
+        scale_chunk = ChunkScaler(
+            strategy, self.window, direction, aligned.channels, fitted_ndim
+        )
+        channel_axes = None
+        if source.ndim > 2:
+            channel_axes = source.axes(channel_axis).all_kept
+        return source.map_samples(
+            scale_chunk, mask, channel_axes, aligned.values, aligned.mask
+        )
+
+    def _recognize_as_fitted(
+        self, X: Array, strategy: Strategy, name: str = "X"
+    ) -> Container:
+        """Wrap X in its container, which reads any named dimensions in the order of the
+        fit. ``name`` is what an error calls X."""
         source = recognize(X, name).along(strategy.channel_axis)
         dims = None if self._state is None else self._state.dims
-        # Targets and single samples have fewer axes, and so other places for them.
+        # Targets and single samples have fewer axes than the fit had, so the positions
+        # of their dimensions cannot be compared with the fitted ones.
         if source.dims is None and dims is not None and source.ndim != len(dims):
             return source
         return source.as_fitted(dims)
@@ -233,59 +274,92 @@ class PerSample(Scope[Shape]):
         reference_mask: Array,
         strategy: Strategy,
     ) -> None:
+        """Raise if the reference has no mask, though it is probably padded: after a
+        masked fit, or if X has a mask and the reference's shape."""
         if reference is None or reference_mask is not None or not strategy.require_mask:
             return
         masked_fit = self._state is not None and self._state.schema.masked
-        alike = masks.is_given(mask) and _have_one_shape(X, reference)
-        lost_mask.check_reference_mask(reference_mask, masked_fit, alike, self._name)
+        masked_alike = masks.is_given(mask) and _have_same_shape(X, reference)
+        lost_mask.check_reference_mask(
+            reference_mask, masked_fit, masked_alike, self._name
+        )
 
-    def _in_container(self, result: Array, source: Container, fitted: bool) -> Array:
-        """With the ``fitted`` names, or else those of X, or else numbered ones."""
+    def _wrap_output(
+        self, result: Array, source: Container, *, use_fitted_names: bool
+    ) -> Array:
+        """Put the result for a table into the container that ``set_output`` asks for.
+
+        Its columns get the fitted names, or else those of X, or else "x0" and so on.
+        """
         if not source.tabular:
             return result
-        columns = None if fitted else names.feature_names(source.labels)
-        if columns is None and not fitted:
+        if use_fitted_names:
+            return self._as_requested(result, source.X)
+        columns = names.feature_names(source.labels)
+        if columns is None:
+            # Too few names are replaced by numbered ones.
             columns = np.array([], object)
         return self._as_requested(result, source.X, columns)
 
-    def _check_against(
-        self, state: Shape, source: Container, strategy: Strategy, method: str
+    def _check_against_fit(
+        self, state: PerSampleState, source: Container, strategy: Strategy, method: str
     ) -> None:
-        schema, axes = state.schema, _axes(source, strategy, state.ndim)
+        """Raise unless X has the device, the labels and the width of the fitted data.
+        ``method`` is the public method that an error names."""
+        schema = state.schema
+        axes = _find_axes(source, strategy, state.ndim)
         schema.check_home(source.like, self._name, method)
+        # The columns of a table are time steps here.
         schema.check_labels(source.labels, self._name, are_channels=False)
+        # Only the check is wanted: this raises if labelled channels do not match.
         schema.places_in(source, axes)
         check_width(axes.width, schema.width, self._name)
 
-    def _learned(self, state: Shape | None, data: Data, *, whole: bool) -> Shape:
+    # Learning -----------------------------------------------------------------------
+
+    def _learned(
+        self, state: PerSampleState | None, data: Data, *, whole: bool
+    ) -> PerSampleState:
+        """Return the state after one more batch. It takes no statistics: the first
+        batch with data sets the layout, and later ones are checked against it."""
         strategy = self._rules()
         source = recognize(data.X).along(strategy.channel_axis)
-        masked = state is not None and state.schema.masked
+        was_masked = state is not None and state.schema.masked
         if state is not None and state.schema.has_data:
             source = source.as_fitted(state.dims)
-            self._check_against(state, source, strategy, "partial_fit")
-            axes = _axes(source, strategy, state.ndim)
+            self._check_against_fit(state, source, strategy, "partial_fit")
+            axes = _find_axes(source, strategy, state.ndim)
         else:
-            axes = _axes(source, strategy, None)
+            axes = _find_axes(source, strategy, fitted_ndim=None)
             schema = Schema.of(axes.width, source.labels)
             schema = schema._replace(coords=source.coords(axes))
-            schema = schema.arranged_as(data.X) if source.dims is None else schema
-            state = Shape(schema, len(axes.shape), source.order)
+            if source.dims is None:
+                schema = schema.arranged_as(data.X)
+            state = PerSampleState(schema, len(axes.shape), source.order)
         if axes.shape[1:] == (1,):
             raise ValueError(
                 f"{self._name} takes each row of a table as one series, but X has 1 "
                 "feature(s), which would all become 0. Select the columns of a whole "
                 "series; or, to scale a column over its rows, use a strategy alone."
             )
-        counts = source.lazy or not source.tabular or self._counts(source, data, axes)
-        masked = masked or lost_mask.hides_something(data.mask)
-        schema = state.schema._replace(masked=masked)
-        return state._replace(schema=schema.counting(source.like) if counts else schema)
 
-    def _counts(self, source: Container, data: Data, axes: Axes) -> bool:
-        """Check a batch in memory, and say whether it has any sample with weight."""
-        scaling = SampleScaling(self._rules(), self.window)
-        batch = scaling.windowed(scaling.read(source, data.mask).batch)
+        # Data that would have to be computed or gathered is trusted to have samples.
+        has_samples = True
+        if source.tabular and not source.lazy:
+            has_samples = self._has_weighted_samples(source, data, axes)
+        masked = was_masked or lost_mask.hides_something(data.mask)
+        schema = state.schema._replace(masked=masked)
+        if has_samples:
+            schema = schema.counting(source.like)
+        return state._replace(schema=schema)
+
+    def _has_weighted_samples(self, source: Container, data: Data, axes: Axes) -> bool:
+        """Return whether a batch in memory has any sample whose weight is not zero.
+
+        It raises if the batch's mask or weights, or the window, do not suit its shape.
+        """
+        scaler = ChunkScaler(self._rules(), self.window)
+        batch = scaler.select_window(scaler.read_samples(source, data.mask).batch)
         if data.weight is None:
             return batch.size > 0
         weight = weight_beside(data.weight, data.X)
@@ -293,6 +367,7 @@ class PerSample(Scope[Shape]):
         return batch.size > 0 and bool(weights.values.any())
 
     def _check_learned(self) -> None:
+        """Raise if the fit has seen no sample with any weight."""
         if self._state is None or not self._state.schema.has_data:
             raise ValueError(
                 f"{self._name} has nothing to fit: X has no samples, or every one has "
@@ -303,16 +378,18 @@ class PerSample(Scope[Shape]):
         self._check_same_params(other)
 
     def _merged(self, other: Self) -> Self:
-        if self._state is None or other._state is None:
-            return (self if other._state is None else other)._detached()
-        mine, theirs = self._state, other._state
+        """Return a new scope with the layout of both fits, or raise if they differ."""
+        if other._state is None:
+            return self._independent_copy()
+        if self._state is None:
+            return other._independent_copy()
         by_name = bool(names_in(self._rules().channel_axis))
-        schema = mine.schema.merge(theirs.schema, self._name, by_name)
-        state = mine if mine.schema.has_data else theirs
-        return self._detached()._take(state._replace(schema=schema))
+        schema = self._state.schema.merge(other._state.schema, self._name, by_name)
+        state = self._state if self._state.schema.has_data else other._state
+        return self._independent_copy()._take(state._replace(schema=schema))
 
-    def _loaded(self, fields: Saved) -> Shape:
-        return Shape(**fields)
+    def _loaded(self, fields: Saved) -> PerSampleState:
+        return PerSampleState(**fields)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -320,7 +397,9 @@ class PerSample(Scope[Shape]):
         return tags
 
 
-def _axes(source: Container, strategy: Strategy, fitted_ndim: int | None) -> Axes:
+def _find_axes(source: Container, strategy: Strategy, fitted_ndim: int | None) -> Axes:
+    """Return the shape of X and its channel axes. A table has none, since its rows are
+    series. ``fitted_ndim`` is the number of axes in the fit, or None without one."""
     if source.ndim > 2 or source.dims is not None:
         return source.axes(strategy.channel_axis)
     axes = source.axes(None)
@@ -328,29 +407,40 @@ def _axes(source: Container, strategy: Strategy, fitted_ndim: int | None) -> Axe
     return axes
 
 
-def _is_one_sample(source: Container, channel_axis: ChannelAxis) -> bool:
-    negative = is_one_sample(source.ndim, channel_axis)
-    return negative and source.may_be_one_sample
+def _lacks_sample_axis(source: Container, channel_axis: ChannelAxis) -> bool:
+    """Return whether X is a single sample, such as one image: a negative
+    ``channel_axis`` lands on its first axis, and it is no frame or sparse matrix."""
+    return is_one_sample(source.ndim, channel_axis) and source.may_be_one_sample
 
 
-def _as_batch(array: Array) -> Array:
-    """One sample, or its mask, as a batch of one that has kept its labels."""
+def _add_sample_axis(array: Array) -> Array:
+    """Turn one sample, or its mask, into a batch of one that keeps its labels.
+
+    None and True, which stand for no array, stay as they are.
+    """
     if not masks.is_given(array):
         return array
     if is_data_array(array):
         return array.expand_dims("one sample")
-    return (array if recognize(array).lazy else as_array(array))[None, ...]
+    if not recognize(array).lazy:
+        array = as_array(array)
+    return array[None, ...]
 
 
-def _have_one_shape(X: Array, reference: Array) -> bool:
+def _have_same_shape(X: Array, reference: Array) -> bool:
+    """Return whether the samples of X have the shape of the reference's. The dimensions
+    of two DataArrays may be in any order."""
     if is_data_array(X) and is_data_array(reference) and X.sizes == reference.sizes:
         return True
-    return _shapes(X) == _shapes(reference)
+    return _sample_shapes(X) == _sample_shapes(reference)
 
 
-def _shapes(X: Array) -> list[object]:
-    """The shape of a sample of X; or, if it is ragged, of each."""
-    if recognize(X).ragged:
+def _sample_shapes(X: Array) -> list[object]:
+    """Return the shape of one sample of X, or a list of all their shapes if X is
+    ragged."""
+    source = recognize(X)
+    if source.ragged:
         return list(map(shape_of_item, X))
-    # The samples are the same in any case, and lazy data may not know their number.
-    return list(shape_of_item(recognize(X).head)[1:])
+    # The number of samples is left out, since lazy data may not know it. It is checked
+    # later in any case.
+    return list(shape_of_item(source.head)[1:])

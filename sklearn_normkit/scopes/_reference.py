@@ -1,4 +1,7 @@
-"""A reference, matched with X on its samples and its channels, but never on time."""
+"""Lining up the reference of ``PerSample`` with X, by their labels.
+
+The two are matched on their samples and their channels, but never on time.
+"""
 
 from typing import NamedTuple
 
@@ -21,105 +24,151 @@ from sklearn_normkit._inputs.coordinates import is_data_array
 
 
 class Reference(NamedTuple):
-    """The samples that supply the statistics."""
+    """The samples that supply the statistics with which X is scaled."""
 
     values: Array
+    """None if X supplies its own statistics."""
     mask: Array
     channels: Array
-    """Those that X holds, as the user gave them; None for all."""
+    """The reference's channels that X holds, as the user gave them; None for all."""
 
-    def beside(self, source: Container, channel_axis: ChannelAxis) -> "Reference":
-        """In the order of X's samples and channels, wherever both have labels."""
+    def align_with(self, source: Container, channel_axis: ChannelAxis) -> "Reference":
+        """Return the reference in a form that matches X, the ``source``, by position.
+
+        Wherever both have labels, its samples and channels are put in X's order. It
+        raises if the labels cannot be matched.
+        """
         if self.values is None:
             return self
         if source.dims is not None:
-            return self._by_name(source, names_in(channel_axis))
-        X, values = source.X, self.values
+            return self._align_by_name(source, names_in(channel_axis))
+
+        X = source.X
+        values = self.values
         if frames.is_dask_frame(values) and alignment.labels_along(X, 0) is not None:
-            values = values.compute()  # its rows may have to move
+            # Its rows may have to be reordered, which needs them in memory.
+            values = values.compute()
         if isinstance(X, list | tuple) and self.channels is None:
-            _check_first_samples(source, recognize(values), channel_axis)
+            _check_listed_channels(source, recognize(values), channel_axis)
         mask = alignment.mask_beside(self.mask, values, "reference_mask")
         if is_data_array(X) and is_data_array(values):
-            _check_dimensions(X, values)
-        channels = self._channels_of(X, channel_axis)
+            _check_dimension_order(X, values)
+        channels = self._find_channels(X, channel_axis)
+
         order = alignment.sample_order(values, X, "reference")
         if order is None:
             return Reference(values, mask, channels)
         if masks.is_given(mask):
             mask = masks.plain(mask, "reference_mask")
             masks.check_samples(tuple(mask.shape), len(values))
-            mask = mask if mask.shape[0] == 1 else several.take_rows(mask, order)
+            if mask.shape[0] != 1:  # A single row serves all the samples in any order.
+                mask = several.take_rows(mask, order)
         return Reference(several.take_rows(values, order), mask, channels)
 
-    def _by_name(self, source: Container, kept: tuple[str, ...]) -> "Reference":
-        X, values, mask, channels = source.X, *self
-        if not is_data_array(values):
+    def _align_by_name(
+        self, source: Container, channel_dims: tuple[str, ...]
+    ) -> "Reference":
+        """Match the reference with a DataArray whose channel dimensions are given by
+        name. A reference that is no DataArray goes by position, and stays as it is."""
+        if not is_data_array(self.values):
             return self
-        dim = kept[0]
-        if channels is not None and dim in X.indexes and dim in values.indexes:
-            self._matched_channels(values.indexes[dim], X.indexes[dim])
-            channels = None  # the labels pick them
-        shared = (*(source.dims or ())[:1], *kept)
-        moved = alignment.matched(values, X, "reference", shared)
-        moved = moved.transpose(*X.dims, missing_dims="ignore")
-        check_mask_follows(mask, {None: values}, {None: moved}, "reference_mask")
-        if is_data_array(mask):
-            mask = alignment.matched(mask, moved, "reference_mask")
-        return Reference(moved, mask, channels)
+        X = source.X
+        channels = self.channels
+        dim = channel_dims[0]
+        if channels is not None and dim in X.indexes and dim in self.values.indexes:
+            # The labels pick the channels, so the user's list only has to agree.
+            self._match_channel_labels(self.values.indexes[dim], X.indexes[dim])
+            channels = None
 
-    def _channels_of(self, X: Array, channel_axis: ChannelAxis) -> Array:
-        """The reference's channels that X holds, under a numbered axis."""
+        assert source.dims is not None
+        matched_dims = (source.dims[0], *channel_dims)
+        values = alignment.matched(self.values, X, "reference", matched_dims)
+        values = values.transpose(*X.dims, missing_dims="ignore")
+        mask = self.mask
+        # A mask without labels could not be reordered along with the values.
+        check_mask_follows(mask, {None: self.values}, {None: values}, "reference_mask")
+        if is_data_array(mask):
+            mask = alignment.matched(mask, values, "reference_mask")
+        return Reference(values, mask, channels)
+
+    def _find_channels(self, X: Array, channel_axis: ChannelAxis) -> Array:
+        """Return the reference's channels that X holds, if ``channel_axis`` is numeric.
+
+        Labels decide where both sides have them. Otherwise the answer is the user's
+        own ``channels``, which is None for all.
+        """
         values = self.values
         if not is_data_array(values) or values.ndim < 3 or channel_axis is None:
             return self.channels
-        kept = Axes.of(values.shape, channel_axis).all_kept
-        for axis in kept:
+        channel_axes = Axes.of(values.shape, channel_axis).all_kept
+        for axis in channel_axes:
             dim = values.dims[axis]
-            known = values.indexes.get(dim)
-            if is_data_array(X):
-                found = X.indexes.get(dim)
-            else:  # a frame's columns may be channels, or else steps
-                found = alignment.labels_along(X, 1)
-                if (
-                    known is not None
-                    and found
-                    and (labels.positions(known, found) < 0).any()
-                ):
-                    found = None
-            if known is None or found is None:
+            reference_labels = values.indexes.get(dim)
+            if reference_labels is None:
                 continue
-            if len(kept) == 1:
-                return self._matched_channels(known, found)
+            X_labels = _find_channel_labels(X, dim, reference_labels)
+            if X_labels is None:
+                continue
+            if len(channel_axes) == 1:
+                return self._match_channel_labels(reference_labels, X_labels)
+            # Channels cannot be picked along several axes, so these must agree.
             problem = f"The labels of {dim!r} in the reference and in X differ"
-            labels.check_same_order(known, found, problem, "Give both one order.")
+            advice = "Give both one order."
+            labels.check_same_order(reference_labels, X_labels, problem, advice)
         return self.channels
 
-    def _matched_channels(self, known: Array, found: Array) -> list[int]:
-        order = labels.order_for(known, found, "reference", "the channels")
-        chosen: list[int] = (np.arange(len(known)) if order is None else order).tolist()
+    def _match_channel_labels(
+        self, reference_labels: Array, X_labels: Array
+    ) -> list[int]:
+        """Return the index in the reference of each of X's channels, by their labels.
+
+        It raises if the user's ``channels`` says otherwise.
+        """
+        n_channels = len(reference_labels)
+        order = labels.order_for(
+            reference_labels, X_labels, "reference", "the channels"
+        )
+        if order is None:
+            order = np.arange(n_channels)
+        indices: list[int] = order.tolist()
         if self.channels is not None:
-            asked = names.channel_indices(self.channels, len(known), None)
-            if asked != chosen:
+            requested = names.channel_indices(self.channels, n_channels, None)
+            if requested != indices:
                 raise ValueError(
                     f"channels={self.channels!r}, but the labels of X say that it "
-                    f"holds the reference's channels {chosen}. Leave channels out."
+                    f"holds the reference's channels {indices}. Leave channels out."
                 )
-        return chosen
+        return indices
 
 
-def _check_dimensions(X: Array, reference: Array) -> None:
-    """Under a numbered axis. X may have fewer axes, as targets do."""
-    shared = X.dims if X.ndim == reference.ndim else X.dims[:1]
-    coordinates.check_unmoved(shared, reference.dims, "X", "the reference")
+def _find_channel_labels(X: Array, dim: str, reference_labels: Array) -> Array:
+    """Return X's labels for the channels that the reference has along ``dim``, under
+    ``reference_labels``. It returns None if X has no such labels."""
+    if is_data_array(X):
+        return X.indexes.get(dim)
+    columns = alignment.labels_along(X, 1)
+    # A frame's columns are time steps, unless they are all among the channels.
+    if columns and (labels.positions(reference_labels, columns) < 0).any():
+        return None
+    return columns
+
+
+def _check_dimension_order(X: Array, reference: Array) -> None:
+    """Raise if two DataArrays that are read by position have a dimension in different
+    places. If X has fewer axes, as targets may, only the samples' place is checked."""
+    compared_dims = X.dims if X.ndim == reference.ndim else X.dims[:1]
+    coordinates.check_unmoved(compared_dims, reference.dims, "X", "the reference")
     coordinates.check_unmoved(reference.dims[:1], X.dims, "The reference", "X")
 
 
-def _check_first_samples(
+def _check_listed_channels(
     source: Container, reference: Container, channel_axis: ChannelAxis
 ) -> None:
-    """Lists of frames or DataArrays go by position, so their channels must agree."""
-    if source.ndim == reference.ndim > 2:
+    """Raise if X, a list of frames or DataArrays, labels its channels otherwise than
+    the reference does. A list goes by position, and its first sample speaks for all."""
+    if source.ndim == reference.ndim and source.ndim > 2:
         axes = source.axes(channel_axis)
-        known, found = reference.coords(axes), source.coords(axes)
-        coordinates.places(known, found, axes.lengths, by_name=False)
+        reference_coords = reference.coords(axes)
+        X_coords = source.coords(axes)
+        # Only the check is wanted: by position, this raises if any label has moved.
+        coordinates.places(reference_coords, X_coords, axes.lengths, by_name=False)

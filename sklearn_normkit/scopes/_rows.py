@@ -1,4 +1,4 @@
-"""An array as the scopes see it, with its samples first and its channels second."""
+"""The directions in which a map is applied, and the scaling that each one gets."""
 
 from typing import Literal
 
@@ -7,15 +7,26 @@ from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scalers._scaling import Scaling
 
 Direction = Literal["transform", "revert", "targets", "predictions", "spread"]
-"""The last three are a regressor's: what it is taught, what it answers, and how sure it
-is. They are never clipped, filled, cast or taken for padding."""
+"""What is being scaled, and which way.
+
+"transform" scales data, and "revert" undoes that. The others serve a regressor:
+"targets" scales y, "predictions" undoes that, and "spread" undoes it for a standard
+deviation. Those three never clip, fill or cast a value, or take one for padding.
+"""
 
 
 def scaling_of(strategy: Strategy, affine: Affine, direction: Direction) -> Scaling:
-    """What a strategy's parameters make of a map."""
+    """Build the scaling that applies a map in a direction, under a strategy's
+    parameters. ``affine`` always leads from original to scaled units."""
     if direction in ("transform", "revert"):
         scaling = strategy._scaling_by(affine)
     else:
-        affine = affine.linear() if direction == "spread" else affine
-        scaling = Scaling(affine, strategy.channel_axis, None, None, None)
-    return scaling if direction in ("transform", "targets") else scaling.inverse()
+        if direction == "spread":
+            # A shift of the data does not change its spread.
+            affine = affine.linear()
+        scaling = Scaling(
+            affine, strategy.channel_axis, mask_value=None, fill_value=None, dtype=None
+        )
+    if direction in ("transform", "targets"):
+        return scaling
+    return scaling.inverse()

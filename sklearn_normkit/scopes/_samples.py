@@ -1,7 +1,7 @@
-"""Scaling by each sample's own statistics, as a value that needs no estimator."""
+"""The computation of ``PerSample``: summarize and scale each sample of a chunk."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
@@ -22,35 +22,43 @@ from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scalers._scaling import Scaling
 from sklearn_normkit.scalers._spread import SpreadRule
 from sklearn_normkit.scalers._statistics import QuantileStatistics, Statistics
-from sklearn_normkit.scopes import _cells
+from sklearn_normkit.scopes._cells import (
+    apply_scaling,
+    has_values,
+    reporting_infinity_by_channel,
+)
 from sklearn_normkit.scopes._input import (
-    Rows,
-    between,
-    read_rows,
-    read_series,
+    ScopeInput,
+    read_input,
+    read_series_table,
     read_targets,
 )
 from sklearn_normkit.scopes._rows import Direction, scaling_of
 
-# A run of samples this large is still in cache when its statistics are known, and
-# repays the Python that stands between the two.
+# The most entries and cells in one block of samples. A block this large is still in the
+# cache when its statistics are known, and repays the Python between the two passes.
 _ENTRIES = 1 << 20
-_CELLS = 1 << 15
-_THREADS = 4
+_BLOCK_CELLS = 1 << 15
+_MAX_THREADS = 4
 
-_NO_MAP = Affine.of(Frame(), Frame(), 0)
+_MAP_WITHOUT_CHANNELS = Affine.of(Frame(), Frame(), 0)
 
 
 @dataclass(frozen=True)
-class SampleScaling:
-    """A strategy, the window that its statistics come from, and what to do by them."""
+class ChunkScaler:
+    """The function that ``PerSample`` applies to each chunk of whole samples.
+
+    It holds no estimator but the strategy, so that a lazy container can call it later.
+    """
 
     strategy: Strategy
     window: slice | None
+    """The steps that the statistics come from; None for all."""
     direction: Direction = "transform"
     channels: Array = None
-    """Those of the reference that X holds, as the user gave them; None for all."""
+    """The reference's channels that X holds, as the user gave them; None for all."""
     fitted_ndim: int | None = None
+    """The number of axes that X had in the fit; None without a fit."""
 
     def __call__(
         self,
@@ -59,131 +67,183 @@ class SampleScaling:
         reference: Array = None,
         reference_mask: Array = None,
     ) -> Array:
-        """The result for whole samples in memory."""
+        """Scale each sample of an in-memory chunk by its own statistics, or by those of
+        the same sample of the ``reference``. The result has the chunk's shape."""
         if reference is None:
-            rows = basis = self.read(source, mask)
-            chosen = None
+            data = self.read_samples(source, mask)
+            reference_data = data
+            channel_indices = None
         else:
-            given = recognize(reference, "reference").naming(source.dims)
-            basis = self.read(given, reference_mask)
-            rows, chosen = self._read_beside(basis, source, mask)
-        with _cells.naming_channels(basis.names):
-            values = self._mapped(rows, self.windowed(basis.batch), chosen)
-        return rows.result(values, self._rules.fill_value)
+            reference_source = recognize(reference, "reference").naming(source.dims)
+            reference_data = self.read_samples(reference_source, reference_mask)
+            data, channel_indices = self._read_to_match(source, mask, reference_data)
+        reference_batch = self.select_window(reference_data.batch)
+        # The dtype and the fill of the result do not depend on any sample's map.
+        common = scaling_of(self.strategy, _MAP_WITHOUT_CHANNELS, self.direction)
+        with reporting_infinity_by_channel(reference_data.channel_names):
+            scaled = self._scale_blocks(data, reference_batch, channel_indices, common)
+        return data.restore_result(scaled, common.fill_value)
 
-    @property
-    def _rules(self) -> Scaling:
-        """All that is done to a sample but its own map."""
-        return scaling_of(self.strategy, _NO_MAP, self.direction)
-
-    def read(self, source: Container, mask: Array) -> Rows:
+    def read_samples(self, source: Container, mask: Array) -> ScopeInput:
+        """Read a chunk as (samples, channels, ...), with at least one further axis to
+        take statistics along."""
         strategy = self.strategy
-        if source.ndim == 2 and source.dims is None:  # a named axis is never a series
+        # Two axes mean a series in each row, unless a name says that one has channels.
+        if source.ndim == 2 and source.dims is None:
             check_series(strategy.channel_axis, self.fitted_ndim, source.name)
-            return read_series(source, strategy.mask_value, mask)
-        rows = read_rows(source, strategy.channel_axis, strategy.mask_value, mask)
-        if rows.batch.values.ndim == 2:
+            return read_series_table(source, strategy.mask_value, mask)
+        data = read_input(source, strategy.channel_axis, strategy.mask_value, mask)
+        if data.batch.values.ndim == 2:
             raise ValueError(
                 f"channel_axis={strategy.channel_axis} keeps every axis of a sample, "
                 "which leaves one value to take each statistic from."
             )
-        return rows
+        return data
 
-    def windowed(self, batch: Batch) -> Batch:
+    def select_window(self, batch: Batch) -> Batch:
+        """Return the part of a batch that lies in ``window``, along its last axis.
+        Without a window, that is the batch itself."""
         if self.window is None:
             return batch
-        steps = range(batch.values.shape[-1])[self.window]
+        n_steps = batch.values.shape[-1]
+        steps = range(n_steps)[self.window]
         if not steps:
             raise ValueError(
                 f"window={self.window} is empty on an axis of length "
-                f"{batch.values.shape[-1]}, so it has no statistics to give."
+                f"{n_steps}, so it has no statistics to give."
             )
-        steps = steps if steps.step > 0 else steps[::-1]
-        cut = slice(steps[0], steps[-1] + 1, steps.step)
-        return between(batch, batch.values.ndim - 1, cut)
+        if steps.step < 0:
+            # Statistics do not depend on the order, and torch cannot slice backwards.
+            steps = steps[::-1]
+        window = slice(steps[0], steps[-1] + 1, steps.step)
+        return _slice_batch(batch, batch.values.ndim - 1, window)
 
-    def _read_beside(
-        self, basis: Rows, source: Container, mask: Array
-    ) -> tuple[Rows, list[int] | None]:
-        width, chosen = basis.batch.channels, None
+    def _read_to_match(
+        self, source: Container, mask: Array, reference: ScopeInput
+    ) -> tuple[ScopeInput, list[int] | None]:
+        """Read a chunk, and check that it has its reference's samples and channels.
+
+        It also returns the indices of the reference's channels that the chunk holds,
+        or None if it holds them all.
+        """
+        n_channels = reference.batch.channels
+        channel_indices = None
         if self.channels is not None and self.strategy.channel_axis is not None:
-            chosen = names.channel_indices(self.channels, width, None)
-            width = len(chosen)
+            channel_indices = names.channel_indices(self.channels, n_channels, None)
+            n_channels = len(channel_indices)
         if self.direction == "transform":
-            rows = self.read(source, mask)
+            data = self.read_samples(source, mask)
         else:
-            rows = read_targets(source, self.strategy.channel_axis, width, mask)
-        asked = "" if chosen is None else f" in channels={self.channels!r}"
-        for what, found, wanted, where in (
-            ("samples", rows.samples, basis.samples, ""),
-            ("channels", rows.batch.channels, width, asked),
-        ):
-            if found != wanted:
-                raise ValueError(
-                    f"{source.name} has {found} {what}, but the reference for "
-                    f"its statistics has {wanted}{where}."
-                )
-        return rows, chosen
+            data = read_targets(source, self.strategy.channel_axis, n_channels, mask)
 
-    def _mapped(self, rows: Rows, basis: Batch, chosen: list[int] | None) -> Array:
-        batch = rows.batch
-        own, original = batch is basis, batch.values
-        output = self._rules.output(original)
-        batch = choose(Cells.of_each_row(batch), output.dtype != "bfloat16")[1]
-        samples, out = batch.values.shape[0], None
-        basis = batch if own else basis
-        step = max(samples, 1)
-        if not devices.is_foreign(batch.values):
-            dtype = devices.dtype_named(output.dtype, batch.values)
+        if data.n_samples != reference.n_samples:
+            raise ValueError(
+                f"{source.name} has {data.n_samples} samples, but the reference for "
+                f"its statistics has {reference.n_samples}."
+            )
+        if data.batch.channels != n_channels:
+            hint = "" if channel_indices is None else f" in channels={self.channels!r}"
+            raise ValueError(
+                f"{source.name} has {data.batch.channels} channels, but the reference "
+                f"for its statistics has {n_channels}{hint}."
+            )
+        return data, channel_indices
+
+    def _scale_blocks(
+        self,
+        data: ScopeInput,
+        reference: Batch,
+        channel_indices: list[int] | None,
+        common: Scaling,
+    ) -> Array:
+        """Scale the data a block of samples at a time, by the maps of ``reference``.
+
+        ``channel_indices`` are the reference's channels that the data holds, or None
+        for all. ``common`` gives the dtype. The result has the shape of the batch.
+        """
+        is_own_reference = data.batch is reference
+        dtype_name = common.output(data.batch.values).dtype
+        # A tensor on the CPU is seen as a NumPy array, if NumPy has the result's dtype.
+        allow_numpy_view = dtype_name != "bfloat16"
+        batch = choose(Cells.of_each_row(data.batch), allow_numpy_view)[1]
+        if is_own_reference:
+            reference = batch
+        n_samples = batch.values.shape[0]
+        # Data without samples still gets one block, which gives the empty result.
+        end = max(n_samples, 1)
+        if devices.is_foreign(batch.values):
+            # Another library's array is one block, for which its engine makes a result.
+            out = None
+            block_size = end
+        else:
+            dtype = devices.dtype_named(dtype_name, batch.values)
             out = np.empty_like(batch.values, dtype, subok=False)
-            length = max(math.prod(b.values.shape[1:]) for b in (batch, basis))
-            direct = compiled.kernels and _lies_in_order(batch.values)
-            most = _ENTRIES if direct else compiled.STAGED_BLOCK
-            step = max(min(most // max(length, 1), _CELLS // basis.values.shape[1]), 1)
+            block_size = _samples_per_block(batch, reference)
 
-        def run(start: int) -> tuple[Array, int]:
-            cut = slice(start, min(start + step, samples))
-            cells = Cells.of_each_row(between(batch, 0, cut))
-            if out is not None and own and cells.size <= compiled.STAGED_BLOCK:
-                cells.values = np.ascontiguousarray(
-                    cells.values
-                )  # once, for all passes
-            affine = self._affine(
-                cells if own else Cells.of_each_row(between(basis, 0, cut))
-            )
-            if chosen is not None:
-                affine = affine.take(cells_of(cells.codes, basis.channels, chosen))
-            lost = 0
-            if not (own or affine.complete):
-                unknown = np.isnan(affine.source.width)
-                lost = int(np.count_nonzero(unknown & _cells.has_values(cells)))
+        def scale_block(start: int) -> tuple[Array, int]:
+            """Scale the block that begins at this sample. Also count its cells that
+            have values, but no statistics to scale them by."""
+            samples = slice(start, min(start + block_size, n_samples))
+            cells = Cells.of_each_row(_slice_batch(batch, 0, samples))
+            if is_own_reference:
+                if out is not None and cells.size <= compiled.STAGED_BLOCK:
+                    # One copy here spares each pass from making its own.
+                    cells.values = np.ascontiguousarray(cells.values)
+                reference_cells = cells
+            else:
+                reference_cells = Cells.of_each_row(_slice_batch(reference, 0, samples))
+
+            affine = self._compute_cell_map(reference_cells)
+            if channel_indices is not None:
+                selected = cells_of(cells.codes, reference.channels, channel_indices)
+                affine = affine.take(selected)
+            n_unscalable = 0
+            if not is_own_reference and not affine.complete:
+                lacks_statistics = np.isnan(affine.source.width)
+                n_unscalable = int(
+                    np.count_nonzero(lacks_statistics & has_values(cells))
+                )
+
             scaling = scaling_of(self.strategy, affine, self.direction)
-            rows.integers.check(scaling.affine)
-            return _cells.mapped(
-                cells, scaling, None if out is None else out[cut]
-            ), lost
+            block_out = None if out is None else out[samples]
+            return apply_scaling(cells, scaling, data.integers, block_out), n_unscalable
 
-        results = list(ordered_map(run, range(0, max(samples, 1), step), _THREADS))
-        if lost := sum(lost for _, lost in results):
+        blocks = list(ordered_map(scale_block, range(0, end, block_size), _MAX_THREADS))
+        total_unscalable = sum(n_unscalable for _, n_unscalable in blocks)
+        if total_unscalable:
             warn(
-                f"{lost} channels of samples have values, but nothing present in their "
-                "window or reference to take statistics from. Those values give NaN."
+                f"{total_unscalable} channels of samples have values, but nothing "
+                "present in their window or reference to take statistics from. Those "
+                "values give NaN."
             )
-        return (
-            results[0][0] if out is None else devices.namespace(original).asarray(out)
-        )
+        if out is None:
+            scaled, _ = blocks[0]
+            return scaled
+        # A tensor that was seen as a NumPy array goes back to its own library.
+        return devices.namespace(data.batch.values).asarray(out)
 
     @np.errstate(all="ignore")
-    def _affine(self, cells: Cells) -> Affine:
-        kind, rule = self.strategy._kind(), SpreadRule(float(self.strategy.min_divisor))
-        if kind is QuantileStatistics:
-            stats = QuantileStatistics.of_each_row(cells, rule)
-            return self.strategy._affine(cast(Statistics[Summary], stats))
-        return self.strategy._affine(kind(kind.summarize(cells), False, rule))
+    def _compute_cell_map(self, cells: Cells) -> Affine:
+        """Summarize each channel of each sample, and apply the strategy's rule."""
+        statistics_type = self.strategy._kind()
+        spread_rule = SpreadRule(float(self.strategy.min_divisor))
+        if statistics_type is QuantileStatistics:
+            # These are never merged, so sorted values can stand in for a summary.
+            quantiles = QuantileStatistics.of_each_row(cells, spread_rule)
+            return self.strategy._affine(cast(Statistics[Summary], quantiles))
+        summary = statistics_type.summarize(cells)
+        is_from_stats = False
+        return self.strategy._affine(
+            statistics_type(summary, is_from_stats, spread_rule)
+        )
 
 
 def check_series(channel_axis: ChannelAxis, fitted_ndim: int | None, name: str) -> None:
-    """Raise unless data of two axes surely has a series of one channel in each row."""
+    """Raise unless data of two axes surely has a series of one channel in each row.
+
+    ``fitted_ndim`` is the number of axes in the fit, or None without a fit. ``name`` is
+    what the error calls the data.
+    """
     if channel_axis not in (1, None):
         reason = f"channel_axis={channel_axis} says that it has channels"
     elif fitted_ndim is not None and fitted_ndim > 2:
@@ -197,5 +257,29 @@ def check_series(channel_axis: ChannelAxis, fitted_ndim: int | None, name: str) 
     )
 
 
-def _lies_in_order(values: Array) -> bool:
-    return isinstance(values, np.ndarray) and values.flags.c_contiguous
+def _samples_per_block(batch: Batch, reference: Batch) -> int:
+    """Return how many samples on the host to summarize and scale at once: at least one,
+    and no more than stay in the cache from one pass to the next."""
+    values = batch.values
+    is_contiguous = isinstance(values, np.ndarray) and values.flags.c_contiguous
+    if compiled.kernels and is_contiguous:
+        max_entries = _ENTRIES
+    else:
+        # The engine works on copies of such a block, which must fit in the cache too.
+        max_entries = compiled.STAGED_BLOCK
+    sample_size = max(
+        math.prod(values.shape[1:]), math.prod(reference.values.shape[1:]), 1
+    )
+    n_channels = reference.values.shape[1]
+    return int(max(min(max_entries // sample_size, _BLOCK_CELLS // n_channels), 1))
+
+
+def _slice_batch(batch: Batch, axis: int, span: slice) -> Batch:
+    """Return the part of a batch, with its masks, that ``span`` picks along an axis."""
+    slices = [slice(None)] * batch.values.ndim
+    slices[axis] = span
+    box = tuple(slices)
+    # A mask stays whole along its axes of length 1, which broadcast. The values do not
+    # broadcast, so they are sliced directly.
+    sliced = batch._with(lambda array: batch.part(array, box))
+    return replace(sliced, values=batch.values[box])

@@ -1,4 +1,4 @@
-"""What the two scopes share as estimators: a strategy that they hold no copy of."""
+"""The base class of the scopes, which checks and compares their strategies."""
 
 from typing import ClassVar, Self
 
@@ -9,35 +9,63 @@ from sklearn_normkit._base.estimator import S, overrides
 from sklearn_normkit._base.parameters import Constraints
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._base.streaming import StreamingTransformer
+from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers import StandardizeStrategy, Strategy
 from sklearn_normkit.scalers._learning import Fitted
+from sklearn_normkit.scopes._rows import Direction
 
 
 class Scope(StreamingTransformer[S]):
-    """Base class of ``PerSample`` and ``PerGroup``."""
+    """Base class of ``PerSample`` and ``PerGroup``.
+
+    A scope reads the parameters and the rule of its strategy, and never fits it.
+    """
 
     strategy: Strategy | None
 
     _parameter_constraints: ClassVar[Constraints] = {
         "strategy": [
             Rule(
-                lambda given: given is None or isinstance(given, Strategy),
+                lambda value: value is None or isinstance(value, Strategy),
                 "a Strategy, such as StandardizeStrategy(), or None",
             )
         ]
     }
 
+    def _scale_by_reference(
+        self,
+        direction: Direction,
+        values: Array,
+        mask: Array,
+        reference: Array,
+        reference_mask: Array,
+        channels: Array = None,
+    ) -> Array:
+        """Scale or unscale ``values`` with the statistics that the same samples of
+        ``reference`` get. In a regressor, those two are y and X.
+
+        ``channels`` lists the reference's channels that the values hold; None is all.
+        """
+        raise NotImplementedError
+
     def _set_params(self, params: dict[str, object]) -> None:
-        nested = any(name.startswith("strategy__") for name in params)
-        if nested and params.get("strategy", self.strategy) is None:
+        """Set parameters. A nested one, such as ``strategy__clip``, first turns
+        ``strategy=None`` into the default strategy that it stands for."""
+        has_nested = any(name.startswith("strategy__") for name in params)
+        if has_nested and params.get("strategy", self.strategy) is None:
             params = params | {"strategy": StandardizeStrategy()}
         super()._set_params(params)
 
     def _rules(self) -> Strategy:
-        """The strategy, once it is known to work in a scope."""
+        """Check the parameters, and return the strategy, or the default one for None.
+
+        It raises for a strategy that cannot work in a scope.
+        """
         self._check_params()
-        strategy = StandardizeStrategy() if self.strategy is None else self.strategy
+        strategy = self.strategy
+        if strategy is None:
+            strategy = StandardizeStrategy()
         strategy._check_params()
         if strategy._is_fixed:
             raise ValueError(
@@ -52,29 +80,33 @@ class Scope(StreamingTransformer[S]):
             )
         return strategy
 
-    def _detached(self) -> Self:
-        """A twin with a strategy of its own, which ``set_params`` may change."""
-        twin = self._copy()
-        twin.strategy = clone(self.strategy, safe=False)
-        return twin
+    def _independent_copy(self) -> Self:
+        """Copy the scope and its strategy, so that ``set_params`` on either scope
+        leaves the other as it is."""
+        scope = self._copy()
+        scope.strategy = clone(self.strategy, safe=False)
+        return scope
 
     def _check_same_params(self, other: "Scope[S]") -> None:
-        mine, theirs = self.get_params(deep=False), other.get_params(deep=False)
-        for name in mine.keys() - {"strategy"}:
-            if mine[name] != theirs[name]:
+        """Raise unless two scopes, and their strategies, have equal parameters."""
+        params = self.get_params(deep=False)
+        other_params = other.get_params(deep=False)
+        for name in params.keys() - {"strategy"}:
+            if params[name] != other_params[name]:
                 raise ValueError(
                     f"Cannot merge scopes with different parameters: {name} is "
-                    f"{mine[name]!r} in one and {theirs[name]!r} in the other."
+                    f"{params[name]!r} in one and {other_params[name]!r} in the other."
                 )
-        # The strategies check their own parameters, once they have a state.
-        ours, others = (
-            clone(s._rules())._take(Fitted(Schema(), False)) for s in (self, other)
-        )
-        ours._check_partner(others)
+        # Strategies compare their own parameters before a merge, but only once they
+        # have a state. So each clone gets an empty one.
+        empty_state = Fitted(Schema(), False)
+        strategy = clone(self._rules())._take(empty_state)
+        other_strategy = clone(other._rules())._take(empty_state)
+        strategy._check_partner(other_strategy)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         if isinstance(self.strategy, Strategy):
-            kept = get_tags(self.strategy).transformer_tags.preserves_dtype
-            tags.transformer_tags.preserves_dtype = kept
+            dtypes = get_tags(self.strategy).transformer_tags.preserves_dtype
+            tags.transformer_tags.preserves_dtype = dtypes
         return tags

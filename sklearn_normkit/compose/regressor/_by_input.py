@@ -1,6 +1,11 @@
-"""Targets whose scale depends on X: on its statistics, or on its key."""
+"""Scaling a regressor's y in a way that depends on X.
 
-from collections.abc import Callable
+With ``target_transformer="input"``, y takes the statistics that scale X. In this file,
+``channels`` is the regressor's ``target_channels``: those of X that y holds, or None
+for all. With a ``PerGroup`` as the target transformer, y takes the key of X.
+"""
+
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +28,7 @@ from sklearn_normkit.scopes._rows import Direction, scaling_of
 
 
 def check_lender(transformer: BaseEstimator) -> None:
-    """Raise unless an input transformer has statistics that y can take."""
+    """Raise unless the transformer of X has statistics that can scale y too."""
     if not isinstance(transformer, Strategy | PerSample | PerGroup):
         raise ValueError(
             'With target_transformer="input", input_transformer must be a strategy, a '
@@ -37,90 +42,121 @@ def check_lender(transformer: BaseEstimator) -> None:
 
 
 def layout_of(transformer: BaseEstimator, y: Array) -> Strategy:
-    """A scaler that says where y has its channels."""
+    """Return an unfitted strategy whose ``channel_axis`` says where y has its channels:
+    where the transformer of X has them, or in the columns if y has under three axes."""
     if several.kind_of(y):
         raise TypeError('With target_transformer="input", y must be one array.')
-    axis = channel_axis_of(transformer) if np.ndim(y) > 2 else 1
-    return StandardizeStrategy(channel_axis=axis)
+    if np.ndim(y) > 2:
+        return StandardizeStrategy(channel_axis=channel_axis_of(transformer))
+    return StandardizeStrategy(channel_axis=1)
 
 
 def padding_in(
     y: Array, X: Array, transformer: BaseEstimator, channels: Array
 ) -> np.ndarray | None:
-    """Where y holds the ``mask_value`` of the transformer of X, in all its channels."""
+    """Find where all the channels of y hold the ``mask_value`` of X's transformer.
+
+    It returns booleans of y's shape, or None if no entry can be padding.
+    """
     mask_value = getattr(strategy_of(transformer), "mask_value", None)
     if mask_value is None:
         return None
     values = devices.to_host(as_array(y, "y"))
-    if (padding := masks.padding_value(mask_value, values)) is None:
+    padding = masks.padding_value(mask_value, values)
+    if padding is None:  # The dtype of y cannot hold the mask_value.
         return None
-    kept: tuple[int, ...] = ()
+
+    channel_axes: tuple[int, ...] = ()
     if values.ndim > 2:
-        kept = Axes.of(values.shape, channel_axis_of(transformer)).all_kept
-    elif values.ndim == 2 and _count_channels(X, transformer, channels) > 1:
-        kept = (1,)
-    padded = np.all(values == padding, axis=kept, keepdims=True)
-    return np.broadcast_to(padded, values.shape)
+        channel_axes = Axes.of(values.shape, channel_axis_of(transformer)).all_kept
+    elif values.ndim == 2 and _count_target_channels(X, transformer, channels) > 1:
+        # For a single channel, the columns would be the steps of a horizon instead.
+        channel_axes = (1,)
+    is_padding = np.all(values == padding, axis=channel_axes, keepdims=True)
+    return np.broadcast_to(is_padding, values.shape)
 
 
 def check_target_labels(
     y: Array, X: Array, transformer: BaseEstimator, channels: Array
 ) -> None:
-    """Raise if y has labels of X's channels, but not those whose statistics it gets."""
-    X, axis = _scaled_input(X, transformer), channel_axis_of(transformer)
-    ndim, is_labelled = np.ndim(y), frames.is_frame(X) or is_data_array(X)
-    if not (is_labelled and is_integer(axis) and ndim > 1):
+    """Raise if a channel of y is labelled as one channel of X, but would be scaled with
+    the statistics of another. ``channels`` lists X's that y holds; None is all."""
+    X = _without_key_input(X, transformer)
+    channel_axis = channel_axis_of(transformer)
+    y_ndim = np.ndim(y)
+    X_has_labels = frames.is_frame(X) or is_data_array(X)
+    if not (X_has_labels and is_integer(channel_axis) and y_ndim > 1):
         return
-    if is_data_array(X) and is_data_array(y) and ndim == X.ndim:
+    if is_data_array(X) and is_data_array(y) and y_ndim == X.ndim:
         coordinates.check_unmoved(y.dims, X.dims, "y", "X")
-    if isinstance(transformer, PerSample) and len(X.shape) == 2:  # its columns are time
+
+    X_labels = _channel_labels(X, transformer, channel_axis)
+    y_channel_axis = channel_axis % y_ndim if y_ndim > 2 else 1
+    y_labels = labels_along(y, y_channel_axis)
+    if X_labels is None or y_labels is None:
         return
-    known = labels_along(X, axis % len(X.shape))
-    found = labels_along(y, axis % ndim if ndim > 2 else 1)
-    if known is None or found is None:
+    # This is the channel of X that each label of y names, or -1 if it names none.
+    by_label = labels.positions(X_labels, y_labels)
+    # The labels 0, 1, 2 and so on are only a frame's default, and name nothing.
+    if labels.is_count(y_labels) or (by_label < 0).all():
         return
-    known = list(known)
-    if (
-        isinstance(transformer, PerGroup)
-        and len(X.shape) == 2
-        and transformer.by in known
-    ):
-        known.remove(transformer.by)
-    held = labels.positions(known, found)
-    if labels.is_count(found) or (held < 0).all():
+
+    by_position = list(range(len(X_labels)))
+    if channels is not None:
+        by_position = names.channel_indices(channels, len(X_labels), X_labels)
+    if len(by_label) != len(by_position):
+        # Scaling y raises a clearer error about the number of channels.
         return
-    asked = (
-        range(len(known))
-        if channels is None
-        else names.channel_indices(channels, len(known), known)
-    )
-    pairs = zip(held, asked, strict=False)
-    if len(held) == len(asked) and any(at not in (-1, lent) for at, lent in pairs):
+    if ((by_label >= 0) & (by_label != by_position)).any():
+        used_labels = [X_labels[index] for index in by_position]
         raise ValueError(
-            f"y has the labels {labels.brief(found)}, but would get the statistics of "
-            f"{labels.brief(known[at] for at in asked)}. Reorder y, or list its "
-            "channels in target_channels."
+            f"y has the labels {labels.brief(y_labels)}, but would get the statistics "
+            f"of {labels.brief(used_labels)}. Reorder y, or list its channels in "
+            "target_channels."
         )
 
 
-def _scaled_input(X: Array, transformer: BaseEstimator) -> Array:
-    """X; or, of a key and another input, the other."""
+def _channel_labels(
+    X: Array, transformer: BaseEstimator, channel_axis: int
+) -> list[Hashable] | None:
+    """Return the labels of the channels that the transformer scales in X, a frame or a
+    DataArray. It returns None if they have no labels."""
+    ndim = len(X.shape)
+    if isinstance(transformer, PerSample) and ndim == 2:
+        # The columns are time steps, and not channels.
+        return None
+    axis_labels = labels_along(X, channel_axis % ndim)
+    if axis_labels is None:
+        return None
+    channel_labels = list(axis_labels)
+    has_key_column = isinstance(transformer, PerGroup) and ndim == 2
+    if has_key_column and transformer.by in channel_labels:
+        channel_labels.remove(transformer.by)
+    return channel_labels
+
+
+def _without_key_input(X: Array, transformer: BaseEstimator) -> Array:
+    """Return the input that a ``PerGroup`` scales, if X holds it and the key as
+    separate inputs. Any other X is returned as it is."""
     if isinstance(transformer, PerGroup) and several.kind_of(X):
-        return next(iter(take_apart(X, transformer.by, None).inputs.values()))
+        scaled_inputs = take_apart(X, transformer.by, None).inputs
+        return next(iter(scaled_inputs.values()))
     return X
 
 
-def _count_channels(X: Array, transformer: BaseEstimator, channels: Array) -> int:
-    """How many channels y holds."""
-    axis, source = (
-        channel_axis_of(transformer),
-        recognize(_scaled_input(X, transformer)),
-    )
-    if axis is None or source.ndim == 2:
+def _count_target_channels(
+    X: Array, transformer: BaseEstimator, channels: Array
+) -> int:
+    """Return how many channels of X a padded y holds: those listed in ``channels``, or
+    all of them if that is None."""
+    channel_axis = channel_axis_of(transformer)
+    source = recognize(_without_key_input(X, transformer))
+    # A table can be padded only under PerSample, to which each row is one channel.
+    if channel_axis is None or source.ndim == 2:
         return 1
-    return int(
-        np.size(channels) if channels is not None else source.axes(axis).width or 1
-    )
+    if channels is not None:
+        return int(np.size(channels))
+    return int(source.axes(channel_axis).width or 1)
 
 
 def by_input(
@@ -132,44 +168,68 @@ def by_input(
     channels: Array,
     target_mask: Array = None,
 ) -> Array:
-    """y through the statistics that the fitted transformer scales X with."""
+    """Scale or unscale y with the statistics that the fitted transformer scales X with.
+
+    ``mask`` belongs to X, and ``target_mask`` to y. ``channels`` lists those of X that
+    y holds; None is all.
+    """
     y = as_array(y, "y")
-    if isinstance(transformer, PerSample | PerGroup):
-        return transformer._by(direction, y, target_mask, X, mask, channels)
-    state, _ = transformer._fitted_scaling()
-    scaling = scaling_of(transformer, state.affine, direction)
+    if isinstance(transformer, Strategy):
+        return _scale_by_strategy(transformer, direction, y, target_mask, channels)
+    return transformer._scale_by_reference(direction, y, target_mask, X, mask, channels)
+
+
+def _scale_by_strategy(
+    strategy: Strategy, direction: Direction, y: Array, mask: Array, channels: Array
+) -> Array:
+    """Scale or unscale y with a fitted strategy's statistics, which are the same for
+    every sample. ``channels`` lists the fitted ones that y holds; None is all."""
+    state, _ = strategy._fitted_scaling()
+    assert state.affine is not None
+    scaling = scaling_of(strategy, state.affine, direction)
     if channels is not None and not state.pooled:
         schema = state.schema
-        chosen = names.channel_indices(channels, schema.width, schema.feature_names)
-        scaling = scaling.take(chosen)
-    wanted, source = scaling.affine.table.shape[1], recognize(y, "y")
+        indices = names.channel_indices(
+            channels, schema.width or 1, schema.feature_names
+        )
+        scaling = scaling.take(indices)
+    n_channels = scaling.affine.table.shape[1]
     if y.ndim <= 2:
-        scaling = replace(scaling, channel_axis=None if wanted == 1 else 1)
+        # Such a y is (samples,) or (samples, horizon) for one channel, and (samples,
+        # channels) for several.
+        scaling = replace(scaling, channel_axis=None if n_channels == 1 else 1)
+
+    source = recognize(y, "y")
     if scaling.channel_axis is not None:
-        found = source.axes(scaling.channel_axis).width if y.ndim > 1 else 1
-        if found != wanted:
+        y_channels = source.axes(scaling.channel_axis).width if y.ndim > 1 else 1
+        if y_channels != n_channels:
             raise ValueError(
-                f"y has {found} channels, but takes its statistics from {wanted} of X. "
-                "List those that it holds in target_channels."
+                f"y has {y_channels} channels, but takes its statistics from "
+                f"{n_channels} of X. List those that it holds in target_channels."
             )
-    return scaling.apply(source, target_mask)
+    return scaling.apply(source, mask)
 
 
 def beside_key(
     transformer: BaseEstimator, y: Array, mask: Array, X: Array, columns: Array
 ) -> tuple[Array, Array, Callable[[Array], Array]]:
-    """y and its mask as the transformer takes them, and the way back from its result.
+    """Put the key of X beside y, if the target transformer is a ``PerGroup``.
 
-    A ``PerGroup`` also gets the key of X, whose fitted ``columns`` name an array's.
+    It returns the data and the mask to give the transformer, and a function that takes
+    the scaled y out of its result. Any other transformer gets y alone. ``columns`` are
+    X's fitted feature names, or None; they locate a named key in a plain array.
     """
     if not isinstance(transformer, PerGroup):
         return y, mask, lambda result: result
     if several.kind_of(y):
         raise TypeError("With a PerGroup as target_transformer, y must be one array.")
-    by, y = transformer.by, as_array(y, "y")
-    name, flat = "target" if by == "y" else "y", y.ndim == 1
-    inputs = {
-        by: take_apart(X, by, None, columns).keys,
-        name: y[:, None] if flat else y,
-    }
-    return inputs, mask, lambda result: result[name][:, 0] if flat else result[name]
+    y = as_array(y, "y")
+    key_name = transformer.by
+    # The two inputs need different names.
+    y_name = "target" if key_name == "y" else "y"
+    key = take_apart(X, key_name, None, columns).keys
+    if y.ndim == 1:
+        # A transformer needs two axes, so y goes through it as a column.
+        inputs = {key_name: key, y_name: y[:, None]}
+        return inputs, mask, lambda result: result[y_name][:, 0]
+    return {key_name: key, y_name: y}, mask, lambda result: result[y_name]
