@@ -1,250 +1,179 @@
-"""The statistics of each group, which stream and merge."""
+"""The state of ``PerGroup``: its keys, and what it has learned of each input."""
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 import numpy as np
-from sklearn import clone
 
 from sklearn_normkit._base.schema import Schema
-from sklearn_normkit._engines.batch import Batch
-from sklearn_normkit._engines.cells.batch import Cells, cells_of
-from sklearn_normkit._engines.cells.ranks import padded_groups
+from sklearn_normkit._engines import devices
 from sklearn_normkit._inputs.identity import Time, check_zones, loaded_key, saved_key
-from sklearn_normkit._math import Affine
-from sklearn_normkit._math import summary as summaries
-from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._saving import Saved
 from sklearn_normkit.scalers import Strategy
-from sklearn_normkit.scalers._learning import check_total_weight
-from sklearn_normkit.scalers._sealed import check_open, to_save
-from sklearn_normkit.scalers._spread import Divisor, SpreadRule
-from sklearn_normkit.scalers._statistics import QuantileStatistics, summary_of
-from sklearn_normkit.scopes._cells import joined
-from sklearn_normkit.scopes._keys import in_order
-from sklearn_normkit.scopes._packed import Packed
-
-T = TypeVar("T")
+from sklearn_normkit.scalers._sealed import check_open
+from sklearn_normkit.scopes._fitted_input import UNSEEN, FittedInput
+from sklearn_normkit.scopes._keys import keys_to_array, sort_keys
 
 
-class Part(NamedTuple):
-    """What is known of one scaled input."""
+class PerGroupState(NamedTuple):
+    """All that a ``PerGroup`` has fitted.
 
-    overall: Strategy
-    """Fitted on all the groups together. Its parameters are the rules for each."""
-    width: int
-    summary: Summary
-    """Of the cells."""
-    affine: Affine | None = None
-    """Of the cells, and then of all the data as one more group."""
-
-    @property
-    def weight(self) -> np.ndarray:
-        return self.summary.weight.reshape(-1, self.width)
-
-    def of_groups(self, groups: np.ndarray) -> "Part":
-        """With these groups, in this order. The group -1 is a new, empty one."""
-        cells, summary = cells_of(groups, self.width), self.summary
-        affine = None
-        if (groups < 0).any():
-            summary = summaries.concatenate([summary, summary.empty(self.width)])
-        elif self.affine is not None:
-            affine = self.affine.take(cells_of(np.append(groups, -1), self.width))
-        if isinstance(summary, Packed):
-            return self._replace(summary=summary.take(cells), affine=affine)
-        return self._replace(summary=summaries.take(summary, cells), affine=affine)
-
-    def ruled_by(self, strategy: Strategy) -> "Part":
-        """With this strategy's parameters for all that it derives from now on."""
-        overall = clone(strategy)
-        vars(overall).update(vars(self.overall) | vars(overall))
-        return self._replace(overall=overall)
-
-    def merge(self, other: "Part") -> "Part":
-        overall = self.overall._merged(other.overall)
-        return Part(overall, self.width, self.summary.merge(other.summary))
-
-    def derived(self) -> "Part":
-        """With its map, if it has any data."""
-        if self.affine is not None or not self.overall.__sklearn_is_fitted__():
-            return self
-        check_total_weight(self.summary)
-        pieces: Iterable[tuple[np.ndarray, Summary]]
-        if isinstance(self.summary, Packed):
-            pieces = self.summary.pieces()
-        else:
-            pieces = [(np.arange(len(self.summary.weight)), self.summary)]
-        return self.with_maps(
-            [(at, _affine(self.overall, part, at % self.width)) for at, part in pieces]
-        )
-
-    def with_maps(self, maps: list[tuple[np.ndarray, Affine]]) -> "Part":
-        """From the maps of some cells each. An empty cell gets the overall one."""
-        count, overall = len(self.summary.weight), self.overall._fitted().affine
-        assert overall is not None
-        chosen = count + np.arange(count + self.width) % self.width
-        filled = np.flatnonzero(self.summary.weight)
-        if maps:
-            places = np.empty(count, np.intp)
-            places[np.concatenate([cells for cells, _ in maps])] = np.arange(count)
-            chosen[filled] = places[filled]
-        affine = joined([*(affine for _, affine in maps), overall], chosen)
-        return self._replace(affine=affine)
-
-
-def summarized(cells: Cells, overall: Strategy, whole: bool) -> Part:
-    """The part that one batch teaches. If that is ``whole``, quantiles are exact."""
-    kind = overall._kind()
-    if kind is not QuantileStatistics:
-        return Part(overall, cells.width, kind.summarize(cells))
-    packs, maps = [(np.arange(0), Packed.empty(0))], []
-    exact = whole and overall.__sklearn_is_fitted__()
-    for chosen, batch in padded_groups(cells):
-        summary = QuantileStatistics.summarize(batch)
-        packs.append((chosen, Packed.of(summary)))
-        if exact:
-            channels = chosen % cells.width
-            maps.append((chosen, _affine(overall, summary, channels, _InMemory(batch))))
-    part = Part(overall, cells.width, Packed.gathered(packs))
-    return part.with_maps(maps) if exact else part
-
-
-class Groups(NamedTuple):
-    """The state of a ``PerGroup``."""
+    The ``owner`` that some methods take is the class name to show in an error.
+    """
 
     schema: Schema
-    places: dict[Hashable, int]
-    """Each key that has had some weight, in order, and its group."""
-    parts: dict[Hashable, Part]
-    """By input; or, for a table, under None."""
+    group_of_key: dict[Hashable, int]
+    """Each key that has had some weight, in sorted order, and its group's index."""
+    inputs: dict[Hashable, FittedInput]
+    """Each scaled input by its name. A table is one input, under None."""
     finished: bool = False
     """Whether it comes from ``fit`` or ``fit_batches``, and no stream is open."""
 
     @classmethod
-    def of(
-        cls, schema: Schema, keys: list[Hashable], parts: dict[Hashable, Part]
-    ) -> "Groups":
-        """From groups in any order, of which those without weight are left out."""
-        counted = np.any([part.weight.any(axis=1) for part in parts.values()], axis=0)
-        found = cls(schema, _numbered(keys), parts)
-        return found._with_keys(in_order(keys[at] for at in np.flatnonzero(counted)))
+    def from_unsorted(
+        cls, schema: Schema, keys: list[Hashable], inputs: dict[Hashable, FittedInput]
+    ) -> "PerGroupState":
+        """Make a state from inputs whose groups are in the order of ``keys``.
 
-    def groups_of(self, keys: Iterable[Hashable]) -> np.ndarray:
-        """The group of each key; -1 if it has none."""
-        find = self.places.get
-        return np.array([find(key, -1) for key in keys], np.intp)
-
-    def check_new_keys(self, keys: list[Hashable]) -> None:
-        """Raise for keys that can be neither equal nor unequal to the fitted ones."""
-        if any(type(key) is Time for key in keys):
-            check_zones([*self.places, *keys])
-
-    def merge(self, other: "Groups", owner: str) -> "Groups":
-        if self.parts.keys() != other.parts.keys():
-            raise ValueError(
-                f"Cannot merge a {owner} fitted on the inputs {list(self.parts)} with "
-                f"one fitted on {list(other.parts)}."
-            )
-        schema, mine = self.schema.merge(other.schema, owner), self
-        if not other.places or not self.places:
-            return (self if self.places else other)._replace(schema=schema)
-        for name, part in self.parts.items():
-            ours, theirs = (p.overall._started() for p in (part, other.parts[name]))
-            ours.schema.merge(theirs.schema, owner)  # which compares their channels
-        if other.places.keys() - self.places.keys():
-            check_zones(self.places | other.places)
-            mine = self._with_keys(in_order(self.places | other.places))
-        other = other._with_keys(mine.places)
-        parts = {
-            name: part.merge(other.parts[name]) for name, part in mine.parts.items()
-        }
-        return Groups(schema, mine.places, parts)
-
-    def ruled_by(self, strategy: Strategy) -> "Groups":
-        parts = {name: part.ruled_by(strategy) for name, part in self.parts.items()}
-        return self._replace(parts=parts)
-
-    def check_open(self, owner: str) -> None:
-        for part in self.parts.values():
-            check_open(part.summary, owner)
-
-    def derived(self) -> "Groups":
-        return self._replace(
-            parts={k: part.derived() for k, part in self.parts.items()}
+        The groups get sorted, and those without weight in any input are left out.
+        """
+        has_weight = np.any(
+            [fitted.weight_by_group.any(axis=1) for fitted in inputs.values()], axis=0
         )
-
-    def linear(self) -> "Groups":
-        """With maps that have no offsets, which is how a spread transforms."""
-        parts = {
-            name: part._replace(affine=part.affine and part.affine.linear())
-            for name, part in self.parts.items()
-        }
-        return self._replace(parts=parts)
-
-    def saved(self) -> Saved:
-        parts = []  # as pairs, since skops would turn the keys of a dict into text
-        for name, part in self.parts.items():
-            overall = part.overall._copy()
-            overall._mark_finished(self.finished)
-            fields = {
-                "overall": overall,
-                "width": part.width,
-                "summary": to_save(part.summary, self.finished)._asdict(),
-                "affine": part.affine and part.affine._asdict(),
-            }
-            parts.append((name, fields))
-        keys = list(map(saved_key, self.places))
-        return {"keys": keys, "parts": parts, "finished": self.finished}
-
-    @classmethod
-    def loaded(cls, fields: Saved) -> "Groups":
-        parts = {}
-        for name, part in fields["parts"]:
-            summary, affine = summary_of(part["summary"], Packed), part["affine"]
-            affine = affine and Affine(**affine)
-            part["overall"]._mark_finished(False)  # the groups keep track of that
-            parts[name] = Part(**part | {"summary": summary, "affine": affine})
-        places = _numbered(map(loaded_key, fields["keys"]))
-        groups = cls(fields["schema"], places, parts, fields.get("finished", False))
-        if len(places) < len(fields["keys"]):  # format 2 told a date from its midnight
-            return groups._with_keys(places)
-        return groups
-
-    def _with_keys(self, keys: Iterable[Hashable]) -> "Groups":
-        groups = self.groups_of(keys)
-        parts = {name: part.of_groups(groups) for name, part in self.parts.items()}
-        return Groups(self.schema, _numbered(keys), parts)
-
-
-def _numbered(keys: Iterable[Hashable]) -> dict[Hashable, int]:
-    return {key: at for at, key in enumerate(keys)}
-
-
-@dataclass
-class _InMemory:
-    """A batch, as the data that the quantile engine may read again."""
-
-    batch: Batch
-    pooled: bool = False
+        kept_keys = sort_keys(keys[group] for group in np.flatnonzero(has_weight))
+        return cls(schema, _number_keys(keys), inputs)._reindex(kept_keys)
 
     @property
-    def nbytes(self) -> int:
-        return int(self.batch.values.nbytes)
+    def has_maps(self) -> bool:
+        """Whether every input has a map, as it must to be transformed."""
+        return all(fitted.affine is not None for fitted in self.inputs.values())
 
-    def reduce(self, of_batch: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
-        return of_batch(self.batch)
+    def look_up_groups(self, keys: Iterable[Hashable]) -> np.ndarray:
+        """Return the index of each key's group, or ``UNSEEN`` if it has none."""
+        look_up = self.group_of_key.get
+        return np.array([look_up(key, UNSEEN) for key in keys], np.intp)
+
+    def check_time_zones(self, keys: list[Hashable]) -> None:
+        """Raise if these keys and the fitted ones mix times with and without a zone,
+        which are neither equal nor unequal."""
+        if any(type(key) is Time for key in keys):
+            check_zones([*self.group_of_key, *keys])
+
+    def check_can_learn_more(self, owner: str) -> None:
+        """Raise if it was pickled without the training values that more data needs."""
+        for fitted in self.inputs.values():
+            check_open(fitted.summary, owner)
+
+    def merge(self, other: "PerGroupState", owner: str) -> "PerGroupState":
+        """Combine two states into one with the groups of both. Its maps may have to be
+        computed again."""
+        if self.inputs.keys() != other.inputs.keys():
+            raise ValueError(
+                f"Cannot merge a {owner} fitted on the inputs {list(self.inputs)} with "
+                f"one fitted on {list(other.inputs)}."
+            )
+        schema = self.schema.merge(other.schema, owner)
+        if not self.group_of_key:
+            return other._replace(schema=schema)
+        if not other.group_of_key:
+            return self._replace(schema=schema)
+        for name, fitted in self.inputs.items():
+            input_schema = fitted.overall._started().schema
+            other_schema = other.inputs[name].overall._started().schema
+            # Only the check is wanted: merging raises if their channels differ.
+            input_schema.merge(other_schema, owner)
+
+        # Summaries merge cell by cell, so both sides need all the groups in one order.
+        state = self
+        if other.group_of_key.keys() - self.group_of_key.keys():
+            all_keys = self.group_of_key | other.group_of_key
+            check_zones(all_keys)
+            state = self._reindex(sort_keys(all_keys))
+        other = other._reindex(state.group_of_key)
+        inputs = {
+            name: fitted.merge(other.inputs[name])
+            for name, fitted in state.inputs.items()
+        }
+        return PerGroupState(schema, state.group_of_key, inputs)
+
+    def adopt_parameters(self, strategy: Strategy) -> "PerGroupState":
+        """Return a copy that computes any later map with this strategy's parameters."""
+        inputs = {
+            name: fitted.adopt_parameters(strategy)
+            for name, fitted in self.inputs.items()
+        }
+        return self._replace(inputs=inputs)
+
+    def compute_maps(self) -> "PerGroupState":
+        """Return a copy in which each input that has seen values has its map."""
+        inputs = {name: fitted.compute_map() for name, fitted in self.inputs.items()}
+        return self._replace(inputs=inputs)
+
+    def linear(self) -> "PerGroupState":
+        """Return a copy whose maps have no offsets, which is how a spread, such as a
+        standard deviation, is scaled."""
+        inputs = dict(self.inputs)
+        for name, fitted in self.inputs.items():
+            if fitted.affine is not None:
+                inputs[name] = fitted._replace(affine=fitted.affine.linear())
+        return self._replace(inputs=inputs)
+
+    def public_attributes(self) -> dict[str, object]:
+        """Return ``groups_``, ``center_`` and ``divisor_`` by name, in the library and
+        on the device of the fit. Every input must have a map."""
+        centers = {}
+        divisors = {}
+        for name, fitted in self.inputs.items():
+            center, divisor = fitted.centers_and_divisors()
+            centers[name] = devices.move(center, self.schema.home)
+            divisors[name] = devices.move(divisor, self.schema.home)
+        keys = keys_to_array(list(self.group_of_key))
+        if keys.dtype != object:  # Only NumPy can hold objects.
+            keys = devices.move(keys, self.schema.home)
+        if None in self.inputs:  # A table gets plain arrays instead of dicts.
+            return {
+                "groups_": keys,
+                "center_": centers[None],
+                "divisor_": divisors[None],
+            }
+        return {"groups_": keys, "center_": centers, "divisor_": divisors}
+
+    def to_saved(self) -> Saved:
+        """Return all the fields but the schema, as a pickle holds them."""
+        # These are pairs, since skops would turn the keys of a dict into text.
+        inputs = [
+            (name, fitted.to_saved(finished=self.finished))
+            for name, fitted in self.inputs.items()
+        ]
+        keys = list(map(saved_key, self.group_of_key))
+        return {"keys": keys, "parts": inputs, "finished": self.finished}
+
+    @classmethod
+    def from_saved(cls, fields: Saved) -> "PerGroupState":
+        """Rebuild a state from its schema and the fields that ``to_saved`` gave, in
+        this release or an earlier one."""
+        inputs = {
+            name: FittedInput.from_saved(saved) for name, saved in fields["parts"]
+        }
+        group_of_key = _number_keys(map(loaded_key, fields["keys"]))
+        finished = fields.get("finished", False)
+        state = cls(fields["schema"], group_of_key, inputs, finished)
+        if len(group_of_key) < len(fields["keys"]):
+            # Format 2 told a date from its midnight. Of two groups whose keys are now
+            # equal, the later one is kept.
+            return state._reindex(group_of_key)
+        return state
+
+    def _reindex(self, keys: Iterable[Hashable]) -> "PerGroupState":
+        """Return an unfinished state with the groups of these keys, in their order. A
+        new key gets an empty group."""
+        groups = self.look_up_groups(keys)
+        inputs = {
+            name: fitted.take_groups(groups) for name, fitted in self.inputs.items()
+        }
+        return PerGroupState(self.schema, _number_keys(keys), inputs)
 
 
-@np.errstate(all="ignore")
-def _affine(
-    overall: Strategy,
-    summary: Summary,
-    channels: np.ndarray,
-    data: _InMemory | None = None,
-) -> Affine:
-    """The map of some cells, which lie in these ``channels``."""
-    of_all = overall._fitted().affine
-    assert of_all is not None
-    rule = SpreadRule(float(overall.min_divisor), Divisor.of(of_all).take(channels))
-    return overall._affine(overall._kind()(summary, False, rule, data))
+def _number_keys(keys: Iterable[Hashable]) -> dict[Hashable, int]:
+    """Map each key to its position."""
+    return {key: index for index, key in enumerate(keys)}
