@@ -1,7 +1,6 @@
 """Masked N-D scalers, invertible composition and initializers for scikit-learn."""
 
 from sklearn_normkit._inputs import MultiInput
-from sklearn_normkit._saving import PublicModule as _PublicModule
 from sklearn_normkit._show_versions import show_versions
 from sklearn_normkit._version import __version__ as __version__
 from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor, masked_scorer
@@ -97,8 +96,7 @@ __all__: list[str] = [
     "to_torch",
 ]
 
+# pickle and skops write ``__module__`` into their files. Naming the package there
+# leaves the private modules free to move.
 for _name in __all__:
-    if isinstance(globals()[_name], type):
-        _PublicModule.give(globals()[_name])
-    else:
-        globals()[_name].__module__ = __name__
+    globals()[_name].__module__ = __name__

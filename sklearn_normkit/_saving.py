@@ -1,4 +1,4 @@
-"""What every pickle carries: a format number, and public names for our classes."""
+"""What every pickle carries: a format number."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,32 +63,3 @@ class Versioned:
                 "sklearn-normkit to load it."
             )
         self.__dict__.update(state)
-
-
-class PublicModule(str):
-    """A ``__module__`` that reads "sklearn_normkit", but finds the defining module.
-
-    pickle and skops write that text into files, which leaves our own files free to
-    move. ``inspect``, IPython and doctest look it up in ``sys.modules`` instead, and
-    with a plain string they would search ``__init__.py`` for the source.
-    """
-
-    defining: str
-
-    @classmethod
-    def give(cls, item: type) -> None:
-        module = cls("sklearn_normkit")
-        module.defining = item.__module__
-        line = vars(item).get("__firstlineno__")  # which Python 3.13 drops below
-        item.__module__ = module
-        if line is not None:
-            setattr(item, "__firstlineno__", line)  # noqa: B010
-
-    def __hash__(self) -> int:
-        return hash(self.defining)
-
-    def __eq__(self, other: object) -> bool:
-        return other in (self.defining, "sklearn_normkit")
-
-    def __reduce__(self) -> tuple[type[str], tuple[str]]:
-        return str, ("sklearn_normkit",)

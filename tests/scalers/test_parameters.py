@@ -1,7 +1,4 @@
-"""Parameters, the attributes that every strategy has, and what tools see of them."""
-
-import inspect
-import pickle
+"""Parameters, and the attributes that every strategy has."""
 
 import numpy as np
 import pandas as pd
@@ -119,11 +116,3 @@ def test_a_dask_series_is_called_one():
     dd = pytest.importorskip("dask.dataframe")
     with pytest.raises(ValueError, match=r"1-D Series.*to_frame"):
         MinMaxStrategy().fit(dd.from_pandas(pd.Series([1.0, 2.0]), 2))
-
-
-@pytest.mark.parametrize("name", nk.__all__)
-def test_tools_find_the_source_and_pickles_the_public_name(name):
-    item = getattr(nk, name)
-    assert f" {name}" in inspect.getsource(item).partition('"""')[0]
-    assert b"sklearn_normkit." not in pickle.dumps(item)
-    assert pickle.loads(pickle.dumps(item)) is item
