@@ -1,4 +1,4 @@
-"""Optional libraries, imported when first used."""
+"""Import optional libraries when they are first used, and check their versions."""
 
 import re
 from importlib import import_module
@@ -6,12 +6,18 @@ from types import ModuleType
 
 
 def require(module: str, *, extra: str, needed_by: str) -> ModuleType:
-    """Import ``module``, or say which extra installs it."""
+    """Import an optional ``module``, or raise an ImportError that says how to get it.
+
+    The message names the ``extra`` that installs it, and the feature it is
+    ``needed_by``.
+    """
     try:
         return import_module(module)
     except ImportError as error:
         library = module.partition(".")[0]
-        if (error.name or library).partition(".")[0] == "sklearn":
+        failed_library = (error.name or library).partition(".")[0]
+        if failed_library == "sklearn":
+            # The library is installed, but imports what this scikit-learn lacks.
             advice = f"Upgrade {library}, or use a scikit-learn that it supports."
         else:
             advice = (
@@ -27,9 +33,14 @@ def require(module: str, *, extra: str, needed_by: str) -> ModuleType:
 def check_version(
     library: str, lowest: tuple[int, int], needed_by: str, harm: str
 ) -> None:
-    """Raise if an imported library is so old that the result could be wrong."""
+    """Raise if a library is older than the ``lowest`` (major, minor) version.
+
+    The message names the feature that the library is ``needed_by``, and ``harm`` is a
+    sentence on how an older version could make the result wrong.
+    """
     version = import_module(library).__version__
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < lowest:
+    major_minor = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    if major_minor < lowest:
         raise ImportError(
             f"{needed_by} needs {library} {lowest[0]}.{lowest[1]} or later, but "
             f"{version} is installed. {harm} Upgrade {library}."

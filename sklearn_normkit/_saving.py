@@ -1,4 +1,4 @@
-"""What every pickle carries: a format number."""
+"""The format number that every pickle carries, and whether one may reach a file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,32 +8,37 @@ from typing import Any
 from sklearn_normkit._version import __version__
 
 FORMAT = 3
-_KEY = "_normkit_format"
+_FORMAT_KEY = "_normkit_format"
 
 Saved = dict[str, Any]
 """What a pickle holds of one object."""
 
 
-_leaves_program = ContextVar("leaves_program", default=True)
+_saving_to_file = ContextVar("saving_to_file", default=True)
 
 
 def leaves_program() -> bool:
-    """Whether what is being saved may reach a file, so that a finished fit must leave
-    its training values out. A copy, and a trip to a hybrid's worker, keep them."""
-    return _leaves_program.get()
+    """Whether the object that is being pickled may end up in a file.
+
+    If so, a finished fit must leave its training values out. A copy keeps them, and
+    so does an estimator that is sent to a hybrid's worker.
+    """
+    return _saving_to_file.get()
 
 
 @contextmanager
 def staying_in_program() -> Iterator[None]:
-    token = _leaves_program.set(False)
+    """Declare that what is pickled in this context is never written to a file."""
+    token = _saving_to_file.set(False)
     try:
         yield
     finally:
-        _leaves_program.reset(token)
+        _saving_to_file.reset(token)
 
 
-def format_of(saved: Saved) -> object:
-    return saved.get(_KEY)
+def read_format(saved: Saved) -> object:
+    """Return the format number of a pickled object, unchecked; None if it has none."""
+    return saved.get(_FORMAT_KEY)
 
 
 class Versioned:
@@ -45,21 +50,22 @@ class Versioned:
     """
 
     def __getstate__(self) -> Saved:
-        return {**self.__dict__, _KEY: FORMAT}
+        return {**self.__dict__, _FORMAT_KEY: FORMAT}
 
     def __setstate__(self, state: Saved) -> None:
         state = dict(state)
-        saved = state.pop(_KEY, None)
+        saved_format = state.pop(_FORMAT_KEY, None)
         name = type(self).__name__
-        if not isinstance(saved, int) or saved < 1:
+        if not isinstance(saved_format, int) or saved_format < 1:
             raise ValueError(
-                f"This saved {name} has no valid format number (found {saved!r}), so "
-                "it is damaged or was not written by sklearn-normkit."
+                f"This saved {name} has no valid format number (found "
+                f"{saved_format!r}), so it is damaged or was not written by "
+                "sklearn-normkit."
             )
-        if saved > FORMAT:
+        if saved_format > FORMAT:
             raise ValueError(
-                f"This {name} was saved in format {saved} by a newer sklearn-normkit; "
-                f"version {__version__} reads formats up to {FORMAT}. Upgrade "
-                "sklearn-normkit to load it."
+                f"This {name} was saved in format {saved_format} by a newer "
+                f"sklearn-normkit; version {__version__} reads formats up to {FORMAT}. "
+                "Upgrade sklearn-normkit to load it."
             )
         self.__dict__.update(state)

@@ -1,4 +1,4 @@
-"""What is installed, for bug reports."""
+"""Print what is installed, for bug reports."""
 
 import platform
 from importlib import metadata
@@ -32,7 +32,11 @@ def show_versions() -> None:
         "python": f"{platform.python_version()} on {platform.platform()}",
     }
     for library in _LIBRARIES:
-        found = next(iter(metadata.distributions(name=library)), None)
-        rows[library] = "not installed" if found is None else found.version
+        # Reading the metadata avoids importing the library.
+        distribution = next(iter(metadata.distributions(name=library)), None)
+        if distribution is None:
+            rows[library] = "not installed"
+        else:
+            rows[library] = distribution.version
     for name, value in rows.items():
         print(f"{name:>16}: {value}")

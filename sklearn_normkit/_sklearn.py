@@ -68,19 +68,24 @@ else:
 
 
 class Rule(Options):
-    """A constraint with its own test and words. scikit-learn's take True for an
-    integer and refuse NaN as a number, and it accepts no kinds but its own."""
+    """A constraint on a parameter, made of a test and a description for errors.
 
-    def __init__(self, test: Callable[[object], object], words: str) -> None:
+    scikit-learn's own constraints take True for an integer, and refuse NaN as a
+    number. It accepts no other constraint classes, so this one derives from Options.
+    """
+
+    def __init__(self, test: Callable[[object], object], description: str) -> None:
         super().__init__(object, set())
-        self.is_satisfied_by, self._words = test, words
+        self.is_satisfied_by = test
+        self._description = description
 
     def __str__(self) -> str:
-        return self._words
+        return self._description
 
 
 def print_as_estimator(method: Callable[..., str]) -> None:
-    """Keep scikit-learn's line breaks for the classes that have this ``__repr__``."""
+    """Keep scikit-learn's line breaks for classes whose ``__repr__`` is ``method``."""
+    # Its printer recognizes an estimator by the identity of its __repr__.
     printers = _EstimatorPrettyPrinter._dispatch
     printers[method] = printers[BaseEstimator.__repr__]
 
@@ -108,7 +113,10 @@ def reporting_to_callbacks(
 
 @contextmanager
 def explaining_lost_groups() -> Iterator[None]:
-    """With routing on, scikit-learn 1.9's TargetEncoder fails unless it gets groups."""
+    """Turn the ``KeyError("groups")`` of a TargetEncoder into an error with advice.
+
+    With routing on, scikit-learn 1.9's TargetEncoder fails unless it gets groups.
+    """
     try:
         yield
     except KeyError as error:
@@ -122,24 +130,29 @@ def explaining_lost_groups() -> Iterator[None]:
 
 
 def without_callbacks(state: dict[str, Any]) -> dict[str, Any]:
-    """An estimator's attributes, less its callbacks and any fit that they follow."""
+    """Copy an estimator's ``__dict__``, without its callbacks and their contexts."""
     return {key: value for key, value in state.items() if key not in _CALLBACK_STATE}
 
 
 def input_columns(column_transformer: BaseEstimator, name: str) -> list[int]:
-    """The positions of the columns that one of its fitted transformers gets."""
+    """Return the indices of the columns that go to one named transformer of a fitted
+    ColumnTransformer. None of them is negative."""
     width = column_transformer.n_features_in_
-    return [at % width for at in column_transformer._transformer_to_input_indices[name]]
+    indices = column_transformer._transformer_to_input_indices[name]
+    return [index % width for index in indices]
 
 
 def output_setting(estimator: BaseEstimator) -> str:
-    """What ``set_output``, or else the global configuration, asks for."""
-    own = getattr(estimator, "_sklearn_output_config", None)
-    if own and "transform" in own:
-        return str(own["transform"])
+    """Return the container that ``transform`` is asked for, such as "pandas".
+
+    The estimator's ``set_output`` goes before the global configuration.
+    """
+    setting = getattr(estimator, "_sklearn_output_config", None)
+    if setting and "transform" in setting:
+        return str(setting["transform"])
     return str(current_config()["transform_output"])
 
 
 def own_requests(estimator: BaseEstimator) -> MetadataRequest:
-    """A copy of the metadata requests of its own methods, even if it is a router."""
+    """Copy the metadata requests of an estimator's methods, but not of its parts."""
     return estimator._get_metadata_request()

@@ -1,1 +1,1 @@
-"""What all our estimators share."""
+"""The base classes of our estimators, and the schema that they check data against."""

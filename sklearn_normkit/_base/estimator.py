@@ -1,4 +1,4 @@
-"""An estimator holds its parameters, and one value that is all that it has fitted."""
+"""The base class of our estimators, which keeps all that is fitted in one state."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,11 @@ from sklearn.exceptions import NotFittedError
 
 from sklearn_normkit import _sklearn
 from sklearn_normkit._base import format_1
-from sklearn_normkit._base.parameters import Constraints, WholeSetParams, all_or_nothing
+from sklearn_normkit._base.parameters import (
+    Constraints,
+    WholeSetParams,
+    all_or_nothing,
+)
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._saving import Saved, Versioned, staying_in_program
@@ -20,7 +24,7 @@ from sklearn_normkit._sklearn import Rule
 
 
 class State(Protocol):
-    """What was fitted. It never changes: learning makes a new one."""
+    """All that an estimator has fitted. It never changes: learning makes a new one."""
 
     @property
     def schema(self) -> Schema: ...
@@ -29,13 +33,20 @@ class State(Protocol):
 
 
 S = TypeVar("S", bound=State)
-_KNOWN = ("sklearn_normkit", "sklearn")
+_KNOWN_PACKAGES = ("sklearn_normkit", "sklearn")
 
 
 class Estimator(
-    Versioned, WholeSetParams, _sklearn.CallbackSupportMixin, BaseEstimator, Generic[S]
+    Versioned,
+    WholeSetParams,
+    _sklearn.CallbackSupportMixin,
+    BaseEstimator,
+    Generic[S],
 ):
-    """Base class. The public fitted attributes are reports, set with the state."""
+    """An estimator that holds its parameters, and one immutable state of type ``S``.
+
+    The public fitted attributes only report on the state, and are set with it.
+    """
 
     _parameter_constraints: ClassVar[Constraints] = {}
     _state: S | None = None
@@ -44,22 +55,26 @@ class Estimator(
     feature_names_in_: NDArray[np.object_]
 
     def _check_params(self) -> None:
+        """Raise if a parameter satisfies none of its ``_parameter_constraints``."""
         constraints = self._parameter_constraints
         for name, rules in constraints.items():
             value = getattr(self, name)
-            # scikit-learn's own check takes a fifth of a small fit.
-            if not (type(rules[0]) is Rule and rules[0].is_satisfied_by(value)):
-                _sklearn.check_constraints(constraints, {name: value}, self._name)
+            # scikit-learn's check takes a fifth of a small fit, so it is skipped if
+            # the first rule accepts the value.
+            if type(rules[0]) is Rule and rules[0].is_satisfied_by(value):
+                continue
+            _sklearn.check_constraints(constraints, {name: value}, self._name)
 
     @property
     def _name(self) -> str:
+        """The name of the class, for messages."""
         return type(self).__name__
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._state is not None and self._state.schema.has_data
 
     def _fitted(self) -> S:
-        """The state, if it is enough to transform or predict with."""
+        """Return the state, or raise if it is not enough to transform or predict."""
         if self._state is None or not self.__sklearn_is_fitted__():
             raise NotFittedError(
                 f"This {self._name} instance is not fitted yet. Call 'fit' with data "
@@ -68,73 +83,101 @@ class Estimator(
         return self._state
 
     def _fitting(self, X: Array, y: Array) -> AbstractContextManager[None]:
-        """Validate the parameters, and undo what the enclosed fit did if it raises."""
+        """Validate the parameters, and return the context in which to run a fit.
+
+        The context undoes the fit if it raises. X and y are only shown to callbacks.
+        """
         self._check_params()
         if not _sklearn.has_callbacks(self):
             return all_or_nothing(self)
-        return self._fitting_aloud(X, y)
+        return self._fit_transaction_with_callbacks(X, y)
 
     @contextmanager
-    def _fitting_aloud(self, X: Array, y: Array) -> Iterator[None]:
+    def _fit_transaction_with_callbacks(self, X: Array, y: Array) -> Iterator[None]:
+        """Report the enclosed fit to the callbacks, and undo it if it raises."""
         with all_or_nothing(self), _sklearn.reporting_to_callbacks(self, X, y):
             yield
 
     def _assign(self, state: S, reports: Mapping[str, object] = {}) -> Self:
-        """Take a new state, and the public attributes that report on it."""
+        """Store a new state, and the public attributes that report on it.
+
+        ``n_features_in_`` and ``feature_names_in_`` come from the state's schema, and
+        exist only if it knows them. ``reports`` holds the other attributes by name.
+        """
+        # Writing into __dict__ gets past the descriptors that make them read-only.
         for name, value in (
             ("n_features_in_", state.schema.width),
             ("feature_names_in_", state.schema.feature_names),
         ):
-            self.__dict__[name] = value
             if value is None:
-                del self.__dict__[name]
+                self.__dict__.pop(name, None)
+            else:
+                self.__dict__[name] = value
         self.__dict__.update(reports, _state=state)
         return self
 
     def _copy(self) -> Self:
-        """A twin that can be fitted or configured without touching this one."""
-        twin = object.__new__(type(self))
-        twin.__dict__ = _sklearn.without_callbacks(self.__dict__)
-        return twin
+        """Return a copy, without callbacks, that shares the immutable state.
+
+        Fitting the copy, or assigning its parameters, leaves this estimator as it is.
+        """
+        duplicate = object.__new__(type(self))
+        duplicate.__dict__ = _sklearn.without_callbacks(self.__dict__)
+        return duplicate
 
     def _saved(self, state: S) -> Saved:
-        """The fields of the state but its schema, as arrays and built-ins."""
+        """Return the fields of the state as arrays and built-ins, to be pickled.
+
+        The schema may be left as it is, since ``__getstate__`` converts it.
+        """
         return state._asdict()
 
     def _loaded(self, fields: Saved) -> S:
+        """Rebuild a state from its pickled fields, whose schema is rebuilt already."""
         raise NotImplementedError
 
     def __getstate__(self) -> Saved:
         saved = super().__getstate__()
-        if (state := self._state) is not None:
+        state = self._state
+        if state is not None:
+            # A pickle must name no private class, so the state goes as plain dicts.
             saved["_state"] = self._saved(state) | {"schema": state.schema._asdict()}
         return saved
-
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        with staying_in_program():
-            twin.__setstate__(self.__getstate__())
-        return twin
-
-    def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        memo[id(self)] = twin = object.__new__(type(self))
-        with staying_in_program():
-            twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
-        return twin
 
     def __setstate__(self, saved: Saved) -> None:
         super().__setstate__(saved)
         format_1.upgrade(self.__dict__, saved)
-        if (fields := self.__dict__.get("_state")) is not None:
-            self._state = self._loaded(fields | {"schema": Schema(**fields["schema"])})
+        fields = self.__dict__.get("_state")
+        if fields is not None:
+            schema = Schema(**fields["schema"])
+            self._state = self._loaded(fields | {"schema": schema})
+
+    def __copy__(self) -> Self:
+        duplicate = object.__new__(type(self))
+        # Unlike a file, a copy keeps the training values that the state may hold.
+        with staying_in_program():
+            duplicate.__setstate__(self.__getstate__())
+        return duplicate
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        duplicate = object.__new__(type(self))
+        memo[id(self)] = duplicate
+        # Unlike a file, a copy keeps the training values that the state may hold.
+        with staying_in_program():
+            duplicate.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return duplicate
 
 
 def overrides(estimator: object, *methods: str) -> bool:
-    """Whether an estimator, or its class, has one of these methods from neither this
-    package nor scikit-learn, so that only calling it can tell what it does."""
-    bases = (estimator if isinstance(estimator, type) else type(estimator)).__mro__
+    """Whether user code defines any of these methods of an estimator, or of its class.
+
+    That is code from neither this package nor scikit-learn. Only calling such a
+    method can tell what it does.
+    """
+    estimator_class = estimator if isinstance(estimator, type) else type(estimator)
+    bases = estimator_class.__mro__
     for method in methods:
-        owner = next((cls for cls in bases if method in vars(cls)), None)
-        if owner and owner.__module__.partition(".")[0] not in _KNOWN:
+        owner = next((base for base in bases if method in vars(base)), None)
+        if owner and owner.__module__.partition(".")[0] not in _KNOWN_PACKAGES:
             return True
     return False

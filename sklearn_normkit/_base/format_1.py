@@ -1,42 +1,54 @@
-"""Pickle format 1, which kept what was fitted in loose private attributes."""
+"""Load pickles of format 1, which kept what was fitted in loose private attributes."""
 
-from sklearn_normkit._saving import Saved, format_of
+from sklearn_normkit._saving import Saved, read_format
 
 
 def upgrade(attributes: Saved, saved: Saved) -> None:
-    """Gather those of an estimator that was ``saved`` in it into one ``_state``."""
-    if format_of(saved) != 1:
+    """Gather the loose attributes of a format 1 estimator into one ``_state`` dict.
+
+    ``attributes`` is the ``__dict__`` of the estimator, and is changed in place.
+    ``saved`` is its pickle. Nothing happens if that has another format.
+    """
+    if read_format(saved) != 1:
         return
-    take = attributes.pop
-    fitted, width = "_home" in attributes, attributes.get("n_features_in_")
+    was_fitted = "_home" in attributes
+    width = attributes.get("n_features_in_")
     schema = {
         "feature_names": attributes.get("feature_names_in_"),
-        "other_labels": take("_labels", None),
-        "home": take("_home", None),
-        "masked": take("_needs_mask", False),
+        "other_labels": attributes.pop("_labels", None),
+        "home": attributes.pop("_home", None),
+        "masked": attributes.pop("_needs_mask", False),
     }
+    # Each class is recognized by an attribute that only it had.
     if "_width" in attributes:  # a scaler
-        width = take("_width")
+        width = attributes.pop("_width")
         state = {
-            "summary": take("_summary", None),
-            "affine": take("_affine", None),
-            "pooled": take("_pooled", attributes["channel_axis"] is None),
-            "fixed": take("_fixed", False),
-            "given_labels": take("_given_labels", None),
+            "summary": attributes.pop("_summary", None),
+            "affine": attributes.pop("_affine", None),
+            "pooled": attributes.pop("_pooled", attributes["channel_axis"] is None),
+            "fixed": attributes.pop("_fixed", False),
+            "given_labels": attributes.pop("_given_labels", None),
         }
-    elif "_plan" in attributes:
+    elif "_plan" in attributes:  # MultiInputHybrid
         state = {
-            "groups": take("_plan"),
-            "keys": take("_keys"),
-            "framed": take("_framed"),
-            "fixed": fitted and schema["home"] is None,
+            "groups": attributes.pop("_plan"),
+            "keys": attributes.pop("_keys"),
+            "framed": attributes.pop("_framed"),
+            "fixed": was_fitted and schema["home"] is None,
         }
-    elif "_shapes" in attributes:
-        state = {name: take(f"_{name}") for name in ("shapes", "columns", "container")}
-    elif "_tabular" in attributes:
-        state = {"flat": take("_flat"), "tabular": take("_tabular")}
-    elif "_target_columns" in attributes:
-        state = {"flatten": take("_flatten"), "columns": take("_target_columns")}
-    else:
+    elif "_shapes" in attributes:  # Flatten
+        state = {
+            "shapes": attributes.pop("_shapes"),
+            "columns": attributes.pop("_columns"),
+            "container": attributes.pop("_container"),
+        }
+    elif "_tabular" in attributes:  # PadSequences
+        state = {"flat": attributes.pop("_flat"), "tabular": attributes.pop("_tabular")}
+    elif "_target_columns" in attributes:  # NormalizedRegressor
+        state = {
+            "flatten": attributes.pop("_flatten"),
+            "columns": attributes.pop("_target_columns"),
+        }
+    else:  # It was saved before any fit.
         return
     attributes["_state"] = state | {"schema": schema | {"width": width}}

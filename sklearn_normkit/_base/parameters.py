@@ -1,4 +1,4 @@
-"""Constraints on parameters, and ``set_params`` that fails whole."""
+"""Check and compare the parameters of estimators, and set them all or not at all."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -12,6 +12,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._sklearn import Rule
 
 Constraints = dict[str, list[Rule]]
+"""For each parameter, the rules of which its value must satisfy one."""
 
 
 def is_bool(value: object) -> bool:
@@ -19,49 +20,64 @@ def is_bool(value: object) -> bool:
 
 
 def is_integer(value: object) -> TypeGuard[int]:
+    """Whether the value is a Python or NumPy integer. True and False are not."""
+    # The exact type goes first, since checking an abstract class is slow.
     return type(value) is int or (isinstance(value, Integral) and not is_bool(value))
 
 
 def is_real(value: object) -> TypeGuard[float]:
-    return type(value) in (int, float) or (
-        isinstance(value, Real) and not is_bool(value)
-    )
+    """Whether the value is a real number, NaN or infinity. True and False are not."""
+    # The exact types go first, since checking an abstract class is slow.
+    if type(value) in (int, float):
+        return True
+    return isinstance(value, Real) and not is_bool(value)
 
 
 def dtype_kind(dtype: object) -> str | None:
-    """Whether any library's dtype is "float", "integer" or neither."""
+    """Return "float" or "integer" for such a dtype of any library; else None."""
     try:
         name = devices.dtype_name(dtype)
     except (TypeError, ValueError):
         return None
     if name.startswith(("float", "bfloat")):
         return "float"
-    return "integer" if name.startswith(("int", "uint")) else None
+    if name.startswith(("int", "uint")):
+        return "integer"
+    return None
 
 
 BOOLEAN = [Rule(is_bool, "True or False")]
-NUMBER_OR_NONE = [Rule(lambda v: v is None or is_real(v), "a number or None")]
+NUMBER_OR_NONE = [
+    Rule(lambda value: value is None or is_real(value), "a number or None")
+]
 NOT_NEGATIVE = [
-    Rule(lambda v: is_real(v) and 0 <= v < math.inf, "a finite number, 0 or more")
+    Rule(
+        lambda value: is_real(value) and 0 <= value < math.inf,
+        "a finite number, 0 or more",
+    )
 ]
 
 
 class all_or_nothing:
-    """If the enclosed code raises, give the objects their attributes back."""
+    """A context that gives objects their old attributes back, if its body raises.
+
+    The snapshot is shallow: it undoes assignments, but not changes inside a value.
+    """
 
     def __init__(self, *objects: object) -> None:
-        self._before = [(item, item.__dict__.copy()) for item in objects]
+        self._snapshots = [(item, item.__dict__.copy()) for item in objects]
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
-        for item, attributes in self._before if error else ():
-            item.__dict__ = attributes
+        if error is not None:
+            for item, attributes in self._snapshots:
+                item.__dict__ = attributes
 
 
 class WholeSetParams:
-    """A mixin, which goes before ``BaseEstimator``."""
+    """Makes ``set_params`` set all parameters or none. List it before BaseEstimator."""
 
     def set_params(self, **params: object) -> Self:
         """Set parameters. If one is refused, none is set, at any depth.
@@ -75,37 +91,43 @@ class WholeSetParams:
         -------
         self : estimator
         """
-        with all_or_nothing(*estimators_in(self, *params.values())):
+        with all_or_nothing(*_find_estimators(self, *params.values())):
             self._set_params(params)
         return self
 
     def _set_params(self, params: dict[str, object]) -> None:
+        """Set the parameters one by one. A subclass may handle some of them itself."""
         super().set_params(**params)  # type: ignore[misc]
 
 
-def estimators_in(*values: object) -> Iterator[object]:
-    """The estimators among these values, in their lists, and in their parameters."""
+def _find_estimators(*values: object) -> Iterator[object]:
+    """Yield the estimators among the values, and in their lists and parameters."""
     for value in values:
         if isinstance(value, list | tuple):
-            yield from estimators_in(*value)
+            yield from _find_estimators(*value)
         elif hasattr(value, "get_params") and not isinstance(value, type):
             yield value
-            yield from estimators_in(*value.get_params(deep=False).values())
+            yield from _find_estimators(*value.get_params(deep=False).values())
 
 
 def check_same_parameters(
-    mine: Mapping[str, Array], theirs: Mapping[str, Array]
+    first: Mapping[str, Array], second: Mapping[str, Array]
 ) -> None:
-    """Raise unless two scalers, which are to merge, would learn alike."""
-    for name in sorted(mine.keys() - {"copy"}):
-        if not _same(name, mine[name], theirs[name]):
+    """Raise unless the parameters of two scalers, which are to merge, are equal."""
+    # ``copy`` has no effect on what a scaler learns.
+    for name in sorted(first.keys() - {"copy"}):
+        if not _is_same_parameter(name, first[name], second[name]):
             raise ValueError(
                 f"Cannot merge scalers with different parameters: {name} is "
-                f"{mine[name]!r} in one and {theirs[name]!r} in the other."
+                f"{first[name]!r} in one and {second[name]!r} in the other."
             )
 
 
-def _same(name: str, a: Array, b: Array) -> bool:
-    if name == "dtype" and a is not None and b is not None:
-        return devices.dtype_name(a) == devices.dtype_name(b)
-    return bool(np.array_equal(a, b) or (is_real(a) and a != a and b != b))
+def _is_same_parameter(name: str, first: Array, second: Array) -> bool:
+    """Whether two values of the parameter ``name`` mean the same. NaN equals NaN."""
+    if name == "dtype" and first is not None and second is not None:
+        return devices.dtype_name(first) == devices.dtype_name(second)
+    if np.array_equal(first, second):
+        return True
+    both_nan = is_real(first) and first != first and second != second
+    return bool(both_nan)

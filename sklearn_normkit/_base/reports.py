@@ -12,18 +12,21 @@ T = TypeVar("T")
 
 
 def read_only(*names: str) -> Callable[[type[T]], type[T]]:
-    """Class decorator: these attributes refuse assignment, and their arrays writing."""
+    """Return a class decorator that makes the named fitted attributes read-only."""
 
     def decorate(cls: type[T]) -> type[T]:
         for name in names:
-            setattr(cls, name, _Report(name))
+            setattr(cls, name, _ReadOnlyAttribute(name))
         return cls
 
     return decorate
 
 
-class _Report:
-    """Guards the entry of this name in an estimator's ``__dict__``."""
+class _ReadOnlyAttribute:
+    """A descriptor that guards the entry of its name in an estimator's ``__dict__``.
+
+    It refuses assignment, and hands out NumPy arrays that cannot be written to.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -33,11 +36,13 @@ class _Report:
             raise AttributeError(
                 f"{cls.__name__!r} object has no attribute {self._name!r}"
             )
-        report = vars(estimator)[self._name]
-        for array in report.values() if isinstance(report, dict) else [report]:
+        value = vars(estimator)[self._name]
+        # Arrays are locked at each read, since a copy or a pickle may unlock them.
+        arrays = value.values() if isinstance(value, dict) else [value]
+        for array in arrays:
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
-        return report
+        return value
 
     def __set__(self, estimator: object, value: object) -> NoReturn:
         raise AttributeError(

@@ -1,4 +1,4 @@
-"""What a fit has learned of its data, besides the numbers."""
+"""The width, labels and device of the fitted data, and the checks of later data."""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Self
@@ -17,102 +17,135 @@ from sklearn_normkit._inputs.labels import check_same_order
 
 Labels = Sequence[Hashable] | None
 
-_MOST_LABELS = 10_000
+# A longer dimension is taken to be time, whose labels would swell the model.
+_MAX_RECORDED_LABELS = 10_000
 
 
 class Schema(NamedTuple):
-    """What later data is held to. ``owner`` is the class that a message names."""
+    """What later data is checked against. Pickles hold the fields by these names.
+
+    In the methods, ``owner`` is the name of the estimator, for messages. ``chosen``
+    lists the fitted channels that X holds, by index; None means all of them.
+    """
 
     width: int | None = None
     """The number of columns, channels or inputs, if that is fixed."""
     feature_names: np.ndarray | None = None
+    """The column labels, if they are all strings."""
     other_labels: list[int | str] | None = None
     """Labels that are no feature names, but which it is a mistake to shuffle."""
     home: Array = None
-    """An array in the fitted attributes' library and on their device. None until
-    some data has counted."""
+    """A tiny array that marks the library and the device of the fitted attributes.
+    It is None until some data has counted."""
     masked: bool = False
     """Whether ``mask=`` hid something."""
     channel_shape: tuple[int, ...] | None = None
     """The lengths of the kept axes, if there are several."""
     coords: Coords | None = None
-    """The dimensions that hold the channels, if they have names."""
+    """The dimensions that hold the channels, with their labels, if they have names."""
     arrangements: Arrangements | None = None
-    """Those of the inputs that are read whole, by position."""
+    """The order of the dimensions and labels of each input that is read by position."""
 
     @classmethod
     def of(cls, width: int | None, labels: Labels) -> Self:
-        found = names.feature_names(labels)
-        return cls(
-            width, found, names.plain(labels) if labels and found is None else None
-        )
+        """Make the schema of data with this width and these column labels, if any."""
+        feature_names = names.feature_names(labels)
+        if labels and feature_names is None:
+            return cls(width, other_labels=names.plain(labels))
+        return cls(width, feature_names)
 
     @property
     def has_data(self) -> bool:
+        """Whether any data has counted, which empty or wholly absent batches do not."""
         return self.home is not None
 
     @property
     def names(self) -> np.ndarray | None:
-        """What the channels can be asked for by."""
+        """The labels by which a user can ask for channels; None if there are none."""
         if self.feature_names is not None:
             return self.feature_names
         if self.coords:
             return next(iter(self.coords.values()))
-        return (
-            None if self.other_labels is None else np.array(self.other_labels, object)
-        )
+        if self.other_labels is not None:
+            return np.array(self.other_labels, object)
+        return None
 
     def coords_of(self, chosen: list[int] | None) -> Coords | None:
-        """Those of all the channels, or of some on a single axis."""
+        """Return the fitted ``coords``, cut down to the ``chosen`` channel indices.
+
+        None chooses all. Channels can be chosen only if they lie on a single axis.
+        """
         if chosen is None or self.coords is None:
             return self.coords
-        return {d: at if at is None else at[chosen] for d, at in self.coords.items()}
+        return {
+            dim: None if labels is None else labels[chosen]
+            for dim, labels in self.coords.items()
+        }
 
     def places_in(
         self, source: Container, axes: Axes, chosen: list[int] | None = None
     ) -> np.ndarray | None:
-        """Raise unless X's labelled axes hold all or the ``chosen`` channels. If its
-        labels have moved them, return each one's number in the fit."""
-        fitted, found = self.coords_of(chosen), source.coords(axes)
-        if fitted is None and found is None:
+        """Match the channels in ``source`` to the fitted ones, by their coordinates.
+
+        Return the fitted index of each channel, or None if they are in the fitted
+        order. Raise unless they are the fitted channels, or the ``chosen`` ones.
+        """
+        fitted_coords = self.coords_of(chosen)
+        new_coords = source.coords(axes)
+        if fitted_coords is None and new_coords is None:
             return None
-        if len(axes.all_kept) == 1 and (fitted is None or found is None):
-            # One side may be a frame, whose labels are its columns.
-            known = self.names
-            given = next(iter(found.values())) if found else source.labels
-            known = known if known is None or chosen is None else known[chosen]
+        if len(axes.all_kept) == 1 and (fitted_coords is None or new_coords is None):
+            # The side without coordinates may be a frame, whose labels are its columns.
+            fitted_labels = self.names
+            if fitted_labels is not None and chosen is not None:
+                fitted_labels = fitted_labels[chosen]
+            new_labels = (
+                next(iter(new_coords.values())) if new_coords else source.labels
+            )
             problem = "The labels of the channels in the fit and in X differ"
-            check_same_order(known, given, problem, "Select the fitted ones, in order.")
-        return coordinates.places(fitted, found, axes.lengths, source.dims is not None)
+            advice = "Select the fitted ones, in order."
+            check_same_order(fitted_labels, new_labels, problem, advice)
+        by_name = source.dims is not None
+        return coordinates.places(fitted_coords, new_coords, axes.lengths, by_name)
 
     def check_columns(
         self, X: Array, axis: int, chosen: list[int] | None = None
     ) -> None:
-        """As ``places_in``, for data that is split along a numbered axis."""
+        """Raise unless X's coordinates along ``axis`` are the fitted ones, in order.
+
+        This is for data that is split by position. If X holds only some of the fitted
+        channels, ``chosen`` has their indices.
+        """
         if is_data_array(X) or (self.coords and frames.is_frame(X)):
             self.places_in(recognize(X), Axes(tuple(X.shape), (axis,)), chosen)
             if chosen is None:
                 self.check_unmoved(X)
 
     def arranged_as(self, X: Array) -> Self:
-        """With the arrangement of X, if that is a DataArray read by position."""
+        """Return a schema that also holds the order of X's dimensions and labels.
+
+        This is for X that is read by position. Only a DataArray has such an order.
+        """
         if not is_data_array(X):
             return self
-        # A long dimension is time, whose labels would swell the model.
-        short = [dim for dim in X.dims[1:] if X.sizes[dim] <= _MOST_LABELS]
-        arrangement = dict.fromkeys(X.dims) | coordinates.labels_of(X, short)
+        short_dims = [dim for dim in X.dims[1:] if X.sizes[dim] <= _MAX_RECORDED_LABELS]
+        arrangement = dict.fromkeys(X.dims) | coordinates.labels_of(X, short_dims)
+        # A lone input has the key None.
         return self._replace(arrangements=[(None, arrangement)])
 
     def check_unmoved(self, X: Array) -> None:
         """Raise if a DataArray has the fitted dimensions or labels in another order.
-        Its result has no labels, so no later step could put that right."""
+
+        Its result has no labels, so no later step could put that right.
+        """
         if not (self.arrangements and is_data_array(X)):
             return
+        # A lone input has the key None.
         fitted = dict(self.arrangements).get(None, {})
-        if (
-            X.ndim == len(fitted)
-            and coordinates.restored(X, fitted, "X", False) is not X
-        ):
+        if X.ndim != len(fitted):
+            return
+        strict = False  # New labels are allowed. Only moved ones are refused.
+        if coordinates.restored(X, fitted, "X", strict) is not X:
             raise ValueError(
                 f"X has its dimensions, {X.dims}, or their labels in another order "
                 f"than in the fit, which had {tuple(fitted)}, and its result would go "
@@ -121,24 +154,39 @@ class Schema(NamedTuple):
             )
 
     def places_of(self, other: "Schema", by_name: bool) -> np.ndarray | None:
-        """The number here of each of the other's channels, if they have moved."""
+        """Return the index in this schema of each channel of the ``other`` one.
+
+        None means that both have the same order. Another order is an error, unless
+        the user gave the channel dimensions ``by_name``.
+        """
         lengths = other.channel_shape or (other.width or 1,)
         return coordinates.places(self.coords, other.coords, lengths, by_name)
 
     def counting(self, X: Array) -> Self:
-        """Once X has counted."""
+        """Return a schema which records that data, on the device of X, has counted."""
         return self._replace(home=self.home_for(X))
 
     def home_for(self, X: Array) -> Array:
-        """Its home, or a first one, which is X's if ``array_api_dispatch`` is on."""
+        """Return a tiny array in the library and on the device for fitted attributes.
+
+        The first data decides. With ``array_api_dispatch`` on, the array is put
+        beside X; otherwise it is NumPy's.
+        """
         if self.has_data:
             return self.home
-        home = np.zeros(1, bool)
-        return devices.move(home, X) if _dispatching() else home
+        marker = np.zeros(1, bool)
+        if _is_array_api_dispatch_on():
+            return devices.move(marker, X)
+        return marker
 
     def merge(self, other: "Schema", owner: str, by_name: bool = False) -> "Schema":
-        """Check that two fits saw the same columns, and keep what either knows."""
-        if len({self.width, other.width} - {None}) > 1:
+        """Check that two fits saw the same channels, and keep what either knows.
+
+        Their coordinates may differ in order only if the user gave the channel
+        dimensions ``by_name``. The result then has the order of this schema.
+        """
+        known_widths = {self.width, other.width} - {None}
+        if len(known_widths) > 1:
             raise ValueError(
                 f"Cannot merge a {owner} fitted on {self.width} channels (features) "
                 f"with one fitted on {other.width}."
@@ -150,56 +198,84 @@ class Schema(NamedTuple):
             )
         names.check_same(self.feature_names, other.feature_names)
         names.check_same(self.other_labels, other.other_labels)
-        self.places_of(other, by_name)
-        if bool(self.coords) != bool(other.coords):  # a frame beside a DataArray
+        self.places_of(other, by_name)  # It raises if they do not match.
+        if bool(self.coords) != bool(other.coords):
+            # One may have been fitted on a frame, and the other on a DataArray.
             problem = f"Cannot merge {owner}s whose channels have other labels"
-            check_same_order(self.names, other.names, problem, "Give both one order.")
+            advice = "Give both one order."
+            check_same_order(self.names, other.names, problem, advice)
         if other.has_data:
             self.check_home(other.home, owner, "merge")
-        pairs = zip(self, other, strict=True)
-        known = Schema._make(theirs if mine is None else mine for mine, theirs in pairs)
-        return known._replace(masked=self.masked or other.masked)
+        merged = Schema._make(
+            other_field if field is None else field
+            for field, other_field in zip(self, other, strict=True)
+        )
+        return merged._replace(masked=self.masked or other.masked)
 
     def check_home(self, X: Array, owner: str, method: str) -> None:
-        if self.home is None or not _dispatching():
+        """Raise if X has another array library or device than the fitted data.
+
+        As in scikit-learn, this holds only while ``array_api_dispatch`` is on.
+        """
+        if self.home is None or not _is_array_api_dispatch_on():
             return
-        fitted, found = (
-            (devices.namespace(array).__name__, devices.device(array))
-            for array in (self.home, X)
-        )
-        if fitted != found:
+        fitted_library = devices.namespace(self.home).__name__
+        fitted_device = devices.device(self.home)
+        library = devices.namespace(X).__name__
+        device = devices.device(X)
+        if (fitted_library, fitted_device) != (library, device):
             raise ValueError(
                 f"Inputs passed to {owner}.{method}() must use the same namespace and "
-                f"the same device as those passed to fit(), which were {fitted[0]} on "
-                f"{fitted[1]}; got {found[0]} on {found[1]}. Move X, or turn "
-                "array_api_dispatch off."
+                "the same device as those passed to fit(), which were "
+                f"{fitted_library} on {fitted_device}; got {library} on {device}. "
+                "Move X, or turn array_api_dispatch off."
             )
 
     def check_labels(
         self, labels: Labels, owner: str, are_channels: bool = True
     ) -> None:
-        fitted = self.feature_names
-        if labels != (None if fitted is None else fitted.tolist()):
-            found = names.feature_names(labels)
-            self.check_order(labels, None, are_channels)
-            names.warn_if_one_sided(self.feature_names, found, owner)
+        """Raise if the column labels differ from the fitted ones, and warn if only one
+        side has feature names.
+
+        Columns that are not channels, such as the steps of a series, may have new
+        labels of other types than strings, but must not be reordered.
+        """
+        fitted = None if self.feature_names is None else self.feature_names.tolist()
+        if labels == fitted:
+            return
+        feature_names = names.feature_names(labels)
+        self.check_order(labels, are_channels=are_channels)
+        names.warn_if_one_sided(self.feature_names, feature_names, owner)
 
     def check_order(
         self, labels: Labels, chosen: list[int] | None = None, are_channels: bool = True
     ) -> None:
-        """As ``check_labels``, for all or the ``chosen`` columns, and with no warning
-        of missing names: predictions come without them."""
+        """Raise if the column labels are not the fitted ones, or the ``chosen`` ones.
+
+        Missing labels pass with no warning, since predictions come without them.
+        Columns that are not channels, such as the steps of a series, may have new
+        labels of other types than strings, but must not be reordered.
+        """
         if labels is None:
             return
-        fitted, others = self.feature_names, self.other_labels
+        feature_names = self.feature_names
+        other_labels = self.other_labels
         if chosen is not None:
-            fitted = None if fitted is None else fitted[chosen]
-            others = others and [others[at] for at in chosen]
-        names.check_same(fitted, names.feature_names(labels))
-        known = others if fitted is None else fitted.tolist()
-        names.check_order(known, labels, are_channels)
+            if feature_names is not None:
+                feature_names = feature_names[chosen]
+            if other_labels:
+                other_labels = [other_labels[index] for index in chosen]
+        names.check_same(feature_names, names.feature_names(labels))
+        fitted_labels = (
+            other_labels if feature_names is None else feature_names.tolist()
+        )
+        names.check_order(fitted_labels, labels, are_channels)
 
     def check_axes(self, axes: Axes, owner: str, hint: str) -> None:
+        """Raise unless the channels of X have the fitted number and shape.
+
+        ``axes`` describes X, and ``hint`` is appended to the message.
+        """
         check_width(axes.width, self.width, owner, hint)
         if axes.all_kept and self.channel_shape != axes.channel_shape:
             raise ValueError(
@@ -211,6 +287,7 @@ class Schema(NamedTuple):
 def check_width(
     found: int | None, expected: int | None, owner: str, hint: str = ""
 ) -> None:
+    """Raise if X has another number of features than expected. None matches any."""
     if found is not None and expected is not None and found != expected:
         raise ValueError(
             f"X has {found} features, but {owner} is expecting {expected} features as "
@@ -218,5 +295,5 @@ def check_width(
         )
 
 
-def _dispatching() -> bool:
+def _is_array_api_dispatch_on() -> bool:
     return bool(_sklearn.current_config()["array_api_dispatch"])

@@ -25,7 +25,7 @@ Method = TypeVar("Method", bound=Callable[..., object])
 
 
 def supports(name: str) -> Callable[[Method], Method]:
-    """Decorator: the method exists only if ``estimator._supports(name)``."""
+    """Return a decorator that hides a method unless ``estimator._supports(name)``."""
     decorator = available_if(lambda estimator: estimator._supports(name))
 
     def decorate(method: Method) -> Method:
@@ -77,8 +77,9 @@ class StreamingTransformer(Transformer[S]):
         data = Data(X, y, sample_weight, mask)
         with self._fitting(X, y):
             if overrides(self, "partial_fit") and not overrides(self, "fit"):
-                # As in scikit-learn's scalers, whose fit is one partial_fit.
-                self._stream(lambda learn: learn(*data))
+                # The override must run, as it would in scikit-learn's scalers, whose
+                # fit is one call of partial_fit.
+                self._fit_stream(lambda learn: learn(*data))
             else:
                 self._fit(data)
             self._mark_finished(True)
@@ -106,7 +107,8 @@ class StreamingTransformer(Transformer[S]):
         """
         with self._fitting(X, y):
             data = Data(X, y, sample_weight, mask)
-            self._take(computed(self._learned(self._state, data, whole=False)))
+            state = self._learned(self._state, data, whole=False)
+            self._take(computed(state))
         return self
 
     @supports("partial_fit")
@@ -134,9 +136,11 @@ class StreamingTransformer(Transformer[S]):
         self : estimator
         """
         self._check_can_stream()
-        read = unpack or functools.partial(self._unpack, batches=batches)
-        with self._fitting(None, None):
-            self._stream(lambda learn: for_each_batch(learn, batches, read, progress))
+        unpack = unpack or functools.partial(self._unpack, batches=batches)
+        with self._fitting(X=None, y=None):
+            self._fit_stream(
+                lambda learn: for_each_batch(learn, batches, unpack, progress)
+            )
             self._mark_finished(True)
         return self
 
@@ -182,40 +186,55 @@ class StreamingTransformer(Transformer[S]):
     def transform(self, X: Array, *, mask: Array = None) -> Array:
         raise NotImplementedError
 
+    # Hooks that a subclass must fill ------------------------------------------------
+
     def _learned(self, state: S | None, data: Data, *, whole: bool) -> S | Pending[S]:
-        """The state after one more batch, which may be the ``whole`` of the data."""
+        """Return the state after learning one more batch, and change nothing.
+
+        ``state`` is None before the first batch. ``whole`` says that this batch is all
+        the data. For lazy data, the result may still have to be computed.
+        """
         raise NotImplementedError
 
     def _check_learned(self) -> None:
-        """Raise or warn if all the data has come, and it was not enough."""
+        """Raise or warn if the data was not enough. It runs once all data has come."""
         raise NotImplementedError
 
     def _check_mergeable(self, other: Self) -> None:
+        """Raise if another estimator of the same class cannot merge with this one."""
         raise NotImplementedError
 
     def _merged(self, other: Self) -> Self:
+        """Return a new estimator with the data of both, which are known to merge."""
         raise NotImplementedError
+
+    # Hooks that a subclass may override ---------------------------------------------
 
     def _mark_finished(self, finished: bool) -> None:
         """Note whether all the data has come, which decides what a pickle holds."""
 
     def _blank(self) -> S | None:
-        """What a new fit starts from."""
+        """Return the state that a new fit starts from, such as fixed statistics."""
         return None
 
     def _take(self, state: S) -> Self:
+        """Store a new state. A subclass adds the public attributes that report it."""
         return self._assign(state)
 
     def _unpack(self, batch: Array, batches: Iterable[Array]) -> dict[str, Array]:
-        """The arguments in one of the ``batches``, if no ``unpack`` was given."""
+        """Turn one of the ``batches`` into keyword arguments for ``partial_fit``.
+
+        This is the default for the ``unpack`` of ``fit_batches``.
+        """
         check_not_sequences(batch, batches)
         return unpack_pair(batch)
 
     def _supports(self, method: str) -> bool:
+        """Whether "partial_fit" or "merge" is available with the present parameters."""
         return True
 
     def _templates(self) -> list[BaseEstimator]:
-        """The transformers that it is made of, as they were given."""
+        """Return the transformers that this one is made of, as the user gave them."""
         return []
 
     def _check_can_stream(self) -> None:
@@ -226,45 +245,68 @@ class StreamingTransformer(Transformer[S]):
                 "partial_fit, which would skip it. Override partial_fit too."
             )
 
+    def _fit(self, data: Data) -> None:
+        """Learn from all the data at once, starting anew."""
+        state = self._learned(self._blank(), data, whole=True)
+        self._take(computed(state))
+        self._check_learned()
+
+    def _fit_transform(self, data: Data) -> Array:
+        """Fit and transform through the public methods, which a user may override."""
+        self.fit(*data.positional, **data.keywords)
+        return self.transform(data.X, **given_mask(data.mask))
+
+    # Steps that all subclasses share ------------------------------------------------
+
     def _started(self) -> S:
-        """The state, which after nothing but empty batches can at least be merged."""
-        return self._fitted() if self._state is None else self._state
+        """Return the state, or raise NotFittedError if there is none.
+
+        A state that has seen only empty batches will do, since it can be merged.
+        """
+        if self._state is None:
+            return self._fitted()  # It raises the usual error.
+        return self._state
 
     def _check_partner(self, other: Self) -> None:
+        """Raise unless ``other`` is of the same class, and can merge with this one."""
         if type(other) is not type(self):
             raise TypeError(
                 f"A {self._name} merges only with another, got {type(other).__name__}."
             )
         self._check_mergeable(other)
 
-    def _fit(self, data: Data) -> None:
-        self._take(computed(self._learned(self._blank(), data, whole=True)))
-        self._check_learned()
+    def _fit_stream(self, feed_batches: Callable[[Callable[..., None]], None]) -> None:
+        """Forget any earlier fit, and learn batch by batch through ``partial_fit``.
 
-    def _fit_transform(self, data: Data) -> Array:
-        self.fit(*data.positional, **data.keywords)
-        return self.transform(data.X, **given_mask(data.mask))
+        ``feed_batches`` is given a function, which it must call with the arguments of
+        each batch.
+        """
+        # A copy without callbacks learns the batches, so that callbacks see one fit.
+        learner = self._copy()
+        initial_state = self._blank()
+        _remove_fitted_attributes(self)
+        _remove_fitted_attributes(learner)
+        if initial_state is not None:
+            learner._take(initial_state)
 
-    def _stream(self, feed: Callable[[Callable[..., None]], None]) -> None:
-        """Fit anew on the batches that ``feed`` passes to its argument. A twin learns
-        them, so that callbacks see one fit."""
-        twin, blank = self._copy(), self._blank()
-        for attributes in (self.__dict__, twin.__dict__):
-            for name in [n for n in attributes if n.endswith("_") or n == "_state"]:
-                del attributes[name]
-        if blank is not None:
-            twin._take(blank)
-
-        def learn(
+        def learn_batch(
             X: Array,
             y: Array = None,
             sample_weight: Array = None,
             mask: Array = None,
             **params: Array,
         ) -> None:
+            """Pass on the arguments that are not None: an override may lack others."""
             data = Data(X, y, sample_weight, mask)
-            twin.partial_fit(*data.positional, **data.keywords | params)
+            learner.partial_fit(*data.positional, **data.keywords | params)
 
-        feed(learn)
-        twin._check_learned()
-        self.__dict__.update(twin.__dict__)
+        feed_batches(learn_batch)
+        learner._check_learned()
+        self.__dict__.update(learner.__dict__)
+
+
+def _remove_fitted_attributes(estimator: BaseEstimator) -> None:
+    """Delete the state, and each attribute whose name ends in an underscore."""
+    for name in list(estimator.__dict__):
+        if name.endswith("_") or name == "_state":
+            del estimator.__dict__[name]

@@ -1,4 +1,4 @@
-"""Feature names, and ``set_output`` for 2-D results only."""
+"""The base class of our transformers: feature names, tags and ``set_output``."""
 
 from collections.abc import Sequence
 from types import FunctionType
@@ -20,9 +20,13 @@ from sklearn_normkit._inputs.container import nan_for_masked
 
 Names = NDArray[np.object_]
 
-_TAKE_DATA = (
-    *("fit", "fit_transform", "_learned"),
-    *("transform", "inverse_transform", "revert"),
+_METHODS_THAT_TAKE_DATA = (
+    "fit",
+    "fit_transform",
+    "_learned",
+    "transform",
+    "inverse_transform",
+    "revert",
 )
 
 
@@ -30,10 +34,14 @@ class Transformer(TransformerMixin, Estimator[S]):
     """Base class of the estimators that transform."""
 
     def __init_subclass__(cls, **kwargs: object) -> None:
-        # scikit-learn's wrapper would put N-D results, and tuples, into frames too.
+        """Make each method of the subclass that takes data an ``entry_point``, which
+        runs on the GPU of that data, and outside ``torch.compile``."""
+        # scikit-learn's set_output wrapper is turned off, since it would put N-D
+        # results and tuples into frames too.
         super().__init_subclass__(**kwargs | {"auto_wrap_output_keys": None})
-        for name in _TAKE_DATA:
-            if isinstance(method := vars(cls).get(name), FunctionType):
+        for name in _METHODS_THAT_TAKE_DATA:
+            method = vars(cls).get(name)
+            if isinstance(method, FunctionType):
                 setattr(cls, name, entry_point(method))
 
     def set_output(self, *, transform: str | None = None) -> Self:
@@ -67,7 +75,7 @@ class Transformer(TransformerMixin, Estimator[S]):
         -------
         names : ndarray of str objects
         """
-        self._fitted()
+        self._fitted()  # It raises if there has been no fit.
         return np.asarray(_sklearn.check_feature_names_in(self, input_features))
 
     def __sklearn_tags__(self) -> Tags:
@@ -81,13 +89,18 @@ class Transformer(TransformerMixin, Estimator[S]):
     def _as_requested(
         self, result: Array, X: Array, columns: Names | None = None
     ) -> Array:
-        """``result`` in the container that ``set_output`` asks for."""
-        wanted = _sklearn.output_setting(self)
-        if wanted == "default" or several.kind_of(result) or len(result.shape) != 2:
+        """Put a 2-D result into the kind of frame that ``set_output`` asks for.
+
+        Other results stay as they are. The frame gets the index of the input X, and
+        ``columns``, which default to ``get_feature_names_out()``.
+        """
+        library = _sklearn.output_setting(self)
+        if library == "default" or several.kind_of(result) or len(result.shape) != 2:
             return result
         adapter = _sklearn.container_adapter("transform", self)
-        if frames.is_frame(result):  # it changes library without changing its values
-            return frames.converted(result, wanted)
+        if frames.is_frame(result):
+            # A frame changes library without changing its values.
+            return frames.converted(result, library)
         if issparse(result):
             raise ValueError(
                 f"{adapter.container_lib.capitalize()} output does not support sparse "
@@ -95,7 +108,9 @@ class Transformer(TransformerMixin, Estimator[S]):
             )
         if columns is None:
             columns = self.get_feature_names_out()
-        if len(columns) != result.shape[1]:  # fitted on N-D data, without channels
-            columns = np.array([f"x{at}" for at in range(result.shape[1])], object)
+        width = result.shape[1]
+        if len(columns) != width:
+            # A fit on N-D data without channels has no names for these columns.
+            columns = np.array([f"x{index}" for index in range(width)], object)
         table = devices.to_host(nan_for_masked(result))
         return adapter.create_container(table, X, columns)
