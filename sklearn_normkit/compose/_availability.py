@@ -1,4 +1,4 @@
-"""The methods that a composer has only if its parts do."""
+"""Hide a method of a composer unless its parts have the method that it needs."""
 
 from collections.abc import Callable
 from typing import Protocol, cast
@@ -7,44 +7,62 @@ from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.streaming import Method
 from sklearn_normkit._engines.entry import entry_point
-from sklearn_normkit.compose._steps import lacking
+from sklearn_normkit.compose._steps import find_step_without
 
 
 class Composer(Protocol):
+    """An estimator that is made of others, which are its parts."""
+
     def _titled_parts(self) -> dict[str, BaseEstimator]:
-        """Its parts as they were given, under the words that errors use for them."""
+        """Return the unfitted parts, under the words that errors use for them."""
 
 
 def if_parts_have(needed: str) -> Callable[[Method], Method]:
-    """Decorator, as ``available_if``; but its error names the part that is at fault."""
+    """Return a decorator that hides a method unless all parts have the ``needed`` one.
+
+    It works like scikit-learn's ``available_if``, but its error names the part.
+    """
 
     def decorate(function: Method) -> Method:
-        return cast(Method, _Conditional(entry_point(function), needed))
+        return cast(Method, _ConditionalMethod(entry_point(function), needed))
 
     return decorate
 
 
-class _Conditional:
+class _ConditionalMethod:
+    """A descriptor for a method that exists only if all parts have a ``needed`` one."""
+
     def __init__(self, function: Callable[..., object], needed: str) -> None:
         self.__doc__ = function.__doc__
-        self.function, self.needed = function, needed
+        self.function = function
+        self.needed = needed
 
     def __get__(self, composer: Composer | None, owner: type) -> object:
-        for title, part in composer._titled_parts().items() if composer else ():
-            if (step := lacking(part, self.needed)) is not None:
-                raise AttributeError(
-                    f"This {owner.__name__} has no {self.function.__name__}, since "
-                    f"{type(step).__name__} in {title} has no {self.needed}."
-                    f"{_reason(step, self.needed)}"
-                )
+        """Return the method, or raise AttributeError if a part lacks what it needs."""
+        # The class itself always has the method, so that it can be documented.
+        if composer is not None:
+            for title, part in composer._titled_parts().items():
+                step = find_step_without(part, self.needed)
+                if step is not None:
+                    raise AttributeError(
+                        f"This {owner.__name__} has no {self.function.__name__}, since "
+                        f"{type(step).__name__} in {title} has no {self.needed}."
+                        f"{_explain_missing_method(step, self.needed)}"
+                    )
         return self.function.__get__(composer, owner)
 
 
-def _reason(step: BaseEstimator, needed: str) -> str:
+def _explain_missing_method(step: BaseEstimator, method: str) -> str:
+    """Return a sentence on why the step lacks the method, to append to an error.
+
+    It is empty unless the step is a Pipeline or one of our composers.
+    """
     if hasattr(step, "steps"):
         return " A Pipeline streams if only one of its steps learns."
     try:
-        getattr(step, needed)
-    except AttributeError as error:  # a composer has its own part to name
-        return f" {error}" if hasattr(step, "_titled_parts") else ""
+        getattr(step, method)
+    except AttributeError as error:
+        if hasattr(step, "_titled_parts"):
+            # The error of a nested composer names the part at fault inside it.
+            return f" {error}"
     return ""

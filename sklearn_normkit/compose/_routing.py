@@ -1,5 +1,6 @@
-"""Which metadata each part of a composer gets: weights, masks, and what it asks for.
+"""Decide which metadata each part of a composer gets, such as weights and masks.
 
+A composer is the hybrid or the regressor, and its parts are the estimators inside it.
 With routing on, scikit-learn's requests decide, but a request for weights or masks that
 was never set counts as True. With routing off, they go to every part that takes them.
 """
@@ -34,20 +35,23 @@ Metadata = Mapping[str, Array]
 Calls = Mapping[str, tuple[str, ...]]
 """For each method of a composer, the methods of a part that it calls."""
 Routing: TypeAlias = MetadataRequest | MetadataRouter
+"""The requests of one estimator, or of a meta-estimator and all that is in it."""
 
 NOTHING: Metadata = MappingProxyType({})
 WEIGHT = "sample_weight"
-UNASKED = (WEIGHT, "mask", "target_mask")
-"""What a part gets without asking."""
+WEIGHT_AND_MASKS = (WEIGHT, "mask", "target_mask")
+"""The metadata that a part gets without requesting it."""
 
 _METHODS = ("fit", "partial_fit", "predict", "score", "transform", "inverse_transform")
 
 
 def is_on() -> bool:
+    """Whether scikit-learn's metadata routing is enabled."""
     return bool(_sklearn.current_config()["enable_metadata_routing"])
 
 
 def given(**metadata: Array) -> dict[str, Array]:
+    """Return the keyword arguments that are not None."""
     return {name: value for name, value in metadata.items() if value is not None}
 
 
@@ -57,33 +61,50 @@ def given(**metadata: Array) -> dict[str, Array]:
 def router_of(
     composer: BaseEstimator, parts: Mapping[str, tuple[BaseEstimator, Calls]]
 ) -> MetadataRouter:
-    """What a composer asks for. Its own requests rule what its methods name, such as
-    ``mask``; for weights, those of its parts stand in if it has none."""
-    own = _sklearn.own_requests(composer)
+    """Build the router that tells scikit-learn which metadata a composer wants.
+
+    ``parts`` holds each part by name, with the calls that the composer makes on it.
+    The composer's requests rule the arguments that its methods name, such as ``mask``.
+    If it has set none for weights, it asks for them once any part has set one.
+    """
+    composer_requests = _sklearn.own_requests(composer)
     router = MetadataRouter(owner=type(composer).__name__)
     for name, (part, calls) in parts.items():
-        routing, mapping = _routing_of(part), MethodMapping()
+        routing = _copy_routing(part)
         for method in ("fit", "partial_fit"):
-            mine = getattr(own, method).requests
-            if mine.get(WEIGHT, False) is None and _asked(routing, WEIGHT, method):
-                mine[WEIGHT] = True
-        for method, requests in _requests_in(routing):
-            for param in {*UNASKED, "return_std"} & requests.keys():
-                ruled = param != WEIGHT or "transform" not in method
-                if ruled and not isinstance(requests[param], str):
-                    del requests[param]
+            requests = getattr(composer_requests, method).requests
+            if _is_weight_unset(requests) and _collect_requests(
+                routing, WEIGHT, method
+            ):
+                requests[WEIGHT] = True
+        _remove_requests_ruled_by_composer(routing)
+        mapping = MethodMapping()
         for caller, callees in calls.items():
             for callee in callees:
                 mapping.add(caller=caller, callee=callee)
         router.add(method_mapping=mapping, **{name: routing})
-    return router.add_self_request(own)
+    return router.add_self_request(composer_requests)
+
+
+def _remove_requests_ruled_by_composer(routing: Routing) -> None:
+    """Delete a part's requests for the arguments that a composer's methods name.
+
+    Requests under an alias stay, since their metadata comes under another keyword.
+    """
+    for method, requests in _iter_method_requests(routing):
+        for name in {*WEIGHT_AND_MASKS, "return_std"} & requests.keys():
+            if name == WEIGHT and "transform" in method:
+                continue  # A composer names weights only where it fits or scores.
+            if not isinstance(requests[name], str):
+                del requests[name]
 
 
 def check_requested(composer: BaseEstimator, method: str, params: Metadata) -> None:
-    """With routing on, refuse further keywords that no part has asked for."""
+    """With routing on, raise if ``params`` has a keyword that no part has requested."""
     if params and is_on():
         router = composer.get_metadata_routing()
         router.validate_metadata(method=method, params=params)
+        # This raises if a part takes one of them, but has left its request unset.
         router.route_params(caller=method, params=params)
 
 
@@ -91,183 +112,262 @@ def check_requested(composer: BaseEstimator, method: str, params: Metadata) -> N
 
 
 def call(
-    part: BaseEstimator, method: str, data: tuple[Array, ...], offered: Metadata
+    part: BaseEstimator, method: str, data: tuple[Array, ...], metadata: Metadata
 ) -> Array:
-    """Call the part's method with what it gets of the ``offered`` metadata. If it is
-    being fitted, it must be the composer's own copy."""
-    options = arguments(part, method, offered)
-    if isinstance(part, TargetEncoder) and not options:  # see explaining_lost_groups
+    """Call a method of the part on ``data``, with its share of the metadata.
+
+    ``data`` is (X,) or (X, y). A part that is being fitted must be the composer's
+    copy, since its requests for weights may be changed.
+    """
+    keywords = arguments(part, method, metadata)
+    if isinstance(part, TargetEncoder) and not keywords:
+        # With routing on, scikit-learn 1.9's TargetEncoder fails unless it gets groups.
         with config_context(enable_metadata_routing=False):
             return getattr(part, method)(*data)
-    if WEIGHT not in offered or "fit" not in method or not _must_route(part):
-        return getattr(part, method)(*data, **options)
+    is_weighted_fit = WEIGHT in metadata and "fit" in method
+    if not (is_weighted_fit and _needs_routing_for_weights(part)):
+        return getattr(part, method)(*data, **keywords)
     with (
         config_context(enable_metadata_routing=True),
         _sklearn.explaining_lost_groups(),
     ):
         _request_weights(part)
-        options |= arguments(part, method, {WEIGHT: offered[WEIGHT]})
-        return getattr(part, method)(*data, **options)
+        keywords |= arguments(part, method, {WEIGHT: metadata[WEIGHT]})
+        return getattr(part, method)(*data, **keywords)
 
 
-def arguments(part: BaseEstimator, method: str, offered: Metadata) -> dict[str, Array]:
-    """The keywords for the part's method."""
-    if not (offered and is_on()):
+def arguments(part: BaseEstimator, method: str, metadata: Metadata) -> dict[str, Array]:
+    """Return the share of the metadata that a method of the part gets, as keywords.
+
+    With routing on, the part's requests decide. With routing off, it gets everything
+    but the weights and masks that the method does not take.
+    """
+    if not (metadata and is_on()):
         return {
             name: value
-            for name, value in offered.items()
-            if name not in UNASKED or takes(part, method, name)
+            for name, value in metadata.items()
+            if name not in WEIGHT_AND_MASKS or takes(part, method, name)
         }
-    if "return_std" in offered:  # a request for a result, and no metadata
-        rest = {name: value for name, value in offered.items() if name != "return_std"}
-        asked = {"return_std": offered["return_std"]} if method == "predict" else {}
-        return arguments(part, method, rest) | asked
-    routing = _routing_of(part)
-    unknown = {name for name in UNASKED if name in offered}
-    for callee, requests in _requests_in(routing):
-        for name in requests.keys() & UNASKED:
-            requests[name] = True if requests[name] is None else requests[name]
+    # return_std asks predict for a result, so it is not routed like metadata.
+    routable = {name: value for name, value in metadata.items() if name != "return_std"}
+    keywords = _route_by_request(part, method, routable) if routable else {}
+    if "return_std" in metadata and method == "predict":
+        keywords["return_std"] = metadata["return_std"]
+    return keywords
+
+
+def _route_by_request(
+    part: BaseEstimator, method: str, metadata: Metadata
+) -> dict[str, Array]:
+    """Return the metadata that a method of the part requests, as keywords.
+
+    An unset request for weights or masks counts as True. If the method has no entry
+    for one of these, not even an unset one, its signature decides.
+    """
+    routing = _copy_routing(part)
+    undeclared = {name for name in WEIGHT_AND_MASKS if name in metadata}
+    for callee, requests in _iter_method_requests(routing):
+        for name in requests.keys() & WEIGHT_AND_MASKS:
+            if requests[name] is None:
+                requests[name] = True
+            # fit_transform has no requests of its own, and combines those of others.
             if callee == method or method == "fit_transform":
-                unknown.discard(name)
+                undeclared.discard(name)
     mapping = MethodMapping().add(caller=method, callee=method)
-    router = MetadataRouter(owner="its composer").add(
-        part=routing, method_mapping=mapping
-    )
-    routed = router.route_params(caller=method, params=offered)["part"][method]
-    return {n: offered[n] for n in unknown if takes(part, method, n)} | dict(routed)
+    router = MetadataRouter(owner="its composer")
+    router.add(part=routing, method_mapping=mapping)
+    routed = router.route_params(caller=method, params=metadata)["part"][method]
+    by_signature = {
+        name: metadata[name] for name in undeclared if takes(part, method, name)
+    }
+    return by_signature | dict(routed)
 
 
 def takes(part: BaseEstimator, method: str, name: str) -> bool:
-    """Whether the method has this keyword. A regressor's ``**kwargs`` take weights."""
+    """Whether a method of the part takes the weights or the mask of this ``name``.
+
+    Weights count only in fitting, where a predictor's ``**kwargs`` take them too.
+    """
     if isinstance(part, StreamingTransformer):
         return name == "mask" or (name == WEIGHT and "fit" in method)
     if name == WEIGHT and "fit" not in method:
         return False
+    # scikit-learn's fit_transform passes its keywords on to fit.
     function = getattr(part, "fit" if method == "fit_transform" else method)
     parameters = signature(function).parameters
     if name in parameters:
         return True
-    open_ended = any(p.kind is Parameter.VAR_KEYWORD for p in parameters.values())
-    return name == WEIGHT and open_ended and hasattr(part, "predict")
+    has_kwargs = any(
+        parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values()
+    )
+    return name == WEIGHT and has_kwargs and hasattr(part, "predict")
 
 
 def requests_for(part: BaseEstimator, name: str, *methods: str) -> set[bool | str]:
-    """The requests that were set for this metadata anywhere in the part; none while
-    routing is off."""
-    every = all_in(part) if is_on() else ()
-    return {r for one in every for r in _asked(_routing_of(one), name, *methods)}
+    """Return the requests for the metadata ``name`` that are set anywhere in the part.
+
+    Each is True, False or an alias. Only the listed ``methods`` count, or all if none
+    is listed. The result is empty while routing is off.
+    """
+    requests: set[bool | str] = set()
+    if is_on():
+        for estimator in all_in(part):
+            requests |= _collect_requests(_copy_routing(estimator), name, *methods)
+    return requests
 
 
 def mask_names(part: BaseEstimator) -> set[str]:
-    """The keywords under which masks come for this part: "mask", and its aliases."""
-    return {"mask", *(r for r in requests_for(part, "mask") if isinstance(r, str))}
+    """Return the keywords under which masks come for a part: "mask" and its aliases."""
+    requests = requests_for(part, "mask")
+    aliases = {request for request in requests if isinstance(request, str)}
+    return {"mask", *aliases}
 
 
-def parts_in(estimator: BaseEstimator) -> list[BaseEstimator]:
-    """The estimators that it fits as it is fitted."""
+# The estimators inside a part -------------------------------------------------------
+
+
+def sub_estimators(estimator: BaseEstimator) -> list[BaseEstimator]:
+    """Return the estimators among the parameters of this one, which it would fit."""
     if isinstance(estimator, FrozenEstimator) or not hasattr(estimator, "get_params"):
         return []
-    return list(_fittable(*estimator.get_params(deep=False).values()))
+    return list(_iter_fittable(*estimator.get_params(deep=False).values()))
 
 
 def all_in(estimator: BaseEstimator) -> Iterator[BaseEstimator]:
-    """It, and its parts at any depth."""
+    """Yield the estimator, and all those that it would fit, at any depth."""
     yield estimator
-    for part in parts_in(estimator):
-        yield from all_in(part)
+    for inner in sub_estimators(estimator):
+        yield from all_in(inner)
 
 
-def is_router(part: BaseEstimator) -> bool:
-    """Whether it is another library's, and passes metadata on by request."""
-    return (
-        not isinstance(part, Estimator)
-        and bool(parts_in(part))
-        and isinstance(_routing_of(part), MetadataRouter)
-    )
-
-
-def _routing_of(part: BaseEstimator) -> Routing:
-    """A copy of its requests."""
-    if isinstance(part, FrozenEstimator):
-        routing = _routing_of(part.estimator)
-        for _, requests in _requests_in(routing):
-            requests.pop(WEIGHT, None)
-        return routing
-    try:
-        routing = get_routing_for_object(part)
-    except NotImplementedError:  # as AdaBoost, which still takes weights
-        return MetadataRequest(owner=type(part).__name__)
-    if type(part) is Pipeline:  # which streams in a composer
-        mapping = MethodMapping().add(caller="partial_fit", callee="partial_fit")
-        mapping.add(caller="partial_fit", callee="transform")
-        steps = {f"{name}__batches": _routing_of(step) for name, step in part.steps}
-        routing.add(method_mapping=mapping, **steps)
-    return routing
-
-
-def _requests_in(
-    routing: Routing,
-) -> Iterator[tuple[str, dict[str, bool | str | None]]]:
-    """Each method of each estimator in it, with the requests themselves."""
-    if isinstance(routing, MetadataRouter):
-        for _, pair in routing:
-            yield from _requests_in(pair.router)
-    else:
-        yield from ((name, getattr(routing, name).requests) for name in _METHODS)
-
-
-def _asked(routing: Routing, name: str, *methods: str) -> set[bool | str]:
-    return {
-        request
-        for method, requests in _requests_in(routing)
-        if method in (methods or _METHODS)
-        and (request := requests.get(name)) is not None
-    }
-
-
-def _fittable(*values: object) -> Iterator[BaseEstimator]:
+def _iter_fittable(*values: object) -> Iterator[BaseEstimator]:
+    """Yield the objects that have ``fit`` among the values, or in nested lists."""
     for value in values:
         if isinstance(value, list | tuple):
-            yield from _fittable(*value)
+            yield from _iter_fittable(*value)
         elif hasattr(value, "fit") and not isinstance(value, type):
             yield value
 
 
-def _must_route(part: BaseEstimator) -> bool:
-    """Whether weights reach what is in the part only by scikit-learn's routing."""
-    if isinstance(part, BaseEnsemble) or not is_router(part):
+def is_foreign_router(part: BaseEstimator) -> bool:
+    """Whether the part is another library's meta-estimator, and routes metadata."""
+    return (
+        not isinstance(part, Estimator)
+        and bool(sub_estimators(part))
+        and isinstance(_copy_routing(part), MetadataRouter)
+    )
+
+
+# Reading and setting requests -------------------------------------------------------
+
+
+def _copy_routing(part: BaseEstimator) -> Routing:
+    """Return the metadata requests of the part, as a copy that may be changed."""
+    if isinstance(part, FrozenEstimator):
+        # A frozen estimator learns nothing, so it has no use for weights.
+        routing = _copy_routing(part.estimator)
+        for _, requests in _iter_method_requests(routing):
+            requests.pop(WEIGHT, None)
+        return routing
+    try:
+        routing = get_routing_for_object(part)
+    except NotImplementedError:
+        # AdaBoost, for one, supports no routing, but still takes weights.
+        return MetadataRequest(owner=type(part).__name__)
+    if type(part) is Pipeline:
+        # A Pipeline has no partial_fit, but a composer streams through its steps.
+        mapping = MethodMapping().add(caller="partial_fit", callee="partial_fit")
+        mapping.add(caller="partial_fit", callee="transform")
+        steps = {f"{name}__batches": _copy_routing(step) for name, step in part.steps}
+        routing.add(method_mapping=mapping, **steps)
+    return routing
+
+
+def _iter_method_requests(
+    routing: Routing,
+) -> Iterator[tuple[str, dict[str, bool | str | None]]]:
+    """Yield (method name, requests) for each method of each estimator in the routing.
+
+    The dicts are not copies, so changing one changes the routing.
+    """
+    if isinstance(routing, MetadataRouter):
+        for _, child in routing:
+            yield from _iter_method_requests(child.router)
+    else:
+        for method in _METHODS:
+            yield method, getattr(routing, method).requests
+
+
+def _collect_requests(routing: Routing, name: str, *methods: str) -> set[bool | str]:
+    """Return the requests for the metadata ``name`` that are set in the routing.
+
+    Only the listed ``methods`` count, or all if none is listed.
+    """
+    collected = set()
+    for method, requests in _iter_method_requests(routing):
+        request = requests.get(name)
+        if request is not None and method in (methods or _METHODS):
+            collected.add(request)
+    return collected
+
+
+def _is_weight_unset(requests: Mapping[str, bool | str | None]) -> bool:
+    """Whether a method takes weights, but nobody has set its request for them."""
+    return WEIGHT in requests and requests[WEIGHT] is None
+
+
+def _needs_routing_for_weights(part: BaseEstimator) -> bool:
+    """Whether weights reach the estimators inside the part only by metadata routing."""
+    # An ensemble passes its weights on by itself.
+    if isinstance(part, BaseEnsemble) or not is_foreign_router(part):
         return False
-    if hasattr(part, "predict"):
-        return is_on() or _holds_steps(part)
-    return is_on() or any(takes(one, "fit", WEIGHT) for one in all_in(part))
-
-
-def _holds_steps(part: BaseEstimator) -> bool:
-    if isinstance(part, Pipeline | FeatureUnion | ColumnTransformer):
+    if is_on():
         return True
-    return any(map(_holds_steps, parts_in(part)))
+    if hasattr(part, "predict"):
+        # A predictor passes weights on too, but a Pipeline or its like refuses them.
+        return _contains_pipeline_or_union(part)
+    return any(takes(inner, "fit", WEIGHT) for inner in all_in(part))
+
+
+def _contains_pipeline_or_union(part: BaseEstimator) -> bool:
+    """Whether the part is, or holds, a Pipeline, FeatureUnion or ColumnTransformer."""
+    return any(
+        isinstance(inner, Pipeline | FeatureUnion | ColumnTransformer)
+        for inner in all_in(part)
+    )
 
 
 def _request_weights(part: BaseEstimator) -> None:
-    """Set each request for weights that is unset, a search's scorers' too."""
+    """Set each unset request for weights to True, in place and at any depth.
+
+    That includes the requests of the scorers of a search.
+    """
     if isinstance(part, FrozenEstimator) or not isinstance(part, BaseEstimator):
         return
-    own = _sklearn.own_requests(part)
+    part_requests = _sklearn.own_requests(part)
     for method in ("fit", "partial_fit", "score"):
-        if getattr(own, method).requests.get(WEIGHT, False) is None:
+        if _is_weight_unset(getattr(part_requests, method).requests):
             getattr(part, f"set_{method}_request")(sample_weight=True)
-    if (scoring := getattr(part, "scoring", None)) is not None:
-        part.scoring = _weighted(scoring)
-    for inner in parts_in(part):
+    scoring = getattr(part, "scoring", None)
+    if scoring is not None:
+        part.scoring = _request_weights_in_scoring(scoring)
+    for inner in sub_estimators(part):
         _request_weights(inner)
 
 
-def _weighted(scoring: object) -> object:
+def _request_weights_in_scoring(scoring: object) -> object:
+    """Return a search's ``scoring``, with each unset request for weights set to True.
+
+    ``scoring`` is a name, a scorer, a collection of names, or a dict of scorers.
+    """
     if isinstance(scoring, list | tuple | set):
         scoring = {name: name for name in scoring}
     if isinstance(scoring, dict):
-        return {name: _weighted(scorer) for name, scorer in scoring.items()}
+        return {
+            name: _request_weights_in_scoring(scorer)
+            for name, scorer in scoring.items()
+        }
     scorer = get_scorer(scoring)
-    if get_routing_for_object(scorer).score.requests.get(WEIGHT, False) is None:
+    if _is_weight_unset(get_routing_for_object(scorer).score.requests):
         return scorer.set_score_request(sample_weight=True)
     return scoring

@@ -1,4 +1,4 @@
-"""Some of the samples of X, or of whatever comes with it."""
+"""Select and join the samples of X, y and the metadata that comes with them."""
 
 from collections.abc import Callable, Hashable
 
@@ -11,26 +11,37 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, several
 from sklearn_normkit.compose._routing import Metadata
 
-Picked = np.ndarray | slice | None
-"""Row numbers; None for all."""
+RowSelection = np.ndarray | slice | None
+"""The indices of some rows. None stands for all."""
 
 
-def take_samples(data: Array, rows: Picked, samples: int) -> Array:
-    """Some rows of an array, a mask or a container of them. What has no axis of
-    ``samples`` rows, as a mask that broadcasts, stays whole."""
+def take_samples(data: Array, rows: RowSelection, samples: int) -> Array:
+    """Select rows of an array, a mask, or a container of several. None selects all.
+
+    ``samples`` is the number of rows before the selection. Anything of another length,
+    such as a mask that broadcasts or a scalar option, stays whole.
+    """
     if rows is None:
         return data
+    # A structured array holds several inputs, but can be indexed as one array.
     if several.kind_of(data) not in (None, "structured"):
         return map_arrays(lambda _, array: take_samples(array, rows, samples), data)
-    return several.take_rows(data, rows) if is_per_sample(data, samples) else data
+    if is_per_sample(data, samples):
+        return several.take_rows(data, rows)
+    return data
 
 
-def take_metadata(offered: Metadata, rows: Picked, samples: int) -> dict[str, Array]:
-    return {name: take_samples(value, rows, samples) for name, value in offered.items()}
+def take_metadata(
+    metadata: Metadata, rows: RowSelection, samples: int
+) -> dict[str, Array]:
+    """Select rows of each value that has ``samples`` rows, and keep the rest whole."""
+    return {
+        name: take_samples(value, rows, samples) for name, value in metadata.items()
+    }
 
 
 def join_samples(first: Array, second: Array) -> Array:
-    """The rows of two results of one transformer, one after the other."""
+    """Concatenate the rows of two arrays, sparse matrices or frames of one kind."""
     if issparse(first):
         return vstack([first, second], format="csr")
     if frames.is_frame(first):
@@ -41,13 +52,20 @@ def join_samples(first: Array, second: Array) -> Array:
 
 
 def is_per_sample(data: Array, samples: int) -> bool:
-    shape = (len(data),) if isinstance(data, list) else getattr(data, "shape", ())
-    return tuple(shape)[:1] == (samples,)
+    """Whether ``data`` is a list or an array with ``samples`` entries along axis 0."""
+    if isinstance(data, list):
+        return len(data) == samples
+    shape = tuple(getattr(data, "shape", ()))
+    return shape[:1] == (samples,)
 
 
 def map_arrays(function: Callable[[Hashable, Array], Array], y: Array) -> Array:
-    """``function(key, array)`` on y, or on each array in it."""
-    targets = several.inputs_of(y, "y")
-    if targets is None:
+    """Apply ``function(key, array)`` to each array in y, and keep y's container.
+
+    If y is a lone array, its key is None.
+    """
+    arrays = several.inputs_of(y, "y")
+    if arrays is None:
         return function(None, y)
-    return several.rebuilt(y, {key: function(key, v) for key, v in targets.items()})
+    results = {key: function(key, array) for key, array in arrays.items()}
+    return several.rebuilt(y, results)

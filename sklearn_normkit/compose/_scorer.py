@@ -1,4 +1,4 @@
-"""A scorer that does not lose the mask."""
+"""A scorer that passes the mask on to the estimator, and skips absent targets."""
 
 import functools
 from collections.abc import Callable
@@ -17,14 +17,20 @@ from sklearn_normkit._inputs.arrangements import labelled_in
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit.compose._samples import take_samples
 from sklearn_normkit.compose._steps import steps_of
-from sklearn_normkit.compose.regressor._arranging import Arranged
+from sklearn_normkit.compose.regressor._arranging import FirstArrangements
 from sklearn_normkit.compose.regressor._regressor import NormalizedRegressor
 from sklearn_normkit.compose.regressor._targets import (
+    Presence,
     as_table,
     find_present,
 )
 
-_RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function")
+_RESPONSE_METHODS = (
+    "predict",
+    "predict_proba",
+    "predict_log_proba",
+    "decision_function",
+)
 # A scoring function of the user's own may call these as well.
 _OTHER_METHODS = ("score", "score_samples", "transform")
 
@@ -62,7 +68,7 @@ class masked_scorer(Versioned):
             raise TypeError(
                 f"scoring must be the name of a scorer, or one, got {scoring!r}."
             )
-        get_scorer(scoring)  # refuses an unknown name
+        get_scorer(scoring)  # It raises for an unknown name.
         self._scoring = scoring
         self._requests: dict[str, bool | str | None] = {
             "mask": True,
@@ -79,6 +85,7 @@ class masked_scorer(Versioned):
         target_mask: Array = None,
         **params: Array,
     ) -> float:
+        """Score the estimator on the rows of X that have a target."""
         if not get_config()["enable_metadata_routing"]:
             raise RuntimeError(
                 "masked_scorer needs metadata routing, without which no mask reaches "
@@ -86,31 +93,36 @@ class masked_scorer(Versioned):
             )
         scorer: Callable[..., float] = get_scorer(self._scoring)
         if y is None:
-            return scorer(_Masked(estimator, mask, None), X, y, **params)
-        if isinstance(y, list) and any(map(np.ma.isMaskedArray, y)):
-            y = np.ma.stack(y)
-        *_, last = None, *steps_of(estimator)
-        if isinstance(last, NormalizedRegressor):
-            y, target_mask = last._arranged_targets(X, y, target_mask)
-            presence = last._reader.presence(X, y, target_mask)
-        else:
-            y, target_mask = Arranged([], []).targets(y, target_mask, X, None)
-            presence = find_present(y, target_mask)
-        rows = presence.usable_rows(False, "Hide such rows whole, or use scoring=None.")
+            return scorer(_EstimatorWithMask(estimator, mask), X, y, **params)
+
+        y, presence = _read_targets(estimator, X, y, target_mask)
+        rows = presence.find_usable_rows(
+            allow_partial=False, advice="Hide such rows whole, or use scoring=None."
+        )
         if rows is not None and not len(rows):
             raise ValueError("Nothing to score: every target is absent.")
-        take = functools.partial(take_samples, rows=rows, samples=len(presence.table))
-        y = take(y)
-        order = None
+        keep_rows = functools.partial(
+            take_samples, rows=rows, samples=len(presence.table)
+        )
+        y = keep_rows(y)
+
+        # A metric takes one plain array of at most two axes.
+        flatten_like = None
         if several.kind_of(y) or np.ndim(y) > 2:
-            order, y = y, as_table(y, y)
+            flatten_like = y
+            y = as_table(y, like=y)
         elif isinstance(y, np.ma.MaskedArray):
             y = y.data
         elif rows is not None and getattr(y, "dtype", None) == np.dtype(object):
-            y = y.tolist()  # without their nulls, the labels may have a plain dtype
-        samples = labelled_in(X)
-        params = {k: take(by_samples(v, samples, k)) for k, v in params.items()}
-        return scorer(_Masked(estimator, take(mask), order), take(X), y, **params)
+            y = y.tolist()  # Without their nulls, class labels may have a plain dtype.
+
+        labelled_input = labelled_in(X)
+        params = {
+            name: keep_rows(by_samples(value, labelled_input, name))
+            for name, value in params.items()
+        }
+        proxy = _EstimatorWithMask(estimator, keep_rows(mask), flatten_like)
+        return scorer(proxy, keep_rows(X), y, **params)
 
     def set_score_request(self, **requests: bool | str | None) -> "masked_scorer":
         """Say which other metadata the metric wants, such as ``sample_weight=True``.
@@ -134,9 +146,10 @@ class masked_scorer(Versioned):
         -------
         routing : MetadataRequest
         """
-        inner = get_routing_for_object(get_scorer(self._scoring)).score.requests
+        inherited = get_routing_for_object(get_scorer(self._scoring)).score.requests
+        requests = {"sample_weight": None, **inherited, **self._requests}
         routing = MetadataRequest(owner=repr(self))
-        for name, alias in {"sample_weight": None, **inner, **self._requests}.items():
+        for name, alias in requests.items():
             routing.score.add_request(param=name, alias=alias)
         return routing
 
@@ -144,30 +157,58 @@ class masked_scorer(Versioned):
         return f"masked_scorer({self._scoring!r})"
 
 
-class _Masked:
-    """An estimator whose predictions all get one mask, and come out as tables."""
+def _read_targets(
+    estimator: BaseEstimator, X: Array, y: Array, target_mask: Array
+) -> tuple[Array, Presence]:
+    """Return y in the order of the estimator's predictions, and where it is present."""
+    if isinstance(y, list) and any(map(np.ma.isMaskedArray, y)):
+        y = np.ma.stack(y)  # A plain conversion would lose the masks of the rows.
+    steps = list(steps_of(estimator))
+    if steps and isinstance(steps[-1], NormalizedRegressor):
+        # It knows the fitted order of the targets, and which value pads them.
+        regressor = steps[-1]
+        y, target_mask = regressor._arrange_targets(X, y, target_mask)
+        return y, regressor._row_reader.find_presence(X, y, target_mask)
+    # With no fitted order to restore, y is only lined up with the samples of X.
+    y, target_mask = FirstArrangements(X=[], y=[]).arrange_targets(
+        y, target_mask, X, input_transformer=None
+    )
+    return y, find_present(y, target_mask)
 
-    def __init__(self, estimator: BaseEstimator, mask: Array, targets: Array) -> None:
+
+class _EstimatorWithMask:
+    """A proxy for an estimator, which adds one mask to each call that a scorer makes.
+
+    With ``flatten_like``, predictions become one table, in the order of those targets.
+    """
+
+    def __init__(
+        self, estimator: BaseEstimator, mask: Array, flatten_like: Array = None
+    ) -> None:
         # A search predicts with its best estimator, but passes it no metadata.
         while hasattr(estimator, "best_estimator_"):
             estimator = estimator.best_estimator_
         self._estimator = estimator
-        self._options = {} if mask is None else {"mask": mask}
-        self._targets = targets
+        self._mask_keyword = {} if mask is None else {"mask": mask}
+        self._flatten_like = flatten_like
 
     def __getattr__(self, name: str) -> object:
+        """Return the estimator's attribute, with the mask bound if it takes data."""
         attribute = getattr(self._estimator, name)
         if name in _OTHER_METHODS:
-            return functools.partial(attribute, **self._options)
-        if name not in _RESPONSES:
+            return functools.partial(attribute, **self._mask_keyword)
+        if name not in _RESPONSE_METHODS:
             return attribute
 
+        # scikit-learn's scorers tell the kind of response by the method's __name__.
         @functools.wraps(attribute)
-        def respond(X: Array, **options: Array) -> Array:
-            result = attribute(X, **self._options, **options)
-            return result if self._targets is None else as_table(result, self._targets)
+        def predict_with_mask(X: Array, **params: Array) -> Array:
+            predictions = attribute(X, **self._mask_keyword, **params)
+            if self._flatten_like is None:
+                return predictions
+            return as_table(predictions, like=self._flatten_like)
 
-        return respond
+        return predict_with_mask
 
     def __sklearn_tags__(self) -> Tags:
         return self._estimator.__sklearn_tags__()

@@ -1,4 +1,7 @@
-"""The estimators inside a Pipeline, a search or a frozen estimator, and their calls."""
+"""Open a Pipeline, a search or a frozen estimator, to inspect or call its steps.
+
+A model that is none of these is its own single step.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,19 +15,17 @@ from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit.compose._routing import (
-    UNASKED,
-    Metadata,
-    all_in,
-    call,
-    is_on,
-    requests_for,
-)
+from sklearn_normkit.compose import _routing
+from sklearn_normkit.compose._routing import WEIGHT_AND_MASKS, Metadata
 from sklearn_normkit.scopes import PerSample
 
 
 def steps_of(model: BaseEstimator) -> Iterator[BaseEstimator]:
-    """The estimators that the data pass through, in order."""
+    """Yield the estimators that data passes through in a model, in order.
+
+    Pipelines, frozen estimators and fitted searches are opened, at any depth. None
+    and "passthrough" yield nothing.
+    """
     if isinstance(model, Pipeline):
         for _, step in model.steps:
             yield from steps_of(step)
@@ -32,84 +33,111 @@ def steps_of(model: BaseEstimator) -> Iterator[BaseEstimator]:
         yield from steps_of(model.estimator)
     elif hasattr(model, "best_estimator_"):
         yield from steps_of(model.best_estimator_)
-    elif model is not None and not isinstance(model, str):  # else "passthrough"
+    elif model is not None and not isinstance(model, str):
         yield model
 
 
 def first_step(model: BaseEstimator) -> BaseEstimator:
-    """The estimator that gets the data as they are; None if there is none."""
+    """Return the step that gets the model's input unchanged; None if there is none."""
     return next(steps_of(model), None)
 
 
 def is_all_ours(model: BaseEstimator) -> bool:
-    """Whether every step is of this package, so that N-D data can pass whole."""
+    """Whether every step is a transformer of this package, which takes N-D data."""
     return all(isinstance(step, Transformer) for step in steps_of(model))
 
 
 def strategy_of(step: BaseEstimator) -> BaseEstimator:
-    """The strategy that a scope applies, None for its default; or else the step."""
-    return getattr(step, "strategy", step) if isinstance(step, Transformer) else step
+    """Return the ``strategy`` of a PerSample or PerGroup, and any other step as it is.
+
+    The result is None for a scope that uses its default strategy.
+    """
+    if isinstance(step, Transformer):
+        return getattr(step, "strategy", step)
+    return step
 
 
 def requires_mask(model: BaseEstimator) -> bool:
-    """False if a strategy among the steps says that a call needs no mask."""
+    """Whether a call after a masked fit needs a mask too.
+
+    It does unless a strategy among the steps has ``require_mask=False``.
+    """
     strategies = map(strategy_of, steps_of(model))
     return all(getattr(strategy, "require_mask", True) for strategy in strategies)
 
 
 def takes_series(model: BaseEstimator) -> bool:
-    """Whether it holds a ``PerSample``, to which a table's columns are time."""
-    return any(isinstance(part, PerSample) for part in all_in(model))
+    """Whether the model holds a ``PerSample``, to which a table's columns are time."""
+    return any(isinstance(inner, PerSample) for inner in _routing.all_in(model))
 
 
 def channel_axis_of(step: BaseEstimator) -> ChannelAxis:
-    """That of one of our steps; None if it has none, or is not ours."""
+    """Return the ``channel_axis`` of a step, or of the strategy that a scope applies.
+
+    The result is None if the step has no such axis, or is from another library.
+    """
     if not isinstance(step, Transformer):
         return None
     strategy = strategy_of(step)
-    return 1 if strategy is None else getattr(strategy, "channel_axis", None)
+    if strategy is None:
+        return 1  # The default strategy of a scope has the default axis.
+    return getattr(strategy, "channel_axis", None)
 
 
 def other_axis(model: BaseEstimator, *allowed: int) -> ChannelAxis:
-    """The ``channel_axis`` of one of our steps, if it keeps no allowed axis."""
+    """Return the first ``channel_axis`` among the steps that has no ``allowed`` axis.
+
+    The result is None if no step conflicts in that way.
+    """
     for step in steps_of(model):
-        own = channel_axis_of(step)
-        kept = own if isinstance(own, tuple) else (own,)
-        if own is not None and not any(axis in allowed for axis in kept):
-            return own
+        channel_axis = channel_axis_of(step)
+        if channel_axis is None:
+            continue
+        axes = channel_axis if isinstance(channel_axis, tuple) else (channel_axis,)
+        if not any(axis in allowed for axis in axes):
+            return channel_axis
     return None
 
 
 def learns(step: BaseEstimator) -> bool:
-    """Whether fitting changes what it does. If not, it treats each row by itself."""
+    """Whether fitting changes what a step does. If not, it treats each row alone."""
     if isinstance(step, FrozenEstimator):
         return False
-    return not hasattr(step, "__sklearn_tags__") or bool(get_tags(step).requires_fit)
+    if not hasattr(step, "__sklearn_tags__"):
+        return True
+    return bool(get_tags(step).requires_fit)
 
 
 def learners(model: BaseEstimator) -> list[BaseEstimator]:
-    """The steps that learn. Only a plain Pipeline is looked into."""
-    return [step for step, _ in _opened(model, {}) if learns(step)]
+    """Return the steps that fitting changes. Only a plain Pipeline is opened."""
+    return [step for step, _ in _open_pipeline(model, metadata={}) if learns(step)]
 
 
 def own_learners(model: BaseEstimator) -> list[BaseEstimator]:
-    """Those of the steps that learn which are this package's, and stream."""
+    """Return the steps that learn and are streaming transformers of this package."""
     return [step for step in learners(model) if isinstance(step, StreamingTransformer)]
 
 
-def lacking(model: BaseEstimator, method: str) -> BaseEstimator:
-    """The estimator that keeps a part from having this method; None if it has it."""
+def find_step_without(model: BaseEstimator, method: str) -> BaseEstimator:
+    """Return the step that keeps a model from supporting a method; None if none does.
+
+    "inverse_transform" is needed of every step. "partial_fit" and "merge" are needed of
+    the step that learns. If several learn, the model itself is returned.
+    """
     if method == "inverse_transform":
-        steps = [step for step, _ in _opened(model, {})]
+        steps = [step for step, _ in _open_pipeline(model, metadata={})]
     elif isinstance(model, FrozenEstimator) and method == "merge":
         steps = [model.estimator]
-    elif len(steps := learners(model)) > 1:  # the second would see a drifting scale
-        return model
+    else:
+        steps = learners(model)
+        if len(steps) > 1:
+            # The second would learn from data whose scale drifts with the first.
+            return model
     return next((step for step in steps if not hasattr(step, method)), None)
 
 
 class Call(NamedTuple):
-    """A method of one step, and the metadata that is on offer to it."""
+    """A planned call of one step's method, with the metadata that the step may get."""
 
     step: BaseEstimator
     method: str
@@ -117,73 +145,127 @@ class Call(NamedTuple):
 
     @property
     def has_result(self) -> bool:
+        """Whether the method returns data, and does not only fit."""
         return self.method not in ("fit", "partial_fit")
 
     def __call__(self, X: Array, y: Array) -> Array:
+        """Make the call. Only a method that fits gets y."""
         data = (X, y) if "fit" in self.method else (X,)
-        return call(self.step, self.method, data, self.offered)
+        return _routing.call(self.step, self.method, data, self.offered)
 
 
-def calls_of(model: BaseEstimator, method: str, offered: Metadata) -> list[Call]:
-    """What ``model.method`` comes to, step by step. A Pipeline passes no weights or
-    masks on unless every request is set, and cannot stream."""
-    if "fit" not in method and not is_on() and type(model) is Pipeline:
-        # Further keywords are the last step's, as in Pipeline.predict.
-        shared = {name: offered[name] for name in UNASKED if name in offered}
-        steps = list(_opened(model, shared))
-        steps[-1:] = [(step, offered) for step, _ in steps[-1:]]
-    else:
-        steps = list(_opened(model, offered))
+def calls_of(model: BaseEstimator, method: str, metadata: Metadata) -> list[Call]:
+    """Return the calls on the steps that together carry out a method of the model.
+
+    A Pipeline is run step by step in this way because it has no ``partial_fit``, and
+    passes no weights or masks on unless every request is set.
+    """
+    steps = _assign_metadata_to_steps(model, method, metadata)
     if method == "inverse_transform":
-        return [Call(step, method, share) for step, share in reversed(steps)]
+        return [
+            Call(step, method, step_metadata) for step, step_metadata in reversed(steps)
+        ]
     calls: list[Call] = []
-    for at, (step, share) in enumerate(steps, 1):
-        last = at == len(steps)
-        if "fit" not in method or (not last and isinstance(step, FrozenEstimator)):
-            names = [method if last else "transform"]
-        elif method == "partial_fit" and learns(step):
-            return [*calls, Call(step, method, share)]
-        elif last and method != "fit_transform":
-            names = ["fit"]
-        elif hasattr(step, "fit_transform") and not isinstance(step, FrozenEstimator):
-            names = ["fit_transform"]
-        else:
-            names = ["fit", "transform"]
-        for name in names:
-            if isinstance(step, FrozenEstimator):
-                calls += [] if name == "fit" else calls_of(step.estimator, name, share)
-            else:
-                calls.append(Call(step, name, share))
+    for index, (step, step_metadata) in enumerate(steps):
+        if method == "partial_fit" and learns(step):
+            # Only one step learns in a stream, so the later ones have nothing to do.
+            calls.append(Call(step, method, step_metadata))
+            break
+        is_last = index == len(steps) - 1
+        for step_method in _choose_step_methods(step, method, is_last=is_last):
+            if not isinstance(step, FrozenEstimator):
+                calls.append(Call(step, step_method, step_metadata))
+            elif step_method != "fit":
+                calls += calls_of(step.estimator, step_method, step_metadata)
     return calls
 
 
-def _opened(
-    model: BaseEstimator, offered: Metadata
+def _choose_step_methods(
+    step: BaseEstimator, method: str, *, is_last: bool
+) -> list[str]:
+    """Return the methods to call on one step, to carry out its Pipeline's ``method``.
+
+    Each step but the last has to give the next one its input.
+    """
+    if "fit" not in method:
+        return [method] if is_last else ["transform"]
+    if is_last and method != "fit_transform":
+        return ["fit"]
+    if isinstance(step, FrozenEstimator):
+        return ["transform"]
+    if hasattr(step, "fit_transform"):
+        return ["fit_transform"]
+    return ["fit", "transform"]
+
+
+def _assign_metadata_to_steps(
+    model: BaseEstimator, method: str, metadata: Metadata
+) -> list[tuple[BaseEstimator, Metadata]]:
+    """Return each step of the model, with the metadata that it may get in a call."""
+    if "fit" in method or _routing.is_on() or type(model) is not Pipeline:
+        return list(_open_pipeline(model, metadata))
+    # As in Pipeline.predict without routing, further keywords go to the last step.
+    shared = {name: metadata[name] for name in WEIGHT_AND_MASKS if name in metadata}
+    steps = list(_open_pipeline(model, shared))
+    if steps:
+        last_step, _ = steps[-1]
+        steps[-1] = (last_step, metadata)
+    return steps
+
+
+def _open_pipeline(
+    model: BaseEstimator, metadata: Metadata
 ) -> Iterator[tuple[BaseEstimator, Metadata]]:
-    """Each step with its metadata. Without routing, ``step__name`` addresses one."""
+    """Yield (step, metadata) for each step of a plain Pipeline, at any depth.
+
+    Any other model is yielded whole. None and "passthrough" yield nothing.
+    """
     if model is None or isinstance(model, str):
         return
-    if type(model) is not Pipeline or _transforms_metadata(model, offered):
-        yield model, offered
+    if type(model) is not Pipeline or _transforms_metadata(model, metadata):
+        yield model, metadata
         return
-    shares = {name: dict(offered) for name, _ in model.steps}
-    for key in () if is_on() else offered.keys() - UNASKED:
-        name, _, own = key.partition("__")
-        if not own or name not in shares:
+    metadata_by_step = _split_metadata_by_step(model, metadata)
+    for name, step in model.steps:
+        yield from _open_pipeline(step, metadata_by_step[name])
+
+
+def _split_metadata_by_step(
+    pipeline: Pipeline, metadata: Metadata
+) -> dict[str, dict[str, Array]]:
+    """Return the metadata that each step of a Pipeline may get, by the step's name.
+
+    With routing on, each may get all of it. With routing off, weights and masks go to
+    all, and any other keyword must address one step, as ``step__name``.
+    """
+    if _routing.is_on():
+        return {name: dict(metadata) for name, _ in pipeline.steps}
+    shared = {key: value for key, value in metadata.items() if key in WEIGHT_AND_MASKS}
+    metadata_by_step = {name: dict(shared) for name, _ in pipeline.steps}
+    for key, value in metadata.items():
+        if key in shared:
+            continue
+        step_name, _, keyword = key.partition("__")
+        if not keyword or step_name not in metadata_by_step:
             raise ValueError(
                 f"A Pipeline takes {key!r} only as 'step__{key}', for one of its steps "
-                f"{list(shares)}; or by request, with metadata routing on."
+                f"{list(metadata_by_step)}; or by request, with metadata routing on."
             )
-        for share in shares.values():
-            del share[key]
-        shares[name][own] = offered[key]
-    for name, step in model.steps:
-        yield from _opened(step, shares[name])
+        metadata_by_step[step_name][keyword] = value
+    return metadata_by_step
 
 
-def _transforms_metadata(pipeline: Pipeline, offered: Metadata) -> bool:
-    """Which only it can do. From scikit-learn 1.10 on, each would transform X_val."""
+def _transforms_metadata(pipeline: Pipeline, metadata: Metadata) -> bool:
+    """Whether a Pipeline's ``transform_input`` asks it to transform some metadata.
+
+    Only the Pipeline itself can do that, so it must then be called whole.
+    """
     names = set(pipeline.transform_input or ())
     if names != {"X_val"}:
         return bool(names)
-    return is_on() and bool(offered.keys() & {*names, *requests_for(pipeline, "X_val")})
+    # From scikit-learn 1.10 on, every Pipeline lists X_val by default. So it counts
+    # only if it was passed, under that name or an alias.
+    if not _routing.is_on():
+        return False
+    keywords = {"X_val", *_routing.requests_for(pipeline, "X_val")}
+    return bool(metadata.keys() & keywords)

@@ -1,4 +1,4 @@
-"""Estimators that learn but take no weights.
+"""Honour ``sample_weight`` when fitting estimators that take no weights.
 
 An encoder of categories, or a transformer that learns from y, learns once from each row
 of positive weight. Any other is refused; or, inside a regressor, gets repeated rows.
@@ -21,24 +21,27 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import several
 from sklearn_normkit.compose import _routing
-from sklearn_normkit.compose._routing import WEIGHT, all_in
+from sklearn_normkit.compose._routing import WEIGHT
 from sklearn_normkit.compose._samples import join_samples, take_metadata, take_samples
 from sklearn_normkit.compose._steps import Call, learns
 
-# Repeating may make this many times as many rows; or, of few, up to _FEW_ROWS.
-_MOST_REPEATS = 100
-_FEW_ROWS = 10_000
+# Repeating may make this many times as many rows, or _ROWS_ALWAYS_ALLOWED if more.
+_MAX_REPEAT_FACTOR = 100
+_ROWS_ALWAYS_ALLOWED = 10_000
 
 
-Perform = Callable[[Call, Array, Array], Array]
-"""Makes a call with X and y."""
+RunCall = Callable[[Call, Array, Array], Array]
+"""A function that makes a planned call with X and y, and returns its result."""
 
 _may_repeat = ContextVar("may_repeat", default=False)
 
 
 @contextmanager
 def repeating_rows(allowed: bool = True) -> Iterator[None]:
-    """Within it, a step that takes no weights may get repeated rows, at any depth."""
+    """Set whether a step that takes no weights may get repeated rows in this context.
+
+    The setting reaches steps at any depth.
+    """
     token = _may_repeat.set(allowed)
     try:
         yield
@@ -47,160 +50,245 @@ def repeating_rows(allowed: bool = True) -> Iterator[None]:
 
 
 def may_repeat_rows() -> bool:
+    """Whether a step that takes no weights may get repeated rows in their place."""
     return _may_repeat.get()
 
 
+# Fitting without passing the weights ------------------------------------------------
+
+
 def fit_with_weights(
-    perform: Perform, call: Call, X: Array, y: Array, title: str
+    run_call: RunCall, call: Call, X: Array, y: Array, title: str
 ) -> Array:
-    """Make a fitting call with weights that its step may not take."""
+    """Make a fitting call that has weights, which the step may be unable to take.
+
+    The step gets the weights if it can. Else it gets the rows of positive weight, or
+    repeated rows, or an error is raised. ``title`` names its place in that error.
+    """
     step = call.step
-    lacking = [] if isinstance(step, StreamingTransformer) else list(unweighted(step))
-    other = next((one for one in lacking if not learns_once(one)), None)
-    if other is None:
-        if lacking and not declines(step):
-            return on_positive_rows(perform, call, X, y)
-        return perform(call, X, y)
-    who, allowed = f"{type(other).__name__} in {title}", may_repeat_rows()
-    allowed = allowed and not declines(step)
-    rows = repeated_rows(devices.to_host(call.offered[WEIGHT])) if allowed else None
+    if isinstance(step, StreamingTransformer):
+        # Ours take weights, and a hybrid deals with each of its members itself.
+        return run_call(call, X, y)
+    unweighted = list(find_unweighted(step))
+    if not unweighted:
+        return run_call(call, X, y)
+    need_repeats = [
+        inner for inner in unweighted if not learns_from_each_row_once(inner)
+    ]
+    if not need_repeats:
+        if declines_weights(step):
+            return run_call(call, X, y)
+        return fit_on_positive_rows(run_call, call, X, y)
+
+    culprit = f"{type(need_repeats[0]).__name__} in {title}"
+    if not may_repeat_rows() or declines_weights(step):
+        raise weights_error(culprit, could_repeat=False)
+    rows = repeat_row_indices(devices.to_host(call.offered[WEIGHT]))
     if rows is None:
-        raise weights_error(who, repeats=allowed)
-    check_repeatable(lacking, who)
-    return on_repeated_rows(perform, call, X, y, rows)
+        raise weights_error(culprit, could_repeat=True)
+    check_repeatable(unweighted, culprit)
+    return fit_on_repeated_rows(run_call, call, X, y, rows)
 
 
-def on_positive_rows(perform: Perform, call: Call, X: Array, y: Array) -> Array:
-    """The call on the rows that have weight. The others are only transformed."""
-    counted = devices.to_host(call.offered[WEIGHT]) > 0
-    if counted.all():
-        return perform(call, X, y)
-    kept, others = np.flatnonzero(counted), np.flatnonzero(~counted)
-    result = _on_rows(perform, call, X, y, kept, len(counted))
+def fit_on_positive_rows(run_call: RunCall, call: Call, X: Array, y: Array) -> Array:
+    """Make a fitting call on only the rows whose weight is positive.
+
+    If the call has a result, the rows of weight 0 are transformed afterwards, so that
+    the result has every row of X, in order.
+    """
+    is_positive = devices.to_host(call.offered[WEIGHT]) > 0
+    if is_positive.all():
+        return run_call(call, X, y)
+    n_samples = len(is_positive)
+    positive_rows = np.flatnonzero(is_positive)
+    zero_rows = np.flatnonzero(~is_positive)
+    positive_result = _run_on_rows(run_call, call, X, y, positive_rows, n_samples)
     if not call.has_result:
         return None
+    transform = _plan_transform_after_fit(call)
     try:
-        rest = _on_rows(perform, _transform_after(call), X, y, others, len(counted))
+        zero_result = _run_on_rows(run_call, transform, X, y, zero_rows, n_samples)
     except ValueError as error:
         error.add_note("It met that in rows of weight 0, which it does not learn from.")
         raise
-    order = np.argsort(np.concatenate([kept, others]))
-    return several.take_rows(join_samples(result, rest), order)
+    original_order = np.argsort(np.concatenate([positive_rows, zero_rows]))
+    return several.take_rows(join_samples(positive_result, zero_result), original_order)
 
 
-def on_repeated_rows(
-    perform: Perform, call: Call, X: Array, y: Array, rows: np.ndarray
+def fit_on_repeated_rows(
+    run_call: RunCall, call: Call, X: Array, y: Array, rows: np.ndarray
 ) -> Array:
-    """Fit on these rows without weights, and transform X if a result is wanted."""
-    rest = {name: value for name, value in call.offered.items() if name != WEIGHT}
-    fit = Call(call.step, "fit" if call.has_result else call.method, rest)
-    _on_rows(perform, fit, X, y, rows, len(call.offered[WEIGHT]))
-    return perform(_transform_after(call), X, y) if call.has_result else None
+    """Make a fitting call without its weights, on ``rows``, in which indices repeat.
+
+    If the call has a result, that comes from transforming X, with each row once.
+    """
+    n_samples = len(call.offered[WEIGHT])
+    without_weights = {
+        name: value for name, value in call.offered.items() if name != WEIGHT
+    }
+    if not call.has_result:
+        fit = Call(call.step, call.method, without_weights)
+        _run_on_rows(run_call, fit, X, y, rows, n_samples)
+        return None
+    fit = Call(call.step, "fit", without_weights)
+    _run_on_rows(run_call, fit, X, y, rows, n_samples)
+    return run_call(_plan_transform_after_fit(call), X, y)
 
 
-def _on_rows(
-    perform: Perform, call: Call, X: Array, y: Array, rows: np.ndarray, samples: int
+def _run_on_rows(
+    run_call: RunCall, call: Call, X: Array, y: Array, rows: np.ndarray, n_samples: int
 ) -> Array:
-    call = call._replace(offered=take_metadata(call.offered, rows, samples))
-    return perform(call, take_samples(X, rows, samples), take_samples(y, rows, samples))
+    """Make the call on these ``rows`` of X, y and the metadata, of ``n_samples``."""
+    call = call._replace(offered=take_metadata(call.offered, rows, n_samples))
+    X = take_samples(X, rows, n_samples)
+    y = take_samples(y, rows, n_samples)
+    return run_call(call, X, y)
 
 
-def _transform_after(call: Call) -> Call:
-    """Without routing, the keywords of a fit are not those of a transform."""
-    names = call.offered.keys() - {WEIGHT}
+def _plan_transform_after_fit(fit: Call) -> Call:
+    """Return a call of ``transform`` on the same step, with the metadata it may get."""
+    names = fit.offered.keys() - {WEIGHT}
     if not _routing.is_on():
-        names &= set(_routing.UNASKED)
-    return Call(call.step, "transform", {name: call.offered[name] for name in names})
+        # Without routing, any keyword but a mask is meant for the fit alone.
+        names &= set(_routing.WEIGHT_AND_MASKS)
+    return Call(fit.step, "transform", {name: fit.offered[name] for name in names})
 
 
-def learns_once(step: BaseEstimator) -> bool:
-    """Whether it is an encoder of categories, or a transformer that learns from y."""
+def repeat_row_indices(weight: np.ndarray) -> np.ndarray | None:
+    """Return the index of each row, repeated as often as its weight says.
+
+    The result is None if a weight is not whole, or if there would be too many rows.
+    """
+    max_rows = max(_MAX_REPEAT_FACTOR * len(weight), _ROWS_ALWAYS_ALLOWED)
+    if (weight % 1).any() or weight.sum(dtype=np.float64) > max_rows:
+        return None
+    return np.repeat(np.arange(len(weight)), weight.astype(np.intp))
+
+
+# What an estimator can do with weights and repeated rows ----------------------------
+
+
+def find_unweighted(model: BaseEstimator) -> Iterator[BaseEstimator]:
+    """Yield the estimators in a model, at any depth, that learn but take no weights."""
+    if not learns(model):
+        return
+    if isinstance(model, StreamingTransformer):
+        for member in model._templates():
+            yield from find_unweighted(member)
+    elif isinstance(model, Transformer) or has_fit_parameter(model, WEIGHT):
+        # Our other transformers, such as Flatten, learn only shapes.
+        return
+    elif _routing.is_foreign_router(model):
+        # TransformedTargetRegressor routes nothing to its transformer.
+        if isinstance(model, TransformedTargetRegressor):
+            transformer = model.transformer
+            if transformer and learns(transformer):
+                yield transformer
+        for inner in _routing.sub_estimators(model):
+            yield from find_unweighted(inner)
+    elif not _routing.takes(model, "fit", WEIGHT):
+        yield model
+
+
+def learns_from_each_row_once(step: BaseEstimator) -> bool:
+    """Whether the step is an encoder of categories, or a transformer that uses y.
+
+    In place of weights, such a step sees each row of positive weight once.
+    """
     if not (hasattr(step, "transform") and hasattr(step, "__sklearn_tags__")):
         return False
     tags = get_tags(step)
     return bool(tags.input_tags.categorical or tags.target_tags.required)
 
 
-def minds_repeats(step: BaseEstimator) -> bool:
-    """Whether it must learn once, and repeated rows would change what it learns. They
-    would leak y across the folds of a TargetEncoder, for one."""
-    counts = any(
-        getattr(step, name, None) for name in ("min_frequency", "max_categories")
-    )
-    return learns_once(step) and (counts or get_tags(step).target_tags.required)
+def is_harmed_by_repeats(step: BaseEstimator) -> bool:
+    """Whether the step must see each row once, and would learn otherwise from repeats.
+
+    Repeats change which categories an encoder finds rare, and they leak y across the
+    folds of a TargetEncoder.
+    """
+    if not learns_from_each_row_once(step):
+        return False
+    if getattr(step, "min_frequency", None) or getattr(step, "max_categories", None):
+        return True
+    return bool(get_tags(step).target_tags.required)
 
 
-def check_repeatable(lacking: list[BaseEstimator], who: str) -> None:
-    """Raise if the rows that are repeated for ``who`` would harm a step beside it."""
-    if (harmed := next(filter(minds_repeats, lacking), None)) is not None:
-        raise ValueError(
-            f"{who} takes no sample_weight, and would get repeated rows; but so would "
-            f"{type(harmed).__name__} beside it, which must see each row once. Make "
-            "them separate steps of a Pipeline, or groups of a MultiInputHybrid."
-        )
+def check_repeatable(estimators: list[BaseEstimator], culprit: str) -> None:
+    """Raise if repeated rows would harm any of the estimators that would get them.
+
+    ``culprit`` names the estimator for whose sake the rows are repeated.
+    """
+    for estimator in estimators:
+        if is_harmed_by_repeats(estimator):
+            raise ValueError(
+                f"{culprit} takes no sample_weight, and would get repeated rows; but "
+                f"so would {type(estimator).__name__} beside it, which must see each "
+                "row once. Make them separate steps of a Pipeline, or groups of a "
+                "MultiInputHybrid."
+            )
 
 
-def unweighted(model: BaseEstimator) -> Iterator[BaseEstimator]:
-    """The estimators in it that would count every sample alike."""
-    if not learns(model):
-        return
-    if isinstance(model, StreamingTransformer):
-        parts = model._templates()
-    elif isinstance(model, Transformer) or has_fit_parameter(model, WEIGHT):
-        parts = []  # Flatten and its like learn only shapes
-    elif _routing.is_router(model):
-        parts = _routing.parts_in(model)
-        if isinstance(model, TransformedTargetRegressor) and model.transformer:
-            yield from filter(learns, [model.transformer])
-    else:
-        parts = []
-        if not _routing.takes(model, "fit", WEIGHT):
-            yield model
-    for part in parts:
-        yield from unweighted(part)
+def declines_weights(model: BaseEstimator) -> bool:
+    """Whether an estimator in the model has requested no weights, or aliased ones.
+
+    Repeating or dropping rows would impose ``sample_weight`` on it all the same.
+    """
+    requests = _routing.requests_for(model, WEIGHT, "fit", "partial_fit")
+    return any(request is not True for request in requests)
 
 
-def declines(model: BaseEstimator) -> bool:
-    """Whether something in it has asked for no weights, or for others. Repeated or
-    missing rows would weigh on it all the same."""
-    return bool(_routing.requests_for(model, WEIGHT, "fit", "partial_fit") - {True})
+def must_drop_zero_weight_rows(
+    regressor: BaseEstimator, *transformers: BaseEstimator
+) -> bool:
+    """Whether the rows of weight 0 must be dropped before these estimators are fitted.
+
+    They must if an estimator would treat them like any other row, unless one relies on
+    getting every row. A transformer may be None.
+    """
+    parts = [part for part in (regressor, *transformers) if part is not None]
+    if not any(map(_ignores_some_weights, parts)):
+        return False
+    if any(map(_relies_on_row_numbers, _routing.all_in(regressor))):
+        return False
+    return not any(map(declines_weights, parts))
 
 
-def must_lose_weightless(regressor: BaseEstimator, *others: BaseEstimator) -> bool:
-    """Whether rows of weight 0 could do harm in one of these parts, and all can do
-    without them."""
-    parts = [part for part in (regressor, *others) if part is not None]
-    harm = any(next(unweighted(part), None) is not None for part in parts)
-    harm = harm or any(not learns(step) for part in parts for step in all_in(part))
-    numbered = any(map(_counts_on_rows, all_in(regressor)))
-    return harm and not numbered and not any(map(declines, parts))
+def _ignores_some_weights(model: BaseEstimator) -> bool:
+    """Whether any estimator in the model takes no weights, or learns nothing."""
+    if next(find_unweighted(model), None) is not None:
+        return True
+    return not all(map(learns, _routing.all_in(model)))
 
 
-def _counts_on_rows(model: BaseEstimator) -> bool:
-    """Whether it was given row numbers, or gets a column for each row."""
-    tagged = hasattr(model, "__sklearn_tags__")
-    return (tagged and get_tags(model).input_tags.pairwise) or isinstance(
+def _relies_on_row_numbers(model: BaseEstimator) -> bool:
+    """Whether the model has fixed splits of the rows, or gets a column for each row."""
+    has_fixed_splits = isinstance(
         getattr(model, "cv", None), Iterable | PredefinedSplit
     )
+    return is_pairwise(model) or has_fixed_splits
 
 
-def repeated_rows(weight: np.ndarray) -> np.ndarray | None:
-    """Each row as often as its weight says; None if those are no modest counts."""
-    most = max(_MOST_REPEATS * len(weight), _FEW_ROWS)
-    if (weight % 1).any() or weight.sum(dtype=np.float64) > most:
-        return None
-    return np.repeat(np.arange(len(weight)), weight.astype(np.intp))
+def is_pairwise(model: BaseEstimator) -> bool:
+    """Whether the model's X has a column for each row, as a precomputed kernel has."""
+    return hasattr(model, "__sklearn_tags__") and get_tags(model).input_tags.pairwise
 
 
-def weights_error(who: str, repeats: bool) -> ValueError:
-    """``repeats`` says whether other weights would have been turned into rows."""
-    repeating = (
-        f"Whole weights that add up to at most {_MOST_REPEATS} times the number of "
-        f"rows (or to {_FEW_ROWS:,}) would repeat its rows instead. "
-    )
+def weights_error(culprit: str, *, could_repeat: bool) -> ValueError:
+    """Return the error for weights that the estimator named ``culprit`` cannot take.
+
+    ``could_repeat`` says that small whole weights would have become repeated rows.
+    """
+    about_repeats = ""
+    if could_repeat:
+        about_repeats = (
+            f"Whole weights that add up to at most {_MAX_REPEAT_FACTOR} times the "
+            f"number of rows (or to {_ROWS_ALWAYS_ALLOWED:,}) would repeat its rows "
+            "instead. "
+        )
     return ValueError(
-        f"sample_weight was given, but {who} takes none, and would count every sample "
-        f"alike. {repeating if repeats else ''}To withhold the weights from a "
-        "transformer, turn metadata routing on, and wrap it as "
+        f"sample_weight was given, but {culprit} takes none, and would count every "
+        f"sample alike. {about_repeats}To withhold the weights from a transformer, "
+        "turn metadata routing on, and wrap it as "
         "MultiInputHybrid(remainder=step).set_fit_request(sample_weight=False)."
     )

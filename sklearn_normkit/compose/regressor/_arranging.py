@@ -1,8 +1,9 @@
-"""The DataArrays of a call to the regressor, in the order in which it was fitted.
+"""Put the DataArrays of a call to the regressor into the order of its fit.
 
 The wrapped regressor reads everything by position, so the labels are used up here.
 """
 
+from collections.abc import Hashable
 from typing import NamedTuple, Self
 
 from sklearn.base import BaseEstimator
@@ -14,77 +15,119 @@ from sklearn_normkit._inputs.arrangements import Arrangements, by_key, labelled_
 from sklearn_normkit._inputs.axes import names_in
 from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit.compose._steps import channel_axis_of, first_step, takes_series
+from sklearn_normkit.compose._steps import (
+    channel_axis_of,
+    first_step,
+    takes_series,
+)
 
 
-class Arranged(NamedTuple):
-    """How the DataArrays in X and in y stood in the first data."""
+class FirstArrangements(NamedTuple):
+    """The order of the dimensions and labels in the first X and y that were fitted."""
 
     X: Arrangements
     y: Arrangements
 
     @classmethod
-    def of(cls, X: Array, y: Array, transformer: BaseEstimator) -> Self:
-        """``transformer`` is that of X, and may name a dimension that is no samples."""
+    def from_data(cls, X: Array, y: Array, input_transformer: BaseEstimator) -> Self:
+        """Record the arrangements of X and y, each with its samples on axis 0."""
         if is_data_array(X) and X.ndim:
-            kept = names_in(channel_axis_of(first_step(transformer)))
-            free = [dim for dim in X.dims if dim not in kept] or X.dims
-            shared = [dim for dim in free if is_data_array(y) and dim in y.dims]
-            X = X.transpose((shared or free)[0], ...)
-        targets = _beside(y, X, "y")
-        return cls(*map(arrangements.arrangements_of, (by_key(X), targets)))
+            X = X.transpose(_find_sample_dim(X, y, input_transformer), ...)
+        targets = _align_targets_with_samples(y, X)
+        return cls(
+            X=arrangements.arrangements_of(by_key(X)),
+            y=arrangements.arrangements_of(targets),
+        )
 
-    def inputs(
-        self, X: Array, mask: Array, transformer: BaseEstimator
+    def arrange_inputs(
+        self, X: Array, mask: Array, input_transformer: BaseEstimator
     ) -> tuple[Array, Array]:
-        """X as in the fit, and its mask."""
+        """Return X and its mask, with their dimensions and labels in fitted order."""
         if not self.X:
             return X, mask
-        strict = _has_features_on_axis_1(X, transformer)
+        # Features must have the fitted labels, whereas time may have new ones.
+        strict = _has_features_on_axis_1(X, input_transformer)
         before = by_key(X)
         after = arrangements.restored(before, self.X, "X", strict)
-        mask = _following(mask, before, after, "mask")
+        mask = _realign_mask(mask, before, after, "mask")
         return arrangements.replaced(X, after), mask
 
-    def call(
-        self, data: Data, target_mask: Array, transformer: BaseEstimator
+    def arrange_targets(
+        self, y: Array, target_mask: Array, X: Array, input_transformer: BaseEstimator
+    ) -> tuple[Array, Array]:
+        """Return y and its mask in the fitted order, with the samples in X's order."""
+        # Features must have the fitted labels, whereas time may have new ones.
+        strict = _has_features_on_axis_1(y, input_transformer)
+        aligned = _align_targets_with_samples(y, X)
+        after = arrangements.restored(aligned, self.y, "y", strict)
+        target_mask = _realign_mask(target_mask, by_key(y), after, "target_mask")
+        return arrangements.replaced(y, after), target_mask
+
+    def arrange_data(
+        self, data: Data, target_mask: Array, input_transformer: BaseEstimator
     ) -> tuple[Data, Array]:
-        """All the arrays of a call that has targets, and the ``target_mask``."""
-        X, mask = self.inputs(data.X, data.mask, transformer)
-        y, target_mask = self.targets(data.y, target_mask, X, transformer)
-        weight = by_samples(data.weight, labelled_in(X), "sample_weight")
-        if not is_data_array(labelled_in(X)):
+        """Return X, y, the weights and both masks of a call in the fitted order."""
+        X, mask = self.arrange_inputs(data.X, data.mask, input_transformer)
+        y, target_mask = self.arrange_targets(data.y, target_mask, X, input_transformer)
+        labelled_input = labelled_in(X)
+        weight = by_samples(data.weight, labelled_input, "sample_weight")
+        if not is_data_array(labelled_input):
+            # X names no dimension to line the weights up with, but y may.
             weight = by_samples(weight, labelled_in(y), "sample_weight")
         return Data(X, y, weight, mask), target_mask
 
-    def targets(
-        self, y: Array, target_mask: Array, X: Array, transformer: BaseEstimator
-    ) -> tuple[Array, Array]:
-        """y as in the fit, with the samples of X; and its mask."""
-        strict = _has_features_on_axis_1(y, transformer)
-        after = arrangements.restored(_beside(y, X, "y"), self.y, "y", strict)
-        target_mask = _following(target_mask, by_key(y), after, "target_mask")
-        return arrangements.replaced(y, after), target_mask
+
+def _find_sample_dim(X: Array, y: Array, input_transformer: BaseEstimator) -> Hashable:
+    """Return the name of the dimension that holds the samples of the DataArray X.
+
+    That is the first one which the transformer does not name in its ``channel_axis``.
+    One that y has too is preferred.
+    """
+    channel_dims = names_in(channel_axis_of(first_step(input_transformer)))
+    candidates: list[Hashable] = [dim for dim in X.dims if dim not in channel_dims]
+    if not candidates:
+        candidates = list(X.dims)
+    if is_data_array(y):
+        for dim in candidates:
+            if dim in y.dims:
+                return dim
+    return candidates[0]
 
 
-def _has_features_on_axis_1(data: Array, transformer: BaseEstimator) -> bool:
-    """A table has, unless its rows are series. In other data, any axis may be time."""
-    return len(getattr(data, "shape", ())) == 2 and not takes_series(transformer)
+def _has_features_on_axis_1(data: Array, input_transformer: BaseEstimator) -> bool:
+    """Whether axis 1 of the data surely holds features, and not steps in time.
+
+    It does in a table, unless a ``PerSample`` reads each row as a series. In data with
+    more axes, any of them may be time.
+    """
+    is_table = len(getattr(data, "shape", ())) == 2
+    return is_table and not takes_series(input_transformer)
 
 
-def _beside(y: Array, X: Array, name: str) -> several.Inputs:
-    """Each target, with the samples of X in order."""
-    samples = labelled_in(X)
-    return {key: by_samples(value, samples, name) for key, value in by_key(y).items()}
+def _align_targets_with_samples(y: Array, X: Array) -> several.Inputs:
+    """Return each target array by its key, with its samples in the order of X's."""
+    labelled_input = labelled_in(X)
+    return {
+        key: by_samples(target, labelled_input, "y")
+        for key, target in by_key(y).items()
+    }
 
 
-def _following(
+def _realign_mask(
     mask: Array, before: several.Inputs, after: several.Inputs, name: str
 ) -> Array:
-    """The mask of arrays that may have moved, lined up with them by position."""
+    """Line a mask up, by position, with arrays that may have been reordered.
+
+    ``before`` and ``after`` hold those arrays by key, with None as the key of a lone
+    one. ``name`` is the mask's name in errors.
+    """
     arrangements.check_mask_follows(mask, before, after, name)
-    own = by_key(mask)
-    if None in own and None not in after:  # one mask for the samples of all
+    masks_by_key = by_key(mask)
+    if None in masks_by_key and None not in after:
+        # One mask stands for the samples of several arrays.
         return mask_beside(mask, labelled_in(after), name)
-    found = {key: mask_beside(each, after.get(key), name) for key, each in own.items()}
-    return arrangements.replaced(mask, found)
+    aligned = {
+        key: mask_beside(array_mask, after.get(key), name)
+        for key, array_mask in masks_by_key.items()
+    }
+    return arrangements.replaced(mask, aligned)

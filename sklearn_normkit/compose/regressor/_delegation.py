@@ -1,4 +1,4 @@
-"""How the wrapped regressor is called, so that weights and masks reach all of it."""
+"""Call the wrapped regressor so that weights and masks reach each of its steps."""
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin
@@ -13,108 +13,148 @@ from sklearn_normkit.compose._routing import WEIGHT, Metadata
 from sklearn_normkit.compose._steps import Call, calls_of, learns
 from sklearn_normkit.compose._weights import (
     check_repeatable,
-    declines,
-    learns_once,
-    minds_repeats,
-    on_positive_rows,
-    on_repeated_rows,
-    repeated_rows,
+    declines_weights,
+    find_unweighted,
+    fit_on_positive_rows,
+    fit_on_repeated_rows,
+    is_harmed_by_repeats,
+    is_pairwise,
+    learns_from_each_row_once,
+    repeat_row_indices,
     repeating_rows,
-    unweighted,
     weights_error,
 )
 from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
 from sklearn_normkit.scalers import Strategy
 
-_FRAMEWORK = ("sklearn.base", "sklearn.utils", "sklearn.callback")
+# Any estimator may inherit from these, so that does not make it scikit-learn's.
+_BASE_CLASS_MODULES = ("sklearn.base", "sklearn.utils", "sklearn.callback")
 
 
-def delegate(
-    regressor: BaseEstimator, method: str, X: Array, y: Array, offered: Metadata
+def call_regressor(
+    regressor: BaseEstimator, method: str, X: Array, y: Array, metadata: Metadata
 ) -> Array:
-    """Call "fit" or "partial_fit" in place; or "predict", which has a result."""
-    for call in _calls(regressor, method, offered):
-        weighs = WEIGHT in call.offered and "fit" in call.method
-        result = _weighted(call, X, y) if weighs else call(X, y)
-        X = result if call.has_result else X
+    """Call "fit", "partial_fit" or "predict", step by step if there is a Pipeline.
+
+    Fitting changes the regressor in place. Only the result of "predict" has a meaning.
+    """
+    for call in _plan_regressor_calls(regressor, method, metadata):
+        if WEIGHT in call.offered and "fit" in call.method:
+            result = _fit_step_with_weights(call, X, y)
+        else:
+            result = call(X, y)
+        if call.has_result:
+            X = result
     return X
 
 
-def takes(regressor: BaseEstimator, method: str, name: str) -> bool:
-    """Whether a mask of this name would reach some step of the regressor."""
+def accepts_mask(regressor: BaseEstimator, method: str, name: str) -> bool:
+    """Whether a mask of this ``name`` would reach any step, in a call of ``method``."""
+    calls = _plan_regressor_calls(regressor, method, {name: True})
     return any(
-        _routing.arguments(call.step, call.method, call.offered)
-        for call in _calls(regressor, method, {name: True})
+        _routing.arguments(call.step, call.method, call.offered) for call in calls
     )
 
 
-def wants_table(regressor: BaseEstimator) -> bool:
-    """Whether the regressor's targets have at most two axes, as scikit-learn's do."""
+def needs_flat_targets(regressor: BaseEstimator) -> bool:
+    """Whether the regressor takes only targets of at most two axes.
+
+    That holds for scikit-learn's regressors, and for any tagged ``multi_output``.
+    """
     if isinstance(regressor, Pipeline):
-        return wants_table(regressor.steps[-1][1])
-    modules = [cls.__module__ for cls in type(regressor).__mro__]
-    built_in = any(
-        m.startswith("sklearn.") and not m.startswith(_FRAMEWORK) for m in modules
-    )
-    return built_in or bool(get_tags(regressor).target_tags.multi_output)
+        _, last_step = regressor.steps[-1]
+        return needs_flat_targets(last_step)
+    for base in type(regressor).__mro__:
+        module = base.__module__
+        if module.startswith("sklearn.") and not module.startswith(_BASE_CLASS_MODULES):
+            return True
+    return bool(get_tags(regressor).target_tags.multi_output)
 
 
-def _calls(regressor: BaseEstimator, method: str, offered: Metadata) -> list[Call]:
-    """Without routing, no step can refuse a mask, so it goes only as far as X's
-    entries surely keep their places."""
-    if method != "partial_fit" and not offered.keys() & _routing.UNASKED:
-        return [Call(regressor, method, offered)]
-    calls, moved = [], False
-    for call in calls_of(regressor, method, offered):
-        share = {k: v for k, v in call.offered.items() if not (moved and k == "mask")}
-        calls.append(call._replace(offered=share))
-        moved |= call.has_result and not (_routing.is_on() or _keeps_places(call.step))
+def _plan_regressor_calls(
+    regressor: BaseEstimator, method: str, metadata: Metadata
+) -> list[Call]:
+    """Return the calls on the regressor's steps that together carry out ``method``.
+
+    Without routing, no step can refuse the mask. So it is withheld from the steps that
+    follow one which may move the entries of X.
+    """
+    has_weights_or_masks = bool(metadata.keys() & _routing.WEIGHT_AND_MASKS)
+    if method != "partial_fit" and not has_weights_or_masks:
+        return [Call(regressor, method, metadata)]  # A Pipeline can do this by itself.
+    calls = []
+    mask_is_stale = False
+    for call in calls_of(regressor, method, metadata):
+        step_metadata = dict(call.offered)
+        if mask_is_stale:
+            step_metadata.pop("mask", None)
+        calls.append(call._replace(offered=step_metadata))
+        if call.has_result and not _routing.is_on() and not _keeps_positions(call.step):
+            mask_is_stale = True
     return calls
 
 
-def _keeps_places(step: BaseEstimator) -> bool:
+def _keeps_positions(step: BaseEstimator) -> bool:
+    """Whether each entry of X is sure to keep its position in the step's output."""
+    if isinstance(step, MultiInputHybrid):
+        members = [member for _, member, _ in step._triples()] + [step.remainder]
+        return all(
+            member == "passthrough" or _keeps_positions(member) for member in members
+        )
     if isinstance(step, Transformer):
-        if isinstance(step, MultiInputHybrid):
-            members = [member for _, member, _ in step._triples()] + [step.remainder]
-            return all(m == "passthrough" or _keeps_places(m) for m in members)
         return isinstance(step, Strategy) or not learns(step)
     one_to_one = getattr(step, "feature_names_out", None) == "one-to-one"
     return one_to_one or isinstance(step, OneToOneFeatureMixin)
 
 
-def _weighted(call: Call, X: Array, y: Array) -> Array:
-    """Make a fitting call. What takes no weights gets repeated rows; failing that, a
-    transformer among the steps counts its rows alike, as in any Pipeline."""
-    step, weight = call.step, call.offered[WEIGHT]
+def _fit_step_with_weights(call: Call, X: Array, y: Array) -> Array:
+    """Make a fitting call that has weights, on one step of the regressor.
+
+    What takes no weights gets repeated rows. If rows cannot be repeated, that is an
+    error for a predictor, while a transformer counts them alike, as in any Pipeline.
+    """
+    step = call.step
     if isinstance(step, StreamingTransformer):
         with repeating_rows():
             return call(X, y)
-    lacking = list(unweighted(step))
-    if not lacking or declines(step):
+    unweighted = list(find_unweighted(step))
+    if not unweighted or declines_weights(step):
         return call(X, y)
-    predictor = next((one for one in lacking if _predicts(one, call)), None)
-    rows = repeated_rows(np.asarray(weight))
+
+    rows = repeat_row_indices(np.asarray(call.offered[WEIGHT]))
+    predictor = next(
+        (inner for inner in unweighted if _acts_as_predictor(inner, call)), None
+    )
     if predictor is not None:
-        who = f"{type(predictor).__name__}.fit"
+        culprit = f"{type(predictor).__name__}.fit"
         if rows is None:
-            raise weights_error(who, repeats=True)
-        check_repeatable([one for one in lacking if one is not predictor], who)
-        return on_repeated_rows(Call.__call__, call, X, y, rows)
+            raise weights_error(culprit, could_repeat=True)
+        check_repeatable(
+            [inner for inner in unweighted if inner is not predictor], culprit
+        )
+        return fit_on_repeated_rows(Call.__call__, call, X, y, rows)
+
+    # From here on, only transformers lack weights.
     if not call.has_result:
+        # The step may also hold a predictor, which must get the weights themselves.
         return call(X, y)
-    if all(map(learns_once, lacking)) or any(map(minds_repeats, lacking)):
-        return on_positive_rows(Call.__call__, call, X, y)
+    if all(map(learns_from_each_row_once, unweighted)) or any(
+        map(is_harmed_by_repeats, unweighted)
+    ):
+        return fit_on_positive_rows(Call.__call__, call, X, y)
     # A repeated row would be on both sides of a split inside the step.
-    if rows is None or any(hasattr(one, "cv") for one in lacking) or _is_pairwise(step):
+    splits_rows = any(hasattr(inner, "cv") for inner in unweighted)
+    if rows is None or splits_rows or is_pairwise(step):
         return call(X, y)
-    return on_repeated_rows(Call.__call__, call, X, y, rows)
+    return fit_on_repeated_rows(Call.__call__, call, X, y, rows)
 
 
-def _predicts(estimator: BaseEstimator, call: Call) -> bool:
-    """PLSRegression can transform too, but at the end it is there to predict."""
-    is_last = not call.has_result and hasattr(estimator, "predict")
-    return is_last or not hasattr(estimator, "transform")
+def _acts_as_predictor(estimator: BaseEstimator, call: Call) -> bool:
+    """Whether an estimator in the called step is there to predict, not to transform.
 
-
-def _is_pairwise(step: BaseEstimator) -> bool:
-    return hasattr(step, "__sklearn_tags__") and get_tags(step).input_tags.pairwise
+    One that can do both, such as PLSRegression, predicts if it is in the last step.
+    """
+    if not hasattr(estimator, "transform"):
+        return True
+    is_last_step = not call.has_result
+    return is_last_step and hasattr(estimator, "predict")

@@ -21,34 +21,54 @@ from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._availability import if_parts_have
-from sklearn_normkit.compose._routing import Metadata
+from sklearn_normkit.compose._routing import Calls, Metadata
 from sklearn_normkit.compose._steps import requires_mask
-from sklearn_normkit.compose._weights import must_lose_weightless
-from sklearn_normkit.compose.members._adapters import as_member
+from sklearn_normkit.compose._weights import must_drop_zero_weight_rows
 from sklearn_normkit.compose.members._foreign import check_has_inverse
-from sklearn_normkit.compose.regressor._arranging import Arranged
-from sklearn_normkit.compose.regressor._by_input import (
-    check_lender,
-)
-from sklearn_normkit.compose.regressor._delegation import delegate, takes
-from sklearn_normkit.compose.regressor._reading import Reader
-from sklearn_normkit.compose.regressor._rows import Prepare, Rows
-from sklearn_normkit.compose.regressor._training import Parts, Targets
-from sklearn_normkit.compose.regressor._validation import Validation
+from sklearn_normkit.compose.regressor._arranging import FirstArrangements
+from sklearn_normkit.compose.regressor._by_input import check_lender
+from sklearn_normkit.compose.regressor._delegation import accepts_mask, call_regressor
+from sklearn_normkit.compose.regressor._reading import RowReader
+from sklearn_normkit.compose.regressor._rows import PrepareRows, UsableRows
+from sklearn_normkit.compose.regressor._state import RegressorState
+from sklearn_normkit.compose.regressor._training import Parts
+from sklearn_normkit.compose.regressor._validation import ValidationSets
 
-_MASKS = {"mask": True, "target_mask": True}
-_LEARNING = {"fit": ("fit_transform",), "partial_fit": ("partial_fit", "transform")}
+_REQUEST_BOTH_MASKS = {"mask": True, "target_mask": True}
+
+# For each method of the NormalizedRegressor, the methods that it calls on a part.
+_REGRESSOR_CALLS: Calls = {
+    "fit": ("fit",),
+    "partial_fit": ("partial_fit",),
+    "predict": ("predict",),
+    "score": ("predict",),
+}
+_INPUT_TRANSFORMER_CALLS: Calls = {
+    "fit": ("fit_transform",),
+    "partial_fit": ("partial_fit", "transform"),
+    "predict": ("transform",),
+    "score": ("transform",),
+}
+_TARGET_TRANSFORMER_CALLS: Calls = {
+    **_INPUT_TRANSFORMER_CALLS,
+    "predict": ("inverse_transform",),
+    "score": ("inverse_transform",),
+}
 
 
-def _estimator_with(*methods: str) -> list[Rule]:
-    def test(part: object) -> bool:
-        usable = all(hasattr(part, method) for method in methods)
-        return part is None or (usable and not isinstance(part, type))
+def _estimator_constraint(*methods: str) -> list[Rule]:
+    """Return the rules that accept None, or an instance that has all these methods."""
 
-    return [Rule(test, f"an estimator with {', '.join(methods)}")]
+    def is_accepted(part: object) -> bool:
+        has_methods = all(hasattr(part, method) for method in methods)
+        return part is None or (has_methods and not isinstance(part, type))
+
+    return [Rule(is_accepted, f"an estimator with {', '.join(methods)}")]
 
 
-class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]):
+class NormalizedRegressor(
+    MetaEstimatorMixin, RegressorMixin, Estimator[RegressorState]
+):
     """Train a regressor on scaled inputs and targets, and predict in original units.
 
     A row whose targets are all absent is left out of ``fit`` and ``score``. One with
@@ -97,15 +117,15 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
     array([4000.])
     """
 
-    __metadata_request__fit: ClassVar = _MASKS
-    __metadata_request__partial_fit: ClassVar = _MASKS
-    __metadata_request__score: ClassVar = _MASKS
+    __metadata_request__fit: ClassVar = _REQUEST_BOTH_MASKS
+    __metadata_request__partial_fit: ClassVar = _REQUEST_BOTH_MASKS
+    __metadata_request__score: ClassVar = _REQUEST_BOTH_MASKS
     __metadata_request__predict: ClassVar = {"mask": True}
     _parameter_constraints: ClassVar[Constraints] = {
-        "regressor": _estimator_with("fit", "predict"),
-        "input_transformer": _estimator_with("fit", "transform"),
+        "regressor": _estimator_constraint("fit", "predict"),
+        "input_transformer": _estimator_constraint("fit", "transform"),
         "target_transformer": [
-            *_estimator_with("fit", "transform", "inverse_transform"),
+            *_estimator_constraint("fit", "transform", "inverse_transform"),
             Rule(lambda part: isinstance(part, str) and part == "input", "'input'"),
         ],
         "scale_validation": [
@@ -116,8 +136,9 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
     regressor_: BaseEstimator
     input_transformer_: BaseEstimator
     target_transformer_: BaseEstimator
-    target_channels: Array = None  # which format 1 does not hold
-    scale_validation: bool | None = None  # which formats 1 and 2 do not hold
+    # Pickles of format 1 lack both of these, and those of format 2 lack the second.
+    target_channels: Array = None
+    scale_validation: bool | None = None
 
     def __init__(
         self,
@@ -168,14 +189,14 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         self : NormalizedRegressor
         """
         with self._fitting(X, y):
-            parts = self._new_parts()
-            rows = self._read(
+            parts = self._clone_parts()
+            rows = self._read_rows(
                 parts, "fit", X, y, sample_weight, mask, target_mask, **params
             )
-            if not rows.empty:
-                parts, X, y = parts.measured("fit_transform", rows)
-                parts = parts.trained("fit", rows, X, y)
-            return self._take(parts)
+            if not rows.is_empty:
+                parts, X, y = parts.fit_transformers("fit_transform", rows)
+                parts = parts.train_regressor("fit", rows, X, y)
+            return self._store_parts(parts)
 
     @if_parts_have("partial_fit")
     def partial_fit(
@@ -202,15 +223,17 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         self : NormalizedRegressor
         """
         with self._fitting(X, y):
-            parts = self._new_parts() if self._state is None else self._parts()
-            rows = self._read(
+            parts = self._clone_parts() if self._state is None else self._fitted_parts()
+            rows = self._read_rows(
                 parts, "partial_fit", X, y, sample_weight, mask, target_mask, **params
             )
-            if rows.empty:
+            if rows.is_empty:
                 return self
+            # The regressor trains in place, and a failure must leave ours as it was.
             parts = parts._replace(regressor=copy.deepcopy(parts.regressor))
-            parts = parts.measured("partial_fit", rows)[0]
-            return self._take(parts.trained("partial_fit", rows, *parts.scaled(rows)))
+            parts, _, _ = parts.fit_transformers("partial_fit", rows)
+            X, y = parts.scale_rows(rows)
+            return self._store_parts(parts.train_regressor("partial_fit", rows, X, y))
 
     @if_parts_have("partial_fit")
     def fit_batches(
@@ -249,35 +272,38 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
 
         parts: Parts
 
-        def read(learn: Callable[..., None]) -> None:
-            anew = callable(batches) and not isinstance(batches, Iterable)
+        def make_pass(learn: Callable[..., None]) -> None:
+            """Call ``learn`` with the keyword arguments of each batch."""
             stream: Array = batches
-            for_each_batch(
-                learn, stream() if anew else stream, unpack or unpack_pair, progress
-            )
+            if callable(batches) and not isinstance(batches, Iterable):
+                stream = batches()
+            for_each_batch(learn, stream, unpack or unpack_pair, progress)
 
-        def measure(**batch: Array) -> None:
+        def update_transformers(**batch: Array) -> None:
             nonlocal parts
-            if not (rows := self._read(parts, "partial_fit", **batch)).empty:
-                parts = parts.measured("partial_fit", rows)[0]
+            rows = self._read_rows(parts, "partial_fit", **batch)
+            if not rows.is_empty:
+                parts, _, _ = parts.fit_transformers("partial_fit", rows)
 
-        def train(**batch: Array) -> None:
+        def update_regressor(**batch: Array) -> None:
             nonlocal parts
-            if not (rows := self._read(parts, "partial_fit", **batch)).empty:
-                parts = parts.trained("partial_fit", rows, *parts.scaled(rows))
+            rows = self._read_rows(parts, "partial_fit", **batch)
+            if not rows.is_empty:
+                X, y = parts.scale_rows(rows)
+                parts = parts.train_regressor("partial_fit", rows, X, y)
 
-        with self._fitting(None, None):
-            parts = self._new_parts()
-            for step in parts.own_learners:
+        with self._fitting(X=None, y=None):
+            parts = self._clone_parts()
+            for step in parts.find_streaming_steps():
                 step._check_can_stream()
-            read(measure)
-            for member in filter(None, (parts.input, parts.target)):
+            make_pass(update_transformers)
+            for member in parts.members:
                 member.check_learned()
             for _ in range(epochs):
-                read(train)
-            for step in parts.own_learners:
+                make_pass(update_regressor)
+            for step in parts.find_streaming_steps():
                 step._mark_finished(True)
-            return self._take(parts)
+            return self._store_parts(parts)
 
     def predict(
         self, X: Array, *, mask: Array = None, return_std: bool = False, **params: Array
@@ -300,22 +326,33 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         y : array, or the fitted kind of container
         std : the same, if ``return_std``
         """
-        parts = self._parts()
-        if parts.arranged is not None:
-            X, mask = parts.arranged.inputs(X, mask, self.input_transformer_)
-        self._reader.check_input(X)
+        parts = self._fitted_parts()
+        if parts.first_arrangements is not None:
+            X, mask = parts.first_arrangements.arrange_inputs(
+                X, mask, self.input_transformer_
+            )
+        self._row_reader.check_input(X)
         _routing.check_requested(self, "predict", params)
-        options = params | parts.mask_argument("predict", mask)
-        routed = params if _routing.is_on() else {}
-        revert = functools.partial(parts.reverted, X=X, mask=mask, routed=routed)
-        if parts.input:
-            X = parts.input.apply("transform", X, routed | _routing.given(mask=mask))
+        for_regressor = params | parts.mask_keyword("predict", mask)
+        if return_std:
+            for_regressor["return_std"] = True
+        # Without routing, further keywords are for the wrapped regressor alone.
+        for_transformers = params if _routing.is_on() else {}
+
+        scaled_X = X
+        if parts.input_member is not None:
+            metadata = for_transformers | _routing.given(mask=mask)
+            scaled_X = parts.input_member.apply("transform", X, metadata)
+        answer = call_regressor(
+            parts.regressor, "predict", scaled_X, y=None, metadata=for_regressor
+        )
+        unscale = functools.partial(
+            parts.unscale_predictions, X=X, mask=mask, metadata=for_transformers
+        )
         if not return_std:
-            scaled = delegate(parts.regressor, "predict", X, None, options)
-            return revert(scaled, spread=False)
-        options["return_std"] = True
-        mean, std = delegate(parts.regressor, "predict", X, None, options)
-        return revert(mean, spread=False), revert(std, spread=True)
+            return unscale(answer, spread=False)
+        mean, std = answer
+        return unscale(mean, spread=False), unscale(std, spread=True)
 
     def score(
         self,
@@ -340,17 +377,18 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         -------
         score : float
         """
-        rows = self._read(
-            self._parts(), "score", X, y, sample_weight, mask, target_mask, **params
+        parts = self._fitted_parts()
+        rows = self._read_rows(
+            parts, "score", X, y, sample_weight, mask, target_mask, **params
         )
-        parts = (self.input_transformer_, self.target_transformer_)
-        needed = self._fitted().masked and all(map(requires_mask, parts))
-        lost_mask.check_mask(target_mask, needed, self._name, "target_mask")
-        if rows.empty:
+        transformers = (self.input_transformer_, self.target_transformer_)
+        needs_mask = self._fitted().masked and all(map(requires_mask, transformers))
+        lost_mask.check_mask(target_mask, needs_mask, self._name, "target_mask")
+        if rows.is_empty:
             raise ValueError(
                 "Nothing to score: every target is absent or has zero weight."
             )
-        return rows.r2(self.predict(rows.X, mask=rows.mask, **rows.params))
+        return rows.compute_r2(self.predict(rows.X, mask=rows.mask, **rows.params))
 
     def get_metadata_routing(self) -> MetadataRouter:
         """The metadata that it and its parts ask for.
@@ -359,115 +397,97 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         -------
         routing : MetadataRouter
         """
-
-        def calls(predicting: str) -> _routing.Calls:
-            return dict.fromkeys(("predict", "score"), (predicting,))
-
-        own = {"fit": ("fit",), "partial_fit": ("partial_fit",)}
-        parts = {
-            "regressor": (self._regressor, {**own, **calls("predict")}),
-            "input_transformer": (
-                self.input_transformer,
-                {**_LEARNING, **calls("transform")},
-            ),
-            "target_transformer": (
-                self._titled_parts()["target_transformer"],
-                {**_LEARNING, **calls("inverse_transform")},
-            ),
+        calls = {
+            "regressor": _REGRESSOR_CALLS,
+            "input_transformer": _INPUT_TRANSFORMER_CALLS,
+            "target_transformer": _TARGET_TRANSFORMER_CALLS,
         }
-        return _routing.router_of(self, parts)
+        parts = self._titled_parts()
+        return _routing.router_of(
+            self, {name: (parts[name], calls[name]) for name in parts}
+        )
 
     @property
-    def _regressor(self) -> BaseEstimator:
+    def _regressor_or_default(self) -> BaseEstimator:
         return LinearRegression() if self.regressor is None else self.regressor
 
-    def _titled_parts(self) -> dict[str, BaseEstimator]:
-        return {
-            "regressor": self._regressor,
-            "input_transformer": self.input_transformer,
-            "target_transformer": None if self._by_input else self.target_transformer,
-        }
-
     @property
-    def _by_input(self) -> bool:
-        return isinstance(self.target_transformer, str)
-
-    @property
-    def _reader(self) -> Reader:
-        return Reader(
+    def _row_reader(self) -> RowReader:
+        return RowReader(
             self.input_transformer, self.target_transformer, self.target_channels
         )
 
-    def _arranged_targets(
+    def _titled_parts(self) -> dict[str, BaseEstimator]:
+        """Return the unfitted parts by parameter name. "input" counts as None."""
+        target_transformer = self.target_transformer
+        if isinstance(target_transformer, str):
+            target_transformer = None
+        return {
+            "regressor": self._regressor_or_default,
+            "input_transformer": self.input_transformer,
+            "target_transformer": target_transformer,
+        }
+
+    def _arrange_targets(
         self, X: Array, y: Array, target_mask: Array
     ) -> tuple[Array, Array]:
-        """y and its mask in the order of the predictions for X, for a scorer."""
-        arranged = self._parts().arranged
-        assert arranged is not None
-        self._fitted().check(y)
-        return arranged.targets(y, target_mask, X, self.input_transformer_)
+        """Return y and its mask in the order of the predictions for X, for a scorer."""
+        arrangements = self._fitted_parts().first_arrangements
+        assert arrangements is not None
+        self._fitted().check_targets(y)
+        return arrangements.arrange_targets(y, target_mask, X, self.input_transformer_)
 
-    def _new_parts(self) -> Parts:
-        if self._by_input:
+    def _clone_parts(self) -> Parts:
+        """Check that the parts suit one another, and return unfitted clones of them."""
+        if isinstance(self.target_transformer, str):  # It can only be "input".
             check_lender(self.input_transformer)
         elif self.target_channels is not None:
             raise ValueError('target_channels needs target_transformer="input".')
         check_has_inverse(self.target_transformer, "target_transformer")
-        regressor, first = clone([self._regressor, self.input_transformer], safe=False)
-        return self._as_parts(
-            regressor, first, clone(self.target_transformer, safe=False), None
+        return Parts.from_estimators(
+            clone(self._regressor_or_default, safe=False),
+            clone(self.input_transformer, safe=False),
+            clone(self.target_transformer, safe=False),
+            copy.deepcopy(self.target_channels),
         )
 
-    def _parts(self) -> Parts:
-        targets = self._fitted()
-        return self._as_parts(
-            self.regressor_, self.input_transformer_, self.target_transformer_, targets
+    def _fitted_parts(self) -> Parts:
+        """Return the fitted parts, or raise NotFittedError."""
+        state = self._fitted()
+        return Parts.from_estimators(
+            self.regressor_,
+            self.input_transformer_,
+            self.target_transformer_,
+            state.channels,
+            state,
         )
 
-    def _as_parts(
-        self,
-        regressor: BaseEstimator,
-        first: BaseEstimator,
-        second: BaseEstimator,
-        targets: Targets | None,
-    ) -> Parts:
-        masked, channels, arranged = False, copy.deepcopy(self.target_channels), None
-        if targets is not None:
-            masked, channels = targets.schema.masked, targets.channels
-            arranged = Arranged(
-                targets.schema.arrangements or [], targets.arrangements or []
-            )
-        by_input, of_input, of_target = isinstance(second, str), None, None
-        if first is not None:
-            of_input = as_member(first, "input_transformer", masked=masked)
-        if second is not None and not by_input:
-            of_target = as_member(second, "target_transformer")
-        return Parts(
-            regressor, of_input, of_target, targets, by_input, channels, arranged
-        )
-
-    def _take(self, parts: Parts) -> Self:
-        if parts.targets is None:
+    def _store_parts(self, parts: Parts) -> Self:
+        """Set the state and the fitted attributes, or raise if nothing was trained."""
+        if parts.state is None:
             raise ValueError(
                 f"{self._name} has nothing to fit: there are no samples, or every "
                 "target is absent (NaN or masked) or has a weight of zero."
             )
-        first = parts.input.transformer if parts.input else parts.regressor
-        schema = parts.targets.schema._replace(
-            width=getattr(first, "n_features_in_", None),
-            feature_names=getattr(first, "feature_names_in_", None),
-            masked=parts.input is not None and parts.input.masked,
+        schema = parts.state.schema._replace(
+            width=getattr(parts.first_estimator, "n_features_in_", None),
+            feature_names=getattr(parts.first_estimator, "feature_names_in_", None),
+            masked=parts.input_member is not None and parts.input_member.masked,
         )
-        reports = {
+        fitted = {
             "regressor_": parts.regressor,
-            "input_transformer_": parts.input and parts.input.transformer,
-            "target_transformer_": "input"
-            if parts.by_input
-            else parts.target and parts.target.transformer,
+            "input_transformer_": None,
+            "target_transformer_": None,
         }
-        return self._assign(parts.targets._replace(schema=schema), reports)
+        if parts.input_member is not None:
+            fitted["input_transformer_"] = parts.input_member.transformer
+        if parts.targets_use_input_statistics:
+            fitted["target_transformer_"] = "input"
+        elif parts.target_member is not None:
+            fitted["target_transformer_"] = parts.target_member.transformer
+        return self._assign(parts.state._replace(schema=schema), fitted)
 
-    def _read(
+    def _read_rows(
         self,
         parts: Parts,
         method: str,
@@ -477,57 +497,80 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         mask: Array = None,
         target_mask: Array = None,
         **params: Array,
-    ) -> Rows:
-        """The rows that the regressor's ``method`` can use."""
+    ) -> UsableRows:
+        """Validate the arguments of "fit", "partial_fit" or "score", and return the
+        rows that this ``method`` can use."""
         if y is None:
             raise ValueError(
                 f"{self._name} requires y to be passed, but the target y is None."
             )
         _routing.check_requested(self, method, params)
-        validation = Validation.among(params, parts.regressor)
-        params = {
-            k: v for k, v in params.items() if k not in validation.keywords.values()
-        }
-        arranged = parts.arranged or Arranged.of(X, y, self.input_transformer)
-        learning = "fit" if method == "score" else method
-        sifted = sample_weight is not None and method != "score"
-        rows = self._reader.rows(
-            Data(X, y, sample_weight, mask),
+        # Validation sets have rows of their own, so they are kept apart.
+        validation = ValidationSets.from_params(params, parts.regressor)
+        for keyword in validation.keywords.values():
+            del params[keyword]
+        arrangements = parts.first_arrangements
+        if arrangements is None:
+            arrangements = FirstArrangements.from_data(X, y, self.input_transformer)
+        # Rows with only some targets can be scored if they could have been fitted.
+        fit_method = "fit" if method == "score" else method
+        allow_partial = accepts_mask(parts.regressor, fit_method, "target_mask")
+        drop_zero_weight = False
+        if sample_weight is not None and method != "score":
+            drop_zero_weight = must_drop_zero_weight_rows(
+                *self._titled_parts().values()
+            )
+        data = Data(X, y, sample_weight, mask)
+        rows = self._row_reader.read_rows(
+            data,
             target_mask,
             params,
-            arranged,
-            partial_ok=takes(parts.regressor, learning, "target_mask"),
-            weightless_ok=not (
-                sifted and must_lose_weightless(*self._titled_parts().values())
-            ),
+            arrangements,
+            allow_partial=allow_partial,
+            drop_zero_weight=drop_zero_weight,
         )
-        if parts.targets is not None:
-            parts.targets.check(rows.y)
-        return rows._replace(validation=self._validating(validation, parts, rows))
+        if parts.state is not None:
+            parts.state.check_targets(rows.y)
+        validation_keywords = self._plan_validation(validation, parts, rows)
+        return rows._replace(validation_keywords=validation_keywords)
 
-    def _validating(
-        self, validation: Validation, parts: Parts, training: Rows
-    ) -> Callable[[Prepare], dict[str, Array]]:
-        """What becomes of the validation sets, once the scales are known."""
+    def _plan_validation(
+        self, validation: ValidationSets, parts: Parts, training: UsableRows
+    ) -> Callable[[PrepareRows], dict[str, Array]]:
+        """Decide by ``scale_validation`` whether the validation sets get scaled.
+
+        Return a function that gives their keywords once the transformers are fitted.
+        """
         if not validation.data_keywords:
-            return validation.unchanged
-        if self.scale_validation is None and (parts.input or parts.target):
-            raise validation.undecided()
+            return validation.unscaled_keywords
+        if self.scale_validation is None and parts.members:
+            raise validation.undecided_error()
         if not self.scale_validation:
-            return validation.unchanged
-        validation.check_reaches_last_step(parts.regressor)
+            return validation.unscaled_keywords
+        validation.check_not_skipped_by_pipeline(parts.regressor)
 
-        def read(X: Array, y: Array, beside: Metadata) -> Rows:
-            return self._reader.rows(Data(X, y), None, beside, training.arranged)
+        def read_validation_rows(X: Array, y: Array, metadata: Metadata) -> UsableRows:
+            """Keep the rows that have a target, in the training data's arrangement."""
+            return self._row_reader.read_rows(
+                Data(X, y),
+                target_mask=None,
+                params=metadata,
+                first_arrangements=training.first_arrangements,
+            )
 
-        return functools.partial(validation.scaled, read, isinstance(training.y, tuple))
+        return functools.partial(
+            validation.scaled_keywords,
+            read_rows=read_validation_rows,
+            y_is_tuple=isinstance(training.y, tuple),
+        )
 
-    def _loaded(self, fields: Saved) -> Targets:
-        return Targets(**fields)
+    def _loaded(self, fields: Saved) -> RegressorState:
+        return RegressorState(**fields)
 
     def __sklearn_tags__(self) -> Tags:
+        """Derive the tags from the wrapped regressor and the input transformer."""
         tags = super().__sklearn_tags__()
-        inner = get_tags(self._regressor)
+        inner = get_tags(self._regressor_or_default)
         tags.target_tags.multi_output = inner.target_tags.multi_output
         tags.regressor_tags.poor_score = getattr(
             inner.regressor_tags, "poor_score", False
@@ -535,10 +578,11 @@ class NormalizedRegressor(MetaEstimatorMixin, RegressorMixin, Estimator[Targets]
         tags.input_tags.sparse = inner.input_tags.sparse
         tags.input_tags.allow_nan = inner.input_tags.allow_nan
         if self.input_transformer is not None:
-            first = get_tags(self.input_transformer).input_tags
-            fills = getattr(self.input_transformer, "fill_value", None) is not None
-            tags.input_tags.sparse &= first.sparse
-            tags.input_tags.allow_nan = first.allow_nan and (
-                inner.input_tags.allow_nan or fills
+            input_tags = get_tags(self.input_transformer).input_tags
+            tags.input_tags.sparse &= input_tags.sparse
+            # NaN reaches the regressor unless the transformer fills it in.
+            fills_nan = getattr(self.input_transformer, "fill_value", None) is not None
+            tags.input_tags.allow_nan = input_tags.allow_nan and (
+                inner.input_tags.allow_nan or fills_nan
             )
         return tags

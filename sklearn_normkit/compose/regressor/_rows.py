@@ -12,11 +12,13 @@ from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose._samples import map_arrays
-from sklearn_normkit.compose.regressor._arranging import Arranged
+from sklearn_normkit.compose.regressor._arranging import FirstArrangements
 from sklearn_normkit.compose.regressor._targets import Presence, as_table
 
 
-class Rows(NamedTuple):
+class UsableRows(NamedTuple):
+    """The validated, unscaled arguments of one call, in the rows that have a target."""
+
     X: Array
     y: Array
     weight: np.ndarray | None
@@ -25,62 +27,80 @@ class Rows(NamedTuple):
     presence: Presence
     params: Metadata
     """The further keywords, but for those of validation sets."""
-    arranged: Arranged
-    validation: Callable[["Prepare"], dict[str, Array]] | None = None
-    """Gives the keywords of the validation sets, once the scales are known."""
+    first_arrangements: FirstArrangements
+    """The order of dimensions and labels that X and y have been put into."""
+    validation_keywords: Callable[["PrepareRows"], dict[str, Array]] | None = None
+    """A function that gives the keywords of the validation sets. It is called once the
+    transformers are fitted, with a function that scales a set."""
 
-    def offered(self, mask: Array) -> Metadata:
-        """The metadata for the transformer of X or of y, whichever has this mask."""
-        routed = self.params if _routing.is_on() else {}
-        return {**routed, **_routing.given(sample_weight=self.weight, mask=mask)}
+    def transformer_metadata(self, mask: Array) -> Metadata:
+        """Return the metadata for the transformer of X or of y, given its ``mask``."""
+        weight_and_mask = _routing.given(sample_weight=self.weight, mask=mask)
+        if _routing.is_on():
+            return {**self.params, **weight_and_mask}
+        # Without routing, further keywords are for the wrapped regressor alone.
+        return weight_and_mask
 
     @property
-    def empty(self) -> bool:
-        weightless = self.weight is not None and not self.weight.any()
-        return weightless or len(self.presence.table) == 0
+    def is_empty(self) -> bool:
+        """Whether there are no rows, or none with a positive weight."""
+        if self.weight is not None and not self.weight.any():
+            return True
+        return len(self.presence.table) == 0
 
     @property
     def full_target_mask(self) -> Array:
-        """``target_mask`` as given if it tells all, else one of y's shape that does."""
-        if self.presence.only_masked:
+        """A mask that hides every absent target, however that is marked.
+
+        It is the user's ``target_mask`` if that suffices, and else has y's shape.
+        """
+        if self.presence.mask_hides_all_absent:
             return self.target_mask
         return map_arrays(lambda key, _: self.presence.present[key], self.y)
 
-    def zeroed(self, y: Array) -> Array:
-        """Scaled targets as plain arrays, with 0 for each absent one."""
+    def zero_absent_targets(self, scaled_y: Array) -> Array:
+        """Return the scaled targets of these rows as plain arrays, 0 where absent."""
+        return map_arrays(self._zero_absent_in_target, scaled_y)
 
-        def zero(key: Hashable, target: Array) -> Array:
-            array, present = as_array(target, "y"), self.presence.present[key]
-            array = array.data if isinstance(array, np.ma.MaskedArray) else array
-            if present.all():
-                return array
-            if tuple(array.shape) != present.shape:
-                raise ValueError(
-                    f"target_transformer turned the shape {present.shape} into "
-                    f"{tuple(array.shape)}, so the absent targets can no longer be "
-                    "told. Hide such rows whole."
-                )
-            xp = devices.namespace(array)
-            return xp.where(devices.move(present, array), array, 0)
+    def _zero_absent_in_target(self, key: Hashable, scaled_target: Array) -> Array:
+        """Return the scaled target of this key as a plain array, 0 where absent."""
+        array = as_array(scaled_target, "y")
+        if isinstance(array, np.ma.MaskedArray):
+            array = array.data
+        present = self.presence.present[key]
+        if present.all():
+            return array
+        if tuple(array.shape) != present.shape:
+            raise ValueError(
+                f"target_transformer turned the shape {present.shape} into "
+                f"{tuple(array.shape)}, so the absent targets can no longer be "
+                "told. Hide such rows whole."
+            )
+        xp = devices.namespace(array)
+        return xp.where(devices.move(present, array), array, 0)
 
-        return map_arrays(zero, y)
-
-    def r2(self, predictions: Array) -> float:
-        """R² averaged over the targets, each on the rows where it is present."""
-        truth, guess = as_table(self.y, self.y), as_table(predictions, self.y)
+    def compute_r2(self, predictions: Array) -> float:
+        """Return the mean of each target's R², on the rows where it is present."""
+        y_true = as_table(self.y, like=self.y)
+        y_pred = as_table(predictions, like=self.y)
         present = self.presence.table
         if present.all():
-            return float(r2_score(truth, guess, sample_weight=self.weight))
-        weight = np.ones(len(truth)) if self.weight is None else self.weight
-        scores = [
-            r2_score(truth[rows, at], guess[rows, at], sample_weight=weight[rows])
-            for at, rows in enumerate(present.T & (weight > 0))
-            if rows.sum() > 1
-        ]
+            return float(r2_score(y_true, y_pred, sample_weight=self.weight))
+        weight = np.ones(len(y_true)) if self.weight is None else self.weight
+        scores = []
+        for column, counted in enumerate(present.T & (weight > 0)):
+            if counted.sum() < 2:
+                continue  # R² is undefined for fewer than two rows.
+            score = r2_score(
+                y_true[counted, column],
+                y_pred[counted, column],
+                sample_weight=weight[counted],
+            )
+            scores.append(score)
         if not scores:
             raise ValueError("R² is undefined: no target is present in two rows.")
         return float(np.mean(scores))
 
 
-Prepare = Callable[[Rows], tuple[Array, Array]]
-"""From rows to the X and y that the wrapped regressor takes."""
+PrepareRows = Callable[[UsableRows], tuple[Array, Array]]
+"""A function that turns rows into the scaled X and y for the wrapped regressor."""

@@ -1,4 +1,4 @@
-"""Which targets are there, however the absent ones are marked."""
+"""Find which targets are present, however the absent ones are marked."""
 
 import math
 import sys
@@ -22,138 +22,205 @@ from sklearn_normkit.compose.hybrid._splitters import masks_by_input, split
 
 
 class Presence(NamedTuple):
-    """For each target array, where it holds a value. A lone array has the key None."""
+    """Where y holds a target, and what part ``target_mask`` has in hiding the rest."""
 
     present: dict[Hashable, np.ndarray]
-    only_masked: bool
+    """Booleans in the shape of each target array. A lone array has the key None."""
+    mask_hides_all_absent: bool
     """Whether ``target_mask`` alone accounts for all that is absent."""
     needs_mask: bool
     """Whether ``target_mask`` hides a value that would count without it."""
 
     @property
     def table(self) -> np.ndarray:
-        """Shape (samples, all targets), in the order of ``Flatten``."""
-        return self.table_by(self.present)
+        """All the booleans, of shape (n_samples, n_targets), ordered as by Flatten."""
+        return self.table_in_order(self.present)
 
-    def table_by(self, keys: Iterable[Hashable]) -> np.ndarray:
-        return np.hstack([_flat(self.present[key]) for key in keys])
+    def table_in_order(self, keys: Iterable[Hashable]) -> np.ndarray:
+        """Return the booleans of these keys side by side, as (n_samples, n_targets)."""
+        return np.hstack([_flatten_samples(self.present[key]) for key in keys])
 
-    def usable_rows(
-        self, partial_ok: bool, advice: str, wanted: np.ndarray | None = None
+    def find_usable_rows(
+        self, *, allow_partial: bool, advice: str, candidates: np.ndarray | None = None
     ) -> np.ndarray | None:
-        """The ``wanted`` rows with some target; None if that is all of them."""
-        table = self.table if wanted is None else self.table & wanted[:, None]
-        some, every = table.any(axis=1), table.all(axis=1)
-        if not partial_ok and (some != every).any():
+        """Return the indices of the rows that have a target; None if all rows do.
+
+        A row with only some of its targets raises an error that ends in ``advice``,
+        unless ``allow_partial``. The booleans ``candidates`` rule out further rows.
+        """
+        present = self.table
+        if candidates is not None:
+            present = present & candidates[:, None]
+        has_any = present.any(axis=1)
+        is_partial = has_any != present.all(axis=1)
+        if not allow_partial and is_partial.any():
             raise ValueError(
-                f"Row {np.argmax(some != every)} has some of its targets, but others "
+                f"Row {np.argmax(is_partial)} has some of its targets, but others "
                 f"are absent, and none may be invented. {advice}"
             )
-        return None if some.all() else np.flatnonzero(some)
+        if has_any.all():
+            return None
+        return np.flatnonzero(has_any)
 
-    def take(self, rows: np.ndarray | None) -> "Presence":
+    def select_rows(self, rows: np.ndarray | None) -> "Presence":
+        """Return the presence in the rows with these indices. None selects all."""
         if rows is None:
             return self
-        return self._replace(present={key: p[rows] for key, p in self.present.items()})
+        present = {key: flags[rows] for key, flags in self.present.items()}
+        return self._replace(present=present)
 
 
 def find_present(
     y: Array,
     target_mask: Array,
     transformer: BaseEstimator = None,
-    padded: np.ndarray | None = None,
+    is_padding: np.ndarray | None = None,
 ) -> Presence:
-    """Look for NaN, nulls, masked entries, ``target_mask``, and the ``mask_value`` of
-    the transformer that scales y. ``padded`` is further padding in a lone array."""
-    given: dict[Hashable, Array]
+    """Find where y, which is one array or several, holds a target.
+
+    A target is absent if it is NaN, null, masked, hidden by ``target_mask``, or padded
+    with the ``mask_value`` of the ``transformer`` that scales y. ``is_padding`` marks
+    further padding in a lone array.
+    """
+    target_masks: dict[Hashable, Array]
     scalers: dict[Hashable, BaseEstimator]
-    targets, transformer = several.inputs_of(y, "y"), first_step(transformer)
+    transformer = first_step(transformer)
+    targets = several.inputs_of(y, "y")
     if targets is None:
-        targets, given, scalers = {None: y}, {None: target_mask}, {None: transformer}
+        targets = {None: y}
+        target_masks = {None: target_mask}
+        scalers = {None: transformer}
     else:
-        several.count_samples(targets)
-        given = masks_by_input(target_mask, list(targets), "target_mask")
-        scalers = {}
-        if isinstance(transformer, MultiInputHybrid):
-            groups = lay_out(
-                transformer._triples(), transformer.remainder, split(y, {}, 1)
-            )
-            scalers = {group.where: group.transformer for group in groups}
-    present, only_masked, needs_mask = {}, True, False
-    shared_axis = getattr(transformer, "channel_axis", 1)
+        several.count_samples(targets)  # It raises if their lengths differ.
+        target_masks = masks_by_input(target_mask, list(targets), "target_mask")
+        scalers = _find_member_for_each_target(transformer, y)
+
+    present = {}
+    mask_hides_all_absent = True
+    needs_mask = False
     for key, target in targets.items():
         scaler = first_step(scalers.get(key))
-        axis = getattr(
-            scaler, "channel_axis", shared_axis if np.ndim(target) > 2 else 1
+        # A scaler that names no axis sees the columns of a table, or of N-D data the
+        # channels of the hybrid that it is in.
+        default_axis = 1
+        if np.ndim(target) > 2:
+            default_axis = getattr(transformer, "channel_axis", 1)
+        channel_axis = getattr(scaler, "channel_axis", default_axis)
+        kept_by_mask, has_value = _find_kept_and_valid(
+            target, target_masks.get(key), scaler, channel_axis
         )
-        kept, unmarked = _marks(target, given.get(key), scaler, axis)
-        unmarked = unmarked if padded is None else unmarked & ~padded
-        present[key] = unmarked & kept
-        only_masked &= bool((kept == present[key]).all())
-        needs_mask |= bool((unmarked & ~kept).any())
-    return Presence(present, only_masked, needs_mask)
+        if is_padding is not None:
+            has_value = has_value & ~is_padding
+        present[key] = has_value & kept_by_mask
+        if (kept_by_mask & ~has_value).any():
+            mask_hides_all_absent = False
+        if (has_value & ~kept_by_mask).any():
+            needs_mask = True
+    return Presence(present, mask_hides_all_absent, needs_mask)
 
 
-def as_table(targets: Array, like: Array) -> np.ndarray:
-    """Targets or predictions as one host table, in the order of those in ``like``."""
-    truths = several.inputs_of(like, "y") or {None: like}
-    arrays = several.inputs_of(targets, "y") or {None: targets}
-    several.check_keys(truths, arrays, "y")
-    tables = []
-    for key, truth in truths.items():
-        array = devices.to_host(as_array(arrays[key], "y"))
-        _check_comparable(key, tuple(np.shape(truth)), array.shape)
-        tables.append(_flat(array))
-    return np.hstack(tables)
+def _find_member_for_each_target(
+    transformer: BaseEstimator, y: Array
+) -> dict[Hashable, BaseEstimator]:
+    """Return the member of a hybrid that scales each of the arrays in y, by key.
+
+    The result is empty if the transformer is not a hybrid.
+    """
+    if not isinstance(transformer, MultiInputHybrid):
+        return {}
+    groups = lay_out(transformer._triples(), transformer.remainder, split(y, {}, 1))
+    return {group.where: group.transformer for group in groups}
 
 
-def _check_comparable(
-    key: Hashable, given: tuple[int, ...], found: tuple[int, ...]
-) -> None:
-    """Flattening would hide a difference in shape, unless one side is flat already."""
-    flat = min(len(given), len(found)) <= 2
-    if given != found and not (flat and math.prod(given) == math.prod(found)):
-        name = "y" if key is None else f"The target {key!r}"
-        raise ValueError(f"{name} has shape {given}, but its predictions have {found}.")
-
-
-def _flat(array: np.ndarray) -> np.ndarray:
-    return array.reshape(len(array), math.prod(array.shape[1:]))
-
-
-def _marks(
+def _find_kept_and_valid(
     target: Array, mask: Array, scaler: BaseEstimator, channel_axis: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where the mask keeps an entry, and where nothing in y itself marks it absent."""
-    values, present = _values(target)
-    axes = Axes.of(values.shape, channel_axis) if values.ndim > 1 else None
-    axis = axes and axes.all_kept
-    shown = ~np.ma.getmaskarray(target) if np.ma.isMaskedArray(target) else True
-    present &= shown
-    kept = np.ones(values.shape, bool)
+    """Return two boolean arrays in the shape of one target array.
+
+    The first is True where ``mask`` keeps an entry. The second is True where the target
+    itself holds a value: no NaN, null, masked entry or ``mask_value`` of the scaler.
+    """
+    values, has_value = _read_values(target)
+    axes = None
+    channel_axes = None
+    if values.ndim > 1:
+        axes = Axes.of(values.shape, channel_axis)
+        channel_axes = axes.all_kept
+    # A masked array carries a mask of its own, apart from ``mask``.
+    unmasked = ~np.ma.getmaskarray(target) if np.ma.isMaskedArray(target) else True
+    has_value &= unmasked
+
+    kept_by_mask = np.ones(values.shape, bool)
     mask = mask_beside(mask, target, "target_mask")
-    keep = masks.read_mask(mask, values.shape, axis, values, "target_mask")
-    if keep is not None:
-        kept &= keep != 0
-    if axes and axes.has_positions:
+    mask = masks.read_mask(mask, values.shape, channel_axes, values, "target_mask")
+    if mask is not None:
+        kept_by_mask &= mask != 0
+
+    if axes is not None and axes.has_positions:
+        visible = kept_by_mask & unmasked
         for mask_value in mask_values(scaler):
             padding = masks.padding_value(mask_value, values)
             if padding is not None:
-                present &= without_padding(values, axes.columns, padding, kept & shown)
-    return kept, present
+                has_value &= without_padding(values, axes.columns, padding, visible)
+    return kept_by_mask, has_value
 
 
-def _values(target: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Targets of any dtype, class labels too; and where they are not null."""
+def _read_values(target: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return a target as a NumPy array, and booleans for where it is not NaN or null.
+
+    The target may have any dtype, since a scorer also gets class labels.
+    """
     if frames.is_frame(target) or frames.is_series(target):
         target = np.asarray(target)
     values = devices.to_host(target)
     if values.ndim == 0:
         raise ValueError(f"y must hold one target per sample, got {target!r}.")
     if values.dtype != object:
-        present = values == values
-    elif pandas := sys.modules.get("pandas"):
-        present = np.array(pandas.notna(values))
-    else:
-        present = (values == values) & np.not_equal(values, np.array(None))
-    return values, present
+        return values, values == values  # Only NaN and NaT differ from themselves.
+    # pandas.NA cannot be compared, and can occur only if pandas is imported.
+    pandas = sys.modules.get("pandas")
+    if pandas is not None:
+        return values, np.array(pandas.notna(values))
+    return values, (values == values) & np.not_equal(values, np.array(None))
+
+
+def as_table(targets: Array, like: Array) -> np.ndarray:
+    """Flatten targets or predictions into a NumPy table, (n_samples, n_targets).
+
+    ``like`` holds the true targets. It gives the order of several arrays, and the keys
+    and shapes that they must have.
+    """
+    true_arrays = several.inputs_of(like, "y") or {None: like}
+    arrays = several.inputs_of(targets, "y") or {None: targets}
+    several.check_keys(true_arrays, arrays, "y")
+    tables = []
+    for key, true_array in true_arrays.items():
+        array = devices.to_host(as_array(arrays[key], "y"))
+        _check_prediction_shape(key, tuple(np.shape(true_array)), array.shape)
+        tables.append(_flatten_samples(array))
+    return np.hstack(tables)
+
+
+def _check_prediction_shape(
+    key: Hashable, true_shape: tuple[int, ...], predicted_shape: tuple[int, ...]
+) -> None:
+    """Raise if the predictions for the target ``key`` do not have its shape.
+
+    Flattening would hide the difference. If either is flat already, with at most two
+    axes, they need only have the same size.
+    """
+    if true_shape == predicted_shape:
+        return
+    one_is_flat = min(len(true_shape), len(predicted_shape)) <= 2
+    if one_is_flat and math.prod(true_shape) == math.prod(predicted_shape):
+        return
+    name = "y" if key is None else f"The target {key!r}"
+    raise ValueError(
+        f"{name} has shape {true_shape}, but its predictions have {predicted_shape}."
+    )
+
+
+def _flatten_samples(array: np.ndarray) -> np.ndarray:
+    """Reshape an array to one row for each sample."""
+    # NumPy cannot infer a length of -1 if there are no samples.
+    return array.reshape(len(array), math.prod(array.shape[1:]))

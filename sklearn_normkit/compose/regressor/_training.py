@@ -1,189 +1,293 @@
-"""How NormalizedRegressor learns: scale the rows, and train on them."""
+"""Fit and apply the three parts of a NormalizedRegressor."""
 
-from collections.abc import Callable, Hashable
+import functools
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import masks, names, several
-from sklearn_normkit._inputs.arrangements import Arrangements
+from sklearn_normkit._inputs import masks, several
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose._steps import own_learners
-from sklearn_normkit.compose._weights import (
-    repeating_rows,
-)
+from sklearn_normkit.compose._weights import repeating_rows
 from sklearn_normkit.compose.members._adapters import as_member
 from sklearn_normkit.compose.members._members import Member, with_mask
-from sklearn_normkit.compose.regressor._arranging import Arranged
+from sklearn_normkit.compose.regressor._arranging import FirstArrangements
 from sklearn_normkit.compose.regressor._by_input import beside_key, by_input
-from sklearn_normkit.compose.regressor._delegation import delegate, takes, wants_table
+from sklearn_normkit.compose.regressor._delegation import (
+    accepts_mask,
+    call_regressor,
+    needs_flat_targets,
+)
 from sklearn_normkit.compose.regressor._reverting import reverter
-from sklearn_normkit.compose.regressor._rows import Rows
+from sklearn_normkit.compose.regressor._rows import UsableRows
+from sklearn_normkit.compose.regressor._state import RegressorState, read_target_columns
 from sklearn_normkit.scopes._rows import Direction
 from sklearn_normkit.sequences import Flatten
 
 
-class Targets(NamedTuple):
-    """How the fitted y was laid out."""
-
-    schema: Schema
-    flatten: Flatten | None
-    """What makes one table of the targets, if the regressor needs that."""
-    columns: list[tuple[Hashable, list[Hashable] | None]]
-    """The key of each target array, with its column names if it has any."""
-    widened: bool = False
-    """Whether y had one axis, and its transformer made several columns of it."""
-    channels: Array = None
-    """The ``target_channels`` of the fit."""
-    arrangements: Arrangements | None = None
-    """Those of y. The schema has those of X."""
-    masked: bool = False
-    """Whether ``target_mask`` hid something that nothing in y itself marks."""
-
-    def as_taught(self, y: Array) -> Array:
-        """Scaled targets in the form that the regressor takes."""
-        return y if self.flatten is None else self.flatten.transform(y)
-
-    def check(self, y: Array) -> None:
-        found, fitted = target_columns(y), dict(self.columns)
-        several.check_keys(found, fitted, "y")
-        for key, columns in found.items():
-            names.check_same(fitted[key], columns)
-
-
 class Parts(NamedTuple):
-    """The three parts. Only the regressor is trained in place, so it must be a copy."""
+    """The wrapped regressor and the two transformers, at some point of a fit.
+
+    Each step of a fit returns new parts, so a fit that fails changes nothing. Only the
+    regressor is trained in place, so it must be a copy.
+    """
 
     regressor: BaseEstimator
-    input: Member | None
-    target: Member | None
-    targets: Targets | None = None
+    input_member: Member | None
+    """The input transformer behind its adapter; None if there is none."""
+    target_member: Member | None
+    """The target transformer behind its adapter; None if there is none, or "input"."""
+    targets_use_input_statistics: bool
+    """Whether ``target_transformer`` is "input"."""
+    target_channels: Array
+    """The channels of X whose statistics y then takes; None for all."""
+    state: RegressorState | None = None
     """None until the regressor has been trained."""
-    by_input: bool = False
-    """Whether y takes the statistics of X, of these ``channels``."""
-    channels: Array = None
-    arranged: Arranged | None = None
-    """How the first X and y had their dimensions and labels."""
+    first_arrangements: FirstArrangements | None = None
+    """None until the transformers have seen data."""
+
+    @classmethod
+    def from_estimators(
+        cls,
+        regressor: BaseEstimator,
+        input_transformer: BaseEstimator,
+        target_transformer: BaseEstimator,
+        target_channels: Array,
+        state: RegressorState | None = None,
+    ) -> Self:
+        """Put the transformers behind their adapters. ``state`` is None if unfitted."""
+        masked = False
+        first_arrangements = None
+        if state is not None:
+            masked = state.schema.masked
+            first_arrangements = FirstArrangements(
+                X=state.schema.arrangements or [], y=state.arrangements or []
+            )
+        input_member = None
+        if input_transformer is not None:
+            input_member = as_member(
+                input_transformer, "input_transformer", masked=masked
+            )
+        targets_use_input_statistics = isinstance(target_transformer, str)
+        target_member = None
+        if target_transformer is not None and not targets_use_input_statistics:
+            target_member = as_member(target_transformer, "target_transformer")
+        return cls(
+            regressor,
+            input_member,
+            target_member,
+            targets_use_input_statistics,
+            target_channels,
+            state,
+            first_arrangements,
+        )
 
     @property
-    def own_learners(self) -> list[BaseEstimator]:
-        """This package's streaming transformers among the steps of the parts."""
-        members = filter(None, (self.input, self.target))
-        models = [self.regressor, *(member.transformer for member in members)]
+    def members(self) -> list[Member]:
+        """Those of the two transformers that exist, behind their adapters."""
+        both = (self.input_member, self.target_member)
+        return [member for member in both if member is not None]
+
+    @property
+    def first_estimator(self) -> BaseEstimator:
+        """The estimator that gets X as the user gave it."""
+        if self.input_member is None:
+            return self.regressor
+        return self.input_member.transformer
+
+    def find_streaming_steps(self) -> list[BaseEstimator]:
+        """Return this package's streaming transformers among the steps of all parts."""
+        models = [self.regressor, *(member.transformer for member in self.members)]
         return [step for model in models for step in own_learners(model)]
 
-    def measured(self, method: str, rows: Rows) -> tuple[Self, Array, Array]:
-        """Teach both transformers. "fit_transform" gives the scaled X and y too."""
-        first, second, X, y = self.input, self.target, rows.X, rows.y
-        if first:
-            with repeating_rows():
-                first, X = first.learn(method, X, y, rows.offered(rows.mask))
-        parts = self._replace(input=first, arranged=rows.arranged)
-        if second:
-            y, mask, back = parts.beside_key(y, rows.target_mask, rows.X)
-            with repeating_rows():
-                second, y = second.learn(method, y, None, rows.offered(mask))
-            y = back(y) if method == "fit_transform" else None
-        elif method == "fit_transform":
-            y = parts.scaled_targets(rows)
-        return parts._replace(target=second), X, y
+    # The transformers ---------------------------------------------------------------
 
-    def scaled(self, rows: Rows) -> tuple[Array, Array]:
+    def fit_transformers(
+        self, method: str, rows: UsableRows
+    ) -> tuple[Self, Array, Array]:
+        """Fit both transformers on the rows, by "fit_transform" or "partial_fit".
+
+        Return the new parts, X and y. Only "fit_transform" gives X and y scaled; after
+        "partial_fit", they must not be used.
+        """
         X = rows.X
-        if self.input:
-            X = self.input.apply("transform", X, with_mask(rows.offered(rows.mask)))
-        return X, self.scaled_targets(rows)
+        y = rows.y
+        parts = self._replace(first_arrangements=rows.first_arrangements)
+        if self.input_member is not None:
+            metadata = rows.transformer_metadata(rows.mask)
+            with repeating_rows():
+                input_member, X = self.input_member.learn(method, X, y, metadata)
+            parts = parts._replace(input_member=input_member)
+        if self.target_member is not None:
+            y, mask, remove_key = parts._add_group_key(y, rows.target_mask, rows.X)
+            metadata = rows.transformer_metadata(mask)
+            with repeating_rows():
+                # The targets are this transformer's X, so it gets no y.
+                target_member, y = self.target_member.learn(method, y, None, metadata)
+            parts = parts._replace(target_member=target_member)
+            if method == "fit_transform":
+                y = remove_key(y)
+        elif method == "fit_transform":
+            y = parts._scale_targets(rows)
+        return parts, X, y
 
-    def scaled_targets(self, rows: Rows) -> Array:
-        if self.by_input and self.input:
-            basis = rows.X, rows.mask, self.channels
-            lender = self.input.transformer
-            return by_input(lender, "targets", rows.y, *basis, rows.target_mask)
-        if self.target is None:
+    def scale_rows(self, rows: UsableRows) -> tuple[Array, Array]:
+        """Return X and y of the rows, scaled by the fitted transformers."""
+        X = rows.X
+        if self.input_member is not None:
+            metadata = with_mask(rows.transformer_metadata(rows.mask))
+            X = self.input_member.apply("transform", X, metadata)
+        return X, self._scale_targets(rows)
+
+    def _scale_targets(self, rows: UsableRows) -> Array:
+        """Return y of the rows, scaled by X's statistics or the target transformer."""
+        if self.targets_use_input_statistics and self.input_member is not None:
+            transformer = self.input_member.transformer
+            return by_input(
+                transformer,
+                "targets",
+                rows.y,
+                rows.X,
+                rows.mask,
+                self.target_channels,
+                rows.target_mask,
+            )
+        if self.target_member is None:
             return rows.y
-        y, mask, back = self.beside_key(rows.y, rows.target_mask, rows.X)
-        return back(self.target.apply("transform", y, with_mask(rows.offered(mask))))
+        y, mask, remove_key = self._add_group_key(rows.y, rows.target_mask, rows.X)
+        metadata = with_mask(rows.transformer_metadata(mask))
+        return remove_key(self.target_member.apply("transform", y, metadata))
 
-    def reverted(
-        self, scaled: Array, X: Array, mask: Array, routed: Metadata, *, spread: bool
+    def unscale_predictions(
+        self, scaled: Array, X: Array, mask: Array, metadata: Metadata, *, spread: bool
     ) -> Array:
-        """The regressor's answer for X, in the units and the layout of y."""
-        assert self.targets is not None
-        if (flatten := self.targets.flatten) is not None:
+        """Bring the regressor's answer for X back to the units and the layout of y.
+
+        X is unscaled, and ``mask`` is its mask. ``spread`` says that the answer is a
+        standard deviation, which is rescaled but not shifted.
+        """
+        assert self.state is not None
+        if self.state.flatten is not None:
             table = as_array(scaled)
-            table = table[:, None] if table.ndim == 1 else table
-            scaled = flatten.inverse_transform(table)
-        if self.by_input and self.input:
-            how: Direction = "spread" if spread else "predictions"
-            return by_input(self.input.transformer, how, scaled, X, mask, self.channels)
-        if self.target is None:
+            if table.ndim == 1:
+                table = table[:, None]
+            scaled = self.state.flatten.inverse_transform(table)
+        if self.targets_use_input_statistics and self.input_member is not None:
+            transformer = self.input_member.transformer
+            direction: Direction = "spread" if spread else "predictions"
+            return by_input(
+                transformer, direction, scaled, X, mask, self.target_channels
+            )
+        if self.target_member is None:
             return scaled
-        twin = as_member(reverter(self.target.transformer, spread), self.target.title)
-        scaled, _, back = self.beside_key(scaled, None, X)
-        y = back(twin.apply("inverse_transform", scaled, routed))
-        return y[:, 0] if self.targets.widened else y
+        transformer = reverter(self.target_member.transformer, spread)
+        member = as_member(transformer, self.target_member.title)
+        scaled, _, remove_key = self._add_group_key(scaled, target_mask=None, X=X)
+        y = remove_key(member.apply("inverse_transform", scaled, metadata))
+        if self.state.widened:
+            return y[:, 0]  # The fitted y had one axis, but the inverse gives a column.
+        return y
 
-    def beside_key(
-        self, y: Array, mask: Array, X: Array
+    def _add_group_key(
+        self, y: Array, target_mask: Array, X: Array
     ) -> tuple[Array, Array, Callable[[Array], Array]]:
-        first = self.input.transformer if self.input else self.regressor
-        columns = getattr(first, "feature_names_in_", None)
-        return beside_key(self.target and self.target.transformer, y, mask, X, columns)
+        """Pair y with the group key in X, if the target transformer is a ``PerGroup``.
 
-    def trained(self, method: str, rows: Rows, X: Array, y: Array) -> Self:
-        """Call the regressor's ``method`` on the rows, scaled to X and y."""
-        y, targets = rows.zeroed(y), self.targets
-        if targets is None:
-            flatten = None
-            if (several.kind_of(y) or y.ndim > 2) and wants_table(self.regressor):
-                flatten = Flatten().set_output(transform="default").fit(y)
-            widened = getattr(rows.y, "ndim", 0) == 1 < getattr(y, "ndim", 0)
-            columns = list(target_columns(rows.y).items())
-            schema = Schema(arrangements=rows.arranged.X or None).counting(None)
-            targets = Targets(
-                schema,
-                flatten,
-                columns,
-                widened,
-                self.channels,
-                rows.arranged.y or None,
-            )
-        targets = targets._replace(masked=targets.masked or rows.presence.needs_mask)
-        options = {**rows.params, **_routing.given(sample_weight=rows.weight)}
-        options |= self.mask_argument(method, rows.mask)
-        needed = masks.is_given(rows.target_mask) or not rows.presence.table.all()
-        if needed and takes(self.regressor, method, "target_mask"):
-            options["target_mask"] = (
-                rows.full_target_mask
-                if targets.flatten is None
-                else rows.presence.table_by(dict(targets.columns))
-            )
+        Return the input for the target transformer, its mask, and a function that takes
+        the key out of the result again. For any other transformer, nothing changes.
+        """
+        transformer = None
+        if self.target_member is not None:
+            transformer = self.target_member.transformer
+        # These names locate the key if X is a plain array.
+        columns = getattr(self.first_estimator, "feature_names_in_", None)
+        return beside_key(transformer, y, target_mask, X, columns)
 
-        def prepared(held_out: Rows) -> tuple[Array, Array]:
-            targets.check(held_out.y)
-            X, y = self.scaled(held_out)
-            return X, targets.as_taught(held_out.zeroed(y))
+    # The regressor ------------------------------------------------------------------
 
-        if rows.validation is not None:
-            options |= rows.validation(prepared)
-        delegate(self.regressor, method, X, targets.as_taught(y), options)
-        return self._replace(targets=targets)
+    def train_regressor(
+        self, method: str, rows: UsableRows, scaled_X: Array, scaled_y: Array
+    ) -> Self:
+        """Train the regressor in place on the scaled rows, by "fit" or "partial_fit".
 
-    def mask_argument(self, method: str, mask: Array) -> dict[str, Array]:
-        if mask is not None and takes(self.regressor, method, "mask"):
+        Return the parts with their new state.
+        """
+        y = rows.zero_absent_targets(scaled_y)
+        state = self.state
+        if state is None:
+            state = self._make_first_state(rows, y)
+        if rows.presence.needs_mask:
+            state = state._replace(masked=True)
+
+        metadata = {**rows.params, **_routing.given(sample_weight=rows.weight)}
+        metadata |= self.mask_keyword(method, rows.mask)
+        metadata |= self._target_mask_keyword(method, rows, state)
+        if rows.validation_keywords is not None:
+            prepare = functools.partial(self._prepare_validation_rows, state)
+            metadata |= rows.validation_keywords(prepare)
+        call_regressor(
+            self.regressor, method, scaled_X, state.flatten_if_needed(y), metadata
+        )
+        return self._replace(state=state)
+
+    def _make_first_state(self, rows: UsableRows, scaled_y: Array) -> RegressorState:
+        """Record the layout of the first targets that the regressor is trained on."""
+        flatten = None
+        is_several_or_nd = several.kind_of(scaled_y) or scaled_y.ndim > 2
+        if is_several_or_nd and needs_flat_targets(self.regressor):
+            flatten = Flatten().set_output(transform="default").fit(scaled_y)
+        # A container of several targets has no ndim.
+        widened = getattr(rows.y, "ndim", 0) == 1 and getattr(scaled_y, "ndim", 0) > 1
+        columns = list(read_target_columns(rows.y).items())
+        schema = Schema(arrangements=rows.first_arrangements.X or None)
+        return RegressorState(
+            schema=schema.counting(X=None),
+            flatten=flatten,
+            columns=columns,
+            widened=widened,
+            channels=self.target_channels,
+            arrangements=rows.first_arrangements.y or None,
+        )
+
+    def _prepare_validation_rows(
+        self, state: RegressorState, rows: UsableRows
+    ) -> tuple[Array, Array]:
+        """Return X and y of a validation set, scaled and laid out as in training."""
+        state.check_targets(rows.y)
+        X, y = self.scale_rows(rows)
+        return X, state.flatten_if_needed(rows.zero_absent_targets(y))
+
+    def mask_keyword(self, method: str, mask: Array) -> dict[str, Array]:
+        """Return ``{"mask": mask}`` if the regressor's ``method`` takes it; else {}.
+
+        Raise if a mask would be ignored, since there is no input transformer either.
+        """
+        if mask is not None and accepts_mask(self.regressor, method, "mask"):
             return {"mask": mask}
-        if masks.is_given(mask) and self.input is None:
+        if masks.is_given(mask) and self.input_member is None:
             raise ValueError(
                 "mask was given, but no part takes it: there is no input_transformer, "
                 f"and {type(self.regressor).__name__}.{method} has no such argument."
             )
         return {}
 
+    def _target_mask_keyword(
+        self, method: str, rows: UsableRows, state: RegressorState
+    ) -> dict[str, Array]:
+        """Return the ``target_mask`` keyword for the regressor's ``method``.
 
-def target_columns(y: Array) -> dict[Hashable, list[Hashable] | None]:
-    """The column labels of each target array. A lone array has the key None."""
-    return several.columns_of(several.inputs_of(y, "y") or {None: y})
+        The dict is empty if the method takes none, or if there is nothing to tell it.
+        """
+        is_needed = masks.is_given(rows.target_mask) or not rows.presence.table.all()
+        if not (is_needed and accepts_mask(self.regressor, method, "target_mask")):
+            return {}
+        if state.flatten is None:
+            return {"target_mask": rows.full_target_mask}
+        # The targets are flattened in the fitted order, so their mask must be too.
+        fitted_keys = [key for key, _ in state.columns]
+        return {"target_mask": rows.presence.table_in_order(fitted_keys)}

@@ -1,11 +1,11 @@
-"""Validation sets among the keywords of a fit, as boosting libraries take them.
+"""Find and scale the validation sets that boosting libraries take as keywords of fit.
 
 A regressor that trains on scaled data must also stop early on scaled data. Nothing in
 a validation set says whether it has been scaled, so ``scale_validation`` has to.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
@@ -14,142 +14,197 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose._steps import steps_of
-from sklearn_normkit.compose.regressor._rows import Prepare, Rows
+from sklearn_normkit.compose.regressor._rows import PrepareRows, UsableRows
 
-_DATA = ("X_val", "y_val", "eval_set", "eval_X", "eval_y")
+_DATA_NAMES = ("X_val", "y_val", "eval_set", "eval_X", "eval_y")
 # These have an entry for each row of a validation set, and lose the rows that it does.
-_WITH_X_VAL = ("sample_weight_val",)
-_WITH_EVAL_SETS = (
-    *("eval_sample_weight", "eval_init_score"),  # LightGBM
-    *("sample_weight_eval_set", "base_margin_eval_set"),  # XGBoost
+_X_VAL_METADATA = ("sample_weight_val",)
+_EVAL_SET_METADATA = (
+    "eval_sample_weight",  # LightGBM
+    "eval_init_score",  # LightGBM
+    "sample_weight_eval_set",  # XGBoost
+    "base_margin_eval_set",  # XGBoost
 )
-_ALL = (*_DATA, *_WITH_X_VAL, *_WITH_EVAL_SETS)
+_ALL_NAMES = (*_DATA_NAMES, *_X_VAL_METADATA, *_EVAL_SET_METADATA)
 
-Read = Callable[[Array, Array, Metadata], Rows]
-"""From X, y and other arrays with their samples, to the rows that have a target."""
+ReadRows = Callable[[Array, Array, Metadata], UsableRows]
+"""A function that takes X, y and metadata, and keeps the rows that have a target."""
+ScaleSet = Callable[[Array, Array, Metadata], tuple[Array, Array, Metadata]]
+"""A function that takes X, y and metadata, and returns them as the regressor needs
+them: scaled, and without the rows that have no target."""
 
 
-class Validation(NamedTuple):
-    """The keywords that belong to validation sets."""
+class ValidationSets(NamedTuple):
+    """The arguments of a fit that belong to validation sets.
 
-    given: dict[str, Array]
-    """Under the names that the regressor knows them by."""
+    Both dicts go by the name that the wrapped regressor knows, such as "X_val".
+    """
+
+    values: dict[str, Array]
     keywords: dict[str, str]
-    """The keyword that each came under, which may have a prefix or be an alias."""
+    """The user's keyword for each, which may have a step's prefix or be an alias."""
 
     @classmethod
-    def among(cls, params: Metadata, regressor: BaseEstimator) -> "Validation":
-        aliases = {
+    def from_params(cls, params: Metadata, regressor: BaseEstimator) -> Self:
+        """Pick the arguments of validation sets out of the keywords of a fit."""
+        if not params:
+            return cls(values={}, keywords={})
+        name_by_alias = {
             alias: name
-            for name in (_ALL if params else ())
+            for name in _ALL_NAMES
             for alias in _routing.requests_for(regressor, name)
         }
         keywords: dict[str, str] = {}
         for keyword, value in params.items():
-            name = aliases.get(keyword, keyword.rpartition("__")[2])
+            without_step_prefix = keyword.rpartition("__")[2]
+            name = name_by_alias.get(keyword, without_step_prefix)
             if name in keywords:
                 raise ValueError(
                     f"Both {keywords[name]!r} and {keyword!r} were given, but only one "
                     "estimator inside the regressor can get a validation set."
                 )
-            if name in _ALL and value is not None:
+            if name in _ALL_NAMES and value is not None:
                 keywords[name] = keyword
-        return cls({name: params[key] for name, key in keywords.items()}, keywords)
+        values = {name: params[keyword] for name, keyword in keywords.items()}
+        return cls(values, keywords)
 
     @property
     def data_keywords(self) -> list[str]:
-        return [self.keywords[name] for name in _DATA if name in self.given]
+        """The user's keywords that hold X or y, and not weights or their like."""
+        return [self.keywords[name] for name in _DATA_NAMES if name in self.values]
 
-    def undecided(self) -> ValueError:
+    def undecided_error(self) -> ValueError:
+        """Return the error for validation sets that come without scale_validation."""
         return ValueError(
             f"{self.data_keywords} would reach the regressor as they are, while it "
             "trains on scaled data. Set scale_validation=True to scale them as the "
             "training data is, or scale_validation=False if they are scaled already."
         )
 
-    def check_reaches_last_step(self, regressor: BaseEstimator) -> None:
-        """Raise if the steps of a Pipeline would transform the training data alone."""
-        name = next(name for name in _DATA if name in self.given)
-        for part in _routing.all_in(regressor):
-            if isinstance(part, Pipeline) and len(list(steps_of(part))) > 1:
-                transformed = (
-                    set(part.transform_input or ()) if _routing.is_on() else ()
+    def check_not_skipped_by_pipeline(self, regressor: BaseEstimator) -> None:
+        """Raise if a Pipeline in the regressor would transform the training data, but
+        pass the validation data to its last step as it is."""
+        name = next(name for name in _DATA_NAMES if name in self.values)
+        keyword = self.keywords[name]
+        for inner in _routing.all_in(regressor):
+            if not isinstance(inner, Pipeline) or len(list(steps_of(inner))) < 2:
+                continue
+            # A Pipeline heeds its transform_input only while routing is on.
+            transformed = set(inner.transform_input or ()) if _routing.is_on() else ()
+            if name not in transformed and keyword not in transformed:
+                raise ValueError(
+                    "The regressor holds a Pipeline, whose first steps would skip "
+                    f"{keyword!r}. Move them into input_transformer."
                 )
-                if name not in transformed and self.keywords[name] not in transformed:
-                    raise ValueError(
-                        f"The regressor holds a Pipeline, whose first steps would skip "
-                        f"{self.keywords[name]!r}. Move them into input_transformer."
-                    )
 
-    def unchanged(self, prepare: Prepare) -> dict[str, Array]:
-        return {self.keywords[name]: value for name, value in self.given.items()}
+    def unscaled_keywords(self, prepare: PrepareRows) -> dict[str, Array]:
+        """Return the keywords as the user gave them, without calling ``prepare``."""
+        return {self.keywords[name]: value for name, value in self.values.items()}
 
-    def scaled(
-        self, read: Read, y_is_tuple: bool, prepare: Prepare
+    def scaled_keywords(
+        self, prepare: PrepareRows, *, read_rows: ReadRows, y_is_tuple: bool
     ) -> dict[str, Array]:
-        """The keywords for the regressor, with each set prepared as in training."""
+        """Return the keywords, with each validation set treated as the training data.
 
-        def scale(
-            X: Array, y: Array, beside: Metadata
+        ``read_rows`` drops the rows without a target, and ``prepare`` scales the rest.
+        ``y_is_tuple`` says that the training y is a tuple of several targets.
+        """
+
+        def scale_set(
+            X: Array, y: Array, metadata: Metadata
         ) -> tuple[Array, Array, Metadata]:
-            rows = read(X, y, beside)
-            return *prepare(rows), rows.params
+            """Return one validation set scaled, in the rows that have a target."""
+            rows = read_rows(X, y, metadata)
+            X, y = prepare(rows)
+            return X, y, rows.params
 
-        found = dict(self.given)
-        if self._has_pair("X_val", "y_val"):
-            beside = {name: found[name] for name in _WITH_X_VAL if name in found}
-            X, y, rest = scale(found["X_val"], found["y_val"], beside)
-            found.update(rest, X_val=X, y_val=y)
-        if "eval_set" in found:
-            is_one = isinstance(found["eval_set"], tuple) and not _is_pair(
-                found["eval_set"][0]
+        values = dict(self.values)
+        if self._has_both("X_val", "y_val"):
+            values |= _scale_x_val(values, scale_set)
+        if "eval_set" in values:
+            values |= _scale_eval_set(values, scale_set)
+        if self._has_both("eval_X", "eval_y"):
+            values |= _scale_eval_x(values, scale_set, y_is_tuple=y_is_tuple)
+        return {self.keywords[name]: value for name, value in values.items()}
+
+    def _has_both(self, X_name: str, y_name: str) -> bool:
+        """Whether both of these arguments were given. Only one of them is an error."""
+        if (X_name in self.values) != (y_name in self.values):
+            raise ValueError(
+                f"{X_name} and {y_name} must be given together, to be scaled."
             )
-            pairs = [found["eval_set"]] if is_one else found["eval_set"]
-            pairs = _scaled_sets(pairs, found, scale)
-            found["eval_set"] = pairs[0] if is_one else pairs
-        if self._has_pair("eval_X", "eval_y"):
-            X, y = found["eval_X"], found["eval_y"]
-            if isinstance(y, tuple) and (not y_is_tuple or isinstance(y[0], tuple)):
-                pairs = _scaled_sets(list(zip(X, y, strict=True)), found, scale)
-                found["eval_X"], found["eval_y"] = zip(*pairs, strict=True)
-            else:
-                found["eval_X"], found["eval_y"] = _scaled_sets([(X, y)], found, scale)[
-                    0
-                ]
-        return {self.keywords[name]: value for name, value in found.items()}
-
-    def _has_pair(self, X: str, y: str) -> bool:
-        if (X in self.given) != (y in self.given):
-            raise ValueError(f"{X} and {y} must be given together, to be scaled.")
-        return X in self.given
+        return X_name in self.values
 
 
-def _scaled_sets(
-    pairs: Array,
-    found: dict[str, Array],
-    scale: Callable[[Array, Array, Metadata], tuple[Array, Array, Metadata]],
-) -> list[tuple[Array, Array]]:
-    """Scale each (X, y), and cut the lists in ``found`` that have an array for each."""
+def _scale_x_val(values: Metadata, scale_set: ScaleSet) -> dict[str, Array]:
+    """Return new values for ``X_val``, ``y_val`` and their weights, once scaled."""
+    metadata = {name: values[name] for name in _X_VAL_METADATA if name in values}
+    X, y, kept_metadata = scale_set(values["X_val"], values["y_val"], metadata)
+    return {**kept_metadata, "X_val": X, "y_val": y}
+
+
+def _scale_eval_set(values: Metadata, scale_set: ScaleSet) -> dict[str, Array]:
+    """Return new values for ``eval_set`` and its metadata, once scaled.
+
+    ``eval_set`` is one (X, y) tuple or a list of them, and keeps that form.
+    """
+    eval_set = values["eval_set"]
+    if isinstance(eval_set, tuple) and not _is_pair(eval_set[0]):
+        pairs, metadata = _scale_pairs([eval_set], values, scale_set)
+        return {**metadata, "eval_set": pairs[0]}
+    pairs, metadata = _scale_pairs(eval_set, values, scale_set)
+    return {**metadata, "eval_set": pairs}
+
+
+def _scale_eval_x(
+    values: Metadata, scale_set: ScaleSet, *, y_is_tuple: bool
+) -> dict[str, Array]:
+    """Return new values for ``eval_X``, ``eval_y`` and their metadata, once scaled.
+
+    Each holds one set, or a tuple of sets. If the training y is a tuple of targets, as
+    ``y_is_tuple`` says, only a tuple of tuples means several sets.
+    """
+    X = values["eval_X"]
+    y = values["eval_y"]
+    if isinstance(y, tuple) and (not y_is_tuple or isinstance(y[0], tuple)):
+        pairs, metadata = _scale_pairs(list(zip(X, y, strict=True)), values, scale_set)
+        X, y = zip(*pairs, strict=True)
+    else:
+        pairs, metadata = _scale_pairs([(X, y)], values, scale_set)
+        X, y = pairs[0]
+    return {**metadata, "eval_X": X, "eval_y": y}
+
+
+def _scale_pairs(
+    pairs: Array, values: Metadata, scale_set: ScaleSet
+) -> tuple[list[tuple[Array, Array]], dict[str, list[Array]]]:
+    """Scale a list of (X, y) validation sets, and return it with their metadata.
+
+    The metadata is taken from ``values``. Each kind is a list with an array for each
+    set, which loses the rows that its set does.
+    """
     if not (isinstance(pairs, list | tuple) and all(map(_is_pair, pairs))):
         raise TypeError(
             "To be scaled, eval_set must be a list of (X, y) pairs, but it is a "
             f"{type(pairs).__name__} of something else."
         )
-    lists = {name: list(found[name]) for name in _WITH_EVAL_SETS if name in found}
-    for name, arrays in lists.items():
+    metadata = {
+        name: list(values[name]) for name in _EVAL_SET_METADATA if name in values
+    }
+    for name, arrays in metadata.items():
         if len(arrays) != len(pairs):
             raise ValueError(
                 f"{name} must be a list with an entry for each of the {len(pairs)} "
                 f"validation sets, but has {len(arrays)}."
             )
-    scaled = []
-    for at, (X, y) in enumerate(pairs):
-        X, y, rest = scale(X, y, {name: arrays[at] for name, arrays in lists.items()})
-        scaled.append((X, y))
-        for name, array in rest.items():
-            lists[name][at] = array
-    found.update(lists)
-    return scaled
+    scaled_pairs = []
+    for index, (X, y) in enumerate(pairs):
+        set_metadata = {name: arrays[index] for name, arrays in metadata.items()}
+        X, y, kept_metadata = scale_set(X, y, set_metadata)
+        scaled_pairs.append((X, y))
+        for name, array in kept_metadata.items():
+            metadata[name][index] = array
+    return scaled_pairs, metadata
 
 
 def _is_pair(item: object) -> bool:
