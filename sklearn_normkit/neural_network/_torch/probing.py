@@ -1,8 +1,8 @@
 """Passing a batch through a module without leaving a trace on it."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,30 +12,10 @@ from torch.nn.utils.parametrize import ParametrizationList
 
 from sklearn_normkit._engines.devices import to_host
 from sklearn_normkit.neural_network._torch.roles import AFFINE, EMBEDDINGS, RECURRENT
-from sklearn_normkit.neural_network._torch.weights import (
-    check_module,
-    in_mode,
-    restoring,
-)
+from sklearn_normkit.neural_network._torch.temporary import in_mode, restoring, seeded
+from sklearn_normkit.neural_network._torch.weights import check_module
 
 Measure = TypeVar("Measure")
-
-
-@contextmanager
-def seeded(module: nn.Module, seed: int) -> Iterator[None]:
-    """Seed torch's global generators for a while, then put their states back."""
-    with ExitStack() as stack:
-        stack.callback(torch.set_rng_state, torch.get_rng_state())
-        torch.default_generator.manual_seed(seed)
-        for device in {parameter.device for parameter in module.parameters()}:
-            if device.type != "cpu":
-                library = torch.get_device_module(device)
-                stack.callback(
-                    library.set_rng_state, library.get_rng_state(device), device
-                )
-                state = torch.Generator(device).manual_seed(seed).get_state()
-                library.set_rng_state(state, device)
-        yield
 
 
 def probe(module: nn.Module, X: Any) -> None:

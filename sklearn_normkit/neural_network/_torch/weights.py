@@ -1,7 +1,6 @@
 """A module's weights as its layers see them: tied ones once, computed ones whole."""
 
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 import torch
@@ -11,6 +10,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from sklearn_normkit.neural_network._torch.roles import Role, role_of
+from sklearn_normkit.neural_network._torch.temporary import in_mode
 
 # As many as torch's spectral_norm takes on a new weight.
 _POWER_ITERATIONS = 15
@@ -180,40 +180,3 @@ def is_dense(parameter: nn.Parameter) -> bool:
     """Whether it is a plain block of memory: not sparse, sharded or quantized."""
     plain = type(parameter.detach()) is torch.Tensor
     return bool(plain and parameter.layout == torch.strided)
-
-
-@contextmanager
-def in_mode(layers: Iterable[nn.Module], *, training: bool) -> Iterator[None]:
-    """Set the layers' flags for a while, without what an overridden ``train`` does."""
-    with ExitStack() as stack:
-        for layer in layers:
-            stack.callback(setattr, layer, "training", layer.training)
-            layer.training = training
-        yield
-
-
-@contextmanager
-def restoring(
-    parameters: Iterable[nn.Parameter], layers: Iterable[nn.Module], *, always: bool
-) -> Iterator[None]:
-    """Put back these parameters, and the layers' other tensors, at least on failure."""
-    bound = [
-        (layer, name, tensor)
-        for layer in layers
-        for name, tensor in (*layer.named_buffers(recurse=False), *vars(layer).items())
-        if isinstance(tensor, torch.Tensor)
-    ]
-    buffers = [tensor for layer, name, tensor in bound if name not in vars(layer)]
-    saved = {t: t.detach().to("cpu", copy=True) for t in {*parameters, *buffers}}
-    failed = True
-    try:
-        yield
-        failed = False
-    finally:
-        if always or failed:
-            for layer, name, tensor in bound:
-                setattr(layer, name, tensor)
-            for tensor, values in saved.items():
-                # An expanded buffer cannot be written to, and so has not changed.
-                if tensor.layout == torch.strided and 0 not in tensor.stride():
-                    tensor.data.copy_(values)
