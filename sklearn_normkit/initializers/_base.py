@@ -1,4 +1,4 @@
-"""The call contract that every initializer shares."""
+"""The base class of all initializers, which validates a call and runs it."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -16,21 +16,31 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import Interval
 from sklearn_normkit.initializers._precision import PRECISIONS, Precision
-from sklearn_normkit.initializers._request import LAYOUTS, Request, Writer, check_shape
-from sklearn_normkit.initializers._sampling import RandomStateLike, check_randomness
+from sklearn_normkit.initializers._request import (
+    LAYOUT_ADVICE,
+    Request,
+    Writer,
+    check_shape,
+)
+from sklearn_normkit.initializers._sampling import RandomStateLike, resolve_random_state
 
+# These are parameter constraints, in scikit-learn's form.
 FINITE = [Interval(Real, None, None, closed="neither")]
 NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]
 
 
 class Initializer(Versioned, WholeSetParams, BaseEstimator, ABC):
-    """Parameters that describe initial weights. A subclass fills in ``_plan``."""
+    """A rule for initial weights. A subclass defines ``_make_writer``."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {}
 
     @abstractmethod
-    def _plan(self, request: Request) -> Writer:
-        """Check the request, and give the writer from one of its methods."""
+    def _make_writer(self, request: Request) -> Writer:
+        """Check ``request``, and return a function that fills an array with weights.
+
+        Every error must be raised here and not by that function, as the methods of
+        ``request`` that make writers ensure.
+        """
 
     def __call__(
         self,
@@ -72,12 +82,13 @@ class Initializer(Versioned, WholeSetParams, BaseEstimator, ABC):
         weights : array of shape ``shape``
             A new array.
         """
-        like = np.empty(0) if like is None else like
-        _check_array(like, "like")
-        precision = precision_of(dtype, like)
-        native = devices.dtype_named(precision.name, like)
-        values = self._on_host(shape, random_state, precision, like, layout)
-        return devices.move(values, like, native)
+        if like is None:
+            like = np.empty(0)
+        _check_is_array(like, "like")
+        precision = resolve_precision(dtype, like)
+        result_dtype = devices.dtype_named(precision.name, like)
+        values = self._draw_on_host(shape, random_state, precision, like, layout)
+        return devices.move(values, like, result_dtype)
 
     def fill(
         self,
@@ -107,45 +118,67 @@ class Initializer(Versioned, WholeSetParams, BaseEstimator, ABC):
         array : array
             The same object. It is unchanged if an error is raised.
         """
-        _check_array(array, "array")
+        _check_is_array(array, "array")
         if not array_api_compat.is_writeable_array(array):
             raise ValueError(
                 f"fill works in place, but this {type(array).__name__} is read-only or "
                 "immutable. Make a new array: init(array.shape, like=array)."
             )
-        leaf = _leaf(array) if devices.is_tensor(array) else None
-        precision = precision_of(array.dtype, array)
-        values = self._on_host(array.shape, random_state, precision, array, layout)
-        if leaf is not None:
-            array.detach().copy_(sys.modules["torch"].from_numpy(values))
-            leaf.grad = None
-        else:
+        autograd_leaf = None
+        if devices.is_tensor(array):
+            autograd_leaf = _find_autograd_leaf(array)
+        precision = resolve_precision(array.dtype, array)
+        values = self._draw_on_host(array.shape, random_state, precision, array, layout)
+
+        if autograd_leaf is None:
             array[...] = devices.move(values, array, array.dtype)
+        else:
+            array.detach().copy_(sys.modules["torch"].from_numpy(values))
+            # The gradient belonged to the old values.
+            autograd_leaf.grad = None
         return array
 
-    def _on_host(
+    def _draw_on_host(
         self,
-        shape: Any,
+        shape: int | Sequence[int],
         random_state: RandomStateLike,
         precision: Precision,
         like: Array,
         layout: str | None,
     ) -> np.ndarray:
+        """Validate a user's arguments, and return the weights as a NumPy array.
+
+        ``like`` is an array of the library that the weights are meant for. A ``layout``
+        of None means "in_out", unless ``like`` or ``shape`` is torch's.
+        """
         self._validate_params()
         if layout not in (None, "in_out", "out_in"):
-            raise ValueError(f"Unknown layout {layout!r}. Pass {LAYOUTS}.")
+            raise ValueError(f"Unknown layout {layout!r}. Pass {LAYOUT_ADVICE}.")
+        # torch's layers use the other layout, so the default could be silently wrong.
         if layout is None and not (devices.is_tensor(like) or _is_torch_size(shape)):
             layout = "in_out"
-        owner, randomness = type(self).__name__, check_randomness(random_state)
-        request = Request(owner, check_shape(shape), layout, randomness, precision)
-        return request.array(self._plan(request))
+        generator = resolve_random_state(random_state)
+        request = Request(
+            initializer_name=type(self).__name__,
+            shape=check_shape(shape),
+            layout=layout,
+            generator=generator,
+            precision=precision,
+        )
+        return request.write_new_array(self._make_writer(request))
 
 
-def _leaf(tensor: Array) -> Array:
-    """The tensor that owns the memory and the gradient of ``tensor``."""
-    # Autograd refuses any question about a view from chunk() once a sibling is filled.
-    base = tensor._base
-    leaf = base if base is not None and base.requires_grad else tensor
+def _find_autograd_leaf(tensor: Array) -> Array:
+    """Return the torch tensor that owns the memory and the gradient of ``tensor``.
+
+    That is the parameter that it is a view of, or else itself. A tensor that is
+    computed from others is refused.
+    """
+    # The base is asked in place of the view, because autograd refuses any question
+    # about a view from chunk() once a sibling is filled.
+    leaf = tensor
+    if tensor._base is not None and tensor._base.requires_grad:
+        leaf = tensor._base
     if not leaf.is_leaf:
         raise ValueError(
             "fill was given a tensor that is computed from others (by "
@@ -156,21 +189,27 @@ def _leaf(tensor: Array) -> Array:
     return leaf
 
 
-def _is_torch_size(shape: Any) -> bool:
+def _is_torch_size(shape: object) -> bool:
+    """Return whether ``shape`` is a ``torch.Size``, without importing torch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(shape, torch.Size)
 
 
-def _check_array(array: Any, name: str) -> None:
+def _check_is_array(array: object, argument_name: str) -> None:
+    """Refuse anything but an in-memory array of NumPy or another array library."""
     if not (isinstance(array, np.ndarray) or devices.is_foreign(array)):
         raise TypeError(
-            f"{name} must be an array of NumPy, torch, CuPy, JAX or another array API "
-            f"library, got {type(array).__name__}."
+            f"{argument_name} must be an array of NumPy, torch, CuPy, JAX or another "
+            f"array API library, got {type(array).__name__}."
         )
 
 
-def precision_of(dtype: Any, like: Array) -> Precision:
-    """The format that ``dtype`` names, or for None the one that suits ``like``."""
+def resolve_precision(dtype: Any, like: Array) -> Precision:
+    """Return the floating-point format for a dtype of any library, or for its name.
+
+    None means the dtype of the array ``like`` if that is floating, and otherwise the
+    widest floating dtype of its device.
+    """
     if dtype is None:
         if devices.dtype_name(like.dtype) in PRECISIONS:
             dtype = like.dtype

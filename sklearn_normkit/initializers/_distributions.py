@@ -8,7 +8,7 @@ import numpy as np
 from sklearn_normkit._sklearn import Interval, StrOptions
 from sklearn_normkit.initializers._base import FINITE, NOT_NEGATIVE, Initializer
 from sklearn_normkit.initializers._request import Request, Writer
-from sklearn_normkit.initializers._sampling import Source
+from sklearn_normkit.initializers._sampling import RandomSource
 from sklearn_normkit.initializers._streams import ClstmRandom
 from sklearn_normkit.initializers._truncated import truncated_std
 
@@ -42,8 +42,9 @@ class Normal(Initializer):
         self.std = std
         self.mean = mean
 
-    def _plan(self, request: Request) -> Writer:
-        return request.normal(float(self.mean), float(self.std))
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array with normal weights."""
+        return request.make_normal_writer(float(self.mean), float(self.std))
 
 
 class Uniform(Initializer):
@@ -72,8 +73,10 @@ class Uniform(Initializer):
         self.low = low
         self.high = high
 
-    def _plan(self, request: Request) -> Writer:
-        return request.uniform(*_ordered_bounds(self, "low", "high"))
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array with uniform weights."""
+        low, high = _check_bounds(self, "low", "high")
+        return request.make_uniform_writer(low, high)
 
 
 class TruncatedNormal(Initializer):
@@ -133,22 +136,26 @@ class TruncatedNormal(Initializer):
         self.upper = upper
         self.correct_variance = correct_variance
 
-    def _plan(self, request: Request) -> Writer:
-        lower, upper = _ordered_bounds(self, "lower", "upper")
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array with truncated normal weights."""
+        lower, upper = _check_bounds(self, "lower", "upper")
         std = float(self.std)
         if self.correct_variance:
-            spread = truncated_std(lower, upper)
-            if spread == 0:
+            # Cutting multiplies the standard deviation by this factor.
+            shrinkage = truncated_std(lower, upper)
+            if shrinkage == 0:
                 raise ValueError(
                     f"The band from lower={lower} to upper={upper} is too narrow for "
                     "correct_variance to stretch. Widen it."
                 )
-            std /= spread
-        return request.truncated_normal(float(self.mean), std, lower, upper)
+            std /= shrinkage
+        return request.make_truncated_normal_writer(float(self.mean), std, lower, upper)
 
 
-# For each uniform mode, the width of its range and where it starts, in scales.
+# A uniform mode draws width * u + start. These are (width, start), in units of scale.
 _CLSTM_RANGES = {"unif": (2, -1), "negbiased": (3, -2), "pos": (1, 0), "neg": (-1, 0)}
+# clstm's "normal" draw is at most -2 ln(u), which is below this for every float64 u.
+_MAX_HEAVY_TAILED_DRAW = 1500
 
 
 class ClstmInit(Initializer):
@@ -199,40 +206,76 @@ class ClstmInit(Initializer):
         self.scale = scale
         self.offset = offset
 
-    def _plan(self, request: Request) -> Writer:
-        stream = request.randomness
-        float_build = (
-            isinstance(stream, ClstmRandom) and request.precision.name == "float32"
-        )
-
-        def parameter(value: float) -> float:
-            with np.errstate(over="ignore"):
-                return float(np.float32(value) if float_build else value)
-
-        scale, offset = parameter(self.scale), parameter(self.offset)
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array by the formula of ``self.mode``."""
         if self.mode == "normal":
-            if isinstance(stream, ClstmRandom):
-                return request.sample(
-                    lambda _, size: scale * stream._heavy_tailed(size) + offset,
-                    abs(offset) + scale * 1500,  # -2 ln(u), at the least float64
-                )
-            return request.normal(offset, scale)
+            return self._make_normal_writer(request)
+        return self._make_uniform_writer(request)
 
-        width, start = (parameter(n * scale) for n in _CLSTM_RANGES[self.mode])
+    def _make_normal_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array with ``scale * z + offset``.
 
-        def draw(source: Source, size: int) -> np.ndarray:
+        With clstm's generator z is clstm's heavy-tailed draw. With any other it is
+        standard normal.
+        """
+        scale = _round_like_clstm(self.scale, request)
+        offset = _round_like_clstm(self.offset, request)
+        stream = request.generator
+        if not isinstance(stream, ClstmRandom):
+            return request.make_normal_writer(mean=offset, std=scale)
+
+        def draw(_source: RandomSource, size: int) -> np.ndarray:
+            return np.asarray(scale * stream._draw_heavy_tailed(size) + offset)
+
+        max_magnitude = abs(offset) + scale * _MAX_HEAVY_TAILED_DRAW
+        return request.make_random_writer(draw, max_magnitude)
+
+    def _make_uniform_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array by one of the uniform formulas."""
+        scale = _round_like_clstm(self.scale, request)
+        offset = _round_like_clstm(self.offset, request)
+        unit_width, unit_start = _CLSTM_RANGES[self.mode]
+        width = _round_like_clstm(unit_width * scale, request)
+        start = _round_like_clstm(unit_start * scale, request)
+
+        def draw(source: RandomSource, size: int) -> np.ndarray:
             return np.asarray(width * source.uniform(size) + start + offset)
 
+        max_magnitude = abs(width) + abs(start) + abs(offset)
+        if _reproduces_float32_clstm(request):
+            # clstm does not clip, so a weight may be rounded onto a bound.
+            return request.make_random_writer(draw, max_magnitude)
+        # The width of mode "neg" is negative, so either end can be the lower one.
         low, high = sorted([start + offset, width + start + offset])
-        reach = abs(width) + abs(start) + abs(offset)
-        return request.sample(draw, reach, None if float_build else (low, high))
+        return request.make_random_writer(draw, max_magnitude, bounds=(low, high))
 
 
-def _ordered_bounds(owner: Initializer, first: str, second: str) -> tuple[float, float]:
-    low, high = float(getattr(owner, first)), float(getattr(owner, second))
+def _reproduces_float32_clstm(request: Request) -> bool:
+    """Return whether the weights must be those of clstm when built for float32."""
+    return (
+        isinstance(request.generator, ClstmRandom)
+        and request.precision.name == "float32"
+    )
+
+
+def _round_like_clstm(parameter: float, request: Request) -> float:
+    """Return ``parameter`` as a float, rounded to float32 where clstm would do so."""
+    if not _reproduces_float32_clstm(request):
+        return float(parameter)
+    # An overflow is reported later, as an error about the weights.
+    with np.errstate(over="ignore"):
+        return float(np.float32(parameter))
+
+
+def _check_bounds(
+    initializer: Initializer, low_name: str, high_name: str
+) -> tuple[float, float]:
+    """Return the two named parameters as floats, if the first is below the second."""
+    low = float(getattr(initializer, low_name))
+    high = float(getattr(initializer, high_name))
     if not low < high:
         raise ValueError(
-            f"The bounds of {type(owner).__name__} are reversed or equal: {first}="
-            f"{low} must be less than {second}={high}."
+            f"The bounds of {type(initializer).__name__} are reversed or equal: "
+            f"{low_name}={low} must be less than {high_name}={high}."
         )
     return low, high

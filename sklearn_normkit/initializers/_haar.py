@@ -4,58 +4,112 @@ LAPACK is called directly because it works in place, where ``numpy.linalg.qr`` h
 several copies of the matrix.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import get_lapack_funcs, lapack
 
 from sklearn_normkit.initializers._precision import PRECISIONS, Precision
 from sklearn_normkit.initializers._sampling import (
+    AnyGenerator,
     QuickGenerator,
-    Randomness,
-    in_blocks,
-    sample,
+    RandomSource,
+    fill_in_blocks,
+    fill_with_draws,
 )
 
-_FLOAT64 = PRECISIONS["float64"]
+
+class _Reflections(NamedTuple):
+    """A tall matrix's QR decomposition as Householder reflections, in LAPACK's form."""
+
+    vectors: np.ndarray
+    """A Fortran-ordered matrix with one vector in each column, below the diagonal."""
+    factors: np.ndarray
+    """LAPACK's ``tau``. The reflection by a vector v is ``I - factor * v v^T``."""
+    r_diagonal: np.ndarray
 
 
 def random_orthogonal(
-    rows: int, columns: int, randomness: Randomness, precision: Precision
+    n_rows: int, n_columns: int, generator: AnyGenerator, precision: Precision
 ) -> np.ndarray:
-    """The Q of a normal matrix's QR decomposition, or of its transpose's if wide."""
-    long, short = max(rows, columns), min(rows, columns)
-    work = int(lapack.dgeqrf_lwork(long, short)[0])
-    if isinstance(randomness, QuickGenerator):
-        q = np.empty((short, long), np.promote_types(precision.holder, np.float32))
-        in_blocks(
-            lambda block, quick: quick.normal_into(block, 1), q.ravel(), randomness
-        )
-        q = q.T
-        strengths, diagonal = _independent_reflections(q)
-    else:
-        q = np.empty((rows, columns))
-        sample(lambda source, n: source.normal(n), q.ravel(), randomness, _FLOAT64)
-        q = np.asfortranarray(q if rows >= columns else q.T)
-        q, strengths, *_ = lapack.dgeqrf(q, work, overwrite_a=True)
-        diagonal = np.diagonal(q)
-    # QR picks the signs by a convention, which would bias the distribution.
-    signs = np.copysign(1, diagonal)
-    q = np.asarray(get_lapack_funcs("orgqr", [q])(q, strengths, work, True)[0])
-    q *= signs
-    return q if rows >= columns else q.T
+    """Return a uniformly random matrix with orthonormal columns, or rows if it is wide.
 
-
-def _independent_reflections(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Turn the columns into Householder vectors; give their factors and R's diagonal.
-
-    A reflected normal column is normal again, so the decomposition need not reflect
-    the later columns, which is most of its work (Stewart, 1980).
+    It is the Q of the QR decomposition of a matrix of normal draws. The result is
+    float64, but a ``QuickGenerator`` gives float32 if ``precision`` needs no more.
     """
-    for index in range(1, normal.shape[1]):
-        normal[:index, index] = 0
-    first = np.diagonal(normal).astype(np.float64)
-    lengths = np.sqrt(np.einsum("ij,ij->j", normal, normal, dtype=np.float64))
+    # The decomposition needs a tall matrix, so a wide one is transposed at the end.
+    long_side = max(n_rows, n_columns)
+    short_side = min(n_rows, n_columns)
+    work_size = int(lapack.dgeqrf_lwork(long_side, short_side)[0])
+    if isinstance(generator, QuickGenerator):
+        dtype = np.promote_types(precision.host_dtype, np.float32)
+        reflections = _draw_reflections(long_side, short_side, generator, dtype)
+    else:
+        reflections = _decompose_normal_matrix(n_rows, n_columns, generator, work_size)
+
+    # QR picks the signs by a convention, which would bias the distribution. They are
+    # read first because r_diagonal may be a view of the matrix that orgqr overwrites.
+    signs = np.copysign(1, reflections.r_diagonal)
+    multiply_reflections = get_lapack_funcs("orgqr", [reflections.vectors])
+    product, *_ = multiply_reflections(
+        reflections.vectors, reflections.factors, work_size, overwrite_a=True
+    )
+    q = np.asarray(product)
+    q *= signs
+    if n_rows < n_columns:
+        return q.T
+    return q
+
+
+def _decompose_normal_matrix(
+    n_rows: int, n_columns: int, generator: AnyGenerator, work_size: int
+) -> _Reflections:
+    """Draw a float64 standard normal matrix, and return its QR decomposition.
+
+    A wide matrix is transposed first. ``work_size`` is LAPACK's ``lwork``.
+    """
+
+    def draw(source: RandomSource, size: int) -> np.ndarray:
+        return source.normal(size)
+
+    matrix = np.empty((n_rows, n_columns))
+    fill_with_draws(draw, matrix.ravel(), generator, PRECISIONS["float64"])
+    if n_rows < n_columns:
+        matrix = matrix.T
+    matrix = np.asfortranarray(matrix)
+    vectors, factors, *_ = lapack.dgeqrf(matrix, work_size, overwrite_a=True)
+    return _Reflections(vectors, factors, r_diagonal=np.diagonal(vectors))
+
+
+def _draw_reflections(
+    n_rows: int, n_columns: int, generator: QuickGenerator, dtype: np.dtype
+) -> _Reflections:
+    """Draw the QR decomposition of a tall normal matrix, without decomposing one.
+
+    QR makes a Householder reflection from each column, and applies it to the later
+    columns. A reflected normal column is normal again, so that second step, which is
+    most of the work, can be left out (Stewart, 1980).
+    """
+
+    def fill_block(block: np.ndarray, block_generator: QuickGenerator) -> None:
+        block_generator.fill_normal(block, std=1)
+
+    # Filling the transpose gives the Fortran order that LAPACK works on in place.
+    transpose = np.empty((n_columns, n_rows), dtype)
+    fill_in_blocks(fill_block, transpose.ravel(), generator)
+    vectors = transpose.T
+    # A reflection is made from the part of its column on and below the diagonal.
+    for column in range(1, n_columns):
+        vectors[:column, column] = 0
+
+    # It maps that part onto its first axis, where it becomes an entry of R's diagonal.
+    # The sign is opposite to the leading entry's, so their difference cannot cancel.
+    leading_entries = np.diagonal(vectors).astype(np.float64)
+    norms = np.sqrt(np.einsum("ij,ij->j", vectors, vectors, dtype=np.float64))
     # The last column of a square matrix is one draw, which may be exactly 0.
-    diagonal = -np.copysign(np.maximum(lengths, 1e-30), first)
-    normal /= (first - diagonal).astype(normal.dtype)
-    strengths = np.where(lengths > 0, 1 - first / diagonal, 0)
-    return strengths.astype(normal.dtype), diagonal
+    r_diagonal = -np.copysign(np.maximum(norms, 1e-30), leading_entries)
+
+    # LAPACK takes the leading entry of each Householder vector to be 1.
+    vectors /= (leading_entries - r_diagonal).astype(dtype)
+    factors = np.where(norms > 0, 1 - leading_entries / r_diagonal, 0)
+    return _Reflections(vectors, factors.astype(dtype), r_diagonal)

@@ -1,93 +1,128 @@
 """The floating dtypes that weights can have, and rounding to them on the host."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+ClipLimits: TypeAlias = tuple[np.floating, np.floating]
+"""The least and the greatest value that rounded weights may have."""
+
 
 class Precision(NamedTuple):
-    """A floating-point format, and the NumPy dtype that holds its values exactly."""
+    """A floating-point format, with methods that round NumPy values to it."""
 
     name: str
-    holder: type[np.floating]
-    digits: int
-    min_exponent: int  # of the smallest normal number, as ``frexp`` counts
+    host_dtype: type[np.floating]
+    """The NumPy dtype that holds its values exactly. For bfloat16 it is float32."""
+    significand_bits: int
+    min_exponent: int
+    """The exponent of the smallest normal number, as ``frexp`` counts it."""
 
-    def holds(self, reach: float) -> bool:
-        """Whether numbers up to this size, and their differences, surely fit."""
-        return reach < float(np.finfo(self.holder).max) / 4
+    def is_safe_from_overflow(self, magnitude: float) -> bool:
+        """Return whether numbers up to this size, and their differences, surely fit."""
+        return magnitude < float(np.finfo(self.host_dtype).max) / 4
 
-    def store(
-        self,
-        values: np.ndarray,
-        out: np.ndarray,
-        limits: tuple[np.floating, np.floating] | None = None,
+    def round_into(
+        self, values: np.ndarray, out: np.ndarray, limits: ClipLimits | None = None
     ) -> None:
-        """Round ``values`` once into ``out``, refusing to overflow, and clip them.
+        """Round ``values`` once to this format, and write them into ``out``.
 
-        ``out`` has the holder's dtype, or is the memory of bfloat16 seen as uint16.
+        ``out`` has ``host_dtype``, or is the memory of bfloat16 numbers viewed as
+        uint16. The rounded values are clipped to ``limits``, unless that is None. An
+        overflow raises a ValueError.
         """
-        packed = out.dtype == np.uint16
-        rounded = np.empty(np.shape(values), self.holder) if packed else out
+        is_raw_bfloat16 = out.dtype == np.uint16
+        rounded = out
+        if is_raw_bfloat16:
+            rounded = np.empty(np.shape(values), self.host_dtype)
+
         with np.errstate(all="ignore"):
-            rounded[...] = self._nearest(values) if self.name == "bfloat16" else values
+            if self.name == "bfloat16":
+                rounded[...] = self._round_to_nearest(values)
+            else:
+                # NumPy has the other formats, so the assignment rounds.
+                rounded[...] = values
         if not np.isfinite(rounded).all():
             raise ValueError(
                 f"These weights overflow {self.name}. Use a smaller scale or a wider "
                 "dtype."
             )
+
         if limits is not None:
             rounded.clip(*limits, out=rounded)
-        if packed:
+        if is_raw_bfloat16:
+            # A bfloat16 number is the upper 16 bits of the equal float32 number.
             np.right_shift(rounded.view(np.uint32), 16, out=out, casting="unsafe")
 
-    def _nearest(self, values: np.ndarray) -> np.ndarray:
-        """As ``_round`` with ``rint``, but on the bits, in a fraction of the time."""
+    def _round_to_nearest(self, values: np.ndarray) -> np.ndarray:
+        """Return a copy of ``values``, rounded to the nearest numbers of this format.
+
+        The copy keeps the dtype of ``values``. Ties go to the even number. This equals
+        ``_round(values, np.rint)``, but works on the bits, in a fraction of the time.
+        """
         rounded = np.array(values, ndmin=1)
-        if rounded.dtype != self.holder:  # whose subnormal numbers line up with ours
-            smallest = 2.0 ** (self.min_exponent - 1)
-            subnormal = (rounded < smallest) & (rounded > -smallest)
+        if rounded.dtype != self.host_dtype:
+            # Subnormal numbers keep fewer bits. Those of host_dtype line up with this
+            # format's, but those of another dtype do not, so they take the slow way.
+            smallest_normal = 2.0 ** (self.min_exponent - 1)
+            subnormal = (rounded < smallest_normal) & (rounded > -smallest_normal)
             rounded[subnormal] = self._round(rounded[subnormal], np.rint)
+
         bits = rounded.view(f"u{rounded.itemsize}")
-        dropped = np.finfo(rounded.dtype).nmant + 1 - self.digits
-        bits += (bits & (1 << dropped)) != 0  # so that a tie goes to the even side
-        bits += (1 << (dropped - 1)) - 1
-        bits &= 256**bits.itemsize - (1 << dropped)
+        n_dropped_bits = np.finfo(rounded.dtype).nmant + 1 - self.significand_bits
+        last_kept_bit = 1 << n_dropped_bits
+        kept_bits_mask = 256**bits.itemsize - last_kept_bit
+        # Adding just under half of the last kept bit carries into it when the dropped
+        # bits are over half. Odd numbers get 1 more, so a tie goes to the even side.
+        bits += (bits & last_kept_bit) != 0
+        bits += last_kept_bit // 2 - 1
+        bits &= kept_bits_mask
         return rounded.reshape(np.shape(values))
 
-    def inside(self, low: float, high: float) -> tuple[np.floating, np.floating]:
-        """The least and greatest value strictly between two bounds.
+    def find_clip_limits(self, low: float, high: float) -> ClipLimits:
+        """Return this format's least and greatest value strictly between two bounds.
 
-        If there is none, the bounds themselves count too.
+        If there is none, the bounds themselves count too. If the bounds are equal,
+        both limits are the value that is nearest to them.
         """
         with np.errstate(all="ignore"):
             if low == high:
-                return (self.holder(self._round(low, np.rint)),) * 2
-            narrowed = np.nextafter(low, high), np.nextafter(high, low)
-            for start, end in (narrowed, (low, high)):
-                least, greatest = (
-                    self._round(start, np.ceil),
-                    self._round(end, np.floor),
-                )
+                nearest = self.host_dtype(self._round(low, np.rint))
+                return nearest, nearest
+            without_bounds = (np.nextafter(low, high), np.nextafter(high, low))
+            with_bounds = (low, high)
+            for start, end in (without_bounds, with_bounds):
+                least = self._round(start, np.ceil)
+                greatest = self._round(end, np.floor)
                 if least <= greatest:
-                    return self.holder(least), self.holder(greatest)
+                    return self.host_dtype(least), self.host_dtype(greatest)
         raise ValueError(
             f"No {self.name} value lies between the bounds {low!r} and {high!r}. Use "
             "wider bounds or a wider dtype."
         )
 
-    def _round(self, values: Any, direction: Callable[[Any], Any]) -> Any:
-        last_digit = np.maximum(np.frexp(values)[1], self.min_exponent) - self.digits
-        return np.ldexp(direction(np.ldexp(values, -last_digit)), last_digit)
+    def _round(self, values: Any, round_to_integer: Callable[[Any], Any]) -> Any:
+        """Round a number or an array to values of this format, keeping its dtype.
+
+        ``round_to_integer`` sets the direction: ``np.rint``, ``np.ceil`` or
+        ``np.floor``.
+        """
+        _, exponent = np.frexp(values)
+        # All subnormal numbers are spaced as the smallest normal ones are.
+        exponent = np.maximum(exponent, self.min_exponent)
+        last_bit_exponent = exponent - self.significand_bits
+        # In units of the last bit, the values of this format are the integers.
+        in_last_bits = np.ldexp(values, -last_bit_exponent)
+        return np.ldexp(round_to_integer(in_last_bits), last_bit_exponent)
 
 
 PRECISIONS = {
     precision.name: precision
     for precision in (
-        Precision("float16", np.float16, 11, -13),
-        Precision("bfloat16", np.float32, 8, -125),
-        Precision("float32", np.float32, 24, -125),
-        Precision("float64", np.float64, 53, -1021),
+        Precision("float16", np.float16, significand_bits=11, min_exponent=-13),
+        Precision("bfloat16", np.float32, significand_bits=8, min_exponent=-125),
+        Precision("float32", np.float32, significand_bits=24, min_exponent=-125),
+        Precision("float64", np.float64, significand_bits=53, min_exponent=-1021),
     )
 }

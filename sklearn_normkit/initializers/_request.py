@@ -1,4 +1,9 @@
-"""One validated call of an initializer: the shape, its fans, and ways to fill it."""
+"""One validated call of an initializer: the shape, its fans, and ways to fill it.
+
+Initializing has two steps. First an initializer checks a ``Request`` and makes a
+``Writer``, which is where every error is raised. Then the writer fills an array. So a
+whole network can be checked before any of its weights is overwritten.
+"""
 
 import math
 import operator
@@ -11,165 +16,220 @@ from numpy.typing import ArrayLike
 
 from sklearn_normkit.initializers._precision import Precision
 from sklearn_normkit.initializers._sampling import (
+    AnyGenerator,
     Draw,
     QuickGenerator,
-    Randomness,
-    Source,
-    in_blocks,
-    sample,
+    RandomSource,
+    fill_in_blocks,
+    fill_with_draws,
 )
-from sklearn_normkit.initializers._truncated import draw_truncated
+from sklearn_normkit.initializers._truncated import draw_truncated_normal
 
-LAYOUTS = (
+LAYOUT_ADVICE = (
     "layout='out_in' for (out, in, *kernel), as in torch, or layout='in_out' for "
     "(*kernel, in, out), as in scikit-learn, JAX and Keras"
 )
 
 Writer: TypeAlias = Callable[[np.ndarray], None]
-"""Draws weights into a C-ordered host array. Whatever could fail was tried before."""
+"""A function that fills a C-ordered NumPy array with weights, and does not fail."""
 
-# In standard deviations. No generator of 64-bit numbers gets this far.
-_NORMAL_REACH = 64
+# No generator of 64-bit numbers draws this many standard deviations from the mean.
+_MAX_NORMAL_DRAW = 64
 
 
 def check_shape(shape: Any) -> tuple[int, ...]:
-    """``shape`` as a tuple of known lengths."""
+    """Return a user's shape, one integer or several, as a tuple of known lengths."""
     if getattr(shape, "ndim", 0) > 1:
         raise TypeError(
             f"shape must be a tuple of lengths, got an array of shape "
             f"{tuple(shape.shape)}. To overwrite an array, use fill(array, layout=...)."
         )
-    lengths = tuple(shape) if np.iterable(shape) else (shape,)
+    entries = tuple(shape) if np.iterable(shape) else (shape,)
     try:
-        known = tuple(-1 if n is None else operator.index(n) for n in lengths)
+        lengths = [operator.index(entry) for entry in entries if entry is not None]
     except TypeError:
         raise TypeError(
             f"shape must be an integer or a tuple of integers, got {shape!r}."
         ) from None
-    if any(length < 0 for length in known):
+    # Libraries write an undetermined length as None or as -1.
+    has_none = len(lengths) < len(entries)
+    if has_none or any(length < 0 for length in lengths):
         raise ValueError(
             f"shape {shape!r} has an undetermined length. Every length must be known, "
             "and 0 or more."
         )
-    return known
+    return tuple(lengths)
 
 
 @dataclass(frozen=True)
 class Request:
-    """What an initializer is asked for. Its methods check it, and give a writer."""
+    """The array that an initializer is asked for, with methods that make writers."""
 
-    owner: str
+    initializer_name: str
     shape: tuple[int, ...]
-    layout: str | None  # None where it was not given and cannot be assumed
-    randomness: Randomness
+    layout: str | None
+    """The order of the axes, "in_out" or "out_in". None means that it is unknown."""
+    generator: AnyGenerator
     precision: Precision
-    # Two more facts that a torch layer knows of its "out_in" weight.
-    stacked: int = 1  # axis 0 holds this many separate maps: gates, or groups
-    transposed: bool = False  # each map is (in, out, *kernel)
+    # Only a torch layer sets the last two, for its "out_in" weight.
+    n_sublayers: int = 1
+    """How many separate layers, such as gates or groups, are stacked along axis 0."""
+    transposed: bool = False
+    """Whether each sublayer is ``(in, out, *kernel)``, as in ``ConvTranspose2d``."""
 
-    def axes(self) -> tuple[int, int, tuple[int, ...]]:
-        """The numbers of inputs and of outputs of one map, and the kernel's shape."""
-        self.require_matrix()
+    def split_shape(self) -> tuple[int, int, tuple[int, ...]]:
+        """Return the numbers of inputs and outputs of a sublayer, and its kernel shape.
+
+        The kernel shape of a matrix is ``()``.
+        """
+        self.check_at_least_2d()
         if self.layout is None:
             raise ValueError(
-                f"{self.owner} must know which axes of the torch shape {self.shape} "
-                f"are inputs and outputs. Pass {LAYOUTS}."
+                f"{self.initializer_name} must know which axes of the torch shape "
+                f"{self.shape} are inputs and outputs. Pass {LAYOUT_ADVICE}."
             )
         if self.layout == "in_out":
             return self.shape[-2], self.shape[-1], self.shape[:-2]
-        first, second = self.shape[0] // self.stacked, self.shape[1]
-        inputs, outputs = (first, second) if self.transposed else (second, first)
-        return inputs, outputs, self.shape[2:]
+        if self.transposed:
+            n_inputs = self.shape[0] // self.n_sublayers
+            n_outputs = self.shape[1]
+        else:
+            n_outputs = self.shape[0] // self.n_sublayers
+            n_inputs = self.shape[1]
+        return n_inputs, n_outputs, self.shape[2:]
 
-    def fans(self) -> tuple[int, int]:
-        """The number of weights that reach one output, and that leave one input."""
-        inputs, outputs, kernel = self.axes()
-        return inputs * math.prod(kernel), outputs * math.prod(kernel)
+    def compute_fans(self) -> tuple[int, int]:
+        """Return how many weights reach one output, and how many leave one input."""
+        n_inputs, n_outputs, kernel_shape = self.split_shape()
+        kernel_size = math.prod(kernel_shape)
+        return n_inputs * kernel_size, n_outputs * kernel_size
 
-    def require_matrix(self) -> None:
-        """Refuse a shape that has no inputs and outputs."""
+    def check_at_least_2d(self) -> None:
+        """Refuse a shape that lacks an axis for the inputs and one for the outputs."""
         if len(self.shape) < 2:
             raise ValueError(
-                f"{self.owner} needs a shape with at least two axes, for inputs and "
-                f"outputs; got {self.shape}. For a bias, use Zeros, Constant, Normal "
-                "or Uniform."
+                f"{self.initializer_name} needs a shape with at least two axes, for "
+                f"inputs and outputs; got {self.shape}. For a bias, use Zeros, "
+                "Constant, Normal or Uniform."
             )
 
-    def array(self, write: Writer) -> np.ndarray:
-        """What ``write`` draws, in a new array."""
-        values = np.empty(self.shape, self.precision.holder)
+    def write_new_array(self, write: Writer) -> np.ndarray:
+        """Return a new NumPy array of the requested shape, filled by ``write``."""
+        values = np.empty(self.shape, self.precision.host_dtype)
         write(values)
         return values
 
-    def ahead(self, write: Writer) -> Writer:
-        """Run ``write`` now, and give a writer of what it drew."""
-        values = self.array(write)
-        return lambda out: self.precision.store(values, out)
+    def draw_in_advance(self, write: Writer) -> Writer:
+        """Run ``write`` now, and return a writer that only copies what it drew."""
+        values = self.write_new_array(write)
+        return lambda out: self.precision.round_into(values, out)
 
-    def checked(self, write: Writer, reach: float) -> Writer:
-        """``write``, run ahead of time if weights of size ``reach`` might overflow."""
-        return write if self.precision.holds(reach) else self.ahead(write)
+    def check_overflow(self, write: Writer, max_magnitude: float) -> Writer:
+        """Return a writer of the same weights as ``write``, which cannot overflow.
 
-    def exactly(self, values: ArrayLike) -> Writer:
-        """``values``, broadcast and rounded."""
-        exact = np.asarray(values, np.float64)
-        return self.checked(
-            lambda out: self.precision.store(exact, out), np.abs(exact).max(initial=0)
-        )
+        ``max_magnitude`` bounds the size of the weights. If that might overflow, they
+        are drawn now, so that the error comes before any array is overwritten.
+        """
+        if self.precision.is_safe_from_overflow(max_magnitude):
+            return write
+        return self.draw_in_advance(write)
 
-    def sample(
-        self, draw: Draw, reach: float, bounds: tuple[float, float] | None = None
-    ) -> Writer:
-        """Independent draws in C order, within ``bounds`` even after rounding."""
-        limits = None if bounds is None else self.precision.inside(*bounds)
+    def make_constant_writer(self, values: ArrayLike) -> Writer:
+        """Return a writer that rounds ``values`` and broadcasts them over its array."""
+        unrounded = np.asarray(values, np.float64)
 
         def write(out: np.ndarray) -> None:
-            sample(draw, out.reshape(-1), self.randomness, self.precision, limits)
+            self.precision.round_into(unrounded, out)
 
-        return self.checked(write, reach)
+        return self.check_overflow(write, np.abs(unrounded).max(initial=0))
 
-    def uniform(self, low: float, high: float) -> Writer:
-        """Uniform draws, in the order of operations of NumPy and of ROOT."""
-        return self.sample(
-            lambda source, size: _stretch(source.uniform(size), high - low, low),
-            max(-low, high),
-            (low, high),
+    def make_random_writer(
+        self,
+        draw: Draw,
+        max_magnitude: float,
+        bounds: tuple[float, float] | None = None,
+    ) -> Writer:
+        """Return a writer that fills its array, in C order, with values from ``draw``.
+
+        No draw may be larger in size than ``max_magnitude``. Unless ``bounds`` is None,
+        the weights stay within ``(low, high)`` even after they are rounded.
+        """
+        limits = None
+        if bounds is not None:
+            limits = self.precision.find_clip_limits(*bounds)
+
+        def write(out: np.ndarray) -> None:
+            flat = out.reshape(-1)
+            fill_with_draws(draw, flat, self.generator, self.precision, limits)
+
+        return self.check_overflow(write, max_magnitude)
+
+    def make_uniform_writer(self, low: float, high: float) -> Writer:
+        """Return a writer of weights that are uniform between ``low`` and ``high``."""
+
+        def draw(source: RandomSource, size: int) -> np.ndarray:
+            # NumPy and ROOT use this order of operations, so the bits are theirs.
+            return _scale_and_shift(source.uniform(size), high - low, low)
+
+        return self.make_random_writer(
+            draw, max_magnitude=max(-low, high), bounds=(low, high)
         )
 
-    def normal(self, mean: float, std: float) -> Writer:
-        """Normal draws."""
-        reach = abs(mean) + std * _NORMAL_REACH
-        quick = isinstance(self.randomness, QuickGenerator)
-        narrow = self.precision.name != "float64" and self.precision.holds(reach)
-        if quick and narrow and mean == 0:
-            # With no float64 in between, it takes half the time.
-            def fill(block: np.ndarray, generator: QuickGenerator) -> None:
-                direct = self.precision.name == "float32"
-                values = block if direct else np.empty(block.size, np.float32)
-                generator.normal_into(values, std)
-                if not direct:
-                    self.precision.store(values, block)
+    def make_normal_writer(self, mean: float, std: float) -> Writer:
+        """Return a writer of normally distributed weights."""
+        max_magnitude = abs(mean) + std * _MAX_NORMAL_DRAW
+        if (
+            isinstance(self.generator, QuickGenerator)
+            and mean == 0
+            and self.precision.name != "float64"
+            and self.precision.is_safe_from_overflow(max_magnitude)
+        ):
+            # With no float64 values in between, drawing takes half the time.
+            return self._make_float32_normal_writer(self.generator, std)
 
-            return lambda out: in_blocks(fill, out.reshape(-1), self.randomness)
-        return self.sample(
-            lambda source, size: _stretch(source.normal(size), std, mean), reach
-        )
+        def draw(source: RandomSource, size: int) -> np.ndarray:
+            return _scale_and_shift(source.normal(size), std, mean)
 
-    def truncated_normal(
+        return self.make_random_writer(draw, max_magnitude)
+
+    def _make_float32_normal_writer(
+        self, generator: QuickGenerator, std: float
+    ) -> Writer:
+        """Return a writer of normal weights of mean 0, which are drawn in float32."""
+
+        def fill_block(block: np.ndarray, block_generator: QuickGenerator) -> None:
+            if self.precision.name == "float32":
+                block_generator.fill_normal(block, std)
+            else:
+                values = np.empty(block.size, np.float32)
+                block_generator.fill_normal(values, std)
+                self.precision.round_into(values, block)
+
+        return lambda out: fill_in_blocks(fill_block, out.reshape(-1), generator)
+
+    def make_truncated_normal_writer(
         self, mean: float, std: float, lower: float, upper: float
     ) -> Writer:
-        """Normal draws from ``lower`` to ``upper`` times ``std`` off the mean."""
+        """Return a writer of the weights ``mean + std * z``.
+
+        Here z is standard normal, but restricted to lie from ``lower`` to ``upper``.
+        """
         if std == 0:
-            return self.exactly(mean)
+            return self.make_constant_writer(mean)
 
-        def draw(source: Source, size: int) -> np.ndarray:
-            return _stretch(draw_truncated(source, size, lower, upper), std, mean)
+        def draw(source: RandomSource, size: int) -> np.ndarray:
+            z = draw_truncated_normal(source, size, lower, upper)
+            return _scale_and_shift(z, std, mean)
 
-        reach = abs(mean) + std * (max(lower, -upper, 0) + _NORMAL_REACH)
-        return self.sample(draw, reach, (mean + lower * std, mean + upper * std))
+        # If the interval lies in a tail, the draws fall off from its end nearest to 0.
+        distance_from_zero = max(lower, -upper, 0)
+        max_magnitude = abs(mean) + std * (distance_from_zero + _MAX_NORMAL_DRAW)
+        bounds = (mean + lower * std, mean + upper * std)
+        return self.make_random_writer(draw, max_magnitude, bounds)
 
 
-def _stretch(values: np.ndarray, scale: float, shift: float) -> np.ndarray:
+def _scale_and_shift(values: np.ndarray, scale: float, shift: float) -> np.ndarray:
+    """Compute ``values * scale + shift`` in place, and return ``values``."""
     values *= scale
     values += shift
     return values

@@ -1,41 +1,47 @@
-"""From a ``random_state`` to an array of rounded draws, block by block."""
+"""Turning a ``random_state`` into an array of rounded draws, block by block."""
 
 import math
 import sys
 from collections.abc import Callable
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from sklearn_normkit._engines.threads import ordered_map
-from sklearn_normkit.initializers._precision import Precision
+from sklearn_normkit.initializers._precision import ClipLimits, Precision
 from sklearn_normkit.initializers._streams import Stream
 
 if TYPE_CHECKING:
     import torch
 
-Randomness: TypeAlias = np.random.RandomState | np.random.Generator | Stream
-RandomStateLike: TypeAlias = "int | Randomness | torch.Generator | None"
+AnyGenerator: TypeAlias = np.random.RandomState | np.random.Generator | Stream
+"""A validated ``random_state``: a generator of NumPy's, or a sequential stream."""
+RandomStateLike: TypeAlias = "int | AnyGenerator | torch.Generator | None"
+_GeneratorT = TypeVar("_GeneratorT", bound=AnyGenerator)
 
 # Changing this changes the weights that a seed gives to any larger array.
 BLOCK = 2**18
-_CACHED = 2**17  # draws whose work space fits a core's cache
+# The work space of this many draws fits in the cache of one core.
+_DRAWS_IN_CACHE = 2**17
 
 
-class Source(NamedTuple):
-    """Functions of a count that give uniform and standard normal float64 draws."""
+class RandomSource(NamedTuple):
+    """The two basic draws of any generator: uniform on [0, 1), and standard normal.
+
+    Each is a function that takes a count, and returns that many float64 values.
+    """
 
     uniform: Callable[[int], np.ndarray]
     normal: Callable[[int], np.ndarray]
 
 
-Draw: TypeAlias = Callable[[Source, int], np.ndarray]
-"""Gives that many independent float64 values."""
+Draw: TypeAlias = Callable[[RandomSource, int], np.ndarray]
+"""A function of a source and a count that returns that many independent float64s."""
 
 
 class QuickGenerator(np.random.Generator):
-    """A generator whose normal draws have float32's digits, for whole networks.
+    """A generator with fast normal draws of float32's precision, for whole networks.
 
     Box and Muller's transform runs in SIMD instructions, in a fifth of the time of
     NumPy's own method, which takes twice as long as torch's. It reaches 6.7 standard
@@ -43,18 +49,25 @@ class QuickGenerator(np.random.Generator):
     """
 
     def box_muller(self, size: int) -> np.ndarray:
-        """Standard normal draws, as float64."""
+        """Return ``size`` standard normal draws, as float64."""
         values = np.empty(size)
-        self.normal_into(values, 1.0)
+        self.fill_normal(values, std=1.0)
         return values
 
-    def normal_into(self, out: np.ndarray, std: float) -> None:
-        """Fill a flat array with normal draws, computed in float32."""
-        for start in range(0, out.size, _CACHED):
-            piece = out[start : start + _CACHED]
-            half = (piece.size + 1) // 2
-            words = self.bit_generator.random_raw(half).view(np.uint32)
-            radius, angle = words.astype(np.float32).reshape(2, half)
+    def fill_normal(self, out: np.ndarray, std: float) -> None:
+        """Fill the flat array ``out`` with normal draws of mean 0, computed in float32.
+
+        By Box and Muller's transform, uniform numbers u and v give a pair of draws:
+        ``sqrt(-2 ln u)`` times the cosine and the sine of ``2 pi v``.
+        """
+        for start in range(0, out.size, _DRAWS_IN_CACHE):
+            piece = out[start : start + _DRAWS_IN_CACHE]
+            n_pairs = (piece.size + 1) // 2
+            # Each raw draw has 64 bits, which make two 32-bit integers.
+            words = self.bit_generator.random_raw(n_pairs).view(np.uint32)
+            radius, angle = words.astype(np.float32).reshape(2, n_pairs)
+
+            # The half keeps u above 0, whose logarithm is infinite.
             radius += 0.5
             radius *= 2.0**-32
             np.log(radius, out=radius)
@@ -62,24 +75,32 @@ class QuickGenerator(np.random.Generator):
             np.sqrt(radius, out=radius)
             radius *= std
             angle *= math.tau * 2.0**-32
-            rest = piece.size - half
-            np.multiply(np.cos(angle), radius, out=piece[:half])
-            np.multiply(np.sin(angle[:rest]), radius[:rest], out=piece[half:])
+
+            # A piece of odd size has no room for the last sine.
+            n_sines = piece.size - n_pairs
+            np.multiply(np.cos(angle), radius, out=piece[:n_pairs])
+            np.multiply(np.sin(angle[:n_sines]), radius[:n_sines], out=piece[n_pairs:])
 
 
-def check_randomness(random_state: RandomStateLike) -> Randomness:
-    """As scikit-learn's ``check_random_state``, but None is never the global state."""
+def resolve_random_state(random_state: RandomStateLike) -> AnyGenerator:
+    """Return the generator that a user's ``random_state`` stands for.
+
+    This is like scikit-learn's ``check_random_state``, but None gives a fresh
+    generator and never the global one. A torch generator seeds one of NumPy's.
+    """
     if random_state is None:
         return np.random.default_rng()
-    if isinstance(random_state, Randomness):
+    if isinstance(random_state, AnyGenerator):
         return random_state
     if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**32:
         return np.random.RandomState(int(random_state))
+    # torch is optional. If nobody has imported it, this cannot be one of its objects.
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(random_state, torch.Generator):
-        where = random_state.device
-        seed = torch.randint(2**32, (4,), generator=random_state, device=where)
-        return np.random.default_rng(seed.tolist())
+        seed_words = torch.randint(
+            2**32, (4,), generator=random_state, device=random_state.device
+        )
+        return np.random.default_rng(seed_words.tolist())
     raise ValueError(
         "random_state must be None, an integer from 0 to 2**32 - 1, a RandomState, "
         "a Generator of NumPy or torch, a ClstmRandom or a RootRandom; got "
@@ -87,61 +108,86 @@ def check_randomness(random_state: RandomStateLike) -> Randomness:
     )
 
 
-def branches(randomness: Randomness, *, quick: bool) -> Callable[[int], Randomness]:
-    """An independent generator for each number, so that threads can draw at once.
+def make_spawner(
+    parent: AnyGenerator, child_class: type[np.random.Generator]
+) -> Callable[[int], AnyGenerator]:
+    """Return a function that makes an independent generator for each integer key.
 
-    A stream has one order of draws, so each of its branches is the stream itself.
+    Threads can draw from these children at once, and the order in which they are made
+    does not change their draws. A ``Stream`` has one fixed order of draws, so it has no
+    children: for every key, the function returns the stream itself.
     """
-    if isinstance(randomness, Stream):
-        return lambda _: randomness
-    entropy = int.from_bytes(randomness.bytes(16), "little")
-    kind = QuickGenerator if quick else np.random.Generator
-    # SFC64 gives normal draws a quarter faster than PCG64.
-    return lambda key: kind(
-        np.random.SFC64(np.random.SeedSequence(entropy, spawn_key=(key,)))
-    )
+    if isinstance(parent, Stream):
+        return lambda key: parent
+    entropy = int.from_bytes(parent.bytes(16), "little")
+
+    def spawn_child(key: int) -> AnyGenerator:
+        seed = np.random.SeedSequence(entropy, spawn_key=(key,))
+        # SFC64 gives normal draws a quarter faster than PCG64.
+        return child_class(np.random.SFC64(seed))
+
+    return spawn_child
 
 
-def source_of(randomness: Randomness) -> Source:
-    """The draws that ``randomness`` offers."""
-    if isinstance(randomness, Stream):
-        return Source(randomness._uniform, randomness._normal)
-    if isinstance(randomness, QuickGenerator):
-        return Source(randomness.random, randomness.box_muller)
-    return Source(randomness.random, randomness.standard_normal)
+def _as_random_source(generator: AnyGenerator) -> RandomSource:
+    """Return the generator's methods for uniform and for standard normal draws."""
+    if isinstance(generator, Stream):
+        return RandomSource(generator._draw_uniform, generator._draw_normal)
+    if isinstance(generator, QuickGenerator):
+        return RandomSource(generator.random, generator.box_muller)
+    return RandomSource(generator.random, generator.standard_normal)
 
 
-def sample(
+def fill_with_draws(
     draw: Draw,
     out: np.ndarray,
-    randomness: Randomness,
+    generator: AnyGenerator,
     precision: Precision,
-    limits: tuple[np.floating, np.floating] | None = None,
+    limits: ClipLimits | None = None,
 ) -> None:
-    """Fill the flat array ``out`` with draws, rounded and then held to ``limits``."""
+    """Fill the flat array ``out`` with values from ``draw``, rounded to ``precision``.
 
-    def fill(block: np.ndarray, randomness: Randomness) -> None:
-        precision.store(draw(source_of(randomness), block.size), block, limits)
+    The rounded values are clipped to ``limits``, unless that is None.
+    """
 
-    in_blocks(fill, out, randomness)
+    def fill_block(block: np.ndarray, block_generator: AnyGenerator) -> None:
+        values = draw(_as_random_source(block_generator), block.size)
+        precision.round_into(values, block, limits)
+
+    fill_in_blocks(fill_block, out, generator)
 
 
-def in_blocks(
-    fill: Callable[[np.ndarray, Any], None], out: np.ndarray, randomness: Randomness
+def fill_in_blocks(
+    fill_block: Callable[[np.ndarray, _GeneratorT], None],
+    out: np.ndarray,
+    generator: _GeneratorT,
 ) -> None:
-    """Call ``fill`` on each block of ``out``, with randomness of the kind given."""
+    """Call ``fill_block(block, generator)`` on each block of the flat array ``out``.
 
-    def fill_from(start: int, randomness: Randomness) -> None:
+    A single block gets ``generator`` itself, as do all blocks of a sequential
+    ``Stream``. Otherwise the blocks are filled in threads, each from a child generator
+    of its own, so that the number of threads changes no bit of the result.
+    """
+
+    def fill_block_at(start: int, block_generator: _GeneratorT) -> None:
+        # NumPy's error state belongs to one thread, so it is set for each block.
         with np.errstate(all="ignore"):
-            fill(out[start : start + BLOCK], randomness)
+            fill_block(out[start : start + BLOCK], block_generator)
 
     starts = range(0, out.size, BLOCK)
-    if out.size <= BLOCK or isinstance(randomness, Stream):
+    if out.size <= BLOCK or isinstance(generator, Stream):
         for start in starts:
-            fill_from(start, randomness)
+            fill_block_at(start, generator)
         return
 
-    # Each block has a generator of its own, so the thread count changes no bit.
-    branch = branches(randomness, quick=isinstance(randomness, QuickGenerator))
-    for _ in ordered_map(lambda start: fill_from(start, branch(start)), starts):
+    if isinstance(generator, QuickGenerator):
+        spawn_child = make_spawner(generator, QuickGenerator)
+    else:
+        spawn_child = make_spawner(generator, np.random.Generator)
+
+    def fill_block_from_child(start: int) -> None:
+        fill_block_at(start, cast(_GeneratorT, spawn_child(start)))
+
+    # The map is lazy, so it must be run to its end.
+    for _ in ordered_map(fill_block_from_child, starts):
         pass

@@ -13,16 +13,22 @@ from sklearn_normkit._saving import Versioned
 
 
 class Stream(Versioned, ABC):
-    """Another system's sequence of uniform numbers, which each draw advances."""
+    """A generator that reproduces another system's sequence of uniform numbers.
+
+    Each draw advances the sequence, so draws must be made one after another.
+    """
 
     seed: float
 
     @abstractmethod
-    def _uniform(self, size: int) -> np.ndarray:
-        """The next ``size`` numbers."""
+    def _draw_uniform(self, size: int) -> np.ndarray:
+        """Return the next ``size`` numbers of the sequence, which lie in [0, 1)."""
 
-    def _normal(self, size: int) -> np.ndarray:
-        return np.asarray(ndtri(self._uniform(size).clip(2.0**-53, 1 - 2.0**-53)))
+    def _draw_normal(self, size: int) -> np.ndarray:
+        """Return ``size`` standard normal draws, each from one uniform number."""
+        # ndtri inverts the normal distribution function, and is infinite at 0 and 1.
+        probabilities = self._draw_uniform(size).clip(2.0**-53, 1 - 2.0**-53)
+        return np.asarray(ndtri(probabilities))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(seed={self.seed!r})"
@@ -57,6 +63,7 @@ class ClstmRandom(Stream):
     _INCREMENT = 0.328340981343
 
     def __init__(self, seed: float = 0.1) -> None:
+        # From a huge seed the first step would overflow. NaN fails this test too.
         if not isinstance(seed, Real) or not abs(float(seed)) < 1e300:
             raise ValueError(
                 "The seed of ClstmRandom must be a finite number of size below 1e300, "
@@ -85,8 +92,10 @@ class ClstmRandom(Stream):
                 "usable number. Set it to one such as 0.1, or unset it."
             ) from error
 
-    def _uniform(self, size: int) -> np.ndarray:
-        values, state = np.empty(size), self._state
+    def _draw_uniform(self, size: int) -> np.ndarray:
+        """Return the next ``size`` numbers of clstm's sequence, in [0, 1)."""
+        values = np.empty(size)
+        state = self._state
         for index in range(size):
             state = self._MULTIPLIER * state + self._INCREMENT
             state -= math.floor(state)
@@ -94,10 +103,14 @@ class ClstmRandom(Stream):
         self._state = state
         return values
 
-    def _heavy_tailed(self, size: int) -> np.ndarray:
-        """What clstm draws when asked for normal numbers."""
-        radius, turn = self._uniform(2 * size).reshape(size, 2).T
-        return np.asarray(-2 * np.log(radius) * np.cos(2 * np.pi * turn))
+    def _draw_heavy_tailed(self, size: int) -> np.ndarray:
+        """Return ``size`` of the numbers that clstm draws in place of normal ones.
+
+        clstm leaves the square root out of Box and Muller's formula, so these have
+        variance 4 and heavy tails.
+        """
+        u1, u2 = self._draw_uniform(2 * size).reshape(size, 2).T
+        return np.asarray(-2 * np.log(u1) * np.cos(2 * np.pi * u2))
 
 
 class RootRandom(Stream):
@@ -128,13 +141,18 @@ class RootRandom(Stream):
                 f"The seed of RootRandom must be an integer, 0 or more, got {seed!r}."
             )
         self.seed = int(seed)
-        start = int(seed) % 2**32 if seed else None
-        self._twister: np.random.RandomState = np.random.RandomState(start)
+        # As in ROOT, 0 asks for a fresh seed.
+        twister_seed = None
+        if self.seed != 0:
+            twister_seed = self.seed % 2**32
+        self._twister: np.random.RandomState = np.random.RandomState(twister_seed)
 
-    def _uniform(self, size: int) -> np.ndarray:
-        # TRandom3 passes over the Mersenne Twister's zero words.
+    def _draw_uniform(self, size: int) -> np.ndarray:
+        """Return the next ``size`` numbers of ROOT's ``TRandom3``, in (0, 1)."""
         words = np.empty(0, np.uint32)
         while words.size < size:
-            more = self._twister.randint(0, 2**32, size - words.size, dtype=np.uint32)
-            words = np.concatenate([words, more[more != 0]])
+            n_missing = size - words.size
+            new_words = self._twister.randint(0, 2**32, n_missing, dtype=np.uint32)
+            # TRandom3 skips the zeros that its Mersenne Twister gives.
+            words = np.concatenate([words, new_words[new_words != 0]])
         return words * 2.0**-32

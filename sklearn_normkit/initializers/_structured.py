@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral
+from types import EllipsisType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,8 +14,11 @@ from sklearn_normkit.initializers._haar import random_orthogonal
 from sklearn_normkit.initializers._request import Request, Writer
 
 
-def finite_values(values: Any, name: str) -> np.ndarray:
-    """Weights that a user supplied, as a host array of finite real numbers."""
+def check_finite_array(values: Any, name: str) -> np.ndarray:
+    """Return weights that a user supplied as a NumPy array of finite real numbers.
+
+    Anything else raises a ValueError, whose message begins with ``name``.
+    """
     if np.ma.is_masked(values):
         raise ValueError(f"{name} must not have masked entries.")
     try:
@@ -44,8 +48,9 @@ class Zeros(Initializer):
     array([0., 0., 0.])
     """
 
-    def _plan(self, request: Request) -> Writer:
-        return request.exactly(0)
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array with zeros."""
+        return request.make_constant_writer(0)
 
 
 class Ones(Initializer):
@@ -60,8 +65,9 @@ class Ones(Initializer):
     array([1., 1., 1.], dtype=float32)
     """
 
-    def _plan(self, request: Request) -> Writer:
-        return request.exactly(1)
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array with ones."""
+        return request.make_constant_writer(1)
 
 
 class Constant(Initializer):
@@ -87,8 +93,9 @@ class Constant(Initializer):
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    def _plan(self, request: Request) -> Writer:
-        value = finite_values(self.value, "The value of Constant")
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that broadcasts ``self.value`` over an array."""
+        value = check_finite_array(self.value, "The value of Constant")
         try:
             np.broadcast_to(value, request.shape)
         except ValueError:
@@ -96,7 +103,7 @@ class Constant(Initializer):
                 f"The value of Constant has shape {value.shape}, which does not "
                 f"broadcast to the requested shape {request.shape}."
             ) from None
-        return request.exactly(value)
+        return request.make_constant_writer(value)
 
 
 class Identity(Initializer):
@@ -129,36 +136,56 @@ class Identity(Initializer):
         "gain": FINITE,
         "groups": [Interval(Integral, 1, None, closed="left")],
     }
-    groups = 1  # for pickles that lack it
+    # Older pickles lack this attribute.
+    groups = 1
 
     def __init__(self, gain: float = 1, *, groups: int = 1) -> None:
         self.gain = gain
         self.groups = groups
 
-    def _plan(self, request: Request) -> Writer:
-        request.require_matrix()
-        groups = math.lcm(self.groups, request.stacked)
-        kernel = request.axes()[2] if len(request.shape) > 2 or groups > 1 else ()
-        centre: list[Any] = [(length - 1) // 2 for length in kernel]
-        out_first = request.layout == "out_in"
-        index = (..., *centre) if out_first else (*centre, ...)
-        outputs = request.shape[0 if out_first else -1]
-        if outputs % groups:
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array with 0, and with ``gain`` diagonally.
+
+        Each group of outputs has a diagonal of its own. In a convolution, the diagonals
+        lie at the centre of the kernel.
+        """
+        request.check_at_least_2d()
+        # A torch layer's stacked gates or groups need separate diagonals too.
+        n_groups = math.lcm(self.groups, request.n_sublayers)
+
+        # A plain matrix has the same diagonal in both layouts, so it does not go
+        # through split_shape, which refuses an unknown layout.
+        kernel_shape: tuple[int, ...] = ()
+        if len(request.shape) > 2 or n_groups > 1:
+            _, _, kernel_shape = request.split_shape()
+        kernel_centre = [(length - 1) // 2 for length in kernel_shape]
+
+        centre_matrix_index: tuple[int | EllipsisType, ...]
+        if request.layout == "out_in":
+            centre_matrix_index = (..., *kernel_centre)
+            output_axis = 0
+        else:
+            centre_matrix_index = (*kernel_centre, ...)
+            output_axis = -1
+
+        n_outputs = request.shape[output_axis]
+        if n_outputs % n_groups != 0:
             raise ValueError(
-                f"Identity cannot split the {outputs} outputs of the shape "
-                f"{request.shape} into {groups} equal groups."
+                f"Identity cannot split the {n_outputs} outputs of the shape "
+                f"{request.shape} into {n_groups} equal groups."
             )
         gain = float(self.gain)
 
         def write(out: np.ndarray) -> None:
+            if out.size == 0:
+                return
             out[...] = 0
-            if out.size:
-                rounded = np.empty((), out.dtype)
-                request.precision.store(np.asarray(gain), rounded)
-                for group in np.split(out[index], groups, axis=0 if out_first else 1):
-                    np.fill_diagonal(group, rounded)
+            rounded_gain = np.empty((), out.dtype)
+            request.precision.round_into(np.asarray(gain), rounded_gain)
+            for group in np.split(out[centre_matrix_index], n_groups, axis=output_axis):
+                np.fill_diagonal(group, rounded_gain)
 
-        return request.checked(write, abs(gain))
+        return request.check_overflow(write, max_magnitude=abs(gain))
 
 
 class Orthogonal(Initializer):
@@ -193,23 +220,43 @@ class Orthogonal(Initializer):
     def __init__(self, gain: float = 1) -> None:
         self.gain = gain
 
-    def _plan(self, request: Request) -> Writer:
-        request.require_matrix()
-        matrix = (request.shape[0] // request.stacked, request.shape[1])
-        if len(request.shape) > 2:
-            inputs, outputs, kernel = request.axes()
-            matrix = (inputs * math.prod(kernel), outputs)
-            if request.layout == "out_in":
-                matrix = (matrix[1], matrix[0])
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array with scaled orthogonal weights.
+
+        Each sublayer that is stacked along axis 0, such as a gate of an LSTM, gets an
+        orthogonal matrix of its own.
+        """
+        n_rows, n_columns = _sublayer_matrix_shape(request)
         gain = float(self.gain)
 
-        def write(out: np.ndarray) -> None:
-            for part in np.split(out, request.stacked) if out.size else ():
-                view = part.swapaxes(0, 1) if request.transposed else part
-                q = random_orthogonal(*matrix, request.randomness, request.precision)
-                with np.errstate(all="ignore"):
-                    q *= gain
-                request.precision.store(q.reshape(view.shape), view)
-                del q  # before the next is drawn
+        def write_sublayer(out: np.ndarray) -> None:
+            if request.transposed:
+                out = out.swapaxes(0, 1)
+            matrix = random_orthogonal(
+                n_rows, n_columns, request.generator, request.precision
+            )
+            # round_into reports an overflow, as an error.
+            with np.errstate(all="ignore"):
+                matrix *= gain
+            request.precision.round_into(matrix.reshape(out.shape), out)
 
-        return request.checked(write, gain)
+        def write(out: np.ndarray) -> None:
+            if out.size == 0:
+                return
+            for sublayer in np.split(out, request.n_sublayers):
+                write_sublayer(sublayer)
+
+        return request.check_overflow(write, max_magnitude=gain)
+
+
+def _sublayer_matrix_shape(request: Request) -> tuple[int, int]:
+    """Return the 2-D shape of one sublayer, with its kernel counted as more inputs."""
+    request.check_at_least_2d()
+    if len(request.shape) == 2:
+        # A matrix is orthogonal in both layouts, so its layout may be unknown.
+        return request.shape[0] // request.n_sublayers, request.shape[1]
+    n_inputs, n_outputs, kernel_shape = request.split_shape()
+    fan_in = n_inputs * math.prod(kernel_shape)
+    if request.layout == "out_in":
+        return n_outputs, fan_in
+    return fan_in, n_outputs

@@ -1,64 +1,98 @@
-"""The standard normal distribution, restricted to a band."""
+"""The standard normal distribution, restricted to an interval."""
 
 import math
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
-from sklearn_normkit.initializers._sampling import Source
+from sklearn_normkit.initializers._sampling import RandomSource
+
+# Plain normal draws are proposed if more than this share of them is in the interval.
+_MIN_MASS_FOR_NORMAL_PROPOSALS = 0.3
+_N_QUADRATURE_NODES = 64
 
 
-def draw_truncated(source: Source, size: int, lower: float, upper: float) -> np.ndarray:
-    """Exact draws by rejection; over a quarter are accepted, whatever the band."""
+def draw_truncated_normal(
+    source: RandomSource, size: int, lower: float, upper: float
+) -> np.ndarray:
+    """Return ``size`` standard normal draws that lie from ``lower`` to ``upper``.
+
+    The method is rejection sampling, which is exact. Over a quarter of the proposals
+    are accepted, whatever the interval.
+    """
     if -lower > upper:
-        return -draw_truncated(source, size, -upper, -lower)
+        # The exponential proposal needs an interval that lies mostly above 0.
+        return -draw_truncated_normal(source, size, -upper, -lower)
+
     mass = (math.erf(upper / math.sqrt(2)) - math.erf(lower / math.sqrt(2))) / 2
-    proposal = _propose_normal if mass > 0.3 else _propose_exponential
-    propose = partial(proposal, source, lower, upper)
-    values, rejected = propose(size)
-    pending = np.flatnonzero(rejected)
-    while pending.size:
+    if mass > _MIN_MASS_FOR_NORMAL_PROPOSALS:
+        propose = _propose_normal
+    else:
+        propose = _propose_exponential
+
+    values, rejected = propose(source, lower, upper, size)
+    unfilled = np.flatnonzero(rejected)
+    while unfilled.size:
         # A surplus saves rounds, each of which costs more than a few hundred draws.
-        spare, rejected = propose(pending.size + pending.size // 8 + 4)
-        spare = spare[~rejected][: pending.size]
-        values[pending[: spare.size]] = spare
-        pending = pending[spare.size :]
+        n_proposals = unfilled.size + unfilled.size // 8 + 4
+        proposals, rejected = propose(source, lower, upper, n_proposals)
+        accepted = proposals[~rejected][: unfilled.size]
+        values[unfilled[: accepted.size]] = accepted
+        unfilled = unfilled[accepted.size :]
     return values
 
 
 def _propose_normal(
-    source: Source, lower: float, upper: float, size: int
+    source: RandomSource, lower: float, upper: float, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return standard normal draws, and a mask of those that are outside the bounds."""
     values = source.normal(size)
-    return values, (values < lower) | (values > upper)
+    rejected = (values < lower) | (values > upper)
+    return values, rejected
 
 
 def _propose_exponential(
-    source: Source, lower: float, upper: float, size: int
+    source: RandomSource, lower: float, upper: float, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    # After Robert (1995), with the exponential cut to the band so that a narrow one
-    # costs no more than a tail. For any rate, the normal density over the proposal's
-    # is proportional to exp(-(x - rate)**2 / 2).
+    """Return exponential draws between the bounds, and a mask of those to reject.
+
+    The draws that are not rejected follow the truncated standard normal distribution.
+    This is the method of Robert (1995), but the exponential is cut at ``upper``, so
+    that a narrow interval costs no more than a tail.
+    """
     rate = max(lower, 1.0)
-    covered = math.expm1(-rate * (upper - lower))
-    values = lower - np.log1p(covered * source.uniform(size)) / rate
-    return values, source.uniform(size) > np.exp(-((values - rate) ** 2) / 2)
+    # This inverts the distribution function of the cut exponential.
+    negated_mass = math.expm1(-rate * (upper - lower))
+    values = lower - np.log1p(negated_mass * source.uniform(size)) / rate
+    # For any rate, the normal density over the proposal's is proportional to this.
+    acceptance_probability = np.exp(-((values - rate) ** 2) / 2)
+    rejected = source.uniform(size) > acceptance_probability
+    return values, rejected
 
 
 @lru_cache(maxsize=64)
 def truncated_std(lower: float, upper: float) -> float:
-    """The standard deviation within the band.
+    """Return the standard deviation of a standard normal cut at two bounds.
 
-    The closed form cancels to nothing in a tail or a narrow band, so this integrates,
-    around the mode and as far as the density exceeds exp(-50) of its peak.
+    The closed form loses all its digits in a tail or in a narrow interval, so this
+    integrates numerically, by Gauss-Legendre quadrature.
     """
     if -lower > upper:
+        # The mirrored interval has the same deviation, and lies mostly above 0.
         lower, upper = -upper, -lower
+
+    # The integral runs over offsets from the mode. It stops at max_offset, where the
+    # density has fallen to exp(-50) of its peak or less.
     mode = max(lower, 0.0)
-    reach = 50 / max(mode, 5.0)
-    start, end = max(lower - mode, -reach), min(upper - mode, reach)
-    nodes, weights = np.polynomial.legendre.leggauss(64)
+    max_offset = 50 / max(mode, 5.0)
+    start = max(lower - mode, -max_offset)
+    end = min(upper - mode, max_offset)
+
+    nodes, node_weights = np.polynomial.legendre.leggauss(_N_QUADRATURE_NODES)
     offsets = start + (end - start) * (nodes + 1) / 2
-    weights = weights * np.exp(-offsets * (offsets / 2 + mode))
+    density_over_peak = np.exp(-offsets * (offsets / 2 + mode))
+    weights = node_weights * density_over_peak
+
+    # The nodes span [-1, 1], so their deviation is scaled by half the real width.
     deviations = nodes - np.average(nodes, weights=weights)
     return (end - start) / 2 * math.sqrt(np.average(deviations**2, weights=weights))

@@ -9,24 +9,38 @@ from sklearn_normkit.initializers._request import Request, Writer
 from sklearn_normkit.initializers._truncated import truncated_std
 
 _MODES = [StrOptions({"fan_in", "fan_out", "fan_avg"})]
+# The normal distributions are cut at this many standard deviations from 0.
+_CUT = 2.0
 
 
-def _scaled_by_fan(
+def _make_fan_scaled_writer(
     request: Request, scale: float, mode: str, distribution: str, gain: float = 1.0
 ) -> Writer:
-    """``gain`` times draws of variance ``scale / fan``; "cut_normal" has less."""
-    fan_in, fan_out = request.fans()
+    """Return a writer of ``gain`` times draws of mean 0 and variance ``scale / fan``.
+
+    ``mode`` chooses the fan: "fan_in", "fan_out" or "fan_avg". ``distribution`` is
+    "uniform", "normal", "truncated_normal" or "cut_normal". The last two are both
+    cut, but "cut_normal" is not widened to make up for it, so it has less variance.
+    """
+    fan_in, fan_out = request.compute_fans()
     fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
-    fan = fans[mode] or 1  # 0 only where there is no weight to draw
+    fan = fans[mode]
+    if fan == 0:
+        # There is no weight to draw, so any divisor will do.
+        fan = 1
+
     if distribution == "uniform":
+        # Uniform draws within a limit of 0 have the variance limit**2 / 3.
         limit = gain * math.sqrt(3 * scale / fan)
-        return request.uniform(-limit, limit)
+        return request.make_uniform_writer(-limit, limit)
     std = gain * math.sqrt(scale / fan)
     if distribution == "normal":
-        return request.normal(0.0, std)
+        return request.make_normal_writer(mean=0.0, std=std)
     if distribution == "truncated_normal":
-        std /= truncated_std(-2.0, 2.0)
-    return request.truncated_normal(0.0, std, -2.0, 2.0)
+        std /= truncated_std(-_CUT, _CUT)
+    return request.make_truncated_normal_writer(
+        mean=0.0, std=std, lower=-_CUT, upper=_CUT
+    )
 
 
 class VarianceScaling(Initializer):
@@ -73,27 +87,39 @@ class VarianceScaling(Initializer):
         self.mode = mode
         self.distribution = distribution
 
-    def _plan(self, request: Request) -> Writer:
-        return _scaled_by_fan(request, float(self.scale), self.mode, self.distribution)
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array at the variance ``scale / fan``."""
+        return _make_fan_scaled_writer(
+            request, float(self.scale), self.mode, self.distribution
+        )
 
 
 class _Preset(Initializer):
-    """A scale, mode and distribution that have a name, times a gain.
+    """Variance scaling with a fixed scale, mode and distribution, times a gain.
 
     Each subclass has its own ``__init__``, because Python's error for an unknown
     argument names the class that defines it.
     """
 
     gain: float
-    _rule: ClassVar[tuple[float, str, str]]
+    _scale: ClassVar[float]
+    _mode: ClassVar[str]
+    _distribution: ClassVar[str]
     _parameter_constraints: ClassVar[dict[str, Any]] = {"gain": NOT_NEGATIVE}
 
-    def _plan(self, request: Request) -> Writer:
-        return _scaled_by_fan(request, *self._rule, float(self.gain))
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array by this class's fixed rule."""
+        return _make_fan_scaled_writer(
+            request, self._scale, self._mode, self._distribution, gain=float(self.gain)
+        )
 
 
 class _He(Initializer):
-    """He's rule for a leaky ReLU. As with presets, a subclass has the ``__init__``."""
+    """He's rule for layers that feed a ReLU or a leaky ReLU.
+
+    Each subclass has its own ``__init__``, because Python's error for an unknown
+    argument names the class that defines it.
+    """
 
     gain: float
     _distribution: ClassVar[str]
@@ -102,13 +128,19 @@ class _He(Initializer):
         "mode": _MODES,
         "negative_slope": FINITE,
     }
-    # For pickles that lack them.
+    # Older pickles lack these attributes.
     mode: str = "fan_in"
     negative_slope: float = 0
 
-    def _plan(self, request: Request) -> Writer:
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array with weights of He's variance.
+
+        That is ``2 * gain**2 / ((1 + negative_slope**2) * fan)``.
+        """
         gain = float(self.gain) / math.hypot(1, self.negative_slope)
-        return _scaled_by_fan(request, 2, self.mode, self._distribution, gain)
+        return _make_fan_scaled_writer(
+            request, scale=2, mode=self.mode, distribution=self._distribution, gain=gain
+        )
 
 
 class GlorotNormal(Initializer):
@@ -148,9 +180,17 @@ class GlorotNormal(Initializer):
         self.gain = gain
         self.correct_variance = correct_variance
 
-    def _plan(self, request: Request) -> Writer:
+    def _make_writer(self, request: Request) -> Writer:
+        """Return a function that fills an array with Glorot's cut normal weights."""
+        # Both are cut, but only "truncated_normal" is widened to the full variance.
         distribution = "truncated_normal" if self.correct_variance else "cut_normal"
-        return _scaled_by_fan(request, 1, "fan_avg", distribution, float(self.gain))
+        return _make_fan_scaled_writer(
+            request,
+            scale=1,
+            mode="fan_avg",
+            distribution=distribution,
+            gain=float(self.gain),
+        )
 
 
 class GlorotUniform(_Preset):
@@ -177,7 +217,9 @@ class GlorotUniform(_Preset):
     -0.100 0.100
     """
 
-    _rule = (1, "fan_avg", "uniform")
+    _scale = 1
+    _mode = "fan_avg"
+    _distribution = "uniform"
 
     def __init__(self, gain: float = 1) -> None:
         self.gain = gain
@@ -279,7 +321,9 @@ class FanInUniform(_Preset):
     0.100
     """
 
-    _rule = (2 / 3, "fan_in", "uniform")
+    _scale = 2 / 3
+    _mode = "fan_in"
+    _distribution = "uniform"
 
     def __init__(self, gain: float = 1) -> None:
         self.gain = gain
@@ -307,7 +351,9 @@ class LecunNormal(_Preset):
     0.10
     """
 
-    _rule = (1, "fan_in", "normal")
+    _scale = 1
+    _mode = "fan_in"
+    _distribution = "normal"
 
     def __init__(self, gain: float = 1) -> None:
         self.gain = gain
@@ -335,7 +381,9 @@ class LecunUniform(_Preset):
     0.100
     """
 
-    _rule = (1, "fan_in", "uniform")
+    _scale = 1
+    _mode = "fan_in"
+    _distribution = "uniform"
 
     def __init__(self, gain: float = 1) -> None:
         self.gain = gain

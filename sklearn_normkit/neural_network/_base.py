@@ -1,4 +1,4 @@
-"""What the two MLPs add to scikit-learn's, through its private hooks."""
+"""The base class of both MLPs, which overrides private methods of scikit-learn's."""
 
 import copy
 from collections.abc import Iterator
@@ -18,13 +18,15 @@ from sklearn_normkit._sklearn import (
     reporting_to_callbacks,
 )
 from sklearn_normkit.neural_network._layers import (
-    Rule,
-    Setting,
-    initial_values,
-    rules_by_layer,
+    InitSetting,
+    LayerRule,
+    make_initial_values,
+    resolve_layer_rules,
 )
 from sklearn_normkit.neural_network._lsuv import LSUV
 
+# The mixin below calls methods of scikit-learn's MLPs, which have no types. This makes
+# the type checker accept those calls.
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator as _Parent
 else:
@@ -35,22 +37,27 @@ INIT_CONSTRAINTS = {
     "bias_init": [None, str, callable, list, tuple],
 }
 
-# What scikit-learn changes in place when it goes on training.
+# scikit-learn changes these attributes in place when it goes on training.
 _TRAINED = ("coefs_", "intercepts_", "_best_coefs", "_best_intercepts", "_optimizer")
 _HISTORIES = ("loss_curve_", "validation_scores_")
 
 
-def on_host(array: Array) -> Array:
-    """Another library's array in NumPy; anything else as it is."""
-    return to_host(array) if is_foreign(array) else array
+def move_foreign_to_host(array: Array) -> Array:
+    """Return an array of another library as a NumPy array, and anything else as is."""
+    if is_foreign(array):
+        return to_host(array)
+    return array
 
 
 class InitializedMLP(Versioned, WholeSetParams, CallbackSupportMixin, _Parent):
-    """Goes before one of scikit-learn's MLPs, which it names as ``_plain``."""
+    """A mixin that adds ``weight_init`` and ``bias_init`` to an MLP of scikit-learn.
+
+    A subclass lists it before that MLP class, and also stores the class in ``_plain``.
+    """
 
     _plain: ClassVar[type]
-    weight_init: Setting
-    bias_init: Setting
+    weight_init: InitSetting
+    bias_init: InitSetting
 
     def score(self, X: Array, y: Array, sample_weight: Array = None) -> float:
         """Score the predictions for X: accuracy for a classifier, else R².
@@ -69,7 +76,8 @@ class InitializedMLP(Versioned, WholeSetParams, CallbackSupportMixin, _Parent):
         score : float
             Higher is better, and 1 is the best.
         """
-        y, sample_weight = on_host(y), on_host(sample_weight)
+        y = move_foreign_to_host(y)
+        sample_weight = move_foreign_to_host(sample_weight)
         return float(super().score(X, y, sample_weight=sample_weight))
 
     def to_sklearn(self) -> BaseEstimator:
@@ -85,63 +93,102 @@ class InitializedMLP(Versioned, WholeSetParams, CallbackSupportMixin, _Parent):
         check_is_fitted(self)
         dropped = {*INIT_CONSTRAINTS, "_metadata_request", "_skl_callbacks"}
         state = {key: value for key, value in vars(self).items() if key not in dropped}
-        plain = self._plain()
-        vars(plain).update(copy.deepcopy(state))
-        return plain
+        sklearn_mlp = self._plain()
+        vars(sklearn_mlp).update(copy.deepcopy(state))
+        return sklearn_mlp
 
     def _fit(
         self, X: Array, y: Array, sample_weight: Array = None, incremental: bool = False
     ) -> Any:
-        X, y, sample_weight = on_host(X), on_host(y), on_host(sample_weight)
+        """Run scikit-learn's training on the host, and undo it all if it raises.
+
+        scikit-learn calls this from ``fit``, and with ``incremental=True`` from
+        ``partial_fit``. It returns the estimator.
+        """
+        X = move_foreign_to_host(X)
+        y = move_foreign_to_host(y)
+        sample_weight = move_foreign_to_host(sample_weight)
         with all_or_nothing(self), reporting_to_callbacks(self, X, y):
             if incremental or self.warm_start:
-                self._train_on_copies()
+                self._copy_trained_attributes()
             return super()._fit(X, y, sample_weight, incremental)
 
-    def _train_on_copies(self) -> None:
-        """Keep the old state whole in case of failure; it may be read-only too."""
-        state = self.__dict__
-        # One deep copy, so that what early stopping has aliased stays aliased.
-        state.update(copy.deepcopy({k: state[k] for k in _TRAINED if k in state}))
-        state.update({k: copy.copy(state[k]) for k in _HISTORIES if k in state})
+    def _copy_trained_attributes(self) -> None:
+        """Replace each attribute that further training changes in place with a copy.
+
+        The originals must stay whole in case training fails, and may be read-only.
+        """
+        attributes = self.__dict__
+        trained = {name: attributes[name] for name in _TRAINED if name in attributes}
+        # One deep copy of all keeps shared the arrays that early stopping has shared.
+        attributes.update(copy.deepcopy(trained))
+        for name in _HISTORIES:
+            if name in attributes:
+                attributes[name] = copy.copy(attributes[name])
 
     def _initialize(self, y: np.ndarray, layer_units: list[int], dtype: Any) -> None:
+        """Let scikit-learn create the layers, and mark them as new, for LSUV."""
         super()._initialize(y, layer_units, dtype)
+        # LSUV needs X, which this method does not get, so it runs later.
         self._awaits_data = True
 
-    def _init_coef(self, fan_in: int, fan_out: int, dtype: Any) -> tuple[Any, ...]:
-        built_in = super()._init_coef(fan_in, fan_out, dtype)
-        layer = len(self.coefs_)
-        return tuple(
-            initial_values(
-                self._rules(parameter)[layer],
-                values,
-                self._random_state,
-                f"{parameter} for layer {layer}",
-            )
-            for parameter, values in zip(INIT_CONSTRAINTS, built_in, strict=True)
-        )
+    def _init_coef(
+        self, fan_in: int, fan_out: int, dtype: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the initial weights and biases of the next layer.
 
-    def _rules(self, parameter: str) -> list[Rule]:
-        return rules_by_layer(getattr(self, parameter), parameter, self.n_layers_ - 1)
+        scikit-learn calls this for each layer in turn. The shapes are
+        ``(fan_in, fan_out)`` and ``(fan_out,)``.
+        """
+        default_coef, default_intercept = super()._init_coef(fan_in, fan_out, dtype)
+        coef = self._make_next_layer_values("weight_init", default_coef)
+        intercept = self._make_next_layer_values("bias_init", default_intercept)
+        return coef, intercept
 
-    # The solvers are the first hooks that see the validated data and weights.
+    def _make_next_layer_values(
+        self, parameter_name: str, default_values: np.ndarray
+    ) -> np.ndarray:
+        """Return the array that "weight_init" or "bias_init" gives the next layer.
+
+        ``default_values`` is scikit-learn's draw, which is kept if no rule is set.
+        """
+        # scikit-learn appends each layer to coefs_ before it asks for the next.
+        layer_index = len(self.coefs_)
+        rule = self._resolve_rules(parameter_name)[layer_index]
+        label = f"{parameter_name} for layer {layer_index}"
+        return make_initial_values(rule, default_values, self._random_state, label)
+
+    def _resolve_rules(self, parameter_name: str) -> list[LayerRule]:
+        """Return the rule that "weight_init" or "bias_init" sets for each layer."""
+        setting = getattr(self, parameter_name)
+        # n_layers_ also counts the input, which has no weights.
+        return resolve_layer_rules(setting, parameter_name, self.n_layers_ - 1)
+
+    # The solvers are the first hooks that see the validated data and sample weights.
     def _fit_lbfgs(self, X: Array, y: Array, sample_weight: Array, *args: Any) -> None:
-        self._adapt_to_data(X, sample_weight)
+        """Apply LSUV to any new layers, then run scikit-learn's L-BFGS solver."""
+        self._apply_lsuv_to_new_layers(X, sample_weight)
         super()._fit_lbfgs(X, y, sample_weight, *args)
 
     def _fit_stochastic(
         self, X: Array, y: Array, sample_weight: Array, *args: Any
     ) -> None:
-        self._adapt_to_data(X, sample_weight)
+        """Apply LSUV to any new layers, then run scikit-learn's SGD or Adam solver."""
+        self._apply_lsuv_to_new_layers(X, sample_weight)
         super()._fit_stochastic(X, y, sample_weight, *args)
 
-    def _adapt_to_data(self, X: Array, sample_weight: np.ndarray | None) -> None:
-        """Let LSUV rescale its layers, if they are new."""
-        if not self.__dict__.pop("_awaits_data", False):
+    def _apply_lsuv_to_new_layers(
+        self, X: Array, sample_weight: np.ndarray | None
+    ) -> None:
+        """Rescale on X the layers whose rule is LSUV, unless they are trained."""
+        # _initialize sets this flag. Removing it makes later calls do nothing.
+        layers_are_new = self.__dict__.pop("_awaits_data", False)
+        if not layers_are_new:
             return
-        if not any(isinstance(rule, LSUV) for rule in self._rules("weight_init")):
+        rules = self._resolve_rules("weight_init")
+        if not any(isinstance(rule, LSUV) for rule in rules):
             return
+
         if sample_weight is not None:
             if (sample_weight < 0).any() or not sample_weight.any():
                 raise ValueError(
@@ -149,42 +196,64 @@ class InitializedMLP(Versioned, WholeSetParams, CallbackSupportMixin, _Parent):
                     "zero."
                 )
             if not sample_weight.all():
-                kept = np.flatnonzero(sample_weight)
-                X, sample_weight = X[kept], sample_weight[kept]
-        for _ in self._first_pass(X, sample_weight):
+                # A sample of weight 0 must have no effect, however large its values.
+                weighted_rows = np.flatnonzero(sample_weight)
+                X = X[weighted_rows]
+                sample_weight = sample_weight[weighted_rows]
+
+        # The pass is lazy, so it must be run to its end.
+        for _ in self._forward_pass_with_lsuv(X, sample_weight):
             pass
+        # Early stopping may go back to these, which scikit-learn copied before LSUV.
         self._best_coefs = [coef.copy() for coef in self.coefs_]
 
-    def _first_pass(
+    def _forward_pass_with_lsuv(
         self, X: Array, sample_weight: np.ndarray | None = None
     ) -> Iterator[np.ndarray]:
-        """Each new layer's hidden activation, once LSUV has rescaled the layer."""
-        rules = self._rules("weight_init")
-        for rule, coef, bias in zip(rules, self.coefs_, self.intercepts_, strict=False):
+        """Pass X through the layers, and yield the activations of each in turn.
+
+        They have the shape ``(n_samples, n_units)``. A layer whose rule is LSUV first
+        has its weights rescaled, in place. Every layer, even the last, is followed by
+        the hidden layers' activation function.
+        """
+        rules = self._resolve_rules("weight_init")
+        # When only hidden layers are previewed, the output layer's rule is left over.
+        layers = zip(rules, self.coefs_, self.intercepts_, strict=False)
+        activations = X
+        for rule, coef, intercept in layers:
             with np.errstate(over="ignore", invalid="ignore"):
-                X = X @ coef
+                activations = activations @ coef
                 if isinstance(rule, LSUV):
-                    factor = rule._factor(X, bias, sample_weight)
+                    factor = rule._solve_factor(activations, intercept, sample_weight)
                     coef *= factor
-                    X *= factor
-                X += bias
-                ACTIVATIONS[self.activation](X)
-            yield X
+                    activations *= factor
+                activations += intercept
+                # scikit-learn's activation functions work in place.
+                ACTIVATIONS[self.activation](activations)
+            yield activations
 
     def _forward_pass_fast(self, X: Array, check_input: bool = True) -> Array:
-        return super()._forward_pass_fast(on_host(X), check_input=check_input)
+        """Run scikit-learn's forward pass for predictions, with X on the host."""
+        X = move_foreign_to_host(X)
+        return super()._forward_pass_fast(X, check_input=check_input)
 
-    # The optimizers are private to scikit-learn, so they are saved as plain data.
     def __getstate__(self) -> dict[str, Any]:
+        """Return the state to pickle, with the optimizer as ``(solver, attributes)``.
+
+        The optimizer classes are private to scikit-learn, so a file must not name them.
+        """
         state = super().__getstate__()
-        for solver, kind in OPTIMIZERS.items():
-            if type(state.get("_optimizer")) is kind:
+        for solver, optimizer_class in OPTIMIZERS.items():
+            if type(state.get("_optimizer")) is optimizer_class:
                 state["_optimizer"] = (solver, dict(vars(self._optimizer)))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle, and rebuild its optimizer from ``(solver, attributes)``."""
         super().__setstate__(state)
-        if isinstance(saved := state.get("_optimizer"), tuple):
-            solver, attributes = saved
+        saved_optimizer = state.get("_optimizer")
+        if isinstance(saved_optimizer, tuple):
+            solver, attributes = saved_optimizer
+            # __init__ is skipped, because every attribute comes from the file.
             self._optimizer: Any = object.__new__(OPTIMIZERS[solver])
             vars(self._optimizer).update(attributes)

@@ -1,4 +1,4 @@
-"""What ``weight_init`` and ``bias_init`` mean for each layer."""
+"""Turning ``weight_init`` and ``bias_init`` into the first values of each layer."""
 
 from collections.abc import Callable
 
@@ -7,14 +7,18 @@ from numpy.typing import ArrayLike
 
 from sklearn_normkit import initializers
 from sklearn_normkit.initializers._base import Initializer
-from sklearn_normkit.initializers._structured import finite_values
+from sklearn_normkit.initializers._structured import check_finite_array
 from sklearn_normkit.neural_network._lsuv import LSUV
 
-Rule = Initializer | LSUV | Callable[..., ArrayLike] | ArrayLike | None
-"""What one layer gets. A string names an initializer, and an array is the values."""
-Setting = Rule | list[Rule] | tuple[Rule, ...]
+LayerRule = Initializer | LSUV | Callable[..., ArrayLike] | ArrayLike | None
+"""How one layer's weights or biases start.
 
-NAMED: dict[str, Callable[[], Initializer | LSUV]] = {
+A string names an initializer, an array is the values, and None keeps the default.
+"""
+InitSetting = LayerRule | list[LayerRule] | tuple[LayerRule, ...]
+"""A value of ``weight_init`` or ``bias_init``: one rule for all layers, or one each."""
+
+_INITIALIZERS_BY_NAME: dict[str, Callable[[], Initializer | LSUV]] = {
     "clstm_init": initializers.ClstmInit,
     "fan_in_uniform": initializers.FanInUniform,
     "glorot_normal": initializers.GlorotNormal,
@@ -35,70 +39,105 @@ NAMED: dict[str, Callable[[], Initializer | LSUV]] = {
 }
 
 
-def rules_by_layer(setting: Setting, parameter: str, n_layers: int) -> list[Rule]:
-    """For each layer: None, an LSUV, something to call, or its values."""
+def resolve_layer_rules(
+    setting: InitSetting, parameter_name: str, n_layers: int
+) -> list[LayerRule]:
+    """Expand a ``weight_init`` or ``bias_init`` setting into one rule for each layer.
+
+    Names are replaced by initializers. ``parameter_name`` is for error messages.
+    """
     if not isinstance(setting, list | tuple):
-        return [resolve_name(setting, parameter)] * n_layers
+        return [resolve_rule_name(setting, parameter_name)] * n_layers
     if len(setting) != n_layers:
         raise ValueError(
-            f"{parameter} is a list of length {len(setting)}, but needs one entry for "
-            f"each of the {n_layers} layers: {n_layers - 1} hidden, then the output."
+            f"{parameter_name} is a list of length {len(setting)}, but needs one entry "
+            f"for each of the {n_layers} layers: {n_layers - 1} hidden, then the "
+            "output."
         )
     return [
-        resolve_name(entry, f"{parameter} for layer {layer}")
-        for layer, entry in enumerate(setting)
+        resolve_rule_name(rule, f"{parameter_name} for layer {layer_index}")
+        for layer_index, rule in enumerate(setting)
     ]
 
 
-def resolve_name(entry: Rule, where: str) -> Rule:
-    """The initializer that a string names; any other instance as it is."""
-    if isinstance(entry, str):
-        if entry not in NAMED:
+def resolve_rule_name(rule: LayerRule, label: str) -> LayerRule:
+    """Return a new initializer for a name such as "he_normal", and other rules as is.
+
+    A class is refused. Error messages begin with ``label``, which says where the user
+    passed the rule.
+    """
+    if isinstance(rule, str):
+        if rule not in _INITIALIZERS_BY_NAME:
             raise ValueError(
-                f"{where} is the unknown name {entry!r}. Pass an initializer, such as "
-                f"Constant(0.1), or one of: {', '.join(NAMED)}."
+                f"{label} is the unknown name {rule!r}. Pass an initializer, such as "
+                f"Constant(0.1), or one of: {', '.join(_INITIALIZERS_BY_NAME)}."
             )
-        return NAMED[entry]()
-    if isinstance(entry, type):
+        return _INITIALIZERS_BY_NAME[rule]()
+    if isinstance(rule, type):
         raise TypeError(
-            f"{where} is the class {entry.__name__}. Pass an instance, "
-            f"{entry.__name__}(), instead."
+            f"{label} is the class {rule.__name__}. Pass an instance, "
+            f"{rule.__name__}(), instead."
         )
-    return entry
+    return rule
 
 
-def initial_values(
-    rule: Rule, built_in: np.ndarray, random_state: np.random.RandomState, where: str
+def make_initial_values(
+    rule: LayerRule,
+    default_values: np.ndarray,
+    random_state: np.random.RandomState,
+    label: str,
 ) -> np.ndarray:
-    """A new array that ``rule`` puts in the place of scikit-learn's ``built_in``."""
+    """Return the weights or biases that ``rule`` gives one layer of an MLP.
+
+    ``default_values`` is scikit-learn's own draw. A rule of None keeps it, and any
+    other gives a new array of its shape and dtype. ``label`` names the rule in errors.
+    """
     if rule is None:
-        return built_in
-    shape, dtype = built_in.shape, built_in.dtype
+        return default_values
+    shape = default_values.shape
+    dtype = default_values.dtype
+
     if isinstance(rule, LSUV):
-        if len(shape) == 1:
-            raise ValueError(f"{where}: LSUV rescales weights; pass it as weight_init.")
+        is_bias = len(shape) == 1
+        if is_bias:
+            raise ValueError(f"{label}: LSUV rescales weights; pass it as weight_init.")
+        # LSUV starts from orthogonal weights, and rescales them once it has data.
         rule = initializers.Orthogonal()
+
     if isinstance(rule, Initializer):
         try:
             return np.asarray(rule(shape, random_state=random_state, dtype=dtype))
         except ValueError as error:
-            raise ValueError(f"{where}: {error}") from error
+            raise ValueError(f"{label}: {error}") from error
 
     if callable(rule):
         try:
-            rule = rule(shape, random_state=random_state, dtype=dtype)
+            values = rule(shape, random_state=random_state, dtype=dtype)
         except Exception as error:
             error.add_note(
-                f"Raised by {where}, which is called as "
+                f"Raised by {label}, which is called as "
                 f"f({shape}, random_state=..., dtype={dtype})."
             )
             raise
-        where = f"The result of {where}"
+        return _check_layer_values(values, shape, dtype, f"The result of {label}")
+
+    return _check_layer_values(rule, shape, dtype, label)
+
+
+def _check_layer_values(
+    values: ArrayLike, shape: tuple[int, ...], dtype: np.dtype, label: str
+) -> np.ndarray:
+    """Return a C-ordered ``dtype`` copy of weights or biases that a user supplied.
+
+    They must be finite and have ``shape``. Error messages begin with ``label``.
+    """
     with np.errstate(over="ignore"):
-        values = finite_values(rule, where).astype(dtype, order="C")
-    if values.shape != shape:
+        converted = check_finite_array(values, label).astype(dtype, order="C")
+    if converted.shape != shape:
         axes = "(inputs, outputs)" if len(shape) == 2 else "(outputs,)"
         raise ValueError(
-            f"{where} has shape {values.shape}, but the layer needs {axes} = {shape}."
+            f"{label} has shape {converted.shape}, but the layer needs {axes} = "
+            f"{shape}."
         )
-    return finite_values(values, f"{where}, as {dtype},")
+    # Finite values may have overflowed in a narrower dtype.
+    return check_finite_array(converted, f"{label}, as {dtype},")

@@ -54,10 +54,15 @@ class LSUV(Versioned, WholeSetParams, BaseEstimator):
     def __init__(self, std: float = 1) -> None:
         self.std = std
 
-    def _factor(
+    def _solve_factor(
         self, signal: np.ndarray, bias: np.ndarray, sample_weight: np.ndarray | None
     ) -> float:
-        """The a for which ``a * signal + bias`` has the wanted spread."""
+        """Return the factor for which ``factor * signal + bias`` has std ``self.std``.
+
+        ``signal`` is a layer's output without its bias, of shape
+        ``(n_samples, n_units)``, and ``bias`` has shape ``(n_units,)``. The standard
+        deviation is over all entries. If the signal does not vary, the factor is 1.
+        """
         self._validate_params()
         peak = float(max(signal.max(), -signal.min()))
         if not math.isfinite(peak):
@@ -65,19 +70,28 @@ class LSUV(Versioned, WholeSetParams, BaseEstimator):
                 f"LSUV cannot measure activations that overflow {signal.dtype}. Scale "
                 "X first."
             )
-        # In units of the peak, squares neither overflow nor vanish.
-        centred = np.divide(signal, peak or 1.0, dtype=np.float64)
-        unit_means = np.average(centred, axis=0, weights=sample_weight)
-        centred -= unit_means.mean()
-        squares = np.square(centred, out=centred).mean(axis=1)
-        variance = np.average(squares, weights=sample_weight)
-        if math.sqrt(variance) <= 4 * np.finfo(signal.dtype).eps:
+        if peak == 0:
             return 1.0
 
-        # Solve variance a**2 + 2 covariance a = room, with the bias in units of std.
-        offsets = (bias - bias.mean(dtype=np.float64)) / float(self.std)
-        room, covariance = 1 - np.mean(offsets**2), np.mean(unit_means * offsets)
-        if room <= 0:
-            room, covariance = 1.0, 0.0
-        root = (math.sqrt(covariance**2 + variance * room) - covariance) / variance
+        # In units of the peak, squares neither overflow nor vanish.
+        deviations = np.divide(signal, peak, dtype=np.float64)
+        unit_means = np.average(deviations, axis=0, weights=sample_weight)
+        deviations -= unit_means.mean()
+        mean_square_per_sample = np.square(deviations, out=deviations).mean(axis=1)
+        variance = np.average(mean_square_per_sample, weights=sample_weight)
+        rounding_noise = 4 * np.finfo(signal.dtype).eps
+        if math.sqrt(variance) <= rounding_noise:
+            return 1.0
+
+        # With the bias in units of std, the output must have variance 1, so the factor
+        # a solves: variance * a**2 + 2 * covariance * a = missing_variance.
+        bias_deviations = (bias - bias.mean(dtype=np.float64)) / float(self.std)
+        missing_variance = 1 - np.mean(bias_deviations**2)
+        covariance = np.mean(unit_means * bias_deviations)
+        if missing_variance <= 0:
+            # The bias alone spreads too far, so the signal alone is given the target.
+            missing_variance = 1.0
+            covariance = 0.0
+        discriminant = covariance**2 + variance * missing_variance
+        root = (math.sqrt(discriminant) - covariance) / variance
         return float(root) * float(self.std) / peak

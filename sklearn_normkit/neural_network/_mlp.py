@@ -12,9 +12,9 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.neural_network._base import (
     INIT_CONSTRAINTS,
     InitializedMLP,
-    on_host,
+    move_foreign_to_host,
 )
-from sklearn_normkit.neural_network._layers import Setting
+from sklearn_normkit.neural_network._layers import InitSetting
 
 
 class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
@@ -68,8 +68,8 @@ class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
         hidden_layer_sizes: int | Sequence[int] = (100,),
         activation: str = "relu",
         *,
-        weight_init: Setting = None,
-        bias_init: Setting = None,
+        weight_init: InitSetting = None,
+        bias_init: InitSetting = None,
         solver: str = "adam",
         alpha: float = 0.0001,
         batch_size: int | str = "auto",
@@ -142,11 +142,12 @@ class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
         self : MLPClassifier
             The trained estimator.
         """
-        # scikit-learn records the classes before it looks at X.
+        # scikit-learn records the classes before it looks at X, so an error must undo
+        # that too.
         with all_or_nothing(self):
-            super().partial_fit(
-                X, on_host(y), sample_weight=sample_weight, classes=on_host(classes)
-            )
+            y = move_foreign_to_host(y)
+            classes = move_foreign_to_host(classes)
+            super().partial_fit(X, y, sample_weight=sample_weight, classes=classes)
         return self
 
 
@@ -189,8 +190,8 @@ class MLPRegressor(InitializedMLP, neural_network.MLPRegressor):
         hidden_layer_sizes: int | Sequence[int] = (100,),
         activation: str = "relu",
         *,
-        weight_init: Setting = None,
-        bias_init: Setting = None,
+        weight_init: InitSetting = None,
+        bias_init: InitSetting = None,
         solver: str = "adam",
         alpha: float = 0.0001,
         batch_size: int | str = "auto",

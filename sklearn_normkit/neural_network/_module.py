@@ -1,4 +1,4 @@
-"""One call that initializes a whole torch network."""
+"""The public ``initialize_module``, which validates its arguments without torch."""
 
 import math
 import sys
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.initializers._base import Initializer
-from sklearn_normkit.initializers._sampling import RandomStateLike, check_randomness
-from sklearn_normkit.neural_network._layers import Rule, resolve_name
+from sklearn_normkit.initializers._sampling import RandomStateLike, resolve_random_state
+from sklearn_normkit.neural_network._layers import LayerRule, resolve_rule_name
 from sklearn_normkit.neural_network._lsuv import LSUV
 
 if TYPE_CHECKING:
@@ -86,25 +86,13 @@ def initialize_module(
     0.10
     """
     check_is_module(module)
-    kinds = {
-        "weight": weight,
-        "bias": bias,
-        "recurrent": recurrent,
-        "embedding": embedding,
+    rules_by_kind = {
+        "weight": _check_rule(weight, "weight"),
+        "bias": _check_rule(bias, "bias"),
+        "recurrent": _check_rule(recurrent, "recurrent"),
+        "embedding": _check_rule(embedding, "embedding"),
     }
-    by_kind = {kind: _checked_rule(rule, kind) for kind, rule in kinds.items()}
-    overrides = {} if overrides is None else overrides
-    if not (
-        isinstance(overrides, Mapping) and all(isinstance(k, str) for k in overrides)
-    ):
-        raise TypeError(
-            "overrides must be a dict from patterns of parameter names to "
-            f"initializers, such as {{'head.*': 'zeros'}}; got {overrides!r}."
-        )
-    by_pattern = {
-        pattern: _checked_rule(rule, f"The override {pattern!r}")
-        for pattern, rule in overrides.items()
-    }
+    rules_by_pattern = _check_overrides(overrides)
     if forget_bias is not None and not (
         isinstance(forget_bias, Real) and math.isfinite(forget_bias)
     ):
@@ -112,10 +100,13 @@ def initialize_module(
             f"forget_bias must be a finite number or None, got {forget_bias!r}."
         )
 
-    from sklearn_normkit.neural_network._torch.initializing import initialize
+    # This imports torch, which is optional.
+    from sklearn_normkit.neural_network._torch.initializing import initialize_weights
 
-    randomness = check_randomness(random_state)
-    return initialize(module, by_kind, by_pattern, forget_bias, X, randomness)
+    generator = resolve_random_state(random_state)
+    return initialize_weights(
+        module, rules_by_kind, rules_by_pattern, forget_bias, X, generator
+    )
 
 
 def check_is_module(module: object) -> None:
@@ -129,13 +120,36 @@ def check_is_module(module: object) -> None:
         )
 
 
-def _checked_rule(setting: object, where: str) -> Initializer | LSUV | None:
-    rule = resolve_name(cast(Rule, setting), where)
+def _check_overrides(
+    overrides: Mapping[str, RuleLike] | None,
+) -> dict[str, Initializer | LSUV | None]:
+    """Return the validated rule for each pattern of parameter names, in order."""
+    if overrides is None:
+        return {}
+    if not isinstance(overrides, Mapping) or not all(
+        isinstance(pattern, str) for pattern in overrides
+    ):
+        raise TypeError(
+            "overrides must be a dict from patterns of parameter names to "
+            f"initializers, such as {{'head.*': 'zeros'}}; got {overrides!r}."
+        )
+    return {
+        pattern: _check_rule(rule, f"The override {pattern!r}")
+        for pattern, rule in overrides.items()
+    }
+
+
+def _check_rule(setting: object, label: str) -> Initializer | LSUV | None:
+    """Return the validated initializer that a user passed or named, or None for None.
+
+    Error messages begin with ``label``, which says where the user passed it.
+    """
+    rule = resolve_rule_name(cast(LayerRule, setting), label)
     if rule is None:
         return None
     if not isinstance(rule, Initializer | LSUV):
         raise TypeError(
-            f"{where} must be an initializer, such as HeNormal() or Constant(0.1), its "
+            f"{label} must be an initializer, such as HeNormal() or Constant(0.1), its "
             f"name, or None; got {setting!r}."
         )
     rule._validate_params()

@@ -1,1 +1,1 @@
-"""The work behind ``initialize_module``. These modules import torch."""
+"""The code behind ``initialize_module`` and the plot of a module. It imports torch."""

@@ -1,4 +1,4 @@
-"""Drawing new values into the weights of a module."""
+"""Drawing new values into the weights of a module, in place and in threads."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,113 +9,162 @@ import torch
 
 from sklearn_normkit._engines.threads import ordered_map, single_threaded, thread_count
 from sklearn_normkit.initializers import Orthogonal
-from sklearn_normkit.initializers._base import Initializer, precision_of
+from sklearn_normkit.initializers._base import Initializer, resolve_precision
 from sklearn_normkit.initializers._request import Request, Writer
-from sklearn_normkit.initializers._sampling import Randomness
+from sklearn_normkit.initializers._sampling import AnyGenerator
 from sklearn_normkit.neural_network._lsuv import LSUV
 from sklearn_normkit.neural_network._torch.choosing import Rule
-from sklearn_normkit.neural_network._torch.weights import (
-    Weight,
-    fills_its_storage,
-)
+from sklearn_normkit.neural_network._torch.weights import Weight, fills_its_storage
 
-_TINY = 2**13  # entries that take less time to draw than to hand to a thread
+# This many entries take less time to draw than to hand to a thread.
+_TOO_SMALL_FOR_A_THREAD = 2**13
 
 
-class _Job(NamedTuple):
-    """A weight, and a checked way to draw it."""
+class PlannedDraw(NamedTuple):
+    """A weight, and a function that draws its values and has passed every check."""
 
     weight: Weight
-    rule: Initializer
+    initializer: Initializer
     request: Request
-    draw: Writer
+    writer: Writer
 
 
 @contextmanager
-def _naming(weight: Weight) -> Iterator[None]:
+def naming_weight_in_errors(weight: Weight) -> Iterator[None]:
+    """Put the weight's name in front of any ValueError that the block raises."""
     try:
         yield
     except ValueError as error:
         raise ValueError(f"Cannot initialize {weight.names[0]!r}. {error}") from error
 
 
-def _plan(weight: Weight, rule: Rule, randomness: Randomness) -> _Job:
-    start = Orthogonal() if isinstance(rule, LSUV) else rule
-    with _naming(weight):
-        like, role = weight.read(), weight.role
+def plan_draw(weight: Weight, rule: Rule, generator: AnyGenerator) -> PlannedDraw:
+    """Check that ``rule`` suits the weight, and prepare to draw it later."""
+    # LSUV starts from orthogonal weights, which are rescaled later.
+    initializer = Orthogonal() if isinstance(rule, LSUV) else rule
+    with naming_weight_in_errors(weight):
+        tensor = weight.read()
         request = Request(
-            type(start).__name__,
-            tuple(like.shape),
-            "out_in",
-            randomness,
-            precision_of(like.dtype, like),
-            role.stacked,
-            role.transposed,
+            initializer_name=type(initializer).__name__,
+            shape=tuple(tensor.shape),
+            layout="out_in",
+            generator=generator,
+            precision=resolve_precision(tensor.dtype, tensor),
+            n_sublayers=weight.role.n_sublayers,
+            transposed=weight.role.transposed,
         )
-        return _Job(weight, start, request, start._plan(request))
+        writer = initializer._make_writer(request)
+    return PlannedDraw(weight, initializer, request, writer)
 
 
-def _draw_all(jobs: list[_Job], *, in_order: bool) -> None:
-    """Draw first what can fail; share the rest out among threads."""
-    # A large weight keeps every thread busy by itself, and so does a QR decomposition.
-    small = sum(job.weight.parameters[0].numel() for job in jobs) / (4 * thread_count())
-    together: list[_Job] = []
-    apart: list[_Job] = []
-    for job in jobs:
-        memory = None if in_order else _memory(job.weight)
-        worth_a_thread = memory is not None and _TINY < memory.size <= small
-        shared = worth_a_thread and not isinstance(job.rule, Orthogonal)
-        (together if shared else apart).append(job)
-    if in_order and any(job.weight.is_computed for job in jobs):
-        # They are written first, which must not change the order of a stream's draws.
-        apart = [job._replace(draw=job.request.ahead(job.draw)) for job in jobs]
+def run_draws(draws: list[PlannedDraw], *, in_order: bool) -> None:
+    """Overwrite the weight of each planned draw with its new values.
 
-    for job in sorted(apart, key=lambda job: not job.weight.is_computed):
-        _draw(job)
+    With ``in_order``, random numbers are taken in the order of the list, as one shared
+    sequential generator needs. Otherwise some weights are drawn at once, in threads.
+    """
+    serial_draws = draws
+    threaded_draws: list[PlannedDraw] = []
+    if not in_order:
+        serial_draws, threaded_draws = _split_serial_from_threaded(draws)
+    elif any(draw.weight.is_computed for draw in draws):
+        # Computed weights are written first, so all values are drawn now, in order.
+        serial_draws = [
+            draw._replace(writer=draw.request.draw_in_advance(draw.writer))
+            for draw in draws
+        ]
 
-    def draw_alone(job: _Job) -> None:
+    # Only writing a computed weight can fail, so those go before any other changes.
+    computed_draws = [draw for draw in serial_draws if draw.weight.is_computed]
+    plain_draws = [draw for draw in serial_draws if not draw.weight.is_computed]
+    for draw in computed_draws + plain_draws:
+        _run_draw(draw)
+
+    def run_without_more_threads(draw: PlannedDraw) -> None:
         with single_threaded():
-            _draw(job)
+            _run_draw(draw)
 
-    for _ in ordered_map(draw_alone, together):
+    # The map is lazy, so it must be run to its end.
+    for _ in ordered_map(run_without_more_threads, threaded_draws):
         pass
 
 
-def _memory(weight: Weight) -> np.ndarray | None:
-    """The weight in NumPy, if it can be drawn in place and overlaps no other."""
+def _split_serial_from_threaded(
+    draws: list[PlannedDraw],
+) -> tuple[list[PlannedDraw], list[PlannedDraw]]:
+    """Split draws into those to run one by one, and those to share among threads.
+
+    Threads get the weights of middling size that can be drawn in place. A large weight
+    keeps every thread busy by itself, and so does a QR decomposition.
+    """
+    total_size = sum(draw.weight.parameters[0].numel() for draw in draws)
+    # A weight is large if it is over a quarter of one thread's share of the work.
+    max_threaded_size = total_size / (4 * thread_count())
+
+    serial_draws = []
+    threaded_draws = []
+    for draw in draws:
+        view = _view_as_numpy(draw.weight)
+        if (
+            view is not None
+            and _TOO_SMALL_FOR_A_THREAD < view.size <= max_threaded_size
+            and not isinstance(draw.initializer, Orthogonal)
+        ):
+            threaded_draws.append(draw)
+        else:
+            serial_draws.append(draw)
+    return serial_draws, threaded_draws
+
+
+def _view_as_numpy(weight: Weight) -> np.ndarray | None:
+    """Return a NumPy view of a weight's memory, or None if it cannot be drawn in place.
+
+    It must be a plain, contiguous parameter on the CPU, that overlaps no other.
+    """
     tensor = weight.parameters[0].detach()
-    if (
-        not weight.is_computed
-        and tensor.is_cpu
-        and tensor.is_contiguous()
-        and fills_its_storage(tensor)
-    ):
-        packed = tensor.dtype == torch.bfloat16
-        return np.asarray((tensor.view(torch.uint16) if packed else tensor).numpy())
-    return None
+    if weight.is_computed or not tensor.is_cpu:
+        return None
+    if not tensor.is_contiguous() or not fills_its_storage(tensor):
+        return None
+    if tensor.dtype == torch.bfloat16:
+        # NumPy has no bfloat16, so the initializers write its bits as integers.
+        tensor = tensor.view(torch.uint16)
+    return np.asarray(tensor.numpy())
 
 
-def _draw(job: _Job) -> None:
-    weight, memory = job.weight, _memory(job.weight)
-    values = memory
+def _run_draw(draw: PlannedDraw) -> None:
+    """Overwrite one weight with newly drawn values, and its padding rows with 0."""
+    weight = draw.weight
+    values = _view_as_numpy(weight)
+    is_in_place = values is not None
     if values is None:
-        values = np.empty(job.request.shape, job.request.precision.holder)
-    job.draw(values)
+        values = np.empty(draw.request.shape, draw.request.precision.host_dtype)
+    draw.writer(values)
     for row in weight.padding_rows:
         values[row] = 0
 
-    if memory is not None:
+    if is_in_place:
+        # Autograd cannot see a write through NumPy, so it must be told.
         torch.autograd.graph.increment_version(weight.parameters[0])
-    elif not weight.is_computed:
-        weight.write(torch.from_numpy(values))
+    elif weight.is_computed:
+        _write_computed_weight(weight, torch.from_numpy(values), draw.initializer)
     else:
-        with _naming(weight):
-            weight.write(
-                torch.empty_like(weight.read()).copy_(torch.from_numpy(values))
+        weight.write(torch.from_numpy(values))
+
+
+def _write_computed_weight(
+    weight: Weight, values: torch.Tensor, initializer: Initializer
+) -> None:
+    """Set a weight through the parameters behind it, and check that it stays finite.
+
+    ``values`` is on the CPU. The ``initializer`` that drew it is named in the error.
+    """
+    with naming_weight_in_errors(weight):
+        # A parametrization needs the values in the weight's dtype and on its device.
+        weight.write(torch.empty_like(weight.read()).copy_(values))
+        if not weight.read().isfinite().all():
+            raise ValueError(
+                f"Its parametrization turns the values of {initializer} into NaN or "
+                "infinity, as a norm does with zeros. Choose another initializer, "
+                "or give overrides to the parameters behind it."
             )
-            if not weight.read().isfinite().all():
-                raise ValueError(
-                    f"Its parametrization turns the values of {job.rule} into NaN or "
-                    "infinity, as a norm does with zeros. Choose another initializer, "
-                    "or give overrides to the parameters behind it."
-                )

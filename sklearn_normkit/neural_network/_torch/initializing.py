@@ -1,110 +1,197 @@
-"""Check every weight's rule, and only then draw."""
+"""The steps of ``initialize_module``, ordered so that an error changes no weight."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import torch
 from torch import nn
 
 from sklearn_normkit.initializers import Constant, Uniform
-from sklearn_normkit.initializers._sampling import Randomness, branches
+from sklearn_normkit.initializers._sampling import (
+    AnyGenerator,
+    QuickGenerator,
+    make_spawner,
+)
 from sklearn_normkit.initializers._streams import Stream
 from sklearn_normkit.neural_network._lsuv import LSUV
 from sklearn_normkit.neural_network._torch.choosing import Rule, choose_rules
-from sklearn_normkit.neural_network._torch.drawing import _draw_all, _naming, _plan
-from sklearn_normkit.neural_network._torch.rescaling import rescale
-from sklearn_normkit.neural_network._torch.temporary import restoring, seeded
+from sklearn_normkit.neural_network._torch.drawing import (
+    naming_weight_in_errors,
+    plan_draw,
+    run_draws,
+)
+from sklearn_normkit.neural_network._torch.rescaling import apply_lsuv
+from sklearn_normkit.neural_network._torch.roles import N_LSTM_GATES
+from sklearn_normkit.neural_network._torch.temporary import (
+    restoring_tensors,
+    seeding_torch,
+)
 from sklearn_normkit.neural_network._torch.weights import (
     Weight,
-    check_module,
+    check_layers_are_accessible,
     find_weights,
     is_dense,
 )
 
+# torch stacks an LSTM's gates in the order input, forget, cell, output.
+_FORGET_GATE_INDEX = 1
 
-def initialize(
+
+def initialize_weights(
     module: nn.Module,
-    by_kind: Mapping[str, Rule | None],
+    rules_by_kind: Mapping[str, Rule | None],
     overrides: Mapping[str, Rule | None],
     forget_bias: float | None,
     X: Any,
-    randomness: Randomness,
+    generator: AnyGenerator,
 ) -> dict[str, Rule | None]:
-    """The work of ``initialize_module``, whose arguments are checked by now."""
-    check_module(module)
+    """Initialize a module in place, and return the rule that each parameter name got.
+
+    The arguments are those of ``initialize_module``, already validated. A rule of None
+    means no change. X is the batch for LSUV. If an error is raised, no weight changes.
+    """
+    check_layers_are_accessible(module)
     weights = find_weights(module)
-    rules, protected = choose_rules(weights, by_kind, overrides)
-    adaptive = {w: rule for w, rule in rules.items() if isinstance(rule, LSUV)}
-    if adaptive and X is None:
+    rules, exempt_weights = choose_rules(weights, rules_by_kind, overrides)
+    lsuv_rules = {
+        weight: rule for weight, rule in rules.items() if isinstance(rule, LSUV)
+    }
+    if lsuv_rules and X is None:
         raise ValueError(
             "LSUV rescales on data. Pass a batch of the module's input as X."
         )
-    gates = [
-        weight
-        for weight in weights
-        if forget_bias is not None
-        and weight.role.forget_share is not None
-        and weight not in protected
-    ]
-    changed = list(dict.fromkeys([*rules, *gates]))
-    # Computed weights can fail in writing, so they go first, with a copy to put back.
-    # A step that can fail after that needs a copy of everything.
-    computed = [weight for weight in changed if weight.is_computed]
-    late = adaptive or any(weight.is_computed for weight in gates)
-    at_risk = changed if late else computed
-    owners = {layer for weight in computed for layer in weight.layer.modules()}
+    lstm_biases = []
+    if forget_bias is not None:
+        lstm_biases = _find_lstm_biases(weights, exempt_weights)
+    changed_weights = list(dict.fromkeys([*rules, *lstm_biases]))
 
-    branch = branches(randomness, quick=True)
-    seed = 0
-    if not isinstance(randomness, Stream):  # whose every draw is accounted for
-        seed = int(Uniform(0, 2**32)((), random_state=branch(len(weights))))
-    with (
-        torch.no_grad(),
-        seeded(module, seed) if at_risk else nullcontext(),
-        restoring((p for w in at_risk for p in w.parameters), owners, always=False),
-    ):
-        for weight in changed:
-            with _naming(weight):
-                _check_writable(weight)
-        jobs = [
-            _plan(weight, rules[weight], branch(position))
-            for position, weight in enumerate(weights)
+    # Writing a computed weight can fail, so those are drawn first, and only they need
+    # a backup. But if a later step can fail too, every changed weight needs one.
+    if lsuv_rules or any(bias.is_computed for bias in lstm_biases):
+        weights_at_risk = changed_weights
+    else:
+        weights_at_risk = [weight for weight in changed_weights if weight.is_computed]
+
+    # Each weight has its own child generator, and torch's seed comes from one more.
+    spawn_child = make_spawner(generator, QuickGenerator)
+    torch_seed = _draw_torch_seed(spawn_child(len(weights)))
+    with torch.no_grad(), ExitStack() as stack:
+        if weights_at_risk:
+            # Parametrizations and LSUV's forward pass may use torch's own generators.
+            stack.enter_context(seeding_torch(module, torch_seed))
+            stack.enter_context(_restoring_on_error(weights_at_risk))
+
+        # Everything is checked before the first weight is overwritten.
+        for weight in changed_weights:
+            _check_writable(weight)
+        draws = [
+            plan_draw(weight, rules[weight], spawn_child(index))
+            for index, weight in enumerate(weights)
             if weight in rules
         ]
-        forgetting = [_plan_forget_gate(weight, forget_bias or 0) for weight in gates]
-        _draw_all(jobs, in_order=isinstance(randomness, Stream))
-        for weight, value in zip(gates, forgetting, strict=True):
-            values = weight.read().clone()
-            values.chunk(4)[1].fill_(value)
-            with _naming(weight):
-                weight.write(values)
-        rescaled = rescale(module, X, adaptive) if adaptive else set()
+        forget_values = {
+            bias: _compute_forget_value(bias, forget_bias or 0) for bias in lstm_biases
+        }
 
-    torch.clear_autocast_cache()
-    given: dict[nn.Parameter, Rule] = {}
-    for weight, rule, *_ in jobs:
-        final = adaptive[weight] if weight in rescaled else rule
-        given.update(dict.fromkeys(weight.parameters, final))
-    for weight in changed:
-        for parameter in weight.parameters:
-            parameter.grad = None
-    return {name: given.get(parameter) for name, parameter in module.named_parameters()}
+        run_draws(draws, in_order=isinstance(generator, Stream))
+        for bias, value in forget_values.items():
+            _fill_forget_gate(bias, value)
+        # A weight that LSUV cannot rescale stays orthogonal, and is reported so.
+        applied_rules: dict[Weight, Rule] = {
+            draw.weight: draw.initializer for draw in draws
+        }
+        if lsuv_rules:
+            for weight in apply_lsuv(module, X, lsuv_rules):
+                applied_rules[weight] = lsuv_rules[weight]
+
+    _discard_stale_state(changed_weights)
+    return _key_by_parameter_name(module, applied_rules)
+
+
+def _find_lstm_biases(
+    weights: list[Weight], exempt_weights: set[Weight]
+) -> list[Weight]:
+    """Return the weights that hold the bias of a forget gate, except exempt ones."""
+    return [
+        weight
+        for weight in weights
+        if weight.role.forget_share is not None and weight not in exempt_weights
+    ]
+
+
+def _draw_torch_seed(generator: AnyGenerator) -> int:
+    """Return a 32-bit seed for torch's global generators, drawn from ``generator``."""
+    if isinstance(generator, Stream):
+        # A stream reproduces another system's weights, so no draw of it can be spared.
+        return 0
+    return int(Uniform(0, 2**32)(shape=(), random_state=generator))
+
+
+def _restoring_on_error(weights: list[Weight]) -> AbstractContextManager[None]:
+    """Return a context manager that puts these weights back if its block raises."""
+    parameters = []
+    layers = set()
+    for weight in weights:
+        parameters.extend(weight.parameters)
+        if weight.is_computed:
+            # Writing it also changes buffers, such as spectral norm's singular vectors.
+            layers.update(weight.layer.modules())
+    return restoring_tensors(parameters, layers, only_on_error=True)
 
 
 def _check_writable(weight: Weight) -> None:
-    for parameter in weight.parameters:
-        if not is_dense(parameter):
-            raise ValueError(
-                "It is sparse, sharded or quantized. Initialize the module before it "
-                "is converted, or give this parameter the override None."
-            )
-        if parameter.is_inference() and not torch.is_inference_mode_enabled():
-            raise ValueError("It was made in inference mode, and is read-only outside.")
+    """Refuse a weight whose parameters cannot be overwritten in place."""
+    with naming_weight_in_errors(weight):
+        for parameter in weight.parameters:
+            if not is_dense(parameter):
+                raise ValueError(
+                    "It is sparse, sharded or quantized. Initialize the module before "
+                    "it is converted, or give this parameter the override None."
+                )
+            if parameter.is_inference() and not torch.is_inference_mode_enabled():
+                raise ValueError(
+                    "It was made in inference mode, and is read-only outside."
+                )
 
 
-def _plan_forget_gate(weight: Weight, total: float) -> float:
-    """This bias's share of the total, once it is known to fit the dtype."""
-    with _naming(weight):
-        share = Constant(total * (weight.role.forget_share or 0))
-        return float(share((), like=weight.read()))
+def _compute_forget_value(bias: Weight, forget_bias: float) -> float:
+    """Return the part of ``forget_bias`` that goes into one of an LSTM's two biases.
+
+    It is rounded to the dtype of that bias, and raises a ValueError if it overflows.
+    """
+    share = bias.role.forget_share or 0
+    with naming_weight_in_errors(bias):
+        initializer = Constant(forget_bias * share)
+        return float(initializer(shape=(), like=bias.read()))
+
+
+def _fill_forget_gate(bias: Weight, value: float) -> None:
+    """Set the forget gate's quarter of an LSTM's bias to ``value``."""
+    # A computed bias can only be written as a whole, so a copy is edited.
+    values = bias.read().clone()
+    values.chunk(N_LSTM_GATES)[_FORGET_GATE_INDEX].fill_(value)
+    with naming_weight_in_errors(bias):
+        bias.write(values)
+
+
+def _discard_stale_state(changed_weights: Iterable[Weight]) -> None:
+    """Drop what torch derived from the old values: gradients and autocast's copies."""
+    torch.clear_autocast_cache()
+    for weight in changed_weights:
+        for parameter in weight.parameters:
+            parameter.grad = None
+
+
+def _key_by_parameter_name(
+    module: nn.Module, rules: Mapping[Weight, Rule]
+) -> dict[str, Rule | None]:
+    """Map each of the module's parameter names to its weight's rule, or to None."""
+    rules_by_parameter = {}
+    for weight, rule in rules.items():
+        for parameter in weight.parameters:
+            rules_by_parameter[parameter] = rule
+    return {
+        name: rules_by_parameter.get(parameter)
+        for name, parameter in module.named_parameters()
+    }

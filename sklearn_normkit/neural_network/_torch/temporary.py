@@ -8,25 +8,30 @@ from torch import nn
 
 
 @contextmanager
-def seeded(module: nn.Module, seed: int) -> Iterator[None]:
-    """Seed torch's global generators for a while, then put their states back."""
+def seeding_torch(module: nn.Module, seed: int) -> Iterator[None]:
+    """Seed torch's global generators inside the block, and restore them afterwards.
+
+    They are the CPU's and those of every device that holds a parameter of ``module``.
+    """
     with ExitStack() as stack:
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         torch.default_generator.manual_seed(seed)
         for device in {parameter.device for parameter in module.parameters()}:
-            if device.type != "cpu":
-                library = torch.get_device_module(device)
-                stack.callback(
-                    library.set_rng_state, library.get_rng_state(device), device
-                )
-                state = torch.Generator(device).manual_seed(seed).get_state()
-                library.set_rng_state(state, device)
+            if device.type == "cpu":
+                continue
+            backend = torch.get_device_module(device)
+            stack.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+            seeded_state = torch.Generator(device).manual_seed(seed).get_state()
+            backend.set_rng_state(seeded_state, device)
         yield
 
 
 @contextmanager
-def in_mode(layers: Iterable[nn.Module], *, training: bool) -> Iterator[None]:
-    """Set the layers' flags for a while, without what an overridden ``train`` does."""
+def setting_mode(layers: Iterable[nn.Module], *, training: bool) -> Iterator[None]:
+    """Set the ``training`` flag of each layer inside the block, and restore it after.
+
+    ``layer.train()`` is not called, because a subclass may make it do more.
+    """
     with ExitStack() as stack:
         for layer in layers:
             stack.callback(setattr, layer, "training", layer.training)
@@ -35,27 +40,42 @@ def in_mode(layers: Iterable[nn.Module], *, training: bool) -> Iterator[None]:
 
 
 @contextmanager
-def restoring(
-    parameters: Iterable[nn.Parameter], layers: Iterable[nn.Module], *, always: bool
+def restoring_tensors(
+    parameters: Iterable[nn.Parameter],
+    layers: Iterable[nn.Module],
+    *,
+    only_on_error: bool,
 ) -> Iterator[None]:
-    """Put back these parameters, and the layers' other tensors, at least on failure."""
-    bound = [
-        (layer, name, tensor)
-        for layer in layers
-        for name, tensor in (*layer.named_buffers(recurse=False), *vars(layer).items())
-        if isinstance(tensor, torch.Tensor)
-    ]
-    buffers = [tensor for layer, name, tensor in bound if name not in vars(layer)]
-    saved = {t: t.detach().to("cpu", copy=True) for t in {*parameters, *buffers}}
-    failed = True
+    """Undo the block's changes to ``parameters`` and to the layers' other tensors.
+
+    The parameters and the layers' buffers get their old values back, from copies on
+    the CPU. A buffer or tensor attribute that was replaced is bound to its old tensor.
+    """
+    bindings = []
+    buffers = []
+    for layer in layers:
+        for name, buffer in layer.named_buffers(recurse=False):
+            bindings.append((layer, name, buffer))
+            buffers.append(buffer)
+        # Pruning and the older norms keep the weight they compute as a plain attribute.
+        for name, value in vars(layer).items():
+            if isinstance(value, torch.Tensor):
+                bindings.append((layer, name, value))
+    old_values = {
+        tensor: tensor.detach().to("cpu", copy=True)
+        for tensor in {*parameters, *buffers}
+    }
+
+    must_restore = True
     try:
         yield
-        failed = False
+        must_restore = not only_on_error
     finally:
-        if always or failed:
-            for layer, name, tensor in bound:
+        if must_restore:
+            for layer, name, tensor in bindings:
                 setattr(layer, name, tensor)
-            for tensor, values in saved.items():
-                # An expanded buffer cannot be written to, and so has not changed.
+            for tensor, values in old_values.items():
+                # An expanded buffer, which has a stride of 0, cannot be written to, and
+                # so has not changed.
                 if tensor.layout == torch.strided and 0 not in tensor.stride():
                     tensor.data.copy_(values)

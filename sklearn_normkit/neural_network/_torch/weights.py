@@ -1,4 +1,8 @@
-"""A module's weights as its layers see them: tied ones once, computed ones whole."""
+"""Finding a module's weights as its layers use them, and reading and writing them.
+
+A weight is tied if several layers share it. It is computed if the layer derives it from
+other parameters, as under a parametrization, pruning or weight norm.
+"""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -9,95 +13,117 @@ from torch.nn.utils import parametrize, prune
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from sklearn_normkit.neural_network._torch.roles import Role, role_of
-from sklearn_normkit.neural_network._torch.temporary import in_mode
+from sklearn_normkit.neural_network._torch.roles import Role, find_role
+from sklearn_normkit.neural_network._torch.temporary import setting_mode
 
-# As many as torch's spectral_norm takes on a new weight.
-_POWER_ITERATIONS = 15
+# torch's spectral_norm takes this many on a new weight.
+_N_POWER_ITERATIONS = 15
 
 
 @dataclass(eq=False)
 class Weight:
-    """A parameter. Subclasses stand for a tensor that is computed from parameters."""
+    """A parameter of a layer, be it a weight matrix or a bias.
+
+    Subclasses stand for a tensor that the layer computes from parameters.
+    """
 
     layer: nn.Module
     attribute: str
-    names: list[str]  # more than one if it is tied
+    names: list[str]
+    """Its full names in the module. It has more than one if it is tied."""
     parameters: list[nn.Parameter]
+    """The parameters that hold it, or that it is computed from."""
     role: Role
     padding_rows: list[int] = field(default_factory=list, init=False)
+    """The rows that must be 0, for each of the embeddings that share it."""
 
     @property
     def is_computed(self) -> bool:
-        """Whether the layer derives it from ``parameters``, so writing can fail."""
+        """Whether the layer derives it from other parameters, so writing can fail."""
         return type(self) is not Weight
 
     def read(self) -> torch.Tensor:
-        """The values that the layer computes with."""
+        """Return the values that the layer computes with, outside autograd."""
         return self.parameters[0].detach()
 
     def write(self, values: torch.Tensor) -> None:
-        """Make ``read`` give these values, as far as a constraint on them allows."""
+        """Make the layer compute with these values, as far as a constraint allows."""
         self.read().copy_(values)
 
 
 @dataclass(eq=False)
-class Parametrized(Weight):
-    """A weight under ``torch.nn.utils.parametrize``."""
+class ParametrizedWeight(Weight):
+    """A weight that the layer computes through ``torch.nn.utils.parametrize``."""
 
     def read(self) -> torch.Tensor:
-        chain = self.layer.parametrizations[self.attribute]
-        with in_mode(chain.modules(), training=False):  # or reading could change it
-            return chain().detach()
+        """Compute the weight from its parameters, and return it outside autograd."""
+        parametrizations = self.layer.parametrizations[self.attribute]
+        # In training mode reading could change it, as spectral norm then iterates.
+        with setting_mode(parametrizations.modules(), training=False):
+            return parametrizations().detach()
 
     def write(self, values: torch.Tensor) -> None:
-        chain = self.layer.parametrizations[self.attribute]
+        """Set the underlying parameters so that they give ``values``, if they can."""
+        parametrizations = self.layer.parametrizations[self.attribute]
         try:
-            chain.right_inverse(values)
+            parametrizations.right_inverse(values)
         except (RuntimeError, ValueError) as error:
             raise ValueError(
                 f"Its parametrization cannot be assigned to: {error} Give "
                 f"{self.names[0]!r} the override None, or give overrides to the "
                 "parameters behind it."
             ) from error
-        for step in chain:
+
+        for step in parametrizations:
             if isinstance(step, nn.utils.parametrizations._SpectralNorm):
                 # The old weight's singular vectors would give the new a norm near 0.
-                for vector in step.buffers():
-                    vector.normal_()
-                with in_mode([step], training=True):
-                    for _ in range(_POWER_ITERATIONS):
-                        chain()
+                for singular_vector in step.buffers():
+                    singular_vector.normal_()
+                # In training mode, each call takes a step of the power iteration.
+                with setting_mode([step], training=True):
+                    for _ in range(_N_POWER_ITERATIONS):
+                        parametrizations()
 
 
 @dataclass(eq=False)
-class Hooked(Weight):
-    """A weight that a hook computes: pruned, or under the older kind of norm."""
+class HookedWeight(Weight):
+    """A weight that a hook computes before each call: pruned, or under an older norm.
+
+    Under weight norm, ``parameters`` are its lengths and its directions. Otherwise the
+    only parameter is the weight before pruning or normalizing.
+    """
 
     hook: WeightNorm | SpectralNorm | prune.BasePruningMethod
 
     def read(self) -> torch.Tensor:
+        """Return the weight as the hook last computed it, outside autograd."""
         return getattr(self.layer, self.attribute).detach()
 
     def write(self, values: torch.Tensor) -> None:
+        """Set the parameters that the hook reads from ``values``, and run the hook."""
+        # The last parameter is the one that has the shape of the weight.
         self.parameters[-1].detach().copy_(values)
         if isinstance(self.hook, WeightNorm):
-            lengths = torch.norm_except_dim(values, 2, self.hook.dim)
+            # The hook scales the directions to the lengths in the first parameter.
+            lengths = torch.norm_except_dim(values, pow=2, dim=self.hook.dim)
             self.parameters[0].detach().copy_(lengths)
         elif isinstance(self.hook, SpectralNorm):
+            # The singular vector belongs to the old weight, so it is found anew.
             getattr(self.layer, f"{self.attribute}_u").normal_()
-            for _ in range(_POWER_ITERATIONS):
+            for _ in range(_N_POWER_ITERATIONS):
                 self.hook.compute_weight(self.layer, do_power_iteration=True)
-        self.refresh()
+        self.recompute()
 
-    def refresh(self) -> None:
-        """Compute the layer's attribute now, instead of at its next call."""
-        with in_mode([self.layer], training=False):
+    def recompute(self) -> None:
+        """Make the hook compute the weight now, instead of at the layer's next call."""
+        # In training mode, spectral norm would also change its singular vectors.
+        with setting_mode([self.layer], training=False):
+            # These hooks ignore their second argument, the layer's inputs.
             self.hook(self.layer, None)
 
 
-def check_module(module: nn.Module) -> None:
-    """Refuse a module whose layers are hidden, or whose parameters are not there."""
+def check_layers_are_accessible(module: nn.Module) -> None:
+    """Refuse a scripted module, and one whose tensors have no shape or no memory."""
     if isinstance(module, torch.jit.ScriptModule):
         raise TypeError(
             "A scripted or traced module hides its layers. Pass the module that it "
@@ -116,67 +142,141 @@ def check_module(module: nn.Module) -> None:
             )
 
 
+def join_name(layer_name: str, attribute: str) -> str:
+    """Return the full dotted name of a layer's tensor, as ``named_parameters`` does."""
+    if not layer_name:
+        # The root module has no name.
+        return attribute
+    return f"{layer_name}.{attribute}"
+
+
 def find_weights(module: nn.Module) -> list[Weight]:
-    """Every parameter, and every tensor that a layer computes from some."""
-    ties: dict[Hashable, list[Weight]] = {}
-    for path, layer in module.named_modules(remove_duplicate=False):
-        for weight in _own_weights(layer, f"{path}." if path else ""):
-            ties.setdefault(_identity(weight), []).append(weight)
-    return [_merged(tied) for tied in ties.values()]
+    """Return every parameter of a module, and every tensor computed from parameters.
+
+    A weight that several layers share is listed once, with all of its names.
+    """
+    tied_groups: dict[Hashable, list[Weight]] = {}
+    for layer_name, layer in module.named_modules(remove_duplicate=False):
+        layer_weights = (
+            *_find_plain_weights(layer, layer_name),
+            *_find_parametrized_weights(layer, layer_name),
+            *_find_hooked_weights(layer, layer_name),
+        )
+        for weight in layer_weights:
+            tied_groups.setdefault(_make_tie_key(weight), []).append(weight)
+    return [_merge_tied_weights(group) for group in tied_groups.values()]
 
 
-def _merged(tied: list[Weight]) -> Weight:
-    """One for all: an embedding if there is one, or else the first with a role."""
-    lead = min(tied, key=lambda w: (w.role.kind != "embedding", w.role.kind is None))
-    for weight in tied:
-        if weight.role.padding_row is not None:
-            lead.padding_rows.append(weight.role.padding_row)
-        if weight is not lead:
-            lead.names += weight.names
-            lead.parameters += [] if lead.is_computed else weight.parameters
-    return lead
+def _get_direct_parameters(layer: nn.Module) -> dict[str, nn.Parameter]:
+    """Return a layer's parameters under all their names, without its children's."""
+    return dict(layer.named_parameters(recurse=False, remove_duplicate=False))
 
 
-def _own_weights(layer: nn.Module, prefix: str) -> Iterator[Weight]:
-    own = dict(layer.named_parameters(recurse=False, remove_duplicate=False))
-    for name, parameter in own.items():
-        yield Weight(layer, name, [prefix + name], [parameter], role_of(layer, name))
+def _find_plain_weights(layer: nn.Module, layer_name: str) -> Iterator[Weight]:
+    """Yield a ``Weight`` for each parameter that the layer holds itself."""
+    for attribute, parameter in _get_direct_parameters(layer).items():
+        yield Weight(
+            layer,
+            attribute,
+            names=[join_name(layer_name, attribute)],
+            parameters=[parameter],
+            role=find_role(layer, attribute),
+        )
 
-    if parametrize.is_parametrized(layer):
-        for name, chain in layer.parametrizations.items():
-            if behind := list(chain.parameters(recurse=False)):
-                role = role_of(layer, name)
-                yield Parametrized(layer, name, [prefix + name], behind, role)
 
+def _find_parametrized_weights(layer: nn.Module, layer_name: str) -> Iterator[Weight]:
+    """Yield the tensors that the layer computes through torch's ``parametrize``."""
+    if not parametrize.is_parametrized(layer):
+        return
+    for attribute, parametrizations in layer.parametrizations.items():
+        parameters = list(parametrizations.parameters(recurse=False))
+        # A parametrized buffer has no parameters, and is not a weight.
+        if parameters:
+            yield ParametrizedWeight(
+                layer,
+                attribute,
+                names=[join_name(layer_name, attribute)],
+                parameters=parameters,
+                role=find_role(layer, attribute),
+            )
+
+
+def _find_hooked_weights(layer: nn.Module, layer_name: str) -> Iterator[Weight]:
+    """Yield the tensors that hooks for pruning or norms compute for the layer."""
+    direct_parameters = _get_direct_parameters(layer)
     for hook in layer._forward_pre_hooks.values():
+        # torch replaces the weight by parameters that are named after it.
         if isinstance(hook, prune.BasePruningMethod):
-            name = hook._tensor_name
-        elif isinstance(hook, WeightNorm | SpectralNorm):
-            name = hook.name
+            attribute = hook._tensor_name
+            parameter_names = [f"{attribute}_orig"]
+        elif isinstance(hook, WeightNorm):
+            attribute = hook.name
+            parameter_names = [f"{attribute}_g", f"{attribute}_v"]
+        elif isinstance(hook, SpectralNorm):
+            attribute = hook.name
+            parameter_names = [f"{attribute}_orig"]
         else:
             continue
-        endings = ("_g", "_v") if isinstance(hook, WeightNorm) else ("_orig",)
-        if all(name + ending in own for ending in endings):
-            behind, role = [own[name + e] for e in endings], role_of(layer, name)
-            yield Hooked(layer, name, [prefix + name], behind, role, hook)
+        # A second hook may in turn have replaced one of those parameters.
+        if all(name in direct_parameters for name in parameter_names):
+            yield HookedWeight(
+                layer,
+                attribute,
+                names=[join_name(layer_name, attribute)],
+                parameters=[direct_parameters[name] for name in parameter_names],
+                role=find_role(layer, attribute),
+                hook=hook,
+            )
 
 
-def _identity(weight: Weight) -> Hashable:
-    """Equal for tied weights, even two parameters over the same memory."""
+def _make_tie_key(weight: Weight) -> Hashable:
+    """Return a key that is equal for weights that are the same tensor in effect.
+
+    Two separate parameters count as the same if both cover one whole block of memory.
+    """
     if weight.is_computed:
         return id(weight.layer), weight.attribute
     (parameter,) = weight.parameters
-    if is_dense(parameter) and parameter.numel() and fills_its_storage(parameter):
+    # Empty tensors, and views of part of a block, may share an address but not values.
+    if is_dense(parameter) and parameter.numel() > 0 and fills_its_storage(parameter):
         return parameter.device, parameter.data_ptr()
     return id(parameter)
 
 
+def _merge_tied_weights(tied_weights: list[Weight]) -> Weight:
+    """Return one of several weights that are the same tensor, to stand for them all.
+
+    It is the first embedding, or else the first with a known role, or else the first.
+    It is changed in place, to gain the others' names, parameters and padding rows.
+    """
+
+    def rank(weight: Weight) -> int:
+        if weight.role.kind == "embedding":
+            return 0
+        if weight.role.kind is not None:
+            return 1
+        return 2
+
+    merged = min(tied_weights, key=rank)
+    for weight in tied_weights:
+        if weight.role.padding_row is not None:
+            merged.padding_rows.append(weight.role.padding_row)
+        if weight is merged:
+            continue
+        merged.names += weight.names
+        # A computed weight is tied only to itself, under another name of its layer.
+        if not merged.is_computed:
+            merged.parameters += weight.parameters
+    return merged
+
+
 def fills_its_storage(tensor: torch.Tensor) -> bool:
-    """Whether it is more than a piece of some larger block of memory."""
+    """Return whether a tensor is as large as its block of memory, not a part of it."""
     return bool(tensor.nbytes == tensor.untyped_storage().nbytes())
 
 
 def is_dense(parameter: nn.Parameter) -> bool:
-    """Whether it is a plain block of memory: not sparse, sharded or quantized."""
-    plain = type(parameter.detach()) is torch.Tensor
-    return bool(plain and parameter.layout == torch.strided)
+    """Return whether a parameter is plain memory: not sparse, sharded or quantized."""
+    # Sharded and quantized parameters are subclasses of Tensor, even when detached.
+    is_plain_tensor = type(parameter.detach()) is torch.Tensor
+    return bool(is_plain_tensor and parameter.layout == torch.strided)
