@@ -1,4 +1,4 @@
-"""Looking inside data and models."""
+"""Plots of channels and layers, and a search for NaN in data and models."""
 
 from sklearn_normkit.inspection._channels import ChannelDisplay
 from sklearn_normkit.inspection._layer_signal import LayerSignalDisplay

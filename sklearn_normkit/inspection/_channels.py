@@ -10,14 +10,15 @@ from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.inspection._channel_values import channels
-from sklearn_normkit.inspection._figure import AS_TYPED, pyplot
+from sklearn_normkit.inspection._figure import LITERAL_TEXT, import_pyplot
 
 Axes = Any
-"""matplotlib's: one, or two of them."""
+"""One matplotlib Axes, or a sequence of two."""
 
 _QUANTILES = (0, 0.25, 0.5, 0.75, 1)
-_MOST_LABELS = 30
-_LONGEST_LABEL = 32
+_MAX_LABELS = 30
+_MAX_LABEL_LENGTH = 32
+_POINTS_PER_INCH = 72
 
 
 class ChannelDisplay:
@@ -91,12 +92,14 @@ class ChannelDisplay:
         display : ChannelDisplay
             The measurements and the plot.
         """
-        rows = [
-            (name, _quantiles(before), _quantiles(after))
-            for name, before, after, _ in channels(transformer, X, mask)
-        ]
-        names, before, after = zip(*rows, strict=True)
-        display = cls(before=np.array(before), after=np.array(after), names=list(names))
+        names = []
+        before = []
+        after = []
+        for channel in channels(transformer, X, mask):
+            names.append(channel.name)
+            before.append(_compute_finite_quantiles(channel.before))
+            after.append(_compute_finite_quantiles(channel.after))
+        display = cls(before=np.array(before), after=np.array(after), names=names)
         return display.plot(ax)
 
     def plot(self, ax: Axes = None) -> Self:
@@ -112,55 +115,114 @@ class ChannelDisplay:
         display : ChannelDisplay
             This display.
         """
-        count = len(self.before)
-        self.axes_ = _two_axes(pyplot(self), ax, count)
+        n_channels = len(self.before)
+        self.axes_ = _make_two_axes(import_pyplot(self), ax, n_channels)
         self.figure_ = self.axes_[0].figure
-        self.ranges_, self.bars_, self.medians_ = [], [], []
-        rows = np.arange(count)
-        sides = {"Before": self.before, "After": self.after}
-        for at, (title, quantiles) in enumerate(sides.items()):
-            side, color = self.axes_[at], f"C{at}"
-            low, first, median, third, high = np.transpose(quantiles)
-            points_per_row = side.bbox.height * 72 / self.figure_.dpi / count
-            bar = min(max(0.6 * points_per_row, 1.0), 8.0)
-            thin = {"color": color, "linewidth": min(bar / 2, 1.2), "alpha": 0.6}
-            self.ranges_.append(side.hlines(rows, low, high, **thin))
-            self.bars_.append(side.hlines(rows, first, third, color, linewidth=bar))
-            dots = {"markersize": max(bar / 2, 1.0), "markeredgewidth": 0}
-            self.medians_ += side.plot(median, rows, "ko", **dots)
-            side.set(title=title, xlabel="Range, middle half and median")
-            side.set_ylim(count - 0.5 + count / 100, -0.5 - count / 100)
-        self._name_rows(rows[:: math.ceil(count / _MOST_LABELS)])
+        self.ranges_: list[Any] = []
+        self.bars_: list[Any] = []
+        self.medians_: list[Any] = []
+        left, right = self.axes_
+        self._plot_quantiles(left, self.before, title="Before", color="C0")
+        self._plot_quantiles(right, self.after, title="After", color="C1")
+        self._label_channels()
         return self
 
-    def _name_rows(self, rows: np.ndarray) -> None:
-        names = [str(row if self.names is None else self.names[row]) for row in rows]
+    def _plot_quantiles(
+        self, ax: Axes, quantiles: Array, *, title: str, color: str
+    ) -> None:
+        """Draw each channel's range, middle half and median as one row of ``ax``.
+
+        ``quantiles`` has the shape ``(n_channels, 5)``. The new artists are appended to
+        ``ranges_``, ``bars_`` and ``medians_``.
+        """
+        n_channels = len(self.before)
+        rows = np.arange(n_channels)
+        minimum, lower_quartile, median, upper_quartile, maximum = np.transpose(
+            quantiles
+        )
+
+        # Sizes are in points. They shrink with the rows, but stay visible.
+        height = ax.bbox.height * _POINTS_PER_INCH / self.figure_.dpi
+        row_height = height / n_channels
+        bar_width = min(max(0.6 * row_height, 1.0), 8.0)
+        line_width = min(bar_width / 2, 1.2)
+        dot_size = max(bar_width / 2, 1.0)
+
+        ranges = ax.hlines(
+            rows, minimum, maximum, color=color, linewidth=line_width, alpha=0.6
+        )
+        bars = ax.hlines(
+            rows, lower_quartile, upper_quartile, colors=color, linewidth=bar_width
+        )
+        (dots,) = ax.plot(median, rows, "ko", markersize=dot_size, markeredgewidth=0)
+        self.ranges_.append(ranges)
+        self.bars_.append(bars)
+        self.medians_.append(dots)
+
+        ax.set(title=title, xlabel="Range, middle half and median")
+        # The limits are reversed, so that the first channel is at the top.
+        margin = n_channels / 100
+        ax.set_ylim(n_channels - 0.5 + margin, -0.5 - margin)
+
+    def _label_channels(self) -> None:
+        """Name the channels beside the left plot, skipping some if they are many."""
+        n_channels = len(self.before)
+        step = math.ceil(n_channels / _MAX_LABELS)
+        rows = list(range(0, n_channels, step))
+        labels = []
+        for row in rows:
+            name = row if self.names is None else self.names[row]
+            labels.append(_shorten_label(str(name)))
+
         left, right = self.axes_
         right.set_yticks(rows)
         right.tick_params(labelleft=False)
-        left.set_yticks(rows, [_shortened(name) for name in names], **AS_TYPED)
+        left.set_yticks(rows, labels, **LITERAL_TEXT)
         left.set_ylabel("Channel")
 
 
-def _quantiles(values: np.ndarray) -> np.ndarray:
-    finite = values[np.isfinite(values)].astype(np.float64)
-    return np.quantile(finite if finite.size else np.nan, _QUANTILES)
+def _compute_finite_quantiles(values: np.ndarray) -> np.ndarray:
+    """Return the minimum, quartiles and maximum of the finite values, or five NaN."""
+    finite_values = values[np.isfinite(values)].astype(np.float64)
+    if finite_values.size == 0:
+        return np.full(len(_QUANTILES), np.nan)
+    return np.quantile(finite_values, _QUANTILES)
 
 
-def _shortened(name: str) -> str:
-    """Cut in the middle, since long names tend to differ at their ends."""
-    half = _LONGEST_LABEL // 2
-    return name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[1 - half :]}"
+def _shorten_label(label: str) -> str:
+    """Return a label that fits beside the plot, with "…" for its middle if need be.
+
+    The middle is cut because long names tend to differ at their ends.
+    """
+    if len(label) <= _MAX_LABEL_LENGTH:
+        return label
+    head_length = _MAX_LABEL_LENGTH // 2
+    tail_length = head_length - 1
+    return f"{label[:head_length]}…{label[-tail_length:]}"
 
 
-def _two_axes(plt: ModuleType, ax: Axes, count: int) -> np.ndarray:
+def _make_two_axes(plt: ModuleType, ax: Axes, n_channels: int) -> np.ndarray:
+    """Return two matplotlib Axes side by side, from the user's ``ax`` argument.
+
+    None gives a new figure, whose height suits ``n_channels``. One Axes is split in
+    two, and two are used as they are.
+    """
     if ax is None:
-        size = (8, min(1.6 + 0.2 * count, 7.6))
-        return np.asarray(plt.subplots(1, 2, figsize=size, layout="constrained")[1])
+        height_in_inches = min(1.6 + 0.2 * n_channels, 7.6)
+        _, new_axes = plt.subplots(
+            nrows=1, ncols=2, figsize=(8, height_in_inches), layout="constrained"
+        )
+        return np.asarray(new_axes)
+
     axes = np.ravel(np.asarray(ax, dtype=object))
-    if len(axes) not in (1, 2) or not all(isinstance(one, plt.Axes) for one in axes):
+    if len(axes) not in (1, 2) or not all(isinstance(item, plt.Axes) for item in axes):
         raise ValueError(f"ax must be one matplotlib Axes or two, got {ax!r}.")
     if len(axes) == 2:
         return axes
-    axes[0].set_axis_off()
-    return np.array([axes[0].inset_axes([x, 0, 0.47, 1]) for x in (0, 0.53)])
+
+    parent = axes[0]
+    parent.set_axis_off()
+    # The bounds are [left, bottom, width, height], as fractions of the parent.
+    left = parent.inset_axes([0, 0, 0.47, 1])
+    right = parent.inset_axes([0.53, 0, 0.47, 1])
+    return np.array([left, right])

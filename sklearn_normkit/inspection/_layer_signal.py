@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit.inspection._figure import AS_TYPED, pyplot
+from sklearn_normkit.inspection._figure import LITERAL_TEXT, import_pyplot
 from sklearn_normkit.neural_network._module import check_is_module
 from sklearn_normkit.neural_network._preview import initial_activations
 
@@ -61,7 +61,8 @@ class LayerSignalDisplay:
     True
     """
 
-    layer_names: Sequence[str] | None = None  # for pickles that lack it
+    # Older pickles lack this attribute.
+    layer_names: Sequence[str] | None = None
 
     def __init__(
         self,
@@ -99,10 +100,13 @@ class LayerSignalDisplay:
         display : LayerSignalDisplay
             The measurements and the plot.
         """
-        spreads = np.array([_spreads(layer) for layer in initial_activations(mlp, X)])
+        layers = initial_activations(mlp, X)
+        stds = [_compute_stds(activations) for activations in layers]
+        std, signal_std = np.transpose(stds)
         if name is None:
-            name = _describe(getattr(mlp, "weight_init", None))
-        return cls(std=spreads[:, 0], signal_std=spreads[:, 1], name=name).plot(ax)
+            name = _describe_weight_init(getattr(mlp, "weight_init", None))
+        display = cls(std=std, signal_std=signal_std, name=name)
+        return display.plot(ax)
 
     @classmethod
     def from_module(
@@ -144,19 +148,21 @@ class LayerSignalDisplay:
         (['0', '2'], array([1., 1.]))
         """
         check_is_module(module)
+        # This imports torch, which is optional.
         from sklearn_normkit.neural_network._torch.probing import measure_layers
 
-        measured = measure_layers(module, X, _spreads)
-        if not measured:
+        measurements = measure_layers(module, X, _compute_stds)
+        if not measurements:
             raise ValueError(
                 f"X reached no linear, convolution, recurrent or attention layer of "
                 f"this {type(module).__name__}, so there is nothing to plot."
             )
-        std, signal_std = np.transpose([spreads for _, spreads in measured])
-        names = [layer for layer, _ in measured]
-        return cls(std=std, signal_std=signal_std, name=name, layer_names=names).plot(
-            ax
+        std, signal_std = np.transpose([stds for _, stds in measurements])
+        layer_names = [layer_name for layer_name, _ in measurements]
+        display = cls(
+            std=std, signal_std=signal_std, name=name, layer_names=layer_names
         )
+        return display.plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the stored measurements.
@@ -171,7 +177,7 @@ class LayerSignalDisplay:
         display : LayerSignalDisplay
             This display.
         """
-        plt = pyplot(self)
+        plt = import_pyplot(self)
         if ax is None:
             _, ax = plt.subplots(layout="constrained")
         layers = np.arange(1, len(self.std) + 1)
@@ -179,43 +185,77 @@ class LayerSignalDisplay:
         (self.signal_line_,) = ax.plot(
             layers, self.signal_std, ".:", markersize=4, color=self.line_.get_color()
         )
+        # A logarithmic axis needs at least one value that it can show.
         if np.any(np.isfinite(self.std) & np.greater(self.std, 0)):
             ax.set_yscale("log")
         ax.xaxis.set_major_locator(plt.MaxNLocator(integer=True, min_n_ticks=1))
-        ax.set_xlabel("Hidden layer" if self.layer_names is None else "Layer")
+        if self.layer_names is None:
+            ax.set_xlabel("Hidden layer")
+        else:
+            # A torch module's output layer is plotted too.
+            ax.set_xlabel("Layer")
         ax.set_ylabel("Std of activations (dotted: the part due to the input)")
         if self.name is not None:
             _add_to_legend(ax, self.line_)
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax
+        self.figure_ = ax.figure
         return self
 
 
-def _spreads(activations: np.ndarray) -> tuple[float, float]:
+def _compute_stds(activations: np.ndarray) -> tuple[float, float]:
+    """Return the overall std of a layer's activations, and the part due to its input.
+
+    ``activations`` has the shape ``(n_samples, n_units)``. The second std leaves out
+    the differences between the units' means. Both are infinite if any entry is not
+    finite.
+    """
     peak = float(np.abs(activations).max())
     if not np.isfinite(peak):
         return np.inf, np.inf
-    scaled = np.divide(activations, peak or 1.0, dtype=np.float64)
-    # Without the first row, a unit that never varies is exactly 0.
-    within_units = (scaled - scaled[0]).var(axis=0).mean()
-    return peak * scaled.std(), peak * np.sqrt(within_units)
+    if peak == 0:
+        return 0.0, 0.0
+    # In units of the peak, squares neither overflow nor vanish.
+    scaled = np.divide(activations, peak, dtype=np.float64)
+    # Subtracting the first row gives a unit that never varies a variance of exactly 0.
+    variance_within_units = (scaled - scaled[0]).var(axis=0).mean()
+    return peak * scaled.std(), peak * np.sqrt(variance_within_units)
 
 
-def _describe(weight_init: object) -> str:
+def _describe_weight_init(weight_init: object) -> str:
+    """Return a label of at most two short lines for an MLP's ``weight_init``."""
     if weight_init is None:
         return "built-in"
     if isinstance(weight_init, list | tuple):
         return "per layer"
-    text = getattr(weight_init, "__name__", None) or str(weight_init)
-    return textwrap.fill(" ".join(text.split()), 40, max_lines=2, placeholder=" ...")
+    # A function is shown by its name, since its repr holds an address.
+    text = getattr(weight_init, "__name__", None)
+    if not text:
+        text = str(weight_init)
+    single_line = " ".join(text.split())
+    return textwrap.fill(single_line, width=40, max_lines=2, placeholder=" ...")
 
 
-def _add_to_legend(ax: Any, line: Any) -> None:
-    """List ``line`` too, with labels shown as typed, even "$x$" or "_private"."""
-    handles, _ = ax.get_legend_handles_labels()
-    texts = ax.get_legend().get_texts() if ax.get_legend() else []
-    shown = {text.get_text() for text in texts}
-    lines = [old for old in ax.get_lines() if old is line or old.get_label() in shown]
-    handles = lines + [handle for handle in handles if handle not in lines]
+def _add_to_legend(ax: Any, new_line: Any) -> None:
+    """Rebuild the legend of ``ax`` with ``new_line`` added, and all labels as typed.
+
+    Left to itself, matplotlib would read "$x$" as maths, and leave out "_private".
+    """
+    shown_labels = set()
+    old_legend = ax.get_legend()
+    if old_legend is not None:
+        shown_labels = {text.get_text() for text in old_legend.get_texts()}
+
+    # matplotlib's own list lacks lines whose label begins with "_", so the lines that
+    # are already in the legend are found by their labels.
+    lines = [
+        line
+        for line in ax.get_lines()
+        if line is new_line or line.get_label() in shown_labels
+    ]
+    default_handles, _ = ax.get_legend_handles_labels()
+    handles = lines + [handle for handle in default_handles if handle not in lines]
+
+    # The labels start blank and are set afterwards, so that matplotlib drops none.
     legend = ax.legend(handles, [""] * len(handles))
     for text, handle in zip(legend.get_texts(), handles, strict=True):
-        text.set(text=handle.get_label(), **AS_TYPED)
+        text.set(text=handle.get_label(), **LITERAL_TEXT)

@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from numbers import Number
-from typing import Any
+from typing import Any, Literal
 
 import narwhals as nw
 import numpy as np
@@ -14,7 +14,8 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._inputs import MultiInput
 from sklearn_normkit.compose import MultiInputHybrid
 
-_Parts = Iterable[tuple[str, Any]]
+_PathsAndValues = Iterable[tuple[str, Any]]
+"""Objects, each after the text that leads to it, such as ".coefs_[0]" or "['w']"."""
 
 
 def any_nan(obj: Any) -> bool:
@@ -40,7 +41,7 @@ def any_nan(obj: Any) -> bool:
     >>> any_nan({"w": np.array([1.0, np.nan])}), any_nan([np.inf])
     (True, False)
     """
-    return any(_holds(values, "isnan") for _, values in _search(obj))
+    return any(_any_entry("isnan", array) for _, array in _find_arrays(obj))
 
 
 def find_nonfinite(obj: Any) -> list[str]:
@@ -77,64 +78,99 @@ def find_nonfinite(obj: Any) -> list[str]:
     >>> find_nonfinite({"w": [np.ones(3), np.array([0, np.inf])], "loss": np.nan})
     ["['w'][1]", "['loss']"]
     """
-    found = (
-        path.removeprefix(".")
-        for path, values in _search(obj)
-        if _holds(values, "isnan") or _holds(values, "isinf")
-    )
-    return list(dict.fromkeys(found))
+    paths = []
+    for path, array in _find_arrays(obj):
+        if _any_entry("isnan", array) or _any_entry("isinf", array):
+            paths.append(path.removeprefix("."))
+    # Several arrays can have one path, as the blocks of a Dask array do.
+    return list(dict.fromkeys(paths))
 
 
-def _search(obj: Any) -> _Parts:
+def _find_arrays(obj: Any) -> _PathsAndValues:
+    """Return an iterator over ``(path, array)`` for all the numbers inside ``obj``.
+
+    An object of a type that cannot be searched raises a TypeError, because finding
+    nothing in it would be mistaken for finding it clean.
+    """
     if isinstance(obj, Iterator):
         obj = list(obj)
-    passed_over = _numbers(obj) is None and _parts(obj) is None
-    if passed_over and not isinstance(obj, Number | np.generic | str | bytes | None):
+    is_searchable = _extract_numbers(obj) is not None or _list_children(obj) is not None
+    is_scalar = isinstance(obj, Number | np.generic | str | bytes | None)
+    if not is_searchable and not is_scalar:
         raise TypeError(
             f"Cannot search an object of type {type(obj).__name__} for NaN. Pass an "
             "array, frame, container, torch module or estimator; for another object, "
             "vars(obj)."
         )
-    return _walk(obj, "", (), learned=True)
+    return _walk_arrays(obj, path="", ancestor_ids=(), is_setting=False)
 
 
-def _walk(obj: Any, path: str, above: tuple[int, ...], learned: bool) -> _Parts:
-    """Each plain array under ``obj``, with its path; none from mere parameters."""
-    if id(obj) in above:
+def _walk_arrays(
+    obj: Any, path: str, ancestor_ids: tuple[int, ...], *, is_setting: bool
+) -> _PathsAndValues:
+    """Yield ``(path, array)`` for the numbers in ``obj`` and, recursively, below it.
+
+    ``path`` leads to ``obj``, through the objects in ``ancestor_ids``. ``is_setting``
+    means that ``obj`` is in a parameter of an estimator, and was not learned. Then its
+    own numbers are skipped, and only the estimators inside it are searched.
+    """
+    if id(obj) in ancestor_ids:
+        # The object contains itself, and is already being searched.
         return
-    above = (*above, id(obj))
-    if _is_estimator(obj) and not _is_module(obj):
-        for name, value in _attributes(obj).items():
-            if not name.startswith("_"):
-                yield from _walk(value, f"{path}.{name}", above, name.endswith("_"))
+    ancestor_ids = (*ancestor_ids, id(obj))
+
+    if _is_estimator(obj) and not _is_torch_module(obj):
+        for name, value in _get_stored_attributes(obj).items():
+            if name.startswith("_"):
+                continue
+            # By scikit-learn's convention, the name of what was learned ends in "_".
+            yield from _walk_arrays(
+                value, f"{path}.{name}", ancestor_ids, is_setting=not name.endswith("_")
+            )
         return
-    if not learned and not isinstance(obj, list | tuple | dict):
+
+    # These containers may hold estimators, as a pipeline's steps do.
+    if is_setting and not isinstance(obj, list | tuple | dict):
         return
-    if (values := _numbers(obj)) is not None:
-        yield path, values
-    for step, part in _parts(obj) or ():
-        yield from _walk(part, path + step, above, learned)
+    numbers = _extract_numbers(obj)
+    if numbers is not None:
+        yield path, numbers
+    children = _list_children(obj)
+    if children is not None:
+        for suffix, child in children:
+            yield from _walk_arrays(
+                child, path + suffix, ancestor_ids, is_setting=is_setting
+            )
 
 
 def _is_estimator(obj: Any) -> bool:
+    """Return whether ``obj`` is an instance with ``get_params`` and attributes."""
     return hasattr(type(obj), "get_params") and hasattr(obj, "__dict__")
 
 
-def _attributes(estimator: Any) -> dict[str, Any]:
-    """What it stores. Other properties than the hybrid's could warn or take long."""
-    found: dict[str, Any] = vars(estimator)
+def _get_stored_attributes(estimator: Any) -> dict[str, Any]:
+    """Return an estimator's attributes by name, with a fitted hybrid's transformers.
+
+    Any other property is left out, because reading it could warn or take long.
+    """
+    attributes: dict[str, Any] = vars(estimator)
     if isinstance(estimator, MultiInputHybrid) and estimator.__sklearn_is_fitted__():
-        return found | {"named_transformers_": estimator.named_transformers_}
-    return found
+        return attributes | {"named_transformers_": estimator.named_transformers_}
+    return attributes
 
 
-def _is_module(obj: Any) -> bool:
+def _is_torch_module(obj: Any) -> bool:
+    """Return whether ``obj`` is a ``torch.nn.Module``, without importing torch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(obj, torch.nn.Module)
 
 
-def _numbers(obj: Any) -> Any:
-    """The numbers that ``obj`` itself stores, as a dense array; None if it is none."""
+def _extract_numbers(obj: Any) -> Any:
+    """Return the entries that an array or a float stores, as a dense array.
+
+    The array stays in its library and on its device. Masked entries are left out. The
+    result is None for any other object, and for arrays of objects or of records.
+    """
     if isinstance(obj, float | complex | np.inexact):
         return np.asarray(obj)
     if sparse.issparse(obj):
@@ -142,78 +178,115 @@ def _numbers(obj: Any) -> Any:
     if isinstance(obj, np.ndarray):
         if obj.dtype.names or obj.dtype == object:
             return None
-        return obj.compressed() if isinstance(obj, np.ma.MaskedArray) else obj
+        if isinstance(obj, np.ma.MaskedArray):
+            return obj.compressed()
+        return obj
     if devices.is_tensor(obj):
         torch = sys.modules["torch"]
         if torch.nn.parameter.is_lazy(obj) or obj.is_meta:
+            # These tensors have no values yet.
             return np.empty(0)
         if obj.layout != torch.strided:
             return obj.detach().to_sparse().coalesce().values()
-    return obj if devices.is_foreign(obj) else None
+    if devices.is_foreign(obj):
+        return obj
+    return None
 
 
-def _holds(values: Any, test: str) -> bool:
-    xp = devices.namespace(values)
+def _any_entry(test_name: Literal["isnan", "isinf"], array: Any) -> bool:
+    """Return whether the named test is true for any entry of an array of any library.
+
+    An array that is neither floating nor complex gives False.
+    """
+    xp = devices.namespace(array)
     if xp is np:
-        inexact = values.dtype.kind in "fc" or "float" in values.dtype.name
+        # The name also finds floats that NumPy itself lacks, such as bfloat16.
+        is_inexact = array.dtype.kind in "fc" or "float" in array.dtype.name
     else:
-        inexact = xp.isdtype(values.dtype, ("real floating", "complex floating"))
-    return inexact and bool(xp.any(getattr(xp, test)(values)))
+        is_inexact = xp.isdtype(array.dtype, ("real floating", "complex floating"))
+    if not is_inexact:
+        return False
+    test = getattr(xp, test_name)
+    return bool(xp.any(test(array)))
 
 
-def _parts(obj: Any) -> _Parts | None:
-    """What ``obj`` contains, each with its step of the path; None if it cannot."""
+def _list_children(obj: Any) -> _PathsAndValues | None:
+    """Return ``(path suffix, child)`` for each object directly inside ``obj``.
+
+    A suffix is text such as ".grad" or "[0]". The result is empty for a known type with
+    nothing to descend into, and None for a scalar or an unknown type.
+    """
     if isinstance(obj, str | bytes | bytearray | range | Number | np.generic | None):
         return None
     if devices.is_tensor(obj):
-        return [(".grad", obj.grad)] if obj.is_leaf or obj.retains_grad else ()
-    if _is_module(obj):
-        named = [*obj.named_parameters(), *obj.named_buffers()]
-        return [(f".{name}", tensor) for name, tensor in named]
-    # Before mappings, since a DOK matrix is a dict.
+        # torch warns when any other tensor is asked for its gradient.
+        if obj.is_leaf or obj.retains_grad:
+            return [(".grad", obj.grad)]
+        return ()
+    if _is_torch_module(obj):
+        named_tensors = [*obj.named_parameters(), *obj.named_buffers()]
+        return [(f".{name}", tensor) for name, tensor in named_tensors]
+    # This comes before the test for mappings, since a sparse DOK matrix is a dict.
     if sparse.issparse(obj) or devices.is_foreign(obj) or _is_estimator(obj):
         return ()
     if isinstance(obj, np.ndarray):
-        return _array_parts(obj)
+        return _list_fields_and_objects(obj)
     if devices.is_dask(obj):
+        # An array gives a grid of blocks, and a frame a list. All share its path.
         blocks = obj.to_delayed()
         return (("", block.compute()) for block in getattr(blocks, "flat", blocks))
     if isinstance(obj, MultiInput):
         return [(".inputs", obj.inputs)]
     if isinstance(obj, Mapping):
         return ((f"[{key!r}]", value) for key, value in obj.items())
-    if (columns := _columns(obj)) is not None:
-        return columns
+    frame_children = _list_frame_children(obj)
+    if frame_children is not None:
+        return frame_children
     if dataclasses.is_dataclass(obj) and not isinstance(obj, type):
-        return [(f".{f.name}", getattr(obj, f.name)) for f in dataclasses.fields(obj)]
+        names = [field.name for field in dataclasses.fields(obj)]
+        return [(f".{name}", getattr(obj, name)) for name in names]
     if isinstance(obj, Collection):
         return ((f"[{index}]", item) for index, item in enumerate(obj))
     return None
 
 
-def _array_parts(array: np.ndarray) -> _Parts:
-    for name in array.dtype.names or ():
-        yield f"[{name!r}]", array[name]
+def _list_fields_and_objects(array: np.ndarray) -> _PathsAndValues:
+    """Yield ``(path suffix, child)`` for a structured array or an array of objects.
+
+    The children are its fields or its unmasked entries. Other arrays have none.
+    """
+    if array.dtype.names:
+        for name in array.dtype.names:
+            yield f"[{name!r}]", array[name]
     if array.dtype == object:
         for index, item in np.ma.ndenumerate(array):
-            # A loose number is reported as its array is; an inner array by index.
-            step = str(list(index)) if index and not isinstance(item, Number) else ""
-            yield step, item
+            # A number is reported under its array's path, as in an array of floats.
+            # Anything else, such as an inner array, is reported with its index.
+            if array.ndim == 0 or isinstance(item, Number):
+                yield "", item
+            else:
+                yield str(list(index)), item
 
 
-def _columns(obj: Any) -> _Parts | None:
-    """A frame's series, or a series' array; None for anything else."""
+def _list_frame_children(obj: Any) -> _PathsAndValues | None:
+    """Return ``(path suffix, child)`` for a data frame's columns, or a series' array.
+
+    A series of text or booleans has no children. Any other object gives None.
+    """
     if nw.dependencies.is_pandas_like_dataframe(obj):
         # Unlike narwhals, this allows repeated names.
         return ((f"[{name!r}]", series) for name, series in obj.items())
-    table = nw.from_native(obj, pass_through=True, eager_only=True, allow_series=True)
-    if isinstance(table, nw.DataFrame):
-        return ((f"[{c.name!r}]", c.to_native()) for c in table.iter_columns())
-    if not isinstance(table, nw.Series):
+    wrapped = nw.from_native(obj, pass_through=True, eager_only=True, allow_series=True)
+    if isinstance(wrapped, nw.DataFrame):
+        columns = wrapped.iter_columns()
+        return ((f"[{column.name!r}]", column.to_native()) for column in columns)
+    if not isinstance(wrapped, nw.Series):
         return None
-    if table.dtype in (nw.String, nw.Boolean):
+
+    if wrapped.dtype in (nw.String, nw.Boolean):
         return ()
-    values = table.to_numpy()
-    # pandas spells missing text as NaN.
-    textual = table.dtype in (nw.Categorical, nw.Enum) and values.dtype == object
-    return () if textual else [("", values)]
+    values = wrapped.to_numpy()
+    if wrapped.dtype in (nw.Categorical, nw.Enum) and values.dtype == object:
+        # pandas spells a missing text category as NaN, which is no fault in a number.
+        return ()
+    return [("", values)]
