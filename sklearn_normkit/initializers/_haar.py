@@ -35,7 +35,8 @@ def random_orthogonal(
     """Return a uniformly random matrix with orthonormal columns, or rows if it is wide.
 
     It is the Q of the QR decomposition of a matrix of normal draws. The result is
-    float64, but a ``QuickGenerator`` gives float32 if ``precision`` needs no more.
+    float64. But if ``precision`` needs no more than float32, it is float32 from a
+    ``QuickGenerator``.
     """
     # The decomposition needs a tall matrix, so a wide one is transposed at the end.
     long_side = max(n_rows, n_columns)

@@ -52,7 +52,8 @@ def move_foreign_to_host(array: Array) -> Array:
 class InitializedMLP(Versioned, WholeSetParams, CallbackSupportMixin, _Parent):
     """A mixin that adds ``weight_init`` and ``bias_init`` to an MLP of scikit-learn.
 
-    A subclass lists it before that MLP class, and also stores the class in ``_plain``.
+    A subclass lists it before that MLP class among its bases, and also stores that
+    class in ``_plain``.
     """
 
     _plain: ClassVar[type]
