@@ -1,8 +1,8 @@
-"""Validated data as the engines take it, and its cutting into blocks."""
+"""A batch, which is validated data as the engines take it, and its cutting up."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,16 +14,22 @@ from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.threads import ordered_map
 
 Box = tuple[slice, ...]
+"""Where a block lies in its batch: one slice for each axis."""
 Part = TypeVar("Part")
 
 _ALL = slice(None)
-_TASK = 1 << 21  # the entries of single columns that a thread takes at a time
+# A thread takes blocks of single columns in tasks of this many entries.
+_ENTRIES_PER_TASK = 1 << 21
+_SUBSAMPLE_POSITIONS = 64
+# No engine sees a weight of more than this many weight units.
+_LARGEST_SCALED_WEIGHT = 2.0**40
 
 
 class Block(NamedTuple):
-    """Part of a batch, seen as (outer, channels, inner).
+    """A piece of a batch, in shape (outer, channels, inner).
 
-    ``keep`` (boolean) and ``weight`` broadcast to ``values``, or are None.
+    The axes before the channel axis are merged into outer, and those after it into
+    inner. ``keep`` (boolean) and ``weight`` broadcast to ``values``, or are None.
     """
 
     values: Array
@@ -36,20 +42,24 @@ class Output(NamedTuple):
 
     dtype: Any
     hidden_fill: float
+    """The result for an entry that is masked or padding."""
     nan_fill: float
+    """The result for an entry that is NaN."""
 
 
 @dataclass(slots=True)
 class Batch:
-    """Values, with all that says which of them count and how much.
+    """Values, with their marks: all that says which of them count, and how much.
 
     ``keep``, ``hidden`` and ``weight`` have as many axes as ``values`` and broadcast
     to it. They stay as the caller gave them, and are combined one block at a time,
-    so that nothing of the input's size is allocated.
+    so that nothing of the input's size is allocated. A position is one index on every
+    axis but the channel axis, such as a row of a table.
     """
 
     values: Array
     axis: int
+    """The channel axis."""
     keep: Array | None = None
     """Non-zero where an entry counts."""
     hidden: np.ndarray | None = None
@@ -70,54 +80,67 @@ class Batch:
         return math.prod(self.values.shape)
 
     @property
+    def channel_shape(self) -> tuple[int, ...]:
+        """The shape in which one number for each channel broadcasts to the values."""
+        trailing_axes: int = self.values.ndim - self.axis - 1
+        return (-1,) + (1,) * trailing_axes
+
+    @property
+    def hides_entries(self) -> bool:
+        """Whether a mask or a padding value may make entries absent."""
+        return not (self.keep is None and self.hidden is None and self.padding is None)
+
+    @property
     def is_marked(self) -> bool:
-        """Whether anything but NaN says that an entry counts more or less."""
-        return not (self.keep is self.hidden is self.padding is self.weight is None)
+        """Whether the batch has a mask, a padding value or weights."""
+        return self.weight is not None or self.hides_entries
 
     @property
     def expands(self) -> bool:
-        """Whether ``block`` may allocate arrays about as large as the block."""
+        """Whether ``block`` may allocate a mask or weights as large as the block."""
         if self.hidden is not None or self.padding is not None:
             return True
         if self.keep is None and self.weight is None:
             return False
+        if self.weight_unit != 1:
+            return True
         xp = devices.namespace(self.values)
-        return self.weight_unit != 1 or any(
-            array is not None
-            and not (
-                array.dtype == dtype
-                and (xp is not np or array.flags.aligned)
-                and self.is_grouped(array)
-            )
-            for array, dtype in ((self.keep, xp.bool), (self.weight, xp.float64))
-        )
+        for mark, block_dtype in ((self.keep, xp.bool), (self.weight, xp.float64)):
+            if mark is None:
+                continue
+            is_aligned = xp is not np or mark.flags.aligned
+            if not (mark.dtype == block_dtype and is_aligned and self.is_grouped(mark)):
+                return True
+        return False
 
     @property
     def is_traced(self) -> bool:
-        """Whether the values, or the mask, cannot be read."""
+        """Whether the values or the mask are being traced, and so cannot be read."""
         return devices.is_traced(self.values) or devices.is_traced(self.keep)
 
     def is_grouped(self, array: Array) -> bool:
-        """Whether a strided array that broadcasts to the values can be seen as (outer,
-        channels, inner) without a copy."""
+        """Return whether a strided array that broadcasts to the values can be reshaped
+        to (outer, channels, inner) without a copy."""
         axes = list(zip(array.shape, devices.strides(array), strict=True))
-        for group in (slice(self.axis), slice(self.axis + 1, None)):
-            if math.prod(array.shape[group]) not in (
-                1,
-                math.prod(self.values.shape[group]),
-            ):
+        outer_axes = slice(self.axis)
+        inner_axes = slice(self.axis + 1, None)
+        for group in (outer_axes, inner_axes):
+            # An array that is broadcast along only some of the axes must be expanded.
+            full_size = math.prod(self.values.shape[group])
+            if math.prod(array.shape[group]) not in (1, full_size):
                 return False
-            long = [(length, stride) for length, stride in axes[group] if length > 1]
-            if any(
-                slow != n * fast for (_, slow), (n, fast) in itertools.pairwise(long)
-            ):
-                return False
+            # Two axes merge if one step of the slower spans the whole of the faster.
+            long_axes = [(length, step) for length, step in axes[group] if length > 1]
+            for (_, slow_step), (length, fast_step) in itertools.pairwise(long_axes):
+                if slow_step != length * fast_step:
+                    return False
         return True
 
     def in_memory_order(self) -> tuple["Batch", list[int]]:
-        """This batch with its axes sorted from slowest to fastest, and their order."""
-        order = list(range(self.values.ndim))
+        """Return this batch with its axes sorted from the largest stride to the
+        smallest, and that order of axes. An array without strides stays as it is."""
         values = self.values
+        order = list(range(values.ndim))
         if isinstance(values, np.ndarray) and values.flags.c_contiguous:
             return self, order
         if devices.is_tensor(values) and devices.has_plain_memory(values):
@@ -128,35 +151,38 @@ class Batch:
             strides = values.strides
         shape = values.shape
         # An axis of length 1 has no place in memory, so it stays where it is.
-        long = [axis for axis in order if shape[axis] > 1]
-        by_stride = sorted(long, key=lambda axis: -abs(strides[axis]))
-        if by_stride == long:
+        long_axes = [axis for axis in order if shape[axis] > 1]
+        by_stride = sorted(long_axes, key=lambda axis: -abs(strides[axis]))
+        if by_stride == long_axes:
             return self, order
-        for place, axis in zip(long, by_stride, strict=True):
+        for place, axis in zip(long_axes, by_stride, strict=True):
             order[place] = axis
-        batch = self._with(lambda array: permuted(array, order))
+        batch = self._with(lambda array: permute_axes(array, order))
         batch.axis = order.index(self.axis)
         return batch, order
 
-    def sample(self) -> "Batch":
-        """A few dozen positions, spread evenly over the batch."""
+    def subsample(self) -> "Batch":
+        """Return a batch of a few dozen positions, spread evenly over this one."""
         shape = self.values.shape
         axes = [axis for axis in range(len(shape)) if axis != self.axis]
         box = [_ALL] * len(shape)
-        wanted = 64.0
+        wanted = float(_SUBSAMPLE_POSITIONS)
+        # Short axes go first, so that long ones make up for what they cannot give.
         for done, axis in enumerate(sorted(axes, key=shape.__getitem__)):
-            count = min(shape[axis], math.ceil(wanted ** (1 / (len(axes) - done))))
+            axes_left = len(axes) - done
+            count = min(shape[axis], math.ceil(wanted ** (1 / axes_left)))
             step = shape[axis] // count
             box[axis] = slice(step // 2, step * count, step)
             wanted /= count
         return self._with(lambda array: self.part(array, tuple(box)))
 
     def boxes(self, size: int) -> list[Box]:
-        """Cut into boxes of at most about ``size`` entries, each of them one stretch
-        of a C-ordered array unless the search for padding needs all channels.
+        """Cut the batch into boxes of at most about ``size`` entries.
 
-        The cut depends on the shape alone, so no result depends on the threads.
-        Boxes over the same channels come together.
+        Each box is one stretch of a C-ordered array, except that with a padding value
+        it holds all the channels, which the search for padding needs. The cut depends
+        on the shape alone, so no result depends on the threads. Boxes over the same
+        channels follow each other.
         """
         shape = self.values.shape
         if self.size <= size:
@@ -167,39 +193,48 @@ class Batch:
             axes.remove(self.axis)
             cuts[self.axis] = [_ALL]
             size //= self.channels
+        # The last axis takes as much of the size as it can, and passes on the rest.
         for axis in axes:
-            length = shape[axis]
-            step = math.ceil(length / math.ceil(length / max(size, 1)))
-            starts = range(0, length, step)
-            cuts[axis] = [slice(at, min(at + step, length)) for at in starts]
-            size //= length
-        spans = cuts.pop(self.axis)
-        rest = list(itertools.product(*(cuts[axis] for axis in sorted(cuts))))
-        at = self.axis
-        return [(*box[:at], span, *box[at:]) for span in spans for box in rest]
+            cuts[axis] = _cut_evenly(shape[axis], max(size, 1))
+            size //= shape[axis]
+        channel_cuts = cuts.pop(self.axis)
+        other_cuts = list(itertools.product(*(cuts[axis] for axis in sorted(cuts))))
+        return [
+            (*others[: self.axis], channels, *others[self.axis :])
+            for channels in channel_cuts
+            for others in other_cuts
+        ]
 
-    def shape_of(self, box: Box) -> tuple[int, ...]:
-        lengths = zip(box, self.values.shape, strict=True)
-        return tuple(len(range(length)[cut]) for cut, length in lengths)
+    def box_shape(self, box: Box) -> tuple[int, ...]:
+        """Return the shape of ``values[box]``, without reading the values."""
+        axes = zip(box, self.values.shape, strict=True)
+        return tuple(len(range(length)[cut]) for cut, length in axes)
 
     def block(self, box: Box) -> Block:
+        """Return the values, mask and weights in ``box``, each with three axes."""
         values = self.values[box]
         xp = devices.namespace(values)
         shape = tuple(values.shape)
         groups = (shape[: self.axis], (shape[self.axis],), shape[self.axis + 1 :])
-        keep, weight = self.keep_in(box, values), None
+        keep = self.combined_mask(values, box)
         if keep is not None:
-            keep = _grouped(xp, keep, groups)
+            keep = _merge_axes(xp, keep, groups)
+        weight = None
         if self.weight is not None:
-            weight = _grouped(xp, self.weight_in(box), groups)
+            weight = _merge_axes(xp, self.scaled_weight(box), groups)
         shape = tuple(map(math.prod, groups))
         # NumPy's method is three times as quick as its function, which small fits feel.
         values = values.reshape(shape) if xp is np else xp.reshape(values, shape)
         return Block(values, keep, weight)
 
-    def keep_in(self, box: Box | None, values: Array) -> Array | None:
-        """All the marks on ``values``, which lie in ``box``, as one boolean mask."""
-        xp, keep = devices.namespace(values), None
+    def combined_mask(self, values: Array, box: Box | None = None) -> Array | None:
+        """Return booleans that are False where ``values`` are masked or padding.
+
+        ``values`` are the batch's values in ``box``, or all of them if that is None.
+        The result broadcasts to them, and is None if the batch hides nothing.
+        """
+        xp = devices.namespace(values)
+        keep = None
         if self.keep is not None:
             keep = xp.astype(self.part(self.keep, box), xp.bool, copy=False)
         if self.hidden is not None:
@@ -209,15 +244,20 @@ class Batch:
             keep = without_padding(values, self.axis, self.padding, keep)
         return keep
 
-    def weight_in(self, box: Box | None) -> Array:
-        """The weights in ``box`` as aligned, native floats, in ``weight_unit``."""
+    def scaled_weight(self, box: Box | None = None) -> Array:
+        """Return the weights in ``box``, or all of them, divided by ``weight_unit``.
+        They are aligned, native floats of the widest type that their device has."""
         weight = self.part(self.weight, box)
-        xp, wide = devices.namespace(weight), devices.widest_float(weight)
-        weight = xp.astype(weight, wide, copy=xp is np and not weight.flags.aligned)
+        xp = devices.namespace(weight)
+        wide_dtype = devices.widest_float(weight)
+        is_unaligned = xp is np and not weight.flags.aligned
+        weight = xp.astype(weight, wide_dtype, copy=is_unaligned)
         if self.weight_unit == 1:
             return weight
-        # In the unit of light channels, a weight that they do not hold could overflow.
-        cap = min(self.weight_unit * 2.0**40, float(xp.finfo(wide).max))
+        # When the unit was chosen for light channels, the weights of the other
+        # channels could overflow in it. Their results are not used.
+        largest_float = float(xp.finfo(wide_dtype).max)
+        cap = min(self.weight_unit * _LARGEST_SCALED_WEIGHT, largest_float)
         return xp.where(weight > cap, cap, weight) / self.weight_unit
 
     def reduce(
@@ -227,35 +267,48 @@ class Batch:
         size: int,
         threads: int | None,
     ) -> np.ndarray:
-        """Summarize each block into (3, its channels), and bring the whole home."""
+        """Summarize the batch block by block, into (3, channels) float64 on the host.
+
+        ``summarize`` takes a block and the slice of channels that it holds, and returns
+        three numbers for each. ``combine`` merges two results for the same channels.
+        Blocks have about ``size`` entries, and ``threads`` of None sets no limit.
+        """
         boxes = self.boxes(size)
 
-        def run(box: Box) -> Array:
+        def summarize_box(box: Box) -> Array:
             return summarize(self.block(box), box[self.axis])
 
         if len(boxes) == 1:
-            total = run(boxes[0])
+            total = summarize_box(boxes[0])
         else:
-            # A short column takes less time than its handing over to a thread.
-            narrow = self.shape_of(boxes[0])[self.axis] == 1
-            step = max(_TASK // size, 1) if narrow else 1
-            tasks = [boxes[at : at + step] for at in range(0, len(boxes), step)]
-            done = ordered_map(lambda task: list(map(run, task)), tasks, threads)
-            results = zip(boxes, itertools.chain.from_iterable(done), strict=True)
-            by_span = itertools.groupby(results, lambda pair: pair[0][self.axis])
-            spans = [fold(combine, (part for _, part in run)) for _, run in by_span]
-            total = devices.namespace(spans[0]).concat(spans, axis=1)
+            boxes_per_task = 1
+            if self.box_shape(boxes[0])[self.axis] == 1:
+                # A short column takes less time than handing it over to a thread.
+                boxes_per_task = max(_ENTRIES_PER_TASK // size, 1)
+            tasks = split_list(boxes, boxes_per_task)
+            results = ordered_map(
+                lambda task: [summarize_box(box) for box in task], tasks, threads
+            )
+            parts = zip(boxes, itertools.chain.from_iterable(results), strict=True)
+            columns = []
+            for _, group in itertools.groupby(parts, lambda pair: pair[0][self.axis]):
+                columns.append(fold(combine, (part for _, part in group)))
+            total = devices.namespace(columns[0]).concat(columns, axis=1)
         return devices.to_host(total).astype(np.float64, copy=False)
 
     def part(self, array: Array, box: Box | None) -> Array:
-        """What lies in ``box`` of an array that broadcasts to the values; with None,
-        all of it, whatever its shape turns out to be."""
+        """Return what lies in ``box`` of an array that broadcasts to the values.
+
+        Axes of length 1 stay whole. A box of None gives the array itself, without
+        reading its shape, which a trace may not have fixed yet.
+        """
         if box is None:
             return array
-        lengths = zip(box, array.shape, strict=True)
-        return array[tuple(cut if length > 1 else _ALL for cut, length in lengths)]
+        axes = zip(box, array.shape, strict=True)
+        return array[tuple(cut if length > 1 else _ALL for cut, length in axes)]
 
     def _with(self, change: Callable[[Array], Array]) -> "Batch":
+        """Return a copy with ``change`` applied to the values, masks and weights."""
         keep, hidden, weight = (
             None if array is None else change(array)
             for array in (self.keep, self.hidden, self.weight)
@@ -267,31 +320,38 @@ class Batch:
 def without_padding(
     values: Array, axis: int, padding: Any, keep: Array | None
 ) -> Array:
-    """``keep``, less the positions where every channel holds ``padding``."""
+    """Return the mask ``keep``, with False also at each position where all the channels
+    hold ``padding``. ``axis`` is the channel axis, and a mask of None keeps all."""
     if devices.is_cupy(values) and values.dtype.name == "bfloat16":
-        padding = values.dtype.type(padding)  # or both would be widened
-    differs = values == values if padding != padding else values != padding
+        # Beside a Python number, CuPy would widen both sides of the comparison.
+        padding = values.dtype.type(padding)
+    padding_is_nan = padding != padding
+    differs = values == values if padding_is_nan else values != padding
+    if keep is None:
+        return _any_channel(differs, axis)
     # What lies under a mask must not decide whether its position is padding.
-    if keep is not None:
-        differs = differs & keep
-    real = _any_channel(differs, axis)
-    return real if keep is None else keep & real
+    differs = differs & keep
+    return keep & _any_channel(differs, axis)
 
 
 def _any_channel(flags: Array, axis: int) -> Array:
-    """It may overwrite the flags. NumPy takes longer to reduce short rows than the
-    kernels take for the fit."""
-    xp, shape = devices.namespace(flags), flags.shape
-    if not (xp is np and loading.kernels and flags.size and flags.flags.c_contiguous):
+    """Return ``any(flags, axis=axis, keepdims=True)``, perhaps overwriting flags."""
+    xp = devices.namespace(flags)
+    kernels = loading.kernels
+    if not (xp is np and kernels and flags.size and flags.flags.c_contiguous):
         return xp.any(flags, axis=axis, keepdims=True)
-    loading.kernels.any_channel(flags, shape[axis], math.prod(shape[axis + 1 :]))
-    return flags[(*[_ALL] * axis, slice(1))]
+    # NumPy takes longer to reduce short rows than the kernels take for the whole fit.
+    inner = math.prod(flags.shape[axis + 1 :])
+    kernels.any_channel(flags, flags.shape[axis], inner)
+    # The kernel leaves its result in the first channel.
+    return flags[(_ALL,) * axis + (slice(1),)]
 
 
 def fold(combine: Callable[[Part, Part], Part], parts: Iterable[Part]) -> Part:
-    """Combine parts in a balanced tree, holding only log2(n) of them at a time."""
+    """Combine one or more parts in a balanced tree, holding log2(n) of them at most."""
     stack: list[Part] = []
     for count, part in enumerate(parts, start=1):
+        # Each factor of 2 in the count completes a subtree, as a binary carry does.
         while count % 2 == 0:
             part = combine(stack.pop(), part)
             count //= 2
@@ -302,19 +362,42 @@ def fold(combine: Callable[[Part, Part], Part], parts: Iterable[Part]) -> Part:
     return total
 
 
-def permuted(array: Array, order: list[int]) -> Array:
-    """A view of a strided array with its axes in this order."""
-    return array.permute(order) if devices.is_tensor(array) else array.transpose(order)
+def split_list(items: list[Part], length: int) -> list[list[Part]]:
+    """Split a list into consecutive lists of this length. The last may be shorter."""
+    return [items[start : start + length] for start in range(0, len(items), length)]
 
 
-def _grouped(xp: Any, array: Array, groups: tuple[tuple[int, ...], ...]) -> Array:
-    """``array`` with one axis per group, expanded only in groups where it varies."""
-    lengths: Iterator[int] = iter(array.shape)
-    own = [tuple(itertools.islice(lengths, len(group))) for group in groups]
-    wanted = [
-        mine if math.prod(mine) == 1 else full
-        for mine, full in zip(own, groups, strict=True)
-    ]
-    if wanted != own:
-        array = xp.broadcast_to(array, sum(wanted, ()))
-    return xp.reshape(array, tuple(map(math.prod, wanted)))
+def permute_axes(array: Array, order: list[int]) -> Array:
+    """Return a view of a tensor or a strided array with its axes in this order."""
+    if devices.is_tensor(array):
+        return array.permute(order)
+    return array.transpose(order)
+
+
+def _cut_evenly(length: int, longest: int) -> list[slice]:
+    """Cut an axis into the fewest slices of like length, none above ``longest``."""
+    count = math.ceil(length / longest)
+    step = math.ceil(length / count)
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def _merge_axes(xp: Any, array: Array, groups: tuple[tuple[int, ...], ...]) -> Array:
+    """Reshape a mask or weights so that each group of consecutive axes becomes one.
+
+    ``groups`` holds the lengths that the values have in each group. A group along which
+    ``array`` is constant gets the length 1, and any other is broadcast to those
+    lengths.
+    """
+    shape = tuple(array.shape)
+    expanded_shape: tuple[int, ...] = ()
+    merged_shape = []
+    for group in groups:
+        start = len(expanded_shape)
+        lengths = shape[start : start + len(group)]
+        if math.prod(lengths) != 1:
+            lengths = group
+        expanded_shape += lengths
+        merged_shape.append(math.prod(lengths))
+    if expanded_shape != shape:
+        array = xp.broadcast_to(array, expanded_shape)
+    return xp.reshape(array, tuple(merged_shape))

@@ -1,18 +1,17 @@
-"""Which engine takes a batch."""
+"""Chooses the engine for a batch."""
 
 from dataclasses import replace
-from typing import Protocol, cast
+from typing import cast
 
-import numpy as np
 from scipy.sparse import issparse
 
 from sklearn_normkit._engines import compiled, devices, gpu, portable, sparse
-from sklearn_normkit._engines.batch import Batch, Output
-from sklearn_normkit._engines.cells import compiled as cells
+from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._engines.cells import compiled as compiled_cells
 from sklearn_normkit._engines.cells.batch import Cells
-from sklearn_normkit._engines.cells.spread import Spread
-from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._math import Affine
+from sklearn_normkit._engines.cells.spread import FlatteningEngine
+from sklearn_normkit._engines.kernels import loading
+from sklearn_normkit._engines.protocol import Engine
 from sklearn_normkit._warnings import warn
 
 # From this many entries on, the lack of the compiled engine is worth a warning.
@@ -20,66 +19,66 @@ LARGE = 1 << 24
 _warned = False
 
 
-class Engine(Protocol):
-    """The three passes over a batch that is not empty. Each engine is a module."""
-
-    def shifted_sums(
-        self, batch: Batch, shift: np.ndarray, unit: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Per channel, the sums of w, w * d and w * d * d, for d = x * unit - shift."""
-
-    def extrema(self, batch: Batch) -> np.ndarray:
-        """Per channel, the weight, the minimum and the maximum."""
-
-    def apply(
-        self, batch: Batch, affine: Affine, output: Output, out: Array | None = None
-    ) -> tuple[Array, bool]:
-        """The mapped values, and whether any may be infinite or too large."""
-
-
 def describe() -> str:
-    """The engine that NumPy arrays get."""
-    if compiled.kernels is None:
+    """Name the engine that NumPy arrays get, for a bug report."""
+    if loading.kernels is None:
         return "portable (the compiled engine was not built)"
-    avx2 = compiled.kernels.__name__.endswith("avx2")
-    return "compiled (Cython, AVX2)" if avx2 else "compiled (Cython)"
+    if loading.kernels.__name__.endswith("avx2"):
+        return "compiled (Cython, AVX2)"
+    return "compiled (Cython)"
 
 
 def choose(batch: Batch, by_numpy: bool = True) -> tuple[Engine, Batch, list[int]]:
-    """The engine, the batch as it takes it, and the order of that batch's axes.
+    """Return the engine for a batch, the batch as that engine takes it, and its axes.
 
-    With ``by_numpy``, a CPU tensor may be taken as the NumPy array that it holds.
+    The returned batch may be transposed into memory order, so the list says which of
+    the given axes each of its axes is. With ``by_numpy``, a CPU tensor may be
+    replaced by the NumPy array that shares its memory.
     """
     if issparse(batch.values):
         return sparse, batch, [0, 1]
-    traced = devices.is_foreign(batch.values) and batch.is_traced
-    view = devices.numpy_view(batch.values) if by_numpy and not traced else None
-    if view is not None:
-        keep, weight = (
-            None if array is None else devices.to_host(array)
-            for array in (batch.keep, batch.weight)
-        )
-        batch = replace(batch, values=view, keep=keep, weight=weight)
-    order = list(range(batch.values.ndim))
+    is_traced = devices.is_foreign(batch.values) and batch.is_traced
+    if by_numpy and not is_traced:
+        batch = _view_cpu_tensor_as_numpy(batch)
+    axis_order = list(range(batch.values.ndim))
     if isinstance(batch, Cells):
-        by_kernels = compiled.kernels and not devices.is_foreign(batch.values)
-        return cast(Engine, cells if by_kernels else Spread(_dense)), batch, order
-    if not traced:
-        batch, order = batch.in_memory_order()
-    return _dense(batch), batch, order
+        return _choose_cells_engine(batch), batch, axis_order
+    if not is_traced:
+        batch, axis_order = batch.in_memory_order()
+    return _choose_dense_engine(batch), batch, axis_order
 
 
-def _dense(batch: Batch) -> Engine:
+def _view_cpu_tensor_as_numpy(batch: Batch) -> Batch:
+    """Return the batch in NumPy if its values are a plain CPU tensor, else as it is."""
+    view = devices.numpy_view(batch.values)
+    if view is None:
+        return batch
+    keep = devices.to_host_if_given(batch.keep)
+    weight = devices.to_host_if_given(batch.weight)
+    return replace(batch, values=view, keep=keep, weight=weight)
+
+
+def _choose_cells_engine(batch: Cells) -> Engine:
+    # The casts are needed because these engines take only Cells, not every Batch.
+    if loading.kernels is not None and not devices.is_foreign(batch.values):
+        return cast(Engine, compiled_cells)
+    return cast(Engine, FlatteningEngine(_choose_dense_engine))
+
+
+def _choose_dense_engine(batch: Batch) -> Engine:
+    """Return the fastest engine that can read a dense batch without cells."""
     if devices.is_foreign(batch.values):
-        return gpu if not batch.is_traced and gpu.accepts(batch) else portable
-    if compiled.kernels is not None:
+        if not batch.is_traced and gpu.accepts(batch):
+            return gpu
+        return portable
+    if loading.kernels is not None:
         return compiled
     if batch.size >= LARGE:
-        _warn_once()
+        _warn_once_of_missing_kernels()
     return portable
 
 
-def _warn_once() -> None:
+def _warn_once_of_missing_kernels() -> None:
     global _warned
     if not _warned:
         _warned = True

@@ -1,4 +1,8 @@
-"""What differs between array libraries: namespaces, devices, dtypes, gradients."""
+"""Hides what differs between array libraries: namespaces, devices, dtypes and moves.
+
+A library that is not in ``sys.modules`` can have made no array, so none is imported
+just to ask.
+"""
 
 import functools
 import sys
@@ -18,19 +22,20 @@ _NUMPY = (np.ndarray, np.generic)
 
 
 def is_dask(obj: Any) -> bool:
-    """Whether ``obj`` is a Dask collection."""
-    kind = type(obj)  # xarray has the method too, even on data in memory
+    """Return whether ``obj`` is a Dask collection."""
+    kind = type(obj)
+    # xarray has the method too, even on data in memory.
     return hasattr(kind, "__dask_graph__") and kind.__module__.startswith("dask")
 
 
 def is_tensor(obj: Any) -> bool:
-    """Whether ``obj`` is a torch tensor."""
+    """Return whether ``obj`` is a torch tensor."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(obj, torch.Tensor)
 
 
 def is_foreign(obj: Any) -> bool:
-    """Whether ``obj`` is an in-memory array of a library other than NumPy."""
+    """Return whether ``obj`` is an in-memory array of a library other than NumPy."""
     return (
         not isinstance(obj, _NUMPY)
         and not is_dask(obj)
@@ -39,7 +44,7 @@ def is_foreign(obj: Any) -> bool:
 
 
 def is_traced(obj: Any) -> bool:
-    """Whether ``obj`` has no values to read, or stands for others than it holds.
+    """Return whether ``obj`` is a placeholder, whose values cannot be relied on.
 
     That is a JAX tracer, a meta tensor, or a tensor under tracing, export or vmap.
     """
@@ -60,8 +65,8 @@ def is_traced(obj: Any) -> bool:
 
 
 def has_plain_memory(tensor: Array) -> bool:
-    """Whether a tensor is no more than its memory and its autograd history, so that
-    a kernel of ours may stand in for torch's operations."""
+    """Return whether a tensor is no more than its memory and its autograd history, so
+    that a kernel of ours may stand in for torch's operations."""
     torch = sys.modules["torch"]
     return (
         not is_traced(tensor)
@@ -73,18 +78,18 @@ def has_plain_memory(tensor: Array) -> bool:
 
 
 def is_cupy(obj: Any) -> bool:
-    """Whether ``obj`` is a CuPy array."""
+    """Return whether ``obj`` is a CuPy array."""
     cupy = sys.modules.get("cupy")
     return cupy is not None and isinstance(obj, cupy.ndarray)
 
 
 def is_on_gpu(obj: Any) -> bool:
-    """Whether ``obj`` is a CuPy array, or a tensor on an NVIDIA or AMD GPU."""
+    """Return whether ``obj`` is a CuPy array, or a tensor on an NVIDIA or AMD GPU."""
     return is_cupy(obj) or (is_tensor(obj) and obj.is_cuda)
 
 
 def is_sharded(obj: Any) -> bool:
-    """Whether ``obj`` is a JAX array that lies on several devices."""
+    """Return whether ``obj`` is a JAX array that lies on several devices."""
     return (
         not isinstance(obj, _NUMPY)
         and array_api_compat.is_jax_array(obj)
@@ -94,14 +99,17 @@ def is_sharded(obj: Any) -> bool:
 
 
 def namespace(array: Any) -> Any:
-    """The array API namespace of ``array``; NumPy for anything not foreign."""
-    return array_api_compat.array_namespace(array) if is_foreign(array) else np
+    """Return the array API namespace of a foreign array, and NumPy for all else."""
+    if is_foreign(array):
+        return array_api_compat.array_namespace(array)
+    return np
 
 
 def device(array: Any) -> Any:
-    """The device of ``array``, in its own library's terms.
+    """Return the device of ``array``, in its own library's terms.
 
-    For a sharded array it is a copy on each of its devices, which suits any shape.
+    For a sharded array it is the sharding that puts a whole copy on each of its
+    devices, because that one suits an array of any shape.
     """
     if not is_foreign(array):
         return "cpu"
@@ -112,7 +120,8 @@ def device(array: Any) -> Any:
 
 
 def current(array: Any) -> AbstractContextManager[Any]:
-    """Makes the GPU of ``array`` the one on which CuPy and Triton work."""
+    """Return a context in which CuPy and Triton work on the GPU that holds ``array``.
+    For anything that is not on a GPU, the context does nothing."""
     guard: AbstractContextManager[Any] = nullcontext()
     if is_cupy(array):
         guard = sys.modules["cupy"].cuda.Device(array.device.id)
@@ -124,18 +133,22 @@ def current(array: Any) -> AbstractContextManager[Any]:
 def check_same_device(arrays: Sequence[Array], what: str) -> None:
     """Raise unless the arrays, which ``what`` names, share a library and a device."""
     places = [(namespace(array), device(array)) for array in arrays]
-    for array, place in zip(arrays, places, strict=True):
+    for array, (xp, array_device) in zip(arrays, places, strict=True):
+        first_xp, first_device = places[0]
         # An array under jax.jit has no device yet.
-        if place != places[0] and None not in (place[1], places[0][1]):
+        if array_device is None or first_device is None:
+            continue
+        if xp is not first_xp or array_device != first_device:
             raise ValueError(
-                f"{what} must be on one device, but found {_whereabouts(arrays[0])} "
-                f"and {_whereabouts(array)}. Move one of them to the other."
+                f"{what} must be on one device, but found {_describe_place(arrays[0])} "
+                f"and {_describe_place(array)}. Move one of them to the other."
             )
 
 
 def refuse_other_gpu_data(obj: Any, name: str) -> None:
     """Raise for CuPy's sparse matrices and cuDF's frames, which no engine reads."""
-    module, kind = type(obj).__module__, type(obj).__name__
+    module = type(obj).__module__
+    kind = type(obj).__name__
     if module.startswith("cupyx.scipy.sparse"):
         raise TypeError(
             f"{name} is a CuPy {kind}, but sparse data on a GPU is not supported. Pass "
@@ -148,52 +161,62 @@ def refuse_other_gpu_data(obj: Any, name: str) -> None:
         )
 
 
-def _whereabouts(array: Array) -> str:
+def _describe_place(array: Array) -> str:
+    """Return words for a message, such as "a torch array on cuda:0"."""
     library = namespace(array).__name__.removeprefix("array_api_compat.")
     return f"a {library} array on {device(array)}"
 
 
 def strides(array: Any) -> tuple[int, ...]:
-    """The steps of a tensor, or of a NumPy or CuPy array, counted in entries."""
+    """Return the strides of a tensor, or a NumPy or CuPy array, counted in entries."""
     if is_tensor(array):
         return tuple(array.stride())
     return tuple(stride // array.itemsize for stride in array.strides)
 
 
 def is_c_ordered(array: Any) -> bool:
-    """Whether a tensor, or a NumPy or CuPy array, is one stretch in C order."""
-    return bool(array.is_contiguous() if is_tensor(array) else array.flags.c_contiguous)
+    """Return whether a tensor, or a NumPy or CuPy array, is C-contiguous."""
+    if is_tensor(array):
+        return bool(array.is_contiguous())
+    return bool(array.flags.c_contiguous)
 
 
 def widest_float(array: Array) -> Any:
-    """float64 in the library of ``array``, or float32 if its device has no better."""
+    """Return float64 in the library of ``array``, or float32 if its device lacks it."""
     xp = namespace(array)
     if xp is np:
         return np.float64
-    if is_tensor(array):
-        usual = array.device.type in ("cpu", "cuda", "meta")
-        return xp.float64 if usual else _widest_of_torch(xp, array.device)
-    return _widest_listed(xp, device(array))
+    if not is_tensor(array):
+        return _widest_listed_float(xp, device(array))
+    if array.device.type in ("cpu", "cuda", "meta"):
+        return xp.float64
+    return _widest_torch_float(xp, array.device)
 
 
-def _widest_listed(xp: Any, where: Any) -> Any:
-    floats = xp.__array_namespace_info__().dtypes(device=where, kind="real floating")
+def _widest_listed_float(xp: Any, array_device: Any) -> Any:
+    """Return float64 if the library lists it for this device, and otherwise float32."""
+    info = xp.__array_namespace_info__()
+    floats = info.dtypes(device=array_device, kind="real floating")
     return floats.get("float64", xp.float32)
 
 
 @functools.cache
-def _widest_of_torch(xp: Any, where: Any) -> Any:
-    # The list tells what can be allocated, which an Intel GPU may yet not compute in.
-    if where.type == "xpu":
-        properties = sys.modules["torch"].xpu.get_device_properties(where)
+def _widest_torch_float(xp: Any, torch_device: Any) -> Any:
+    """Return float64 if torch can compute in it on this device, else float32."""
+    # An Intel GPU may list float64, which it can allocate, and yet not compute in it.
+    if torch_device.type == "xpu":
+        properties = sys.modules["torch"].xpu.get_device_properties(torch_device)
         if not properties.has_fp64:
             return xp.float32
-    return _widest_listed(xp, where)
+    return _widest_listed_float(xp, torch_device)
 
 
 def dtype_name(dtype: Any) -> str:
-    """The name, such as "float32", of any library's dtype or of its spelling."""
-    if type(dtype).__module__.partition(".")[0] in ("torch", "array_api_strict"):
+    """Return a name such as "float32" for any library's dtype, or for a string or a
+    type that NumPy takes as one."""
+    library = type(dtype).__module__.partition(".")[0]
+    if library in ("torch", "array_api_strict"):
+        # These print as "torch.float32".
         return str(dtype).rpartition(".")[2]
     # NumPy knows bfloat16 only once ml_dtypes is imported.
     if isinstance(dtype, str) and dtype == "bfloat16":
@@ -202,14 +225,17 @@ def dtype_name(dtype: Any) -> str:
 
 
 def dtype_named(name: str, like: Any) -> Any:
-    """The dtype of this name in the library of ``like``."""
+    """Return the dtype of this name in the library of the array ``like``.
+
+    Raises ValueError if that library, or the array's device, has no such dtype.
+    """
     xp = namespace(like)
     if xp is np and name != "bfloat16":
         return np.dtype(name)
     if name == "bfloat16" and is_cupy(like) and find_spec("ml_dtypes"):
         return np.dtype(import_module("ml_dtypes").bfloat16)
-    lacks_width = name == "float64" and widest_float(like) != xp.float64
-    if lacks_width or not hasattr(xp, name):
+    lacks_float64 = name == "float64" and widest_float(like) != xp.float64
+    if lacks_float64 or not hasattr(xp, name):
         raise ValueError(
             f"dtype={name} does not exist for a {type(like).__name__} on the device "
             f"{device(like)}. Ask for float32, or move the data."
@@ -218,27 +244,31 @@ def dtype_named(name: str, like: Any) -> Any:
 
 
 def is_floating(array: Any) -> bool:
-    """Whether ``array`` holds real floating-point numbers."""
+    """Return whether ``array`` holds real floating-point numbers."""
     if is_foreign(array):
-        # By name, since CuPy's isdtype is NumPy's, which refuses bfloat16.
+        # This goes by name, since CuPy's isdtype is NumPy's, which refuses bfloat16.
         return dtype_name(array.dtype).startswith(("float", "bfloat"))
     return bool(array.dtype.kind == "f")
 
 
 def detached(array: Array) -> Array:
-    """``array`` without its autograd history."""
+    """Return a tensor without its autograd history, and any other array as it is."""
     return array.detach() if is_tensor(array) else array
 
 
 def copied(array: Array) -> Array:
-    """A copy that keeps a masked array's mask and a tensor's autograd."""
+    """Return a copy that keeps a masked array's mask and a tensor's autograd."""
     if is_foreign(array):
         return namespace(array).astype(array, array.dtype, copy=True)
     return array.copy()
 
 
 def numpy_view(array: Array) -> np.ndarray | None:
-    """The memory of a CPU tensor that needs no gradient; otherwise None."""
+    """Return a NumPy array that shares the memory of a plain CPU tensor.
+
+    Returns None for any other array, and if a gradient is needed or the dtype is
+    bfloat16, which NumPy lacks.
+    """
     if (
         is_tensor(array)
         and array.device.type == "cpu"
@@ -251,7 +281,8 @@ def numpy_view(array: Array) -> np.ndarray | None:
 
 
 def to_host(array: Any) -> np.ndarray:
-    """``array`` in NumPy, copied off its device if need be; bfloat16 is widened."""
+    """Return ``array`` in NumPy, copied off its device if need be. A foreign array of
+    bfloat16 becomes float32."""
     if not is_foreign(array):
         return np.asarray(array)
     xp = namespace(array)
@@ -268,32 +299,43 @@ def to_host(array: Any) -> np.ndarray:
     return np.from_dlpack(array, device="cpu")
 
 
+def to_host_if_given(array: Array | None) -> np.ndarray | None:
+    """Return an optional array, such as a mask, in NumPy. None stays None."""
+    return None if array is None else to_host(array)
+
+
 def move(array: Any, like: Any, dtype: Any = None) -> Array:
-    """``array`` in the library and on the device of ``like``.
+    """Return ``array`` in the library and on the device of ``like``.
 
     ``dtype`` belongs to that library. Without it, floats that the device cannot
     hold are narrowed.
     """
-    xp, where = namespace(like), device(like)
+    xp = namespace(like)
+    target_device = device(like)
     if xp is np:
         return np.asarray(to_host(array), dtype=dtype)
-    if is_tensor(array) and is_tensor(like):  # keeps its autograd
-        if array.is_meta:  # which has no values to send
+    if is_tensor(array) and is_tensor(like):
+        if array.is_meta:
+            # A meta tensor has no values to send to another device.
             check_same_device([like, array], "The arrays")
         if dtype is None and array.dtype == xp.float64:
             dtype = widest_float(like)
-        return array.to(where, dtype)
+        # Unlike a trip through the host, this keeps the autograd history.
+        return array.to(target_device, dtype)
     if namespace(array) is xp and (
-        device(array) == where or is_traced(like) or is_traced(array)
+        device(array) == target_device or is_traced(like) or is_traced(array)
     ):
+        if dtype is None:
+            return array
         with current(array):
-            return array if dtype is None else xp.astype(array, dtype, copy=False)
+            return xp.astype(array, dtype, copy=False)
     host = to_host(array)
     if dtype is None and host.dtype == np.float64:
         dtype = widest_float(like)
-    if host.dtype == np.bool_:  # only NumPy reads every byte but 0 as True
+    if host.dtype == np.bool_:
+        # Only NumPy reads every byte but 0 as True.
         host = host.view(np.uint8) != 0
-    # A fresh copy: torch refuses negative strides and swapped bytes, and warns of
-    # read-only memory.
+    # A fresh copy is made because torch refuses negative strides and swapped bytes, and
+    # warns of read-only memory.
     host = np.array(host, host.dtype.newbyteorder("="), order="C")
-    return xp.asarray(host, dtype=dtype, device=where)
+    return xp.asarray(host, dtype=dtype, device=target_device)

@@ -1,4 +1,4 @@
-"""What a call on a user's arrays needs around it, if CuPy or torch is in use."""
+"""Wraps a call on a user's arrays in what CuPy and torch.compile need around it."""
 
 import functools
 import sys
@@ -11,14 +11,14 @@ from sklearn_normkit._engines.devices import Array
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_REASON = (
+_GRAPH_BREAK_REASON = (
     "The transformers of sklearn-normkit run outside the compiled graph. For a single "
     "graph, convert them to a module with to_torch."
 )
 
 
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:
-    """``function``, run on the GPU of its first CuPy array, and never compiled.
+    """Decorate a function to run on the GPU of its first CuPy array, and uncompiled.
 
     CuPy works on the current GPU, wherever an array lies. And ``torch.compile`` would
     take many seconds to replace NumPy's arithmetic with its own, so it is told to call
@@ -26,27 +26,30 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
     """
 
     @functools.wraps(function)
-    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         call = function
         if "torch._dynamo" in sys.modules and _is_compiler_watching():
-            sys.modules["torch._dynamo"].graph_break(msg=_REASON)
+            sys.modules["torch._dynamo"].graph_break(msg=_GRAPH_BREAK_REASON)
             call = sys.modules["torch._dynamo"].disable(function)
         if "cupy" not in sys.modules:
             return call(*args, **kwargs)
-        arrays = filter(devices.is_cupy, _gpu_arrays((args, kwargs)))
-        with devices.current(next(arrays, None)):
+        cupy_arrays = filter(devices.is_cupy, _find_gpu_arrays((args, kwargs)))
+        with devices.current(next(cupy_arrays, None)):
             return call(*args, **kwargs)
 
-    return run
+    return wrapper
 
 
 def jobs_for(X: object, n_jobs: int | None) -> int | None:
-    """``n_jobs``, or 1 if X holds an array on a GPU: another thread would have neither
-    the caller's current GPU nor its stream."""
-    return n_jobs if next(_gpu_arrays(X), None) is None else 1
+    """Return ``n_jobs``, or 1 if X holds an array on a GPU. Another thread would have
+    neither the caller's current GPU nor its stream."""
+    if next(_find_gpu_arrays(X), None) is not None:
+        return 1
+    return n_jobs
 
 
 def _is_compiler_watching() -> bool:
+    """Return whether ``torch.compile`` traces this call, or would trace the next."""
     torch = sys.modules["torch"]
     if torch.compiler.is_dynamo_compiling():
         return True
@@ -55,13 +58,18 @@ def _is_compiler_watching() -> bool:
     return hook is not None and bool(hook())
 
 
-def _gpu_arrays(given: object) -> Iterator[Array]:
-    if devices.is_on_gpu(given):
-        yield given
-    elif isinstance(given, list | tuple | dict):
-        for item in given.values() if isinstance(given, dict) else given:
-            if isinstance(given, list) and isinstance(item, int | float):
-                return  # a row of numbers, which may be long
-            yield from _gpu_arrays(item)
-    elif type(given).__name__ == "MultiInput":
-        yield from _gpu_arrays(vars(given))
+def _find_gpu_arrays(data: object) -> Iterator[Array]:
+    """Yield the GPU arrays in ``data``, at any depth of lists, tuples, dicts and
+    ``MultiInput``s."""
+    if devices.is_on_gpu(data):
+        yield data
+    elif isinstance(data, list | tuple | dict):
+        items = data.values() if isinstance(data, dict) else data
+        for item in items:
+            if isinstance(data, list) and isinstance(item, int | float):
+                # This is a row of numbers, which may be long.
+                return
+            yield from _find_gpu_arrays(item)
+    # The class is known by name, because it belongs to a layer above this one.
+    elif type(data).__name__ == "MultiInput":
+        yield from _find_gpu_arrays(vars(data))

@@ -7,21 +7,26 @@ from typing import Any
 
 from sklearn_normkit._engines.devices import Array
 
-PullBack = Callable[[Array, Array | None], Array]
+Backward = Callable[[Array, Array | None], Array]
+"""Takes the result's gradient and a mask, and returns the input's gradient."""
 
 
-def attach(x: Array, result: Array, passes: Array | None, pull_back: PullBack) -> Array:
-    """``result`` as a function of the tensor ``x``.
+def attach(x: Array, result: Array, keep: Array | None, backward: Backward) -> Array:
+    """Return ``result`` as a function of the tensor ``x`` in torch's autograd graph.
 
-    Its backward pass is ``pull_back(gradient, passes)``, which must itself be
-    differentiable. Only the mask ``passes`` is kept for that, and not ``x``.
+    Its backward pass is ``backward(gradient, keep)``, which must itself be
+    differentiable. Only the mask ``keep`` is saved for that, and not ``x``.
     """
-    # In a list, or torch would take the result for a view of an input.
-    return _function().apply(x, [result], passes, pull_back)
+    # The result goes in a list, or torch would take it for a view of an input.
+    return _make_autograd_function().apply(x, [result], keep, backward)
 
 
 @functools.cache
-def _function() -> Any:
+def _make_autograd_function() -> Any:
+    """Return an autograd function that passes on a result which is already computed.
+
+    The class is made at first use, because torch is optional.
+    """
     base: Any = sys.modules["torch"].autograd.Function
 
     class Scaled(base):
@@ -30,15 +35,18 @@ def _function() -> Any:
             context: Any,
             x: Array,
             results: list[Array],
-            passes: Array | None,
-            pull_back: PullBack,
+            keep: Array | None,
+            backward: Backward,
         ) -> Array:
-            context.save_for_backward(passes)
-            context.pull_back = pull_back
+            """Return the one tensor in ``results``, which torch then links to ``x``."""
+            context.save_for_backward(keep)
+            context.compute_gradient = backward
             return results[0].detach()
 
         @staticmethod
         def backward(context: Any, gradient: Array) -> tuple[Array, None, None, None]:
-            return context.pull_back(gradient, *context.saved_tensors), None, None, None
+            """Return the gradient of ``x``. The other inputs of forward have none."""
+            (keep,) = context.saved_tensors
+            return context.compute_gradient(gradient, keep), None, None, None
 
     return Scaled

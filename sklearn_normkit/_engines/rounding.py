@@ -1,4 +1,4 @@
-"""The one rounding from the working precision to the output dtype."""
+"""Rounds results once, from the working precision to the output dtype."""
 
 import functools
 import math
@@ -9,98 +9,135 @@ import numpy as np
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 
+# Of the 53 significant bits of a float64, rounding to odd keeps 13: two more than the
+# 16-bit floats have.
+_DROPPED_BITS = (1 << 40) - 1
 
-class Format(NamedTuple):
-    """A floating-point type: its significant bits, and the power of two beyond it."""
+
+class FloatFormat(NamedTuple):
+    """The precision and the range of a floating-point type."""
 
     digits: int
+    """The significant bits."""
     maxexp: int
+    """The exponent of the smallest power of two that overflows."""
 
     @property
     def largest(self) -> float:
+        """The largest finite number."""
         return math.ldexp(1 - 2.0**-self.digits, self.maxexp)
 
 
-@functools.lru_cache(typed=True)  # so that two libraries' dtypes are never compared
-def format_of(dtype: Any) -> Format | None:
-    """The format of any library's floating dtype; None for any other."""
+# The cache is typed, so that the dtypes of two libraries are never compared.
+@functools.lru_cache(typed=True)
+def float_format(dtype: Any) -> FloatFormat | None:
+    """Return the format of any library's floating dtype, or None for another dtype."""
     name = devices.dtype_name(dtype)
     if name == "bfloat16":
-        return Format(8, 128)
+        return FloatFormat(digits=8, maxexp=128)
     if not name.startswith("float"):
         return None
     # Nothing is computed in more than float64; and 8-bit floats are only ever read.
     info = np.finfo(name if name in ("float16", "float32") else np.float64)
-    return Format(info.nmant + 1, info.maxexp)
+    return FloatFormat(digits=info.nmant + 1, maxexp=info.maxexp)
 
 
 def is_integral(dtype: Any) -> bool:
+    """Return whether any library's dtype is a signed or an unsigned integer."""
     return devices.dtype_name(dtype).startswith(("int", "uint"))
 
 
-def largest(dtype: Any, wide: Any) -> float:
-    """The largest magnitude that survives ``rounded``; integers clip instead."""
-    return min(form.largest for form in map(format_of, (dtype, wide)) if form)
+def largest(dtype: Any, wide_dtype: Any) -> float:
+    """Return the largest magnitude that stays finite, when it is computed in the floats
+    ``wide_dtype`` and stored as ``dtype``. Integers set no limit, since they clip."""
+    formats = (float_format(dtype), float_format(wide_dtype))
+    return min(each.largest for each in formats if each is not None)
 
 
 def nearest(value: float, dtype: Any) -> float:
-    """``value`` rounded once to a floating dtype. A library might round it twice."""
-    form = format_of(dtype)
-    if form is None or not math.isfinite(value):
+    """Return the number of a floating dtype that is nearest to ``value``.
+
+    A library's own cast might round twice. For any other dtype, ``value`` is returned.
+    """
+    target = float_format(dtype)
+    if target is None or not math.isfinite(value):
         return value
-    step = 2.0 ** (max(math.frexp(value)[1], 3 - form.maxexp) - form.digits)
-    near = round(abs(value) / step) * step
-    return math.copysign(near if near <= form.largest else math.inf, value)
+    # Below the smallest normal number, the spacing of floats shrinks no further.
+    smallest_normal_exponent = 3 - target.maxexp
+    exponent = max(math.frexp(value)[1], smallest_normal_exponent)
+    spacing = 2.0 ** (exponent - target.digits)
+    magnitude = round(abs(value) / spacing) * spacing
+    if magnitude > target.largest:
+        magnitude = math.inf
+    return math.copysign(magnitude, value)
 
 
-def rounded(xp: Any, y: Array, dtype: Any) -> Array:
-    """``y`` at the nearest value of ``dtype``. Under tracing NaN cannot be refused,
-    and becomes the integer 0."""
+def round_to_dtype(xp: Any, y: Array, dtype: Any) -> Array:
+    """Return the floats ``y`` at the nearest values of ``dtype``.
+
+    Integers are clipped to their range. NaN is an error for them, except under tracing,
+    where it cannot be seen and becomes 0.
+    """
     if is_integral(dtype):
-        return _to_integer(xp, y, dtype)
+        return _round_to_integer(xp, y, dtype)
     result = xp.astype(y, dtype, copy=False)
     if not rounds_twice(xp, y.dtype, dtype):
         return result
-    # The tie's other side is the mirror image of the result.
-    near = xp.astype(result, y.dtype)
-    mirror = xp.astype(2 * xp.astype(xp.astype(y, xp.float32), y.dtype) - near, dtype)
-    closer = xp.abs(xp.astype(mirror, y.dtype) - y) < xp.abs(near - y)
-    return xp.where(closer, mirror, result)
+    # The cast may have landed on a tie in float32, and broken it the wrong way. The
+    # tie's other side is the mirror image of the result, so the nearer one is taken.
+    widened = xp.astype(result, y.dtype)
+    mirror = xp.astype(
+        2 * xp.astype(xp.astype(y, xp.float32), y.dtype) - widened, dtype
+    )
+    mirror_is_nearer = xp.abs(xp.astype(mirror, y.dtype) - y) < xp.abs(widened - y)
+    return xp.where(mirror_is_nearer, mirror, result)
 
 
-def rounds_twice(xp: Any, wide: Any, dtype: Any) -> bool:
-    """Whether a cast goes by way of float32, where it can land on a tie and then break
-    it the wrong way. All but NumPy reach 16 bits like that."""
-    narrow = devices.dtype_name(dtype) in ("float16", "bfloat16")
-    return narrow and xp is not np and wide != xp.float32
+def rounds_twice(xp: Any, wide_dtype: Any, dtype: Any) -> bool:
+    """Return whether a cast from ``wide_dtype`` to ``dtype`` goes by way of float32.
+
+    It can then land on a tie, and break it the wrong way. All libraries but NumPy reach
+    16 bits like that.
+    """
+    has_16_bits = devices.dtype_name(dtype) in ("float16", "bfloat16")
+    return has_16_bits and xp is not np and wide_dtype != xp.float32
 
 
 def round_to_odd(xp: Any, y: Array) -> None:
-    """Cut float64 to 13 bits in place, setting the last if anything was lost. A cast to
-    16 bits is then right by any route, at a third of the traffic of ``rounded``."""
-    bits, low = y.view(xp.int64), (1 << 40) - 1
-    lost = bits & low
-    lost += low
-    bits |= lost
-    bits &= ~low
+    """Cut the float64 ``y`` to 13 bits in place, and set the last if anything was lost.
+
+    A cast to 16 bits is then right by any route, at a third of the memory traffic of
+    ``round_to_dtype``.
+    """
+    bits = y.view(xp.int64)
+    # The sum carries into the last bit that is kept, unless the dropped ones are all 0.
+    carry = bits & _DROPPED_BITS
+    carry += _DROPPED_BITS
+    bits |= carry
+    bits &= ~_DROPPED_BITS
 
 
 def refuse_nan(dtype: Any) -> NoReturn:
+    """Raise the error for a NaN that was to be stored in an integer dtype."""
     raise ValueError(
         f"The result holds NaN, which dtype={devices.dtype_name(dtype)} cannot. "
         "Set fill_value, hide those entries with mask=, or ask for floats."
     )
 
 
-def _to_integer(xp: Any, y: Array, dtype: Any) -> Array:
+def _round_to_integer(xp: Any, y: Array, dtype: Any) -> Array:
+    """Return the floats ``y`` as the nearest integers within the range of ``dtype``."""
     if devices.is_traced(y):
+        # A trace has no values to refuse.
         y = xp.where(xp.isnan(y), 0.0, y)
     elif xp.any(xp.isnan(y)):
         refuse_nan(dtype)
     limits = xp.iinfo(dtype)
     y = xp.round(y)
-    # The largest integer may round up as a float, and would then wrap around.
-    top = y >= float(limits.max)
-    y = xp.where(top, 0.0, xp.where(y < float(limits.min), float(limits.min), y))
+    # The largest integer may round up as a float, and would then wrap around. So it is
+    # put in after the cast.
+    reaches_max = y >= float(limits.max)
+    y = xp.where(y < float(limits.min), float(limits.min), y)
+    y = xp.where(reaches_max, 0.0, y)
     highest = xp.asarray(limits.max, dtype=dtype, device=devices.device(y))
-    return xp.where(top, highest, xp.astype(y, dtype))
+    return xp.where(reaches_max, highest, xp.astype(y, dtype))

@@ -1,4 +1,4 @@
-"""Python threads over fixed pieces of work.
+"""Runs Python threads over fixed pieces of work.
 
 The threads live for one call. With no pool to inherit and no OpenMP, a call is
 safe after a fork, inside joblib, and beside other calls.
@@ -19,45 +19,61 @@ import joblib
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_alone: ContextVar[bool] = ContextVar("alone", default=False)
+_is_single_threaded = ContextVar("is_single_threaded", default=False)
 
 
 def thread_count() -> int:
-    """The CPUs that we may use, capped by ``OMP_NUM_THREADS`` as joblib sets it."""
-    if _alone.get():
+    """Return how many threads a call may use: the available CPUs, capped by
+    ``OMP_NUM_THREADS`` as joblib sets it; or 1 inside ``single_threaded``."""
+    if _is_single_threaded.get():
         return 1
+    # The variable may list a number for each level of nesting.
     cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    count = joblib.cpu_count()
-    return min(count, int(cap)) if cap.isdigit() and int(cap) > 0 else count
+    count: int = joblib.cpu_count()
+    if cap.isdigit() and int(cap) > 0:
+        return min(count, int(cap))
+    return count
 
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
-    """Start no threads from this one, which is itself one of many workers."""
-    token = _alone.set(True)
+    """Keep the calling thread from starting others, when it is one of many workers."""
+    token = _is_single_threaded.set(True)
     try:
         yield
     finally:
-        _alone.reset(token)
+        _is_single_threaded.reset(token)
 
 
 def ordered_map(
-    function: Callable[[Item], Result], items: Sequence[Item], most: int | None = None
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    max_threads: int | None = None,
 ) -> Iterator[Result]:
-    """``map`` on up to ``most`` threads.
+    """Yield ``function(item)`` for each item in order, computed on up to
+    ``max_threads`` threads. With None, only the CPUs limit them.
 
     Only a few items run ahead of the consumer, which bounds both the memory held
     and the wait after Ctrl-C.
     """
     threads = 1
-    if len(items) > 1 and most != 1:
-        threads = min(thread_count(), most or len(items), len(items))
+    if len(items) > 1 and max_threads != 1:
+        threads = min(thread_count(), max_threads or len(items), len(items))
     if threads == 1:
         yield from map(function, items)
-        return
+    else:
+        yield from _map_on_threads(function, items, threads)
+
+
+def _map_on_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> Iterator[Result]:
+    """Yield ``function(item)`` for each item in order, computed on new threads that end
+    with this generator. If none can be started, the calling thread does the work."""
     tasks: SimpleQueue[tuple[Future[Result], Item] | None] = SimpleQueue()
 
-    def work() -> None:
+    def run_tasks() -> None:
+        """Fulfil the futures in the queue, until a None says to stop."""
         while (task := tasks.get()) is not None:
             future, item = task
             if future.set_running_or_notify_cancel():
@@ -66,21 +82,23 @@ def ordered_map(
                 except BaseException as error:
                     future.set_exception(error)
 
-    # Not a ThreadPoolExecutor, which refuses work once the main thread has returned.
+    # A ThreadPoolExecutor would refuse work once the main thread has returned.
     workers: list[Thread] = []
     running: deque[Future[Result]] = deque()
     try:
-        with suppress(RuntimeError):  # at exit, or at the system's limit on threads
+        # Starting fails at exit, or at the system's limit on threads.
+        with suppress(RuntimeError):
             for number in range(threads):
-                worker = Thread(target=work, name=f"normkit_{number}", daemon=True)
+                worker = Thread(target=run_tasks, name=f"normkit_{number}", daemon=True)
                 worker.start()
                 workers.append(worker)
         if not workers:
             yield from map(function, items)
             return
         for item in items:
-            running.append(Future())
-            tasks.put((running[-1], item))
+            future: Future[Result] = Future()
+            running.append(future)
+            tasks.put((future, item))
             if len(running) > 2 * threads:
                 yield running.popleft().result()
         while running:

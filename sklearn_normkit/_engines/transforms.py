@@ -1,4 +1,4 @@
-"""A batch through an affine map, with nothing overwritten unless all is well."""
+"""Sends a batch through an affine map, and overwrites nothing unless all is well."""
 
 import math
 import sys
@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices, gradients, portable, rounding, summaries
-from sklearn_normkit._engines.batch import Batch, Output, permuted
+from sklearn_normkit._engines.batch import Batch, Output, permute_axes
 from sklearn_normkit._engines.choice import choose
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
@@ -24,24 +24,34 @@ def apply(
     output: Output,
     in_place: bool = False,
     out: np.ndarray | None = None,
-) -> Any:
-    """The mapped values, in the library and memory order of the batch.
+) -> Array:
+    """Return the mapped values, in the library and the memory order of the batch.
 
-    ``output.dtype`` is a name. With ``in_place`` they overwrite the batch, if it is
-    writable host memory of that dtype. Cells on the host may be written into ``out``.
+    ``output.dtype`` is a name. With ``in_place`` the results overwrite the batch, if it
+    is writable host memory of that dtype. Cells on the host may be written into
+    ``out``. Infinite input is an error, and results that overflow give a warning.
     """
     with devices.current(batch.values):
-        return _apply(batch, affine, output, in_place, examined=True, out=out)
+        return _map_batch(
+            batch, affine, output, check_finite=True, in_place=in_place, out=out
+        )
 
 
-def _apply(
+def _map_batch(
     batch: Batch,
     affine: Affine,
     output: Output,
+    *,
+    check_finite: bool,
     in_place: bool = False,
-    examined: bool = False,
     out: np.ndarray | None = None,
-) -> Any:
+) -> Array:
+    """Map a batch with the best engine, and return the result in the batch's library
+    and order of axes. ``output.dtype`` is a name.
+
+    With ``check_finite``, infinite input raises and an overflow warns. The result goes
+    over the batch if ``in_place`` and that is safe, else into ``out`` if given.
+    """
     original = batch.values
     xp = devices.namespace(original)
     if (
@@ -50,96 +60,131 @@ def _apply(
         and devices.has_plain_memory(original)
         and not batch.is_traced
     ):
-        return _with_gradient(batch, affine, output, examined)
+        return _map_with_gradient(batch, affine, output, check_finite=check_finite)
     # NumPy has no bfloat16 to write into.
-    engine, batch, order = choose(batch, by_numpy=output.dtype != "bfloat16")
+    engine, batch, axis_order = choose(batch, by_numpy=output.dtype != "bfloat16")
     values = batch.values
     output = output._replace(dtype=devices.dtype_named(output.dtype, like=values))
 
     if batch.is_traced:
         result, _ = engine.apply(batch, affine, output)
-    elif batch.size == 0 and issparse(values):
-        result = values.astype(output.dtype)
     elif batch.size == 0:
-        where = devices.device(values)
-        empty = devices.namespace(values).empty
-        result = empty(values.shape, dtype=output.dtype, device=where)
-    elif in_place and xp is np and _writable(values, output.dtype):
-        _examine(batch, affine, output)
+        result = _make_empty_result(values, output.dtype)
+    elif in_place and xp is np and _can_overwrite(values, output.dtype):
+        # The check comes first, so that an error leaves the values as they were.
+        _check_infinity_and_overflow(batch, affine, output)
         result, _ = engine.apply(batch, affine, output, values)
     else:
-        result, suspect = engine.apply(batch, affine, output, out)
-        # A channel without statistics gives NaN even for infinity.
-        if examined and (suspect or not affine.complete):
-            _examine(batch, affine, output)
+        result, may_overflow = engine.apply(batch, affine, output, out)
+        # A channel without statistics gives NaN even for infinity, so it sets no flag.
+        if check_finite and (may_overflow or not affine.complete):
+            _check_infinity_and_overflow(batch, affine, output)
 
-    if order != sorted(order):
-        result = permuted(result, np.argsort(order).tolist())
-    if devices.namespace(result) is not xp:  # a CPU tensor that went by way of NumPy
+    if axis_order != sorted(axis_order):
+        result = permute_axes(result, np.argsort(axis_order).tolist())
+    if devices.namespace(result) is not xp:
+        # A CPU tensor went by way of NumPy.
         result = xp.asarray(result, device=devices.device(original))
     return result
 
 
-def _with_gradient(
-    batch: Batch, affine: Affine, output: Output, examined: bool
+def _make_empty_result(values: Array, dtype: Any) -> Array:
+    """Return a counterpart in this dtype of dense or sparse values with no entries."""
+    if issparse(values):
+        return values.astype(dtype)
+    xp = devices.namespace(values)
+    return xp.empty(values.shape, dtype=dtype, device=devices.device(values))
+
+
+def _map_with_gradient(
+    batch: Batch, affine: Affine, output: Output, *, check_finite: bool
 ) -> Array:
-    """Any engine's result, whose backward pass is a transform too: the gradient goes
-    through the map's linear part, and is hidden wherever X did not reach the result."""
+    """Map a tensor that needs a gradient with any engine, and attach a backward pass.
+
+    That pass is a transform too: the gradient goes through the map's linear part, and
+    is 0 wherever the input did not reach the result.
+    """
     x = batch.values
     batch = replace(batch, values=x.detach())
-    result = _apply(batch, affine, output, examined=examined)
+    result = _map_batch(batch, affine, output, check_finite=check_finite)
     if not (sys.modules["torch"].is_grad_enabled() and result.is_floating_point()):
         return result
 
-    passes = batch.keep_in(None, batch.values)
-    bare = replace(batch, keep=None, padding=None)
-    blocked = None if math.isnan(output.nan_fill) else batch.values.isnan()
-    if affine.clip:
-        wide = Output(devices.dtype_name(devices.widest_float(x)), 0.0, math.nan)
-        free = _apply(bare, affine._replace(clip=False), wide)
-        outside = (free < affine.bounds[0]) | (free > affine.bounds[1])
-        blocked = outside if blocked is None else blocked | outside
-    if blocked is not None:
-        passes = ~blocked if passes is None else passes & ~blocked
-    empty = replace(bare, values=None)  # so that x is not kept
-    back = Output(devices.dtype_name(x.dtype), 0.0, math.nan)
+    # The backward pass holds this batch without values, so that x can be freed.
+    template = replace(batch, values=None, keep=None, padding=None)
+    gradient_output = Output(devices.dtype_name(x.dtype), 0.0, math.nan)
 
-    def pull_back(gradient: Array, passes: Array | None) -> Array:
-        return _apply(
-            replace(empty, values=gradient, keep=passes), affine.linear(), back
+    def backward(gradient: Array, keep: Array | None) -> Array:
+        gradients_batch = replace(template, values=gradient, keep=keep)
+        return _map_batch(
+            gradients_batch, affine.linear(), gradient_output, check_finite=False
         )
 
-    return gradients.attach(x, result, passes, pull_back)
+    keep = _find_entries_with_gradient(batch, affine, output)
+    return gradients.attach(x, result, keep, backward)
 
 
-def _writable(values: Any, dtype: Any) -> bool:
+def _find_entries_with_gradient(
+    batch: Batch, affine: Affine, output: Output
+) -> Array | None:
+    """Return a mask that is False where a tensor's entry does not reach the result,
+    because it is hidden, clipped, or a NaN that is filled. None means that all do."""
+    keep = batch.combined_mask(batch.values)
+    replaced = None
+    if not math.isnan(output.nan_fill):
+        replaced = batch.values.isnan()
+    if affine.clip:
+        wide_dtype = devices.dtype_name(devices.widest_float(batch.values))
+        unclipped = _map_batch(
+            replace(batch, keep=None, padding=None),
+            affine._replace(clip=False),
+            Output(wide_dtype, 0.0, math.nan),
+            check_finite=False,
+        )
+        low, high = affine.bounds
+        clipped = (unclipped < low) | (unclipped > high)
+        replaced = clipped if replaced is None else replaced | clipped
+    if replaced is None:
+        return keep
+    if keep is None:
+        return ~replaced
+    return keep & ~replaced
+
+
+def _can_overwrite(values: Array, dtype: Any) -> bool:
+    """Return whether results of this dtype can replace dense or sparse values."""
     data = values.data if issparse(values) else values
     if not (
         isinstance(data, np.ndarray) and data.flags.writeable and data.dtype == dtype
     ):
         return False
-    if data.dtype.kind != "f":  # NaN could yet stop the rounding to integers
+    if data.dtype.kind != "f":
+        # NaN could yet stop the rounding to integers, halfway through the array.
         return False
-    # The entries of sliding windows share memory, and would be scaled many times.
-    reach = data.itemsize
+    # The entries of sliding windows share memory, and would be scaled many times. None
+    # is shared if each axis steps over all the bytes that the later axes span.
+    spanned_bytes = data.itemsize
     for length, stride in zip(data.shape[::-1], data.strides[::-1], strict=True):
-        if length > 1 and abs(stride) < reach:
+        if length > 1 and abs(stride) < spanned_bytes:
             return False
-        reach += (length - 1) * abs(stride)
+        spanned_bytes += (length - 1) * abs(stride)
     return True
 
 
-def _examine(batch: Batch, affine: Affine, output: Output) -> None:
-    """Raise if a value that counts is infinite, and warn if one will become so."""
+def _check_infinity_and_overflow(batch: Batch, affine: Affine, output: Output) -> None:
+    """Raise if a value that counts is infinite, and warn if mapping one overflows."""
     _, low, high = summaries.extrema(replace(batch, weight=None))
-    form = rounding.format_of(output.dtype)
-    if form is None:  # integers clip
+    float_format = rounding.float_format(output.dtype)
+    if float_format is None:
+        # Integers are clipped to their range.
         return
-    ends = Batch(np.where(low <= high, np.stack([low, high]), np.nan), 1)
-    mapped, _ = portable.apply(ends, affine, Output(np.float64, 0.0, np.nan))
+    # The map is monotonic, so only the ends need be tried. An empty channel has none.
+    ends = Batch(np.where(low <= high, np.stack([low, high]), np.nan), axis=1)
+    mapped_ends, _ = portable.apply(ends, affine, Output(np.float64, 0.0, np.nan))
     limit = rounding.largest(output.dtype, devices.widest_float(batch.values))
     # Up to half a last place beyond the largest number, a result rounds back to it.
-    if (np.abs(mapped) - limit >= limit * 2.0 ** -(form.digits + 1)).any():
+    half_last_place = limit * 2.0 ** -(float_format.digits + 1)
+    if (np.abs(mapped_ends) - limit >= half_last_place).any():
         warn(
             f"Some results overflow {devices.dtype_name(output.dtype)}, and become "
             "infinite. Ask for a wider dtype, or check X for values far outside the "

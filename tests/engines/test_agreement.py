@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_normkit import MinMaxStrategy, StandardizeStrategy, show_versions
-from sklearn_normkit._engines import choice, compiled
+from sklearn_normkit._engines import choice
+from sklearn_normkit._engines.kernels import loading
 
 from backends import ENGINES, use_engine
 from reference import SCALERS, expected_statistics, statistics
@@ -111,14 +112,14 @@ def test_every_float16_converts_as_in_numpy(monkeypatch, name):
     use_engine(name, monkeypatch)
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     wide = np.empty(2**16, np.float32)
-    compiled.kernels.convert_half(halves, wide)
+    loading.kernels.convert_half(halves, wide)
     assert_array_equal(wide, halves)
     exact = np.sort(wide[np.isfinite(wide)]).astype(np.float64)
     ties = np.append((exact[1:] + exact[:-1]) / 2, [65520, -65520])
     near = [np.nextafter(ties, side) for side in (-np.inf, np.inf)]
     values = np.concatenate([exact, ties, *near, [np.inf, -1e300, 1e-300, np.nan]])
     narrow = np.empty(len(values), np.float16)
-    compiled.kernels.convert_half(values, narrow)
+    loading.kernels.convert_half(values, narrow)
     with np.errstate(over="ignore"):
         assert narrow.tobytes() == values.astype(np.float16).tobytes()
 

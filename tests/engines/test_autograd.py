@@ -82,7 +82,7 @@ def times_x(monkeypatch):
     from traffic import times_x
 
     monkeypatch.setattr(devices, "numpy_view", lambda array: None)
-    monkeypatch.setattr(portable, "DEVICE_BLOCK", 2**12)
+    monkeypatch.setattr(portable.blocking, "DEVICE_BLOCK", 2**12)
     return times_x
 
 

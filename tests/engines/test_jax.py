@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 
 from sklearn_normkit import HeNormal, MinMaxStrategy, StandardizeStrategy
-from sklearn_normkit._engines import portable
+from sklearn_normkit._engines.portable import fusing
 
 from reference import SCALERS, expected_statistics, expected_transform, statistics
 
@@ -110,7 +110,7 @@ def test_the_gradient_is_whole_at_the_ends_of_the_range():
 
 def test_a_transform_is_fused(monkeypatch, rng):
     X = jax.numpy.asarray(rng.normal(size=(4096, 64)))
-    scaler, jitted, moved = StandardizeStrategy().fit(X), portable._jitted, []
+    scaler, jitted, moved = StandardizeStrategy().fit(X), fusing.compile_with_jax, []
 
     def counted(function):
         def run(*arguments):
@@ -120,7 +120,7 @@ def test_a_transform_is_fused(monkeypatch, rng):
 
         return run
 
-    monkeypatch.setattr(portable, "_jitted", counted)
+    monkeypatch.setattr(fusing, "compile_with_jax", counted)
     scaler.inverse_transform(scaler.transform(X))
     assert len(moved) == 2
     assert max(moved) < 4  # one pass for the map, and one to look for infinity

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from sklearn_normkit import MinMaxStrategy, StandardizeStrategy
-from sklearn_normkit._engines import compiled
+from sklearn_normkit._engines.kernels import loading
 
 from reference import statistics
 
@@ -33,7 +33,7 @@ def assert_engines_agree(
     """Returns the error that they agree on, if any."""
     for kind in kinds:
         scaler, marks = kind(**params), marks or {}
-        with mock.patch.object(compiled, "kernels", None):
+        with mock.patch.object(loading, "kernels", None):
             expected = outcome(scaler, X, **marks)
         found = outcome(scaler, X, **marks)
         if isinstance(expected, str):
@@ -41,7 +41,7 @@ def assert_engines_agree(
             continue
         assert_allclose(found, expected, 1e-12, 1e-13)
         if not sparse.issparse(X):
-            with mock.patch.object(compiled, "kernels", None):
+            with mock.patch.object(loading, "kernels", None):
                 result = scaler.transform(X, mask=marks.get("mask"))
             assert_array_equal(
                 scaler.transform(X, mask=marks.get("mask")), result, strict=True

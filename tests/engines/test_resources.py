@@ -52,7 +52,7 @@ def test_short_columns_that_share_a_task(threaded, monkeypatch, rng, table):
     X[30, 2] = np.nan
     outcomes = set()
     for entries in (1, 130, 10**6):
-        monkeypatch.setattr("sklearn_normkit._engines.batch._TASK", entries)
+        monkeypatch.setattr("sklearn_normkit._engines.batch._ENTRIES_PER_TASK", entries)
         scaler = StandardizeStrategy().fit(table(X))
         assert_allclose(scaler.mean_, np.nanmean(X, axis=0), 1e-14)
         outcomes.add(statistics(scaler).tobytes())

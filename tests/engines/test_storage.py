@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csc_array, csr_array
 
 from sklearn_normkit import StandardizeStrategy
-from sklearn_normkit._engines import compiled
+from sklearn_normkit._engines.kernels import loading
 
 from reference import SCALERS, expected_statistics, expected_transform, statistics
 
@@ -88,7 +88,7 @@ def test_loud_booleans_in_a_tensor(library, rng):
 
 @pytest.mark.parametrize("store", [unaligned, swapped])
 def test_the_kernels_get_only_aligned_native_memory(monkeypatch, rng, store):
-    kernels, seen = compiled.kernels, []
+    kernels, seen = loading.kernels, []
 
     class Checked:
         def __getattr__(self, name):
@@ -101,7 +101,7 @@ def test_the_kernels_get_only_aligned_native_memory(monkeypatch, rng, store):
     X, weight = rng.normal(size=(40, 5)), rng.random(40)
     mask = 1.0 * (rng.random((40, 5)) < 0.8)
     expected = [kind().fit_transform(X, None, weight, mask=mask) for kind in SCALERS]
-    monkeypatch.setattr(compiled, "kernels", Checked())
+    monkeypatch.setattr(loading, "kernels", Checked())
     for kind, result in zip(SCALERS, expected, strict=True):
         odd = kind().fit_transform(store(X), None, store(weight), mask=store(mask))
         assert_array_equal(odd, result)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from sklearn_normkit._engines import compiled, devices, gpu, portable, sparse, summaries
+from sklearn_normkit._engines.kernels import loading
 
 import interpreter
 import simulated_cupy
@@ -52,22 +53,22 @@ class Backend:
 
 def use_engine(name, monkeypatch):
     """With "-threads", blocks are so small that any input is cut up and threaded."""
-    assert compiled.kernels is not None, (
+    assert loading.kernels is not None, (
         "The compiled engine was not built, or a source checkout shadows it. Install "
         "with a C compiler, as the README says."
     )
     if name.startswith("portable"):
-        monkeypatch.setattr(compiled, "kernels", None)
+        monkeypatch.setattr(loading, "kernels", None)
     if name == "baseline":
         from sklearn_normkit._engines.kernels import _kernels
 
-        monkeypatch.setattr(compiled, "kernels", _kernels)
+        monkeypatch.setattr(loading, "kernels", _kernels)
     if name.endswith("-threads"):
-        monkeypatch.setattr(compiled, "DIRECT_BLOCK", 61)
-        monkeypatch.setattr(compiled, "STAGED_BLOCK", 40)
-        monkeypatch.setattr(portable, "HOST_BLOCK", 53)
+        monkeypatch.setattr(compiled.blocking, "DIRECT_BLOCK", 61)
+        monkeypatch.setattr(compiled.blocking, "STAGED_BLOCK", 40)
+        monkeypatch.setattr(portable.blocking, "HOST_BLOCK", 53)
         monkeypatch.setattr(sparse, "CHUNK", 16)
-        monkeypatch.setattr("sklearn_normkit._engines.batch._TASK", 130)
+        monkeypatch.setattr("sklearn_normkit._engines.batch._ENTRIES_PER_TASK", 130)
         monkeypatch.setattr(summaries, "_WORTH_SAMPLING", 0)
         monkeypatch.setattr("joblib.cpu_count", lambda: 3)
         monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
@@ -104,7 +105,7 @@ def use_backend(name, monkeypatch, stack: ExitStack):
         xp = pytest.importorskip("array_api_strict")
         device = xp.Device(variant or "CPU_DEVICE")
         if variant == "device1":
-            monkeypatch.setattr(portable, "DEVICE_BLOCK", 97)
+            monkeypatch.setattr(portable.blocking, "DEVICE_BLOCK", 97)
         wide = not variant.startswith("no_")
         return Backend(name, lambda array: xp.asarray(array, device=device), wide)
     if variant == "triton":
@@ -113,7 +114,7 @@ def use_backend(name, monkeypatch, stack: ExitStack):
         interpreter.forbid_fallback(monkeypatch)
     if name == "cupy-simulated":
         monkeypatch.setattr(gpu, "accepts", lambda batch: False)
-        monkeypatch.setattr(portable, "DEVICE_BLOCK", 97)
+        monkeypatch.setattr(portable.blocking, "DEVICE_BLOCK", 97)
         return Backend(name, partial(simulate_cupy(monkeypatch), device=1))
     if library == "cupy":
         cupy = pytest.importorskip("cupy", reason="needs CuPy and a GPU")
@@ -128,7 +129,7 @@ def use_backend(name, monkeypatch, stack: ExitStack):
             stack.enter_context(_torch_without_float64(torch, monkeypatch))
         if variant in ("portable", "no_float64"):  # as on a GPU without Triton
             monkeypatch.setattr(devices, "numpy_view", lambda array: None)
-            monkeypatch.setattr(portable, "DEVICE_BLOCK", 97)
+            monkeypatch.setattr(portable.blocking, "DEVICE_BLOCK", 97)
         device = "cuda" if variant == "cuda" else "cpu"
         wide = variant != "no_float64"
         return Backend(name, lambda array: torch.asarray(array, device=device), wide)

@@ -83,6 +83,8 @@ def forbid_fallback(monkeypatch):
     A kernel that fails gives a warning, which is an error here too."""
 
     class Watched:
+        TRAITS = portable.TRAITS
+
         def __getattr__(self, name):
             def run(batch, *arguments):
                 readable = devices.is_on_gpu(batch.values) and not batch.is_traced

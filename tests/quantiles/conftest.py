@@ -1,6 +1,6 @@
 import pytest
 
-from sklearn_normkit._engines import compiled
+from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.quantiles import binning, passes, reader, sparse_columns
 
 
@@ -10,7 +10,7 @@ def small_blocks(monkeypatch):
     for name in ("DIRECT", "STAGED", "DEVICE_BLOCK"):
         monkeypatch.setattr(reader, name, 9000)
     monkeypatch.setattr(binning, "SHORTEST", 2000)
-    monkeypatch.setattr(binning, "_TASK", 9000)
+    monkeypatch.setattr(binning, "_ENTRIES_PER_TASK", 9000)
     monkeypatch.setattr(passes, "LEAST_ROOM", 1)
     monkeypatch.setattr(sparse_columns, "BLOCK", 3000)
     monkeypatch.setattr("joblib.cpu_count", lambda: 3)
@@ -21,6 +21,6 @@ def small_blocks(monkeypatch):
 def route(request, monkeypatch):
     """Each way that NumPy data may take."""
     if request.param.startswith("portable"):
-        monkeypatch.setattr(compiled, "kernels", None)
+        monkeypatch.setattr(loading, "kernels", None)
     if request.param.endswith("blocks"):
         request.getfixturevalue("small_blocks")

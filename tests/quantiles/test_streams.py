@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_normkit import MultiInputHybrid, RobustStrategy
-from sklearn_normkit._engines import compiled
+from sklearn_normkit._engines.kernels import loading
 
 from exact_quantiles import Levels, by_numpy, hard_channels, rank_errors
 
@@ -118,7 +118,7 @@ def test_batches_with_lighter_weights_change_the_unit(route, rng):
 def test_the_engines_merge_alike(rng, monkeypatch):
     X = np.column_stack(list(hard_channels(rng, 9000).values()))
     fast = Percentiles().fit_batches(np.split(X, 18))
-    monkeypatch.setattr(compiled, "kernels", None)
+    monkeypatch.setattr(loading, "kernels", None)
     slow = Percentiles().fit_batches(np.split(X, 18))
     assert_allclose(fast.found_, slow.found_, 1e-12)
     assert_allclose(fast.rank_error_, slow.rank_error_, 1e-12)

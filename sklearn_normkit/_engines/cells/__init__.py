@@ -1,1 +1,1 @@
-"""Engines for batches in which each group of rows has statistics of its own."""
+"""The engines for cells: each channel of each group of rows has its own statistics."""

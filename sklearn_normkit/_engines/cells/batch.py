@@ -8,6 +8,9 @@ import numpy as np
 from sklearn_normkit._engines.batch import Batch, Box
 from sklearn_normkit._engines.devices import Array
 
+# From this many rows on, a table that lies column by column is read that way.
+_TALL = 4096
+
 
 @dataclass(slots=True)
 class Cells(Batch):
@@ -18,48 +21,63 @@ class Cells(Batch):
     """
 
     codes: np.ndarray = field(kw_only=True)
-    """On the host, contiguous, of type intp, and each below ``groups``."""
+    """Each row's group, below ``groups``. They are contiguous intp, on the host."""
     groups: int = field(kw_only=True)
+    """The number of groups."""
 
     @classmethod
     def of(cls, batch: Batch, codes: np.ndarray, groups: int) -> Self:
-        marks = (getattr(batch, mark.name) for mark in fields(Batch))
-        return cls(*marks, codes=np.ascontiguousarray(codes, np.intp), groups=groups)
+        """Return the cells of a batch whose row i belongs to the group ``codes[i]``."""
+        batch_fields = [getattr(batch, each.name) for each in fields(Batch)]
+        codes = np.ascontiguousarray(codes, np.intp)
+        return cls(*batch_fields, codes=codes, groups=groups)
 
     @classmethod
     def of_each_row(cls, batch: Batch) -> Self:
+        """Return the cells of a batch in which each row is a group of its own."""
         rows = batch.values.shape[0]
-        return cls.of(batch, np.arange(rows), rows)
+        return cls.of(batch, np.arange(rows), groups=rows)
 
     @property
     def width(self) -> int:
+        """The number of channels in each group."""
         return int(self.values.shape[1])
 
     @property
     def channels(self) -> int:
+        """The number of cells."""
         return self.groups * self.width
 
     @property
-    def by_column(self) -> bool:
+    def lies_by_column(self) -> bool:
         """Whether this is a tall table that lies column by column, as frames do."""
         strides = list(getattr(self.values, "strides", ()))
-        return len(strides) == 2 and len(self.codes) >= 4096 and strides[0] < strides[1]
+        is_tall_table = len(strides) == 2 and len(self.codes) >= _TALL
+        return is_tall_table and bool(strides[0] < strides[1])
 
     def boxes(self, size: int) -> list[Box]:
-        if not self.by_column:
-            return Batch(self.values, 1, padding=self.padding).boxes(size)
-        runs = [slice(at, at + size) for at in range(0, len(self.codes), size)]
-        return [(rows, slice(c, c + 1)) for c in range(self.width) for rows in runs]
+        """Cut the values into boxes of at most about ``size`` entries, each of them one
+        stretch of memory. Boxes over the same columns follow each other."""
+        if not self.lies_by_column:
+            # A plain batch is cut, because ``self.channels`` counts cells.
+            return Batch(self.values, axis=1, padding=self.padding).boxes(size)
+        return [
+            (slice(start, start + size), slice(column, column + 1))
+            for column in range(self.width)
+            for start in range(0, len(self.codes), size)
+        ]
 
-    def part_of(self, table: Array, span: slice) -> Array:
-        """Of a table with the cells on its last axis, those of some channels."""
-        front = table.shape[:-1]
-        part = table.reshape(*front, self.groups, self.width)[..., span]
-        return np.ascontiguousarray(part).reshape(*front, -1)
+    def take_columns(self, per_cell: np.ndarray, columns: slice) -> np.ndarray:
+        """Return the part of an array that belongs to these columns of every group.
+        Both the array and the contiguous result have cells on their last axis."""
+        leading_shape = per_cell.shape[:-1]
+        by_group = per_cell.reshape(*leading_shape, self.groups, self.width)
+        return np.ascontiguousarray(by_group[..., columns]).reshape(*leading_shape, -1)
 
 
 def cells_of(
     groups: np.ndarray, width: int, channels: Array = slice(None)
 ) -> np.ndarray:
-    """The cells of these channels of these groups, in order."""
+    """Return the indices of the cells for these channels of these groups, group by
+    group. ``width`` is the number of channels that each group has."""
     return np.ravel(groups[:, None] * width + np.arange(width)[channels])

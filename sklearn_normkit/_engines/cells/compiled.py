@@ -1,112 +1,170 @@
-"""Cells of NumPy arrays, through the Cython kernels."""
+"""The engine for cells of NumPy arrays, which runs the Cython kernels."""
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from sklearn_normkit._engines import compiled, portable
-from sklearn_normkit._engines.batch import Box, Output
+from sklearn_normkit._engines import portable
+from sklearn_normkit._engines.batch import Box, Output, split_list
 from sklearn_normkit._engines.cells.batch import Cells
-from sklearn_normkit._engines.cells.spread import Spread
+from sklearn_normkit._engines.cells.spread import PORTABLE_CELLS
+from sklearn_normkit._engines.compiled import applying, blocking, reading
+from sklearn_normkit._engines.kernels import loading
+from sklearn_normkit._engines.protocol import Traits
 from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._math import Affine
 
-# Threads need a tally each, which pays where it has this many entries per cell.
+# Each task for a thread needs running results for all cells, its tally. One more tally
+# pays where it gets this many entries per cell.
 _ENTRIES_PER_CELL = 256
 _MOST_TALLIES = 16
 
 
-def first_values(batch: Cells) -> np.ndarray:
-    """A shift for each cell: a sample of the batch would miss most of them."""
-    shift = np.empty((batch.groups, batch.width))
-    boxes = batch.boxes(_blocking(batch)[0])
-    for span, same in itertools.groupby(boxes, lambda box: box[1]):
-        found = np.full(shift[:, span].size, np.nan)
-        for box in same:
+def find_first_values(batch: Cells) -> np.ndarray:
+    """Return each cell's first finite value that is present, or 0 if it has none.
+
+    They serve as shifts, because a subsample of the batch would miss most cells.
+    """
+    result = np.empty((batch.groups, batch.width))
+    size, _ = _choose_blocking(batch)
+    for columns, boxes in itertools.groupby(batch.boxes(size), lambda box: box[1]):
+        # The kernel replaces each NaN here by the first value that it meets.
+        first_values = np.full(result[:, columns].size, np.nan)
+        for box in boxes:
             values, keep, weight = batch.block(box)
-            x, codes = compiled.readable(values), batch.codes[box[0]]
-            compiled.kernels.firsts(x, keep, weight, codes, found)
-            if not (missing := np.isnan(found)).any():
+            values = reading.readable(values)
+            codes = batch.codes[box[0]]
+            loading.kernels.firsts(values, keep, weight, codes, first_values)
+            is_missing = np.isnan(first_values)
+            if not is_missing.any():
                 break
-        found[missing] = 0
-        shift[:, span] = found.reshape(batch.groups, -1)
-    return shift.ravel()
+        first_values[is_missing] = 0
+        result[:, columns] = first_values.reshape(batch.groups, -1)
+    return result.ravel()
+
+
+TRAITS = Traits(first_shift=find_first_values, compensates_sums=True)
 
 
 def shifted_sums(
     batch: Cells, shift: np.ndarray, unit: np.ndarray | None = None
 ) -> np.ndarray:
-    """Per cell, the sums of w, w * d and w * d * d, where d = x * unit - shift."""
-    if unit is not None:  # extreme magnitudes, too rare to deserve a kernel
-        return Spread(lambda part: portable).shifted_sums(batch, shift, unit)
-    return _tallied(batch, shift, np.add)
+    """Return the sums of w, w * d and w * d * d, in shape (3, cells), where w is an
+    entry's weight and d is ``x * unit - shift``. A ``unit`` of None stands for 1."""
+    if unit is not None:
+        # Only extreme magnitudes need a unit, and they are too rare for a kernel.
+        return PORTABLE_CELLS.shifted_sums(batch, shift, unit)
+    return _tally_batch(batch, shift, combine=np.add)
 
 
 def extrema(batch: Cells) -> np.ndarray:
-    """Per cell, the weight, the minimum and the maximum."""
-    return _tallied(batch, None, functools.partial(portable.widen, np))
+    """Return the weight, the minimum and the maximum, in shape (3, cells)."""
+    merge = functools.partial(portable.widen, np)
+    return _tally_batch(batch, shift=None, combine=merge)
 
 
 def apply(
     batch: Cells, affine: Affine, output: Output, out: np.ndarray | None = None
 ) -> tuple[np.ndarray, bool]:
-    """The mapped values, and whether any was infinite or too large for the dtype."""
+    """Return the values, each mapped as its cell is, and whether any was infinite or
+    too large for the output dtype. They are written into ``out``, unless that is
+    None."""
     if out is None:
-        shape = batch.values.shape
-        out = np.empty(shape, output.dtype, "F" if batch.by_column else "C")
-        if isinstance(batch.values, np.ndarray) and batch.values.ndim > 2:
-            out = np.empty_like(batch.values, output.dtype, subok=False)
+        out = _allocate_result(batch, output)
 
-    @functools.lru_cache(4)
-    def map_of(start: int | None, stop: int | None) -> Affine:
-        return affine._replace(table=batch.part_of(affine.table, slice(start, stop)))
+    # Boxes over the same columns follow each other, and slices cannot be hashed.
+    @functools.lru_cache(maxsize=4)
+    def map_for_columns(start: int | None, stop: int | None) -> Affine:
+        table = batch.take_columns(affine.table, slice(start, stop))
+        return affine._replace(table=table)
 
-    def in_box(box: Box) -> tuple[Affine, np.ndarray]:
-        return map_of(box[1].start, box[1].stop), batch.codes[box[0]]
+    def select_map(box: Box) -> tuple[Affine, np.ndarray]:
+        """Return the map of the cells in a box's columns, and its rows' groups."""
+        rows, columns = box[:2]
+        return map_for_columns(columns.start, columns.stop), batch.codes[rows]
 
-    return out, compiled.write(batch, output, out, in_box, *_blocking(batch))
+    size, threads = _choose_blocking(batch)
+    return out, applying.write_blocks(batch, output, out, select_map, size, threads)
 
 
-def _tallied(
+def _allocate_result(batch: Cells, output: Output) -> np.ndarray:
+    """Return an empty array for the mapped values, in the order that they are read."""
+    if isinstance(batch.values, np.ndarray) and batch.values.ndim > 2:
+        return np.empty_like(batch.values, output.dtype, subok=False)
+    if batch.lies_by_column:
+        return np.empty(batch.values.shape, output.dtype, order="F")
+    return np.empty(batch.values.shape, output.dtype)
+
+
+def _tally_batch(
     batch: Cells,
     shift: np.ndarray | None,
     combine: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """Boxes over the same channels add to a few tallies, whatever the threads."""
-    size, threads = _blocking(batch)
-    most = min(batch.size // (_ENTRIES_PER_CELL * batch.channels) or 1, _MOST_TALLIES)
-    tasks = []
-    for _, same in itertools.groupby(batch.boxes(size), lambda box: box[1]):
-        boxes = list(same)
-        step = len(boxes) if batch.by_column else -(-len(boxes) // most)
-        tasks += [boxes[at : at + step] for at in range(0, len(boxes), step)]
-
-    @np.errstate(all="ignore")
-    def run(boxes: list[Box]) -> np.ndarray:
-        span = boxes[0][1]
-        tally = np.zeros((batch.groups * len(range(batch.width)[span]), 6))
-        own = None if shift is None else batch.part_of(shift, span)
-        if shift is None:
-            tally[:, 1], tally[:, 2] = np.inf, -np.inf
-        for box in boxes:
-            values, keep, weight = batch.block(box)
-            x, codes = compiled.readable(values), batch.codes[box[0]]
-            compiled.kernels.tally(x, keep, weight, codes, own, tally)
-        found = tally[:, :3].T.copy()
-        np.add(found, tally[:, 3:].T, found, where=np.isfinite(found))
-        return found.reshape(3, batch.groups, -1)
-
+    """Return each cell's sums about ``shift``, or if that is None its weight, minimum
+    and maximum, in shape (3, cells). ``combine`` merges two such results."""
+    size, threads = _choose_blocking(batch)
+    tasks = _plan_tasks(batch, size)
     if len(tasks) == 1:
-        return run(tasks[0]).reshape(3, -1)
-    total, last = np.empty((3, batch.groups, batch.width)), None
-    for boxes, found in zip(tasks, ordered_map(run, tasks, threads), strict=True):
-        span = boxes[0][1]
-        total[..., span] = combine(total[..., span], found) if span == last else found
-        last = span
+        return _tally_boxes(batch, shift, tasks[0]).reshape(3, -1)
+    results = ordered_map(functools.partial(_tally_boxes, batch, shift), tasks, threads)
+    total = np.empty((3, batch.groups, batch.width))
+    previous_columns = None
+    for boxes, result in zip(tasks, results, strict=True):
+        columns = boxes[0][1]
+        if columns == previous_columns:
+            result = combine(total[..., columns], result)
+        total[..., columns] = result
+        previous_columns = columns
     return total.reshape(3, -1)
 
 
-def _blocking(batch: Cells) -> tuple[int, int | None]:
-    return compiled.blocking(batch, batch.by_column, halves=False)
+def _plan_tasks(batch: Cells, size: int) -> list[list[Box]]:
+    """Cut cells into boxes of ``size`` entries, in lists that each share their columns
+    and add to one tally. The plan does not depend on the number of threads."""
+    affordable = batch.size // (_ENTRIES_PER_CELL * batch.channels)
+    tallies = min(max(affordable, 1), _MOST_TALLIES)
+    if batch.lies_by_column:
+        # Each column is then a task of its own already.
+        tallies = 1
+    tasks = []
+    for _, group in itertools.groupby(batch.boxes(size), lambda box: box[1]):
+        boxes = list(group)
+        tasks += split_list(boxes, math.ceil(len(boxes) / tallies))
+    return tasks
+
+
+@np.errstate(all="ignore")
+def _tally_boxes(
+    batch: Cells, shift: np.ndarray | None, boxes: list[Box]
+) -> np.ndarray:
+    """Return the sums about ``shift`` of the cells in boxes that share their columns,
+    in shape (3, groups, columns). With None, return weights, minima and maxima
+    instead."""
+    columns = boxes[0][1]
+    cell_count = batch.groups * len(range(batch.width)[columns])
+    # Each cell has three running results, and then the rounding error of each.
+    tally = np.zeros((cell_count, 6))
+    if shift is None:
+        tally[:, 1] = np.inf
+        tally[:, 2] = -np.inf
+    else:
+        shift = batch.take_columns(shift, columns)
+    for box in boxes:
+        values, keep, weight = batch.block(box)
+        values = reading.readable(values)
+        loading.kernels.tally(values, keep, weight, batch.codes[box[0]], shift, tally)
+    result = tally[:, :3].T.copy()
+    # The rounding error of a sum that is not finite means nothing.
+    np.add(result, tally[:, 3:].T, out=result, where=np.isfinite(result))
+    return result.reshape(3, batch.groups, -1)
+
+
+def _choose_blocking(batch: Cells) -> tuple[int, int | None]:
+    """Return the entries per block, and the most threads (None for no limit)."""
+    return blocking.choose_blocking(
+        batch, by_column=batch.lies_by_column, reads_float16=False
+    )

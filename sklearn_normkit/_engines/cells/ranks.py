@@ -1,4 +1,4 @@
-"""Cells laid out for the quantile rule and the quantile engine, on the host."""
+"""Lays cells out on the host, so that their quantiles can be taken."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,63 +10,95 @@ from sklearn_normkit._engines.batch import Batch, Block
 from sklearn_normkit._engines.cells.batch import Cells, cells_of
 from sklearn_normkit._math.ranks import segment_quantiles
 
+# Groups that are padded to one size together have at most this many entries.
 _STRIP = 1 << 18
 
 
 class SortedCells:
-    """The exact quantiles of each cell, where each row is a group and has no weight."""
+    """The sorted values of each cell, which stand in for a summary of exact quantiles.
+
+    Each row of the cells must be a group of its own, and there must be no weights.
+    """
 
     def __init__(self, cells: Cells) -> None:
-        self.weight = summaries.extrema(cells).weight  # which also refuses infinity
+        # Taking the extrema counts the values that are present, and refuses infinity.
+        self.weight = summaries.extrema(cells).weight
         self.rank_error = np.zeros_like(self.weight)
-        values, keep, _ = _on_host(cells)
+        values, keep, _ = _read_to_host(cells)
         if keep is not None:
             values = np.where(keep, values, np.nan)
-        self.runs = runs = np.sort(values.reshape(cells.channels, values.shape[2]))
-        complete = self.weight.sum() == runs.size
-        self._present = runs.ravel() if complete else runs[runs == runs]
+        sorted_values = np.sort(values.reshape(cells.channels, values.shape[2]))
+        self.runs = sorted_values
+        """One row for each cell, which ends in a NaN for each absent entry."""
+        if self.weight.sum() == sorted_values.size:
+            self._present = sorted_values.ravel()
+        else:
+            self._present = sorted_values[~np.isnan(sorted_values)]
         self._starts = (self.weight.cumsum() - self.weight).astype(np.intp)
 
     def quantile(self, levels: np.ndarray) -> np.ndarray:
+        """Return the quantiles in shape (len(levels), cells); NaN for an empty cell."""
         return segment_quantiles(self._present, self._starts, levels)
 
 
 def padded_groups(cells: Cells) -> Iterator[tuple[np.ndarray, Batch]]:
-    """Groups of like size, as batches whose channels are the cells given with them."""
-    if cells.has_zero_weight:  # which does not excuse infinity
+    """Yield the indices of some cells, with a host batch that has them as channels.
+
+    Each batch holds groups of like size side by side. Its mask hides the rows that pad
+    the smaller groups to the size of the largest.
+    """
+    if cells.has_zero_weight:
+        # This raises for infinity, which a weight of 0 does not excuse.
         summaries.extrema(replace(cells, weight=None))
-    values, keep, weight = _on_host(replace(cells, weight_unit=1.0))
-    _, width, inner = values.shape
-    order = np.argsort(cells.codes, kind="stable")
+    block = _read_to_host(replace(cells, weight_unit=1.0))
+    _, width, inner = block.values.shape
+    rows_by_group = np.argsort(cells.codes, kind="stable")
     sizes = np.bincount(cells.codes, minlength=cells.groups)
     starts = sizes.cumsum() - sizes
     for groups in strips(sizes * (width * inner)):
+        # rows[i, g] is the i-th row of group g, or any row once that group has ended.
         depth = np.arange(sizes[groups].max())[:, None]
-        rows = order[np.minimum(starts[groups] + depth, len(order) - 1)]
-        real = (depth < sizes[groups]).repeat(width, axis=1)[..., None]
-        x, shown, heavy = (
-            None
-            if array is None
-            else np.broadcast_to(array, values.shape)[rows].reshape(
-                len(rows), -1, inner
-            )
-            for array in (values, keep, weight)
+        rows = rows_by_group[np.minimum(starts[groups] + depth, len(rows_by_group) - 1)]
+        values, keep, weight = (
+            _take_rows_side_by_side(array, block.values.shape, rows) for array in block
         )
-        shown = real if shown is None else real & shown
-        batch = Batch(x, 1, shown, weight=heavy, has_zero_weight=cells.has_zero_weight)
+        in_group = (depth < sizes[groups]).repeat(width, axis=1)[..., None]
+        batch = Batch(
+            values,
+            axis=1,
+            keep=in_group if keep is None else in_group & keep,
+            weight=weight,
+            has_zero_weight=cells.has_zero_weight,
+        )
         yield cells_of(groups, width), batch
 
 
 def strips(sizes: np.ndarray) -> Iterator[np.ndarray]:
-    """The indices of these sizes, in runs that stay small when padded to one size."""
-    order, at = np.argsort(-sizes, kind="stable"), 0
-    while at < len(order):
-        count = max(_STRIP // max(int(sizes[order[at]]), 1), 1)
-        yield order[at : at + count]
-        at += count
+    """Yield the indices of ``sizes`` from the largest size down, a few at a time, so
+    that each lot stays small when all its members are padded to the size of its
+    first."""
+    order = np.argsort(-sizes, kind="stable")
+    start = 0
+    while start < len(order):
+        largest = max(int(sizes[order[start]]), 1)
+        count = max(_STRIP // largest, 1)
+        yield order[start : start + count]
+        start += count
 
 
-def _on_host(cells: Cells) -> Block:
+def _take_rows_side_by_side(
+    array: np.ndarray | None, block_shape: tuple[int, ...], rows: np.ndarray
+) -> np.ndarray | None:
+    """Take the (depth, groups) ``rows`` of an array that broadcasts to a block's shape.
+    The result has the shape (depth, groups * channels, inner). None stays None."""
+    if array is None:
+        return None
+    taken: np.ndarray = np.broadcast_to(array, block_shape)[rows]
+    return taken.reshape(len(rows), -1, block_shape[2])
+
+
+def _read_to_host(cells: Cells) -> Block:
+    """Return all the values, the mask and the weights as one block of NumPy arrays."""
     cells = replace(cells, values=devices.detached(cells.values))
     block = cells.block((slice(None),) * cells.values.ndim)
-    return Block(*(None if part is None else devices.to_host(part) for part in block))
+    return Block(*map(devices.to_host_if_given, block))

@@ -1,97 +1,135 @@
-"""Cells on any engine, which gets each row's channels as channels of their own."""
+"""Cells on any dense engine, to which each channel of each row is a channel of its own.
+
+This serves cells on a device, and on the host where no kernels were built.
+"""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, ClassVar
 
 import numpy as np
 
-from sklearn_normkit._engines import devices
+from sklearn_normkit._engines import devices, portable
 from sklearn_normkit._engines.batch import Batch, Box, Output
 from sklearn_normkit._engines.cells.batch import Cells, cells_of
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.protocol import Engine, Traits
 from sklearn_normkit._math import Affine
 
-if TYPE_CHECKING:
-    from sklearn_normkit._engines.choice import Engine
-
-# The most that an engine gets at once. It needs a hundred bytes for each channel.
+# These are the most channels and entries that a dense engine gets at once. It needs a
+# hundred bytes for each channel.
 _CHANNELS = 1 << 16
 _HOST_ENTRIES = 1 << 18
 _DEVICE_ENTRIES = 1 << 26
 
 
 @dataclass
-class Spread:
-    """The engine for cells on a device, or where no kernels were built."""
+class FlatteningEngine:
+    """An engine for cells that flattens a few rows at a time into one row of many
+    channels, and hands that to a dense engine."""
 
-    engine_for: Callable[[Batch], "Engine"]
+    TRAITS: ClassVar[Traits] = Traits()
+
+    choose_dense_engine: Callable[[Batch], Engine]
 
     def shifted_sums(
         self, batch: Cells, shift: np.ndarray, unit: np.ndarray | None = None
     ) -> np.ndarray:
+        """Return the sums of w, w * d and w * d * d, in shape (3, cells), where w is an
+        entry's weight and d is ``x * unit - shift``. A unit of None stands for 1."""
         total = np.zeros((3, batch.channels))
-        for _, part, cells in _parts(batch):
-            units = None if unit is None else unit[cells]
-            found = self.engine_for(part).shifted_sums(part, shift[cells], units)
-            _gather(total, cells, found, (np.add, np.add, np.add))
+        for _, flat, cells in _flatten_rows(batch):
+            engine = self.choose_dense_engine(flat)
+            flat_unit = None if unit is None else unit[cells]
+            sums = engine.shifted_sums(flat, shift[cells], flat_unit)
+            _merge_into_cells(total, cells, sums, (np.add, np.add, np.add))
         return total
 
     def extrema(self, batch: Cells) -> np.ndarray:
+        """Return the weight, the minimum and the maximum, in shape (3, cells)."""
         total = np.repeat([[0.0], [np.inf], [-np.inf]], batch.channels, axis=1)
-        for _, part, cells in _parts(batch):
-            found = self.engine_for(part).extrema(part)
-            _gather(total, cells, found, (np.add, np.minimum, np.maximum))
+        for _, flat, cells in _flatten_rows(batch):
+            result = self.choose_dense_engine(flat).extrema(flat)
+            _merge_into_cells(total, cells, result, (np.add, np.minimum, np.maximum))
         return total
 
     def apply(
         self, batch: Cells, affine: Affine, output: Output, out: Array | None = None
     ) -> tuple[Array, bool]:
-        xp, results, suspect = devices.namespace(batch.values), [], False
+        """Return the values, each mapped as its cell is, and whether any may be
+        infinite or too large for the dtype. They go into ``out``, unless that is
+        None."""
+        xp = devices.namespace(batch.values)
         if xp is np and out is None:
             out = np.empty(batch.values.shape, output.dtype)
-        for box, part, cells in _parts(batch):
-            result, flag = self.engine_for(part).apply(part, affine.take(cells), output)
-            results.append(xp.reshape(result, batch.shape_of(box)))
-            suspect |= flag
-            if out is not None:
-                out[box] = results.pop()
+        # Other libraries' arrays may be immutable, so their pieces are joined at the
+        # end.
+        pieces = []
+        may_overflow = False
+        for box, flat, cells in _flatten_rows(batch):
+            engine = self.choose_dense_engine(flat)
+            piece, piece_may_overflow = engine.apply(flat, affine.take(cells), output)
+            piece = xp.reshape(piece, batch.box_shape(box))
+            may_overflow |= piece_may_overflow
+            if out is None:
+                pieces.append(piece)
+            else:
+                out[box] = piece
         if out is None:
-            out = xp.concat(results) if len(results) > 1 else results[0]
-        return out, suspect
+            out = xp.concat(pieces) if len(pieces) > 1 else pieces[0]
+        return out, may_overflow
 
 
-def _parts(batch: Cells) -> Iterator[tuple[Box, Batch, np.ndarray]]:
-    """Runs of rows, each as (1, rows * channels, inner), with its channels' cells."""
-    xp, (rows, *row) = devices.namespace(batch.values), batch.values.shape
-    entries = _HOST_ENTRIES if xp is np else _DEVICE_ENTRIES
-    step = max(min(_CHANNELS // batch.width, entries // math.prod(row)), 1)
+PORTABLE_CELLS = FlatteningEngine(lambda batch: portable)
+"""The engine for cells that needs no kernels."""
+
+
+def _flatten_rows(batch: Cells) -> Iterator[tuple[Box, Batch, np.ndarray]]:
+    """Yield a few rows at a time: their box, their values as a batch of shape
+    (1, rows * channels, inner), and the cell of each channel of that batch."""
+    xp = devices.namespace(batch.values)
+    rows, *row_shape = batch.values.shape
+    most_entries = _HOST_ENTRIES if xp is np else _DEVICE_ENTRIES
+    rows_that_fit = min(_CHANNELS // batch.width, most_entries // math.prod(row_shape))
+    step = max(rows_that_fit, 1)
+    whole_row = (slice(None),) * len(row_shape)
     for start in range(0, rows, step):
-        box = (slice(start, min(start + step, rows)), *[slice(None)] * len(row))
+        box = (slice(start, min(start + step, rows)), *whole_row)
         block = batch.block(box)
-        front = block.values.shape[:2]
         values, keep, weight = (
-            None
-            if array is None
-            else xp.reshape(
-                xp.broadcast_to(array, (*front, array.shape[2])),
-                (1, -1, array.shape[2]),
-            )
-            for array in block
+            _flatten_leading_axes(xp, array, block.values.shape) for array in block
         )
-        part = Batch(values, 1, keep, weight=weight)
-        yield box, part, cells_of(batch.codes[box[0]], batch.width)
+        flat = Batch(values, axis=1, keep=keep, weight=weight)
+        yield box, flat, cells_of(batch.codes[box[0]], batch.width)
+
+
+def _flatten_leading_axes(
+    xp: Any, array: Array | None, block_shape: tuple[int, ...]
+) -> Array | None:
+    """Reshape an array that broadcasts to a block's (rows, channels, inner) into one
+    that broadcasts to (1, rows * channels, inner). None stays None."""
+    if array is None:
+        return None
+    rows, channels, _ = block_shape
+    inner = array.shape[2]
+    return xp.reshape(xp.broadcast_to(array, (rows, channels, inner)), (1, -1, inner))
 
 
 @np.errstate(all="ignore")
-def _gather(
-    total: np.ndarray, cells: np.ndarray, found: np.ndarray, how: tuple[np.ufunc, ...]
+def _merge_into_cells(
+    total: np.ndarray,
+    cells: np.ndarray,
+    results: np.ndarray,
+    ufuncs: tuple[np.ufunc, ...],
 ) -> None:
-    # Sorted first, since reduceat adds in a tree where ufunc.at would lose digits.
+    """Merge column i of ``results`` into column ``cells[i]`` of ``total``, in place.
+    Each row is merged with its own ufunc, and a cell may occur many times."""
+    # The cells are sorted, since reduceat adds in a tree where ufunc.at loses digits.
     order = np.argsort(cells, kind="stable")
-    cells = cells[order]
-    starts = np.flatnonzero(np.diff(cells, prepend=-1))
-    cells = cells[starts]
-    for row, values, combine in zip(total, found, how, strict=True):
-        row[cells] = combine(row[cells], combine.reduceat(values[order], starts))
+    sorted_cells = cells[order]
+    starts = np.flatnonzero(np.diff(sorted_cells, prepend=-1))
+    distinct = sorted_cells[starts]
+    for total_row, row, ufunc in zip(total, results, ufuncs, strict=True):
+        merged = ufunc.reduceat(row[order], starts)
+        total_row[distinct] = ufunc(total_row[distinct], merged)

@@ -1,11 +1,12 @@
-"""The fastest kernels that were built and that this processor can run."""
+"""Loads the fastest Cython kernels that were built and that this processor can run."""
 
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 
-def _load() -> Any:
+def _import_fastest_kernels() -> Any:
+    """Return the AVX2 build if it can run, else the baseline build, else None."""
     name = f"{__package__}._kernels"
     if find_spec(name) is None:
         return None
@@ -15,5 +16,8 @@ def _load() -> Any:
     return baseline
 
 
-kernels = _load()
-"""A Cython module, or None."""
+kernels = _import_fastest_kernels()
+"""A Cython module, or None if none was built.
+
+Always read it as ``loading.kernels``, so that setting it here switches every user.
+"""

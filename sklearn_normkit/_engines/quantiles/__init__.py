@@ -1,6 +1,7 @@
 """Quantiles: one pass over the data for a summary, and a second to make them exact."""
 
-from sklearn_normkit._engines.quantiles.passes import Rereading, exact, summarize
+from sklearn_normkit._engines.quantiles.first_pass import summarize
+from sklearn_normkit._engines.quantiles.passes import Rereading, exact
 from sklearn_normkit._engines.quantiles.summary import Quantiles
 
 __all__ = ["Quantiles", "Rereading", "exact", "summarize"]

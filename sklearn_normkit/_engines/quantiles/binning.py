@@ -1,22 +1,27 @@
-"""The first pass by counting, for long channels of NumPy data: four times as fast as
-sorting, where it suits the data.
+"""The first pass by counting, for long channels of NumPy data.
 
 Each value is dropped into a bin, which keeps its weight, its lowest value and its
-highest. Bins follow the bits of a float, so they span any range, and a sample says
-where to cut them finer. A misleading sample costs only time: the channel is sorted.
+highest. That is four times as fast as sorting, where the bins suit the data. They are
+laid out from a subsample, and a misleading one costs only time: the channel is sorted.
 """
 
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_normkit._engines import compiled
-from sklearn_normkit._engines.batch import Box, fold
+from sklearn_normkit._engines.batch import Box, fold, split_list
+from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.quantiles import sorting
-from sklearn_normkit._engines.quantiles.knots import KNOTS, MOST_KNOTS, SHARES
+from sklearn_normkit._engines.quantiles.bin_layout import (
+    BINS,
+    CROWDED,
+    TIE_BINS,
+    Layout,
+    lay_out_bins,
+)
+from sklearn_normkit._engines.quantiles.knots import FIELDS, KNOTS, MOST_KNOTS, SHARES
 from sklearn_normkit._engines.quantiles.reader import STRIP, Reader
 from sklearn_normkit._engines.quantiles.summary import Quantiles
 from sklearn_normkit._engines.threads import ordered_map
@@ -24,194 +29,184 @@ from sklearn_normkit._math.ranks import rank_unit
 
 # Below this many entries, a channel is sorted in less time than its bins are set up.
 SHORTEST = 1 << 15
-SAMPLE = 4096
-# The largest share of a channel that a bin of unequal values may hold.
-CROWDED = 0.004
+_SUBSAMPLE_SIZE = 4096
+# One set of bins takes this many entries, which is few enough for float32 to count.
+_ENTRIES_PER_TASK = 1 << 22
+# Layouts are held for this many strips of channels at a time, which bounds their
+# memory.
+_STRIPS_AT_ONCE = 16
 
-# Entries counted into one set of bins: few enough for float32 to count them.
-_TASK = 1 << 22
-# As in _ranks.pxi.
-_CELL_SHIFT = 21
-_CELLS = 1 << 32 - _CELL_SHIFT
-_PADDING = 80
-_BINS = 4096 + 20
-_TIES = 16
-_SIGN = np.uint32(1 << 31)
+# A bin has four fields: its weight, and then the largest -weight, -value and value.
+_BIN_FIELDS = 4
+_WEIGHT = 0
 
-
-class _Layout(NamedTuple):
-    """A value's cell is the top bits of ``(value - center) * scale`` as a float32."""
-
-    frame: np.ndarray
-    """The centers, the scales, and a row for each value that has a bin to itself."""
-    cells: np.ndarray
-    """Each cell's first bin, in the high 16 bits, and its number of bins."""
+_BYTE_VALUES = 256
+# This much padding keeps the channels' counts from contending for places in the cache.
+_BYTE_PADDING = 16
 
 
-def suits(reader: Reader) -> bool:
-    return compiled.kernels is not None and reader.on_host and reader.length >= SHORTEST
+def is_worthwhile(reader: Reader) -> bool:
+    """Return whether the kernels can count this data, and would beat sorting it."""
+    return loading.kernels is not None and reader.on_host and reader.length >= SHORTEST
 
 
-def counts_bytes(reader: Reader) -> bool:
+def can_count_bytes(reader: Reader) -> bool:
+    """Return whether the data is plain uint8, so that each value can have a bin."""
     return reader.batch.values.dtype == np.uint8 and not reader.is_marked
 
 
-def byte_summaries(reader: Reader) -> Iterator[Quantiles]:
-    """The exact summaries of uint8 data, a few channels at a time."""
+def summarize_bytes(reader: Reader) -> Iterator[Quantiles]:
+    """Yield the exact summaries of uint8 data, a few channels at a time."""
 
-    def count(box: Box) -> np.ndarray:
+    def count_values(box: Box) -> np.ndarray:
+        """Return how often each byte occurs in a box, in shape (channels, 256)."""
         values = np.ascontiguousarray(reader.batch.block(box).values)
-        values = values.reshape(1, 1, -1) if reader.pooled else values
-        counts = np.zeros(
-            (values.shape[1], 256 + 16), np.uint32
-        )  # spread over the cache
-        compiled.kernels.count_bytes(values, counts)
-        return counts[:, :256].astype(np.float64)
+        if reader.pooled:
+            values = values.reshape(1, 1, -1)
+        counts = np.zeros((values.shape[1], _BYTE_VALUES + _BYTE_PADDING), np.uint32)
+        loading.kernels.count_bytes(values, counts)
+        return counts[:, :_BYTE_VALUES].astype(np.float64)
 
-    size, threads = reader.blocking(copies=True)
-    for span in reader.spans(8 * STRIP):
-        boxes = reader.boxes(span, 8 * size)
-        counted = zip(boxes, ordered_map(count, boxes, 2 * threads), strict=True)
-        for _, run in itertools.groupby(counted, lambda pair: reader.span_of(pair[0])):
-            counts = fold(np.add, (part for _, part in run))
-            value, upto = np.where(counts, np.arange(256.0), np.inf), counts.cumsum(1)
-            yield Quantiles.from_ranks(value, upto - counts, upto, np.ones(len(upto)))
-
-
-def summaries(reader: Reader) -> Iterator[tuple[Quantiles, np.ndarray]]:
-    """Summaries of a few channels at a time, and which of them are too coarse."""
-    weight = reader.batch.weight
-    unit = 1.0
-    if weight is not None:
-        lightest = float(weight.min(where=weight > 0, initial=weight.max()))
-        unit = float(rank_unit(lightest, float(weight.max()))) or 1.0
-    strips = reader.spans(4 * STRIP // reader.dtype.itemsize)
-    for at in range(0, len(strips), 16):
-        yield from _summaries(reader, strips[at : at + 16], unit)
-
-
-def _summaries(
-    reader: Reader, strips: list[slice], unit: float
-) -> Iterator[tuple[Quantiles, np.ndarray]]:
-    def lay_out(span: slice) -> _Layout:
-        return _layout(sorting.lines(*reader.read(reader.sample(span, SAMPLE)))[0])
-
-    def fill(task: tuple[int, list[Box]]) -> tuple[int, np.ndarray]:
-        strip, boxes = task
-        (frame, cells), first = layouts[strip], strips[strip].start
-        bins = np.full((len(cells), _BINS, 4), -np.inf, reader.dtype)
-        bins[..., 0] = 0
-        for box in boxes:
-            values, weight = reader.read(box)
-            span = reader.span_of(box)
-            own = slice(span.start - first, span.stop - first)
-            compiled.kernels.fill_bins(
-                values if values[0].flags.c_contiguous else values.copy(),
-                None if weight is None else weight / unit,
-                frame[:, own].copy(),
-                cells[own],
-                bins[own],
-            )
-        return strip, bins
-
-    size, threads = reader.blocking()
-    layouts = list(ordered_map(lay_out, strips, threads))
-    tasks, share = [], max(_TASK // size, 1)
-    for strip, span in enumerate(strips):
-        boxes = reader.boxes(span, size)
-        tasks += [(strip, boxes[at : at + share]) for at in range(0, len(boxes), share)]
-    results = ordered_map(fill, tasks, threads)
-    for _, parts in itertools.groupby(results, lambda result: result[0]):
-        yield _summary(
-            functools.reduce(_add, (bins for _, bins in parts)), unit, reader
+    size, threads = reader.choose_blocking(caller_copies=True)
+    # Bytes take an eighth of the room of float64, so blocks may hold eight times more.
+    for channels in reader.split_channels(8 * STRIP):
+        boxes = reader.boxes(channels, 8 * size)
+        results = zip(boxes, ordered_map(count_values, boxes, 2 * threads), strict=True)
+        by_channels = itertools.groupby(
+            results, lambda pair: reader.channels_in(pair[0])
         )
+        for _, group in by_channels:
+            counts = fold(np.add, (box_counts for _, box_counts in group))
+            # A byte that never occurs is put at infinity, where it makes no knot.
+            values = np.where(counts, np.arange(float(_BYTE_VALUES)), np.inf)
+            through = counts.cumsum(axis=1)
+            unit = np.ones(len(counts))
+            yield Quantiles.from_ranks(values, through - counts, through, unit)
 
 
-def _add(bins: np.ndarray, more: np.ndarray) -> np.ndarray:
-    bins = bins.astype(np.float64, copy=False)
-    weight = bins[..., 0] + more[..., 0]
-    np.maximum(bins, more, out=bins)
-    bins[..., 0] = weight
+def summarize(reader: Reader) -> Iterator[tuple[Quantiles, np.ndarray]]:
+    """Yield the summaries of a few channels at a time, each with booleans that say
+    which of its channels had bins too coarse for the summary to be used."""
+    unit = _choose_weight_unit(reader.batch.weight)
+    # A strip is the channels that share one cache line of a table's row.
+    strips = reader.split_channels(4 * STRIP // reader.dtype.itemsize)
+    summarize_bins = functools.partial(
+        _summarize_bins, unit=unit, is_weighted=reader.batch.weight is not None
+    )
+    for some_strips in split_list(strips, _STRIPS_AT_ONCE):
+        # Unlike a loop, ``map`` lets go of a strip's bins before the next are filled.
+        yield from map(summarize_bins, _count_strips(reader, some_strips, unit))
+
+
+def _choose_weight_unit(weight: np.ndarray | None) -> float:
+    """Return the weight that counts as 1 in the bins, which is 1 without weights."""
+    if weight is None:
+        return 1.0
+    heaviest = weight.max()
+    lightest = weight.min(where=weight > 0, initial=heaviest)
+    unit = float(rank_unit(float(lightest), float(heaviest)))
+    return unit if unit != 0 else 1.0
+
+
+def _count_strips(
+    reader: Reader, strips: list[slice], unit: float
+) -> Iterator[np.ndarray]:
+    """Yield the filled bins of each slice of channels, in shape (channels, bins, 4).
+    Weights are counted in ``unit``."""
+    size, threads = reader.choose_blocking()
+    lay_out = functools.partial(_lay_out_strip, reader)
+    layouts = list(ordered_map(lay_out, strips, threads))
+    boxes_per_task = max(_ENTRIES_PER_TASK // size, 1)
+    tasks = [
+        (index, boxes)
+        for index, strip in enumerate(strips)
+        for boxes in split_list(reader.boxes(strip, size), boxes_per_task)
+    ]
+
+    def run_task(task: tuple[int, list[Box]]) -> tuple[int, np.ndarray]:
+        """Return the index of the task's strip, and bins filled from its boxes."""
+        index, boxes = task
+        return index, _fill_bins(reader, strips[index], layouts[index], boxes, unit)
+
+    results = ordered_map(run_task, tasks, threads)
+    for _, group in itertools.groupby(results, lambda result: result[0]):
+        yield functools.reduce(_merge_bins, (bins for _, bins in group))
+
+
+def _lay_out_strip(reader: Reader, strip: slice) -> Layout:
+    """Return the layout of bins for a slice of channels, from a subsample of them."""
+    values, weight = reader.read(reader.subsample_box(strip, _SUBSAMPLE_SIZE))
+    subsample, _ = sorting.channels_to_rows(values, weight)
+    return lay_out_bins(subsample)
+
+
+def _fill_bins(
+    reader: Reader, strip: slice, layout: Layout, boxes: list[Box], unit: float
+) -> np.ndarray:
+    """Drop the values of these boxes into new bins for the channels of ``strip``, and
+    return the bins in shape (channels, bins, 4). Weights are counted in ``unit``."""
+    bins = np.full((len(layout.buckets), BINS, _BIN_FIELDS), -np.inf, reader.dtype)
+    bins[..., _WEIGHT] = 0
+    for box in boxes:
+        values, weight = reader.read(box)
+        if not values[0].flags.c_contiguous:
+            # The kernel can step between rows, but not within one.
+            values = values.copy()
+        if weight is not None:
+            weight = weight / unit
+        channels = reader.channels_in(box)
+        in_strip = slice(channels.start - strip.start, channels.stop - strip.start)
+        parameters = layout.parameters[:, in_strip].copy()
+        loading.kernels.fill_bins(
+            values, weight, parameters, layout.buckets[in_strip], bins[in_strip]
+        )
     return bins
 
 
-@np.errstate(all="ignore")
-def _layout(sample: np.ndarray) -> _Layout:
-    """Give each cell one bin, and share out as many again by where the sample lies."""
-    sample = np.sort(np.ascontiguousarray(sample))
-    rows, present = np.arange(len(sample)), ~np.isnan(sample)
-    last = np.maximum(np.count_nonzero(present, axis=1) - 1, 0)
-    low, left, middle, right, high = (sample[rows, last * k // 4] for k in range(5))
-    # Floats are dense near 0, which suits all data but that at an offset.
-    center = np.where(right - left < abs(middle) / 2, middle, 0)
-    reach = np.maximum(high - center, center - low)
-    scale = np.ones_like(center)
-    if sample.dtype == np.float64:
-        size = np.where(right > left, right - left, reach)
-        scale = np.ldexp(scale, np.clip(-np.frexp(size)[1], -1000, 1000))
-
-    bits = ((sample - center[:, None]) * scale[:, None]).astype(np.float32).view("u4")
-    cell = np.where(bits < _SIGN, bits + _SIGN, ~bits) >> _CELL_SHIFT
-    present[:, 1:] &= sample[:, 1:] != sample[:, :-1]
-    flat = (cell + rows[:, None] * _CELLS)[present]
-    seen = np.bincount(flat, minlength=len(sample) * _CELLS).reshape(-1, _CELLS)
-    # The power favours the tails, where the sample is thin and knots are dense.
-    need = seen.astype(np.float32) ** 0.75
-    # Few distinct values lie on a grid, most often, with rare ones beyond the sample's.
-    few = np.count_nonzero(present, axis=1) <= KNOTS
-    if few.any():
-        edges = np.arange(_CELLS // 2, dtype=np.uint32) << _CELL_SHIFT
-        even = np.diff(
-            np.fmin(edges.view("f4"), 1.6 * (reach * scale)[:, None]), append=0
-        )
-        even = np.nan_to_num(even, posinf=0).clip(0)
-        even = np.hstack([even[:, ::-1] * (low < center)[:, None], even])
-        need[few] = (_shares(need) + 9 * _shares(even))[few]
-    count = 1 + ((_BINS - _TIES - _CELLS) * _shares(need)).astype(np.uint32)
-    first = count.cumsum(axis=1, dtype=np.uint32) - count + _TIES
-    cells = np.zeros((len(sample), _CELLS + _PADDING), np.uint32)
-    cells[:, :_CELLS] = first << 16 | count
-    return _Layout(np.array([center, scale, *_ties(sample, ~few).T], np.float64), cells)
+def _merge_bins(bins: np.ndarray, more: np.ndarray) -> np.ndarray:
+    """Return two sets of bins with one layout as one, in float64. Weights add up, and
+    the other fields are maxima. The first set may be overwritten."""
+    bins = bins.astype(np.float64, copy=False)
+    weight = bins[..., _WEIGHT] + more[..., _WEIGHT]
+    np.maximum(bins, more, out=bins)
+    bins[..., _WEIGHT] = weight
+    return bins
 
 
-def _ties(sample: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Each wanted row's values that would crowd a bin, padded with NaN."""
-    run = max(int(sample.shape[1] * CROWDED / 2), 2)
-    begins = sample[:, run:] == sample[:, :-run]
-    begins[:, 1:] &= sample[:, 1:-run] != sample[:, : -run - 1]
-    begins &= wanted[:, None]
-    count = np.count_nonzero(begins, axis=1)
-    ties = np.full((len(sample), count.max()), np.nan)
-    ties[np.arange(count.max()) < count[:, None]] = sample[:, :-run][begins]
-    return ties[:, :_TIES]
-
-
-def _shares(need: np.ndarray) -> np.ndarray:
-    need = need.astype(np.float64)
-    need /= np.maximum(need.sum(axis=1, keepdims=True), 1e-300)
-    return need
-
-
-def _summary(
-    bins: np.ndarray, unit: float, reader: Reader
+def _summarize_bins(
+    bins: np.ndarray, unit: float, *, is_weighted: bool
 ) -> tuple[Quantiles, np.ndarray]:
-    """The summary of these bins, and the channels in which it is too coarse."""
-    bins, weighed = bins.astype(np.float64, copy=False), reader.batch.weight is not None
-    summary, fullest, distinct = _knots(bins[:, _TIES:], unit, weighed)
-    if bins[:, :_TIES, 0].any():
-        ties, _, count = _knots(bins[:, :_TIES], unit, weighed)
-        summary, distinct = summary.merge(ties), distinct + count
-    crowded = fullest > CROWDED * summary.weight
-    return summary, crowded | ((fullest > 0) & (distinct <= KNOTS))
+    """Return the summary of filled bins, and for each channel whether it is too coarse.
+    The bins' weights are counted in ``unit``."""
+    bins = bins.astype(np.float64, copy=False)
+    summary, fullest, distinct = _make_knots(bins[:, TIE_BINS:], unit, is_weighted)
+    tie_bins = bins[:, :TIE_BINS]
+    if tie_bins[..., _WEIGHT].any():
+        # The ties lie anywhere among the other values, so they must be merged in.
+        tie_summary, _, tie_count = _make_knots(tie_bins, unit, is_weighted)
+        summary = summary.merge(tie_summary)
+        distinct = distinct + tie_count
+    is_crowded = fullest > CROWDED * summary.weight
+    # Sorting may give an exact summary of so few values, which a shared bin does not.
+    could_be_exact = (fullest > 0) & (distinct <= KNOTS)
+    return summary, is_crowded | could_be_exact
 
 
-def _knots(
-    bins: np.ndarray, unit: float, weighed: bool
+def _make_knots(
+    bins: np.ndarray, unit: float, is_weighted: bool
 ) -> tuple[Quantiles, np.ndarray, np.ndarray]:
-    """Their summary, the weight of the fullest bin of unequal values, and how many
-    distinct values were seen."""
-    knots = np.empty((len(bins), 5, min(bins.shape[1], MOST_KNOTS) + 1))
-    own_unit, slack, fullest, distinct = out = np.empty((4, len(bins)))
-    if not compiled.kernels.knots_of_bins(bins, unit, weighed, SHARES, knots, out):
-        raise sorting.Infinite
-    return Quantiles.of(knots, own_unit, slack), fullest, distinct
+    """Turn bins that are in rising order, with weights in ``unit``, into a summary.
+
+    Also returns, for each channel, the weight of its fullest bin of unequal values, and
+    how many distinct values were seen at the ends of its bins.
+    """
+    channels, bin_count, _ = bins.shape
+    knots = np.empty((channels, FIELDS, min(bin_count, MOST_KNOTS) + 1))
+    per_channel = np.empty((4, channels))
+    is_finite = loading.kernels.knots_of_bins(
+        bins, unit, is_weighted, SHARES, knots, per_channel
+    )
+    if not is_finite:
+        raise sorting.InfiniteKnotError
+    channel_unit, slack, fullest, distinct = per_channel
+    return Quantiles.from_knots(knots, channel_unit, slack), fullest, distinct

@@ -1,14 +1,12 @@
 """The median distance from a center, among the values that differ from it.
 
 This is the spread of a channel so full of one value that its percentiles are equal.
-Centers come as a ``Centers``, in which NaN marks a channel that is not asked about.
 """
 
 import numpy as np
 
-from sklearn_normkit._engines.quantiles import passes
 from sklearn_normkit._engines.quantiles.knots import BELOW, OWN, VALUE
-from sklearn_normkit._engines.quantiles.passes import Rereading
+from sklearn_normkit._engines.quantiles.passes import Rereading, exact, summarize_again
 from sklearn_normkit._engines.quantiles.reader import Centers
 from sklearn_normkit._engines.quantiles.summary import Quantiles
 from sklearn_normkit._math.ranks import segment_quantiles
@@ -19,46 +17,63 @@ _MEDIAN = np.array([0.5])
 def of_summary(
     summary: Quantiles, centers: Centers, data: Rereading | None
 ) -> np.ndarray:
-    """For each channel; NaN if no value differs. It is exact where the summary holds
-    every value, or if the ``data`` can be read again."""
-    asked = np.flatnonzero(~np.isnan(centers.value))
-    knots, found = summary.knots[asked], np.full(len(summary.weight), np.nan)
-    # The weight that the summary dropped between two knots is put halfway.
-    value, own, below = knots[:, VALUE], knots[:, OWN], knots[:, BELOW]
-    halfway = value[:, :-1] / 2 + value[:, 1:] / 2
-    dropped = np.maximum(np.diff(below) - own[:, :-1], 0)
-    dropped *= summary.slack[asked, None] > 0
-    values = np.hstack([value, halfway])
-    weights = np.hstack([own, dropped])
-    found[asked] = _of_rows(values, centers.take(asked), weights)
+    """Return each channel's median distance from its center, among differing values.
 
-    inexact = ~np.isnan(found) & (summary.slack > 0)
-    if data is not None and inexact.any():
-        centers = centers._replace(value=np.where(inexact, centers.value, np.nan))
-        distances = passes.summarize_distances(data, centers)
-        found[inexact] = passes.exact(data, distances, _MEDIAN, centers)[0, inexact]
-    return found
+    It is NaN where the center is NaN, or no value differs. It is exact where the
+    summary holds every value, or if the summarized ``data`` is given to be read again.
+    """
+    channels = np.flatnonzero(~np.isnan(centers.value))
+    values, weights = _approximate_values(summary, channels)
+    result = np.full(len(summary.weight), np.nan)
+    result[channels] = _median_distances(values, centers.take(channels), weights)
+
+    is_estimated = ~np.isnan(result) & (summary.slack > 0)
+    if data is not None and is_estimated.any():
+        centers = centers._replace(value=np.where(is_estimated, centers.value, np.nan))
+        distance_summary = summarize_again(data, centers)
+        medians = exact(data, distance_summary, _MEDIAN, centers)[0]
+        result[is_estimated] = medians[is_estimated]
+    return result
 
 
 def of_values(values: np.ndarray, centers: Centers) -> np.ndarray:
-    """The same for channels that are the rows of ``values``, where NaN is absent."""
-    asked = np.flatnonzero(~np.isnan(centers.value))
-    found = np.full(len(values), np.nan)
-    found[asked] = _of_rows(values[asked], centers.take(asked), None)
-    return found
+    """Return each row's median distance from its center, among the values that differ
+    from it. NaN is absent. The result is NaN where the center is, or none differs."""
+    rows = np.flatnonzero(~np.isnan(centers.value))
+    result = np.full(len(values), np.nan)
+    result[rows] = _median_distances(values[rows], centers.take(rows), weights=None)
+    return result
 
 
-def _of_rows(
+def _approximate_values(
+    summary: Quantiles, channels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return values and weights that stand for the data of some channels, a row for
+    each. The weight that the summary dropped between two knots is put halfway."""
+    knots = summary.knots[channels]
+    knot_values = knots[:, VALUE]
+    knot_weights = knots[:, OWN]
+    halfway = knot_values[:, :-1] / 2 + knot_values[:, 1:] / 2
+    dropped = np.maximum(np.diff(knots[:, BELOW]) - knot_weights[:, :-1], 0)
+    # Without slack nothing was dropped, and any difference is only rounding.
+    dropped *= summary.slack[channels, None] > 0
+    return np.hstack([knot_values, halfway]), np.hstack([knot_weights, dropped])
+
+
+def _median_distances(
     values: np.ndarray, centers: Centers, weights: np.ndarray | None
 ) -> np.ndarray:
+    """Return each row's median distance from its center, among the finite values that
+    differ from it; NaN if there are none. ``weights`` has the same shape, or is
+    None."""
     distances = centers.distances(values[None].astype(np.float64))[0]
     order = np.argsort(distances, axis=1)
     distances = np.take_along_axis(distances, order, axis=1)
     counted = np.isfinite(distances)
     if weights is not None:
         weights = np.take_along_axis(weights, order, axis=1)[counted]
+    # The rows become consecutive sorted segments of one flat array.
     counts = counted.sum(axis=1)
     starts = counts.cumsum() - counts
-    return np.asarray(
-        segment_quantiles(distances[counted], starts, _MEDIAN, weights)[0]
-    )
+    medians = segment_quantiles(distances[counted], starts, _MEDIAN, weights)
+    return np.asarray(medians[0])

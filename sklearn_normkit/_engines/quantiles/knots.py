@@ -1,15 +1,20 @@
-"""The knots of a summary, and their merging. _knots.pxi takes the same steps faster.
+"""The knots of a quantile summary, and their merging.
 
-Knots are an array of shape (channels, 5, width). They are distinct and sorted, and
-include the extremes. Each channel ends in one or more fillers, at infinity.
+A knot is one of a channel's values, with what is known of its rank. Knots are held in
+an array of shape (channels, 5 fields, width). They are distinct and sorted, and include
+the extremes. Each channel ends in one or more fillers, which lie at infinity and have
+the whole weight below them. A channel's slack is the most weight that may lie between
+two neighbouring knots. The kernels take the same steps as the functions here, but
+faster.
 """
 
 import numpy as np
 
-from sklearn_normkit._engines import compiled
+from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._math.summary import write_padded
 
-VALUE, OWN, BELOW, OVER, UNDER = range(5)
+FIELDS = 5
+VALUE, OWN, BELOW, OVER, UNDER = range(FIELDS)
 """A knot has a value, the weight known to be at it, and the estimated weight below it.
 Smaller values weigh at most ``below + over``; with the knot's own, they weigh at least
 ``below + own - under``."""
@@ -18,111 +23,169 @@ Smaller values weigh at most ``below + over``; with the knot's own, they weigh a
 # them is a buffer, which lets many small batches share the cost of one pruning.
 KNOTS = 1024
 MOST_KNOTS = 1536
-_ENOUGH_KNOTS = 1126
-# In pruning, what an error of the estimate costs beside as much guaranteed gap.
-_FIDELITY = 120
+_MOST_KNOTS_AFTER_PRUNING = 1126
+# In pruning, an error of the estimate costs this many times as much as a guaranteed
+# gap.
+_ESTIMATE_ERROR_COST = 120
 
 # A batch's knots are spaced by rank, and then the few worst gaps are cut up.
-WORST, CUTS = 16, 7
-_EVEN = np.linspace(-1, 1, KNOTS - WORST * CUTS)
+WORST_GAPS = 16
+CUTS_PER_GAP = 7
+_EVEN = np.linspace(-1, 1, KNOTS - WORST_GAPS * CUTS_PER_GAP)
 SHARES = (1 + _EVEN * np.sqrt(2 - _EVEN * _EVEN)) / 2
-"""The shares of the weight, from 0 to 1, that ``_stretch`` spaces evenly."""
+"""The shares of the weight, from 0 to 1, at which a batch's knots are placed. They are
+evenly spaced on the scale of ``_stretch_tails``."""
 
 
-def fillers(total: np.ndarray, width: int) -> np.ndarray:
-    """No knots, for channels of this weight."""
-    knots = np.zeros((len(total), 5, width))
-    knots[:, VALUE], knots[:, BELOW] = np.inf, total[:, None]
+def make_fillers(total: np.ndarray, width: int) -> np.ndarray:
+    """Return ``width`` fillers, and no knots, for each channel of this total weight."""
+    knots = np.zeros((len(total), FIELDS, width))
+    knots[:, VALUE] = np.inf
+    knots[:, BELOW] = total[:, None]
     return knots
 
 
-def count(knots: np.ndarray) -> np.ndarray:
-    return search(knots, VALUE, np.full((len(knots), 1), np.inf))[:, 0]
+def count_knots(knots: np.ndarray) -> np.ndarray:
+    """Return each channel's number of knots, without the fillers at infinity."""
+    return search_knots(knots, VALUE, np.full((len(knots), 1), np.inf))[:, 0]
 
 
-def trimmed(knots: np.ndarray) -> np.ndarray:
-    """Without the fillers that no channel needs."""
-    return np.ascontiguousarray(knots[..., : count(knots).max() + 1])
+def trim_fillers(knots: np.ndarray) -> np.ndarray:
+    """Return the knots with only one filler in the channel that has the most knots."""
+    return np.ascontiguousarray(knots[..., : count_knots(knots).max() + 1])
 
 
-def search(knots: np.ndarray, field: int, keys: np.ndarray) -> np.ndarray:
-    """``np.searchsorted`` in one field, with a row of keys for each channel."""
-    if compiled.kernels is None:
+def search_knots(knots: np.ndarray, field: int, keys: np.ndarray) -> np.ndarray:
+    """Return ``np.searchsorted`` of each channel's row of keys in one of its fields."""
+    if loading.kernels is None:
         return np.array(list(map(np.searchsorted, knots[:, field], keys)))
-    found = np.empty(keys.shape, np.intp)
-    compiled.kernels.search(knots, field, keys, found)
-    return found
+    indices = np.empty(keys.shape, np.intp)
+    loading.kernels.search(knots, field, keys, indices)
+    return indices
 
 
-def merge(
-    first: np.ndarray, slack: np.ndarray, second: np.ndarray, other_slack: np.ndarray
+def merge_knots(
+    first: np.ndarray,
+    first_slack: np.ndarray,
+    second: np.ndarray,
+    second_slack: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The knots and the slack of both sets of data, which are in the same units."""
-    width = min((count(first) + count(second)).max(), MOST_KNOTS) + 1
-    knots, new_slack = np.empty((len(first), 5, width)), slack + other_slack
-    if compiled.kernels is not None:
-        scratch = np.empty((5, first.shape[2] + second.shape[2]))
-        compiled.kernels.merge_knots(
-            first, slack, second, other_slack, scratch, knots, new_slack
+    """Return the knots and the slack for two sets of data together, given those of
+    each. Both must count their weight in the same units."""
+    width = min((count_knots(first) + count_knots(second)).max(), MOST_KNOTS) + 1
+    knots = np.empty((len(first), FIELDS, width))
+    slack = first_slack + second_slack
+    if loading.kernels is not None:
+        scratch = np.empty((FIELDS, first.shape[2] + second.shape[2]))
+        loading.kernels.merge_knots(
+            first, first_slack, second, second_slack, scratch, knots, slack
         )
-        return knots, new_slack
-    for at, (a, b) in enumerate(zip(first, second, strict=True)):
-        both = np.hstack([_beside(a, b, other_slack[at]), _beside(b, a, slack[at])])
-        both = both[:, np.unique(both[VALUE], return_index=True)[1]]
-        if both.shape[1] > MOST_KNOTS + 1:
-            both, new_slack[at] = _pruned(both)
-        write_padded(knots[at], both)
-    return knots, new_slack
+        return knots, slack
+    for channel, (ours, theirs) in enumerate(zip(first, second, strict=True)):
+        merged = np.hstack(
+            [
+                _add_other_ranks(ours, theirs, second_slack[channel]),
+                _add_other_ranks(theirs, ours, first_slack[channel]),
+            ]
+        )
+        # This sorts the knots, and keeps one of those that both sides have.
+        _, distinct = np.unique(merged[VALUE], return_index=True)
+        merged = merged[:, distinct]
+        if merged.shape[1] > MOST_KNOTS + 1:
+            merged, slack[channel] = _prune_knots(merged)
+        write_padded(knots[channel], merged)
+    return knots, slack
 
 
 @np.errstate(all="ignore")
-def _beside(ours: np.ndarray, theirs: np.ndarray, their_slack: float) -> np.ndarray:
-    """One channel's knots, once the weight of other data is counted too."""
-    at = theirs[VALUE].searchsorted(ours[VALUE])
-    low, high = theirs[:, np.maximum(at - 1, 0)], theirs[:, at]
-    gap = np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (their_slack > 0)
+def _add_other_ranks(
+    ours: np.ndarray, theirs: np.ndarray, their_slack: float
+) -> np.ndarray:
+    """Return one channel's knots ``ours``, with ranks that also count the data that the
+    knots ``theirs`` stand for. Each has the shape (fields, knots)."""
+    # Each of our knots lies above one of theirs, and at or below the next.
+    index = theirs[VALUE].searchsorted(ours[VALUE])
+    low = theirs[:, np.maximum(index - 1, 0)]
+    high = theirs[:, index]
+    gap_weight = np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (their_slack > 0)
+    # The weight in that gap is taken to be spread evenly, so some lies above our knot.
     # Halves cannot overflow, and fmin turns NaN, from infinity or from 0 / 0, into 1.
-    end = high[VALUE] / 2
-    ahead = gap * np.fmin((end - ours[VALUE] / 2) / (end - low[VALUE] / 2), 1)
-    tied = high[VALUE] == ours[VALUE]
-    ahead[tied] = high[VALUE] = 0
-    high[OWN] *= tied
-    high[BELOW] -= ahead
-    high[UNDER] = np.where(tied, high[UNDER], low[UNDER] + (gap - ahead))
-    high += ours
-    high[OVER] += ahead
-    return high
+    half_high = high[VALUE] / 2
+    share_above = (half_high - ours[VALUE] / 2) / (half_high - low[VALUE] / 2)
+    weight_above = gap_weight * np.fmin(share_above, 1)
+    is_tied = high[VALUE] == ours[VALUE]
+    weight_above[is_tied] = 0
+    weight_below = gap_weight - weight_above
+
+    result = ours.copy()
+    result[VALUE] += 0.0  # This turns -0 into 0.
+    result[OWN] += high[OWN] * is_tied
+    result[BELOW] += high[BELOW] - weight_above
+    # In truth, all the gap's weight may lie on either side, so the bounds widen by it.
+    result[OVER] += high[OVER]
+    result[OVER] += weight_above
+    result[UNDER] += np.where(is_tied, high[UNDER], low[UNDER] + weight_below)
+    return result
 
 
 @np.errstate(all="ignore")
-def _pruned(knots: np.ndarray) -> tuple[np.ndarray, float]:
-    """The knots of one channel whose loss would cost most, and their slack. Each round
-    drops the cheapest, but never two neighbours.
+def _prune_knots(knots: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return about ``KNOTS`` of one channel's (fields, knots), and their new slack.
 
-    Going by the guaranteed gap keeps old knots, whose ranks are well known. Taking
-    those nearest to a fixed grid of ranks lets the estimates drift, to 3e-3.
+    Each round drops the knots whose loss costs least, but never two neighbours. Going
+    by the guaranteed gap keeps old knots, whose ranks are well known. Taking those
+    nearest to a fixed grid of ranks would let the estimates drift, to 3e-3.
     """
+    # Ranks are taken as shares of the whole weight, which the last filler holds.
     own, start, over, under = knots[OWN:, :-1] / knots[BELOW, -1]
-    half, end = knots[VALUE, :-1] / 2, start + own
-    fields = np.array([half, start, end, _stretch(end - under), _stretch(start + over)])
-    kept = np.arange(len(half))
-    while len(kept) > _ENOUGH_KNOTS:
-        x, start, end, least, most = fields[:, kept]
-        # How far from the knot's own estimate its neighbours would interpolate.
-        along = np.fmin((x[1:-1] - x[:-2]) / (x[2:] - x[:-2]), 1.0)
-        guess = end[:-2] + along * (start[2:] - end[:-2])
-        miss = np.maximum(guess - start[1:-1], end[1:-1] - guess)
-        cost = (most[2:] - least[:-2] + _FIDELITY * miss).astype(np.float32)
-        place = len(kept) - KNOTS - 1
-        cheap = np.pad(~(cost > np.partition(cost, place)[place]), 1)
-        cheap[1:-1:2] &= ~(cheap[:-2:2] | cheap[2::2])
-        kept = kept[~cheap]
-    _, own, below, over, under = knots = knots[:, np.append(kept, -1)]
-    return knots, ((below + over)[1:] - (below + own - under)[:-1]).max(initial=1.0)
+    end = start + own
+    # The values are halved, so that no difference of two overflows.
+    half_value = knots[VALUE, :-1] / 2
+    least_end = _stretch_tails(end - under)
+    most_start = _stretch_tails(start + over)
+    fields = np.array([half_value, start, end, least_end, most_start])
+    kept = np.arange(len(half_value))
+    while len(kept) > _MOST_KNOTS_AFTER_PRUNING:
+        cost = _cost_of_dropping(*fields[:, kept])
+        surplus = len(kept) - KNOTS
+        threshold = np.partition(cost, surplus - 1)[surplus - 1]
+        # The negation drops a knot whose cost is NaN, and the padding keeps the
+        # extremes.
+        is_dropped = np.pad(~(cost > threshold), 1)
+        # A knot at an odd index stays if either of its neighbours goes.
+        is_dropped[1:-1:2] &= ~(is_dropped[:-2:2] | is_dropped[2::2])
+        kept = kept[~is_dropped]
+
+    knots = knots[:, np.append(kept, -1)]
+    most_below = knots[BELOW] + knots[OVER]
+    least_through = knots[BELOW] + knots[OWN] - knots[UNDER]
+    return knots, (most_below[1:] - least_through[:-1]).max(initial=1.0)
 
 
-def _stretch(share: np.ndarray) -> np.ndarray:
-    """The scale on which knots are spaced evenly, from -1 to 1. It crowds them into the
-    tails, where values are far apart and interpolate badly."""
+def _cost_of_dropping(
+    value: np.ndarray,
+    start: np.ndarray,
+    end: np.ndarray,
+    least_end: np.ndarray,
+    most_start: np.ndarray,
+) -> np.ndarray:
+    """Return the cost of dropping each of a channel's knots but the first and the last.
+
+    A knot's own weight is estimated to span the ranks from ``start`` to ``end``. It is
+    sure to start by ``most_start``, and not to end before ``least_end``. The cost is
+    the gap that the knot would leave, plus the error of interpolating across it.
+    """
+    fraction = np.fmin((value[1:-1] - value[:-2]) / (value[2:] - value[:-2]), 1.0)
+    interpolated = end[:-2] + fraction * (start[2:] - end[:-2])
+    error = np.maximum(interpolated - start[1:-1], end[1:-1] - interpolated)
+    gap = most_start[2:] - least_end[:-2]
+    # The kernel compares float32 too, so both drop the same knots.
+    return np.asarray(gap + _ESTIMATE_ERROR_COST * error, np.float32)
+
+
+def _stretch_tails(share: np.ndarray) -> np.ndarray:
+    """Map shares of the weight to the scale, from -1 to 1, on which knots are spaced
+    evenly. It crowds them into the tails, where values are far apart and interpolate
+    badly."""
     share = np.clip(share, 0.0, 1.0)
     return np.asarray(np.sqrt(share) - np.sqrt(1 - share))

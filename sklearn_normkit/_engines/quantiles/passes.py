@@ -1,26 +1,25 @@
-"""The two passes, and the route that each takes."""
+"""The second pass over the data, which makes the quantiles of a summary exact.
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+The summary gives a bracket for each quantile: two knots that are sure to enclose it.
+The pass weighs what lies below each bracket, and collects the few values inside it.
+"""
+
+from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 import numpy as np
-from scipy.sparse import issparse
 
-from sklearn_normkit._engines import devices, summaries
-from sklearn_normkit._engines.batch import Batch, fold
-from sklearn_normkit._engines.choice import choose
-from sklearn_normkit._engines.quantiles import binning, sifting, sorting
-from sklearn_normkit._engines.quantiles.knots import MOST_KNOTS
-from sklearn_normkit._engines.quantiles.reader import Centers, Reader, padding_as_mask
-from sklearn_normkit._engines.quantiles.sparse_columns import dense_batches
+from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._engines.quantiles import sifting
+from sklearn_normkit._engines.quantiles.first_pass import run_first_pass
+from sklearn_normkit._engines.quantiles.reader import Centers, make_readers
+from sklearn_normkit._engines.quantiles.sifting import Collector
 from sklearn_normkit._engines.quantiles.summary import Quantiles
 from sklearn_normkit._math.ranks import rank_of
-from sklearn_normkit._math.summary import concatenate, take, write_padded
 
 T = TypeVar("T")
 
-# The values that one bracket may collect from an input of any size.
+# A bracket may collect at least this many values, however small the input is.
 LEAST_ROOM = 1 << 17
 
 
@@ -32,30 +31,13 @@ class Rereading(Protocol):
         """Whether all its entries are one channel."""
 
     @property
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The size of the data, which sets how much memory a pass may take."""
 
     def reduce(
-        self, of_batch: Callable[[Batch], T], merge: Callable[[T, T], T]
-    ) -> T: ...
-
-
-def summarize(batch: Batch, pooled: bool = False) -> Quantiles:
-    """The summary of each channel, or of all as one."""
-    if batch.has_zero_weight or batch.is_traced:
-        # For its errors. A zero weight does not hide its row, nor infinity there.
-        summaries.extrema(replace(batch, weight=None, has_zero_weight=False))
-    try:
-        return _first_pass(batch, pooled)
-    except sorting.Infinite:
-        summaries.extrema(batch)  # which names the channels
-        raise summaries.InfinityError("X contains infinity.") from None
-
-
-def summarize_distances(data: Rereading, centers: Centers) -> Quantiles:
-    """The summary of the distances of each channel's values from its center."""
-    return data.reduce(
-        lambda batch: _first_pass(batch, data.pooled, None, centers), Quantiles.merge
-    )
+        self, summarize: Callable[[Batch], T], merge: Callable[[T, T], T], /
+    ) -> T:
+        """Call ``summarize`` on each batch, and return the results merged into one."""
 
 
 def exact(
@@ -64,157 +46,117 @@ def exact(
     levels: np.ndarray,
     centers: Centers | None = None,
 ) -> np.ndarray:
-    """The quantiles of the data that gave this summary, as (len(levels), channels).
-    With ``centers``, both the summary and the quantiles are those of the distances."""
+    """Return the exact quantiles of the data, in shape (len(levels), channels).
+
+    ``summary`` must be that of the same data, and ``levels`` lie from 0 to 1. With
+    ``centers``, both the summary and the quantiles are those of the distances from
+    them.
+    """
     result = summary.quantile(levels)
-    inner = np.flatnonzero((levels > 0) & (levels < 1) & summary.slack.any())
-    for at in range(0, len(inner), sifting.BRACKETS):
-        rows = inner[at : at + sifting.BRACKETS]
-        found = _second_pass(data, summary, levels[rows], centers)
-        result[rows] = np.where(summary.slack > 0, found, result[rows])
+    # The summary is exact at the extremes, and in a channel whose every value it holds.
+    is_estimated = summary.slack > 0
+    if not is_estimated.any():
+        return result
+    inner_levels = np.flatnonzero((levels > 0) & (levels < 1))
+    for start in range(0, len(inner_levels), sifting.BRACKETS):
+        rows = inner_levels[start : start + sifting.BRACKETS]
+        quantiles = _run_second_pass(data, summary, levels[rows], centers)
+        result[rows] = np.where(is_estimated, quantiles, result[rows])
     return result
 
 
-def _prepared(batch: Batch) -> Batch:
-    batch = replace(batch, values=devices.detached(batch.values), weight_unit=1.0)
-    return padding_as_mask(choose(batch)[1])
-
-
-def _readers(
-    batch: Batch,
-    pooled: bool,
-    within: np.ndarray | None = None,
-    centers: Centers | None = None,
-) -> Iterator[tuple[slice, Reader]]:
-    """Readers that cover the batch, and the channels of the summary that each reads."""
-    if batch.size == 0:
-        return
-    start, batch = 0, _prepared(batch)
-    for part in dense_batches(batch) if issparse(batch.values) else [batch]:
-        span = slice(0, 1) if pooled else slice(start, start + part.channels)
-        ends = None if within is None else within[:, span]
-        yield span, Reader(part, pooled, ends, centers and centers.take(span))
-        start = span.stop
-
-
-def _first_pass(
-    batch: Batch,
-    pooled: bool,
-    within: np.ndarray | None = None,
-    centers: Centers | None = None,
+def summarize_again(
+    data: Rereading, centers: Centers | None, bracket: np.ndarray | None = None
 ) -> Quantiles:
-    if batch.size == 0:
-        return Quantiles.empty(1 if pooled else batch.channels)
-    readers = _readers(batch, pooled, within, centers)
-    parts = (part for _, reader in readers for part in _summaries(reader))
-    if pooled:
-        return fold(Quantiles.merge, parts)
-    return _side_by_side(parts, batch.channels, batch.size // batch.channels)
+    """Read the data again for a summary of its distances from ``centers``, or of its
+    values if that is None. A ``bracket`` limits it to those between its two rows."""
+
+    def summarize(batch: Batch) -> Quantiles:
+        return run_first_pass(
+            batch, pooled=data.pooled, bracket=bracket, centers=centers
+        )
+
+    return data.reduce(summarize, Quantiles.merge)
 
 
-def _summaries(reader: Reader) -> Iterator[Quantiles]:
-    """The summaries of all the channels, a few at a time, by the quickest route."""
-    if reader.centers is not None:
-        yield from _summaries_of_distances(reader, reader.centers)
-    elif not binning.suits(reader):
-        yield from sorting.summaries(reader, np.arange(reader.channels))
-    elif binning.counts_bytes(reader):
-        yield from binning.byte_summaries(reader)
-    else:
-        start = 0
-        for part, coarse in binning.summaries(reader):
-            if coarse.any():
-                redone = sorting.summaries(reader, start + np.flatnonzero(coarse))
-                part = concatenate([take(part, ~coarse), *redone])
-                part = take(part, np.argsort(np.argsort(coarse, kind="stable")))
-            start += len(coarse)
-            yield part
-
-
-def _summaries_of_distances(reader: Reader, centers: Centers) -> Iterator[Quantiles]:
-    """Only the channels that have a center are read. The others are left empty."""
-    asked = ~np.isnan(centers.value)
-    parts = [Quantiles.empty(1), *sorting.summaries(reader, np.flatnonzero(asked))]
-    yield take(concatenate(parts), asked.cumsum() * asked)
-
-
-def _side_by_side(parts: Iterable[Quantiles], channels: int, length: int) -> Quantiles:
-    """As ``concatenate``, without holding the summary twice."""
-    weight, unit, slack = fields = np.empty((3, channels))
-    knots, done = np.empty((channels, 5, 0)), 0
-    for part in parts:
-        count, _, width = part.knots.shape
-        if count == channels:
-            return part
-        if width > knots.shape[2]:
-            room = max(width, min(-(-(width - 1) // 128) * 128, length, MOST_KNOTS) + 1)
-            knots = (
-                _widened(knots, done, room) if done else np.empty((channels, 5, room))
-            )
-        fields[:, done : done + count] = part[:3]
-        write_padded(knots[done : done + count], part.knots)
-        done += count
-    return Quantiles(weight, unit, slack, knots)
-
-
-def _widened(knots: np.ndarray, done: int, width: int) -> np.ndarray:
-    """Make room in place, moving the channels that are done from the last one back."""
-    channels, fields, former = knots.shape
-    knots.resize((channels, fields, width), refcheck=False)
-    before = knots.reshape(-1)[: done * fields * former].reshape(done, fields, former)
-    for at in reversed(range(done)):
-        write_padded(knots[at], before[at].copy())
-    return knots
-
-
-def _second_pass(
+def _run_second_pass(
     data: Rereading, summary: Quantiles, levels: np.ndarray, centers: Centers | None
 ) -> np.ndarray:
-    """Collect the few values that the summary leaves possible for each quantile.
+    """Return a few quantiles in shape (len(levels), channels), by collecting the values
+    that the summary leaves possible for each. Channels without slack are not computed.
 
-    Where they are too many to hold, a first pass over them alone narrows the bracket.
+    Where the values are too many to hold, a summary of them alone narrows the bracket,
+    and the data is read once more.
     """
     ranks = rank_of(levels[:, None], summary.total)
     brackets = np.array([summary.bracket(rank) for rank in ranks])
+    # A channel that is exact already gets an empty bracket, which collects nothing.
     brackets[:, 1] = np.where(summary.slack > 0, brackets[:, 1], brackets[:, 0])
-    result, pending = np.empty(ranks.shape), list(range(len(levels)))
-    # So that three brackets stay within 5% of X. A narrowed one holds about two values.
-    room = max(LEAST_ROOM, data.nbytes // 1000, 8 * len(summary.unit))
-
-    def catch(batch: Batch) -> list[sifting.Catch]:
-        catches = [sifting.Catch(brackets[at], summary.unit, room) for at in pending]
-        for span, reader in _readers(batch, data.pooled, None, centers):
-            sifting.sift(reader, span.start, catches)
-        return catches
-
+    # This keeps three brackets within 5% of the data. A narrowed bracket holds about
+    # two values of each channel.
+    capacity = max(LEAST_ROOM, data.nbytes // 1000, 8 * len(summary.unit))
+    result = np.empty(ranks.shape)
+    pending = list(range(len(levels)))
     while pending:
-        catches = data.reduce(
-            catch, lambda *both: list(map(sifting.Catch.absorb, *both))
-        )
-        for at, found in zip(pending.copy(), catches, strict=True):
-            if found.overflowed:
-                rank = ranks[at] - found.below
-                brackets[at] = _narrowed(
-                    data, brackets[at], rank, summary.unit, centers
+        collectors = _collect(data, brackets[pending], summary.unit, capacity, centers)
+        overflowed = []
+        for row, collector in zip(pending, collectors, strict=True):
+            if collector.overflowed:
+                rank_inside = ranks[row] - collector.weight_below
+                brackets[row] = _narrow_bracket(
+                    data, brackets[row], rank_inside, summary.unit, centers
                 )
+                overflowed.append(row)
             else:
-                result[at] = found.quantile(levels[at], summary.total)
-                pending.remove(at)
-        room += room // 4  # which ends the search even if rounding stalls it
+                result[row] = collector.pop_quantile(levels[row], summary.total)
+        pending = overflowed
+        # More room ends the search even if rounding keeps a bracket from narrowing.
+        capacity += capacity // 4
     return result
 
 
-def _narrowed(
+def _collect(
+    data: Rereading,
+    brackets: np.ndarray,
+    unit: np.ndarray,
+    capacity: int,
+    centers: Centers | None,
+) -> list[Collector]:
+    """Read the data once, and return a filled collector for each (2, channels) bracket.
+
+    Each holds up to ``capacity`` values, and counts weight in each channel's ``unit``.
+    With ``centers``, the values are the distances from them.
+    """
+
+    def collect_batch(batch: Batch) -> list[Collector]:
+        collectors = [Collector(bracket, unit, capacity) for bracket in brackets]
+        for start, reader in make_readers(batch, pooled=data.pooled, centers=centers):
+            sifting.sift(reader, collectors, first_channel=start)
+        return collectors
+
+    def merge(first: list[Collector], second: list[Collector]) -> list[Collector]:
+        for collector, other in zip(first, second, strict=True):
+            collector.absorb(other)
+        return first
+
+    return data.reduce(collect_batch, merge)
+
+
+def _narrow_bracket(
     data: Rereading,
     bracket: np.ndarray,
     rank: np.ndarray,
     unit: np.ndarray,
     centers: Centers | None,
 ) -> np.ndarray:
-    """A tighter bracket for this rank among the values inside it."""
-    inside = data.reduce(
-        lambda batch: _first_pass(batch, data.pooled, bracket, centers), Quantiles.merge
-    )
+    """Return a tighter (2, channels) bracket, from a summary of the values inside.
+
+    It encloses each channel's ``rank`` among those values, which is counted in
+    ``unit``. With ``centers``, the values are the distances from them.
+    """
+    inside = summarize_again(data, centers, bracket)
     with np.errstate(over="ignore"):
-        low, high = inside.bracket(rank * (unit / inside.unit), unit / inside.unit)
+        # The new summary counts ranks in a unit of its own.
+        unit_ratio = unit / inside.unit
+        low, high = inside.bracket(rank * unit_ratio, length=unit_ratio)
     return np.array([np.fmax(bracket[0], low), np.fmin(bracket[1], high)])

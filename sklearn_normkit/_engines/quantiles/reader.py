@@ -1,44 +1,55 @@
-"""A batch as the quantile passes read it: floats, with NaN for all that is absent."""
+"""Reads a batch for the quantile passes: as floats, with NaN for all that is absent."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices
-from sklearn_normkit._engines.batch import Batch, Box, without_padding
+from sklearn_normkit._engines.batch import Batch, Box
+from sklearn_normkit._engines.choice import choose
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.quantiles.sparse_columns import dense_batches
 from sklearn_normkit._math.ranks import CLOSE
 
-# The channels of a float32 table that share a cache line, and are best read together.
+# This many channels of a float32 table share a cache line, and are best read together.
 STRIP = 16
-# Entries per block: where they lie, and where reading them may make a copy.
+# These are entries per block: where it is read as it lies, where reading it may make a
+# copy, and on a device.
 DIRECT = 1 << 22
 STAGED = 1 << 18
 DEVICE_BLOCK = 1 << 22
+# One thread for this much input keeps the threads' copies within 5% of it.
+_BYTES_PER_THREAD = 1 << 27
 
 
 class Centers(NamedTuple):
     """For each channel, a value to measure distances from."""
 
     value: np.ndarray
+    """NaN for a channel whose distances are not wanted."""
     factor: np.ndarray
     """Distances come multiplied by this power of two, so that none overflows."""
 
     def take(self, channels: slice | np.ndarray) -> "Centers":
+        """Return the centers of some channels."""
         return Centers(self.value[channels], self.factor[channels])
 
     @np.errstate(all="ignore")
     def distances(self, values: Array) -> Array:
-        """Those of (outer, channels, inner) values, with NaN where there is none."""
+        """Return each value's distance from its channel's center, times the factor.
+
+        The shape is (outer, channels, inner). A value that equals its center, apart
+        from rounding, gives NaN.
+        """
         xp = devices.namespace(values)
-        center, factor = (
-            devices.move(row[:, None], values, values.dtype)
-            for row in (self.value * self.factor, self.factor)
-        )
+        scaled_center = self.value * self.factor
+        center = devices.move(scaled_center[:, None], values, values.dtype)
         if (self.factor != 1).any():
-            values = values * factor
+            values = values * devices.move(self.factor[:, None], values, values.dtype)
         distance = xp.abs(values - center)
         return xp.where(distance > CLOSE * xp.abs(center), distance, math.nan)
 
@@ -50,8 +61,8 @@ class Reader:
     batch: Batch
     pooled: bool
     """Whether all the entries are one channel."""
-    within: np.ndarray | None = None
-    """If given, only values strictly between its two rows are present."""
+    bracket: np.ndarray | None = None
+    """Shape (2, channels). If given, only values strictly between its rows count."""
     centers: Centers | None = None
     """If given, each value is read as its distance from its channel's center."""
 
@@ -61,102 +72,133 @@ class Reader:
 
     @property
     def length(self) -> int:
-        """The entries in each channel."""
+        """The number of entries in each channel."""
         return self.batch.size // self.channels
 
     @property
     def on_host(self) -> bool:
+        """Whether the values are NumPy's."""
         return not devices.is_foreign(self.batch.values)
 
     @property
     def is_marked(self) -> bool:
         """Whether anything but NaN can make an entry absent, or weigh it."""
-        batch = self.batch
-        marks = (batch.keep, batch.hidden, batch.padding, batch.weight)
-        return any(mark is not None for mark in (*marks, self.within, self.centers))
+        if self.bracket is not None or self.centers is not None:
+            return True
+        return self.batch.is_marked
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether there are weights or distances, which NumPy must take in float64."""
+        return self.batch.weight is not None or self.centers is not None
 
     @property
     def dtype(self) -> np.dtype:
-        """What NumPy data is read as. Weights and distances need float64."""
+        """The dtype that NumPy data is read as: float32 where that loses nothing."""
         dtype = self.batch.values.dtype
-        narrow = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
-        as_given = self.batch.weight is None and self.centers is None
-        return np.dtype("f4" if narrow and as_given else "f8")
+        fits_float32 = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
+        if fits_float32 and not self.needs_float64:
+            return np.dtype(np.float32)
+        return np.dtype(np.float64)
 
-    def blocking(self, copies: bool = False) -> tuple[int, int]:
-        """The block size, and as many threads as stay within 5% of X, or 16 MiB."""
+    def choose_blocking(self, *, caller_copies: bool = False) -> tuple[int, int]:
+        """Return the entries per block, and as many threads as keep their copies within
+        5% of the input, or 16 MiB. ``caller_copies`` says that each block is copied."""
         if not self.on_host:
             return DEVICE_BLOCK, 1
-        values, size = self.batch.values, STAGED
-        threads = max(2, self.batch.size * values.dtype.itemsize >> 27)
-        if not (copies or self.is_marked) and values.dtype == self.dtype:
+        values = self.batch.values
+        threads = max(2, self.batch.size * values.dtype.itemsize // _BYTES_PER_THREAD)
+        size = STAGED
+        if not caller_copies and not self.is_marked and values.dtype == self.dtype:
             flags = getattr(values, "flags", None)
             if flags and flags.c_contiguous and flags.aligned:
                 return DIRECT, 2 * threads
-            size *= 2  # most often one copy, or a view of a frame's column
-        wide = self.batch.weight is not None or self.centers is not None
-        return size // (2 if wide else 1), threads
+            # Such a block is most often one copy, or a view of a data frame's column.
+            size *= 2
+        if self.needs_float64:
+            size //= 2
+        return size, threads
 
-    def spans(self, width: int) -> list[slice]:
-        """The channels in runs of ``width``. The search for padding needs them all."""
+    def split_channels(self, width: int) -> list[slice]:
+        """Cut the channels into slices of this width. With a padding value they stay
+        together, because the search for padding needs them all."""
         count = self.channels
-        width = width if self.batch.padding is None else count
-        return [slice(at, min(at + width, count)) for at in range(0, count, width)]
+        if self.batch.padding is not None:
+            width = count
+        starts = range(0, count, width)
+        return [slice(start, min(start + width, count)) for start in starts]
 
-    def boxes(self, span: slice, size: int, together: bool = False) -> list[Box]:
-        """Boxes of about ``size`` entries over these channels, perhaps all together."""
-        batch, axis = self.batch, self.batch.axis
+    def boxes(self, channels: slice, size: int, *, together: bool = False) -> list[Box]:
+        """Cover these channels with boxes of about ``size`` entries.
+
+        With ``together``, or with a padding value, every box holds all these channels.
+        """
         if self.pooled:
-            return batch.boxes(size)
-        shape, channels = list(batch.values.shape), range(span.start, span.stop)
-        together |= batch.padding is not None
-        shape[axis] = 1 if together else len(channels)
-        size = size * shape[axis] // len(channels)
+            return self.batch.boxes(size)
+        axis = self.batch.axis
+        together = together or self.batch.padding is not None
+        indices = range(channels.start, channels.stop)
+        # The cutting is left to an empty stand-in for these channels. If they are to
+        # stay together, it has a single channel in their place.
+        shape = list(self.batch.values.shape)
+        if together:
+            shape[axis] = 1
+            size //= len(indices)
+        else:
+            shape[axis] = len(indices)
+        stand_in = Batch(np.broadcast_to(0, shape), axis)
         boxes = []
-        for box in Batch(np.broadcast_to(0, shape), axis).boxes(max(size, 1)):
-            own = channels if together else channels[box[axis]]
-            boxes.append((*box[:axis], slice(own.start, own.stop), *box[axis + 1 :]))
+        for box in stand_in.boxes(max(size, 1)):
+            held = indices if together else indices[box[axis]]
+            boxes.append((*box[:axis], slice(held.start, held.stop), *box[axis + 1 :]))
         return boxes
 
-    def sample(self, span: slice, size: int) -> Box:
-        """A box of about ``size`` positions, spread evenly."""
-        shape, wanted = self.batch.values.shape, float(size)
-        axes = [at for at in range(len(shape)) if self.pooled or at != self.batch.axis]
-        box = [span] * len(shape)
+    def subsample_box(self, channels: slice, size: int) -> Box:
+        """Return a box with about ``size`` entries of each of these channels, spread
+        evenly over the batch."""
+        shape = self.batch.values.shape
+        axes = list(range(len(shape)))
+        if not self.pooled:
+            axes.remove(self.batch.axis)
+        box = [channels] * len(shape)
+        wanted = float(size)
+        # Short axes go first, so that long ones make up for what they cannot give.
         for done, axis in enumerate(sorted(axes, key=shape.__getitem__)):
-            # An odd step meets every phase of most periods.
-            step = int(shape[axis] / wanted ** (1 / (len(axes) - done))) | 1
+            count = wanted ** (1 / (len(axes) - done))
+            # The step is made odd, since an odd one meets every phase of most periods.
+            step = int(shape[axis] / count) | 1
             box[axis] = slice(step // 2, None, step)
             wanted /= len(range(shape[axis])[box[axis]])
         return tuple(box)
 
-    def span_of(self, box: Box) -> slice:
+    def channels_in(self, box: Box) -> slice:
+        """Return the reader's channels that a box holds."""
         return slice(0, 1) if self.pooled else box[self.batch.axis]
 
     def read(self, box: Box) -> tuple[Array, Array | None]:
-        """Values as (outer, channels, inner), and weights that broadcast to them."""
+        """Return the values in a box as floats of shape (outer, channels, inner), with
+        NaN for each that does not count; and weights that broadcast to them, or
+        None."""
         values, keep, weight = self.batch.block(box)
         xp = devices.namespace(values)
-        if xp is not np:
-            narrow = devices.dtype_name(values.dtype).endswith(("float32", "16", "8"))
-            narrow = narrow and self.centers is None
-            dtype = xp.float32 if narrow else devices.widest_float(values)
-            values = xp.astype(values, dtype, copy=False)
-        elif values.dtype != self.dtype or not values.flags.aligned:
-            with np.errstate(over="ignore"):
-                values = values.astype(self.dtype)
+        values = self._convert_to_floats(values)
         if self.centers is not None:
-            values = self.centers.take(self.span_of(box)).distances(values)
-        marks = [] if keep is None else [keep]
+            values = self.centers.take(self.channels_in(box)).distances(values)
+
+        masks = []
+        if keep is not None:
+            masks.append(keep)
         if weight is not None and self.batch.has_zero_weight:
-            marks.append(weight > 0)
-        if self.within is not None:
-            ends = self.within[:, self.span_of(box), None]
+            masks.append(weight > 0)
+        if self.bracket is not None:
+            ends = self.bracket[:, self.channels_in(box), None]
             ends = devices.move(ends, values, values.dtype)
-            marks.append((values > ends[0, ...]) & (values < ends[1, ...]))
-        for mark in marks:
-            values = xp.where(mark, values, math.nan)
+            masks.append((values > ends[0, ...]) & (values < ends[1, ...]))
+        for mask in masks:
+            values = xp.where(mask, values, math.nan)
+
         if xp is np and weight is not None:
+            # The kernels read only aligned memory.
             weight = np.require(weight, requirements="A")
         if not self.pooled:
             return values, weight
@@ -164,27 +206,65 @@ class Reader:
             weight = xp.reshape(xp.broadcast_to(weight, values.shape), (1, 1, -1))
         return xp.reshape(values, (1, 1, -1)), weight
 
+    def _convert_to_floats(self, values: Array) -> Array:
+        """Return a block's values as float32 if that suffices, else as wider floats."""
+        xp = devices.namespace(values)
+        if xp is np:
+            if values.dtype == self.dtype and values.flags.aligned:
+                return values
+            with np.errstate(over="ignore"):
+                return values.astype(self.dtype)
+        # float32 holds every value of a dtype with 8 or 16 bits.
+        fits_float32 = devices.dtype_name(values.dtype).endswith(("float32", "16", "8"))
+        if fits_float32 and self.centers is None:
+            return xp.astype(values, xp.float32, copy=False)
+        return xp.astype(values, devices.widest_float(values), copy=False)
 
-def padding_as_mask(batch: Batch) -> Batch:
-    """A wide batch with its padding found, so that a few channels can be read alone."""
+
+def make_readers(
+    batch: Batch,
+    *,
+    pooled: bool,
+    bracket: np.ndarray | None = None,
+    centers: Centers | None = None,
+) -> Iterator[tuple[int, Reader]]:
+    """Yield readers that cover a batch, each with the index of its first channel.
+
+    A dense batch has one reader, a sparse one many, and an empty one none. The keywords
+    are the fields of ``Reader``, given for all the channels.
+    """
+    if batch.size == 0:
+        return
+    # Ranks have a unit of their own, so the weights are read as they were given.
+    batch = replace(batch, values=devices.detached(batch.values), weight_unit=1.0)
+    _, batch, _ = choose(batch)
+    batch = _convert_padding_to_mask(batch)
+    parts = dense_batches(batch) if issparse(batch.values) else [batch]
+    start = 0
+    for part in parts:
+        channels = slice(0, 1) if pooled else slice(start, start + part.channels)
+        part_bracket = None if bracket is None else bracket[:, channels]
+        part_centers = None if centers is None else centers.take(channels)
+        yield channels.start, Reader(part, pooled, part_bracket, part_centers)
+        start = channels.stop
+
+
+def _convert_padding_to_mask(batch: Batch) -> Batch:
+    """Return a batch of many channels with a mask in place of its padding value, so
+    that a few channels can be read alone. Any other batch is returned as it is."""
     if batch.padding is None or batch.channels <= STRIP:
         return batch
     if devices.is_foreign(batch.values):
-        real = without_padding(batch.values, batch.axis, batch.padding, _kept(batch))
-        return replace(batch, keep=real, padding=None)
+        return replace(batch, keep=batch.combined_mask(batch.values), padding=None)
+    # On the host the search goes block by block, to hold only one flag per position.
     shape = list(batch.values.shape)
     shape[batch.axis] = 1
-    padded = np.empty(shape, bool)
+    is_padding = np.empty(shape, bool)
     for box in batch.boxes(STAGED):
-        part = batch.part(padded, box)
+        flags = batch.part(is_padding, box)
         keep: Array = batch.block(box).keep
-        part[...] = ~keep.any(axis=1).reshape(part.shape)
+        flags[...] = ~keep.any(axis=1).reshape(flags.shape)
     if batch.keep is None:
-        return replace(batch, keep=~padded, padding=None)
-    hidden = padded if batch.hidden is None else padded | batch.hidden
+        return replace(batch, keep=~is_padding, padding=None)
+    hidden = is_padding if batch.hidden is None else is_padding | batch.hidden
     return replace(batch, hidden=hidden, padding=None)
-
-
-def _kept(batch: Batch) -> Array | None:
-    xp = devices.namespace(batch.values)
-    return None if batch.keep is None else xp.astype(batch.keep, xp.bool, copy=False)

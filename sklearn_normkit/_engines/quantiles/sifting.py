@@ -1,10 +1,13 @@
-"""The second pass: weigh what lies below a bracket, and collect what lies inside it."""
+"""Sifts data through brackets: weighs what lies below, and keeps what is inside."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_normkit._engines import compiled, devices
+from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Box
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.quantiles.reader import Reader
 from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._math.ranks import (
@@ -14,158 +17,220 @@ from sklearn_normkit._math.ranks import (
     running_sums,
 )
 
-# Brackets that share one reading of the data, as in _ranks.pxi.
+# This many brackets share one reading of the data. The kernels have the same number.
 BRACKETS = 3
+# The kernel first gets room for one entry in this many to lie inside a bracket.
+_ENTRIES_PER_HIT = 64
 
-Hits = tuple[np.ndarray, np.ndarray, np.ndarray | None]
-"""The channels, values and weights of some entries."""
+
+class Hits(NamedTuple):
+    """Entries that lie inside a bracket. Each array has one item for each of them."""
+
+    channel: np.ndarray
+    value: np.ndarray
+    weight: np.ndarray | None
+    """None if the data has no weights."""
 
 
-class Catch:
-    """What has been found of one bracket, whose ends are a row each."""
+class Collector:
+    """Gathers the values strictly inside one bracket, and the weight below them."""
 
-    def __init__(self, bracket: np.ndarray, unit: np.ndarray, room: int) -> None:
-        self.bracket, self.unit = bracket, unit
-        self.room = room
-        """How many values it may hold."""
-        self.below = np.zeros(len(unit))
+    def __init__(self, bracket: np.ndarray, unit: np.ndarray, capacity: int) -> None:
+        self.bracket = bracket
+        """Each channel's low and high end, in shape (2, channels)."""
+        self.unit = unit
+        """The weight that counts as 1 in each channel."""
+        self.capacity = capacity
+        """How many values it may hold, of all channels together."""
+        self.weight_below = np.zeros(len(unit))
         """The weight up to and including the low end, in units."""
         self._hits: list[Hits] = []
-        self._found = 0
+        self._hit_count = 0
 
     @property
     def overflowed(self) -> bool:
-        return self._found > self.room
+        """Whether more values were found than may be held, so that all were dropped."""
+        return self._hit_count > self.capacity
 
-    def add(self, span: slice, below: np.ndarray, hits: Hits) -> None:
-        """Count a block of these channels, and keep those of its hits that are ours."""
-        channel, value, weight = hits
-        low, high = self.bracket[:, span]
-        ours = np.flatnonzero((value > low[channel]) & (value < high[channel]))
-        channel = (channel[ours] + span.start).astype(
-            np.min_scalar_type(len(self.unit))
-        )
-        self.below[span] += below
-        weight = None if weight is None else weight[ours]
-        self._keep([(channel, value[ours], weight)], len(ours))
+    def add(self, channels: slice, weight_below: np.ndarray, hits: Hits) -> None:
+        """Add what was found in a block of these channels.
 
-    def absorb(self, other: "Catch") -> "Catch":
-        """Add what was found in other data."""
-        self.below += other.below
-        self._keep(other._hits, other._found)
-        return self
+        ``hits`` count their channels from the block's first. They are those of all the
+        brackets, and only the ones inside this bracket are kept.
+        """
+        low, high = self.bracket[:, channels]
+        is_inside = (hits.value > low[hits.channel]) & (hits.value < high[hits.channel])
+        inside = np.flatnonzero(is_inside)
+        # The smallest integers save memory, and are quick to sort.
+        channel_dtype = np.min_scalar_type(len(self.unit))
+        channel = (hits.channel[inside] + channels.start).astype(channel_dtype)
+        weight = None if hits.weight is None else hits.weight[inside]
+        self.weight_below[channels] += weight_below
+        self._store([Hits(channel, hits.value[inside], weight)], len(inside))
 
-    def _keep(self, hits: list[Hits], count: int) -> None:
+    def absorb(self, other: "Collector") -> None:
+        """Add what a collector for the same bracket has found in other data."""
+        self.weight_below += other.weight_below
+        self._store(other._hits, other._hit_count)
+
+    def _store(self, hits: list[Hits], count: int) -> None:
+        """Keep ``count`` more values; but beyond the capacity, only count them."""
         self._hits += hits
-        self._found += count
+        self._hit_count += count
         if self.overflowed:
             self._hits.clear()
 
-    def quantile(self, q: float, total: np.ndarray) -> np.ndarray:
-        """Quantile q of each channel. All the weight not found is at the high end."""
-        channels, values, weights = zip(*self._hits, strict=True)
-        self._hits = []
-        channel, value = np.concatenate(channels), np.concatenate(values)
-        count = np.bincount(channel, minlength=len(total))
-        first, rank = count.cumsum() - count, rank_of(np.asarray(q), total)
-        order = np.argsort(channel, kind="stable")
-        value = value[order]
-        # Channel by channel is five times as quick as one sort by both keys.
-        for part in map(slice, first[count > 1], (first + count)[count > 1]):
-            if weights[0] is not None:
-                order[part] = order[part][value[part].argsort(kind="stable")]
-            value[part].sort()
-        # Among each channel's hits, the place of the lower value; -1 is the low end.
-        if weights[0] is None:
-            at = np.clip(np.floor(rank - self.below), -1, count).astype(np.intp)
-            reached = self.below + at + 1
+    def pop_quantile(self, level: float, total: np.ndarray) -> np.ndarray:
+        """Return each channel's quantile at ``level``, and let go of the values.
+
+        ``total`` is each channel's whole weight, in units. All of it that was found
+        neither below the bracket nor inside it is taken to lie at the high end.
+        """
+        values, weights, count = self._pop_sorted_hits()
+        first = count.cumsum() - count
+        rank = rank_of(np.asarray(level), total)
+        below = self.weight_below
+        # The quantile lies between two neighbouring values. ``index`` is that of the
+        # lower among its channel's hits, and ``reached`` is the weight up to it.
+        if weights is None:
+            index = np.clip(np.floor(rank - below), -1, count).astype(np.intp)
+            reached = below + index + 1
         else:
-            upto = running_sums(np.concatenate(weights)[order], count)
-            upto = np.append(upto + self.below.repeat(count), np.inf)
-            at = first_reaching(upto, first, first + count, rank)
-            reached = np.where(rank <= self.below, self.below, upto[at])
-            at = np.where(rank <= self.below, -1, at - first)
-        value = np.append(value, 0.0) + 0.0
+            cumulative = running_sums(weights, count)
+            cumulative = np.append(cumulative + below.repeat(count), np.inf)
+            flat_index = first_reaching(cumulative, first, first + count, rank)
+            reached = np.where(rank <= below, below, cumulative[flat_index])
+            index = np.where(rank <= below, -1, flat_index - first)
+        # The spare entry keeps every look-up in range, and adding 0 turns -0 into 0.
+        values = np.append(values, 0.0) + 0.0
 
-        def value_at(place: np.ndarray) -> np.ndarray:
-            hit = value[first + np.clip(place, 0, count)]
-            return np.select([place < 0, place >= count], list(self.bracket), hit)
+        def look_up(index: np.ndarray) -> np.ndarray:
+            """Return one hit of each channel; or, past its hits, the bracket's end."""
+            hit = values[first + np.clip(index, 0, count)]
+            return np.select([index < 0, index >= count], list(self.bracket), hit)
 
-        low, high = value_at(at), value_at(at + 1)
-        # An open end can be reached only by rounding, and its neighbour is the extreme.
-        low = np.where(
-            low == np.inf, value_at(at - 1), np.where(low == -np.inf, high, low)
+        low = look_up(index)
+        high = look_up(index + 1)
+        # An infinite end is reached only by rounding, and its neighbour is the extreme.
+        low = np.select(
+            [low == np.inf, low == -np.inf], [look_up(index - 1), high], default=low
         )
-        return interpolate(
-            np.asarray(q), total, low, np.where(high < np.inf, high, low), reached
-        )
+        high = np.where(high < np.inf, high, low)
+        return interpolate(np.asarray(level), total, low, high, reached)
+
+    def _pop_sorted_hits(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """Remove the hits, and return their values sorted by channel and then by value,
+        their weights in that order (or None), and how many each channel has."""
+        channel_parts, value_parts, weight_parts = zip(*self._hits, strict=True)
+        self._hits = []
+        is_weighted = weight_parts[0] is not None
+        channel = np.concatenate(channel_parts)
+        count = np.bincount(channel, minlength=len(self.unit))
+        order = np.argsort(channel, kind="stable")
+        values = np.concatenate(value_parts)[order]
+        # Channel by channel is five times as quick as one sort by both keys.
+        stops = count.cumsum()
+        starts = stops - count
+        for start, stop in zip(starts[count > 1], stops[count > 1], strict=True):
+            if is_weighted:
+                by_value = values[start:stop].argsort(kind="stable")
+                order[start:stop] = order[start:stop][by_value]
+            values[start:stop].sort()
+        weights = np.concatenate(weight_parts)[order] if is_weighted else None
+        return values, weights, count
 
 
-def sift(reader: Reader, start: int, catches: list[Catch]) -> None:
-    """Pass the data through the brackets, whose channel ``start`` is its first."""
-    size, threads = reader.blocking(copies=compiled.kernels is None)
-    brackets = np.array([catch.bracket for catch in catches])
+def sift(reader: Reader, collectors: list[Collector], first_channel: int) -> None:
+    """Pass all of a reader's data through the collectors' brackets, and fill them.
 
-    def run(box: Box) -> tuple[slice, np.ndarray, Hits]:
-        own = reader.span_of(box)
-        span = slice(start + own.start, start + own.stop)
-        x, weight = reader.read(box)
-        unit = catches[0].unit[span]
+    The reader's channel 0 is the collectors' ``first_channel``.
+    """
+    size, threads = reader.choose_blocking(caller_copies=loading.kernels is None)
+    brackets = np.array([collector.bracket for collector in collectors])
+
+    def sift_box(box: Box) -> tuple[slice, np.ndarray, Hits]:
+        """Return a box's channels, the weight below each bracket, and the hits."""
+        held = reader.channels_in(box)
+        channels = slice(first_channel + held.start, first_channel + held.stop)
+        values, weight = reader.read(box)
         if weight is not None:
-            # Channels mostly share their unit, and then no weight need be repeated.
-            unit = unit[:1] if (unit == unit[0]).all() else unit
-            with np.errstate(over="ignore"):
-                weight = weight / devices.move(unit[:, None], weight, weight.dtype)
-        return span, *_sifted(x, weight, brackets[:, :, span])
+            weight = _divide_by_unit(weight, collectors[0].unit[channels])
+        weights_below, hits = _sift_block(values, weight, brackets[:, :, channels])
+        return channels, weights_below, hits
 
     boxes = reader.boxes(slice(0, reader.channels), size)
-    for span, belows, hits in ordered_map(run, boxes, threads):
-        for catch, below in zip(catches, belows, strict=False):
-            catch.add(span, below, hits)
+    for channels, weights_below, hits in ordered_map(sift_box, boxes, threads):
+        for row, collector in enumerate(collectors):
+            collector.add(channels, weights_below[row], hits)
 
 
-def _sifted(
+def _divide_by_unit(weight: Array, unit: np.ndarray) -> Array:
+    """Return a block's (outer, channels, inner) weights over each channel's unit."""
+    if (unit == unit[0]).all():
+        # Channels mostly share their unit, and then no weight need be repeated.
+        unit = unit[:1]
+    with np.errstate(over="ignore"):
+        return weight / devices.move(unit[:, None], weight, weight.dtype)
+
+
+def _sift_block(
     x: Array, weight: Array | None, brackets: np.ndarray
 ) -> tuple[np.ndarray, Hits]:
-    """The weight up to each bracket's low end, and the entries inside any bracket."""
-    xp, (_, channels, inner) = devices.namespace(x), x.shape
-    if xp is np and compiled.kernels is not None:
+    """Return the weight up to each bracket's low end, and the entries inside any.
+
+    ``x`` has the shape (outer, channels, inner), ``brackets`` (brackets, 2, channels),
+    and the weights returned (brackets, channels). All results are on the host.
+    """
+    xp = devices.namespace(x)
+    _, channels, inner = x.shape
+    if xp is np and loading.kernels is not None:
         x = np.ascontiguousarray(x)
-        below, flat = _compiled(x, weight, brackets, x.size // 64)
+        capacity = x.size // _ENTRIES_PER_HIT
+        weights_below, indices = _sift_with_kernel(x, weight, brackets, capacity)
     else:
-        below, flat = _portable(x, weight, brackets)
-    value = devices.to_host(xp.take(xp.reshape(x, (-1,)), flat))
-    place = devices.to_host(flat)
+        weights_below, indices = _sift_portably(x, weight, brackets)
+    values = devices.to_host(xp.take(xp.reshape(x, (-1,)), indices))
+    host_indices = devices.to_host(indices)
     if weight is not None and xp is np:
-        weight = np.broadcast_to(weight, x.shape).flat[place]
+        # Going by ``flat`` reads the broadcast weights without expanding them.
+        weight = np.broadcast_to(weight, x.shape).flat[host_indices]
     elif weight is not None:
-        weight = xp.take(xp.reshape(xp.broadcast_to(weight, x.shape), (-1,)), flat)
+        weight = xp.take(xp.reshape(xp.broadcast_to(weight, x.shape), (-1,)), indices)
         weight = devices.to_host(weight).astype(np.float64)
-    return below, (place // inner % channels, value, weight)
+    return weights_below, Hits(host_indices // inner % channels, values, weight)
 
 
-def _compiled(
-    x: np.ndarray, weight: np.ndarray | None, brackets: np.ndarray, room: int
+def _sift_with_kernel(
+    x: np.ndarray, weight: np.ndarray | None, brackets: np.ndarray, capacity: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    below, flat = np.zeros((BRACKETS, x.shape[1])), np.empty(room + 1, np.intp)
-    three = np.resize(brackets, (BRACKETS, *brackets.shape[1:]))
-    found = compiled.kernels.sift(x, weight, three, below, flat)
-    if found > room:
-        return _compiled(x, weight, brackets, found)
-    return below, flat[:found]
+    """Return each channel's weight up to each bracket's low end, and the flat indices
+    of the entries inside any bracket. If those exceed ``capacity``, x is read twice."""
+    weights_below = np.zeros((BRACKETS, x.shape[1]))
+    indices = np.empty(capacity + 1, np.intp)
+    # The kernel takes a fixed number of brackets, so fewer are repeated.
+    repeated = np.resize(brackets, (BRACKETS, *brackets.shape[1:]))
+    count = loading.kernels.sift(x, weight, repeated, weights_below, indices)
+    if count > capacity:
+        return _sift_with_kernel(x, weight, brackets, capacity=count)
+    return weights_below[: len(brackets)], indices[:count]
 
 
-def _portable(
+def _sift_portably(
     x: Array, weight: Array | None, brackets: np.ndarray
 ) -> tuple[np.ndarray, Array]:
-    xp, below, inside = devices.namespace(x), [], None
+    """Return each channel's weight up to each bracket's low end, on the host, and the
+    flat indices of the entries inside any bracket, on the device of ``x``."""
+    xp = devices.namespace(x)
     ends = devices.move(brackets[..., None], x, x.dtype)
-    for at in range(len(brackets)):
-        under = x <= ends[at, 0, ...]
-        within = (x < ends[at, 1, ...]) & ~under
-        inside = within if inside is None else inside | within
+    weights_below = []
+    inside_any = None
+    for row in range(len(brackets)):
+        is_below = x <= ends[row, 0, ...]
+        is_inside = (x < ends[row, 1, ...]) & ~is_below
+        inside_any = is_inside if inside_any is None else inside_any | is_inside
         if weight is None:
-            below.append(xp.count_nonzero(under, axis=(0, 2)))
+            weights_below.append(xp.count_nonzero(is_below, axis=(0, 2)))
         else:
-            below.append(xp.sum(xp.where(under, weight, 0.0), axis=(0, 2)))
-    return devices.to_host(xp.stack(below)), xp.nonzero(xp.reshape(inside, (-1,)))[0]
+            weights_below.append(xp.sum(xp.where(is_below, weight, 0.0), axis=(0, 2)))
+    indices = xp.nonzero(xp.reshape(inside_any, (-1,)))[0]
+    return devices.to_host(xp.stack(weights_below)), indices

@@ -1,24 +1,26 @@
 """The first pass by sorting, which serves any data in any array library.
 
-The sort runs on the data's device, and only the knots come home.
+The sort runs on the data's device, and only the knots are copied to the host.
 """
 
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_normkit._engines import compiled, devices
+from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Box, fold
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.quantiles.knots import (
-    CUTS,
+    CUTS_PER_GAP,
+    FIELDS,
     KNOTS,
     MOST_KNOTS,
     SHARES,
-    WORST,
+    WORST_GAPS,
 )
 from sklearn_normkit._engines.quantiles.reader import STRIP, Reader
 from sklearn_normkit._engines.quantiles.summary import Quantiles
@@ -26,190 +28,279 @@ from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._math.ranks import rank_unit
 
 
-class Infinite(Exception):
+class InfiniteKnotError(Exception):
     """A value that counts is infinite. Which channels hold one is yet to be found."""
 
 
-def summaries(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
-    """The summaries of these channels, given in order, a few channels at a time."""
-    size, threads = reader.blocking(copies=True)
-    # A short channel's knots take more room than its entries. Of a long one, each
-    # block must be long, or merging would cost more than sorting.
-    width = max(
-        size // (reader.length + 5 * min(reader.length, MOST_KNOTS)), STRIP // 4
-    )
+class _Task(NamedTuple):
+    """One block to sort."""
+
+    group: int
+    """Tasks with the same number have the same channels, and their results merge."""
+    box: Box
+    channels: np.ndarray
+    """The channels to summarize, counted from the box's first."""
+
+
+def summarize(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
+    """Yield the summaries of these channels, whose indices rise, a few at a time."""
+    size, threads = reader.choose_blocking(caller_copies=True)
+    if reader.batch.size <= size:
+        threads = 1
+
+    def sort_block(task: _Task) -> tuple[int, Quantiles]:
+        values, weight = reader.read(task.box)
+        if loading.kernels is not None and reader.on_host:
+            return task.group, _summarize_with_kernel(values, weight, task.channels)
+        return task.group, _summarize_rows(
+            *channels_to_rows(values, weight, task.channels)
+        )
+
+    results = ordered_map(sort_block, _plan_tasks(reader, channels, size), threads)
+    for _, group in itertools.groupby(results, lambda result: result[0]):
+        yield fold(Quantiles.merge, (summary for _, summary in group))
+
+
+def _plan_tasks(reader: Reader, channels: np.ndarray, size: int) -> list[_Task]:
+    """Cover these channels, whose indices rise, with blocks of ``size`` entries."""
+    # A short channel's knots take more room than its entries, so they count too. Long
+    # channels go few to a block, or merging their pieces would cost more than sorting.
+    room_per_channel = reader.length + FIELDS * min(reader.length, MOST_KNOTS)
+    width = max(size // room_per_channel, STRIP // 4)
     tasks = []
-    for span in reader.spans(width):
-        first, last = channels.searchsorted([span.start, span.stop])
-        if len(chosen := channels[first:last]):
-            if reader.batch.padding is None:
-                span = slice(int(chosen[0]), int(chosen[-1]) + 1)
-            boxes = reader.boxes(span, size, together=True)
-            tasks += [(first, box, chosen - span.start) for box in boxes]
-
-    def run(task: tuple[int, Box, np.ndarray]) -> tuple[int, Quantiles]:
-        first, box, chosen = task
-        values, weight = reader.read(box)
-        if compiled.kernels is not None and reader.on_host:
-            return first, _compiled(values, weight, chosen)
-        return first, _portable(*lines(values, weight, chosen))
-
-    results = ordered_map(run, tasks, threads if reader.batch.size > size else 1)
-    for _, parts in itertools.groupby(results, lambda result: result[0]):
-        yield fold(Quantiles.merge, (part for _, part in parts))
+    for group, span in enumerate(reader.split_channels(width)):
+        first, stop = channels.searchsorted([span.start, span.stop])
+        chosen = channels[first:stop]
+        if len(chosen) == 0:
+            continue
+        if reader.batch.padding is None:
+            # Only the search for padding would need the channels beyond these.
+            span = slice(int(chosen[0]), int(chosen[-1]) + 1)
+        for box in reader.boxes(span, size, together=True):
+            tasks.append(_Task(group, box, chosen - span.start))
+    return tasks
 
 
-def lines(
-    values: Array, weight: Array | None, chosen: np.ndarray | None = None
+def channels_to_rows(
+    values: Array, weight: Array | None, channels: np.ndarray | None = None
 ) -> tuple[Array, Array | None]:
-    """A block and its weights, each with one row for each (chosen) channel."""
-    xp, shape = devices.namespace(values), values.shape
-    if xp is np and shape[1] > 4 > shape[2]:
-        values = np.ascontiguousarray(values)  # to be turned in cache, twice as fast
+    """Reshape (outer, channels, inner) values and their weights to one row for each of
+    these ``channels``, or for each of all if that is None."""
+    xp = devices.namespace(values)
+    shape = values.shape
+    _, channel_count, inner = shape
+    if xp is np and channel_count > 4 and inner < 4:
+        # A compact copy can be transposed in cache, which is twice as fast.
+        values = np.ascontiguousarray(values)
 
-    def by_channel(array: Array) -> Array:
+    def to_rows(array: Array) -> Array:
         array = xp.permute_dims(xp.broadcast_to(array, shape), (1, 0, 2))
-        if chosen is not None and len(chosen) < shape[1]:
-            array = xp.take(array, _indices(chosen, array), axis=0)
+        if channels is not None and len(channels) < channel_count:
+            array = xp.take(array, _move_indices(channels, like=array), axis=0)
         return xp.reshape(array, (array.shape[0], -1))
 
-    return by_channel(values), None if weight is None else by_channel(weight)
+    return to_rows(values), None if weight is None else to_rows(weight)
 
 
-def _compiled(
-    x: np.ndarray, weight: np.ndarray | None, chosen: np.ndarray
+def _summarize_with_kernel(
+    values: np.ndarray, weight: np.ndarray | None, channels: np.ndarray
 ) -> Quantiles:
-    if x.shape[2] < STRIP:
-        x = np.ascontiguousarray(x)  # so that each channel is picked out of the cache
-    length = x.shape[0] * x.shape[2]
-    knots = np.empty((len(chosen), 5, min(length, MOST_KNOTS) + 1))
+    """Return the summary of these channels of (outer, channels, inner) NumPy floats."""
+    outer, _, inner = values.shape
+    if inner < STRIP:
+        # From a compact copy, each channel is picked out of the cache.
+        values = np.ascontiguousarray(values)
+    length = outer * inner
+    knots = np.empty((len(channels), FIELDS, min(length, MOST_KNOTS) + 1))
     scratch = np.empty((2 if weight is None else 4, length))
-    out = np.empty((2, len(chosen)))
-    if not compiled.kernels.knots_of_entries(
-        x, weight, chosen, SHARES, scratch, knots, out
-    ):
-        raise Infinite
-    return Quantiles.of(knots, *out)
+    unit_and_slack = np.empty((2, len(channels)))
+    is_finite = loading.kernels.knots_of_entries(
+        values, weight, channels, SHARES, scratch, knots, unit_and_slack
+    )
+    if not is_finite:
+        raise InfiniteKnotError
+    unit, slack = unit_and_slack
+    return Quantiles.from_knots(knots, unit, slack)
 
 
 @np.errstate(all="ignore")
-def _portable(values: Array, weight: Array | None) -> Quantiles:
-    """The summary of each row, whose knots have exact ranks."""
-    if values.shape[1] <= KNOTS:  # all would come home anyway
+def _summarize_rows(values: Array, weight: Array | None) -> Quantiles:
+    """Return a summary with one channel for each row of ``values``, in any library.
+
+    NaN is absent, and ``weight`` has the same shape or is None. The ranks of the knots
+    are exact.
+    """
+    rows, length = values.shape
+    if length <= KNOTS:
+        # Every value may become a knot, and so would be copied to the host anyway.
         values = devices.to_host(values)
-        weight = None if weight is None else devices.to_host(weight).astype(np.float64)
-    xp, (rows, length) = devices.namespace(values), values.shape
-    values = np.array(values, order="C") if xp is np else values
+        if weight is not None:
+            weight = devices.to_host(weight).astype(np.float64)
+    xp = devices.namespace(values)
+    if xp is np:
+        # NumPy sorts in place below, so it needs a copy.
+        values = np.array(values, order="C")
     absent = xp.isnan(values)
     count = np.full(rows, length)
     if xp.any(absent):
         count -= devices.to_host(xp.count_nonzero(absent, axis=1))
+        # Infinity sorts last in every library.
         values = xp.where(absent, math.inf, values)
-    unit, upto = np.ones(rows), None
+
+    unit = np.ones(rows)
+    cumulative = None
     if weight is not None:
-        unit, weight = _in_units(xp, weight, absent)
+        unit, weight = _convert_to_rank_units(xp, weight, absent)
         order = xp.argsort(values, axis=1, stable=False)
         values = xp.take_along_axis(values, order, axis=1)
-        upto = xp.cumulative_sum(xp.take_along_axis(weight, order, axis=1), axis=1)
+        cumulative = xp.cumulative_sum(
+            xp.take_along_axis(weight, order, axis=1), axis=1
+        )
     elif xp is np:
         values.sort()
     else:
         values = xp.sort(values, axis=1, stable=False)
-    start, end = _chosen_runs(values, count, upto)
-    value = _gather(values, end).astype(np.float64)
-    if np.isinf(value[count > 0]).any():
-        raise Infinite
-    return Quantiles.from_ranks(value, *_ranks_of_runs(start, end, upto), unit)
+
+    first, last = _choose_runs(values, count, cumulative)
+    knot_values = _take_from_rows(values, last).astype(np.float64)
+    if np.isinf(knot_values[count > 0]).any():
+        raise InfiniteKnotError
+    below, through = _weigh_runs(first, last, cumulative)
+    return Quantiles.from_ranks(knot_values, below, through, unit)
 
 
-def _chosen_runs(
-    values: Array, count: np.ndarray, upto: Array | None
+def _choose_runs(
+    values: Array, count: np.ndarray, cumulative: Array | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The first and last places of the runs of equal values that become knots, among
-    the first ``count`` entries of each sorted row: all of them, if there is room."""
-    xp, (rows, length) = devices.namespace(values), values.shape
-    ends = xp.ones((rows, 1), dtype=xp.bool, device=devices.device(values))
-    ends = xp.concat([values[:, :-1] != values[:, 1:], ends], axis=1)
-    ends = xp.nonzero(xp.reshape(ends, (-1,)))[0]
-    offset, last = np.arange(rows)[:, None] * length, np.maximum(count - 1, 0)[:, None]
-    outermost = _search(ends, offset + last * [0, 1])
-    first_run, last_run = outermost[:, :1], outermost[:, 1:]
-    runs = last_run - first_run + 1
-    run = np.minimum(first_run + np.arange(min(runs.max(), KNOTS)), last_run)
-    if runs.max() > KNOTS:
-        place = (SHARES * last).astype(int) if upto is None else _places(upto)
-        place[:, :1], place[:, -1:] = 0, last
-        spaced = _search(ends, offset + _refined(values, np.clip(place, 0, last)))
-        run = np.where(runs > KNOTS, spaced, run)
-    start = np.where(run > 0, _take(ends, np.maximum(run - 1, 0)) + 1, 0)
-    return start - offset, _take(ends, run) - offset
+    """Choose which runs of equal values become knots: all of them, if there is room.
+
+    Each row of ``values`` is sorted, and has ``count`` entries present. ``cumulative``
+    is their running weight, or None. Returns the first and the last index of each
+    chosen run, in shape (rows, knots). A row may repeat a run.
+    """
+    xp = devices.namespace(values)
+    rows, length = values.shape
+    # The runs of all rows are numbered together, and known by their last flat index.
+    row_ends = xp.ones((rows, 1), dtype=xp.bool, device=devices.device(values))
+    ends_run = xp.concat([values[:, :-1] != values[:, 1:], row_ends], axis=1)
+    run_ends = xp.nonzero(xp.reshape(ends_run, (-1,)))[0]
+    row_start = np.arange(rows)[:, None] * length
+    last_index = np.maximum(count - 1, 0)[:, None]
+    outermost = _search_sorted(run_ends, np.hstack([row_start, row_start + last_index]))
+    first_run = outermost[:, :1]
+    last_run = outermost[:, 1:]
+    run_count = last_run - first_run + 1
+
+    runs = np.minimum(first_run + np.arange(min(run_count.max(), KNOTS)), last_run)
+    if run_count.max() > KNOTS:
+        indices = _space_knots(last_index, cumulative)
+        indices = _add_knots_at_leaps(values, indices)
+        spaced_runs = _search_sorted(run_ends, row_start + indices)
+        runs = np.where(run_count > KNOTS, spaced_runs, runs)
+    previous_end = _take_flat(run_ends, np.maximum(runs - 1, 0))
+    run_start = np.where(runs > 0, previous_end + 1, 0)
+    return run_start - row_start, _take_flat(run_ends, runs) - row_start
 
 
-def _ranks_of_runs(
-    start: np.ndarray, end: np.ndarray, upto: Array | None
+def _weigh_runs(
+    first: np.ndarray, last: np.ndarray, cumulative: Array | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weight below each run, and up to its end."""
-    if upto is None:
-        return start, end + 1
-    below = np.where(start > 0, _gather(upto, np.maximum(start - 1, 0)), 0)
-    return below, _gather(upto, end)
+    """Return the weight below each run of a sorted row, and that through its end.
+
+    The runs go from the index ``first`` to ``last``. ``cumulative`` is each row's
+    running weight, or None if every entry weighs 1.
+    """
+    if cumulative is None:
+        return first, last + 1
+    through_previous = _take_from_rows(cumulative, np.maximum(first - 1, 0))
+    below = np.where(first > 0, through_previous, 0)
+    return below, _take_from_rows(cumulative, last)
 
 
-def _gather(array: Array, places: np.ndarray) -> np.ndarray:
-    """Some entries of each row, brought home."""
-    return _take(array, places + np.arange(len(places))[:, None] * array.shape[1])
+def _space_knots(last_index: np.ndarray, cumulative: Array | None) -> np.ndarray:
+    """Return the indices at which each sorted row reaches the ``SHARES`` of its weight.
+
+    They run from 0 to the row's ``last_index``, which has the shape (rows, 1).
+    ``cumulative`` is each row's running weight, or None if every entry weighs 1.
+    """
+    if cumulative is None:
+        indices = (SHARES * last_index).astype(int)
+    else:
+        xp = devices.namespace(cumulative)
+        rows, length = cumulative.shape
+        row = np.arange(rows)[:, None]
+        total = cumulative[:, -1:]
+        shares = cumulative / xp.where(total > 0, total, 1.0)
+        # Each row is raised above the one before, so that one search serves them all.
+        # The rounding that this costs only moves a knot a little.
+        shares += devices.move(2.0 * row, cumulative, cumulative.dtype)
+        flat_indices = _search_sorted(xp.reshape(shares, (-1,)), 2 * row + SHARES)
+        indices = flat_indices - row * length
+    indices[:, :1] = 0
+    indices[:, -1:] = last_index
+    return np.asarray(np.clip(indices, 0, last_index))
 
 
-def _refined(values: Array, place: np.ndarray) -> np.ndarray:
-    """These places, and more where the values leap. Interpolating across the edge of a
-    cluster, or of the outliers, would be off by all the weight between two knots."""
-    width = np.diff(_gather(values, place).astype(np.float64))
-    leap = np.log(width[:, 1:-1] / np.minimum(width[:, :-2], width[:, 2:]))
+def _add_knots_at_leaps(values: Array, indices: np.ndarray) -> np.ndarray:
+    """Return these knots' indices into sorted rows, with more where the values leap.
+
+    Interpolating across the edge of a cluster, or of the outliers, would be off by all
+    the weight between two knots.
+    """
+    gap = np.diff(_take_from_rows(values, indices).astype(np.float64))
+    # A leap is a gap wider than a neighbour. It does more harm the more weight it
+    # spans.
+    leap = np.log(gap[:, 1:-1] / np.minimum(gap[:, :-2], gap[:, 2:]))
     harm = np.where(leap > 0, leap, 0) * np.diff(SHARES)[1:-1]
-    worst = 1 + np.argpartition(-harm, WORST)[:, :WORST]
-    low, high = (
-        np.take_along_axis(place, at, 1)[..., None] for at in (worst, worst + 1)
-    )
-    cuts = low + (high - low) * np.arange(1, CUTS + 1) // (CUTS + 1)
-    return np.sort(np.hstack([place, cuts.reshape(len(place), -1)]))
+    # The first gap was left out above, since it has only one neighbour.
+    worst = 1 + np.argpartition(-harm, WORST_GAPS)[:, :WORST_GAPS]
+    low = np.take_along_axis(indices, worst, axis=1)[..., None]
+    high = np.take_along_axis(indices, worst + 1, axis=1)[..., None]
+    cuts = low + (high - low) * np.arange(1, CUTS_PER_GAP + 1) // (CUTS_PER_GAP + 1)
+    return np.sort(np.hstack([indices, cuts.reshape(len(indices), -1)]))
 
 
-def _places(upto: Array) -> np.ndarray:
-    """Where each row's running weight passes each of the knots' shares."""
-    xp, (rows, length) = devices.namespace(upto), upto.shape
-    row = np.arange(rows)[:, None]
-    shares = upto / xp.where(upto[:, -1:] > 0, upto[:, -1:], 1.0)
-    # Stacked so that one search serves all rows. Rounding only moves a knot a little.
-    shares += devices.move(2.0 * row, upto, upto.dtype)
-    flat = _search(xp.reshape(shares, (-1,)), 2 * row + SHARES)
-    return np.asarray(flat - row * length)
-
-
-def _in_units(xp: Any, weight: Array, absent: Array) -> tuple[np.ndarray, Array]:
-    """Each row's unit, and its weights in that unit, with 0 for what is absent."""
+def _convert_to_rank_units(
+    xp: Any, weight: Array, absent: Array
+) -> tuple[np.ndarray, Array]:
+    """Return the weight that counts as one rank in each row, and the row's weights in
+    that unit, with 0 where an entry is absent."""
     lightest = devices.to_host(xp.min(xp.where(absent, 1.0, weight), axis=1))
     weight = xp.where(absent, 0.0, weight)
-    unit = rank_unit(lightest, devices.to_host(xp.max(weight, axis=1)))
+    heaviest = devices.to_host(xp.max(weight, axis=1))
+    unit = rank_unit(lightest, heaviest)
     divisor = devices.move(unit[:, None], weight, weight.dtype)
     # XLA would multiply by the reciprocal of a divisor that it broadcasts itself.
     return unit.astype(np.float64), weight / xp.broadcast_to(divisor, weight.shape)
 
 
-def _search(ordered: Array, keys: np.ndarray) -> np.ndarray:
-    there = devices.move(keys.ravel(), ordered, ordered.dtype)
-    found = devices.namespace(ordered).searchsorted(ordered, there)
-    return devices.to_host(found).reshape(keys.shape)
+def _search_sorted(sorted_values: Array, keys: np.ndarray) -> np.ndarray:
+    """Return ``searchsorted`` of host keys in an array on any device, on the host."""
+    xp = devices.namespace(sorted_values)
+    device_keys = devices.move(keys.ravel(), sorted_values, sorted_values.dtype)
+    indices = xp.searchsorted(sorted_values, device_keys)
+    return devices.to_host(indices).reshape(keys.shape)
 
 
-def _take(array: Array, flat: np.ndarray) -> np.ndarray:
+def _take_from_rows(array: Array, indices: np.ndarray) -> np.ndarray:
+    """Return ``array[i, indices[i]]`` for each row i, copied to the host."""
+    row_start = np.arange(len(indices))[:, None] * array.shape[1]
+    return _take_flat(array, indices + row_start)
+
+
+def _take_flat(array: Array, indices: np.ndarray) -> np.ndarray:
+    """Return the entries of an array at these flat indices, copied to the host."""
     xp = devices.namespace(array)
-    found = xp.take(xp.reshape(array, (-1,)), _indices(flat.ravel(), array))
-    return devices.to_host(found).reshape(flat.shape)
+    device_indices = _move_indices(indices.ravel(), like=array)
+    taken = xp.take(xp.reshape(array, (-1,)), device_indices)
+    return devices.to_host(taken).reshape(indices.shape)
 
 
-def _indices(indices: np.ndarray, like: Array) -> Array:
+def _move_indices(indices: np.ndarray, like: Array) -> Array:
+    """Return host indices on the device of ``like``, in an integer type that it has."""
     if not devices.is_foreign(like):
         return indices
     xp = devices.namespace(like)
-    wide = devices.is_tensor(like) or devices.widest_float(like) != xp.float32
-    return devices.move(indices.astype(np.int64 if wide else np.int32), like)
+    # Except in torch, a device without float64 may lack int64 too.
+    has_int64 = devices.is_tensor(like) or devices.widest_float(like) != xp.float32
+    return devices.move(indices.astype(np.int64 if has_int64 else np.int32), like)

@@ -1,4 +1,4 @@
-"""A sparse matrix as small dense batches that have the same quantiles."""
+"""Turns a sparse matrix into small dense batches that have the same quantiles."""
 
 from collections.abc import Iterator
 
@@ -8,80 +8,146 @@ from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._math.ranks import rank_unit
 
-# Entries in one dense batch, unless a single column stores more.
+# A dense batch has this many entries, unless a single column stores more.
 BLOCK = 1 << 17
+# Two zeros stand for all the implicit zeros of a column. One carries their least
+# positive weight, which the rule for quantiles asks for, and the other the rest.
+_ZEROS = 2
+# Cutting columns out of CSR reads all of it, so that is done at most this many times.
+_MOST_CUTS = 64
 
 
 def dense_batches(batch: Batch) -> Iterator[Batch]:
-    """A run of columns at a time: each a row of its stored values, after two zeros that
-    carry the weight of all the implicit ones."""
-    height, width = batch.values.shape
+    """Yield weighted dense batches for a few columns of a sparse batch at a time.
+
+    Each column becomes a row, and a channel: two zeros that carry the weight of all its
+    implicit zeros, then its stored values, then entries of no weight to fill the row.
+    """
+    X = batch.values
     weight = None if batch.weight is None else batch.weight[:, 0].astype(np.float64)
     keep = np.ones((1, 1), bool) if batch.keep is None else batch.keep
-    by_entry = min(keep.shape) > 1
-    if len(keep) > 1 and not by_entry:
-        weight = (keep[:, 0] != 0) * (1.0 if weight is None else weight)
-    rows = _Rows(weight) if weight is not None and not by_entry else None
-    shown = np.broadcast_to(keep, (height, width))
-    for span, columns in _runs(batch.values, 1 if by_entry else BLOCK // 2):
-        lengths = np.diff(columns.indptr)
-        stored = np.arange(lengths.max()) < lengths[:, None]
-        values, weights = np.zeros((2, len(lengths), 2 + lengths.max()))
-        values[:, 2:][stored] = columns.data
-        if by_entry:
-            rows = _Rows(
-                (shown[:, span.start] != 0) * (1.0 if weight is None else weight)
-            )
-        if rows is None:
-            weights[:, 1], weights[:, 2:] = height - lengths, stored
-        else:
-            weights[:, 2:][stored] = rows.weight[columns.indices]
-            weights[:, :2] = rows.not_among(columns.indices, stored).T
-        if len(keep) == 1:
-            weights *= shown[0, span, None] != 0
-        yield Batch(values, 0, weight=weights, has_zero_weight=True)
+    varies_by_row = keep.shape[0] > 1
+    varies_by_entry = varies_by_row and keep.shape[1] > 1
+    keep = np.broadcast_to(keep, X.shape)
+
+    # A mask that varies by row becomes part of the rows' weights. If it varies by
+    # column too, each column has weights of its own, and so needs a batch of its own.
+    row_weights = None
+    if varies_by_row and not varies_by_entry:
+        row_weights = _RowWeights(_mask_weights(weight, keep[:, 0]))
+    elif weight is not None and not varies_by_row:
+        row_weights = _RowWeights(weight)
+    most_columns = 1 if varies_by_entry else BLOCK // _ZEROS
+
+    for columns, matrix in _cut_into_columns(X, most_columns):
+        if varies_by_entry:
+            row_weights = _RowWeights(_mask_weights(weight, keep[:, columns.start]))
+        values, weights = _pack_columns(matrix, row_weights)
+        if not varies_by_row:
+            weights *= keep[0, columns, None] != 0
+        yield Batch(values, axis=0, weight=weights, has_zero_weight=True)
 
 
-class _Rows:
+def _mask_weights(weight: np.ndarray | None, keep: np.ndarray) -> np.ndarray:
+    """Return the rows' weights, which are 1 if None, with 0 where ``keep`` is 0."""
+    return np.asarray((keep != 0) * (1.0 if weight is None else weight))
+
+
+class _RowWeights:
     """The weight of each row, in a form that says quickly what a column leaves out."""
 
     def __init__(self, weight: np.ndarray) -> None:
+        self.weight = weight
         order = np.argsort(weight)[np.count_nonzero(weight == 0) :]
-        self.weight, self._rising = weight, np.append(weight[order], 0.0)
-        self._place = np.full(len(weight), len(weight))
-        self._place[order] = np.arange(len(order))
+        # These are the positive weights from the lightest up, and then a 0 for "none".
+        self._sorted = np.append(weight[order], 0.0)
+        # This is each row's index among them, or the number of rows if it weighs 0.
+        self._rank = np.full(len(weight), len(weight))
+        self._rank[order] = np.arange(len(order))
         # In this unit equal weights are ones, whose sums are exact.
-        self._unit = float(rank_unit(self._rising[0], weight.max())) or 1.0
+        self._unit = float(rank_unit(self._sorted[0], weight.max())) or 1.0
         self._total = (weight / self._unit).sum()
 
-    def not_among(self, indices: np.ndarray, stored: np.ndarray) -> np.ndarray:
-        """Of the rows that each column does not store, the least positive weight,
-        which the rule for quantiles asks for, and the sum of the others."""
-        place: np.ndarray = np.full(stored.shape, len(self.weight))
-        weight = np.zeros(stored.shape)
-        place[stored] = self._place[indices]
-        weight[stored] = self.weight[indices] / self._unit
-        place.sort()
-        lightest = self._rising[(place == np.arange(place.shape[1])).sum(axis=1)]
-        others = (self._total - weight.sum(axis=1) - lightest / self._unit) * self._unit
-        left = len(self._rising) - 1 - (place < len(self.weight)).sum(axis=1)
-        return np.array([lightest, np.where(left > 1, np.fmax(others, lightest), 0.0)])
+    def weigh_unstored_rows(
+        self, rows: np.ndarray, is_stored: np.ndarray
+    ) -> np.ndarray:
+        """Weigh the rows that each column does not store, in shape (2, columns).
+
+        The results are their least positive weight, and the sum of the other weights.
+        ``rows`` lists the rows that are stored, column after column. ``is_stored`` has
+        a row for each column, which begins with one True for each of its stored
+        entries.
+        """
+        no_rank = len(self.weight)
+        ranks: np.ndarray = np.full(is_stored.shape, no_rank)
+        ranks[is_stored] = self._rank[rows]
+        ranks.sort()
+        # The sorted ranks count 0, 1, 2 and so on, up to the first that is not stored.
+        first_unstored = (ranks == np.arange(ranks.shape[1])).sum(axis=1)
+        lightest = self._sorted[first_unstored]
+
+        stored_weight = np.zeros(is_stored.shape)
+        stored_weight[is_stored] = self.weight[rows] / self._unit
+        unstored_weight = self._total - stored_weight.sum(axis=1)
+        others = (unstored_weight - lightest / self._unit) * self._unit
+        # Rounding must not invent weight where no row is left, nor one below the least.
+        positive_rows = len(self._sorted) - 1
+        unstored_rows = positive_rows - (ranks < no_rank).sum(axis=1)
+        others = np.where(unstored_rows > 1, np.fmax(others, lightest), 0.0)
+        return np.array([lightest, others])
 
 
-def _runs(X: Array, most: int) -> Iterator[tuple[slice, Array]]:
-    """Up to ``most`` columns at a time, as CSC, which fill a block once padded."""
-    if X.format == "csc":
-        lengths = np.diff(X.indptr)
+def _pack_columns(
+    matrix: Array, row_weights: _RowWeights | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return dense values and weights with one row for each column of a CSC matrix.
+
+    A row holds two zeros for the implicit ones, and then the stored values. Without
+    ``row_weights``, each row of the matrix weighs 1.
+    """
+    lengths = np.diff(matrix.indptr)
+    is_stored = np.arange(lengths.max()) < lengths[:, None]
+    values, weights = np.zeros((2, len(lengths), _ZEROS + lengths.max()))
+    values[:, _ZEROS:][is_stored] = matrix.data
+    if row_weights is None:
+        # The least weight is 1 in any case, so one zero can carry all the others.
+        weights[:, 1] = matrix.shape[0] - lengths
+        weights[:, _ZEROS:] = is_stored
     else:
-        lengths = np.zeros(X.shape[1], np.intp)
-        np.add.at(lengths, X.indices[: X.nnz], 1)
-    # Cutting columns out of CSR reads all of it, so that is done 64 times at most.
-    marks, start = np.arange(0, X.nnz, max(BLOCK, X.nnz // 64))[1:], 0
-    for end in [*lengths.cumsum().searchsorted(marks).tolist(), X.shape[1]]:
-        first, columns = start, X[:, start:end].tocsc()
-        while start < end:
-            longest = np.maximum.accumulate(lengths[start:end][:most]) + 2
-            sizes = longest * np.arange(1, len(longest) + 1)
+        weights[:, :_ZEROS] = row_weights.weigh_unstored_rows(
+            matrix.indices, is_stored
+        ).T
+        weights[:, _ZEROS:][is_stored] = row_weights.weight[matrix.indices]
+    return values, weights
+
+
+def _cut_into_columns(X: Array, most_columns: int) -> Iterator[tuple[slice, Array]]:
+    """Yield slices of a sparse matrix's columns, each with those columns as CSC.
+
+    A slice has up to ``most_columns``, and as many as fill a block when each is padded
+    to the length of the longest.
+    """
+    lengths = _count_stored_per_column(X)
+    # The matrix is first cut into a few large pieces, each converted to CSC once.
+    offsets = np.arange(0, X.nnz, max(BLOCK, X.nnz // _MOST_CUTS))[1:]
+    piece_stops = [*lengths.cumsum().searchsorted(offsets).tolist(), X.shape[1]]
+    start = 0
+    for piece_stop in piece_stops:
+        piece_start = start
+        piece = X[:, piece_start:piece_stop].tocsc()
+        while start < piece_stop:
+            candidates = lengths[start:piece_stop][:most_columns]
+            # Item i is the size of the dense batch for the next i + 1 columns.
+            row_length = np.maximum.accumulate(candidates) + _ZEROS
+            sizes = row_length * np.arange(1, len(candidates) + 1)
             stop = start + max(int(sizes.searchsorted(BLOCK)), 1)
-            yield slice(start, stop), columns[:, start - first : stop - first]
+            yield slice(start, stop), piece[:, start - piece_start : stop - piece_start]
             start = stop
+
+
+def _count_stored_per_column(X: Array) -> np.ndarray:
+    if X.format == "csc":
+        return np.asarray(np.diff(X.indptr))
+    counts = np.zeros(X.shape[1], np.intp)
+    np.add.at(counts, X.indices[: X.nnz], 1)
+    return counts

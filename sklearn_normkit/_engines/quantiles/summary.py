@@ -4,13 +4,28 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sklearn_normkit._engines.quantiles import knots as _knots
-from sklearn_normkit._engines.quantiles.knots import BELOW, OVER, OWN, UNDER, VALUE
+from sklearn_normkit._engines.quantiles.knots import (
+    BELOW,
+    OVER,
+    OWN,
+    UNDER,
+    VALUE,
+    count_knots,
+    make_fillers,
+    merge_knots,
+    search_knots,
+    trim_fillers,
+)
 from sklearn_normkit._math.ranks import interpolate, rank_of
 from sklearn_normkit._math.summary import take
 
-# Channels queried at once, which bounds the temporaries.
-_STRIP = 1 << 13
+# Querying this many channels at a time bounds the temporaries.
+_CHANNELS_AT_ONCE = 1 << 13
+# Rounding may have moved a rank by this share of the total.
+_RANK_TOLERANCE = 1e-9
+# A unit is at least this share of the whole weight, so that no rank overflows. Whatever
+# is lighter is lost to rounding anyway.
+_LEAST_UNIT_SHARE = 2.0**-900
 
 
 class Quantiles(NamedTuple):
@@ -21,119 +36,174 @@ class Quantiles(NamedTuple):
     """
 
     weight: np.ndarray
+    """The whole weight of each channel."""
     unit: np.ndarray
-    """The weight that counts as 1 in the fields below: see ``ranks``."""
+    """The weight that counts as one rank in the fields below: see ``_math.ranks``."""
     slack: np.ndarray
-    """The most weight that may lie between two knots: 0 while every value is one."""
+    """The most weight that may lie between two knots: 0 while every value is a knot."""
     knots: np.ndarray
+    """Shape (channels, fields, width), as the module ``knots`` describes."""
 
     @classmethod
     def empty(cls, channels: int) -> Self:
-        zeros = np.zeros(channels)
-        return cls(zeros, np.ones(channels), zeros.copy(), _knots.fillers(zeros, 1))
+        """Return the summary of no data."""
+        weight = np.zeros(channels)
+        knots = make_fillers(weight, width=1)
+        return cls(weight, np.ones(channels), np.zeros(channels), knots)
 
     @classmethod
-    def of(cls, knots: np.ndarray, unit: np.ndarray, slack: np.ndarray) -> Self:
+    def from_knots(cls, knots: np.ndarray, unit: np.ndarray, slack: np.ndarray) -> Self:
+        """Return the summary with these knots, whose last fillers give the weight."""
         with np.errstate(over="ignore"):
-            return cls(knots[:, BELOW, -1] * unit, unit, slack, _knots.trimmed(knots))
+            weight = knots[:, BELOW, -1] * unit
+        return cls(weight, unit, slack, trim_fillers(knots))
 
     @classmethod
     def from_ranks(
-        cls, value: np.ndarray, below: np.ndarray, upto: np.ndarray, unit: np.ndarray
+        cls,
+        values: np.ndarray,
+        below: np.ndarray,
+        through: np.ndarray,
+        unit: np.ndarray,
     ) -> Self:
-        """From sorted rows of values that span each channel, and the weight below and
-        up to each. A value may be repeated, and one at infinity is left out."""
-        keep = value < np.inf
-        keep[:, 1:] &= value[:, 1:] != value[:, :-1]
-        count = np.count_nonzero(keep, axis=1)
-        total = upto.max(axis=1, where=keep, initial=0.0)
-        knots = _knots.fillers(total, count.max() + 1)
-        filled = np.arange(knots.shape[2]) < count[:, None]
-        starts, ends = knots[:, BELOW], knots[:, BELOW].copy()
-        knots[:, VALUE][filled] = value[keep] + 0.0  # a sort leaves 0's sign to chance
-        starts[filled], ends[filled] = below[keep], upto[keep]
+        """Return a summary from values whose ranks are known exactly.
+
+        ``values`` has a sorted row for each channel, which includes its extremes.
+        ``below`` is the weight of all smaller values, in ``unit``, and ``through`` adds
+        the value's own. A value may be repeated, and one at infinity is left out.
+        """
+        is_knot = values < np.inf
+        is_knot[:, 1:] &= values[:, 1:] != values[:, :-1]
+        count = np.count_nonzero(is_knot, axis=1)
+        total = through.max(axis=1, where=is_knot, initial=0.0)
+        knots = make_fillers(total, width=count.max() + 1)
+        # Each channel's knots take the place of its first fillers.
+        is_filled = np.arange(knots.shape[2]) < count[:, None]
+        # Adding 0 turns -0 into 0, since a sort leaves the sign of zero to chance.
+        knots[:, VALUE][is_filled] = values[is_knot] + 0.0
+        starts = knots[:, BELOW]
+        ends = starts.copy()
+        starts[is_filled] = below[is_knot]
+        ends[is_filled] = through[is_knot]
         knots[:, OWN] = ends - starts
         slack = (starts[:, 1:] - ends[:, :-1]).max(axis=1, initial=0.0)
-        return cls.of(knots, unit, slack)
+        return cls.from_knots(knots, unit, slack)
 
     @property
     def total(self) -> np.ndarray:
-        """The weight, in units."""
+        """The whole weight of each channel, in its unit."""
         return self.knots[:, BELOW, -1]
 
     @property
     def rank_error(self) -> np.ndarray:
-        """e, such that quantile q lies between the exact ones at q - e and q + e."""
+        """Each channel's bound e, such that the estimate of quantile q lies between the
+        exact quantiles at q - e and q + e."""
         share = (self.slack + 1) / np.maximum(self.total - 1, 1)
         return np.where(self.slack > 0, np.minimum(share, 1.0), 0.0)
 
     def quantile(self, levels: np.ndarray) -> np.ndarray:
-        """The estimates, as (len(levels), channels); NaN without data."""
-        if len(self.weight) > _STRIP:
-            strips = (
-                slice(at, at + _STRIP) for at in range(0, len(self.weight), _STRIP)
+        """Return the estimated quantiles at levels from 0 to 1, in shape (len(levels),
+        channels). They are exact without slack, and NaN for a channel without data."""
+        channels = len(self.weight)
+        if channels > _CHANNELS_AT_ONCE:
+            parts = (
+                take(self, slice(start, start + _CHANNELS_AT_ONCE))
+                for start in range(0, channels, _CHANNELS_AT_ONCE)
             )
-            return np.hstack([take(self, strip).quantile(levels) for strip in strips])
-        knots, total = self.knots, self.total[:, None]
-        last = np.maximum(_knots.count(knots) - 1, 0)[:, None]
-        after = _knots.search(knots, BELOW, rank_of(levels, total))
-        at, rows = np.minimum(np.maximum(after - 1, 0), last), np.arange(len(knots))
-        low = knots[rows[:, None], :OVER, at].T
-        high = knots[rows[:, None], :OVER, np.minimum(at + 1, last)].T
-        ramp = 1 + np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (self.slack > 0)
+            return np.hstack([part.quantile(levels) for part in parts])
+
+        low, high = self._find_neighbours(rank_of(levels, self.total[:, None]))
+        # One knot gives way to the next over one rank, plus the weight dropped between.
+        dropped = np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (self.slack > 0)
+        ramp = 1 + dropped
         ends = np.array([low[VALUE], high[VALUE]])
-        q, reached = levels[:, None], high[BELOW]
-        found = interpolate(q, self.total, ends[0], ends[1], reached, ramp)
+        estimate = interpolate(
+            levels[:, None], self.total, ends[0], ends[1], high[BELOW], ramp
+        )
         # What was dropped between whole numbers is most likely whole too, and repeated.
         # Landing on it halves the rank error.
-        whole = (ends == np.rint(ends)).all(axis=0) & (ramp > 1)
-        return np.where(whole, np.rint(found), found)
+        is_whole = (ends == np.rint(ends)).all(axis=0) & (ramp > 1)
+        return np.where(is_whole, np.rint(estimate), estimate)
 
     def bracket(self, rank: np.ndarray, length: np.ndarray | float = 1.0) -> np.ndarray:
-        """Per channel, the nearest knots sure to enclose the values from ``rank`` to
-        ``rank + length``, as two rows; or infinity, where none is."""
-        knots, rows = self.knots, np.arange(len(rank))
-        rounding = 1e-9 * self.total
-        start, end = rank - rounding, rank + length + rounding
-        # The estimates lie within the bounds, so the walks from them are short.
-        low, high = _knots.search(knots, BELOW, np.column_stack([rank, end])).T
-        count = _knots.count(knots)
-        low, high = np.minimum(low, count - 1), np.clip(high - 1, 0, count)
-        while (unsure := (low >= 0) & (self._most(low) > start)).any():
+        """Return the values of each channel's nearest two knots that are sure to
+        enclose the ranks from ``rank`` to ``rank + length``.
+
+        The shape is (2, channels). An end for which no knot is sure is infinite.
+        """
+        tolerance = _RANK_TOLERANCE * self.total
+        start = rank - tolerance
+        end = rank + length + tolerance
+        # Each end starts at the knot that the estimates suggest, and walks outward
+        # until the bounds make it sure. The estimates lie within them, so the walks are
+        # short.
+        low, high = search_knots(self.knots, BELOW, np.column_stack([rank, end])).T
+        count = count_knots(self.knots)
+        low = np.minimum(low, count - 1)
+        high = np.clip(high - 1, 0, count)
+        while (unsure := (low >= 0) & (self._most_below(low) > start)).any():
             low = low - unsure
-        while (unsure := (high < count) & (self._least(high) < end)).any():
+        while (unsure := (high < count) & (self._least_through(high) < end)).any():
             high = high + unsure
-        lowest = np.where(low < 0, -np.inf, knots[rows, VALUE, low])
-        return np.array([lowest, knots[rows, VALUE, high]])
+        channels = np.arange(len(rank))
+        low_value = np.where(low < 0, -np.inf, self.knots[channels, VALUE, low])
+        # Past the last knot lies a filler, whose value is infinite already.
+        return np.array([low_value, self.knots[channels, VALUE, high]])
 
     def merge(self, other: "Quantiles") -> "Quantiles":
-        """The summary of both sets of data. Their bounds and estimates add up."""
+        """Return the summary of both sets of data. Bounds and estimates add up."""
         with np.errstate(all="ignore"):
-            weight, unit = self.weight + other.weight, self.unit
+            weight = self.weight + other.weight
+            unit = self.unit
             if np.count_nonzero(unit != other.unit):
-                unit = np.minimum(self._unit_if_any(), other._unit_if_any())
-                # Lest ranks overflow; and what is lighter than this is lost anyway.
-                least = np.nan_to_num(weight) * 2.0**-900
-                unit = np.maximum(np.where(unit < np.inf, unit, 1.0), least)
-            knots, slack = _knots.merge(*self._in(unit), *other._in(unit))
+                unit = self._choose_common_unit(other, weight)
+            knots, slack = merge_knots(
+                *self._convert_to_unit(unit), *other._convert_to_unit(unit)
+            )
         return Quantiles(weight, unit, slack, knots)
 
-    def _most(self, at: np.ndarray) -> np.ndarray:
-        knot = self.knots[np.arange(len(at)), :, at].T
+    def _find_neighbours(self, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the last knot that starts below each rank, and the knot after it.
+
+        ``ranks`` has the shape (channels, n). Each result has the shape (3, n,
+        channels), for the fields VALUE, OWN and BELOW. Neither goes beyond a channel's
+        extremes.
+        """
+        last = np.maximum(count_knots(self.knots) - 1, 0)[:, None]
+        following = search_knots(self.knots, BELOW, ranks)
+        low_index = np.minimum(np.maximum(following - 1, 0), last)
+        high_index = np.minimum(low_index + 1, last)
+        channels = np.arange(len(self.knots))[:, None]
+        low = self.knots[channels, : BELOW + 1, low_index].T
+        high = self.knots[channels, : BELOW + 1, high_index].T
+        return low, high
+
+    def _most_below(self, index: np.ndarray) -> np.ndarray:
+        """Return the most weight that may lie below knot ``index[c]`` of channel c."""
+        knot = self.knots[np.arange(len(index)), :, index].T
         return np.asarray(knot[BELOW] + knot[OVER])
 
-    def _least(self, at: np.ndarray) -> np.ndarray:
-        knot = self.knots[np.arange(len(at)), :, at].T
+    def _least_through(self, index: np.ndarray) -> np.ndarray:
+        """Return the weight sure to lie at or below knot ``index[c]`` of channel c."""
+        knot = self.knots[np.arange(len(index)), :, index].T
         return np.asarray(knot[BELOW] + knot[OWN] - knot[UNDER])
 
-    def _unit_if_any(self) -> np.ndarray:
-        return np.where(self.weight > 0, self.unit, np.inf)
+    def _choose_common_unit(self, other: "Quantiles", weight: np.ndarray) -> np.ndarray:
+        """Return each channel's unit for merging two summaries of this joint
+        ``weight``: the smaller unit of those that have data, or 1 if neither has."""
+        unit = np.minimum(
+            np.where(self.weight > 0, self.unit, np.inf),
+            np.where(other.weight > 0, other.unit, np.inf),
+        )
+        unit = np.where(unit < np.inf, unit, 1.0)
+        return np.asarray(np.maximum(unit, np.nan_to_num(weight) * _LEAST_UNIT_SHARE))
 
-    def _in(self, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The knots and the slack in another unit."""
+    def _convert_to_unit(self, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the knots and the slack, with weights counted in another unit."""
         factor = np.where(self.weight > 0, self.unit / unit, 1.0)
         if not np.count_nonzero(factor != 1):
             return self.knots, self.slack
         knots = self.knots.copy()
+        # Every field but the value is a weight.
         knots[:, OWN:] *= factor[:, None, None]
         return knots, self.slack * factor

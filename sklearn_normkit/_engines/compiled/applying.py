@@ -1,0 +1,110 @@
+"""The transform of a NumPy batch by the Cython kernels."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sklearn_normkit._engines import rounding
+from sklearn_normkit._engines.batch import Batch, Box, Output
+from sklearn_normkit._engines.compiled import blocking, reading
+from sklearn_normkit._engines.compiled.blocking import NO_MARKS, STAGED_THREADS, Marks
+from sklearn_normkit._engines.compiled.reading import (
+    FLOAT16,
+    FLOAT64,
+    LARGEST_FLOAT,
+    has_kernel_layout,
+)
+from sklearn_normkit._engines.kernels import loading
+from sklearn_normkit._engines.threads import ordered_map
+from sklearn_normkit._math import Affine
+
+
+def apply(
+    batch: Batch, affine: Affine, output: Output, out: np.ndarray | None = None
+) -> tuple[np.ndarray, bool]:
+    """Return the mapped values, and whether any was infinite or too large for the
+    output dtype. They are written into ``out``, unless that is None."""
+    if out is None:
+        out = np.empty(batch.values.shape, output.dtype)
+
+    def select_map(box: Box) -> tuple[Affine, None]:
+        return affine.take(box[batch.axis]), None
+
+    # A row must fit in the smallest block that write_blocks may choose.
+    batch, marks, size, threads = blocking.plan_pass(
+        batch, longest_row=blocking.STAGED_BLOCK // 2
+    )
+    return out, write_blocks(batch, output, out, select_map, size, threads, marks)
+
+
+def write_blocks(
+    batch: Batch,
+    output: Output,
+    out: np.ndarray,
+    select_map: Callable[[Box], tuple[Affine, np.ndarray | None]],
+    size: int,
+    threads: int | None,
+    marks: Marks = NO_MARKS,
+) -> bool:
+    """Map the batch into ``out``, and return whether any result was infinite or too
+    large for the output dtype.
+
+    ``select_map`` gives the map for a box, and the group of each of the box's rows if
+    the batch has cells (else None). ``size`` and ``threads`` are the blocking for
+    reading the batch, which is reduced here if writing needs a copy.
+    """
+    kernels_write_dtype = out.dtype in LARGEST_FLOAT
+    scratch_dtype = out.dtype if kernels_write_dtype else FLOAT64
+    limit = rounding.largest(output.dtype, FLOAT64)
+    if not kernels_write_dtype:
+        size = blocking.STAGED_BLOCK // 2
+        threads = STAGED_THREADS
+    elif size > blocking.STAGED_BLOCK and not out.flags.forc:
+        size = blocking.STAGED_BLOCK
+        threads = STAGED_THREADS
+    fills = (output.hidden_fill, output.nan_fill)
+
+    def write_box(box: Box) -> float:
+        """Map one box into ``out``, and return the largest magnitude in the result."""
+        values, keep, _ = batch.block(box)
+        target = out[box]
+        affine, codes = select_map(box)
+        writes_directly = kernels_write_dtype and has_kernel_layout(target)
+        scratch = target if writes_directly else np.empty(target.shape, scratch_dtype)
+        values = reading.readable(values, halves=codes is None)
+        peak: float = loading.kernels.apply(
+            values, keep, affine, *fills, scratch, codes, limit, marks
+        )
+        if out.dtype == FLOAT16 and has_kernel_layout(target):
+            loading.kernels.convert_half(scratch, target)
+        elif not writes_directly:
+            with np.errstate(over="ignore"):
+                target[...] = rounding.round_to_dtype(np, scratch, output.dtype)
+        return peak
+
+    return max(ordered_map(write_box, batch.boxes(size), threads)) > limit
+
+
+def apply_to_rows(X: np.ndarray, affine: Affine, nan_fill: float) -> np.ndarray | None:
+    """Map a few rows of floats with next to no overhead, as serving a model needs.
+
+    Returns None, so that the caller takes the full path, unless X is a small contiguous
+    table of the map's width, every channel has statistics, and no result overflows.
+    """
+    kernels = loading.kernels
+    limit = LARGEST_FLOAT.get(X.dtype)
+    if (
+        kernels is None
+        or limit is None
+        or X.ndim != 2
+        or X.shape[1] != affine.table.shape[1]
+        or not 0 < X.size <= blocking.STAGED_BLOCK
+        or not affine.complete
+        or abs(nan_fill) > limit
+        or not has_kernel_layout(X)
+    ):
+        return None
+    out = np.empty(X.shape, X.dtype)
+    # There is no mask, so the fill for hidden entries is never used.
+    peak = kernels.apply(X, None, affine, 0.0, nan_fill, out)
+    return out if peak <= limit else None

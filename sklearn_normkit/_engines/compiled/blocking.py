@@ -1,0 +1,109 @@
+"""How large the blocks for the kernels are, and how many threads work on them."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._engines.compiled.reading import (
+    FLOAT16,
+    KERNEL_DTYPES,
+    has_kernel_layout,
+)
+
+# These are entries per block. A direct block is read where it lies, and is large, to
+# spare Python's overhead. A staged block must be copied first. It is small, and gets
+# few threads, so that the copies stay in cache and under 16 MiB on any machine.
+DIRECT_BLOCK = 1 << 22
+STAGED_BLOCK = 1 << 18
+STAGED_THREADS = 3
+
+# The kernels search for padding in at most this many rows at a time, unless a staged
+# block holds more.
+_ROWS_PER_PADDING_SEARCH = 64
+
+
+class Marks(NamedTuple):
+    """Absent entries that the kernels find as they go, which spares building a mask."""
+
+    inverted: bool = False
+    """Whether the block's ``keep`` is True where an entry is hidden."""
+    padding: np.ndarray | None = None
+    """The padding value, in the values' dtype. The block then has no ``keep``, and
+    holds whole rows."""
+
+
+NO_MARKS = Marks()
+
+
+def plan_pass(
+    batch: Batch, longest_row: int | None = None
+) -> tuple[Batch, Marks, int, int | None]:
+    """Decide how the kernels go over a batch.
+
+    Returns the batch without the marks that the kernels handle themselves, those marks,
+    the block size, and the most threads (None for no limit). The kernels handle padding
+    only if a row fits in a block, and has at most ``longest_row`` entries if that is
+    given. A row here is the channel axis and all the axes after it.
+    """
+    if batch.keep is None and batch.padding is None and batch.hidden is not None:
+        batch = replace(batch, keep=batch.hidden, hidden=None)
+        return batch, Marks(inverted=True), *choose_blocking(batch)
+    if batch.padding is not None and _kernels_can_find_padding(batch):
+        unpadded = replace(batch, padding=None)
+        size, threads = choose_blocking(unpadded)
+        row = math.prod(batch.values.shape[batch.axis :])
+        if row <= size and (longest_row is None or row <= longest_row):
+            if threads is None:
+                # Each thread keeps a byte for every entry that it is searching.
+                flag_bytes = max(STAGED_BLOCK, _ROWS_PER_PADDING_SEARCH * row)
+                threads = 3 * DIRECT_BLOCK // min(size, flag_bytes)
+            marks = Marks(padding=np.array(batch.padding, batch.values.dtype))
+            return unpadded, marks, size, threads
+    return batch, NO_MARKS, *choose_blocking(batch)
+
+
+def _kernels_can_find_padding(batch: Batch) -> bool:
+    """Return whether the batch's padding value is a number other than NaN, with no mask
+    beside it, in values that the kernels read without converting their dtype."""
+    dtype = batch.values.dtype
+    is_unmasked = batch.keep is None and batch.hidden is None
+    padding_is_nan = batch.padding != batch.padding
+    is_readable = dtype in KERNEL_DTYPES or dtype == FLOAT16
+    return is_unmasked and is_readable and not padding_is_nan
+
+
+def choose_blocking(
+    batch: Batch, *, by_column: bool = False, reads_float16: bool = True
+) -> tuple[int, int | None]:
+    """Return the entries per block, and the most threads (None for no limit).
+
+    ``by_column`` says that the blocks are single columns of a table, and
+    ``reads_float16`` that the kernel to be called takes float16 as it is.
+    """
+    values = batch.values
+    staged = (STAGED_BLOCK, STAGED_THREADS)
+    if values.dtype not in KERNEL_DTYPES and not (
+        reads_float16 and values.dtype == FLOAT16
+    ):
+        return staged
+    if not isinstance(values, np.ndarray):
+        # The columns of a data frame may each be read where they lie.
+        column_length = getattr(values, "run", 0)
+        if column_length >= STAGED_BLOCK // 8 and not batch.expands:
+            return min(column_length, DIRECT_BLOCK), None
+        return staged
+    if not has_kernel_layout(values.T if by_column else values):
+        return staged
+    if not batch.expands:
+        return DIRECT_BLOCK, None
+    if batch.weight is not None:
+        return staged
+    # With padding a block holds all the channels, so that of a long row is a copy.
+    row = math.prod(values.shape[batch.axis :])
+    if batch.padding is not None and row > STAGED_BLOCK:
+        return staged
+    # Only a mask is allocated, which takes one byte for each entry.
+    return 4 * STAGED_BLOCK, STAGED_THREADS

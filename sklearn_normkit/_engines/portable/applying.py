@@ -1,0 +1,197 @@
+"""The transform of a batch in any array library: mapping, clipping and filling."""
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+import array_api_compat
+import numpy as np
+
+from sklearn_normkit._engines import devices, rounding
+from sklearn_normkit._engines.batch import Batch, Box, Output
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.portable import arithmetic, blocking, fusing
+from sklearn_normkit._engines.threads import ordered_map
+from sklearn_normkit._math import Affine
+
+
+class _Recipe(NamedTuple):
+    """All of a transform but its arrays. It is hashable, as ``jax.jit`` needs."""
+
+    xp: Any
+    steps: tuple[int, ...]
+    """The rows of the map's table that are used."""
+    bounds: tuple[float, float] | None
+    """What the results are clipped to, or None for no clipping."""
+    dtype: Any
+    hidden_fill: float
+    nan_fill: float | None
+    """The result for NaN, or None if it stays NaN."""
+
+    def round_constants(self, dtype: Any) -> "_Recipe":
+        """Return the recipe with its bounds and fills rounded to a floating dtype."""
+        bounds = self.bounds
+        if bounds is not None:
+            low, high = bounds
+            bounds = (rounding.nearest(low, dtype), rounding.nearest(high, dtype))
+        nan_fill = self.nan_fill
+        if nan_fill is not None:
+            nan_fill = rounding.nearest(nan_fill, dtype)
+        hidden_fill = rounding.nearest(self.hidden_fill, dtype)
+        return self._replace(bounds=bounds, hidden_fill=hidden_fill, nan_fill=nan_fill)
+
+
+def apply(
+    batch: Batch, affine: Affine, output: Output, out: Array | None = None
+) -> tuple[Array, bool]:
+    """Return the mapped values, and whether any was infinite or too large for the
+    output dtype. A plain, mutable array is mapped into ``out``, unless that is None."""
+    values = batch.values
+    recipe, table = _prepare_map(batch, affine, output)
+    is_jax = array_api_compat.is_jax_array(values)
+    if not (is_jax or batch.is_traced or _is_tracked_tensor(values)):
+        return _map_in_blocks(recipe, batch, table, out)
+
+    # An array that is immutable or being recorded is mapped whole, in one expression.
+    map_whole = _map_as_expression
+    if is_jax and not rounding.is_integral(output.dtype):
+        # Integers are left out, because compiled code could not refuse NaN for them.
+        map_whole = fusing.compile_with_jax(_map_as_expression)
+    result, overflows = map_whole(recipe, values, batch.combined_mask(values), table)
+    return result, not devices.is_traced(overflows) and bool(overflows)
+
+
+def _prepare_map(batch: Batch, affine: Affine, output: Output) -> tuple[_Recipe, Array]:
+    """Return the recipe of a transform, and the map's table on the batch's device,
+    shaped so that each of its rows broadcasts to the values."""
+    xp = devices.namespace(batch.values)
+    wide_dtype = devices.widest_float(batch.values)
+    lacks_float64 = xp is not np and wide_dtype == xp.float32
+    table = arithmetic.make_table(affine, in_float32=lacks_float64)
+    if batch.is_traced and (table == table[:, :1]).all():
+        # One map for all the channels must not fix any length in the trace.
+        table = table[:, :1]
+    recipe = _Recipe(
+        xp,
+        steps=arithmetic.needed_steps(table, affine.plain),
+        bounds=affine.bounds if affine.clip else None,
+        dtype=output.dtype,
+        hidden_fill=output.hidden_fill,
+        nan_fill=None if math.isnan(output.nan_fill) else output.nan_fill,
+    )
+    table = table.reshape(len(table), *batch.channel_shape)
+    return recipe, devices.move(table, batch.values, wide_dtype)
+
+
+def _map_in_blocks(
+    recipe: _Recipe, batch: Batch, table: Array, out: Array | None
+) -> tuple[Array, bool]:
+    """Map the batch block by block into ``out``, or into a new array if that is None.
+    Returns that array, and whether any result was infinite or too large for it."""
+    xp = recipe.xp
+    values = batch.values
+    if out is None:
+        out = xp.empty(values.shape, dtype=recipe.dtype, device=devices.device(values))
+    rounds_on_store = devices.is_tensor(values) or devices.is_cupy(values)
+    writes_directly = rounds_on_store and not rounding.is_integral(recipe.dtype)
+
+    @np.errstate(all="ignore")
+    def write_box(box: Box) -> Array:
+        """Map one box into ``out``, and return its flag of overflow, on the device."""
+        x = values[box]
+        keep = batch.combined_mask(x, box)
+        box_table = table[:, box[batch.axis], ...]
+        if writes_directly:
+            return _map_into(recipe, x, keep, box_table, out[box])
+        out[box], overflows = _map_as_expression(recipe, x, keep, box_table)
+        return overflows
+
+    size, threads = blocking.choose_blocking(xp)
+    flags = list(ordered_map(write_box, batch.boxes(size), threads))
+    if len(flags) == 1:
+        return out, bool(flags[0])
+    return out, bool(xp.any(xp.stack(flags)))
+
+
+def _map_as_expression(
+    recipe: _Recipe, x: Array, keep: Array | None, table: Array
+) -> tuple[Array, Array]:
+    """Map, clip, fill and round ``x`` in one differentiable expression.
+
+    Returns the result, and a boolean scalar array that says whether any value became
+    infinite on the way. ``keep`` is False where an entry is hidden, or is None.
+    """
+    xp = recipe.xp
+    if array_api_compat.is_jax_array(table):
+        # XLA would fold constants together, and lose what their order preserves.
+        table = sys.modules["jax"].lax.optimization_barrier(table)
+    x = fusing.make_promotable(xp, x, table.dtype)
+    # Hidden entries are replaced first, so that none of them reaches a gradient.
+    y = x if keep is None else xp.where(keep, x, 0.0)
+    y = arithmetic.map_values(xp, y, table, recipe.steps)
+    was_infinite = None
+    if recipe.bounds is not None or rounding.is_integral(recipe.dtype):
+        # Clipping, or the cast to integers, is about to make infinity finite.
+        was_infinite = xp.any(xp.isinf(y))
+    y = _clip_and_fill(recipe, y, x, keep)
+    y = rounding.round_to_dtype(xp, y, recipe.dtype)
+    is_infinite = xp.any(xp.isinf(y))
+    if was_infinite is None:
+        return y, is_infinite
+    return y, xp.logical_or(is_infinite, was_infinite)
+
+
+def _map_into(
+    recipe: _Recipe, x: Array, keep: Array | None, table: Array, out: Array
+) -> Array:
+    """Map, clip and fill ``x`` into ``out``, a float array of torch or CuPy.
+
+    Returns a boolean scalar array that is True if any value may have become infinite.
+    These libraries round as they store. Rounding keeps order, so clipping and filling
+    can follow it, and then move fewer bytes.
+    """
+    xp = recipe.xp
+    promotable = fusing.make_promotable(xp, x, table.dtype)
+    if rounding.rounds_twice(xp, table.dtype, out.dtype):
+        y = arithmetic.map_values(xp, promotable, table, recipe.steps)
+        rounding.round_to_odd(xp, y)
+    else:
+        y = arithmetic.map_values(xp, promotable, table, recipe.steps, out=out)
+    if y is not out:
+        out[...] = y
+    if devices.is_tensor(out):
+        # torch's isinf takes several passes, and a sum takes one.
+        total = out.nansum(dtype=xp.float32 if out.itemsize < 4 else None)
+        overflows = ~xp.isfinite(total)
+    else:
+        overflows = xp.any(xp.isinf(out))
+    y = _clip_and_fill(recipe.round_constants(out.dtype), out, x, keep)
+    if y is not out:
+        out[...] = y
+    return overflows
+
+
+def _clip_and_fill(recipe: _Recipe, y: Array, x: Array, keep: Array | None) -> Array:
+    """Return the mapped values ``y`` clipped to the recipe's bounds, with its fills
+    where the input ``x`` is NaN and where ``keep`` is False."""
+    xp = recipe.xp
+    if recipe.bounds is not None:
+        low, high = recipe.bounds
+        if devices.is_tensor(y):
+            y = y.clamp(low, high)
+        else:
+            # JAX's own clip halves the gradient at a bound.
+            y = xp.where(y < low, low, xp.where(y > high, high, y))
+    if recipe.nan_fill is not None:
+        y = xp.where(xp.isnan(x), recipe.nan_fill, y)
+    if keep is not None:
+        y = xp.where(keep, y, recipe.hidden_fill)
+    return y
+
+
+def _is_tracked_tensor(array: Array) -> bool:
+    """Return whether ``array`` is a tensor whose operations torch must see, because it
+    needs a gradient or is more than plain memory."""
+    if not devices.is_tensor(array):
+        return False
+    return not devices.has_plain_memory(array) or bool(array.requires_grad)

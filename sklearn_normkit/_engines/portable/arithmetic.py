@@ -1,0 +1,161 @@
+"""The arithmetic of an affine map in any array library, and the table that it reads.
+
+A table has one column for each channel, and one row for each step of the map.
+"""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._math import Affine
+
+# These are the rows of ``Affine.table``. Row 3, the source's excess, is no step.
+_UNIT = 0
+_ORIGIN = 1
+_WIDTH = 2
+_TARGET_UNIT = 4
+_TARGET_ORIGIN = 5
+_TARGET_WIDTH = 6
+_TARGET_EXCESS = 7
+# These two rows exist only in a float32 table.
+_ORIGIN_REMAINDER = 8
+_TARGET_END = 9
+
+_STEPS_IN_ORDER = (
+    _UNIT,
+    _ORIGIN,
+    _ORIGIN_REMAINDER,
+    _WIDTH,
+    _TARGET_WIDTH,
+    _TARGET_ORIGIN,
+    _TARGET_EXCESS,
+    _TARGET_END,
+    _TARGET_UNIT,
+)
+# These steps multiply or divide. The others add or subtract.
+_FACTORS = [_UNIT, _WIDTH, _TARGET_WIDTH, _TARGET_UNIT]
+
+
+def map_values(
+    xp: Any,
+    x: Array,
+    table: Array,
+    steps: tuple[int, ...] | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Return the floats ``x`` mapped as ``Affine`` specifies, but not yet clipped.
+
+    ``table`` is ``Affine.table`` or its ``float32_table``, shaped so that each row
+    broadcasts to ``x``. ``steps`` comes from ``needed_steps``, and None means all of
+    them. The last step may write into ``out``, which is then the result. No branch
+    depends on a value, so the function can be traced.
+    """
+    steps = steps or tuple(row for row in _STEPS_IN_ORDER if row < table.shape[0])
+
+    def take_step(operation: Callable[..., Array], y: Array, row: int) -> Array:
+        """Return ``operation(y, table[row])``, or ``y`` if that step is left out."""
+        if row not in steps:
+            return y
+        if out is not None and row == steps[-1]:
+            return operation(y, table[row, ...], out=out)
+        return operation(y, table[row, ...])
+
+    divide = _make_jax_divide() if xp.__name__ == "jax.numpy" else xp.divide
+    # The fraction is 0 at the source's origin, and 1 at its far end.
+    fraction = take_step(xp.multiply, x, _UNIT)
+    fraction = take_step(xp.subtract, fraction, _ORIGIN)
+    fraction = take_step(xp.subtract, fraction, _ORIGIN_REMAINDER)
+    fraction = take_step(divide, fraction, _WIDTH)
+    y = take_step(xp.multiply, fraction, _TARGET_WIDTH)
+    y = take_step(xp.add, y, _TARGET_ORIGIN)
+    if _TARGET_EXCESS in steps:
+        # This lands the source's far end exactly on the target's.
+        y = y + xp.where(fraction == 1, table[_TARGET_EXCESS, ...], 0.0)
+    if _TARGET_END in steps:
+        # Rounding in float32 must not carry a value inside the range past its end.
+        end = table[_TARGET_END, ...]
+        y = xp.where((fraction <= 1) & (y > end), end, y)
+    return take_step(xp.divide, y, _TARGET_UNIT)
+
+
+def needed_steps(table: np.ndarray, plain: bool) -> tuple[int, ...]:
+    """Return the rows of a table whose steps change any value, in the order of use.
+
+    ``plain`` is the map's flag that it only subtracts and divides.
+    """
+    # One step is always taken, so that the result is never the input itself.
+    always_taken = _WIDTH if plain else _TARGET_ORIGIN
+
+    def is_needed(row: int) -> bool:
+        if row == always_taken:
+            return True
+        if row == _TARGET_END:
+            return not plain
+        identity = 1 if row in _FACTORS else 0
+        # -0 equals 0, but can change the sign of a result that is zero.
+        return bool(((table[row] != identity) | np.signbit(table[row])).any())
+
+    return tuple(row for row in _STEPS_IN_ORDER if row < len(table) and is_needed(row))
+
+
+def make_table(affine: Affine, *, in_float32: bool) -> np.ndarray:
+    """Return a new table for ``map_values``, on the host, in float64 or float32."""
+    table = float32_table(affine) if in_float32 else affine.table.copy()
+    # This turns -0 into 0, as adding an excess of 0 would if that step were taken.
+    table[_TARGET_ORIGIN] += 0.0
+    return table
+
+
+@np.errstate(all="ignore")
+def float32_table(affine: Affine) -> np.ndarray:
+    """Return a map's table for a device without float64, in shape (10, channels).
+
+    The two added rows hold what rounding takes from the source's origin, and the far
+    end of the target. Raises ValueError if float32 cannot hold the map.
+    """
+    # The source and the target each have a unit, an origin, a width and an excess.
+    sides = affine.table.reshape(2, 4, -1)
+    magnitude = np.maximum(np.abs(sides[:, _ORIGIN]), sides[:, _WIDTH])
+    # A power of two moves extreme magnitudes away from the limits of float32. It scales
+    # the unit too, so the map stays the same.
+    is_huge = magnitude > 2.0**100
+    is_tiny = magnitude < 2.0**-60
+    factor = np.select([is_huge, is_tiny], [2.0**-30, 2.0**60], 1)
+    exact = (sides * factor[:, None]).reshape(8, -1)
+    table = exact.astype(np.float32)
+    if np.isinf(table).any() or not table[_FACTORS].all():
+        raise ValueError(
+            "The fitted statistics lie outside the range of float32, and this device "
+            "has no float64. Transform on a device that has it."
+        )
+    exact_end = exact[_TARGET_ORIGIN] + exact[_TARGET_WIDTH] + exact[_TARGET_EXCESS]
+    end = exact_end.astype(np.float32)
+    table[_TARGET_EXCESS] = end - (table[_TARGET_ORIGIN] + table[_TARGET_WIDTH])
+    origin_remainder = exact[_ORIGIN] - table[_ORIGIN]
+    return np.vstack([table, origin_remainder, end], dtype=np.float32)
+
+
+@functools.cache
+def _make_jax_divide() -> Any:
+    """Return a division for JAX whose quotient is exactly 1 for equal operands, and
+    otherwise never on the wrong side of 1. XLA's own division promises neither."""
+    jax = sys.modules["jax"]
+    xp = jax.numpy
+
+    def divide(x: Array, width: Array) -> Array:
+        # XLA multiplies by the reciprocal of a divisor that it sees to be broadcast.
+        # This one seems to depend on x, though infinity has one quotient by either.
+        quotient = x / xp.where(x == math.inf, 2 * width, width)
+        # On a GPU, the float32 division may still be off in the last place.
+        quotient = xp.minimum(quotient, xp.where(x <= width, 1, math.inf))
+        return xp.maximum(quotient, xp.where(x >= width, 1, -math.inf))
+
+    # The derivative is that of a plain division by a constant.
+    function = jax.custom_jvp(divide)
+    function.defjvps(lambda tangent, quotient, x, width: tangent / width, None)
+    return function

@@ -1,0 +1,91 @@
+"""The precision in which an engine sums a batch, and the limits that follow from it."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from sklearn_normkit._engines import devices, rounding
+from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._math import Moments
+
+# This is far enough below the largest float to leave room for the correction by ddof.
+_LARGEST_VARIANCE = 1e280
+# A power of two that scales values stays this many binary orders from overflow.
+_EXPONENT_MARGIN = 24
+_FLOAT32_MAXEXP = 128
+
+
+class Precision(NamedTuple):
+    """Which shifts an engine can subtract exactly, and which squares it can hold."""
+
+    info: "np.finfo[Any]"
+    """The limits of the floats that the engine sums in."""
+    on_device: bool
+    """Whether the batch belongs to a library other than NumPy."""
+    needs_integer_shift: bool
+    needs_float32_shift: bool
+    can_underflow: bool
+    """Whether the weighted squares of the values may be too small to be summed."""
+
+    @classmethod
+    def for_batch(cls, batch: Batch) -> Self:
+        """Return the precision that suits a batch's device, dtype and weights."""
+        values = batch.values
+        on_device = devices.namespace(values) is not np
+        sum_dtype: Any = np.float64
+        if on_device:
+            sum_dtype = np.dtype(devices.dtype_name(devices.widest_float(values)))
+        info = np.finfo(sum_dtype)
+        sums_in_float32 = info.bits == 32
+        is_integer = not devices.is_floating(values)
+        is_weighted = batch.weight is not None
+        is_wide = not is_integer and _exceeds_float32(values.dtype)
+        is_narrow = not is_integer and not is_wide
+        # The kernels put the shift in the place of absent entries, in the values' type.
+        needs_float32_shift = sums_in_float32 or (is_narrow and not is_weighted)
+        # Squares of numbers narrower than the sums fit, unless weights scale them down.
+        can_underflow = is_weighted or is_wide or (is_narrow and sums_in_float32)
+        return cls(info, on_device, is_integer, needs_float32_shift, can_underflow)
+
+    def for_scaled_values(self) -> Self:
+        """Return the precision for values that were multiplied by a unit, and so are
+        floats as wide as the sums."""
+        return self._replace(
+            needs_integer_shift=False, needs_float32_shift=self.info.bits == 32
+        )
+
+    def round_shift(self, shift: np.ndarray) -> np.ndarray:
+        """Return the nearest shift that the engine can subtract exactly."""
+        if self.needs_float32_shift:
+            shift = shift.astype(np.float32).astype(np.float64)
+        if self.needs_integer_shift:
+            shift = np.rint(shift)
+        return shift
+
+    def choose_exponent(self, magnitude: np.ndarray) -> np.ndarray:
+        """Return the binary exponent of each magnitude, limited so that 2**exponent and
+        its reciprocal are safely within the range of the sums."""
+        limit = self.info.maxexp - _EXPONENT_MARGIN
+        return np.asarray(np.clip(np.frexp(magnitude)[1], -limit, limit))
+
+    def find_out_of_range(self, moments: Moments, squares: np.ndarray) -> np.ndarray:
+        """Return, for each channel, whether its squares may have overflowed or
+        underflowed. ``squares`` are the sums from which ``moments`` was made."""
+        # This is negated so that NaN counts as out of range.
+        out_of_range = ~(moments.variance < _LARGEST_VARIANCE)
+        if not self.can_underflow:
+            return out_of_range
+        eps = float(self.info.eps)
+        floor = float(self.info.tiny) / eps**2
+        is_small = squares < floor
+        if np.count_nonzero(is_small):
+            # Around a large mean, what underflows is below its rounding anyway.
+            noise = moments.weight * (eps * moments.shift) ** 2
+            out_of_range |= is_small & (noise < floor) & (moments.weight > 0)
+        return out_of_range
+
+
+def _exceeds_float32(dtype: Any) -> bool:
+    """Return whether a dtype is floating, with a wider range than float32."""
+    float_format = rounding.float_format(dtype)
+    return float_format is not None and float_format.maxexp > _FLOAT32_MAXEXP

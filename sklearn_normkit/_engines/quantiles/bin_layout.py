@@ -1,0 +1,157 @@
+"""Decides from a subsample which values go into which bin of a channel.
+
+A value's bucket is the top bits of ``(value - center) * scale`` as a float32, so the
+buckets span any range. Each bucket is cut evenly into one or more bins, and gets more
+of them the more of the subsample lies in it. A few frequent values, the ties, have a
+bin each to themselves.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_normkit._engines.quantiles.knots import KNOTS
+
+# A bin of unequal values may hold at most this share of its channel's weight.
+CROWDED = 0.004
+
+# The kernels have the same numbers. Both tables of a channel are padded, so that
+# channels do not contend for the same places in the cache.
+BINS = 4096 + 20
+TIE_BINS = 16
+"""The first bins of a channel are those for its ties."""
+_BUCKET_SHIFT = 21
+_BUCKETS = 1 << (32 - _BUCKET_SHIFT)
+_BUCKET_PADDING = 80
+
+_SIGN_BIT = np.uint32(1 << 31)
+
+
+class Layout(NamedTuple):
+    """The tables by which the kernel finds a value's bin, for a few channels."""
+
+    parameters: np.ndarray
+    """Shape (2 + ties, channels): the centers, the scales, and then the ties or NaN."""
+    buckets: np.ndarray
+    """Shape (channels, buckets). The high 16 bits hold the bucket's first bin, and the
+    low ones its number of bins."""
+
+
+@np.errstate(all="ignore")
+def lay_out_bins(subsample: np.ndarray) -> Layout:
+    """Return the bins for channels, given one row of values from each. NaN is absent.
+
+    Each bucket gets one bin, and about as many again are shared out by need.
+    """
+    subsample = np.sort(np.ascontiguousarray(subsample))
+    is_present = ~np.isnan(subsample)
+    quartiles = _find_quartiles(subsample, np.count_nonzero(is_present, axis=1))
+    center, scale, reach = _choose_center_and_scale(quartiles)
+
+    # A repeated value needs no finer bins, so it counts once.
+    is_distinct = is_present.copy()
+    is_distinct[:, 1:] &= subsample[:, 1:] != subsample[:, :-1]
+    offsets = (subsample - center[:, None]) * scale[:, None]
+    # The power favours the tails, where the subsample is thin and knots are dense.
+    need = _count_per_bucket(offsets, is_distinct).astype(np.float32) ** 0.75
+
+    # A few distinct values most often lie on a grid, with rare ones beyond the
+    # subsample's. So nine tenths of the spare bins are spaced evenly, and further out.
+    has_few_values = np.count_nonzero(is_distinct, axis=1) <= KNOTS
+    if has_few_values.any():
+        has_negative_offsets = quartiles[0] < center
+        widths = _measure_buckets(1.6 * (reach * scale), has_negative_offsets)
+        mixed_need = _normalize_rows(need) + 9 * _normalize_rows(widths)
+        need[has_few_values] = mixed_need[has_few_values]
+
+    ties = _find_ties(subsample, wanted=~has_few_values)
+    parameters = np.array([center, scale, *ties.T], np.float64)
+    return Layout(parameters, _share_out_bins(need))
+
+
+def _find_quartiles(sorted_rows: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """Return the minimum, the three quartiles and the maximum of the first ``count``
+    entries of each sorted row, in shape (5, rows)."""
+    rows = np.arange(len(sorted_rows))
+    last = np.maximum(count - 1, 0)
+    return np.array([sorted_rows[rows, last * quarter // 4] for quarter in range(5)])
+
+
+def _choose_center_and_scale(
+    quartiles: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each channel's center, scale, and largest distance from that center.
+
+    ``quartiles`` has five rows, from the minimum to the maximum. The scale is a power
+    of two that brings the distances into the range of float32.
+    """
+    low, lower_quartile, median, upper_quartile, high = quartiles
+    spread = upper_quartile - lower_quartile
+    # Floats are dense near 0, which suits all data but that at an offset.
+    center = np.where(spread < abs(median) / 2, median, 0)
+    reach = np.maximum(high - center, center - low)
+    scale = np.ones_like(center)
+    if quartiles.dtype == np.float64:
+        magnitude = np.where(upper_quartile > lower_quartile, spread, reach)
+        scale = np.ldexp(scale, np.clip(-np.frexp(magnitude)[1], -1000, 1000))
+    return center, scale, reach
+
+
+def _count_per_bucket(offsets: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Return how many of each row's ``counted`` offsets lie in each bucket, in shape
+    (rows, buckets). An offset is ``(value - center) * scale``."""
+    bits = offsets.astype(np.float32).view(np.uint32)
+    # With this change, the bits of a float rise with it when read as an integer.
+    bucket = np.where(bits < _SIGN_BIT, bits + _SIGN_BIT, ~bits) >> _BUCKET_SHIFT
+    rows = len(offsets)
+    flat_bucket = (bucket + np.arange(rows)[:, None] * _BUCKETS)[counted]
+    return np.bincount(flat_bucket, minlength=rows * _BUCKETS).reshape(rows, _BUCKETS)
+
+
+def _measure_buckets(limit: np.ndarray, has_negative: np.ndarray) -> np.ndarray:
+    """Return how much of each bucket's width lies within each channel's ``limit`` of 0,
+    in shape (channels, buckets). Those below 0 count only where ``has_negative``."""
+    edge_bits = np.arange(_BUCKETS // 2, dtype=np.uint32) << _BUCKET_SHIFT
+    edges = np.fmin(edge_bits.view(np.float32), limit[:, None])
+    positive = np.nan_to_num(np.diff(edges, append=0), posinf=0).clip(0)
+    negative = positive[:, ::-1] * has_negative[:, None]
+    return np.hstack([negative, positive])
+
+
+def _share_out_bins(need: np.ndarray) -> np.ndarray:
+    """Give each bucket one bin, and the spare ones in proportion to its ``need``.
+
+    Returns a row for each channel, in which a bucket's high 16 bits are its first bin
+    and the low ones its number of bins.
+    """
+    spare_bins = BINS - TIE_BINS - _BUCKETS
+    bin_count = 1 + (spare_bins * _normalize_rows(need)).astype(np.uint32)
+    first_bin = bin_count.cumsum(axis=1, dtype=np.uint32) - bin_count + TIE_BINS
+    buckets = np.zeros((len(need), _BUCKETS + _BUCKET_PADDING), np.uint32)
+    buckets[:, :_BUCKETS] = (first_bin << 16) | bin_count
+    return buckets
+
+
+def _find_ties(sorted_rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Return the values in each ``wanted`` row that repeat often enough to crowd a bin.
+
+    The result has one row for each row, of at most ``TIE_BINS`` values, padded with
+    NaN.
+    """
+    repeats = max(int(sorted_rows.shape[1] * CROWDED / 2), 2)
+    candidates = sorted_rows[:, :-repeats]
+    # A tie begins where a value is new, and is still the same that many entries later.
+    begins_tie = sorted_rows[:, repeats:] == candidates
+    begins_tie[:, 1:] &= candidates[:, 1:] != candidates[:, :-1]
+    begins_tie &= wanted[:, None]
+    count = np.count_nonzero(begins_tie, axis=1)
+    ties = np.full((len(sorted_rows), count.max()), np.nan)
+    ties[np.arange(count.max()) < count[:, None]] = candidates[begins_tie]
+    return ties[:, :TIE_BINS]
+
+
+def _normalize_rows(rows: np.ndarray) -> np.ndarray:
+    """Return each row divided by its sum, in float64. A row of zeros stays as it is."""
+    shares = rows.astype(np.float64)
+    shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+    return shares

@@ -1,0 +1,136 @@
+"""The first pass over the data, which makes a summary by the quickest route."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from sklearn_normkit._engines import summaries
+from sklearn_normkit._engines.batch import Batch, fold
+from sklearn_normkit._engines.quantiles import binning, sorting
+from sklearn_normkit._engines.quantiles.knots import FIELDS, MOST_KNOTS
+from sklearn_normkit._engines.quantiles.reader import Centers, Reader, make_readers
+from sklearn_normkit._engines.quantiles.summary import Quantiles
+from sklearn_normkit._math.summary import concatenate, take, write_padded
+
+# The array of all channels' knots grows by this many knots at a time.
+_GROWTH_STEP = 128
+
+
+def summarize(batch: Batch, pooled: bool = False) -> Quantiles:
+    """Return the quantile summary of each channel, or with ``pooled`` of all as one.
+
+    Raises InfinityError if a value that is not hidden is infinite.
+    """
+    if batch.has_zero_weight or batch.is_traced:
+        # This is called for its errors. It refuses a traced batch, and infinity in a
+        # row of zero weight, which the pass below would skip.
+        summaries.extrema(replace(batch, weight=None, has_zero_weight=False))
+    try:
+        return run_first_pass(batch, pooled=pooled)
+    except sorting.InfiniteKnotError:
+        # This raises the same error as the next line, but names the channels.
+        summaries.extrema(batch)
+        raise summaries.InfinityError("X contains infinity.") from None
+
+
+def run_first_pass(
+    batch: Batch,
+    *,
+    pooled: bool,
+    bracket: np.ndarray | None = None,
+    centers: Centers | None = None,
+) -> Quantiles:
+    """Return the quantile summary of each channel, or with ``pooled`` of all as one.
+
+    With ``centers`` it is a summary of the distances from them. With a ``bracket`` of
+    shape (2, channels), only what lies strictly between its rows counts.
+    """
+    if batch.size == 0:
+        return Quantiles.empty(1 if pooled else batch.channels)
+    readers = make_readers(batch, pooled=pooled, bracket=bracket, centers=centers)
+    parts = (part for _, reader in readers for part in _summarize_reader(reader))
+    if pooled:
+        return fold(Quantiles.merge, parts)
+    return _join_channels(parts, batch.channels, length=batch.size // batch.channels)
+
+
+def _summarize_reader(reader: Reader) -> Iterator[Quantiles]:
+    """Yield the summaries of a reader's channels in order, a few channels at a time."""
+    if reader.centers is not None:
+        yield _summarize_distances(reader, reader.centers)
+    elif not binning.is_worthwhile(reader):
+        yield from sorting.summarize(reader, np.arange(reader.channels))
+    elif binning.can_count_bytes(reader):
+        yield from binning.summarize_bytes(reader)
+    else:
+        yield from _summarize_by_bins_or_sorting(reader)
+
+
+def _summarize_by_bins_or_sorting(reader: Reader) -> Iterator[Quantiles]:
+    """Yield summaries of a few channels at a time, from counts in bins. A channel whose
+    bins turn out too coarse is sorted instead."""
+    start = 0
+    for part, is_coarse in binning.summarize(reader):
+        if is_coarse.any():
+            redone = sorting.summarize(reader, start + np.flatnonzero(is_coarse))
+            part = concatenate([take(part, ~is_coarse), *redone])
+            # The sorted channels now come last, and must go back to their places.
+            present_order = np.argsort(is_coarse, kind="stable")
+            part = take(part, np.argsort(present_order))
+        start += len(is_coarse)
+        yield part
+
+
+def _summarize_distances(reader: Reader, centers: Centers) -> Quantiles:
+    """Return the summary of a reader of distances. Only the channels that have a center
+    are read, and the others are left empty."""
+    has_center = ~np.isnan(centers.value)
+    parts = sorting.summarize(reader, np.flatnonzero(has_center))
+    # Channel 0 of this is the empty one, and the channels that were read follow it.
+    joined = concatenate([Quantiles.empty(1), *parts])
+    return take(joined, np.where(has_center, has_center.cumsum(), 0))
+
+
+def _join_channels(parts: Iterable[Quantiles], channels: int, length: int) -> Quantiles:
+    """Return one summary with the channels of all the parts, side by side.
+
+    Each part is copied as it arrives, so that the summary is never held twice. There
+    are ``channels`` in all, and each was made from ``length`` entries.
+    """
+    weight, unit, slack = np.empty((3, channels))
+    knots = np.empty((channels, FIELDS, 0))
+    done = 0
+    for part in parts:
+        count, _, width = part.knots.shape
+        if count == channels:
+            return part
+        if width > knots.shape[2]:
+            # Spare knots make widening rare. A channel also needs one filler.
+            rounded_up = math.ceil((width - 1) / _GROWTH_STEP) * _GROWTH_STEP
+            new_width = max(width, min(rounded_up, length, MOST_KNOTS) + 1)
+            if done:
+                _widen_in_place(knots, new_width, filled_channels=done)
+            else:
+                knots = np.empty((channels, FIELDS, new_width))
+        target = slice(done, done + count)
+        weight[target] = part.weight
+        unit[target] = part.unit
+        slack[target] = part.slack
+        write_padded(knots[target], part.knots)
+        done += count
+    return Quantiles(weight, unit, slack, knots)
+
+
+def _widen_in_place(knots: np.ndarray, width: int, filled_channels: int) -> None:
+    """Grow the last axis of (channels, fields, knots) to ``width`` without a second
+    array. The first ``filled_channels`` keep their knots, and get more fillers."""
+    channels, fields, old_width = knots.shape
+    knots.resize((channels, fields, width), refcheck=False)
+    # Resizing moves nothing, so the data still lies as the old shape had it.
+    old_size = filled_channels * fields * old_width
+    old_knots = knots.reshape(-1)[:old_size].reshape(filled_channels, fields, old_width)
+    # Going from the last channel back overwrites none that has yet to move.
+    for channel in reversed(range(filled_channels)):
+        write_padded(knots[channel], old_knots[channel].copy())

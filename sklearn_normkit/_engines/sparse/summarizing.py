@@ -1,0 +1,168 @@
+"""The sums and the extrema of the columns of a sparse matrix, with implicit zeros."""
+
+import functools
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+
+from sklearn_normkit._engines import portable
+from sklearn_normkit._engines.batch import Batch, fold
+from sklearn_normkit._engines.cells import compiled as compiled_cells
+from sklearn_normkit._engines.cells.spread import PORTABLE_CELLS
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.kernels import loading
+from sklearn_normkit._engines.protocol import Engine
+from sklearn_normkit._engines.sparse import chunks
+from sklearn_normkit._engines.sparse.chunks import Chunk
+from sklearn_normkit._engines.threads import ordered_map, single_threaded
+
+_THREADS = 2
+_CACHE_LINE_BYTES = 64
+_FLOAT64_BYTES = 8
+
+
+def zero_shift(batch: Batch) -> np.ndarray:
+    """Return 0 for each column, as the shift of the first pass. That is near enough to
+    the mean wherever a third of a column is zero."""
+    return np.zeros(batch.channels)
+
+
+def shifted_sums(
+    batch: Batch, shift: np.ndarray, unit: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the sums of w, w * d and w * d * d, and the weight of the stored entries.
+
+    The shape is (4, columns). w is an entry's weight, and d is ``x * unit - shift``.
+    A ``unit`` of None stands for 1.
+    """
+    if unit is None and _is_plain_csr(batch):
+        sum_plain_chunk = functools.partial(_sum_plain_csr, batch.values, shift)
+        # Nothing is copied for these chunks, so they may be larger.
+        return _summarize_chunks(batch, sum_plain_chunk, np.add, 8 * chunks.CHUNK)
+
+    def sum_chunk(chunk: Chunk) -> np.ndarray:
+        chunk_shift = shift[chunk.channels]
+        chunk_unit = None if unit is None else unit[chunk.channels]
+        entries = chunk.to_cells()
+        sums = np.zeros((4, len(chunk_shift)))
+        if entries.size:
+            sums[:3] = _cells_engine().shifted_sums(entries, chunk_shift, chunk_unit)
+        _add_implicit_zeros(sums, chunk.weigh_implicit_zeros(sums[0]), chunk_shift)
+        return sums
+
+    return _summarize_chunks(batch, sum_chunk, np.add, chunks.CHUNK)
+
+
+def extrema(batch: Batch) -> np.ndarray:
+    """Return the weight, the minimum and the maximum, in shape (3, columns)."""
+
+    def find_chunk_extrema(chunk: Chunk) -> np.ndarray:
+        entries = chunk.to_cells()
+        if entries.size:
+            weight, low, high = _cells_engine().extrema(entries)
+        else:
+            columns = chunk.shape[1]
+            weight, low, high = np.repeat([[0], [np.inf], [-np.inf]], columns, axis=1)
+        zero_weight = chunk.weigh_implicit_zeros(weight)
+        # fmin and fmax pass over NaN, so 0 counts only where a column has implicit
+        # ones.
+        zero = np.where(zero_weight > 0, 0.0, np.nan)
+        return np.stack([weight + zero_weight, np.fmin(low, zero), np.fmax(high, zero)])
+
+    merge = functools.partial(portable.widen, np)
+    return _summarize_chunks(batch, find_chunk_extrema, merge, chunks.CHUNK)
+
+
+def _is_plain_csr(batch: Batch) -> bool:
+    """Return whether the batch is a CSR matrix of floats without mask or weights, which
+    the kernels can read where it lies."""
+    X = batch.values
+    return (
+        loading.kernels is not None
+        and X.format == "csr"
+        and not batch.is_marked
+        and X.data.dtype in (np.float32, np.float64)
+        and X.indices.dtype in (np.int32, np.int64)
+        and all(
+            array.flags.c_contiguous and array.flags.aligned
+            for array in (X.data, X.indices)
+        )
+    )
+
+
+def _sum_plain_csr(X: Array, shift: np.ndarray, chunk: Chunk) -> np.ndarray:
+    """Sum a chunk of the unmasked, unweighted CSR matrix X in a single kernel call.
+
+    Returns, in shape (4, columns), the count, the sums of ``x - shift`` and of its
+    square, and the count of stored entries. NaN is left out of all four.
+    """
+    sums = np.zeros((4, len(shift)))
+    # The kernel works on four numbers for each column: its shift, and running sums.
+    workspace = _zeros_at_cache_line(sums.size).reshape(-1, 4)
+    workspace[:, 0] = shift
+    values = X.data[chunk.stored]
+    indices = X.indices[chunk.stored]
+    if not loading.kernels.stored_sums(values, indices, workspace, sums):
+        raise chunks.damaged_matrix_error(X)
+    # The kernel leaves the count of numbers in row 0, and that of NaN in row 3.
+    zero_count = chunk.shape[0] - sums[0] - sums[3]
+    _add_implicit_zeros(sums, zero_count, shift)
+    return sums
+
+
+def _zeros_at_cache_line(length: int) -> np.ndarray:
+    """Return float64 zeros that begin on a cache line, so that no group of four of them
+    straddles two lines."""
+    memory = np.zeros(length + _CACHE_LINE_BYTES // _FLOAT64_BYTES - 1)
+    start = -memory.ctypes.data % _CACHE_LINE_BYTES // _FLOAT64_BYTES
+    return memory[start : start + length]
+
+
+def _add_implicit_zeros(
+    sums: np.ndarray, zero_weight: np.ndarray, shift: np.ndarray
+) -> None:
+    """Add zeros of this weight to the stored entries' sums of w, w * d and w * d * d,
+    where d is ``x - shift``. The fourth row of ``sums`` is set to the former weight."""
+    sums[3] = sums[0]
+    weighted_shift = zero_weight * shift
+    sums[0] += zero_weight
+    sums[1] -= weighted_shift
+    sums[2] += weighted_shift * shift
+
+
+def _summarize_chunks(
+    batch: Batch,
+    summarize: Callable[[Chunk], np.ndarray],
+    combine: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    size: int,
+) -> np.ndarray:
+    """Summarize chunks of about ``size`` stored entries, and join their results.
+
+    A result has one column for each column of its chunk. Those of CSR chunks are merged
+    with ``combine``, and those of CSC chunks are set side by side.
+    """
+    X = batch.values
+    is_csr = X.format == "csr"
+    is_marked = batch.keep is not None or batch.weight is not None
+    # A chunk costs time in proportion to its long side, so none holds fewer entries.
+    if is_csr:
+        size = max(size, 16 * X.shape[1])
+    elif is_marked:
+        size = max(size, X.shape[0])
+
+    @np.errstate(all="ignore")
+    def summarize_chunk(edges: tuple[int, int]) -> np.ndarray:
+        with single_threaded():
+            return summarize(Chunk(batch, *edges))
+
+    threads = 1 if is_marked else _THREADS
+    parts = ordered_map(summarize_chunk, chunks.cut_into_chunks(X, size), threads)
+    if is_csr:
+        return fold(combine, parts)
+    return np.hstack(list(parts))
+
+
+def _cells_engine() -> Engine:
+    """Return the fastest engine for cells of NumPy arrays."""
+    return cast(Engine, PORTABLE_CELLS if loading.kernels is None else compiled_cells)
