@@ -37,16 +37,17 @@ def record_kernel_calls(monkeypatch):
 
 def run_every_kind_of_pass(rng):
     table = rng.normal(size=(40, 3))
-    table[5] = 0
+    sequences = rng.normal(size=(4, 3, 10))
+    sequences[:, :, 8:] = 0
     keys = rng.integers(0, 4, len(table))
-    keep = rng.random(table.shape) < 0.9
+    keep = rng.random(sequences.shape) < 0.9
     long_column = rng.normal(size=(40_000, 1))
     for kind in (nk.StandardizeStrategy, nk.MinMaxStrategy, nk.RobustStrategy):
         kind().partial_fit(table).partial_fit(table).transform(table[:1])
         kind().fit_transform(table.astype(np.float16))
-        kind(mask_value=0).fit_transform(table, mask=keep)
+        kind(mask_value=0).fit_transform(sequences, mask=keep)
         nk.PerGroup(kind(), by=1).fit_transform((table, keys))
-        nk.PerSample(kind()).fit_transform(table.reshape(4, 3, 10))
+        nk.PerSample(kind()).fit_transform(sequences)
     nk.StandardizeStrategy(with_mean=False).fit_transform(sparse.csr_array(table))
     nk.RobustStrategy().fit(long_column)
     nk.RobustStrategy().fit((long_column > 0).astype(np.uint8))
