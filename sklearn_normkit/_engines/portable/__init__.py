@@ -1,0 +1,39 @@
+"""The engine for any array library, written against the array API.
+
+It never branches on the values of an array that may be on a device, so a pass waits
+for the device only once, when its per-channel result is copied to the host.
+"""
+
+from sklearn_normkit._engines.portable import blocking
+from sklearn_normkit._engines.portable.applying import apply
+from sklearn_normkit._engines.portable.arithmetic import (
+    float32_table,
+    map_values,
+    needed_steps,
+)
+from sklearn_normkit._engines.portable.summarizing import (
+    extrema,
+    per_channel,
+    shifted_sums,
+    widen,
+)
+from sklearn_normkit._engines.protocol import Traits
+
+__all__ = [
+    "TRAITS",
+    "apply",
+    "blocking",
+    "extrema",
+    "float32_table",
+    "map_values",
+    "needed_steps",
+    "per_channel",
+    "shifted_sums",
+    "widen",
+]
+
+TRAITS = Traits()
+
+# Aliases for callers outside the engines.
+HOST_BLOCK = blocking.HOST_BLOCK
+DEVICE_BLOCK = blocking.DEVICE_BLOCK
