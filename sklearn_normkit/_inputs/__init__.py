@@ -1,4 +1,4 @@
-"""User input, validated and turned into what the engines take."""
+"""Validating a user's input, and turning it into what the engines take."""
 
 from sklearn_normkit._inputs import containers
 from sklearn_normkit._inputs.several import MultiInput

@@ -1,9 +1,10 @@
-"""Masks, weights, targets and inputs, lined up with X by their labels.
+"""Lining up masks, weights, targets and other inputs with X, by their labels.
 
 A DataArray beside a DataArray is matched by name. Any other pair goes by position, once
 the labels that both sides have are known to agree.
 """
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
@@ -16,168 +17,244 @@ from sklearn_normkit._inputs.labels import Labels
 _BY_POSITION = "or pass a plain array to go by position."
 
 
-def labels_along(X: Array, axis: int) -> Labels:
-    """Those of the rows or the columns of any container; None if it has none."""
+def axis_labels(X: Array, axis: int) -> Labels:
+    """Return the labels along one axis of any input, or None if it has none there."""
     if is_data_array(X):
-        return X.indexes.get(X.dims[axis]) if axis < X.ndim else None
+        if axis >= X.ndim:
+            return None
+        return X.indexes.get(X.dims[axis])
     if axis == 0:
-        return X.index if frames.is_a(X, "pandas", "DataFrame", "Series") else None
+        has_index = frames.is_library_instance(X, "pandas", "DataFrame", "Series")
+        return X.index if has_index else None
+    # A Dask frame keeps its columns in an empty frame of pandas.
     table = X._meta if frames.is_dask_frame(X) else X
-    return frames.all_labels(table) if axis == 1 and frames.is_frame(table) else None
+    if axis == 1 and frames.is_frame(table):
+        return frames.column_labels(table)
+    return None
 
 
-def matched(
-    array: Array, X: Array, name: str, shared: Sequence[Hashable] | None = None
+def align_by_labels(
+    array: Array, X: Array, name: str, dims: Sequence[Hashable] | None = None
 ) -> Array:
-    """A DataArray with X's labels in X's order, on all or the ``shared`` dimensions."""
-    if extra := [dim for dim in array.dims if dim not in X.dims]:
+    """Return a DataArray with the labels of the DataArray X, in X's order.
+
+    Only the ``dims`` are aligned, or all of the array's if that is None. Raise if it
+    has a dimension that X lacks, or lacks a label that X has.
+    """
+    extra_dims = [dim for dim in array.dims if dim not in X.dims]
+    if extra_dims:
         raise ValueError(
-            f"{name} has the dimension {extra[0]!r}, which is not among {X.dims}."
+            f"{name} has the dimension {extra_dims[0]!r}, which is not among {X.dims}."
         )
     for dim in array.dims:
-        if shared is None or dim in shared:
-            array = _taken_along(array, dim, X.indexes.get(dim), name)
+        if dims is None or dim in dims:
+            array = _select_labels(array, dim, X.indexes.get(dim), name)
     return array
 
 
-def mask_beside(mask: Array, X: Array, name: str = "mask") -> Array:
-    """The mask in a form that applies to X by position."""
+def align_mask(mask: Array, X: Array, name: str = "mask") -> Array:
+    """Return the mask in a form that applies to X by position.
+
+    If both are DataArrays, the mask is reordered. Any other mask is returned as it is,
+    and is an error if its labels contradict those of X.
+    """
     if mask is None or mask is True:
         return mask
     if is_data_array(mask) and is_data_array(X):
-        return _spread_over(mask, X, name)
-    rows, own_rows = _row_labels(X, mask)
+        return _align_and_expand_dims(mask, X, name)
+    x_rows, mask_rows = _read_row_labels(X, mask)
     # A frame made from an array of booleans is numbered, whatever the index of X.
-    if not _is_made_from_array(own_rows, rows):
-        _check_rows(rows, own_rows, "X", name)
+    if not _is_incidental_index(mask_rows, x_rows):
+        _check_same_row_labels(x_rows, mask_rows, "X", name)
     if _has_two_axes(mask) and _has_two_axes(X):
         labels.check_same_order(
-            labels_along(X, 1),
-            labels_along(mask, 1),
-            f"{name} has the columns of X in another order, or other columns",
-            f"Select those of X, as with {name}[X.columns], {_BY_POSITION}",
+            axis_labels(X, 1),
+            axis_labels(mask, 1),
+            problem=f"{name} has the columns of X in another order, or other columns",
+            way_out=f"Select those of X, as with {name}[X.columns], {_BY_POSITION}",
         )
     return mask
 
 
-def weight_beside(weight: Array, X: Array) -> Array:
-    """Weights go by position, as in scikit-learn, unless they are a DataArray."""
+def align_weights(weight: Array, X: Array) -> Array:
+    """Return the weights in a form that applies to X by position.
+
+    As in scikit-learn, their labels are ignored, unless they are a DataArray.
+    """
     if is_data_array(weight) and is_data_array(X):
-        return _spread_over(weight, X, "sample_weight")
-    return by_samples(weight, X, "sample_weight")
+        return _align_and_expand_dims(weight, X, "sample_weight")
+    return align_samples(weight, X, "sample_weight")
 
 
-def by_samples(array: Array, X: Array, name: str) -> Array:
-    """A DataArray with the samples of X first and in order; anything else as it is."""
-    if not (is_data_array(array) and array.ndim):
+def align_samples(array: Array, X: Array, name: str) -> Array:
+    """Return a DataArray with X's samples along its first axis, and in X's order.
+
+    Anything but a DataArray is returned as it is.
+    """
+    if not is_data_array(array) or array.ndim == 0:
         return array
-    if is_data_array(X) and X.dims[0] in array.dims:
-        array = array if array.dims[0] == X.dims[0] else array.transpose(X.dims[0], ...)
-    elif is_data_array(X) and coordinates.are_different(X.dims[0], array.dims[0]):
-        raise ValueError(
-            f"{name} has the dimensions {array.dims}, but the samples of X lie along "
-            f"{X.dims[0]!r}. Rename its dimension, {_BY_POSITION}"
-        )
-    order = sample_order(array, X, name)
-    return array if order is None else array.isel({array.dims[0]: order})
+    if is_data_array(X):
+        sample_dim = X.dims[0]
+        if sample_dim in array.dims:
+            if array.dims[0] != sample_dim:
+                array = array.transpose(sample_dim, ...)
+        elif coordinates.dim_names_conflict(sample_dim, array.dims[0]):
+            raise ValueError(
+                f"{name} has the dimensions {array.dims}, but the samples of X lie "
+                f"along {sample_dim!r}. Rename its dimension, {_BY_POSITION}"
+            )
+    order = find_sample_order(array, X, name)
+    if order is None:
+        return array
+    return array.isel({array.dims[0]: order})
 
 
-def sample_order(array: Array, X: Array, name: str) -> np.ndarray | None:
-    """The rows of ``array`` that belong to those of X; None if they go by position."""
-    found, wanted = _row_labels(array, X)
-    if found is None or wanted is None or labels.are_equal(found, wanted):
+def find_sample_order(array: Array, X: Array, name: str) -> np.ndarray | None:
+    """Return, for each row of X, the row of ``array`` that has the same label.
+
+    Return None if the rows go together by position.
+    """
+    array_rows, x_rows = _read_row_labels(array, X)
+    if array_rows is None or x_rows is None or labels.are_equal(array_rows, x_rows):
         return None
     if is_data_array(array) and is_data_array(X):
-        return labels.order_for(found, wanted, name, f"the dimension {X.dims[0]!r}")
-    if labels.is_numbering(found, wanted):
+        return labels.find_reordering(
+            array_rows, x_rows, name, f"the dimension {X.dims[0]!r}"
+        )
+    if labels.is_one_side_unlabelled(array_rows, x_rows):
         return None
-    return labels.order_for(found, wanted, name, "the index")
+    return labels.find_reordering(array_rows, x_rows, name, "the index")
 
 
-def check_same_samples(inputs: Mapping[Hashable, Array]) -> None:
-    """Raise unless several inputs, which go together by position, agree in labels."""
+def check_input_labels_agree(inputs: Mapping[Hashable, Array]) -> None:
+    """Raise unless several inputs, whose samples go together by position, agree in the
+    dimension that holds the samples and in its labels."""
     labelled = [
         (f"input {key!r}", value)
         for key, value in inputs.items()
-        if is_data_array(value) or labels_along(value, 0) is not None
+        if is_data_array(value) or axis_labels(value, 0) is not None
     ]
-    for at, (name, value) in enumerate(labelled[1:]):
-        other, before = labelled[at]
-        if is_data_array(value) and is_data_array(before):
-            coordinates.check_unmoved(value.dims[:1], before.dims, name, other)
-            coordinates.check_unmoved(before.dims[:1], value.dims, other, name)
-    indexed = [pair for pair in labelled if labels_along(pair[1], 0) is not None]
-    for name, value in indexed[1:]:
-        other, first = indexed[0]
-        _check_rows(labels_along(first, 0), labels_along(value, 0), other, name)
+    for (previous_name, previous), (name, value) in itertools.pairwise(labelled):
+        if is_data_array(value) and is_data_array(previous):
+            # The sample dimension of either must not stand elsewhere in the other.
+            coordinates.check_dims_unmoved(
+                value.dims[:1], previous.dims, name, previous_name
+            )
+            coordinates.check_dims_unmoved(
+                previous.dims[:1], value.dims, previous_name, name
+            )
+
+    all_rows = [(name, axis_labels(value, 0)) for name, value in labelled]
+    known_rows = [(name, rows) for name, rows in all_rows if rows is not None]
+    for name, rows in known_rows[1:]:
+        first_name, first_rows = known_rows[0]
+        _check_same_row_labels(first_rows, rows, first_name, name)
 
 
-def check_samples_alike(samples: Sequence[Array], name: str) -> None:
+def check_sample_labels_agree(samples: Sequence[Array], name: str) -> None:
     """Raise unless the samples in a list, which are joined by position, have their
     labels in one order."""
     first = samples[0]
     if frames.is_frame(first):
+        first_labels = frames.unique_column_labels(first)
         for frame in samples:
-            names.check_same(frames.labels(first), frames.labels(frame))
-    elif is_data_array(first) or frames.is_a(first, "pandas", "Series"):
-        for at, sample in enumerate(samples):
-            _check_sample(sample, first, f"Sample {at} of {name}")
+            names.check_same_names(first_labels, frames.unique_column_labels(frame))
+    elif is_data_array(first) or frames.is_library_instance(first, "pandas", "Series"):
+        for index, sample in enumerate(samples):
+            _check_sample_not_reordered(sample, first, f"Sample {index} of {name}")
 
 
 def _has_two_axes(X: Array) -> bool:
     return frames.is_frame(X) or getattr(X, "ndim", 0) == 2
 
 
-def _row_labels(first: Array, second: Array) -> tuple[Labels, Labels]:
-    """Those of both. A Dask frame's index is computed only to meet one in memory."""
-    own, others = labels_along(first, 0), labels_along(second, 0)
-    if others is not None and frames.is_dask_frame(first):
-        own = first.index.compute()
-    elif own is not None and frames.is_dask_frame(second):
-        others = second.index.compute()
-    return own, others
+def _read_row_labels(first: Array, second: Array) -> tuple[Labels, Labels]:
+    """Return the row labels of two inputs, with None for one that has none.
+
+    A Dask frame's index is computed only if the other input has labels in memory.
+    """
+    first_rows = axis_labels(first, 0)
+    second_rows = axis_labels(second, 0)
+    if second_rows is not None and frames.is_dask_frame(first):
+        first_rows = first.index.compute()
+    elif first_rows is not None and frames.is_dask_frame(second):
+        second_rows = second.index.compute()
+    return first_rows, second_rows
 
 
-def _check_rows(first: Labels, second: Labels, whose: str, other: str) -> None:
+def _check_same_row_labels(
+    first_rows: Labels, second_rows: Labels, first_name: str, second_name: str
+) -> None:
+    """Raise if two inputs both have row labels, and those differ in any position."""
     labels.check_same_order(
-        first,
-        second,
-        f"The row labels of {whose} and of {other} differ",
-        f"Give both the same index, as with .loc or .reindex, {_BY_POSITION}",
+        first_rows,
+        second_rows,
+        problem=f"The row labels of {first_name} and of {second_name} differ",
+        way_out=f"Give both the same index, as with .loc or .reindex, {_BY_POSITION}",
     )
 
 
-def _is_made_from_array(own: Labels, of_X: Labels) -> bool:
-    if own is None or of_X is None or labels.are_equal(own, of_X):
+def _is_incidental_index(mask_rows: Labels, x_rows: Labels) -> bool:
+    """Tell whether a mask's rows are labelled 0, 1, 2 and so on only by default.
+
+    If X has those same labels, in any order, they are taken to be meant.
+    """
+    if mask_rows is None or x_rows is None or labels.are_equal(mask_rows, x_rows):
         return False
-    return labels.is_count(own) and not labels.is_reordering(own, of_X)
+    return labels.is_default_index(mask_rows) and not labels.is_reordering(
+        mask_rows, x_rows
+    )
 
 
-def _check_sample(sample: Array, first: Array, name: str) -> None:
+def _check_sample_not_reordered(sample: Array, first: Array, name: str) -> None:
+    """Raise if a sample has the dimensions or the labels of the ``first`` sample in
+    another order. Other labels, such as later times, are accepted."""
     if is_data_array(sample) and is_data_array(first):
-        coordinates.check_unmoved(sample.dims, first.dims, name, "sample 0")
+        coordinates.check_dims_unmoved(sample.dims, first.dims, name, "sample 0")
     for axis in range(first.ndim):
-        known, found = labels_along(first, axis), labels_along(sample, axis)
-        if known is None or found is None or labels.are_equal(known, found):
+        expected = axis_labels(first, axis)
+        actual = axis_labels(sample, axis)
+        if expected is None or actual is None or labels.are_equal(expected, actual):
             continue
-        if labels.is_reordering(known, found):
+        if labels.is_reordering(expected, actual):
             raise ValueError(
                 f"{name} has the labels of sample 0 in another order, along axis "
                 f"{axis}. Give all the samples one order."
             )
 
 
-def _taken_along(array: Array, dim: Hashable, wanted: Labels, name: str) -> Array:
-    what = f"the dimension {dim!r}"
-    order = labels.order_for(array.indexes.get(dim), wanted, name, what)
-    return array if order is None else array.isel({dim: order})
+def _select_labels(array: Array, dim: Hashable, wanted: Labels, name: str) -> Array:
+    """Return a DataArray with the ``wanted`` labels along ``dim``, in their order.
+
+    It is returned as it is if either side has no labels there.
+    """
+    description = f"the dimension {dim!r}"
+    order = labels.find_reordering(array.indexes.get(dim), wanted, name, description)
+    if order is None:
+        return array
+    return array.isel({dim: order})
 
 
-def _spread_over(array: Array, X: Array, name: str) -> Array:
-    """With all of X's dimensions in order, unless it has only the samples or none."""
-    array = matched(array, X, name)
+def _align_and_expand_dims(array: Array, X: Array, name: str) -> Array:
+    """Return a DataArray that broadcasts to the DataArray X by position.
+
+    It gets X's labels, and all of X's dimensions in order. A scalar, and an array with
+    only the dimension of the samples, keep their shape.
+    """
+    array = align_by_labels(array, X, name)
     if array.dims in ((), X.dims[:1]):
         return array
-    missing = [dim for dim in X.dims if dim not in array.dims]
-    bare = array.drop_vars([dim for dim in missing if dim in array.coords])
-    return bare.expand_dims(missing).transpose(*X.dims)
+    missing_dims = [dim for dim in X.dims if dim not in array.dims]
+    # A scalar coordinate with the name of a new dimension would become its label.
+    array = array.drop_vars([dim for dim in missing_dims if dim in array.coords])
+    return array.expand_dims(missing_dims).transpose(*X.dims)
+
+
+# Former names.
+labels_along = axis_labels
+matched = align_by_labels
+mask_beside = align_mask
+weight_beside = align_weights
+by_samples = align_samples
+sample_order = find_sample_order
+# End of former names.

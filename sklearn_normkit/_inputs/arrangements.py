@@ -1,82 +1,126 @@
-"""The order of the dimensions and labels of each of a model's inputs.
+"""Recording and restoring the arrangement of each of a model's inputs.
 
-A step that reads its input by position remembers this, and puts later data back into
-it. A lone array has the key None.
+An arrangement is the order of an input's dimensions and of their labels. A step that
+reads its input by position records this in the fit, and puts later data back into it.
+A lone array has the key None.
 """
 
 from collections.abc import Hashable
 
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import coordinates, frames, masks, several
-from sklearn_normkit._inputs.alignment import labels_along
+from sklearn_normkit._inputs.alignment import axis_labels
 from sklearn_normkit._inputs.coordinates import Coords, is_data_array
 from sklearn_normkit._inputs.several import Inputs
 
 Arrangements = list[tuple[Hashable, Coords]]
-"""As pairs, since skops would turn the keys of a dict into text."""
+"""Each input's key and arrangement. skops would turn the keys of a dict into text."""
 
 
-def arrangements_of(inputs: Inputs) -> Arrangements:
+def record_arrangements(inputs: Inputs) -> Arrangements:
+    """Return the dimensions and labels of each input that is a frame or a DataArray."""
     return [
-        (key, coordinates.arrangement_of(value))
+        (key, coordinates.record_arrangement(value))
         for key, value in inputs.items()
         if frames.is_frame(value) or (is_data_array(value) and value.ndim)
     ]
 
 
-def restored(
+def restore_arrangements(
     inputs: Inputs, fitted: Arrangements | None, name: str = "X", strict: bool = True
 ) -> Inputs:
-    """The inputs, with each DataArray as it was arranged in the fit."""
-    found = dict(inputs)
+    """Return the inputs, with each DataArray arranged as it was in the fit.
+
+    A frame whose columns have moved is refused instead. If ``strict``, other names or
+    labels than the fit's are an error too.
+    """
+    restored = dict(inputs)
     for key, arrangement in fitted or ():
-        if is_data_array(value := inputs.get(key)):
-            title = name if key is None else f"Input {key!r} of {name}"
-            found[key] = coordinates.restored(value, arrangement, title, strict)
+        value = inputs.get(key)
+        if is_data_array(value):
+            input_name = name if key is None else f"Input {key!r} of {name}"
+            restored[key] = coordinates.restore_arrangement(
+                value, arrangement, input_name, strict
+            )
         elif frames.is_frame(value):
-            coordinates.check_frame(value, arrangement, strict)
-    return found
+            coordinates.check_frame_arrangement(value, arrangement, strict)
+    return restored
 
 
-def by_key(X: Array) -> Inputs:
-    """Several inputs by their keys, or a lone one under None."""
-    return (several.inputs_of(X) if several.kind_of(X) else None) or {None: X}
+def inputs_by_key(X: Array) -> Inputs:
+    """Return several inputs by their keys, or a lone one under the key None."""
+    if several.collection_kind(X):
+        inputs = several.unpack_inputs(X)
+        if inputs:
+            return inputs
+    return {None: X}
 
 
-def labelled_in(X: Array) -> Array:
-    """X; or, of several inputs, one whose labels stand for those of all the samples."""
-    if not several.kind_of(X):
+def find_labelled_input(X: Array) -> Array:
+    """Return the input in X whose labels stand for those of all the samples.
+
+    A lone input is returned as it is. Of several, it is the first with labels on its
+    samples, or else the first DataArray, or else None.
+    """
+    if not several.collection_kind(X):
         return X
-    inputs = list(by_key(X).values())
-    labelled = [value for value in inputs if labels_along(value, 0) is not None]
-    return next(iter(labelled or filter(is_data_array, inputs)), None)
+    inputs = inputs_by_key(X).values()
+    for value in inputs:
+        if axis_labels(value, 0) is not None:
+            return value
+    return next(filter(is_data_array, inputs), None)
 
 
-def replaced(X: Array, inputs: Inputs) -> Array:
-    """X with these inputs, as from ``by_key``; X itself if they are its own."""
-    if all(value is inputs[key] for key, value in by_key(X).items()):
+def replace_inputs(X: Array, inputs: Inputs) -> Array:
+    """Return X with new inputs, or X itself if none of them has changed.
+
+    ``inputs`` has the keys of X's own, or the key None if X is a lone input.
+    """
+    if all(value is inputs[key] for key, value in inputs_by_key(X).items()):
         return X
-    if several.is_dataset(X):  # whose variables cannot differ in their labels' order
+    # A Dataset cannot hold variables that differ in the order of their labels.
+    if several.is_xarray_dataset(X):
         return inputs
-    return inputs[None] if None in inputs else several.rebuilt(X, inputs)
+    if None in inputs:
+        return inputs[None]
+    return several.pack_inputs_like(X, inputs)
 
 
-def check_mask_follows(mask: Array, before: Inputs, after: Inputs, name: str) -> None:
-    """Raise for a mask that goes by position, beside an input that has been moved."""
-    given = by_key(mask)
+def check_mask_can_be_reordered(
+    mask: Array, before: Inputs, after: Inputs, name: str
+) -> None:
+    """Raise if a DataArray was reordered, but its mask has no labels to follow it by.
+
+    ``before`` and ``after`` are the inputs on either side of the reordering.
+    """
+    mask_by_key = inputs_by_key(mask)
     for key, value in before.items():
-        own = given.get(key, given.get(None))
-        moved = is_data_array(value) and not _stand_alike(value, after[key])
-        if moved and masks.is_given(own) and not is_data_array(own):
+        if not is_data_array(value) or _have_same_arrangement(value, after[key]):
+            continue
+        # A lone mask serves every input.
+        input_mask = mask_by_key.get(key, mask_by_key.get(None))
+        if masks.is_array_mask(input_mask) and not is_data_array(input_mask):
             raise ValueError(
                 f"{name} has no labels, but the DataArray that it goes with has to be "
                 f"reordered. Pass {name} as a DataArray too."
             )
 
 
-def _stand_alike(first: Array, second: Array) -> bool:
+def _have_same_arrangement(first: Array, second: Array) -> bool:
+    """Tell whether two DataArrays have the same dimensions and labels, in one order."""
     if first is second:
         return True
-    indexes = first.indexes.items()
-    same_labels = all(index.equals(second.indexes[dim]) for dim, index in indexes)
+    same_labels = all(
+        index.equals(second.indexes[dim]) for dim, index in first.indexes.items()
+    )
     return bool(first.dims == second.dims and same_labels)
+
+
+# Former names.
+arrangements_of = record_arrangements
+restored = restore_arrangements
+by_key = inputs_by_key
+labelled_in = find_labelled_input
+replaced = replace_inputs
+check_mask_follows = check_mask_can_be_reordered
+# End of former names.

@@ -1,4 +1,8 @@
-"""Which axes of an array hold its channels. Nothing else reads ``channel_axis``."""
+"""Finding the axes that hold an array's channels. Nothing else reads ``channel_axis``.
+
+An axis is "kept" if the statistics keep it, which means that each position along it
+gets statistics of its own. All the other axes are reduced.
+"""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -9,49 +13,58 @@ import numpy as np
 from numpy.typing import NDArray
 
 ChannelAxis = int | str | tuple[int, ...] | tuple[str, ...] | None
-Shape = tuple[int, ...]
-Dims = tuple[Hashable, ...] | None
-"""The names of an array's axes, if they are to be found by name."""
+"""The user's parameter: axis numbers, or the names of a DataArray's dimensions."""
 
-Kept = int | tuple[int, ...] | None
+Shape = tuple[int, ...]
+
+Dims = tuple[Hashable, ...] | None
+"""The names of an array's axes, or None if the axes are to be found by number."""
+
+KeptAxes = int | tuple[int, ...] | None
 """No axis, one or several, counted from the front."""
 
 Channels = slice | NDArray[np.intp]
-"""Some of the channels. Those of several axes are numbered in C order."""
+"""A selection of the channels. Channels on several axes are numbered in C order."""
 
 
-ONE_AXIS = "Expected 2D array, got 1D array instead. "
-"""scikit-learn's words, which its users search for."""
+EXPECTED_2D_MESSAGE = "Expected 2D array, got 1D array instead. "
+"""These are scikit-learn's words, which its users search for."""
 
 
 class Axes(NamedTuple):
     """A shape that a scaler can take, and the axes that its statistics keep."""
 
     shape: Shape
-    all_kept: tuple[int, ...]
-    """Counted from the front, in the user's order. Empty if there is one statistic
-    for everything."""
+    kept_axes: tuple[int, ...]
+    """They are counted from the front, and stand in the user's order. There are none
+    if one statistic serves for everything."""
     dims: Dims = None
 
     @classmethod
-    def of(
+    def from_shape(
         cls, shape: Sequence[int], channel_axis: ChannelAxis = None, dims: Dims = None
     ) -> Self:
+        """Find the axes that ``channel_axis`` means in data of this shape.
+
+        Raise if the data has fewer than two axes, lacks those axes, or has no channels.
+        """
         shape = tuple(shape)
         if len(shape) < 2:
+            prefix = EXPECTED_2D_MESSAGE if len(shape) == 1 else ""
             raise ValueError(
-                f"{ONE_AXIS if len(shape) == 1 else ''}X must have two or more axes, "
+                f"{prefix}X must have two or more axes, "
                 f"samples first, but has shape {shape}. "
                 "Reshape your data with X.reshape(-1, 1) if it has a single channel, "
                 "or X.reshape(1, -1) if it is a single sample."
             )
+        # The usual case comes first, because a small fit would notice the others' cost.
         if type(channel_axis) is int and 0 < channel_axis < len(shape):
-            kept: tuple[int, ...] = (channel_axis,)
-        elif names := names_in(channel_axis):
-            kept = _named(names, dims, channel_axis)
+            kept_axes: tuple[int, ...] = (channel_axis,)
+        elif named_dims(channel_axis):
+            kept_axes = _find_axes_by_name(channel_axis, dims)
         else:
-            kept = _numbered(channel_axis, shape)
-        axes = cls(shape, kept, dims)
+            kept_axes = _find_axes_by_number(channel_axis, shape)
+        axes = cls(shape, kept_axes, dims)
         if axes.width == 0:
             raise ValueError(
                 f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
@@ -59,121 +72,221 @@ class Axes(NamedTuple):
         return axes
 
     @property
-    def kept(self) -> int | None:
-        """The kept axis, for code that can take no more than one."""
-        if len(self.all_kept) > 1:
+    def single_kept_axis(self) -> int | None:
+        """Return the one kept axis, or None if none is kept. Raise if several are."""
+        if len(self.kept_axes) > 1:
             raise ValueError(
-                f"channel_axis keeps the axes {self.all_kept}, but only one can be "
+                f"channel_axis keeps the axes {self.kept_axes}, but only one can be "
                 "kept here. Reshape X so that one axis holds all the channels."
             )
-        return self.all_kept[0] if self.all_kept else None
+        return self.kept_axes[0] if self.kept_axes else None
 
     @property
-    def columns(self) -> int:
-        """The axis that selectors and feature names refer to."""
-        return 1 if self.kept is None else self.kept
+    def column_axis(self) -> int:
+        """Return the axis that selectors and feature names refer to.
+
+        It is the kept axis, or axis 1 if none is kept.
+        """
+        axis = self.single_kept_axis
+        return 1 if axis is None else axis
 
     @property
-    def lengths(self) -> Shape:
-        """Those of the kept axes, which is the shape of a fitted attribute."""
-        return tuple([self.shape[axis] for axis in self.all_kept])
+    def kept_lengths(self) -> Shape:
+        """Return the lengths of the kept axes, which is a fitted attribute's shape."""
+        return tuple([self.shape[axis] for axis in self.kept_axes])
 
     @property
     def channel_shape(self) -> Shape | None:
-        """The lengths, if there are several."""
-        return self.lengths if len(self.all_kept) > 1 else None
+        """Return the lengths of the kept axes if there are several, or else None."""
+        if len(self.kept_axes) > 1:
+            return self.kept_lengths
+        return None
 
     @property
     def width(self) -> int | None:
-        """The number of channels. Without a kept axis, only a table has a width."""
-        if self.all_kept:
-            return math.prod(self.lengths)
-        return self.shape[1] if len(self.shape) == 2 else None
+        """Return the number of channels.
+
+        Without a kept axis, that is the number of columns of a 2-D table, and None for
+        any other shape.
+        """
+        if self.kept_axes:
+            return math.prod(self.kept_lengths)
+        if len(self.shape) == 2:
+            return self.shape[1]
+        return None
 
     @property
     def has_positions(self) -> bool:
-        """Whether each channel of each sample has an axis to run along."""
-        return bool(self.all_kept) and len(self.shape) > len(self.all_kept) + 1
+        """Tell whether the data has channels, and an axis such as time besides those
+        of the samples and the channels."""
+        return bool(self.kept_axes) and len(self.shape) > len(self.kept_axes) + 1
+
+    # Former names.
+    @classmethod
+    def of(
+        cls, shape: Sequence[int], channel_axis: ChannelAxis = None, dims: Dims = None
+    ) -> Self:
+        return cls.from_shape(shape, channel_axis, dims)
+
+    @property
+    def all_kept(self) -> tuple[int, ...]:
+        return self.kept_axes
+
+    @property
+    def kept(self) -> int | None:
+        return self.single_kept_axis
+
+    @property
+    def columns(self) -> int:
+        return self.column_axis
+
+    @property
+    def lengths(self) -> Shape:
+        return self.kept_lengths
+
+    # End of former names.
 
 
-def is_valid(channel_axis: object) -> bool:
-    """Whether some array could have these axes."""
+def is_valid_channel_axis(channel_axis: object) -> bool:
+    """Tell whether a value could be the ``channel_axis`` of some array.
+
+    That is None, or distinct names, or distinct integers other than 0, which is the
+    axis of the samples.
+    """
     if type(channel_axis) is int:
         return channel_axis != 0
-    parts = _parts(channel_axis)
-    numbers = [p for p in parts if not isinstance(p, bool) and isinstance(p, Integral)]
-    if len(numbers) < len(parts) and not all(isinstance(p, str) for p in parts):
+    if channel_axis is None:
+        return True
+    entries = _channel_axis_entries(channel_axis)
+    numbers = [
+        entry
+        for entry in entries
+        if isinstance(entry, Integral) and not isinstance(entry, bool)
+    ]
+    all_numbers = len(numbers) == len(entries)
+    all_names = all(isinstance(entry, str) for entry in entries)
+    if not entries or not (all_numbers or all_names):
         return False
-    distinct = len(set(parts)) == len(parts)
-    return channel_axis is None or (bool(parts) and distinct and 0 not in numbers)
+    are_distinct = len(set(entries)) == len(entries)
+    return are_distinct and 0 not in numbers
 
 
-def count_kept(channel_axis: ChannelAxis) -> int:
-    return len(_parts(channel_axis))
+def count_kept_axes(channel_axis: ChannelAxis) -> int:
+    """Return how many axes ``channel_axis`` lists, which is 0 if it is None."""
+    return len(_channel_axis_entries(channel_axis))
 
 
-def names_in(channel_axis: ChannelAxis) -> tuple[str, ...]:
-    """The dimensions that it names. There are none if it counts axes."""
-    return tuple(part for part in _parts(channel_axis) if isinstance(part, str))
+def named_dims(channel_axis: ChannelAxis) -> tuple[str, ...]:
+    """Return the dimension names in ``channel_axis``; none if it holds axis numbers."""
+    entries = _channel_axis_entries(channel_axis)
+    return tuple(entry for entry in entries if isinstance(entry, str))
 
 
-def is_one_sample(ndim: int, channel_axis: ChannelAxis) -> bool:
-    """Whether it counts from the end, back to the first of these axes."""
-    numbers = _numbers_in(channel_axis)
-    return ndim > 1 and bool(numbers) and -ndim == min(numbers) <= max(numbers) < 0
+def implies_one_sample(ndim: int, channel_axis: ChannelAxis) -> bool:
+    """Tell whether data with ``ndim`` axes must be one sample without a sample axis.
+
+    That is so if ``channel_axis`` counts from the end and reaches back to the first
+    axis, as -3 does on a (C, H, W) image.
+    """
+    numbers = _axis_numbers(channel_axis)
+    if ndim < 2 or not numbers:
+        return False
+    return max(numbers) < 0 and min(numbers) == -ndim
 
 
-def axes_to_add(channel_axis: ChannelAxis) -> int:
-    """How many axes 1-D data of one channel needs behind it to have these."""
-    numbers = [0, *_numbers_in(channel_axis)]
-    return max(numbers) - min(numbers) or 1
+def count_axes_to_add(channel_axis: ChannelAxis) -> int:
+    """Return how many axes of length 1 must be appended to 1-D data of one channel, so
+    that ``channel_axis`` fits it. At least one always is."""
+    # The 0 stands for the axis of the samples, which no kept axis may land on.
+    numbers = [0, *_axis_numbers(channel_axis)]
+    return max(max(numbers) - min(numbers), 1)
 
 
-def as_tuple(kept: Kept) -> tuple[int, ...]:
-    return kept if isinstance(kept, tuple) else () if kept is None else (kept,)
+def kept_axes_as_tuple(kept_axes: KeptAxes) -> tuple[int, ...]:
+    """Return the axes as a tuple, which is empty for None."""
+    if isinstance(kept_axes, tuple):
+        return kept_axes
+    if kept_axes is None:
+        return ()
+    return (kept_axes,)
 
 
-def channels_in(cuts: Sequence[slice], lengths: Shape) -> Channels:
-    """The channels in a box, from its cut of each kept axis and their full lengths."""
-    if len(cuts) < 2:
-        return cuts[0] if cuts else slice(None)
-    ranges = (np.arange(n)[cut] for cut, n in zip(cuts, lengths, strict=True))
-    return np.ravel(np.ravel_multi_index(np.ix_(*ranges), lengths))
+def broadcasts_to(shape: Shape, target_shape: Shape) -> bool:
+    """Tell whether ``shape`` has as many axes as the target, and broadcasts to it."""
+    return len(shape) == len(target_shape) and all(
+        length == target or length == 1
+        for length, target in zip(shape, target_shape, strict=True)
+    )
 
 
-def _parts(channel_axis: object) -> tuple[object, ...]:
+def channels_in_box(slices: Sequence[slice], kept_lengths: Shape) -> Channels:
+    """Return the channels that a box of the data holds.
+
+    ``slices`` has the box's slice of each kept axis, and ``kept_lengths`` has the full
+    lengths of those axes.
+    """
+    if not slices:
+        return slice(None)
+    if len(slices) == 1:
+        return slices[0]
+    indices_by_axis = (
+        np.arange(length)[axis_slice]
+        for axis_slice, length in zip(slices, kept_lengths, strict=True)
+    )
+    return np.ravel(np.ravel_multi_index(np.ix_(*indices_by_axis), kept_lengths))
+
+
+def _channel_axis_entries(channel_axis: object) -> tuple[object, ...]:
+    """Return the numbers or names in ``channel_axis`` as a tuple, empty for None."""
     if isinstance(channel_axis, tuple):
         return channel_axis
-    return () if channel_axis is None else (channel_axis,)
+    if channel_axis is None:
+        return ()
+    return (channel_axis,)
 
 
-def _numbers_in(channel_axis: ChannelAxis) -> list[int]:
-    return [int(part) for part in _parts(channel_axis) if isinstance(part, Integral)]
+def _axis_numbers(channel_axis: ChannelAxis) -> list[int]:
+    """Return the axis numbers in ``channel_axis``; none if it holds names."""
+    entries = _channel_axis_entries(channel_axis)
+    return [int(entry) for entry in entries if isinstance(entry, Integral)]
 
 
-def _numbered(channel_axis: ChannelAxis, shape: Shape) -> tuple[int, ...]:
-    numbers, ndim = _numbers_in(channel_axis), len(shape)
+def _find_axes_by_number(channel_axis: ChannelAxis, shape: Shape) -> tuple[int, ...]:
+    """Return the axes in ``channel_axis``, counted from the front of ``shape``.
+
+    Raise if one is out of range, is the axis of the samples, or comes twice.
+    """
+    numbers = _axis_numbers(channel_axis)
+    ndim = len(shape)
     if not all(-ndim < number < ndim for number in numbers):
         raise ValueError(
             f"channel_axis={channel_axis} is not a channel axis of X, which has "
             f"shape {shape}. Axis 0 holds the samples, so choose one from 1 to "
             f"{ndim - 1}, or count from the end with -1."
         )
-    kept = tuple(number % ndim for number in numbers)
-    if len(set(kept)) < len(kept):
+    kept_axes = tuple(number % ndim for number in numbers)
+    if len(set(kept_axes)) < len(kept_axes):
         raise ValueError(
             f"channel_axis={channel_axis} repeats an axis of X, which has shape "
-            f"{shape}: counted from the front, it is {kept}."
+            f"{shape}: counted from the front, it is {kept_axes}."
         )
-    return kept
+    return kept_axes
 
 
-def _named(
-    names: tuple[str, ...], dims: Dims, channel_axis: ChannelAxis
-) -> tuple[int, ...]:
+def _find_axes_by_name(channel_axis: ChannelAxis, dims: Dims) -> tuple[int, ...]:
+    """Return the position among ``dims`` of each name in ``channel_axis``."""
     if dims is None:
         raise ValueError(
             f"channel_axis={channel_axis!r} names dimensions, but only an xarray "
             "DataArray has them. For other data, give the axes by number."
         )
-    return tuple(map(dims.index, names))
+    return tuple(map(dims.index, named_dims(channel_axis)))
+
+
+# Former names.
+is_valid = is_valid_channel_axis
+count_kept = count_kept_axes
+names_in = named_dims
+is_one_sample = implies_one_sample
+axes_to_add = count_axes_to_add
+# End of former names.

@@ -1,4 +1,4 @@
-"""Data frames, read as numbers without copying a large one whole."""
+"""Reading data frames as numbers, without copying a large one whole."""
 
 import copy
 import functools
@@ -12,46 +12,63 @@ from sklearn_normkit._engines.batch import Box
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames
 from sklearn_normkit._inputs.frames import Frame
-from sklearn_normkit._inputs.numbers import is_refused, real_numbers, refuse_kind
+from sklearn_normkit._inputs.numbers import (
+    REAL_KINDS,
+    as_real_numbers,
+    check_dtype_kind,
+    is_readable_kind,
+)
 
-# Entries up to which a frame is simply converted.
+# Up to this many entries, a frame is simply converted to an array.
 SMALL = 1 << 19
-# Each column costs a call, which short ones do not repay: their frame is converted up
-# to a larger size, by its own library.
-_SHORT, _SMALL_IF_SHORT = 1 << 10, 16
-# Rows up to which polars hands over Python's numbers sooner than it makes an array.
+# Each column costs a call, which short ones do not repay. So a frame of few rows is
+# converted, by its own library, up to a size that is larger by this factor.
+_SHORT_FRAME_ROWS = 1 << 10
+_SHORT_FRAME_SIZE_FACTOR = 16
+# Up to this many rows, polars gives Python's numbers sooner than it makes an array.
 _FEW_ROWS = 4
 
 _ALL = slice(None)
-_OBJECT, _DATES, _FLOAT64 = map(np.dtype, ("O", "M8[s]", "f8"))
+_OBJECT = np.dtype("O")
+_DATES = np.dtype("M8[s]")
+_FLOAT64 = np.dtype("f8")
 
 
-def frame_numbers(frame: Frame, name: str) -> "np.ndarray | Columns":
-    """A view of the frame if there is one, else a copy if small, else ``Columns``."""
-    columns = _columns(frame, name)
-    height, width = columns.shape
-    limit = SMALL * (_SMALL_IF_SHORT if height <= _SHORT else 1)
-    if height * width <= limit or columns.is_one_array():
-        return columns[_ALL, _ALL]
-    return columns
+def read_frame_values(frame: Frame, name: str) -> "np.ndarray | FrameReader":
+    """Return a frame as a 2-D array of real numbers, with NaN for its nulls.
+
+    That is a view if there is one, or a copy if the frame is small. Any other frame is
+    returned as a ``FrameReader``, which converts only the parts that are asked for.
+    """
+    reader = _make_frame_reader(frame, name)
+    n_rows, n_columns = reader.shape
+    max_entries = SMALL
+    if n_rows <= _SHORT_FRAME_ROWS:
+        max_entries *= _SHORT_FRAME_SIZE_FACTOR
+    if n_rows * n_columns <= max_entries or reader.is_one_array():
+        return reader[_ALL, _ALL]
+    return reader
 
 
-def series_numbers(series: Frame, name: str) -> np.ndarray:
-    """A series as a 1-D array, with NaN for its nulls."""
+def read_series_values(series: Frame, name: str) -> np.ndarray:
+    """Return a series as a 1-D array of real numbers, with NaN for its nulls."""
     if hasattr(series, "to_frame"):
         frame = series.to_frame()
     else:
         frame = sys.modules["pyarrow"].table({"": series})
-    return _columns(frame, name)[_ALL, _ALL][:, 0]
+    table = _make_frame_reader(frame, name)[_ALL, _ALL]
+    return table[:, 0]
 
 
-def _columns(frame: Frame, name: str) -> "Columns":
+def _make_frame_reader(frame: Frame, name: str) -> "FrameReader":
     if frames.is_polars(frame):
-        return _Polars(frame, name)
-    return (_Pandas if frames.is_pandas(frame) else _Arrow)(frame, name)
+        return _PolarsReader(frame, name)
+    if frames.is_pandas(frame):
+        return _PandasReader(frame, name)
+    return _ArrowReader(frame, name)
 
 
-class Columns:
+class FrameReader:
     """A frame that poses as a Fortran-ordered array, converted a box at a time.
 
     Each library has a subclass, since narwhals looks through all the columns to find
@@ -61,231 +78,342 @@ class Columns:
     ndim = 2
 
     def __init__(self, frame: Frame, name: str) -> None:
-        self._frame, self._name, self._transposed = frame, name, False
-        self._held: dict[int, Array] = {}
+        """Choose one dtype for all the columns, and raise if any is not numeric."""
+        self._frame = frame
+        self._name = name
+        self._transposed = False
+        self._cached_columns: dict[int, Array] = {}
         self.shape: tuple[int, ...] = tuple(frame.shape)
+        # The strides only have to show that the entries of a column are adjacent.
         self.strides: tuple[int, ...] = (1, max(self.shape[0], 2))
-        self._types = self._read_types()
-        self._dtypes = {kind: self._dtype_of(kind) for kind in set(self._types)}
-        found = set(self._dtypes.values())
-        if any(is_refused(dtype.kind) for dtype in found):
-            for at, kind in enumerate(self._types):
-                refuse_kind(self._dtypes[kind].kind, self._shown(at), self._title(at))
-        self._objects = _OBJECT in found
-        self.dtype = np.result_type(*found) if found else _FLOAT64
-        if self._objects or (self.dtype.kind != "f" and self._has_nulls()):
+
+        self._column_types = self._read_column_types()
+        self._dtype_by_type = {
+            column_type: self._nearest_numpy_dtype(column_type)
+            for column_type in set(self._column_types)
+        }
+        dtypes = set(self._dtype_by_type.values())
+        if not all(is_readable_kind(dtype.kind) for dtype in dtypes):
+            self._raise_for_unreadable_column()
+        self._has_objects = _OBJECT in dtypes
+        self.dtype = np.result_type(*dtypes) if dtypes else _FLOAT64
+        # Nulls become NaN, which integers and booleans cannot hold.
+        if self._has_objects or (self.dtype.kind != "f" and self._may_have_nulls()):
             self.dtype = _FLOAT64
 
     def is_one_array(self) -> bool:
-        """Whether all the columns are held in a single NumPy array."""
+        """Tell whether all the columns are held in a single NumPy array."""
         return False
 
     @property
-    def run(self) -> int:
-        """How many entries in a row can be had without a copy, if any."""
-        height = self.shape[self._transposed]
-        alike = list(self._dtypes.values()) == [self.dtype]
-        viewed = alike and all(
-            isinstance(self._hold(at), np.ndarray) for at in range(len(self._types))
-        )
-        return height if viewed else 0
+    def contiguous_length(self) -> int:
+        """Return how many consecutive entries can be read without a copy.
+
+        That is the length of a column if each one is a NumPy view of the reader's
+        dtype, and 0 otherwise.
+        """
+        if not self._has_single_dtype():
+            return 0
+        for position in range(len(self._column_types)):
+            if not isinstance(self._get_cached_column(position), np.ndarray):
+                return 0
+        return self.shape[1] if self._transposed else self.shape[0]
 
     def transpose(self, order: list[int]) -> Self:
+        """Return a reader with the two axes swapped. ``order`` is taken to say so."""
         flipped = copy.copy(self)
         flipped._transposed = not self._transposed
-        flipped.shape, flipped.strides = self.shape[::-1], self.strides[::-1]
+        flipped.shape = self.shape[::-1]
+        flipped.strides = self.strides[::-1]
         return flipped
 
     def __getitem__(self, box: Box) -> np.ndarray:
+        """Return the entries in a pair of slices, as a 2-D array."""
         if self._transposed:
-            return self._read(*box[::-1]).T
-        return self._read(*box)
+            columns, rows = box
+            return self._read_box(rows, columns).T
+        rows, columns = box
+        return self._read_box(rows, columns)
 
-    def _read(self, rows: slice, columns: slice) -> np.ndarray:
-        height, width = self.shape[:: -1 if self._transposed else 1]
-        chosen, span = range(width)[columns], range(height)[rows]
-        if len(chosen) == 1:  # most boxes of a tall frame, and often a view
-            column = self._numbers(chosen[0], span)
+    def _read_box(self, row_slice: slice, column_slice: slice) -> np.ndarray:
+        """Return some of the frame's rows and columns, in the reader's dtype."""
+        n_rows, n_columns = self.shape[::-1] if self._transposed else self.shape
+        rows = range(n_rows)[row_slice]
+        columns = range(n_columns)[column_slice]
+        # Most boxes of a tall frame lie in one column, and can often be a view.
+        if len(columns) == 1:
+            column = self._read_column_values(columns[0], rows)
             return column.astype(self.dtype, copy=False)[:, None]
-        if not self._objects and (box := self._read_together(span, chosen)) is not None:
-            return box
-        out = np.empty((len(span), len(chosen)), self.dtype, order="F")
-        for place, at in enumerate(chosen):
-            out[:, place] = self._numbers(at, span)
+        if not self._has_objects:
+            box = self._try_read_box_at_once(rows, columns)
+            if box is not None:
+                return box
+        out = np.empty((len(rows), len(columns)), self.dtype, order="F")
+        for index, position in enumerate(columns):
+            out[:, index] = self._read_column_values(position, rows)
         return out
 
-    def _hold(self, at: int) -> Array:
-        if (column := self._held.get(at)) is None:
-            column = self._held[at] = self._column(at)
+    def _get_cached_column(self, position: int) -> Array:
+        """Return a column, which is fetched from the frame only the first time."""
+        column = self._cached_columns.get(position)
+        if column is None:
+            column = self._fetch_column(position)
+            self._cached_columns[position] = column
         return column
 
-    def _numbers(self, at: int, rows: range) -> np.ndarray:
-        column = self._hold(at)
+    def _read_column_values(self, position: int, rows: range) -> np.ndarray:
+        """Return some rows of one column, as a 1-D array of any real dtype."""
+        column = self._get_cached_column(position)
         if isinstance(column, np.ndarray):
             values = column[rows.start : rows.stop : rows.step]
         else:
-            values = self._converted(column, rows, self._dtypes[self._types[at]])
-        if values.dtype.kind in "biuf":
+            values = self._rows_to_numpy(column, rows, self._column_dtype(position))
+        # Describing the column is slow, so it is only done if an error may need it.
+        if values.dtype.kind in REAL_KINDS:
             return values
-        return real_numbers(values, self._title(at))
+        return as_real_numbers(values, self._describe_column(position))
 
-    def _is_short_and_alike(self, rows: range, columns: range) -> bool:
-        """Whether a box is the whole of a short frame, of floats of one type."""
-        whole = (len(rows), len(columns)) == self._frame.shape
-        alike = list(self._dtypes.values()) == [self.dtype]
-        return whole and alike and 0 < len(rows) <= _SHORT
+    def _column_dtype(self, position: int) -> np.dtype:
+        """Return the NumPy dtype that is nearest to the type of one column."""
+        return self._dtype_by_type[self._column_types[position]]
 
-    def _title(self, at: int) -> str:
-        return f"Column {frames.all_labels(self._frame)[at]!r} of {self._name}"
+    def _has_single_dtype(self) -> bool:
+        """Tell whether the columns are all of one type, which needs no conversion."""
+        return list(self._dtype_by_type.values()) == [self.dtype]
 
-    # What each library fills in -----------------------------------------------------
+    def _is_whole_short_frame(self, rows: range, columns: range) -> bool:
+        """Tell whether a box is the whole frame, and has some rows but not many."""
+        is_whole = (len(rows), len(columns)) == self._frame.shape
+        return is_whole and 0 < len(rows) <= _SHORT_FRAME_ROWS
 
-    def _read_types(self) -> list[Hashable]:
-        """The type of each column."""
+    def _raise_for_unreadable_column(self) -> None:
+        """Raise an error that names the first column whose type cannot hold numbers."""
+        for position in range(len(self._column_types)):
+            check_dtype_kind(
+                self._column_dtype(position).kind,
+                self._type_for_message(position),
+                self._describe_column(position),
+            )
+
+    def _describe_column(self, position: int) -> str:
+        """Return what an error message calls a column, such as "Column 'age' of X"."""
+        label = frames.column_labels(self._frame)[position]
+        return f"Column {label!r} of {self._name}"
+
+    # Each library's subclass fills in the methods below.
+
+    def _read_column_types(self) -> list[Hashable]:
+        """Return the library's own type of each column."""
         raise NotImplementedError
 
-    def _dtype_of(self, kind: Array) -> np.dtype:
-        """The nearest to a type; object if its values must be looked at one by one."""
+    def _nearest_numpy_dtype(self, column_type: Array) -> np.dtype:
+        """Return the dtype that is nearest to one of the library's types.
+
+        It is object if the values must be looked at one by one.
+        """
         raise NotImplementedError
 
-    def _shown(self, at: int) -> object:
-        return self._types[at]
+    def _type_for_message(self, position: int) -> object:
+        """Return the type of one column, as an error message should show it."""
+        return self._column_types[position]
 
-    def _has_nulls(self) -> bool:
-        """Whether its integers may be missing."""
+    def _may_have_nulls(self) -> bool:
+        """Tell whether the frame's integers and booleans could be missing."""
         return True
 
-    def _column(self, at: int) -> Array:
-        """A NumPy view of one column if there is one, or else the library's own."""
+    def _fetch_column(self, position: int) -> Array:
+        """Return a NumPy view of a column if there is one, or else the library's own
+        column."""
         raise NotImplementedError
 
-    def _converted(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
+    def _rows_to_numpy(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
+        """Convert some rows of one of the library's columns to a 1-D array.
+
+        ``dtype`` is the one that is nearest to the column's type.
+        """
         raise NotImplementedError
 
-    def _read_together(self, rows: range, columns: range) -> np.ndarray | None:
-        """A box, if the library has a quicker way to it than column by column."""
+    def _try_read_box_at_once(self, rows: range, columns: range) -> np.ndarray | None:
+        """Return a box as a 2-D array, or None if the library has no quicker way to it
+        than column by column."""
         return None
 
+    # Former names.
+    @property
+    def run(self) -> int:
+        return self.contiguous_length
 
-class _Pandas(Columns):
+    # End of former names.
+
+
+class _PandasReader(FrameReader):
+    """The reader of a pandas DataFrame."""
+
     def is_one_array(self) -> bool:
+        """Tell whether pandas can give the whole frame as a view of one NumPy array."""
         # This first look also has pandas build its lazy index before any thread does.
-        first = self._column(0)
-        if self._has_nulls() or self._objects:
+        first_column = self._fetch_column(0)
+        if self._may_have_nulls() or self._has_objects:
             return False
-        return np.may_share_memory(self._frame.iloc[:2].to_numpy(), first)
+        # Two rows are enough to show whether to_numpy() makes a view or a copy.
+        return np.may_share_memory(self._frame.iloc[:2].to_numpy(), first_column)
 
-    def _read_types(self) -> list[Hashable]:
+    def _read_column_types(self) -> list[Hashable]:
         return list(self._frame.dtypes.values)
 
-    def _dtype_of(self, kind: Array) -> np.dtype:
-        if kind.kind in "OMm":
-            return _OBJECT if kind.kind == "O" else _DATES
-        kind = getattr(kind, "subtype", kind)  # sparse
-        dtype: np.dtype = np.dtype(getattr(kind, "numpy_dtype", kind))  # nullable
+    def _nearest_numpy_dtype(self, column_type: Array) -> np.dtype:
+        if column_type.kind == "O":
+            return _OBJECT
+        if column_type.kind in "Mm":
+            return _DATES
+        # A sparse type has a "subtype", and a nullable one has a "numpy_dtype".
+        dense_type = getattr(column_type, "subtype", column_type)
+        dtype: np.dtype = np.dtype(getattr(dense_type, "numpy_dtype", dense_type))
         return dtype
 
-    def _has_nulls(self) -> bool:
-        return not all(isinstance(kind, np.dtype) for kind in self._dtypes)
+    def _may_have_nulls(self) -> bool:
+        """Tell whether any column has an extension type, which can hold nulls."""
+        return not all(
+            isinstance(column_type, np.dtype) for column_type in self._dtype_by_type
+        )
 
-    def _column(self, at: int) -> Array:
-        return self._frame.iloc[:, at].values
+    def _fetch_column(self, position: int) -> Array:
+        """Return a column as a NumPy view, or as an extension array if it is one."""
+        return self._frame.iloc[:, position].values
 
-    def _converted(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
-        wanted = _OBJECT if dtype == _OBJECT else self.dtype
-        return np.asarray(column[_cut(rows)].to_numpy(wanted, na_value=np.nan))
+    def _rows_to_numpy(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
+        """Convert some rows of an extension array, with NaN for its nulls."""
+        target_dtype = _OBJECT if dtype == _OBJECT else self.dtype
+        part = column[_range_to_slice(rows)]
+        return np.asarray(part.to_numpy(target_dtype, na_value=np.nan))
 
-    def _read_together(self, rows: range, columns: range) -> np.ndarray | None:
-        if self._has_nulls():
+    def _try_read_box_at_once(self, rows: range, columns: range) -> np.ndarray | None:
+        """Have pandas convert a box, or return None if a column may hold nulls."""
+        if self._may_have_nulls():
             return None
         frame = self._frame
         if (len(rows), len(columns)) != frame.shape:
-            frame = frame.iloc[_cut(rows), _cut(columns)]
+            frame = frame.iloc[_range_to_slice(rows), _range_to_slice(columns)]
         return np.asarray(frame.to_numpy(self.dtype))
 
 
-class _Polars(Columns):
-    def _read_types(self) -> list[Hashable]:
+class _PolarsReader(FrameReader):
+    """The reader of a polars DataFrame."""
+
+    def _read_column_types(self) -> list[Hashable]:
         return list(map(type, self._frame.dtypes))
 
-    def _dtype_of(self, kind: Array) -> np.dtype:
-        return _polars_dtype(kind)
+    def _nearest_numpy_dtype(self, column_type: Array) -> np.dtype:
+        return _polars_type_to_numpy(column_type)
 
-    def _shown(self, at: int) -> object:
-        return self._frame.dtypes[at]
+    def _type_for_message(self, position: int) -> object:
+        """Return a column's type with its parameters, such as the unit of a time."""
+        return self._frame.dtypes[position]
 
-    def _column(self, at: int) -> Array:
-        column = self._frame.to_series(at)
-        numeric = self._dtypes[self._types[at]].kind in "iuf"
-        whole = numeric and column.n_chunks() == 1 and not column.null_count()
-        return column.to_numpy() if whole else column
+    def _fetch_column(self, position: int) -> Array:
+        """Return a column as a NumPy view if it has one, or else as a Series."""
+        column = self._frame.to_series(position)
+        is_numeric = self._column_dtype(position).kind in "iuf"
+        if is_numeric and column.n_chunks() == 1 and not column.null_count():
+            return column.to_numpy()
+        return column
 
-    def _converted(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
-        # A slice with a step would run a query.
-        part = column[_cut(rows) if rows.step == 1 else np.array(rows)]
+    def _rows_to_numpy(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
+        """Convert some rows of a Series, whose nearest NumPy dtype is ``dtype``."""
+        # A slice with a step would run a query, which is slower than an index array.
+        index = _range_to_slice(rows) if rows.step == 1 else np.array(rows)
+        part = column[index]
         if dtype == _OBJECT:
             return np.fromiter(part.to_list(), object)
-        if dtype.kind == "b":  # with a null, NumPy would get objects
+        # Booleans with a null would reach NumPy as objects.
+        if dtype.kind == "b":
             part = part.cast(sys.modules["polars"].UInt8)
         return np.asarray(part.to_numpy())
 
-    def _read_together(self, rows: range, columns: range) -> np.ndarray | None:
-        frame = self._frame
-        if 0 < len(rows) <= _FEW_ROWS and (len(rows), len(columns)) == frame.shape:
-            return np.array(frame.rows(), self.dtype, order="F")
-        if not self._is_short_and_alike(rows, columns):
+    def _try_read_box_at_once(self, rows: range, columns: range) -> np.ndarray | None:
+        """Have polars convert the whole frame, if it has very few rows, or is short and
+        of one type. Return None for any other box."""
+        if not self._is_whole_short_frame(rows, columns):
             return None
-        return np.asarray(frame.to_numpy(order="fortran"))
+        if len(rows) <= _FEW_ROWS:
+            return np.array(self._frame.rows(), self.dtype, order="F")
+        if self._has_single_dtype():
+            return np.asarray(self._frame.to_numpy(order="fortran"))
+        return None
 
 
-class _Arrow(Columns):
-    def _read_types(self) -> list[Hashable]:
+class _ArrowReader(FrameReader):
+    """The reader of an Arrow Table or RecordBatch."""
+
+    def _read_column_types(self) -> list[Hashable]:
         return list(self._frame.schema.types)
 
-    def _dtype_of(self, kind: Array) -> np.dtype:
+    def _nearest_numpy_dtype(self, column_type: Array) -> np.dtype:
         types = sys.modules["pyarrow"].types
-        if types.is_floating(kind) or types.is_integer(kind):
-            letter = "u" if types.is_unsigned_integer(kind) else "i"
-            letter = "f" if types.is_floating(kind) else letter
-            return np.dtype(f"{letter}{kind.bit_width // 8}")
-        if types.is_boolean(kind):
+        if types.is_floating(column_type):
+            return np.dtype(f"float{column_type.bit_width}")
+        if types.is_unsigned_integer(column_type):
+            return np.dtype(f"uint{column_type.bit_width}")
+        if types.is_integer(column_type):
+            return np.dtype(f"int{column_type.bit_width}")
+        if types.is_boolean(column_type):
             return np.dtype(bool)
-        return _DATES if types.is_temporal(kind) else _OBJECT
+        if types.is_temporal(column_type):
+            return _DATES
+        return _OBJECT
 
-    def _column(self, at: int) -> Array:
-        column = self._frame.column(at)
+    def _fetch_column(self, position: int) -> Array:
+        """Return a column as a NumPy view if it has one, or else as an Arrow array."""
+        column = self._frame.column(position)
+        # The columns of a record batch have no chunks.
         if getattr(column, "num_chunks", 1) != 1 or column.null_count:
             return column
-        numeric = self._dtypes[self._types[at]].kind in "iuf"
-        return column.to_numpy() if numeric else column
+        if self._column_dtype(position).kind in "iuf":
+            return column.to_numpy()
+        return column
 
-    def _converted(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
-        part = column[_cut(rows)]
-        if dtype == _OBJECT:  # its own conversion turns a dictionary's nulls to values
+    def _rows_to_numpy(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
+        """Convert some rows of an Arrow array, whose nearest dtype is ``dtype``."""
+        part = column[_range_to_slice(rows)]
+        # Arrow's own conversion would turn the nulls of a dictionary into values.
+        if dtype == _OBJECT:
             return np.fromiter(part.to_pylist(), object)
+        # Booleans with a null would reach NumPy as objects.
         if dtype.kind == "b":
             part = part.cast("uint8")
         return np.asarray(part.to_numpy(zero_copy_only=False))
 
-    def _read_together(self, rows: range, columns: range) -> np.ndarray | None:
+    def _try_read_box_at_once(self, rows: range, columns: range) -> np.ndarray | None:
+        """Have Arrow convert the whole frame, if it is one short record batch of
+        float32 or of float64. Return None for any other box."""
+        if not self._is_whole_short_frame(rows, columns):
+            return None
+        if not self._has_single_dtype() or self.dtype.itemsize < 4:
+            return None
         frame = self._frame
-        if not self._is_short_and_alike(rows, columns) or self.dtype.itemsize < 4:
+        batches = frame.to_batches() if hasattr(frame, "to_batches") else [frame]
+        # Older versions of Arrow have no to_tensor.
+        if len(batches) > 1 or not hasattr(batches[0], "to_tensor"):
             return None
-        batch, *more = frame.to_batches() if hasattr(frame, "to_batches") else [frame]
-        if more or not hasattr(batch, "to_tensor"):
-            return None
-        return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
+        tensor = batches[0].to_tensor(null_to_nan=True, row_major=False)
+        return np.asarray(tensor.to_numpy())
 
 
 @functools.cache
-def _polars_dtype(kind: Array) -> np.dtype:
-    name: str = kind.__name__.lower()
-    if kind.is_float() or (kind.is_integer() and "128" not in name):
+def _polars_type_to_numpy(column_type: Array) -> np.dtype:
+    """Return the NumPy dtype that is nearest to a class of polars types."""
+    name: str = column_type.__name__.lower()
+    # NumPy has no integers of 128 bits, which are therefore read as objects.
+    if column_type.is_float() or (column_type.is_integer() and "128" not in name):
         return np.dtype(name)
     if name == "boolean":
         return np.dtype(bool)
-    return _DATES if kind.is_temporal() else _OBJECT
+    if column_type.is_temporal():
+        return _DATES
+    return _OBJECT
 
 
-def _cut(span: range) -> slice:
-    return slice(span.start, span.stop, None if span.step == 1 else span.step)
+def _range_to_slice(indices: range) -> slice:
+    """Return the slice that picks these indices, with no step if that would be 1."""
+    step = None if indices.step == 1 else indices.step
+    return slice(indices.start, indices.stop, step)

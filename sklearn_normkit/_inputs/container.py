@@ -1,4 +1,8 @@
-"""What the estimators need of any container, and the finding of X's own kind."""
+"""The interface through which estimators read any input, and the choice of its kind.
+
+This file reads arrays and nested lists. Every other kind of input has a subclass of
+``Container`` in the ``containers`` folder.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, MappingView, Sequence
 from typing import ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, cast
@@ -9,25 +13,31 @@ from scipy.sparse import issparse
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import coordinates
-from sklearn_normkit._inputs.alignment import check_samples_alike
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Channels, Dims, Kept
-from sklearn_normkit._inputs.columns import Columns
+from sklearn_normkit._inputs.alignment import check_sample_labels_agree
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Channels, Dims, KeptAxes
+from sklearn_normkit._inputs.columns import FrameReader
 from sklearn_normkit._inputs.coordinates import Coords
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit._inputs.numbers import RAGGED, real_numbers, refuse_kind
-from sklearn_normkit._inputs.several import MultiInput, is_dataset
+from sklearn_normkit._inputs.numbers import (
+    RAGGED_MESSAGE,
+    as_real_numbers,
+    check_dtype_kind,
+)
+from sklearn_normkit._inputs.several import MultiInput, is_xarray_dataset
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
-Numbers = tuple[Array, np.ndarray | None]
-"""An array of any library, a CSR or CSC matrix, or something that is sliced like an
-array; and the ``numpy.ma`` mask over it, if it has one."""
+ValuesAndHidden = tuple[Array, np.ndarray | None]
+"""The values are an array of any library, a CSR or CSC matrix, or something that is
+sliced like an array. With them comes their ``numpy.ma`` mask, in which True hides an
+entry, or None if they have none."""
 
-Piece = tuple["Container", Data]
+ChunkAndData = tuple["Container", Data]
+"""A chunk of X, with the weights and the mask that go with it."""
 
-Mapper = Callable[["Container", Array, Channels], Array]
-"""From a chunk, its mask, and the channels that it holds, to the chunk's result."""
+ChunkFunction = Callable[["Container", Array, Channels], Array]
+"""It takes a chunk, its mask and the channels that it holds, and returns its result."""
 
 
 class Pending(Protocol[T_co]):
@@ -37,31 +47,49 @@ class Pending(Protocol[T_co]):
 
 
 class Reduction(NamedTuple, Generic[T]):
-    """How to learn from data that may come in chunks."""
+    """The functions that reduce data, which may come in chunks, to one result."""
 
-    of_chunk: Callable[["Container", Data], T]
+    reduce_chunk: Callable[["Container", Data], T]
+    """It computes the result of one chunk."""
     merge: Callable[[T, T], T]
-    side_by_side: Callable[[Sequence[T]], T] | None = None
-    """Joins the results of runs of channels. None if a chunk needs them all."""
-    take: Callable[[T, np.ndarray], T] | None = None
-    """Puts the channels of a result in another order. It comes with the above."""
+    """It merges the results of two chunks that hold the same channels."""
+    join_channels: Callable[[Sequence[T]], T] | None = None
+    """It concatenates the results of different channels. It is None if every chunk
+    must hold all the channels."""
+    take_channels: Callable[[T, np.ndarray], T] | None = None
+    """It reorders the channels of a result. It is given if ``join_channels`` is."""
 
-    def joined(self, parts: Sequence[T], channels: Sequence[Channels]) -> T:
-        """One result from those of all the boxes of channels, in C order."""
-        if len(parts) == 1:
-            return parts[0]
-        assert self.side_by_side is not None
-        assert self.take is not None
-        whole = self.side_by_side(parts)
-        numbers = [box for box in channels if not isinstance(box, slice)]
-        return self.take(whole, np.argsort(np.concat(numbers))) if numbers else whole
+    def join_channel_boxes(
+        self, results: Sequence[T], channels: Sequence[Channels]
+    ) -> T:
+        """Join the results of boxes of channels into one, with its channels in order.
+
+        ``channels[i]`` says which channels ``results[i]`` holds. The boxes come in C
+        order, and together hold every channel once.
+        """
+        if len(results) == 1:
+            return results[0]
+        assert self.join_channels is not None
+        assert self.take_channels is not None
+        joined = self.join_channels(results)
+        # Slices of a single axis are already in order. Boxes of several axes are index
+        # arrays, whose channels interleave.
+        index_arrays = [box for box in channels if not isinstance(box, slice)]
+        if not index_arrays:
+            return joined
+        return self.take_channels(joined, np.argsort(np.concat(index_arrays)))
 
 
 class Container:
-    """X in one kind of container. A subclass is one more kind, which ``recognize``
-    tries; this class reads the arrays of any library, and nested lists."""
+    """A user's input X, wrapped so that estimators need not know its type.
+
+    This class reads the arrays of any library, and nested lists. A subclass that
+    defines ``accepts`` is one more kind, which ``as_container`` then tries. ``name`` is
+    what error messages call the input.
+    """
 
     kinds: ClassVar[list[type["Container"]]] = []
+    """The subclasses that ``as_container`` tries, in the order of their definition."""
 
     lazy: bool = False
     """Whether results are left to be computed later, in X's own kind of container."""
@@ -70,251 +98,406 @@ class Container:
     """Whether a 2-D result is a table in memory, to which ``set_output`` applies."""
 
     ragged: ClassVar[bool] = False
-    """Whether the samples differ in shape, so that there are no ``numbers``."""
+    """Whether the samples differ in shape, so that ``values`` cannot be read."""
 
     dims: Dims = None
+    """The names of the axes, if ``channel_axis`` finds them by name."""
 
     def __init_subclass__(cls) -> None:
-        if "holds" in vars(cls):
+        """Register a subclass that defines ``accepts`` as a kind of container."""
+        if "accepts" in vars(cls):
             Container.kinds.append(cls)
 
     def __init__(self, X: Array, name: str = "X") -> None:
-        self.X, self.name = X, name
-        self._numbers: Numbers | None = None
+        self.X = X
+        self.name = name
+        self._values_and_hidden: ValuesAndHidden | None = None
 
     @staticmethod
-    def holds(X: object, /) -> bool:
-        """Whether X is of this kind. It must not import an optional library."""
+    def accepts(X: object, /) -> bool:
+        """Tell whether this class reads X, without importing an optional library."""
         raise NotImplementedError
 
     @property
-    def head(self) -> Array:
-        """X; or, if it is lazy, none of its samples, on which to check a call."""
+    def in_memory_part(self) -> Array:
+        """Return X; or, if X is lazy, a stand-in with its columns and no samples.
+
+        A call is checked on the stand-in before any data is computed.
+        """
         return self.X
 
     @property
-    def labels(self) -> list[Hashable] | None:
-        """The names of the columns, if they have any."""
+    def column_labels(self) -> list[Hashable] | None:
+        """Return the labels of the columns, or None if X is not a data frame."""
         return None
 
     @property
-    def numbers(self) -> Numbers:
-        """Those of ``head``, not copied if possible."""
-        if self._numbers is None:
-            self._numbers = self._read()
-        return self._numbers
+    def values_and_hidden(self) -> ValuesAndHidden:
+        """Return ``in_memory_part`` as real numbers, and its ``numpy.ma`` mask or None.
+
+        The values are read only once, and are not copied if that can be avoided.
+        """
+        if self._values_and_hidden is None:
+            self._values_and_hidden = self._read_values()
+        return self._values_and_hidden
 
     @property
     def values(self) -> Array:
-        return self.numbers[0]
+        """Return ``in_memory_part`` as real numbers, without any ``numpy.ma`` mask."""
+        return self.values_and_hidden[0]
 
     @property
-    def like(self) -> Array:
-        """An array in X's library and on its device, had without reading much."""
+    def prototype(self) -> Array:
+        """Return an array in X's library and on its device, without reading much."""
         return self.values
 
     @property
     def ndim(self) -> int:
-        return int(self.like.ndim)
+        return int(self.prototype.ndim)
 
     @property
     def may_be_one_sample(self) -> bool:
-        """Whether its first axis can be anything but samples, as rows cannot."""
-        return self.labels is None and not issparse(self.X)
+        """Tell whether the first axis could hold anything but samples.
 
-    def along(self, channel_axis: ChannelAxis) -> "Container":
-        """X as an estimator with this ``channel_axis`` reads it."""
+        The rows of a data frame or of a sparse matrix are always samples.
+        """
+        return self.column_labels is None and not issparse(self.X)
+
+    def for_channel_axis(self, channel_axis: ChannelAxis) -> "Container":
+        """Return the container that reads X for this ``channel_axis``.
+
+        Only a DataArray needs another container, when the axes are given by name.
+        """
         return self
 
-    def naming(self, dims: Dims) -> Self:
-        """A chunk of an array whose axes are found by these names."""
+    def assign_dims(self, dims: Dims) -> Self:
+        """Name the axes, so that ``channel_axis`` can find them, and return ``self``.
+
+        The chunks of a DataArray are bare arrays, which get its dimensions this way.
+        """
         self.dims = dims
         return self
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        return Axes.of(self.values.shape, channel_axis, self.dims)
+        """Return X's shape, with the axes that ``channel_axis`` keeps."""
+        return Axes.from_shape(self.values.shape, channel_axis, self.dims)
 
     @property
-    def order(self) -> Dims:
-        """The names of its axes, in the order in which it is read."""
+    def dim_order(self) -> Dims:
+        """Return the names of X's axes in the order in which it is read, or None."""
         return None
 
-    def as_fitted(self, dims: Dims) -> "Container":
-        """X, read in the ``order`` of a fit; or an error, if it cannot be."""
+    def match_fitted_dims(self, fitted_dims: Dims) -> "Container":
+        """Return a container that reads X in a fit's ``dim_order``, or raise if none
+        can. Data whose axes have no names is read as it is."""
         return self
 
     def coords(self, axes: Axes) -> Coords | None:
-        """The names and the labels of the kept axes, if they have any."""
-        listed = isinstance(self.X, list | tuple) or self.ragged
-        if not (listed and len(self.X)):
+        """Return the names and the labels of the kept axes, or None if they have none.
+
+        A list of labelled samples, such as series, has those of its first sample.
+        """
+        is_list_of_samples = isinstance(self.X, list | tuple) or self.ragged
+        if not is_list_of_samples or len(self.X) == 0:
             return None
-        return coordinates.of_sample(self.X[0], axes.all_kept)
+        return coordinates.coords_for_sample(self.X[0], axes.kept_axes)
 
-    def in_one_piece(self, data: Data, axes: Axes) -> "Piece | None":
-        """All the data, in the form that is quickest to read again; None if lazy."""
-        return None if self.lazy else (self, data)
+    def as_single_chunk(self, data: Data, axes: Axes) -> "ChunkAndData | None":
+        """Return all of the data in the form that is quickest to read again.
 
-    def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
-        """What all of X teaches. ``data`` has its weights and its mask."""
-        return how.of_chunk(self, data)
+        Return None if X is lazy.
+        """
+        if self.lazy:
+            return None
+        return self, data
+
+    def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
+        """Reduce all of X to one result. ``data`` has X's weights and mask.
+
+        Data in memory is a single chunk, so nothing has to be merged here.
+        """
+        return reduction.reduce_chunk(self, data)
 
     def map(
-        self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
+        self,
+        function: ChunkFunction,
+        mask: Array,
+        kept_axes: KeptAxes,
+        *,
+        split_channels: bool,
     ) -> Array:
-        """``function`` on all of X, whose channels are on ``axis``."""
+        """Apply ``function(chunk, mask, channels)`` to all of X, and return the result.
+
+        ``split_channels`` allows a chunk to hold only some of the channels.
+        """
+        all_channels = slice(None)
         if not (self.lazy or self.ragged):
-            return function(self, mask, slice(None))
+            return function(self, mask, all_channels)
         return self.map_samples(
-            lambda X, keep: function(X, keep, slice(None)), mask, axis
+            lambda chunk, chunk_mask: function(chunk, chunk_mask, all_channels),
+            mask,
+            kept_axes,
         )
 
     def map_samples(
-        self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array
+        self,
+        function: Callable[..., Array],
+        mask: Array,
+        kept_axes: KeptAxes,
+        *companions: Array,
     ) -> Array:
-        """``function(chunk, mask, *beside)`` on chunks that hold whole samples.
+        """Apply ``function(chunk, mask, *companions)`` to chunks of whole samples.
 
-        Each of ``beside`` is None, True, or has X's samples and any other axes. It
-        reaches the function in memory, cut as X is.
+        A companion is None, True, or an array with X's samples and any other axes. It
+        reaches the function in memory, cut into the same samples as the chunk.
         """
-        beside = tuple(a.compute() if devices.is_dask(a) else a for a in beside)
-        if not any(recognize(array).ragged for array in beside):
-            return function(self, mask, *beside)
-        results = each_sample(function, as_array(self.X, self.name), mask, *beside)
-        if any(isinstance(result, np.ma.MaskedArray) for result in results):
-            return np.ma.concatenate(results)
-        return devices.namespace(results[0]).concat(results)
+        companions = tuple(map(_compute_if_dask, companions))
+        if not any(as_container(array).ragged for array in companions):
+            return function(self, mask, *companions)
+        # A ragged companion is no array, so it has to go one sample at a time.
+        X = as_array(self.X, self.name)
+        return concatenate_samples(call_on_each_sample(function, X, mask, *companions))
 
-    def _read(self) -> Numbers:
-        X, name = self.X, self.name
+    def _read_values(self) -> ValuesAndHidden:
+        """Read X as real numbers and a ``numpy.ma`` mask, or raise if it holds none."""
+        X = self.X
+        name = self.name
         if type(X) is np.ndarray:
-            return real_numbers(X, name), None
+            return as_real_numbers(X, name), None
         if isinstance(X, np.ma.MaskedArray):
-            return _unmasked(X, name)
+            return _split_masked_array(X, name)
         if type(X) is not list and devices.is_foreign(X):
             if devices.dtype_name(X.dtype).startswith("complex"):
-                refuse_kind("c", X.dtype, name)
+                check_dtype_kind("c", X.dtype, name)
             return X, None
-        _refuse_other(X, name)
+        _check_convertible_to_array(X, name)
         try:
-            array = _stacked(X)
+            array = _stack_nested_lists(X)
         except ValueError as error:
-            raise ValueError(RAGGED.format(name=name)) from error
-        return Container(array, name).numbers
+            raise ValueError(RAGGED_MESSAGE.format(name=name)) from error
+        return Container(array, name).values_and_hidden
+
+    # Former names.
+    @property
+    def head(self) -> Array:
+        return self.in_memory_part
+
+    @property
+    def labels(self) -> list[Hashable] | None:
+        return self.column_labels
+
+    @property
+    def numbers(self) -> ValuesAndHidden:
+        return self.values_and_hidden
+
+    @property
+    def like(self) -> Array:
+        return self.prototype
+
+    def along(self, channel_axis: ChannelAxis) -> "Container":
+        return self.for_channel_axis(channel_axis)
+
+    def naming(self, dims: Dims) -> Self:
+        return self.assign_dims(dims)
+
+    @property
+    def order(self) -> Dims:
+        return self.dim_order
+
+    def as_fitted(self, fitted_dims: Dims) -> "Container":
+        return self.match_fitted_dims(fitted_dims)
+
+    def in_one_piece(self, data: Data, axes: Axes) -> "ChunkAndData | None":
+        return self.as_single_chunk(data, axes)
+
+    # End of former names.
 
 
-def recognize(X: Array, name: str = "X") -> Container:
-    """X with the reader of its kind."""
+def as_container(X: Array, name: str = "X") -> Container:
+    """Wrap X in the kind of container that reads it. Errors will call it ``name``."""
     if type(X) is np.ndarray and X.dtype.kind != "O":
         return Container(X, name)
-    for kind in _kinds_for(X):
-        if kind.holds(X):
+    for kind in _candidate_kinds(X):
+        if kind.accepts(X):
             return kind(X, name)
     return Container(X, name)
 
 
-def _kinds_for(X: object) -> list[type[Container]]:
-    """Those worth asking. A row to serve comes as a list, and should not wait."""
+def _candidate_kinds(X: object) -> list[type[Container]]:
+    """Return the kinds of container that are worth asking whether they accept X."""
+    # A single row to serve often comes as a list, and should not wait for all of them.
     if type(X) is list:
         return [kind for kind in Container.kinds if kind.ragged]
     return Container.kinds
 
 
-def each_sample(function: Callable[..., T], X: Array, *beside: Array) -> list[T]:
-    """``function(sample, *beside)`` on each sample, as a batch of one."""
-    count = len(X) if hasattr(X, "__len__") else X.shape[0]
-    cut = (_samples(array, count) for array in (X, *beside))
-    return [function(recognize(x), *rest) for x, *rest in zip(*cut, strict=True)]
+def call_on_each_sample(
+    function: Callable[..., T], X: Array, *companions: Array
+) -> list[T]:
+    """Return ``function(sample, *companions)`` for each sample of X.
+
+    The sample comes as the container of a batch of one. Each companion, such as a mask,
+    is cut to that same sample.
+    """
+    n_samples = len(X) if hasattr(X, "__len__") else X.shape[0]
+    split_arrays = (_split_into_samples(array, n_samples) for array in (X, *companions))
+    return [
+        function(as_container(sample), *sample_companions)
+        for sample, *sample_companions in zip(*split_arrays, strict=True)
+    ]
 
 
-def _samples(array: Array, count: int) -> list[Array]:
+def _split_into_samples(array: Array, n_samples: int) -> list[Array]:
+    """Return ``n_samples`` batches of one sample each, from an array or a list.
+
+    None, True and an array with a single sample stand for every sample, and are
+    repeated.
+    """
     if array is None or array is True or array is np.True_:
-        return [array] * count
-    if isinstance(array, list | tuple) or recognize(array).ragged:
-        found = [as_array(item, f"Sample {at}") for at, item in enumerate(array)]
+        return [array] * n_samples
+    if isinstance(array, list | tuple) or as_container(array).ragged:
+        samples = [
+            as_array(item, f"Sample {index}") for index, item in enumerate(array)
+        ]
     else:
-        array = as_array(array.compute() if devices.is_dask(array) else array)
-        found = [array[at, ...] for at in range(array.shape[0] if array.ndim else 0)]
-        found *= count if len(found) == 1 else 1
-    if len(found) != count:
+        array = as_array(_compute_if_dask(array))
+        length = array.shape[0] if array.ndim else 0
+        samples = [array[index, ...] for index in range(length)]
+        if length == 1:
+            samples *= n_samples
+    if len(samples) != n_samples:
         raise ValueError(
-            f"X has {count} samples, but a mask or another array that goes with it "
-            f"has {len(found)}. Give one entry for each sample."
+            f"X has {n_samples} samples, but a mask or another array that goes with it "
+            f"has {len(samples)}. Give one entry for each sample."
         )
-    return [sample[None, ...] for sample in found]
+    return [sample[None, ...] for sample in samples]
 
 
-def computed(result: T | Pending[T]) -> T:
-    return cast(T, result.compute() if hasattr(result, "compute") else result)
+def concatenate_samples(arrays: Sequence[Array]) -> Array:
+    """Concatenate arrays of one library along axis 0, keeping ``numpy.ma`` masks."""
+    if any(isinstance(array, np.ma.MaskedArray) for array in arrays):
+        return np.ma.concatenate(arrays)
+    return devices.namespace(arrays[0]).concat(arrays)
+
+
+def compute_if_pending(result: T | Pending[T]) -> T:
+    """Return the value of a result, which is computed now if it is still pending."""
+    if hasattr(result, "compute"):
+        return cast(T, result.compute())
+    return result
 
 
 def as_array(X: Array, name: str = "X") -> Array:
-    """X as an in-memory dense array of real numbers. A masked array stays one."""
-    source = recognize(X, name)
+    """Return X as a dense array of real numbers. A masked array stays one.
+
+    Raise for sparse or lazy data, which might not fit in memory as such an array.
+    """
+    container = as_container(X, name)
     if issparse(X):
         raise TypeError(
             f"Sparse data was passed for {name}, but dense data is required. Convert "
             "it with .toarray()."
         )
-    if source.lazy:
-        raise _not_in_memory(X, name)
-    values, hidden = source.numbers
-    if isinstance(values, Columns):
+    if container.lazy:
+        raise _not_in_memory_error(X, name)
+    values, hidden = container.values_and_hidden
+    if isinstance(values, FrameReader):
         values = values[:, :]
-    return values if hidden is None else np.ma.MaskedArray(values, hidden)
+    if hidden is None:
+        return values
+    return np.ma.MaskedArray(values, hidden)
 
 
-def nan_for_masked(array: Array) -> Array:
-    """A masked array as a plain one with NaN; any other array as it is."""
+def as_plain_array(array: Array, name: str) -> Array:
+    """Return a mask or weights as an array in memory, with no ``numpy.ma`` mask and no
+    gradient. Raise if a ``numpy.ma`` mask hides any of its entries."""
+    array = as_array(_compute_if_dask(array), name)
+    if isinstance(array, np.ma.MaskedArray):
+        if np.ma.is_masked(array):
+            raise ValueError(
+                f"{name} is itself a masked array with hidden entries. Say what they "
+                f"stand for with {name}.filled(0)."
+            )
+        return array.data
+    return devices.detached(array)
+
+
+def fill_masked_with_nan(array: Array) -> Array:
+    """Return a masked array as a plain one with NaN, and any other array as it is."""
     if isinstance(array, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(array), np.nan, array.data)
     return array
 
 
-def _not_in_memory(X: object, name: str) -> TypeError:
+def _compute_if_dask(array: Array) -> Array:
+    return array.compute() if devices.is_dask(array) else array
+
+
+def _not_in_memory_error(X: object, name: str) -> TypeError:
     return TypeError(
         f"{name} must be an array or a frame in memory, got {type(X).__name__}."
     )
 
 
-def _refuse_other(X: object, name: str) -> None:
-    """Raise for what ``np.asarray`` would take, and misread."""
-    if isinstance(X, dict | MultiInput) or is_dataset(X):
+def _check_convertible_to_array(X: object, name: str) -> None:
+    """Raise for an input that ``np.asarray`` would accept, but misread."""
+    if isinstance(X, dict | MultiInput) or is_xarray_dataset(X):
         raise TypeError(
             f"{name} is a {type(X).__name__} of several inputs, but one array is "
             "expected. Scale each with MultiInputHybrid, or join them with Flatten."
         )
     devices.refuse_other_gpu_data(X, name)
+    # A lazy query, such as those of polars and Spark, has a "collect" method.
     if isinstance(X, str | Iterator | MappingView | None) or hasattr(X, "collect"):
-        raise _not_in_memory(X, name)
+        raise _not_in_memory_error(X, name)
     if isinstance(X, list | tuple) and X and type(X[0]) is not list:
-        check_samples_alike(X, name)
-    if isinstance(X, list | tuple) and X and _all_foreign(X):
-        devices.check_same_device(X, f"The arrays in {name}")
+        check_sample_labels_agree(X, name)
+        if _are_all_foreign_arrays(X):
+            devices.check_same_device(X, f"The arrays in {name}")
 
 
-def _all_foreign(items: Sequence[Array]) -> bool:
+def _are_all_foreign_arrays(items: Sequence[Array]) -> bool:
+    """Tell whether every item is an array of a library other than NumPy."""
+    # Nested lists are the usual case, and the first test rules them out quickly.
     return type(items[0]) is not list and all(map(devices.is_foreign, items))
 
 
-def _stacked(X: Array) -> Array:
-    """A nested list as one array. ``np.asarray`` would drop masks and devices."""
+def _stack_nested_lists(X: Array) -> Array:
+    """Return a nested list as one array, or raise ValueError if it is ragged.
+
+    Unlike ``np.asarray``, this keeps the masks and the devices of the arrays in it.
+    """
     if isinstance(X, list | tuple) and X:
-        first = X[0][0] if isinstance(X[0], list | tuple) and X[0] else 0
-        if type(first) not in (float, int) and np.ndim(first):
-            X = [_stacked(item) for item in X]
+        if isinstance(X[0], list | tuple) and X[0]:
+            first_entry = X[0][0]
+            # Only a list whose rows hold more than numbers can hide arrays deeper down.
+            if type(first_entry) not in (float, int) and np.ndim(first_entry):
+                X = [_stack_nested_lists(item) for item in X]
         if any(isinstance(item, np.ma.MaskedArray) for item in X):
             return np.ma.stack(X)
-        if _all_foreign(X):
+        if _are_all_foreign_arrays(X):
             if len({tuple(item.shape) for item in X}) > 1:
                 raise ValueError("The shapes differ.")
             return devices.namespace(X[0]).stack(list(X))
-    array = np.asanyarray(X)  # which keeps the mask that X's own conversion may give
-    return array if isinstance(array, np.ma.MaskedArray) else np.asarray(array)
+    # X's own conversion may give a masked array, whose mask np.asarray would drop.
+    array = np.asanyarray(X)
+    if isinstance(array, np.ma.MaskedArray):
+        return array
+    return np.asarray(array)
 
 
-def _unmasked(X: Array, name: str) -> Numbers:
+def _split_masked_array(X: Array, name: str) -> ValuesAndHidden:
+    """Return a masked array's values as real numbers, and its mask in their shape."""
+    # The objects under a mask may be anything, and must not fail the conversion.
     values = np.asarray(X.filled(0) if X.dtype == object else X.data)
     hidden: Array = np.ma.getmask(X)
     if hidden is np.ma.nomask:
         hidden = np.broadcast_to(False, X.shape)
-    return real_numbers(values, name), np.asarray(hidden)
+    return as_real_numbers(values, name), np.asarray(hidden)
+
+
+# Former names.
+recognize = as_container
+computed = compute_if_pending
+nan_for_masked = fill_masked_with_nan
+# End of former names.

@@ -1,4 +1,4 @@
-"""The dimensions of a DataArray and their labels, held to those of the fit."""
+"""Recording a DataArray's dimensions and labels, and holding later data to them."""
 
 import re
 from collections.abc import Hashable, Sequence
@@ -10,198 +10,280 @@ from sklearn_normkit._inputs import frames, labels
 from sklearn_normkit._inputs.axes import Shape
 
 Coords = dict[Hashable, np.ndarray | None]
-"""Some dimensions in order, each with its labels if it has any."""
+"""Some dimensions in order, each with its labels, or with None if it has none."""
 
-ROWS, COLUMNS = "the rows of a frame", "the columns of a frame"
-"""What stands for the names that the dimensions of a frame lack."""
+# These stand for the names that a frame's dimensions lack. They are saved in pickles.
+FRAME_ROWS = "the rows of a frame"
+FRAME_COLUMNS = "the columns of a frame"
 
 
 def is_data_array(X: object) -> bool:
-    return frames.is_a(X, "xarray", "DataArray")
+    """Tell whether X is a DataArray of xarray."""
+    return frames.is_library_instance(X, "xarray", "DataArray")
 
 
-def labels_of(X: Array, dims: Sequence[Hashable]) -> Coords:
-    """These dimensions' labels, as arrays that can be saved without xarray."""
+def coords_for_dims(X: Array, dims: Sequence[Hashable]) -> Coords:
+    """Return a DataArray's labels along these dimensions, as arrays that can be saved
+    without xarray."""
     indexes = X.indexes
-    return {dim: _savable(indexes[dim]) if dim in indexes else None for dim in dims}
+    coords: Coords = dict.fromkeys(dims)
+    for dim in dims:
+        if dim in indexes:
+            coords[dim] = _to_savable_labels(indexes[dim])
+    return coords
 
 
-def along(X: Array, axes: Sequence[int]) -> Coords | None:
-    """The labels of these axes, if X is a DataArray."""
-    if not (axes and is_data_array(X)):
+def coords_for_axes(X: Array, axes: Sequence[int]) -> Coords | None:
+    """Return the names and the labels of these axes of a DataArray.
+
+    Return None if X is anything else, or if there are no axes.
+    """
+    if not axes or not is_data_array(X):
         return None
-    return labels_of(X, [X.dims[axis] for axis in axes])
+    return coords_for_dims(X, [X.dims[axis] for axis in axes])
 
 
-def of_sample(sample: Array, axes: Sequence[int]) -> Coords | None:
-    """Those of one sample, whose ``axes`` are counted as in a batch. A series is a
-    row of a table, and a frame has its columns on the sample's second axis."""
-    if frames.is_a(sample, "pandas", "Series") and tuple(axes) == (1,):
-        return {COLUMNS: _savable(sample.index)}
-    if frames.is_frame(sample) and tuple(axes) == (2,):
-        return {COLUMNS: _columns(sample)}
-    return along(sample, [axis - 1 for axis in axes])
+def coords_for_sample(sample: Array, batch_axes: Sequence[int]) -> Coords | None:
+    """Return the names and the labels of some axes of one sample, or None if it has
+    none. The axes are counted as in a batch, so axis 1 is the sample's first."""
+    # A series is one row of a table, so its index labels the table's columns.
+    is_series = frames.is_library_instance(sample, "pandas", "Series")
+    if is_series and tuple(batch_axes) == (1,):
+        return {FRAME_COLUMNS: _to_savable_labels(sample.index)}
+    if frames.is_frame(sample) and tuple(batch_axes) == (2,):
+        return {FRAME_COLUMNS: _savable_column_labels(sample)}
+    return coords_for_axes(sample, [axis - 1 for axis in batch_axes])
 
 
-def are_different(first: Hashable, second: Hashable) -> bool:
-    """Whether two dimensions have different names. xarray calls an unnamed one
-    "dim_0" or the like, which says nothing."""
-    return first != second and not any(
-        dim in (ROWS, COLUMNS) or re.fullmatch(r"dim_\d+", str(dim))
-        for dim in (first, second)
+def dim_names_conflict(first: Hashable, second: Hashable) -> bool:
+    """Tell whether two dimensions have different names, both chosen by the user."""
+    return (
+        first != second and not _is_unnamed_dim(first) and not _is_unnamed_dim(second)
     )
 
 
-def places(
-    fitted: Coords | None, found: Coords | None, lengths: Shape, by_name: bool
+def find_fitted_positions(
+    fitted: Coords | None, current: Coords | None, kept_lengths: Shape, by_name: bool
 ) -> np.ndarray | None:
-    """For each channel that was found, its number in the fit; None if nothing has
-    moved. Only dimensions that are asked for ``by_name`` may have moved labels."""
-    if fitted is None or found is None:
+    """Return, for each channel of the current data, its position in the fit.
+
+    Return None if no channel has moved, or if either side has no coordinates. Raise if
+    the dimensions or the labels differ. Labels in another order are an error too,
+    unless ``by_name`` says that ``channel_axis`` names the dimensions.
+    """
+    if fitted is None or current is None:
         return None
-    if any(map(are_different, fitted, found)):
+    if any(map(dim_names_conflict, fitted, current)):
         raise ValueError(
             f"The channels were fitted along {tuple(fitted)}, but channel_axis now "
-            f"means {tuple(found)}. Transpose or rename the dimensions, or name them "
+            f"means {tuple(current)}. Transpose or rename the dimensions, or name them "
             "in channel_axis in the fitted order."
         )
-    orders = [
-        _order_along(dim, known, found[dim], length, by_name)
-        for dim, known, length in zip(found, fitted.values(), lengths, strict=False)
+    positions_by_dim = [
+        _find_positions_along_dim(dim, fitted_labels, current[dim], length, by_name)
+        for dim, fitted_labels, length in zip(
+            current, fitted.values(), kept_lengths, strict=False
+        )
     ]
-    if all((np.diff(order) > 0).all() for order in orders):
+    if all((np.diff(positions) > 0).all() for positions in positions_by_dim):
         return None
-    return np.ravel(np.ravel_multi_index(np.ix_(*orders), lengths))
+    # Channels on several axes are numbered in C order.
+    return np.ravel(np.ravel_multi_index(np.ix_(*positions_by_dim), kept_lengths))
 
 
-def in_fitted_order(result: Array, fitted: Coords | None) -> Array:
-    """A DataArray whose channels are known to be the fitted ones, in their order."""
+def sort_channels_as_fitted(result: Array, fitted: Coords | None) -> Array:
+    """Return a DataArray that holds the fitted channels with them in the fitted order.
+
+    Anything but a DataArray is returned as it is.
+    """
     if fitted is None or not is_data_array(result):
         return result
-    for dim, found in labels_of(result, list(fitted)).items():
-        order = labels.order_for(found, fitted[dim], "X", f"the dimension {dim!r}")
-        result = result if order is None else result.isel({dim: order})
+    for dim, current_labels in coords_for_dims(result, list(fitted)).items():
+        order = labels.find_reordering(
+            current_labels, fitted[dim], "X", f"the dimension {dim!r}"
+        )
+        if order is not None:
+            result = result.isel({dim: order})
     return result
 
 
-def arrangement_of(X: Array) -> Coords:
-    """The dimensions of a DataArray or a frame, with all labels but the samples'."""
-    if frames.is_frame(X):
-        return {ROWS: None, COLUMNS: _columns(X)}
-    return {X.dims[0]: None} | labels_of(X, X.dims[1:])
+def record_arrangement(X: Array) -> Coords:
+    """Return the dimensions of a DataArray or a frame in order, with their labels.
 
-
-def restored(X: Array, fitted: Coords, name: str, strict: bool) -> Array:
-    """A DataArray in the ``fitted`` arrangement; X itself if nothing has to move.
-
-    If ``strict``, other names or labels than the fit's are an error, unless they
-    belong to a window that has moved on.
+    The labels of the samples are left out, since later data has other samples.
     """
-    if X.dims != tuple(fitted) and set(X.dims) == set(fitted):
-        X = X.transpose(*fitted)
-    check_unmoved(X.dims, tuple(fitted), name, "the fit")
-    if strict and any(map(are_different, X.dims[1:], list(fitted)[1:])):
-        raise _other_dimensions(X.dims, tuple(fitted), name, "the fit")
-    for dim, known in zip(X.dims[1:], list(fitted.values())[1:], strict=False):
-        found = None if known is None else labels_of(X, [dim])[dim]
-        if known is None or found is None or labels.are_equal(known, found):
+    if frames.is_frame(X):
+        return {FRAME_ROWS: None, FRAME_COLUMNS: _savable_column_labels(X)}
+    return {X.dims[0]: None} | coords_for_dims(X, X.dims[1:])
+
+
+def restore_arrangement(X: Array, fitted: Coords, name: str, strict: bool) -> Array:
+    """Return a DataArray with its dimensions and labels in the ``fitted`` order.
+
+    X itself is returned if nothing has to move. If ``strict``, other names or labels
+    than the fit's are an error, unless they belong to a window that has moved on.
+    """
+    fitted_dims = tuple(fitted)
+    if X.dims != fitted_dims and set(X.dims) == set(fitted_dims):
+        X = X.transpose(*fitted_dims)
+    check_dims_unmoved(X.dims, fitted_dims, name, "the fit")
+    # The first dimension holds the samples, whose name and labels may change freely.
+    if strict and any(map(dim_names_conflict, X.dims[1:], fitted_dims[1:])):
+        raise _different_dims_error(X.dims, fitted_dims, name, "the fit")
+
+    for dim, fitted_dim in zip(X.dims[1:], fitted_dims[1:], strict=False):
+        fitted_labels = fitted[fitted_dim]
+        if fitted_labels is None:
             continue
-        if labels.is_reordering(known, found):
-            what = f"the dimension {dim!r}"
-            X = X.isel({dim: labels.order_for(found, known, name, what)})
-        elif strict and not _has_moved_on(known, X.indexes[dim]):
-            raise _other_labels(dim, known, found)
+        current_labels = coords_for_dims(X, [dim])[dim]
+        if current_labels is None or labels.are_equal(fitted_labels, current_labels):
+            continue
+        if labels.is_reordering(fitted_labels, current_labels):
+            description = f"the dimension {dim!r}"
+            order = labels.find_reordering(
+                current_labels, fitted_labels, name, description
+            )
+            X = X.isel({dim: order})
+        elif strict and not _is_later_window(fitted_labels, X.indexes[dim]):
+            raise _different_labels_error(dim, fitted_labels, current_labels)
     return X
 
 
-def check_frame(X: Array, fitted: Coords, strict: bool) -> None:
-    """As ``restored``, for a frame, which is refused rather than reordered."""
-    known = list(fitted.values())[-1]
-    found = frames.all_labels(X)
-    if len(fitted) != 2 or known is None or len(known) != len(found) or not found:
+def check_frame_arrangement(X: Array, fitted: Coords, strict: bool) -> None:
+    """Raise if a frame has the fitted columns in another order.
+
+    If ``strict``, other labels than the fit's are an error too, unless they belong to a
+    window that has moved on.
+    """
+    fitted_labels = list(fitted.values())[-1]
+    frame_labels = frames.column_labels(X)
+    if len(fitted) != 2 or fitted_labels is None:
+        return
+    if not frame_labels or len(fitted_labels) != len(frame_labels):
         return
     # scikit-learn's estimators compare feature names, or find their columns by them.
-    if COLUMNS in fitted and isinstance(known[0], str) and isinstance(found[0], str):
+    both_are_text = isinstance(fitted_labels[0], str) and isinstance(
+        frame_labels[0], str
+    )
+    if FRAME_COLUMNS in fitted and both_are_text:
         return
-    columns = _columns(X)
-    strict = strict and not (frames.is_pandas(X) and _has_moved_on(known, X.columns))
-    if strict or labels.is_reordering(known, columns):
-        problem = "The columns of X differ from those of the fit"
-        way_out = "Select the fitted ones, in the same order."
-        labels.check_same_order(known, columns, problem, way_out)
+
+    current_labels = _savable_column_labels(X)
+    if strict and frames.is_pandas(X) and _is_later_window(fitted_labels, X.columns):
+        strict = False
+    if strict or labels.is_reordering(fitted_labels, current_labels):
+        labels.check_same_order(
+            fitted_labels,
+            current_labels,
+            problem="The columns of X differ from those of the fit",
+            way_out="Select the fitted ones, in the same order.",
+        )
 
 
-def check_unmoved(
-    found: Sequence[Hashable], known: Sequence[Hashable], name: str, other: str
+def check_dims_unmoved(
+    dims: Sequence[Hashable], other_dims: Sequence[Hashable], name: str, other_name: str
 ) -> None:
-    """Raise if a dimension that both have stands in different places."""
-    if any(dim in known and known.index(dim) != at for at, dim in enumerate(found)):
-        raise _other_dimensions(found, known, name, other)
+    """Raise if a dimension that two inputs share stands at different positions."""
+    for position, dim in enumerate(dims):
+        if dim in other_dims and other_dims.index(dim) != position:
+            raise _different_dims_error(dims, other_dims, name, other_name)
 
 
-def _order_along(
+def _is_unnamed_dim(dim: Hashable) -> bool:
+    """Tell whether a dimension is a frame's, or has a default name such as "dim_0"."""
+    if dim in (FRAME_ROWS, FRAME_COLUMNS):
+        return True
+    return re.fullmatch(r"dim_\d+", str(dim)) is not None
+
+
+def _find_positions_along_dim(
     dim: Hashable,
-    known: np.ndarray | None,
-    found: np.ndarray | None,
+    fitted: np.ndarray | None,
+    current: np.ndarray | None,
     length: int,
     by_name: bool,
 ) -> np.ndarray:
-    if known is None or found is None or labels.are_equal(known, found):
+    """Return where each current label of a dimension stands among the fitted labels.
+
+    A side without labels goes by position. Raise if the labels differ, or if they have
+    moved although the dimension was not asked for ``by_name``.
+    """
+    if fitted is None or current is None or labels.are_equal(fitted, current):
         return np.arange(length)
-    order = labels.positions(known, found)
-    if not np.array_equal(np.sort(order), np.arange(len(known))):
-        raise _other_labels(dim, known, found)
+    positions = labels.find_positions(fitted, current)
+    is_permutation = np.array_equal(np.sort(positions), np.arange(len(fitted)))
+    if not is_permutation:
+        raise _different_labels_error(dim, fitted, current)
     if not by_name:
         raise ValueError(
             f"The labels of {dim!r} are in another order than in the fit, but a "
             "numbered channel_axis goes by position. Put them in the fitted order; or, "
             f"for a strategy, set channel_axis={dim!r} to match them by label."
         )
-    return order
+    return positions
 
 
-def _other_labels(dim: Hashable, known: np.ndarray, found: np.ndarray) -> ValueError:
+def _different_labels_error(
+    dim: Hashable, fitted: np.ndarray, current: np.ndarray
+) -> ValueError:
+    difference = labels.describe_difference(fitted, current)
     return ValueError(
         f"The labels of the dimension {dim!r} differ from those of the fit: "
-        f"{labels.difference(known, found)}. Select the fitted labels, or fit again; "
+        f"{difference}. Select the fitted labels, or fit again; "
         f"to go by position, drop them with drop_vars({dim!r})."
     )
 
 
-def _other_dimensions(
-    found: Sequence[Hashable], known: Sequence[Hashable], name: str, other: str
+def _different_dims_error(
+    dims: Sequence[Hashable], other_dims: Sequence[Hashable], name: str, other_name: str
 ) -> ValueError:
     return ValueError(
-        f"{name} has the dimensions {tuple(found)}, but {other} has {tuple(known)}. "
-        "Transpose or rename them to agree."
+        f"{name} has the dimensions {tuple(dims)}, but {other_name} has "
+        f"{tuple(other_dims)}. Transpose or rename them to agree."
     )
 
 
-def _has_moved_on(known: np.ndarray, index: Array) -> bool:
-    """Whether other labels look like those of a later window: they are dates, or the
-    known numbers with one amount added to each."""
+def _is_later_window(fitted: np.ndarray, index: Array) -> bool:
+    """Tell whether a pandas Index looks like a window that has moved on since the fit.
+
+    That is so if its labels are dates, or the fitted numbers plus one constant.
+    """
     if hasattr(index[0], "year") or isinstance(index[0], np.datetime64):
         return True
-    found = np.asarray(index)
-    if len(found) != len(known) or not {found.dtype.kind, known.dtype.kind} <= set(
-        "iuf"
-    ):
+    current = np.asarray(index)
+    both_are_numbers = current.dtype.kind in "iuf" and fitted.dtype.kind in "iuf"
+    if len(current) != len(fitted) or not both_are_numbers:
         return False
-    shifts = found.astype(np.float64) - known
+    shifts = current.astype(np.float64) - fitted
     return bool(np.allclose(shifts, shifts[0], rtol=1e-9, atol=0))
 
 
-def _columns(frame: Array) -> np.ndarray:
-    return _savable(
-        frame.columns
-        if frames.is_pandas(frame)
-        else np.array(frames.all_labels(frame), object)
+def _savable_column_labels(frame: Array) -> np.ndarray:
+    """Return a frame's column labels as an array that loads without its library."""
+    if frames.is_pandas(frame):
+        return _to_savable_labels(frame.columns)
+    return _to_savable_labels(np.array(frames.column_labels(frame), object))
+
+
+def _to_savable_labels(index: Array) -> np.ndarray:
+    """Copy labels to an array that loads with NumPy alone.
+
+    Any object that is not a built-in string or number becomes its text.
+    """
+    array = np.array(index)
+    if array.dtype != object:
+        return array
+    builtin_labels = (
+        label if type(label) in (str, int, float) else str(label) for label in array
     )
+    return np.fromiter(builtin_labels, object)
 
 
-def _savable(index: Array) -> np.ndarray:
-    found = np.array(index)
-    if found.dtype != object:
-        return found
-    plain = (x if type(x) in (str, int, float) else str(x) for x in found)
-    return np.fromiter(plain, object)
+# Former names.
+labels_of = coords_for_dims
+along = coords_for_axes
+places = find_fitted_positions
+in_fitted_order = sort_channels_as_fitted
+restored = restore_arrangement
+check_unmoved = check_dims_unmoved
+# End of former names.

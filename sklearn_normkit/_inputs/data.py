@@ -1,4 +1,4 @@
-"""The arguments of one call, as one value."""
+"""The data arguments of one call to a fitting method, held as one value."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from sklearn_normkit._engines.devices import Array
 
 
 class Data(NamedTuple):
-    """X and what comes with it, as the user gave them."""
+    """X and what comes with it, as the user gave them. None means "not given"."""
 
     X: Array
     y: Array = None
@@ -14,16 +14,43 @@ class Data(NamedTuple):
     mask: Array = None
 
     @property
+    def keyword_arguments(self) -> dict[str, Array]:
+        """Return ``sample_weight`` and ``mask`` as keywords for a fitting method.
+
+        One that was not given is left out, since a user's override need not take it.
+        """
+        keywords = {"sample_weight": self.weight, "mask": self.mask}
+        return {name: value for name, value in keywords.items() if value is not None}
+
+    @property
+    def positional_arguments(self) -> tuple[Array, ...]:
+        """Return ``(X, y)``, or ``(X,)`` if there is no y."""
+        if self.y is None:
+            return (self.X,)
+        return (self.X, self.y)
+
+    # Former names.
+    @property
     def keywords(self) -> dict[str, Array]:
-        """Those that were given, for a ``fit``: an override need not take the rest."""
-        named = {"sample_weight": self.weight, "mask": self.mask}
-        return {name: value for name, value in named.items() if value is not None}
+        return self.keyword_arguments
 
     @property
     def positional(self) -> tuple[Array, ...]:
-        return (self.X,) if self.y is None else (self.X, self.y)
+        return self.positional_arguments
+
+    # End of former names.
 
 
-def given_mask(mask: Array) -> dict[str, Array]:
-    """The keyword for a ``transform``, which an override may not take either."""
-    return {} if mask is None else {"mask": mask}
+def mask_keyword(mask: Array) -> dict[str, Array]:
+    """Return ``mask`` as a keyword for a ``transform``, or no keyword if it is None.
+
+    A user's override of ``transform`` need not take a mask that it is never given.
+    """
+    if mask is None:
+        return {}
+    return {"mask": mask}
+
+
+# Former names.
+given_mask = mask_keyword
+# End of former names.

@@ -1,4 +1,4 @@
-"""Several kept axes as the one channel axis that the engines take, and back."""
+"""Folding several kept axes into the one channel axis that engines take, and back."""
 
 import math
 from collections.abc import Iterator
@@ -11,135 +11,207 @@ from sklearn_normkit._engines.batch import Batch, Box
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import Axes, Shape
 
-# Entries up to which an array that has no such view is simply copied.
+# Up to this many entries, an array that has no folded view is simply copied.
 SMALL = 1 << 18
-# More statistics than this leave the cache; gathering runs this long is then quicker.
-_WIDEST, _LONG_RUN = 1 << 15, 32
+# A copy whose innermost loop has no more entries than this is slow.
+_SHORT_LOOP = 8
+# Statistics of more channels than this leave the cache. Gathering the data is then
+# quicker, provided that it lies in long runs.
+_MAX_CACHED_CHANNELS = 1 << 15
+_LONG_RUN = 32
+# A channel needs this many entries to repay the cost of statistics of its own.
+_MIN_ENTRIES_PER_CHANNEL = 64
 
 
-def folded(batch: Batch, axes: Axes) -> Batch:
-    """The batch with one channel axis, which stands where a kept axis stood."""
-    if len(axes.all_kept) < 2:
+def fold_kept_axes(batch: Batch, axes: Axes) -> Batch:
+    """Return the batch with all its kept axes merged into one channel axis.
+
+    That axis stands where one of the kept axes stood. A batch with fewer than two kept
+    axes is returned as it is.
+    """
+    if len(axes.kept_axes) < 2:
         return batch
-    order, axis = _order(axes)
-    stop = axis + len(axes.all_kept)
-    xp = devices.namespace(batch.values)
-
-    def fold(array: Array, lazily: bool = False) -> Array:
-        if array is None:
-            return None
-        array = xp.permute_dims(array, order)
-        before, own, after = (
-            tuple(array.shape[part])
-            for part in (slice(axis), slice(axis, stop), slice(stop, None))
-        )
-        if own != axes.lengths and math.prod(own) > 1:  # it varies along some only
-            own = axes.lengths
-            array = xp.broadcast_to(array, (*before, *own, *after))
-        shape = (*before, math.prod(own), *after)
-        if lazily and xp is np and array.size > SMALL:
-            try:
-                return np.reshape(array, shape, copy=False)
-            except ValueError:
-                return Folded(array, axis, len(own))
-        return xp.reshape(array, shape)
-
-    keep, hidden, weight = map(fold, (batch.keep, batch.hidden, batch.weight))
-    values = fold(batch.values, lazily=True)
+    _, folded_axis = _plan_folding(axes)
     return replace(
-        batch, values=values, axis=axis, keep=keep, hidden=hidden, weight=weight
+        batch,
+        axis=folded_axis,
+        keep=_fold_array(batch.keep, axes),
+        hidden=_fold_array(batch.hidden, axes),
+        weight=_fold_array(batch.weight, axes),
+        values=_fold_array(batch.values, axes, avoid_copy=True),
     )
 
 
-def unfolded(result: Array, axes: Axes) -> Array:
-    """A result in the shape of a folded batch, as a view in the shape of X."""
-    if len(axes.all_kept) < 2:
+def _fold_array(array: Array, axes: Axes, *, avoid_copy: bool = False) -> Array:
+    """Merge the kept axes of X, or of an array that broadcasts to X. None stays None.
+
+    With ``avoid_copy``, a large NumPy array that has no such view is wrapped in a
+    ``FoldedArray`` instead of being copied.
+    """
+    if array is None:
+        return None
+    xp = devices.namespace(array)
+    order, first = _plan_folding(axes)
+    stop = first + len(axes.kept_axes)
+    array = xp.permute_dims(array, order)
+    before = tuple(array.shape[:first])
+    lengths = tuple(array.shape[first:stop])
+    after = tuple(array.shape[stop:])
+    # An array that varies along only some kept axes would not broadcast once folded.
+    if lengths != axes.kept_lengths and math.prod(lengths) > 1:
+        lengths = axes.kept_lengths
+        array = xp.broadcast_to(array, (*before, *lengths, *after))
+    folded_shape = (*before, math.prod(lengths), *after)
+    if avoid_copy and xp is np and array.size > SMALL:
+        try:
+            return np.reshape(array, folded_shape, copy=False)
+        except ValueError:
+            return FoldedArray(array, first, len(lengths))
+    return xp.reshape(array, folded_shape)
+
+
+def unfold_kept_axes(result: Array, axes: Axes) -> Array:
+    """Return a result that has the shape of a folded batch as a view in X's shape."""
+    if len(axes.kept_axes) < 2:
         return result
-    (order, axis), xp = _order(axes), devices.namespace(result)
-    shape = (*result.shape[:axis], *axes.lengths, *result.shape[axis + 1 :])
-    return xp.permute_dims(xp.reshape(result, shape), tuple(np.argsort(order).tolist()))
+    xp = devices.namespace(result)
+    order, folded_axis = _plan_folding(axes)
+    before = result.shape[:folded_axis]
+    after = result.shape[folded_axis + 1 :]
+    unfolded = xp.reshape(result, (*before, *axes.kept_lengths, *after))
+    inverse_order = tuple(np.argsort(order).tolist())
+    return xp.permute_dims(unfolded, inverse_order)
 
 
-def _order(axes: Axes) -> tuple[tuple[int, ...], int]:
-    """The order that brings the kept axes together, and where the first then is."""
-    kept = axes.all_kept
-    rest = [axis for axis in range(len(axes.shape)) if axis not in kept]
-    # A copy that gathers them is slow if its innermost loop is short.
-    at = max(kept) + 1 - len(kept) if axes.shape[max(kept)] > 8 else min(kept)
-    return (*rest[:at], *kept, *rest[at:]), at
+def _plan_folding(axes: Axes) -> tuple[tuple[int, ...], int]:
+    """Return the permutation that brings the kept axes together, and the position at
+    which the first of them then stands."""
+    kept_axes = axes.kept_axes
+    other_axes = [axis for axis in range(len(axes.shape)) if axis not in kept_axes]
+    last_kept = max(kept_axes)
+    # They gather at the last kept axis, unless that gives a copy a short inner loop.
+    if axes.shape[last_kept] > _SHORT_LOOP:
+        first = last_kept + 1 - len(kept_axes)
+    else:
+        first = min(kept_axes)
+    return (*other_axes[:first], *kept_axes, *other_axes[first:]), first
 
 
-class Folded:
-    """An array that poses as one in which ``count`` axes, from ``axis`` on, are a
+class FoldedArray:
+    """An array that poses as one in which ``n_folded`` axes, from ``axis`` on, are a
     single one. Their strides allow no view, so it is gathered a box at a time."""
 
-    def __init__(self, array: np.ndarray, axis: int, count: int) -> None:
-        self._array, self._axis, self._stop = array, axis, axis + count
+    def __init__(self, array: np.ndarray, axis: int, n_folded: int) -> None:
+        self._array = array
+        self._axis = axis
+        self._stop = axis + n_folded
         self._lengths = array.shape[axis : self._stop]
         self.dtype = array.dtype
-        self.shape = self._with(array.shape, math.prod(self._lengths))
-        steps = zip(self._lengths, array.strides[axis : self._stop], strict=True)
-        fastest = min(abs(stride) for length, stride in steps if length > 1)
-        self.strides = self._with(array.strides, fastest)
+        self.shape = self._replace_folded_axes(array.shape, math.prod(self._lengths))
         self.ndim = len(self.shape)
+        # The folded axis has no true stride, so it reports that of its fastest part.
+        strides = array.strides[axis : self._stop]
+        smallest_stride = min(
+            abs(stride)
+            for length, stride in zip(self._lengths, strides, strict=True)
+            if length > 1
+        )
+        self.strides = self._replace_folded_axes(array.strides, smallest_stride)
 
-    def transpose(self, order: list[int]) -> "Folded":
-        kept = range(self._axis, self._stop)
-        groups = [[axis] for axis in self._with(tuple(range(self._array.ndim)), 0)]
-        groups[self._axis] = list(kept)
-        array = self._array.transpose([axis for at in order for axis in groups[at]])
-        return Folded(array, order.index(self._axis), len(kept))
+    def transpose(self, order: list[int]) -> "FoldedArray":
+        """Permute the axes without a copy. The folded axes move together, as one."""
+        # Each axis here stands for a list of axes in the wrapped array.
+        wrapped_axes = [[axis] for axis in range(self._array.ndim)]
+        folded_axes = list(range(self._axis, self._stop))
+        wrapped_axes[self._axis : self._stop] = [folded_axes]
+        wrapped_order = [wrapped for axis in order for wrapped in wrapped_axes[axis]]
+        array = self._array.transpose(wrapped_order)
+        return FoldedArray(array, order.index(self._axis), len(folded_axes))
 
-    def spanning(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """A view (outer, wide, inner), in which the axes between the kept ones count as
-        channels too, and a row of those wide channels for each true one. None unless
-        the array is contiguous, and long enough to repay so many statistics."""
-        order = np.argsort([-stride for stride in self._array.strides], kind="stable")
-        array = self._array.transpose(order)
-        kept = np.argsort(order)[self._axis : self._stop]
-        first, stop = kept.min(), kept.max() + 1
-        span = array.shape[first:stop]
-        if not array.flags.c_contiguous or math.prod(span) * 64 > array.size:
+    def widened_view(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return a view with more channels, which can be summarized without gathering.
+
+        The view has shape (outer, wide channels, inner): the axes that lie between the
+        kept ones in memory count as channels too. With it comes an array that has, for
+        each true channel, a row of the wide channels that belong to it. Return None
+        unless the array is contiguous, and long enough to repay so many statistics.
+        """
+        negated_strides = [-stride for stride in self._array.strides]
+        memory_order = np.argsort(negated_strides, kind="stable")
+        array = self._array.transpose(memory_order)
+        kept_axes = np.argsort(memory_order)[self._axis : self._stop]
+        first = kept_axes.min()
+        wide_shape = array.shape[first : kept_axes.max() + 1]
+        n_wide = math.prod(wide_shape)
+        if not array.flags.c_contiguous:
             return None
-        if math.prod(span) > _WIDEST and span[-1] >= _LONG_RUN:
+        if n_wide * _MIN_ENTRIES_PER_CHANNEL > array.size:
             return None
-        numbers = np.arange(math.prod(span)).reshape(span)
-        members = np.moveaxis(numbers, (kept - first).tolist(), range(len(kept)))
-        view = array.reshape(math.prod(array.shape[:first]), numbers.size, -1)
-        return view, members.reshape(self.shape[self._axis], -1)
+        if n_wide > _MAX_CACHED_CHANNELS and wide_shape[-1] >= _LONG_RUN:
+            return None
+
+        view = array.reshape(math.prod(array.shape[:first]), n_wide, -1)
+        # With the kept axes in front, the wide channels of each true one are adjacent.
+        wide_channels = np.moveaxis(
+            np.arange(n_wide).reshape(wide_shape),
+            source=(kept_axes - first).tolist(),
+            destination=range(len(kept_axes)),
+        )
+        return view, wide_channels.reshape(self.shape[self._axis], -1)
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        axis, whole = self._axis, (slice(None),) * len(self._lengths)
-        part = self._array[(*box[:axis], *whole, *box[axis + 1 :])]
+        """Return a copy of the entries in a box, which has one slice for each axis."""
+        axis = self._axis
+        all_channels = (slice(None),) * len(self._lengths)
+        part = self._array[(*box[:axis], *all_channels, *box[axis + 1 :])]
         start, stop, step = box[axis].indices(self.shape[axis])
-        before = (slice(None),) * axis
+        leading = (slice(None),) * axis
         if step > 1:
-            chosen = np.unravel_index(np.arange(start, stop, step), self._lengths)
-            index: Array = (*before, *chosen)
+            channels = np.unravel_index(np.arange(start, stop, step), self._lengths)
+            index: Array = (*leading, *channels)
             return np.asarray(part[index])
-        out, at = np.empty(self._with(part.shape, stop - start), self.dtype), 0
-        for cuts in _boxes_between(start, stop, self._lengths):
-            piece = part[(*before, *cuts)]
-            count = math.prod(piece.shape[axis : self._stop])
-            target = out[(*before, slice(at, at + count))]
+
+        # A run of channels is a few boxes of the wrapped array, which copy quickly.
+        out = np.empty(self._replace_folded_axes(part.shape, stop - start), self.dtype)
+        n_copied = 0
+        for slices in _boxes_between(start, stop, self._lengths):
+            piece = part[(*leading, *slices)]
+            n_channels = math.prod(piece.shape[axis : self._stop])
+            target = out[(*leading, slice(n_copied, n_copied + n_channels))]
             np.reshape(target, piece.shape, copy=False)[...] = piece
-            at += count
+            n_copied += n_channels
         return out
 
-    def _with(self, numbers: Shape, merged: int) -> Shape:
-        return (*numbers[: self._axis], merged, *numbers[self._stop :])
+    def _replace_folded_axes(self, per_axis: Shape, replacement: int) -> Shape:
+        """Return a shape or strides with one value in place of the folded axes' own."""
+        return (*per_axis[: self._axis], replacement, *per_axis[self._stop :])
+
+    # Former names.
+    def spanning(self) -> tuple[np.ndarray, np.ndarray] | None:
+        return self.widened_view()
+
+    # End of former names.
 
 
-def _boxes_between(start: int, stop: int, lengths: Shape) -> Iterator[Box]:
-    """The few boxes that hold, in order, these entries of a C-ordered array."""
-    inner = math.prod(lengths[1:])
+def _boxes_between(start: int, stop: int, shape: Shape) -> Iterator[Box]:
+    """Yield, in order, the few boxes that hold the flat entries from ``start`` up to
+    ``stop`` of a C-ordered array of this shape."""
+    row_size = math.prod(shape[1:])
     while start < stop:
-        row, offset = divmod(start, inner)
-        if rows := 0 if offset else (stop - start) // inner:
-            yield (slice(row, row + rows),)
-            start += rows * inner
+        row, offset = divmod(start, row_size)
+        n_whole_rows = (stop - start) // row_size
+        if offset == 0 and n_whole_rows > 0:
+            yield (slice(row, row + n_whole_rows),)
+            start += n_whole_rows * row_size
         else:
-            end = min(stop - row * inner, inner)
-            for cuts in _boxes_between(offset, end, lengths[1:]):
-                yield (slice(row, row + 1), *cuts)
-            start = row * inner + end
+            # A part of one row is the same problem with one axis fewer.
+            end_in_row = min(stop - row * row_size, row_size)
+            for slices in _boxes_between(offset, end_in_row, shape[1:]):
+                yield (slice(row, row + 1), *slices)
+            start = row * row_size + end_in_row
+
+
+# Former names.
+unfolded = unfold_kept_axes
+Folded = FoldedArray
+# End of former names.

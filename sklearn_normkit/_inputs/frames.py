@@ -1,4 +1,4 @@
-"""Data frames of pandas, polars and Arrow: which is which, and their labels."""
+"""Recognizing, labelling and building the data frames of pandas, polars and Arrow."""
 
 import sys
 from collections import Counter
@@ -14,131 +14,199 @@ Frame = Any
 """A frame or a series of any library."""
 
 
-def is_a(X: object, library: str, *classes: str) -> bool:
-    """Whether X is of one of a library's classes, without importing the library."""
+def is_library_instance(X: object, library: str, *class_names: str) -> bool:
+    """Tell whether X is of one of a library's classes, without importing the library.
+
+    If nobody has imported the library, X cannot be one of its objects.
+    """
     module = sys.modules.get(library)
     if module is not None:
-        for name in classes:
-            if isinstance(X, getattr(module, name, ())):
+        for class_name in class_names:
+            if isinstance(X, getattr(module, class_name, ())):
                 return True
     return False
 
 
 def is_pandas(X: object) -> bool:
-    return is_a(X, "pandas", "DataFrame")
+    """Tell whether X is a DataFrame of pandas."""
+    return is_library_instance(X, "pandas", "DataFrame")
 
 
 def is_polars(X: object) -> bool:
-    return is_a(X, "polars", "DataFrame")
+    """Tell whether X is a DataFrame of polars."""
+    return is_library_instance(X, "polars", "DataFrame")
 
 
 def is_frame(X: object) -> bool:
-    """Whether X is an in-memory data frame."""
-    return not isinstance(X, np.ndarray | list) and (
-        is_polars(X) or is_pandas(X) or is_a(X, "pyarrow", "Table", "RecordBatch")
+    """Tell whether X is an in-memory data frame of pandas, polars or Arrow."""
+    # The commonest inputs are ruled out first, which is quicker.
+    if isinstance(X, np.ndarray | list):
+        return False
+    return (
+        is_polars(X)
+        or is_pandas(X)
+        or is_library_instance(X, "pyarrow", "Table", "RecordBatch")
     )
 
 
 def is_dask_frame(X: object) -> bool:
-    """Whether X is a frame or a series of Dask."""
+    """Tell whether X is a frame or a series of Dask."""
     return is_dask(X) and hasattr(X, "map_partitions")
 
 
 def is_series(X: object) -> bool:
+    """Tell whether X is a single column of pandas, polars or Arrow."""
     return (
-        is_a(X, "pandas", "Series")
-        or is_a(X, "polars", "Series")
-        or is_a(X, "pyarrow", "ChunkedArray")
+        is_library_instance(X, "pandas", "Series")
+        or is_library_instance(X, "polars", "Series")
+        or is_library_instance(X, "pyarrow", "ChunkedArray")
     )
 
 
-def wrapped(frame: Frame) -> Frame:
-    """The frame in narwhals, which takes a record batch only as a table."""
-    if is_a(frame, "pyarrow", "RecordBatch"):
+def to_narwhals(frame: Frame) -> Frame:
+    """Wrap a frame in narwhals, which gives every library's frames one interface."""
+    # narwhals takes a record batch only as a table.
+    if is_library_instance(frame, "pyarrow", "RecordBatch"):
         frame = sys.modules["pyarrow"].Table.from_batches([frame])
     return nw.from_native(frame)
 
 
-def all_labels(frame: Frame) -> list[Hashable]:
+def column_labels(frame: Frame) -> list[Hashable]:
+    """Return the labels of a frame's columns, which may hold duplicates."""
     if is_polars(frame):
         return list(frame.columns)
-    return list(frame.columns.tolist() if is_pandas(frame) else frame.column_names)
+    if is_pandas(frame):
+        return list(frame.columns.tolist())
+    return list(frame.column_names)
 
 
-def labels(X: object) -> list[Hashable] | None:
-    """The column labels of a frame, which must be unique; None for anything else."""
+def unique_column_labels(X: object) -> list[Hashable] | None:
+    """Return the labels of a frame's columns, and raise if any is repeated.
+
+    Return None if X is not a frame.
+    """
     if not is_frame(X):
         return None
-    found = all_labels(X)
-    if len(set(found)) < len(found):
-        repeated = [label for label, count in Counter(found).items() if count > 1]
+    labels = column_labels(X)
+    if len(set(labels)) < len(labels):
+        repeated = [label for label, count in Counter(labels).items() if count > 1]
         raise ValueError(
             f"X has duplicate column names: {repeated}. Rename or drop the repeats."
         )
-    return found
+    return labels
 
 
-def converted(frame: Frame, library: str) -> Frame:
-    """The frame in "pandas" or "polars", with its values unchanged."""
-    if type(frame).__module__.partition(".")[0] == library:
+def convert_frame(frame: Frame, library: str) -> Frame:
+    """Return the frame in "pandas" or "polars", with its values unchanged."""
+    current_library = type(frame).__module__.partition(".")[0]
+    if current_library == library:
         return frame
-    table = wrapped(frame)
+    table = to_narwhals(frame)
     if library == "polars":
         return table.to_polars()
     result = table.to_pandas()
     for column in table.iter_columns():
-        if column.dtype.is_integer() and column.null_count():  # floats would round ids
-            dtype = str(column.dtype)
-            result[column.name] = sys.modules["pandas"].array(column.to_list(), dtype)
+        # Integers with nulls have become floats, which would round ids.
+        if column.dtype.is_integer() and column.null_count():
+            nullable_dtype = str(column.dtype)
+            pandas = sys.modules["pandas"]
+            result[column.name] = pandas.array(column.to_list(), nullable_dtype)
     return result
 
 
-def frame_like(
-    values: Array, frame: Frame, names: list[Hashable] | None = None
+def make_frame_like(
+    values: Array, like: Frame, names: list[Hashable] | None = None
 ) -> Frame:
-    """An array or a frame with ``frame``'s rows, in its library and with its index.
-    Without other ``names``, it has its columns too."""
-    if is_pandas(frame):
-        columns = frame.columns if names in (None, all_labels(frame)) else names
-        if is_pandas(values):
-            return values.set_axis(frame.index).set_axis(columns, axis=1)
-        values = values.to_numpy() if is_frame(values) else values
-        result = type(frame)(values, frame.index, columns, copy=False)
-        return result.infer_objects() if values.dtype == object else result
-    names = names or all_labels(frame)
-    return from_columns(columns_for(values, frame, names), names, frame)
+    """Return an array or a frame as a frame in the library of ``like``, with its index.
+
+    ``values`` has the same rows as ``like``. The columns get the ``names``, or those of
+    ``like`` if that is None.
+    """
+    if not is_pandas(like):
+        names = names or column_labels(like)
+        return frame_from_columns(to_series_list(values, like, names), names, like)
+
+    # Reusing the Index of the columns keeps its type and its name.
+    has_same_names = names is None or names == column_labels(like)
+    columns = like.columns if has_same_names else names
+    if is_pandas(values):
+        return values.set_axis(like.index).set_axis(columns, axis=1)
+    if is_frame(values):
+        values = values.to_numpy()
+    result = type(like)(values, like.index, columns, copy=False)
+    if values.dtype == object:
+        return result.infer_objects()
+    return result
 
 
-def columns_for(values: Array, like: Frame, names: Sequence[Hashable]) -> list[Frame]:
-    """Those of an array or a frame, as series of the library of ``like``, which is
-    polars or Arrow. narwhals would take longer over each than a row may take."""
+def to_series_list(
+    values: Array, like: Frame, names: Sequence[Hashable]
+) -> list[Frame]:
+    """Return the columns of an array or a frame as series in the library of ``like``,
+    which is polars or Arrow.
+
+    narwhals would take longer over each column than a whole row may take.
+    """
     if is_frame(values) and type(values).__module__ == type(like).__module__:
-        return list(values.get_columns() if is_polars(like) else values.columns)
-    if (row := polars_row(values, like, names)) is not None:
+        if is_polars(like):
+            return list(values.get_columns())
+        return list(values.columns)
+    row = try_make_polars_row(values, like, names)
+    if row is not None:
         return list(row.get_columns())
-    array = np.asarray(wrapped(values).to_numpy() if is_frame(values) else values)
-    lines = array.T.tolist() if array.dtype == object else array.T
-    if not is_polars(like):
-        return list(map(sys.modules["pyarrow"].array, lines))
-    return list(map(sys.modules["polars"].Series, names, lines))
+
+    if is_frame(values):
+        values = to_narwhals(values).to_numpy()
+    array = np.asarray(values)
+    # Objects go as lists, from which either library infers each column's type.
+    columns = array.T.tolist() if array.dtype == object else array.T
+    if is_polars(like):
+        return list(map(sys.modules["polars"].Series, names, columns))
+    return list(map(sys.modules["pyarrow"].array, columns))
 
 
-def polars_row(values: Array, like: Frame, names: Sequence[Hashable]) -> Frame | None:
-    """The shortcut for serving: a row of float64 as a frame, if ``like`` is polars."""
-    row = type(values) is np.ndarray and values.shape == (1, len(names))
-    if row and names and values.dtype == np.float64 and is_polars(like):
+def try_make_polars_row(
+    values: Array, like: Frame, names: Sequence[Hashable]
+) -> Frame | None:
+    """Return one row of float64 as a polars frame, which is the shortcut for serving.
+
+    Return None for any other ``values``, or if ``like`` is not a polars frame.
+    """
+    is_one_row = type(values) is np.ndarray and values.shape == (1, len(names))
+    if is_one_row and names and values.dtype == np.float64 and is_polars(like):
         return sys.modules["polars"].DataFrame(values.tolist(), names, orient="row")
     return None
 
 
-def column(frame: Frame, at: int) -> Frame:
-    """One column of polars or Arrow."""
-    return frame.to_series(at) if is_polars(frame) else frame.column(at)
+def get_column(frame: Frame, position: int) -> Frame:
+    """Return one column of a polars or Arrow frame, as a series of that library."""
+    if is_polars(frame):
+        return frame.to_series(position)
+    return frame.column(position)
 
 
-def from_columns(columns: list[Frame], names: Sequence[Hashable], like: Frame) -> Frame:
-    """A frame of polars or Arrow, as ``like`` is."""
+def frame_from_columns(
+    columns: list[Frame], names: Sequence[Hashable], like: Frame
+) -> Frame:
+    """Join series into a frame in the library of ``like``, which is polars or Arrow."""
     if not is_polars(like):
         return sys.modules["pyarrow"].table(columns, names=list(names))
-    pairs = zip(columns, names, strict=True)
-    return type(like)([c if c.name == name else c.alias(name) for c, name in pairs])
+    named_columns = [
+        column if column.name == name else column.alias(name)
+        for column, name in zip(columns, names, strict=True)
+    ]
+    return type(like)(named_columns)
+
+
+# Former names.
+is_a = is_library_instance
+wrapped = to_narwhals
+all_labels = column_labels
+labels = unique_column_labels
+converted = convert_frame
+frame_like = make_frame_like
+columns_for = to_series_list
+polars_row = try_make_polars_row
+column = get_column
+from_columns = frame_from_columns
+# End of former names.

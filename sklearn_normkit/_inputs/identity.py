@@ -17,11 +17,11 @@ Scalar = Any
 
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
-_DAY = 86_400 * 10**9
+_NANOSECONDS_IN_DAY = 86_400 * 10**9
 
 NANOSECONDS_IN: dict[str, int] = {
-    "W": 7 * _DAY,
-    "D": _DAY,
+    "W": 7 * _NANOSECONDS_IN_DAY,
+    "D": _NANOSECONDS_IN_DAY,
     "h": 3_600 * 10**9,
     "m": 60 * 10**9,
     "s": 10**9,
@@ -29,71 +29,82 @@ NANOSECONDS_IN: dict[str, int] = {
     "us": 10**3,
     "ns": 1,
 }
+"""The length of each of NumPy's units that is a whole number of nanoseconds."""
 
 
 @dataclass(frozen=True, order=True, slots=True, repr=False)
 class Time:
-    """A time as an exact number."""
+    """A time as an exact number. The names of its fields are saved in pickles."""
 
     kind: str
     """A moment is "naive" or "zoned"; others are a "duration" or a "time of day"."""
     nanoseconds: int
-    """Since 1970, in UTC if it is zoned; or since midnight."""
+    """A moment counts from 1970, in UTC if zoned; a time of day, from midnight."""
     is_date: bool = field(default=False, compare=False)
     """Whether it came as a date, and is shown as one."""
 
-    def shown(self) -> object:
-        """As one of Python's objects, or as NumPy's if those cannot hold it."""
-        microseconds, rest = divmod(self.nanoseconds, 1000)
+    def to_scalar(self) -> object:
+        """Return the time as an object of Python's ``datetime`` module, or as a NumPy
+        scalar if those cannot hold it."""
+        microseconds, extra_nanoseconds = divmod(self.nanoseconds, NANOSECONDS_IN["us"])
         is_moment = self.kind in ("naive", "zoned")
-        scalar: Scalar = np.datetime64 if is_moment else np.timedelta64
-        if rest:
-            return scalar(self.nanoseconds, "ns")
-        exact = scalar(microseconds, "us")
-        found = exact.item()
-        if isinstance(found, int):  # beyond the year 9999
-            return exact
+        numpy_type: Scalar = np.datetime64 if is_moment else np.timedelta64
+        if extra_nanoseconds:
+            return numpy_type(self.nanoseconds, "ns")
+        numpy_time = numpy_type(microseconds, "us")
+        python_time = numpy_time.item()
+        # NumPy gives an integer for a time beyond the year 9999.
+        if isinstance(python_time, int):
+            return numpy_time
         if self.kind == "time of day":
-            return (_EPOCH + found).time()
+            return (_EPOCH + python_time).time()
         if self.kind == "zoned":
-            return found.replace(tzinfo=dt.UTC)
-        return found.date() if self.is_date else found
+            return python_time.replace(tzinfo=dt.UTC)
+        if self.is_date:
+            return python_time.date()
+        return python_time
 
     def __repr__(self) -> str:
-        return str(self.shown())
+        return str(self.to_scalar())
+
+    # Former names.
+    def shown(self) -> object:
+        return self.to_scalar()
+
+    # End of former names.
 
 
-def identity(key: Scalar) -> Hashable:
-    """A value that is equal for equal keys only. Every missing key becomes None."""
+def comparable_key(key: Scalar) -> Hashable:
+    """Return a value that is equal for equal keys only, whichever library made them.
+
+    Every missing key becomes None, and every time becomes a ``Time``.
+    """
+    # NaN and NaT are unequal to themselves, while pandas.NA refuses the comparison.
     if key is None or type(key).__name__ == "NAType" or key != key:
         return None
     if isinstance(key, np.datetime64 | np.timedelta64):
-        return _of_numpy(key)
+        return _time_from_numpy(key)
     if isinstance(key, np.generic):
         key = key.item()
+    # A datetime is also a date, so it has to be tried first.
     if isinstance(key, dt.datetime):
-        offset = key.utcoffset()
-        if hasattr(key, "to_datetime64"):  # pandas, which gives UTC and nanoseconds
-            count = _of_numpy(key.to_datetime64()).nanoseconds
-        else:
-            count = _count(
-                key.replace(tzinfo=None) - _EPOCH - (offset or dt.timedelta())
-            )
-        return Time("naive" if offset is None else "zoned", count)
+        return _time_from_datetime(key)
     if isinstance(key, dt.date):
-        return Time("naive", _count(key - _EPOCH.date()), is_date=True)
+        return Time("naive", _count_nanoseconds(key - _EPOCH.date()), is_date=True)
     if isinstance(key, dt.timedelta):
+        # A Timedelta of pandas has nanoseconds, which only NumPy's scalar keeps.
         if hasattr(key, "to_timedelta64"):
-            return _of_numpy(key.to_timedelta64())
-        return Time("duration", _count(key))
+            return _time_from_numpy(key.to_timedelta64())
+        return Time("duration", _count_nanoseconds(key))
     if isinstance(key, dt.time) and key.tzinfo is None:
-        return Time("time of day", _count(dt.datetime.combine(_EPOCH, key) - _EPOCH))
-    found: Hashable = key
-    return found
+        since_midnight = dt.datetime.combine(_EPOCH, key) - _EPOCH
+        return Time("time of day", _count_nanoseconds(since_midnight))
+    other_key: Hashable = key
+    return other_key
 
 
-def check_zones(keys: Iterable[Hashable]) -> None:
-    """Raise if some times have a zone and others have none."""
+def check_time_zones(keys: Iterable[Hashable]) -> None:
+    """Raise if some of the times among comparable keys have a zone, and others not."""
     examples = {key.kind: key for key in keys if type(key) is Time}
     if "naive" in examples and "zoned" in examples:
         raise ValueError(
@@ -103,29 +114,59 @@ def check_zones(keys: Iterable[Hashable]) -> None:
         )
 
 
-def saved_key(key: Hashable) -> object:
-    """An identity as built-ins, which any version of any library can load."""
-    return asdict(key) if type(key) is Time else key
+def key_to_saved(key: Hashable) -> object:
+    """Return a comparable key as built-ins, which load with any library's version."""
+    if type(key) is Time:
+        return asdict(key)
+    return key
 
 
-def loaded_key(saved: Scalar) -> Hashable:
-    """Format 2 saved each library's own objects."""
-    return Time(**saved) if isinstance(saved, dict) else identity(saved)
+def key_from_saved(saved: Scalar) -> Hashable:
+    """Return the comparable key that a pickle holds, where a dict is a ``Time``."""
+    if isinstance(saved, dict):
+        return Time(**saved)
+    # Pickles of format 2 hold each library's own objects.
+    return comparable_key(saved)
 
 
-def _count(duration: dt.timedelta) -> int:
-    return duration // _MICROSECOND * 1000
+def _count_nanoseconds(duration: dt.timedelta) -> int:
+    return duration // _MICROSECOND * NANOSECONDS_IN["us"]
 
 
-def _of_numpy(key: Scalar) -> Time:
+def _time_from_datetime(moment: dt.datetime) -> Time:
+    """Convert a datetime of Python or a Timestamp of pandas to a ``Time``."""
+    utc_offset = moment.utcoffset()
+    if hasattr(moment, "to_datetime64"):
+        # This conversion of pandas gives UTC, and keeps the nanoseconds.
+        nanoseconds = _time_from_numpy(moment.to_datetime64()).nanoseconds
+    else:
+        since_epoch = moment.replace(tzinfo=None) - _EPOCH
+        if utc_offset is not None:
+            since_epoch -= utc_offset
+        nanoseconds = _count_nanoseconds(since_epoch)
+    return Time("naive" if utc_offset is None else "zoned", nanoseconds)
+
+
+def _time_from_numpy(key: Scalar) -> Time:
+    """Convert a datetime64 or a timedelta64 to a ``Time``, or raise if its unit is no
+    whole number of nanoseconds."""
     is_moment = isinstance(key, np.datetime64)
+    # Years and months vary in length, but each begins on a known day.
     if is_moment and np.datetime_data(key.dtype)[0] in ("Y", "M"):
         key = key.astype("M8[D]")
-    unit, step = np.datetime_data(key.dtype)
+    unit, units_per_tick = np.datetime_data(key.dtype)
     if unit not in NANOSECONDS_IN:
         raise ValueError(
             f"A key has the dtype {key.dtype}, whose unit is no whole number of "
             "nanoseconds. Convert it to another unit, or to integers."
         )
-    count = int(key.astype(np.int64)) * step * NANOSECONDS_IN[unit]
-    return Time("naive" if is_moment else "duration", count)
+    nanoseconds = int(key.astype(np.int64)) * units_per_tick * NANOSECONDS_IN[unit]
+    return Time("naive" if is_moment else "duration", nanoseconds)
+
+
+# Former names.
+identity = comparable_key
+check_zones = check_time_zones
+saved_key = key_to_saved
+loaded_key = key_from_saved
+# End of former names.

@@ -1,4 +1,4 @@
-"""Integers that floats cannot tell apart, such as timestamps in nanoseconds.
+"""Detecting integers that floats cannot tell apart, such as timestamps in nanoseconds.
 
 Integers are rounded to floats before they are scaled. That is harmless unless they are
 both large and close together, which a map shows: its divisor is tiny beside its center.
@@ -18,62 +18,91 @@ from sklearn_normkit._math import Affine
 
 
 class _Precision(NamedTuple):
+    """A float dtype that integers are rounded to, and how much error is accepted."""
+
     dtype: type[np.floating]
     exact_up_to: float
+    """The dtype holds every integer up to this size exactly."""
     tolerance: float
-    """How far rounding an integer may move its result."""
+    """Rounding an integer may move its scaled result by this much."""
 
 
-_FLOAT64 = _Precision(np.float64, 2.0**53, 2.0**-16)
-_FLOAT32 = _Precision(np.float32, 2.0**24, 2.0**-12)
+_FLOAT64 = _Precision(np.float64, exact_up_to=2.0**53, tolerance=2.0**-16)
+_FLOAT32 = _Precision(np.float32, exact_up_to=2.0**24, tolerance=2.0**-12)
+
+# A spread of fewer than this many steps between neighbouring floats counts as noise.
+_NOISE_STEPS = 16
+# These are the rows of Affine.table that hold each channel's center and divisor.
+_CENTER_ROW = 1
+_DIVISOR_ROW = 2
 
 
-def is_finer_than_integers(affine: Affine) -> bool:
-    """Whether this map could tell apart integers that float64 cannot."""
-    return bool(np.count_nonzero(_at_risk(affine, _FLOAT64)))
+def is_sensitive_to_integer_rounding(affine: Affine) -> bool:
+    """Tell whether this map could tell apart integers that float64 cannot."""
+    return bool(np.count_nonzero(_find_channels_at_risk(affine, _FLOAT64)))
 
 
-def as_objects_if_rounded(given: Array, values: Array) -> np.ndarray | None:
-    """A list or an object array as objects, if reading it as these ``values`` may have
-    rounded an integer, which would make one key of two ids."""
-    boxed = isinstance(given, np.ndarray) and given.dtype == object
-    if not (boxed or isinstance(given, list | tuple)) or devices.is_foreign(values):
+def as_objects_if_rounded(original: Array, values: Array) -> np.ndarray | None:
+    """Return a list or an object array as objects, if reading it as the floats in
+    ``values`` may have rounded an integer. Otherwise return None.
+
+    Such rounding would make one key of two ids.
+    """
+    is_object_array = isinstance(original, np.ndarray) and original.dtype == object
+    if not (is_object_array or isinstance(original, list | tuple)):
         return None
-    if values.dtype.kind != "f" or not np.count_nonzero(np.abs(values) >= 2**53):
+    if devices.is_foreign(values) or values.dtype.kind != "f":
         return None
-    objects = np.asarray(given, object)
-    large = objects[np.ma.filled(np.abs(values) >= 2**53, False)]
-    return objects if any(isinstance(x, int | np.integer) for x in large) else None
+    is_large = np.abs(values) >= int(_FLOAT64.exact_up_to)
+    if not np.count_nonzero(is_large):
+        return None
+    objects = np.asarray(original, object)
+    large_objects = objects[np.ma.filled(is_large, fill_value=False)]
+    if any(isinstance(value, int | np.integer) for value in large_objects):
+        return objects
+    return None
 
 
 class LargeIntegers:
-    """Those in X, as it was given. ``values`` is X as an array, if it has been read."""
+    """The large integers in X, which are only collected once some map is at risk.
+
+    X is as the user gave it. ``values`` is X as an array, or None if it is unread.
+    """
 
     def __init__(self, X: Array, values: Array = None) -> None:
-        self._given, self._values = X, values
-        self._large: _Large | None = None
+        self._original = X
+        self._values = values
+        self._rounded: _RoundedIntegers | None = None
 
     def check(self, affine: Affine) -> None:
-        """Raise if rounding them would visibly change their results."""
-        X, precision = self._given, _FLOAT64
+        """Raise if rounding X's integers would visibly change what the map gives."""
+        # The search needs a form of X that is in memory, and still has exact integers.
+        X = self._original
         if is_data_array(X) and self._values is None:
-            X = X.data if getattr(X.variable, "_in_memory", False) else None
-        elif self._values is not None and not _is_read_as_floats(X):
+            in_memory = getattr(X.variable, "_in_memory", False)
+            X = X.data if in_memory else None
+        elif self._values is not None and not _may_be_read_as_floats(X):
             X = self._values
+
+        # NumPy's integers of fewer than 8 bytes all fit in float64.
         if isinstance(X, np.ndarray) and (X.dtype.kind == "f" or X.dtype.itemsize < 8):
             return
+        precision = _FLOAT64
         if devices.is_foreign(X):
             if devices.is_dask(X) or devices.is_floating(X) or devices.is_traced(X):
                 return
             if devices.dtype_name(devices.widest_float(X)) == "float32":
                 precision = _FLOAT32
-        at_risk = _at_risk(affine, precision)
+
+        at_risk = _find_channels_at_risk(affine, precision)
         if not np.count_nonzero(at_risk):
             return
-        if self._large is None:
-            self._large = _Large.among(X, precision)
-        center, divisor = affine.table[1:3, at_risk]
-        if (example := self._large.harmed(center, divisor, precision)) is not None:
+        if self._rounded is None:
+            self._rounded = _RoundedIntegers.from_data(X, precision)
+        center = affine.table[_CENTER_ROW, at_risk]
+        divisor = affine.table[_DIVISOR_ROW, at_risk]
+        example = self._rounded.find_harmed_integer(center, divisor, precision)
+        if example is not None:
             raise ValueError(
                 f"X holds integers, such as {example}, so large beside their spread "
                 f"that rounding them to {precision.dtype.__name__}, the widest float "
@@ -82,103 +111,145 @@ class LargeIntegers:
             )
 
 
-class _Large(NamedTuple):
-    """The distinct integers beyond those that a float holds exactly, sorted."""
+class _RoundedIntegers(NamedTuple):
+    """The distinct integers in X beyond those that a float holds exactly, sorted."""
 
     values: np.ndarray
     rounded: np.ndarray
+    """The float that each integer becomes."""
     errors: np.ndarray
-    """How far rounding moves each."""
+    """How far rounding moves each integer."""
     counts: np.ndarray
+    """How often each integer occurs."""
 
     @classmethod
-    def among(cls, X: Array, precision: _Precision) -> "_Large":
-        parts = [
-            part[np.abs(part.astype(np.float64)) >= precision.exact_up_to]
-            for part in _integers(X)
-        ]
-        parts = [part for part in parts if len(part)] or [np.zeros(0, int)]
-        dtype = parts[0].dtype if len({p.dtype for p in parts}) == 1 else object
-        values, counts = np.unique(
-            np.concatenate(parts, dtype=dtype), return_counts=True
-        )
+    def from_data(cls, X: Array, precision: _Precision) -> "_RoundedIntegers":
+        """Collect the integers in X that are too large to be exact in a precision."""
+        parts = []
+        for integers in _collect_integers(X):
+            is_large = np.abs(integers.astype(np.float64)) >= precision.exact_up_to
+            if is_large.any():
+                parts.append(integers[is_large])
+        if not parts:
+            parts = [np.zeros(0, int)]
+        # NumPy would join int64 and uint64 as floats, which rounds them.
+        share_dtype = len({part.dtype for part in parts}) == 1
+        joined = np.concatenate(parts, dtype=parts[0].dtype if share_dtype else object)
+        values, counts = np.unique(joined, return_counts=True)
         rounded = values.astype(precision.dtype).astype(np.float64)
+        # Python's integers give the differences exactly.
         pairs = zip(values.tolist(), rounded.tolist(), strict=True)
         errors = np.array([abs(value - int(near)) for value, near in pairs], float)
         return cls(values, rounded, errors, counts)
 
-    def harmed(
+    def find_harmed_integer(
         self, center: np.ndarray, divisor: np.ndarray, precision: _Precision
     ) -> int | None:
-        """One that lies near a center, and whose result rounding would spoil."""
+        """Return an integer whose result ``(x - center) / divisor`` is visibly changed
+        by rounding, or None if there is none. Both arrays have shape (channels,)."""
+        # This is about the distance between neighbouring floats at each center.
         step = np.abs(center) / precision.exact_up_to
-        reach = 16 * step / precision.tolerance
-        first = self.rounded.searchsorted(center - reach)
-        count = self.rounded.searchsorted(center + reach, "right") - first
-        if not count.any():
+        # Farther from the center than this, a step is negligible beside the result.
+        reach = _NOISE_STEPS * step / precision.tolerance
+        first_near = self.rounded.searchsorted(center - reach)
+        n_near = self.rounded.searchsorted(center + reach, side="right") - first_near
+        if not n_near.any():
             return None
+
         # A channel that only holds its center is constant, and comes out right. One
         # entry that was rounded onto the center is no evidence of that.
-        at = np.minimum(first, len(self.values) - 1)
-        is_center = self.rounded[at] == center.astype(precision.dtype)
-        varies = (
-            (count > 1) | ~is_center | ((self.errors[at] > 0) & (self.counts[at] == 1))
-        )
-        moved = np.minimum(self.errors.max(), step) > precision.tolerance * divisor
+        index = np.minimum(first_near, len(self.values) - 1)
+        is_center = self.rounded[index] == center.astype(precision.dtype)
+        is_lone_and_rounded = (self.errors[index] > 0) & (self.counts[index] == 1)
+        varies = (n_near > 1) | ~is_center | is_lone_and_rounded
+
+        largest_error = np.minimum(self.errors.max(), step)
+        error_is_visible = largest_error > precision.tolerance * divisor
         # A spread of a few steps is taken for noise, even if no integer was rounded.
-        harmed = (count > 0) & varies & (moved | (divisor < 16 * step))
-        return int(self.values[first[harmed][0]]) if harmed.any() else None
+        spread_is_noise = divisor < _NOISE_STEPS * step
+        is_harmed = (n_near > 0) & varies & (error_is_visible | spread_is_noise)
+        if not is_harmed.any():
+            return None
+        return int(self.values[first_near[is_harmed][0]])
 
 
-def _is_read_as_floats(X: Array) -> bool:
-    """Whether reading X may already have rounded its integers."""
-    boxes = isinstance(X, np.ndarray | list | tuple)
-    return boxes or frames.is_frame(X) or frames.is_series(X)
+def _may_be_read_as_floats(X: Array) -> bool:
+    """Tell whether reading X as an array may already have rounded its integers."""
+    return (
+        isinstance(X, np.ndarray | list | tuple)
+        or frames.is_frame(X)
+        or frames.is_series(X)
+    )
 
 
-def _at_risk(affine: Affine, precision: _Precision) -> np.ndarray:
-    """The channels in which the step between two floats is not negligible."""
-    size = np.abs(affine.table[1])
-    large = size >= precision.exact_up_to / 2
-    if np.count_nonzero(large):
-        large &= size / precision.exact_up_to > precision.tolerance * affine.table[2]
-    return np.asarray(large)
+def _find_channels_at_risk(affine: Affine, precision: _Precision) -> np.ndarray:
+    """Return one boolean for each channel, which is True if the step between two floats
+    at the map's center is not negligible beside its divisor."""
+    center_size = np.abs(affine.table[_CENTER_ROW])
+    at_risk = center_size >= precision.exact_up_to / 2
+    # Hardly any center is that large, so the rest is seldom computed.
+    if np.count_nonzero(at_risk):
+        step = center_size / precision.exact_up_to
+        at_risk &= step > precision.tolerance * affine.table[_DIVISOR_ROW]
+    return np.asarray(at_risk)
 
 
-def _integers(X: Array) -> list[np.ndarray]:
-    """All of X's integers, in flat arrays."""
+def _collect_integers(X: Array) -> list[np.ndarray]:
+    """Return all the integers in an array, a frame or a nested list, as 1-D arrays."""
     if frames.is_series(X) and hasattr(X, "to_frame"):
         X = X.to_frame()
     if frames.is_frame(X):
         return [
-            part
-            for column in frames.wrapped(X).iter_columns()
-            for part in _integers(_column_values(column))
+            integers
+            for column in frames.to_narwhals(X).iter_columns()
+            for integers in _collect_integers(_read_column_exactly(column))
         ]
     if isinstance(X, list | tuple):
-        return [part for item in X for part in _integers(_as_objects(item))]
+        return [
+            integers
+            for item in X
+            for integers in _collect_integers(_as_exact_array(item))
+        ]
     if isinstance(X, np.ma.MaskedArray):
         X = X.compressed()
     if not (isinstance(X, np.ndarray) or devices.is_foreign(X)):
         return []
     flat = devices.to_host(X).ravel()
+    if flat.dtype.kind in "iu":
+        return [flat]
     if flat.dtype != object:
-        return [flat] if flat.dtype.kind in "iu" else []
-    arrays = [item for item in flat if getattr(item, "ndim", 0)]
+        return []
+    # A Decimal can be NaN, which is unequal to itself.
     numbers = [
-        int(x) for x in flat if isinstance(x, int | np.integer | Decimal) and x == x
+        int(item)
+        for item in flat
+        if isinstance(item, int | np.integer | Decimal) and item == item
     ]
-    return [np.array(numbers, object), *_integers(arrays)]
+    nested_arrays = [item for item in flat if getattr(item, "ndim", 0)]
+    return [np.array(numbers, object), *_collect_integers(nested_arrays)]
 
 
-def _column_values(column: Array) -> np.ndarray:
+def _read_column_exactly(column: Array) -> np.ndarray:
+    """Return the values of a narwhals column without its nulls, and without rounding.
+
+    A column of floats gives an empty array, since it holds no integers.
+    """
     if column.dtype.is_float():
         return np.zeros(0)
     present = column.drop_nulls()
+    # NumPy has no integers of 128 bits.
     if column.dtype.is_integer() and "128" not in str(column.dtype):
         return np.asarray(present.to_numpy())
     return np.array(present.to_list(), object)
 
 
-def _as_objects(item: Array) -> Array:
-    return item if getattr(item, "ndim", 0) else np.array(item, object)
+def _as_exact_array(item: Array) -> Array:
+    """Return an array as it is, and a list or a scalar as objects, which are exact."""
+    if getattr(item, "ndim", 0):
+        return item
+    return np.array(item, object)
+
+
+# Former names.
+is_finer_than_integers = is_sensitive_to_integer_rounding
+# End of former names.

@@ -10,150 +10,215 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_normkit._inputs.identity import identity
+from sklearn_normkit._inputs.identity import comparable_key
 
 Labels = Any
 """A list, a 1-D array or a pandas Index; or None."""
 
+_MAX_LABELS_SHOWN = 5
+_TIME_KINDS = {"naive", "zoned", "duration"}
+
 
 def are_equal(first: Labels, second: Labels) -> bool:
-    """Whether they are the same labels in the same order."""
+    """Tell whether two rows hold the same labels in the same order."""
     if len(first) != len(second):
         return False
+    # These three quick tests settle most cases, without encoding every label.
     if hasattr(first, "equals") and hasattr(second, "equals") and first.equals(second):
         return True
-    if type(first) is type(second) is list and first == second:
+    if type(first) is list and type(second) is list and first == second:
         return True
-    if len(first) and identity(first[0]) != identity(second[0]):
+    if len(first) and comparable_key(first[0]) != comparable_key(second[0]):
         return False
-    return bool(np.array_equal(*_codes(first, second)))
+    first_codes, second_codes = _encode_labels(first, second)
+    return bool(np.array_equal(first_codes, second_codes))
 
 
-def positions(known: Labels, wanted: Labels) -> np.ndarray:
-    """Where each wanted label is among the known ones; -1 if it is not."""
-    known_codes, wanted_codes = _codes(known, wanted)
-    place = np.full(len(known) + len(wanted), -1, np.intp)
-    place[known_codes] = np.arange(len(known))
-    return np.asarray(place[wanted_codes])
+def find_positions(available: Labels, wanted: Labels) -> np.ndarray:
+    """Return where each wanted label is among the available ones, or -1 if nowhere."""
+    available_codes, wanted_codes = _encode_labels(available, wanted)
+    position_by_code = np.full(len(available) + len(wanted), -1, np.intp)
+    position_by_code[available_codes] = np.arange(len(available))
+    return np.asarray(position_by_code[wanted_codes])
 
 
 def is_reordering(first: Labels, second: Labels) -> bool:
-    """Whether they hold the same labels, in whichever order."""
+    """Tell whether two rows hold the same labels, in whichever order."""
     if len(first) != len(second):
         return False
-    own, others = _codes(first, second)
-    return bool(np.array_equal(np.unique(own), np.unique(others)))
+    first_codes, second_codes = _encode_labels(first, second)
+    return bool(np.array_equal(np.unique(first_codes), np.unique(second_codes)))
 
 
-def is_count(labels: Labels) -> bool:
-    """Whether they are 0, 1, 2 and so on, which a frame gets if nobody labels it."""
+def is_default_index(labels: Labels) -> bool:
+    """Tell whether the labels are 0, 1, 2 and so on, as in a frame nobody labelled."""
     return len(labels) > 0 and are_equal(labels, np.arange(len(labels)))
 
 
-def is_numbering(first: Labels, second: Labels) -> bool:
-    """Whether one side only counts, and the other has none of those numbers."""
-    counts = is_count(first) or is_count(second)
-    return counts and bool((positions(first, second) < 0).all())
+def is_one_side_unlabelled(first: Labels, second: Labels) -> bool:
+    """Tell whether one side is just 0, 1, 2 and so on, and the other has none of those
+    numbers. Such labels say nothing about each other, so the data goes by position."""
+    if not (is_default_index(first) or is_default_index(second)):
+        return False
+    return bool((find_positions(first, second) < 0).all())
 
 
-def order_for(found: Labels, wanted: Labels, name: str, what: str) -> np.ndarray | None:
-    """How to take from ``name``, whose labels of ``what`` were ``found``, to get the
-    ``wanted`` ones. None if nothing has to move."""
-    if found is None or wanted is None or are_equal(found, wanted):
+def find_reordering(
+    available: Labels, wanted: Labels, name: str, axis_description: str
+) -> np.ndarray | None:
+    """Return the positions to take from the available labels to get the wanted ones.
+
+    Return None if nothing has to move, or if either side is None. Raise if a label is
+    lacking or repeated; the message names the input and its axis, such as "the index".
+    """
+    if available is None or wanted is None or are_equal(available, wanted):
         return None
-    if _has_duplicates(found):
+    if _has_duplicates(available):
         raise ValueError(
-            f"{name} repeats labels of {what}, so it cannot be matched by them. "
-            "Labels with duplicates must be in the same order on both sides."
+            f"{name} repeats labels of {axis_description}, so it cannot be matched by "
+            "them. Labels with duplicates must be in the same order on both sides."
         )
-    order = positions(found, wanted)
-    if (order < 0).any():
-        lost = _shown(wanted, order < 0)
+    order = find_positions(available, wanted)
+    is_lacking = order < 0
+    if is_lacking.any():
+        lacking = _format_selected_labels(wanted, is_lacking)
         raise ValueError(
-            f"{name} lacks the labels {lost} of {what}. Give both sides the same "
-            "labels, or pass a plain array to go by position."
+            f"{name} lacks the labels {lacking} of {axis_description}. Give both sides "
+            "the same labels, or pass a plain array to go by position."
         )
     return order
 
 
 def check_same_order(first: Labels, second: Labels, problem: str, way_out: str) -> None:
-    """Raise unless position and labels agree. The message starts with ``problem``."""
+    """Raise if two rows of labels differ in any position, unless one side has none.
+
+    The message states the ``problem``, the difference, and then the ``way_out``.
+    """
+    # A different length is left to a check of the shapes, which has more to say.
     if first is None or second is None or len(first) != len(second):
-        return  # a check of the shapes has more to say
-    if not (are_equal(first, second) or is_numbering(first, second)):
-        raise ValueError(f"{problem}: {difference(first, second)}. {way_out}")
+        return
+    if not (are_equal(first, second) or is_one_side_unlabelled(first, second)):
+        raise ValueError(f"{problem}: {describe_difference(first, second)}. {way_out}")
 
 
-def difference(known: Labels, found: Labels) -> str:
-    """In words, for a message."""
-    new, lost = positions(known, found) < 0, positions(found, known) < 0
-    parts = [
-        f"{_shown(side, odd)} {what}"
-        for side, odd, what in ((found, new, "are new"), (known, lost, "are missing"))
-        if odd.any()
-    ]
-    if parts:
-        return ", and ".join(parts)
-    if _has_duplicates(found):
+def describe_difference(expected: Labels, actual: Labels) -> str:
+    """Say in words how two rows of labels differ, for an error message."""
+    is_new = find_positions(expected, actual) < 0
+    is_missing = find_positions(actual, expected) < 0
+    clauses = []
+    if is_new.any():
+        clauses.append(f"{_format_selected_labels(actual, is_new)} are new")
+    if is_missing.any():
+        clauses.append(f"{_format_selected_labels(expected, is_missing)} are missing")
+    if clauses:
+        return ", and ".join(clauses)
+    if _has_duplicates(actual):
         return "they are in another order, and some are repeated"
     return "they are in another order"
 
 
-def check_position(
-    given: int, count: int, position_of: Mapping[Hashable, int], who: str
+def check_unambiguous_position(
+    integer: int,
+    n_columns: int,
+    position_by_label: Mapping[Hashable, int],
+    message_start: str,
 ) -> None:
     """Raise if an integer means one column as a position, and another as a label."""
-    position, labelled = given % count, position_of.get(given)
-    if labelled is not None and labelled != position:
+    as_position = integer % n_columns
+    as_label = position_by_label.get(integer)
+    if as_label is not None and as_label != as_position:
         raise ValueError(
-            f"{who} the integer {given}, which is a position, but is also the label of "
-            f"the one at position {labelled}. Make the labels strings; or count from "
-            f"the end, where those two are {position - count} and {labelled - count}."
+            f"{message_start} the integer {integer}, which is a position, but is also "
+            f"the label of the one at position {as_label}. Make the labels strings; or "
+            f"count from the end, where those two are {as_position - n_columns} and "
+            f"{as_label - n_columns}."
         )
 
 
-def brief(items: Iterable[object], most: int = 10) -> str:
-    """A list for a message, cut short if it is long."""
+def format_short_list(items: Iterable[object], max_items: int = 10) -> str:
+    """Format items for a message, cut short as in "[1, 2] and 5 more" if many."""
     items = list(items)
-    rest = f" and {len(items) - most} more" if len(items) > most else ""
-    return f"{items[:most]}{rest}"
+    if len(items) <= max_items:
+        return str(items)
+    return f"{items[:max_items]} and {len(items) - max_items} more"
 
 
-def _shown(labels: Labels, chosen: np.ndarray) -> str:
-    """The first few of the chosen labels, with all their digits."""
-    where = np.flatnonzero(chosen)
-    rest = f" and {len(where) - 5} more" if len(where) > 5 else ""
-    return f"{[str(identity(labels[at])) for at in where[:5]]}{rest}"
+def _format_selected_labels(labels: Labels, is_selected: np.ndarray) -> str:
+    """Format the first few selected labels for a message, with all their digits."""
+    positions = np.flatnonzero(is_selected)
+    shown = [
+        str(comparable_key(labels[position]))
+        for position in positions[:_MAX_LABELS_SHOWN]
+    ]
+    if len(positions) == len(shown):
+        return str(shown)
+    return f"{shown} and {len(positions) - len(shown)} more"
 
 
 def _has_duplicates(labels: Labels) -> bool:
-    return len(np.unique(_codes(labels, labels[:0])[0])) < len(labels)
+    no_labels = labels[:0]
+    codes, _ = _encode_labels(labels, no_labels)
+    return len(np.unique(codes)) < len(labels)
 
 
-def _codes(first: Labels, second: Labels) -> tuple[np.ndarray, np.ndarray]:
-    """A number for each label, the same for equal labels, and below their total count.
+def _encode_labels(first: Labels, second: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """Return an integer code for each label in two rows, the same for equal labels.
 
-    NumPy compares arrays of one kind far sooner than their identities can be made.
+    Every code is below the total number of labels.
     """
-    (kind, values), (other_kind, others) = _as_array(first), _as_array(second)
-    if kind and kind == other_kind:
-        codes = np.unique(np.concatenate([values, others]), return_inverse=True)[1]
-    elif kind and other_kind and {kind, other_kind} & {"naive", "zoned", "m"}:
-        own = [np.unique(side, return_inverse=True)[1] for side in (values, others)]
-        codes = np.concatenate([own[0], own[1] + len(values)])  # no two are equal
+    first_kind, first_array = _as_comparable_array(first)
+    second_kind, second_array = _as_comparable_array(second)
+    both_are_arrays = first_kind is not None and second_kind is not None
+    if both_are_arrays and first_kind == second_kind:
+        # NumPy compares arrays of one kind far sooner than keys could be made of them.
+        codes = _encode_array(np.concatenate([first_array, second_array]))
+    elif both_are_arrays and {first_kind, second_kind} & _TIME_KINDS:
+        # A time equals nothing of another kind, so the two sides share no code.
+        second_codes = _encode_array(second_array) + len(first_array)
+        codes = np.concatenate([_encode_array(first_array), second_codes])
     else:
-        number: dict[Hashable, int] = {}
-        both = itertools.chain(first, second)
-        keys = (x if type(x) in (str, int) else identity(x) for x in both)
-        codes = np.array([number.setdefault(key, len(number)) for key in keys], np.intp)
+        keys = (
+            label if type(label) in (str, int) else comparable_key(label)
+            for label in itertools.chain(first, second)
+        )
+        code_by_key: dict[Hashable, int] = {}
+        codes = np.array(
+            [code_by_key.setdefault(key, len(code_by_key)) for key in keys], np.intp
+        )
     return codes[: len(first)], codes[len(first) :]
 
 
-def _as_array(labels: Labels) -> tuple[str | None, Labels]:
-    """The kind of the labels and their array, if NumPy compares them rightly."""
+def _encode_array(labels: np.ndarray) -> np.ndarray:
+    """Return the rank of each label among the distinct labels of a NumPy array."""
+    _, codes = np.unique(labels, return_inverse=True)
+    return codes
+
+
+def _as_comparable_array(labels: Labels) -> tuple[str | None, Labels]:
+    """Return the kind of the labels and their NumPy array, or (None, None) if NumPy
+    would not compare them rightly.
+
+    The kind is one of ``_TIME_KINDS`` for times, and the dtype's own kind otherwise.
+    """
     dtype = getattr(labels, "dtype", None)
     if getattr(dtype, "tz", None) is not None:
-        return "zoned", labels.values  # which pandas gives in UTC
-    if not isinstance(dtype, np.dtype) or dtype.kind not in "iufUMm":
+        # pandas gives these values in UTC.
+        return "zoned", labels.values
+    if not isinstance(dtype, np.dtype):
         return None, None
-    return "naive" if dtype.kind == "M" else dtype.kind, np.asarray(labels)
+    if dtype.kind == "M":
+        return "naive", np.asarray(labels)
+    if dtype.kind == "m":
+        return "duration", np.asarray(labels)
+    if dtype.kind in "iufU":
+        return dtype.kind, np.asarray(labels)
+    return None, None
+
+
+# Former names.
+positions = find_positions
+is_count = is_default_index
+order_for = find_reordering
+check_position = check_unambiguous_position
+brief = format_short_list
+# End of former names.

@@ -9,52 +9,77 @@ import numpy as np
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks, several
+from sklearn_normkit._inputs.container import as_plain_array
 
 _AFTER_MASKED_FIT = "was fitted with a mask that hid some values"
 
 
-def check_mask(mask: Array, needed: bool, owner: str, name: str = "mask") -> None:
-    """Raise if a mask is ``needed``, because one hid something in the fit, and the
-    call has none."""
+def check_mask_not_lost(
+    mask: Array, needed: bool, owner: str, name: str = "mask"
+) -> None:
+    """Raise if a call has no mask although one is ``needed``, because a mask hid
+    something in the fit. The message names the class ``owner`` and the argument."""
     if needed and mask is None:
-        raise _lost(name, f"{owner} {_AFTER_MASKED_FIT}")
+        raise _lost_mask_error(name, f"{owner} {_AFTER_MASKED_FIT}")
 
 
-def check_reference_mask(
+def check_reference_mask_not_lost(
     reference_mask: Array, masked_fit: bool, masked_alike: bool, owner: str
 ) -> None:
-    """As ``check_mask``, for a reference. ``masked_alike`` says that X has a mask and
-    the reference's shape, so that the two are probably padded alike."""
-    if reference_mask is None and masked_fit:
-        raise _lost("reference_mask", f"{owner} {_AFTER_MASKED_FIT}")
-    if reference_mask is None and masked_alike:
-        raise _lost("reference_mask", "X has a mask, and the reference has X's shape")
+    """Raise if a reference comes without its mask, although it probably has padding.
+
+    ``masked_fit`` says that a mask hid something in the fit. ``masked_alike`` says that
+    X has a mask and the reference's shape, so that the two are probably padded alike.
+    """
+    if reference_mask is not None:
+        return
+    if masked_fit:
+        raise _lost_mask_error("reference_mask", f"{owner} {_AFTER_MASKED_FIT}")
+    if masked_alike:
+        reason = "X has a mask, and the reference has X's shape"
+        raise _lost_mask_error("reference_mask", reason)
 
 
-def hides_something(mask: Array) -> bool:
-    """Whether a mask, in any form that a user may give it, hides any entry."""
-    if not masks.is_given(mask):
+def user_mask_hides_any(mask: Array) -> bool:
+    """Tell whether a mask, in any form that a user may give it, hides any entry."""
+    if not masks.is_array_mask(mask):
         return False
-    if several.kind_of(mask):
-        return any(map(hides_something, (several.inputs_of(mask) or {}).values()))
-    if _is_one_for_each_sample(mask):
-        return any(map(hides_something, mask))
+    if several.collection_kind(mask):
+        mask_by_input = several.unpack_inputs(mask) or {}
+        return any(map(user_mask_hides_any, mask_by_input.values()))
+    if _is_list_of_sample_masks(mask):
+        return any(map(user_mask_hides_any, mask))
     if devices.is_dask(mask):
-        return not mask.values.all() if hasattr(mask, "iloc") else not mask.all()
-    keep = masks.plain(mask, "mask")
-    return not devices.namespace(keep).all(keep)
+        # A frame's own all() would answer for each column.
+        is_frame = hasattr(mask, "iloc")
+        array = mask.values if is_frame else mask
+        return not array.all()
+    return masks.hides_any_entry(as_plain_array(mask, "mask"))
 
 
-def _is_one_for_each_sample(mask: Array) -> bool:
-    """Whether it is a list of masks, which may differ in length."""
-    boxed = isinstance(mask, np.ndarray) and mask.dtype == object and mask.ndim == 1
-    return (boxed or isinstance(mask, list)) and len(mask) > 0 and np.ndim(mask[0]) > 0
+def _is_list_of_sample_masks(mask: Array) -> bool:
+    """Tell whether ``mask`` is a list or an object array that holds one mask for each
+    sample. Those masks may differ in length."""
+    is_object_vector = (
+        isinstance(mask, np.ndarray) and mask.dtype == object and mask.ndim == 1
+    )
+    if not (is_object_vector or isinstance(mask, list)):
+        return False
+    return len(mask) > 0 and np.ndim(mask[0]) > 0
 
 
-def _lost(name: str, reason: str) -> ValueError:
+def _lost_mask_error(name: str, reason: str) -> ValueError:
+    """Return the error for the missing argument ``name``, with the ways out."""
     return ValueError(
         f"{reason}, but this call got no {name}, so any padding would count as data. "
         f"Pass the {name}; in cross-validation, score with masked_scorer. If nothing "
         f"is hidden, say so with {name}=True in this call; or, for every call to one "
         "of this package's strategies, with its parameter require_mask=False."
     )
+
+
+# Former names.
+check_mask = check_mask_not_lost
+check_reference_mask = check_reference_mask_not_lost
+hides_something = user_mask_hides_any
+# End of former names.

@@ -6,107 +6,154 @@ import numpy as np
 
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.labels import (
-    brief,
-    check_position,
-    is_numbering,
+    check_unambiguous_position,
+    format_short_list,
+    is_one_side_unlabelled,
     is_reordering,
 )
 from sklearn_normkit._warnings import warn
 
 Names = Sequence[Hashable] | np.ndarray | None
+"""The names of the columns, or None if they have none."""
+
+_MAX_NAMES_SHOWN = 5
 
 
 def feature_names(labels: Sequence[Hashable] | None) -> np.ndarray | None:
-    """As in scikit-learn, labels are feature names only if they are all strings."""
-    strings = [isinstance(label, str) for label in labels or ()]
-    if not labels or not any(strings):
+    """Return column labels as an object array if they are all strings, or else None.
+
+    This is scikit-learn's rule, by which a mix of strings and other types is an error.
+    """
+    if not labels:
         return None
-    if not all(strings):
-        kinds = sorted({type(label).__name__ for label in labels})
+    is_string = [isinstance(label, str) for label in labels]
+    if not any(is_string):
+        return None
+    if not all(is_string):
+        type_names = sorted({type(label).__name__ for label in labels})
         raise TypeError(
-            f"The column names of X mix the types {kinds}. Make them all strings, as "
-            "with X.columns = X.columns.astype(str), or none of them."
+            f"The column names of X mix the types {type_names}. Make them all strings, "
+            "as with X.columns = X.columns.astype(str), or none of them."
         )
     return np.array([str(label) for label in labels], dtype=object)
 
 
-def warn_if_one_sided(fitted: Names, found: Names, owner: str) -> None:
-    """Warn, in scikit-learn's words, if only one of the two has feature names."""
-    if fitted is None and found is not None:
-        message = f"X has feature names, but {owner} was fitted without feature names"
-    elif fitted is not None and found is None:
-        message = (
+def warn_if_one_side_unnamed(fitted_names: Names, names: Names, owner: str) -> None:
+    """Warn, in scikit-learn's words, if only the fit or only X has feature names."""
+    if fitted_names is None and names is not None:
+        warn(f"X has feature names, but {owner} was fitted without feature names")
+    elif fitted_names is not None and names is None:
+        warn(
             f"X does not have valid feature names, but {owner} was fitted with "
             "feature names"
         )
-    else:
-        return
-    warn(message)
 
 
-def check_same(fitted: Names, found: Names) -> None:
-    """Raise if both have names and they differ, with the lines that scikit-learn's
-    own checks look for."""
-    if fitted is None or found is None or list(fitted) == list(found):
+def check_same_names(fitted_names: Names, names: Names) -> None:
+    """Raise if both sides have names, and those differ or stand in another order.
+
+    The message has the lines that scikit-learn's own checks look for.
+    """
+    if fitted_names is None or names is None or list(fitted_names) == list(names):
         return
+    unseen = set(names) - set(fitted_names)
+    missing = set(fitted_names) - set(names)
     lines = ["The feature names should match those that were passed during fit."]
-    for title, odd in (
-        ("unseen at fit time", set(found) - set(fitted)),
-        ("seen at fit time, yet now missing", set(fitted) - set(found)),
-    ):
-        if odd:
-            shown = sorted(map(str, odd))[:5] + ["..."] * (len(odd) > 5)
-            lines += [f"Feature names {title}:", *(f"- {name}" for name in shown)]
-    if len(lines) == 1:
+    if unseen:
+        lines.append("Feature names unseen at fit time:")
+        lines += _format_name_lines(unseen)
+    if missing:
+        lines.append("Feature names seen at fit time, yet now missing:")
+        lines += _format_name_lines(missing)
+    if not unseen and not missing:
         lines.append("Feature names must be in the same order as they were in fit.")
     raise ValueError("\n".join(lines) + "\n")
 
 
-def plain(labels: Sequence[Hashable]) -> list[int | str]:
-    """Labels of any type as built-ins, fit to be compared and saved."""
-    return [int(x) if isinstance(x, int | np.integer) else str(x) for x in labels]
+def _format_name_lines(names: set[Hashable]) -> list[str]:
+    """Return the first few names in sorted order, as the lines of a bulleted list."""
+    shown = sorted(map(str, names))[:_MAX_NAMES_SHOWN]
+    if len(names) > _MAX_NAMES_SHOWN:
+        shown.append("...")
+    return [f"- {name}" for name in shown]
 
 
-def check_order(
-    fitted: Sequence[Hashable] | None,
-    found: Sequence[Hashable] | None,
+def to_builtin_labels(labels: Sequence[Hashable]) -> list[int | str]:
+    """Return labels of any type as ints and strings, fit to be compared and saved."""
+    return [
+        int(label) if isinstance(label, int | np.integer) else str(label)
+        for label in labels
+    ]
+
+
+def check_label_order(
+    fitted_labels: Sequence[Hashable] | None,
+    labels: Sequence[Hashable] | None,
     are_channels: bool = True,
 ) -> None:
-    """Raise unless ``found`` holds the labels of ``fitted``. Columns that are not
-    channels, such as the steps of a series, may have new labels, but not move."""
-    if not (fitted and found) or len(fitted) != len(found):
+    """Raise unless X's columns have the fitted labels, in the fitted order.
+
+    Columns that are not channels, such as the steps of a series, may have new labels,
+    but may not move. A side without labels goes by position.
+    """
+    # A different number of columns is left to the check of the width.
+    if not fitted_labels or not labels or len(fitted_labels) != len(labels):
         return
-    fitted, found = plain(fitted), plain(found)
-    if fitted == found or is_numbering(fitted, found):
+    fitted_labels = to_builtin_labels(fitted_labels)
+    labels = to_builtin_labels(labels)
+    if fitted_labels == labels or is_one_side_unlabelled(fitted_labels, labels):
         return
-    if are_channels or is_reordering(fitted, found):
-        check_same(fitted, found)
+    if are_channels or is_reordering(fitted_labels, labels):
+        check_same_names(fitted_labels, labels)
 
 
-class Positions(list[int]):
-    """Channels that are known to be positions, whatever their labels."""
+class ChannelPositions(list[int]):
+    """A value for ``channels=`` whose integers are known to be valid positions, even if
+    they are also the labels of other channels."""
 
 
-def channel_indices(channels: Array, count: int, names: Names) -> list[int]:
-    """The positions meant by ``channels=``: an index, a name, or a list of them."""
-    if isinstance(channels, Positions):
+def channel_indices(channels: Array, n_channels: int, names: Names) -> list[int]:
+    """Return the positions, counted from 0, that the argument ``channels=`` means.
+
+    It may be an index, one of the fitted channels' ``names``, or a list of those.
+    """
+    if isinstance(channels, ChannelPositions):
         return channels
-    wanted = [channels] if np.ndim(channels) == 0 else list(channels)
-    position = {} if names is None else {name: at for at, name in enumerate(names)}
+    requested = [channels] if np.ndim(channels) == 0 else list(channels)
+    position_by_name = {}
+    if names is not None:
+        position_by_name = {name: position for position, name in enumerate(names)}
+
     indices = []
-    for channel in wanted:
+    for channel in requested:
         is_index = isinstance(channel, int | np.integer) and type(channel) is not bool
-        if is_index and -count <= channel < count:
-            check_position(int(channel), count, position, "channels holds")
-            indices.append(int(channel) % count)
-        elif isinstance(channel, str) and channel in position:
-            indices.append(position[channel])
+        if is_index and -n_channels <= channel < n_channels:
+            index = int(channel)
+            check_unambiguous_position(
+                index, n_channels, position_by_name, "channels holds"
+            )
+            indices.append(index % n_channels)
+        elif isinstance(channel, str) and channel in position_by_name:
+            indices.append(position_by_name[channel])
         else:
-            known = f", or one of the names {brief(position)}" if position else ""
+            alternative = ""
+            if position_by_name:
+                alternative = (
+                    f", or one of the names {format_short_list(position_by_name)}"
+                )
             raise ValueError(
                 f"channels holds {channel!r}, which is not a fitted channel. Give an "
-                f"index below {count}{known}."
+                f"index below {n_channels}{alternative}."
             )
     if not indices:
         raise ValueError("channels is empty. Name the channels that X holds.")
     return indices
+
+
+# Former names.
+warn_if_one_sided = warn_if_one_side_unnamed
+check_same = check_same_names
+plain = to_builtin_labels
+check_order = check_label_order
+Positions = ChannelPositions
+# End of former names.

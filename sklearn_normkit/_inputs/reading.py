@@ -1,4 +1,6 @@
-"""One call's X, mask and weights, as one validated batch."""
+"""Turning the X, mask and weights of one call into one validated batch."""
+
+import math
 
 import numpy as np
 from scipy.sparse import issparse
@@ -7,10 +9,11 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks
-from sklearn_normkit._inputs.alignment import mask_beside, weight_beside
+from sklearn_normkit._inputs.alignment import align_mask, align_weights
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis
 from sklearn_normkit._inputs.container import Container
-from sklearn_normkit._inputs.folding import folded
+from sklearn_normkit._inputs.folding import fold_kept_axes
+from sklearn_normkit._inputs.weights import read_weights
 
 
 def read_batch(
@@ -20,31 +23,43 @@ def read_batch(
     mask: Array = None,
     weight: Array = None,
 ) -> Batch:
-    """Validate a scaler's input, and line everything up with it.
+    """Validate a scaler's input, and return it as a batch with its mask and weights.
 
     With ``channel_axis=None`` the batch still has channels, along its shortest axis,
-    which the caller pools. Several kept axes become one, until ``unfolded``.
+    which the caller pools. Several kept axes are folded into one, which
+    ``unfold_kept_axes`` undoes in a result.
     """
-    X, (values, hidden) = source.X, source.numbers
+    X = source.X
+    values, hidden = source.values_and_hidden
     axes = source.axes(channel_axis)
-    shape, kept = axes.shape, axes.all_kept
-    keep = masks.read_mask(mask_beside(mask, X), shape, kept, values)
-    batch = Batch(values, kept[0] if kept else _shortest_axis(values), keep, hidden)
+    shape = axes.shape
+    kept_axes = axes.kept_axes
+    keep = masks.read_mask(align_mask(mask, X), shape, kept_axes, values)
+    axis = kept_axes[0] if kept_axes else _shortest_axis(values)
+    batch = Batch(values, axis, keep, hidden)
 
     if mask_value is not None:
-        check_padding(mask_value, axes, channel_axis)
-        if isinstance(X, np.ndarray) and X.dtype.name == "bfloat16":  # read as float32
+        check_mask_value_applies(mask_value, axes, channel_axis)
+        # NumPy's bfloat16 is read as float32, so the value must be rounded as X's were.
+        if isinstance(X, np.ndarray) and X.dtype.name == "bfloat16":
             mask_value = float(X.dtype.type(mask_value))
-        batch.padding = masks.padding_value(mask_value, values)
+        batch.padding = masks.cast_mask_value(mask_value, values)
+
     if weight is not None:
-        weights = masks.read_weights(weight_beside(weight, X), shape[0], values, axes)
-        aligned = (*weights.values.shape, *[1] * len(shape))[: len(shape)]
-        batch.weight = devices.namespace(values).reshape(weights.values, aligned)
-        batch.weight_unit, batch.has_zero_weight = weights.unit, weights.has_zero
-    return folded(batch, axes)
+        weights = read_weights(align_weights(weight, X), shape[0], values, axes)
+        # Trailing axes of length 1 let one weight for each sample broadcast to X.
+        n_missing_axes = len(shape) - weights.values.ndim
+        weight_shape = (*weights.values.shape, *(1,) * n_missing_axes)
+        batch.weight = devices.namespace(values).reshape(weights.values, weight_shape)
+        batch.weight_unit = weights.unit
+        batch.has_zero_weight = weights.has_zero
+    return fold_kept_axes(batch, axes)
 
 
-def check_padding(mask_value: float, axes: Axes, channel_axis: ChannelAxis) -> None:
+def check_mask_value_applies(
+    mask_value: float, axes: Axes, channel_axis: ChannelAxis
+) -> None:
+    """Raise unless the data has positions, such as time steps, that can be padding."""
     if not axes.has_positions:
         raise ValueError(
             f"mask_value={mask_value} hides the positions, such as time steps, where "
@@ -56,6 +71,12 @@ def check_padding(mask_value: float, axes: Axes, channel_axis: ChannelAxis) -> N
 
 
 def _shortest_axis(values: Array) -> int:
+    """Return the shortest axis that is not empty, or axis 1 of a sparse matrix."""
     if issparse(values):
         return 1
-    return min(range(values.ndim), key=lambda axis: values.shape[axis] or float("inf"))
+    return min(range(values.ndim), key=lambda axis: values.shape[axis] or math.inf)
+
+
+# Former names.
+check_padding = check_mask_value_applies
+# End of former names.

@@ -1,7 +1,7 @@
-"""A request's few numbers as a plain table, read with next to no overhead.
+"""Shortcuts that read the few rows of a request as a table, with next to no overhead.
 
-Each function gives None for anything whose reading takes a decision. That is left to
-the containers, which give the same numbers wherever these give any.
+Each function returns None for anything whose reading takes a decision. That is left to
+the containers, which give the same numbers wherever these functions give any.
 """
 
 import sys
@@ -11,39 +11,74 @@ import numpy as np
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames
 
-_MOST_ROWS = 64
+_MAX_LIST_ROWS = 64
 _FLOAT64 = np.dtype(np.float64)
-_WIDE = {_FLOAT64, np.dtype(np.int64), np.dtype(np.int32)}
+_DTYPES_READ_AS_FLOAT64 = {_FLOAT64, np.dtype(np.int64), np.dtype(np.int32)}
 
 
-def of_list(X: list[Array]) -> np.ndarray | None:
-    """Lists of Python's numbers."""
-    if not 0 < len(X) <= _MOST_ROWS or set(map(type, X)) != {list}:
+def read_short_list(X: list[Array]) -> np.ndarray | None:
+    """Return a few equally long lists of Python's numbers as a 2-D float64 array.
+
+    Return None for any other list.
+    """
+    if not 0 < len(X) <= _MAX_LIST_ROWS or set(map(type, X)) != {list}:
         return None
     for row in X:
         if len(row) != len(X[0]) or not set(map(type, row)) <= {float, int}:
             return None
     table = np.array(X)
-    return table.astype(_FLOAT64, copy=False) if table.dtype.kind in "fi" else None
-
-
-def of_frame(X: Array, where: list[int] | None = None) -> np.ndarray | None:
-    """All or some columns of a single row, if they are float64 or integers."""
-    if frames.is_polars(X) and X.height == 1:
-        polars, types, row = sys.modules["polars"], X.dtypes, X.row(0)
-        if where is not None:
-            types, row = [types[at] for at in where], [row[at] for at in where]
-        wide = {polars.Float64, polars.Int64, polars.Int32}
-        return np.array([row], _FLOAT64) if set(map(type, types)) <= wide else None
-    if not frames.is_pandas(X) or len(X) != 1:
+    # Integers beyond int64 make NumPy choose another dtype.
+    if table.dtype.kind not in "fi":
         return None
-    if where is not None:  # a group of narrower floats would keep their dtype
-        types = X.dtypes.values
-        if not set(types[where]) <= _WIDE:
+    return table.astype(_FLOAT64, copy=False)
+
+
+def read_single_row(X: Array, positions: list[int] | None = None) -> np.ndarray | None:
+    """Return a one-row frame of pandas or polars as float64, in shape (1, columns).
+
+    ``positions`` selects some of the columns, and None selects all. Return None for any
+    other input, and if the columns are not float64 or integers.
+    """
+    if frames.is_polars(X) and X.height == 1:
+        return _read_polars_row(X, positions)
+    if frames.is_pandas(X) and len(X) == 1:
+        return _read_pandas_row(X, positions)
+    return None
+
+
+def _read_polars_row(X: Array, positions: list[int] | None) -> np.ndarray | None:
+    """Return all or some columns of a one-row polars frame as a 2-D float64 array, or
+    None unless they are Float64, Int64 or Int32."""
+    polars = sys.modules["polars"]
+    dtypes = X.dtypes
+    row = X.row(0)
+    if positions is not None:
+        dtypes = [dtypes[position] for position in positions]
+        row = [row[position] for position in positions]
+    if not set(map(type, dtypes)) <= {polars.Float64, polars.Int64, polars.Int32}:
+        return None
+    return np.array([row], _FLOAT64)
+
+
+def _read_pandas_row(X: Array, positions: list[int] | None) -> np.ndarray | None:
+    """Return all or some columns of a one-row pandas frame as a 2-D float64 array, or
+    None unless they are float64 or integers."""
+    if positions is not None:
+        dtypes = X.dtypes.values
+        # A group of narrower floats would have to keep its dtype.
+        if not set(dtypes[positions]) <= _DTYPES_READ_AS_FLOAT64:
             return None
-        if set(types) <= _WIDE:  # which spares the taking of their labels
-            return np.asarray(X.to_numpy(_FLOAT64)[:, where], order="C")
-        X = X.take(where, axis=1)
+        # Selecting in NumPy is quicker, since pandas would select the labels too.
+        if set(dtypes) <= _DTYPES_READ_AS_FLOAT64:
+            return np.asarray(X.to_numpy(_FLOAT64)[:, positions], order="C")
+        X = X.take(positions, axis=1)
     table: np.ndarray = X.to_numpy()
-    usable = table.dtype == _FLOAT64 or table.dtype.kind == "i"
-    return np.ascontiguousarray(table, _FLOAT64) if usable else None
+    if table.dtype == _FLOAT64 or table.dtype.kind == "i":
+        return np.ascontiguousarray(table, _FLOAT64)
+    return None
+
+
+# Former names.
+of_list = read_short_list
+of_frame = read_single_row
+# End of former names.

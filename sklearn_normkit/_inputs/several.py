@@ -1,4 +1,8 @@
-"""Several arrays that describe the same samples."""
+"""Several arrays that describe the same samples.
+
+They may come as a ``MultiInput``, a tuple, a mapping or a structured array. The
+functions here unpack any such collection to a dict of inputs, and pack it again.
+"""
 
 import copy
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
@@ -11,7 +15,8 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._inputs import frames, names
-from sklearn_normkit._inputs.alignment import check_same_samples
+from sklearn_normkit._inputs.alignment import check_input_labels_agree
+from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import safe_indexing
 
@@ -55,7 +60,7 @@ class MultiInput(Versioned):
                 "by name."
             )
         self.inputs: Inputs = dict(enumerate(arrays)) if arrays else named
-        count_samples(self.inputs)
+        count_shared_samples(self.inputs)
 
     @property
     def shape(self) -> tuple[int]:
@@ -67,11 +72,19 @@ class MultiInput(Versioned):
         return dict(self.inputs)
 
     def __len__(self) -> int:
-        lazy = [value for value in self.inputs.values() if devices.is_dask(value)]
-        # Dask computes an unknown length, or says how to.
-        return count_samples(self.inputs) or (len(lazy[0]) if lazy else 0)
+        """Return the number of samples."""
+        n_samples = count_shared_samples(self.inputs)
+        if n_samples:
+            return n_samples
+        for value in self.inputs.values():
+            # Dask computes a length that it does not know yet, or says how to.
+            if devices.is_dask(value):
+                return len(value)
+        return 0
 
     def __getitem__(self, rows: Array) -> "MultiInput":
+        """Return the samples that a slice, integers or booleans pick."""
+        # scikit-learn indexes an array as X[rows, ...].
         if isinstance(rows, tuple) and len(rows) == 2 and rows[1] is Ellipsis:
             rows = rows[0]
         if isinstance(rows, str | tuple):
@@ -80,9 +93,9 @@ class MultiInput(Versioned):
                 "input, use .inputs[key]."
             )
         if not isinstance(rows, slice):
-            rows = _row_numbers(rows, len(self))
+            rows = _as_row_numbers(rows, len(self))
         picked = {key: take_rows(value, rows) for key, value in self.inputs.items()}
-        return _holding(picked)
+        return _make_multi_input(picked)
 
     def __iter__(self) -> Iterator["MultiInput"]:
         return (self[row] for row in range(len(self)))
@@ -94,14 +107,16 @@ class MultiInput(Versioned):
         )
 
     def __repr__(self) -> str:
-        parts = [
-            (f"{key}=" if isinstance(key, str) else "") + _described(value)
-            for key, value in self.inputs.items()
-        ]
-        return f"MultiInput({', '.join(parts)})"
+        arguments = []
+        for key, value in self.inputs.items():
+            keyword = f"{key}=" if isinstance(key, str) else ""
+            arguments.append(keyword + _describe_input(value))
+        return f"MultiInput({', '.join(arguments)})"
 
 
-def _described(value: Array) -> str:
+def _describe_input(value: Array) -> str:
+    """Return an input's type and shape for a repr, such as "<ndarray (10, 2)>"."""
+    # A MultiInput of masks may hold None and True.
     if value is None or value is True:
         return repr(value)
     shape = tuple(value.shape) if hasattr(value, "shape") else (len(value),)
@@ -110,8 +125,11 @@ def _described(value: Array) -> str:
 
 @entry_point
 def take_rows(array: Array, rows: slice | np.ndarray) -> Array:
-    """Some samples of an array, a frame or a list."""
-    if array is None or array is True:  # in a MultiInput of masks
+    """Return some samples of an array of any library, a frame or a list.
+
+    None and True, which a MultiInput of masks may hold, are returned as they are.
+    """
+    if array is None or array is True:
         return array
     if isinstance(array, np.ndarray | MultiInput):
         return array[rows]
@@ -121,33 +139,44 @@ def take_rows(array: Array, rows: slice | np.ndarray) -> Array:
         return safe_indexing(array, rows)
     if isinstance(rows, slice):
         start, stop, step = rows.indices(array.shape[0])
-        if step > 0 and start < stop:  # all that every library can slice
+        # Only a forward slice that is not empty works in every library.
+        if step > 0 and start < stop:
             return array[start:stop:step, ...]
         rows = np.arange(start, stop, step)
-    if array.shape[0] < 2**31:  # some devices have no wider integers
+    # Some devices have no integers wider than 32 bits.
+    if array.shape[0] < 2**31:
         rows = rows.astype(np.int32)
     return devices.namespace(array).take(array, devices.move(rows, array), axis=0)
 
 
-def _row_numbers(index: Array, samples: int) -> np.ndarray:
-    """An index as numbers from 0. Some libraries would clip one that is too large."""
+def _as_row_numbers(index: Array, n_samples: int) -> np.ndarray:
+    """Return an index of integers or booleans as row numbers that count from 0.
+
+    Raise for a row that is out of range, which some libraries would silently clip.
+    """
     rows = np.atleast_1d(devices.to_host(index))
-    if rows.dtype == bool and rows.shape == (samples,):
+    if rows.dtype == bool and rows.shape == (n_samples,):
         return np.flatnonzero(rows)
     if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu"):
         raise IndexError(
             "Index a MultiInput with a slice, integers, or one boolean for each of its "
-            f"{samples} samples; got {rows.dtype} values of shape {rows.shape}."
+            f"{n_samples} samples; got {rows.dtype} values of shape {rows.shape}."
         )
     rows = rows.astype(np.intp)
-    if (outside := rows[(rows < -samples) | (rows >= samples)]).size:
-        raise IndexError(f"Sample {outside[0]} is out of range for {samples} samples.")
-    return np.where(rows < 0, rows + samples, rows)
+    outside = rows[(rows < -n_samples) | (rows >= n_samples)]
+    if outside.size:
+        raise IndexError(
+            f"Sample {outside[0]} is out of range for {n_samples} samples."
+        )
+    return np.where(rows < 0, rows + n_samples, rows)
 
 
-def inputs_of(X: Array, name: str = "X") -> Inputs | None:
-    """The inputs in X by key or position; None if X is a single array or frame."""
-    match kind_of(X):
+def unpack_inputs(X: Array, name: str = "X") -> Inputs | None:
+    """Return the inputs in X by key or position, or None if X is one array or frame.
+
+    Raise for a list of arrays, which could be either inputs or samples.
+    """
+    match collection_kind(X):
         case "MultiInput":
             return cast(Inputs, X.inputs)
         case "tuple":
@@ -165,128 +194,163 @@ def inputs_of(X: Array, name: str = "X") -> Inputs | None:
     return None
 
 
-def is_dataset(X: object) -> bool:
-    """Whether X is xarray's, whose variables line up by name and not by first axis."""
-    return frames.is_a(X, "xarray", "Dataset")
+def is_xarray_dataset(X: object) -> bool:
+    """Tell whether X is a Dataset, whose variables line up by the names of their
+    dimensions and not by their first axis."""
+    return frames.is_library_instance(X, "xarray", "Dataset")
 
 
-def kind_of(X: Array) -> str | None:
-    """The name of X's kind of container, for ``build``; None for a single array."""
+def collection_kind(X: Array) -> str | None:
+    """Return how X holds several inputs: "MultiInput", "tuple", "dict" or "structured".
+
+    Return None if X is a single array or frame.
+    """
     if isinstance(X, MultiInput):
         return "MultiInput"
     if isinstance(X, tuple):
         return "tuple"
-    if isinstance(X, Mapping) and not issparse(X):  # SciPy's DOK matrix is a dict
+    # SciPy's DOK matrix is a dict, but holds one input.
+    if isinstance(X, Mapping) and not issparse(X):
         return "dict"
-    return "structured" if isinstance(X, np.ndarray) and X.dtype.names else None
+    if isinstance(X, np.ndarray) and X.dtype.names:
+        return "structured"
+    return None
 
 
-def build(kind: str | None, inputs: Inputs) -> Array:
-    """``inputs`` in a container of this kind."""
+def pack_inputs(kind: str | None, inputs: Inputs) -> Array:
+    """Return the inputs as a "MultiInput", "tuple", "dict" or "structured" array."""
     if kind == "MultiInput":
-        return _holding(inputs)
+        return _make_multi_input(inputs)
     if kind == "tuple":
         return tuple(inputs.values())
     if kind == "dict":
         return inputs
+    return _make_structured_array(inputs)
+
+
+def _make_structured_array(inputs: Inputs) -> Array:
+    """Return an array with one field for each input, masked if any input is."""
     fields = [(key, value.dtype, value.shape[1:]) for key, value in inputs.items()]
-    masked = any(isinstance(value, np.ma.MaskedArray) for value in inputs.values())
-    records: Array = (np.ma.zeros if masked else np.zeros)(
-        count_samples(inputs), fields
-    )
+    n_samples = count_shared_samples(inputs)
+    records: Array
+    if any(isinstance(value, np.ma.MaskedArray) for value in inputs.values()):
+        records = np.ma.zeros(n_samples, fields)
+    else:
+        records = np.zeros(n_samples, fields)
     for key, value in inputs.items():
         records[key] = value
     return records
 
 
-def _holding(inputs: Inputs) -> MultiInput:
-    """Without the constructor, which takes no keys but names and positions."""
+def _make_multi_input(inputs: Inputs) -> MultiInput:
+    """Return a MultiInput that holds these inputs, without checking them."""
+    # The constructor takes only names and positions as keys, and these may be anything.
     result = MultiInput.__new__(MultiInput)
     result.inputs = inputs
     return result
 
 
-def rebuilt(X: Array, inputs: Inputs) -> Array:
-    """New values for all of X's inputs, in a container of X's own type."""
+def pack_inputs_like(X: Array, inputs: Inputs) -> Array:
+    """Return new values for all of X's inputs, in a collection of X's own type."""
     if isinstance(X, dict):
+        # A copy keeps the subclass of dict, and any state that it has.
         result = copy.copy(X)
         result.update(inputs)
         return result
-    if is_dataset(X) and all(
-        frames.is_a(v, "xarray", "DataArray") for v in inputs.values()
-    ):
+    if is_xarray_dataset(X) and all(map(is_data_array, inputs.values())):
         return X.assign(inputs)
-    if hasattr(type(X), "_make"):  # a named tuple
+    is_named_tuple = hasattr(type(X), "_make")
+    if is_named_tuple:
         return X._make(inputs.values())
-    result = build(kind_of(X), inputs)
-    return result.view(np.recarray) if isinstance(X, np.recarray) else result
+    result = pack_inputs(collection_kind(X), inputs)
+    if isinstance(X, np.recarray):
+        return result.view(np.recarray)
+    return result
 
 
 def common_dtype(arrays: Sequence[Array]) -> Array:
-    """The dtype in which arrays of one library can be joined."""
+    """Return the dtype in which arrays of one library can be joined."""
     xp = devices.namespace(arrays[0])
     dtypes = {array.dtype for array in arrays}
     if xp is np:
         return np.result_type(*dtypes)
     # The array API promotes neither integers to floats, nor booleans to anything.
-    numbers = [dtype for dtype in dtypes if dtype != xp.bool] or list(dtypes)
-    if len({"float" in devices.dtype_name(dtype) for dtype in numbers}) > 1:
+    promotable = [dtype for dtype in dtypes if dtype != xp.bool]
+    if not promotable:
+        promotable = list(dtypes)
+    is_float = ["float" in devices.dtype_name(dtype) for dtype in promotable]
+    if any(is_float) and not all(is_float):
         return devices.widest_float(arrays[0])
-    return xp.result_type(*numbers)
+    return xp.result_type(*promotable)
 
 
-def check_keys(
-    found: Collection[Key],
-    fitted: Collection[Key],
+def check_input_keys(
+    keys: Collection[Key],
+    fitted_keys: Collection[Key],
     name: str = "X",
     framed: bool = False,
 ) -> None:
-    """Raise unless the inputs are those of the fit. None stands for a lone array; or,
-    if ``framed``, for a data frame."""
-    if set(found) != set(fitted):
-        now, then = f"the inputs {list(found)}", f"the inputs {list(fitted)}"
-        if None in found:
-            now = "a data frame" if framed else "a single array"
-        if None in fitted:
-            then = "a data frame" if framed else "a single array or frame"
+    """Raise unless the inputs have the same keys as those of the fit, in any order.
+
+    The key None stands for a lone array, or for a data frame if ``framed`` is set.
+    """
+    if set(keys) == set(fitted_keys):
+        return
+    if None in keys:
+        this_call = "a data frame" if framed else "a single array"
+    else:
+        this_call = f"the inputs {list(keys)}"
+    advice = ""
+    if None not in fitted_keys:
+        the_fit = f"the inputs {list(fitted_keys)}"
+    elif framed:
+        the_fit = "a data frame"
         advice = " If those are its columns, make a data frame of them."
-        raise ValueError(
-            f"{name} is {now}, but the fit was on {then}."
-            + (advice if framed and None in fitted else "")
-        )
+    else:
+        the_fit = "a single array or frame"
+    raise ValueError(f"{name} is {this_call}, but the fit was on {the_fit}.{advice}")
 
 
-def columns_of(inputs: Inputs) -> dict[Key, list[Hashable] | None]:
-    """Each frame's column labels, if they are all strings or all integers."""
-    found: dict[Key, list[Hashable] | None] = dict.fromkeys(inputs)
+def column_labels_by_input(inputs: Inputs) -> dict[Key, list[Hashable] | None]:
+    """Return each input's column labels, if they are all strings or all integers.
+
+    Any other input, and one that is not a frame, gets None.
+    """
+    labels_by_input: dict[Key, list[Hashable] | None] = dict.fromkeys(inputs)
     for key, value in inputs.items():
-        labels = frames.labels(value)
-        if (strings := names.feature_names(labels)) is not None:
-            found[key] = strings.tolist()
+        labels = frames.unique_column_labels(value)
+        feature_names = names.feature_names(labels)
+        if feature_names is not None:
+            labels_by_input[key] = feature_names.tolist()
         elif labels and all(type(label) is int for label in labels):
-            found[key] = labels
-    return found
+            labels_by_input[key] = labels
+    return labels_by_input
 
 
-def samples_in(X: Array) -> int:
-    """The number of samples in an array, a list of sequences or several inputs."""
-    if is_dataset(X):
-        return next((len(value) for value in X.values() if value.ndim), 0)
-    if kind_of(X):
-        return count_samples(inputs_of(X) or {})
-    sized = hasattr(X, "shape") or hasattr(X, "__len__")
-    return count_samples({"X": X if sized else np.asarray(X)})
+def num_samples(X: Array) -> int:
+    """Return the number of samples in an array, a list or a collection of inputs."""
+    if is_xarray_dataset(X):
+        return next((len(variable) for variable in X.values() if variable.ndim), 0)
+    if collection_kind(X):
+        return count_shared_samples(unpack_inputs(X) or {})
+    if not (hasattr(X, "shape") or hasattr(X, "__len__")):
+        X = np.asarray(X)
+    return count_shared_samples({"X": X})
 
 
-def count_samples(inputs: Inputs) -> int:
-    """The number of samples, on which all the inputs must agree."""
+def count_shared_samples(inputs: Inputs) -> int:
+    """Return the inputs' number of samples, or 0 if none of them knows its length.
+
+    Raise unless they agree in that number, and in the labels of their samples.
+    """
     if not inputs:
         raise ValueError("There are no inputs. Pass at least one array.")
     counts = {}
     for key, value in inputs.items():
-        if value is None or value is True:  # in a MultiInput of masks
+        # A MultiInput of masks may hold None and True, which fit any number.
+        if value is None or value is True:
             continue
-        if kind_of(value) == "dict":
+        if collection_kind(value) == "dict":
             raise TypeError(
                 f"Input {key!r} is a dict, but must be an array with one entry per "
                 "sample. To hold a dict's arrays, write MultiInput(**arrays)."
@@ -299,11 +363,25 @@ def count_samples(inputs: Inputs) -> int:
                 f"Input {key!r} must be an array with one entry per sample, got "
                 f"{value!r}."
             )
-        if isinstance(shape[0], int):  # Dask may not know it yet
+        # Dask may not know the length yet.
+        if isinstance(shape[0], int):
             counts[key] = shape[0]
     if len(set(counts.values())) > 1:
         raise ValueError(
             f"The inputs must have the same number of samples, but have {counts}."
         )
-    check_same_samples(inputs)
+    check_input_labels_agree(inputs)
     return next(iter(counts.values()), 0)
+
+
+# Former names.
+inputs_of = unpack_inputs
+is_dataset = is_xarray_dataset
+kind_of = collection_kind
+build = pack_inputs
+rebuilt = pack_inputs_like
+check_keys = check_input_keys
+columns_of = column_labels_by_input
+samples_in = num_samples
+count_samples = count_shared_samples
+# End of former names.

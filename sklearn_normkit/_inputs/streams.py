@@ -1,4 +1,4 @@
-"""An iterable of batches, as keyword arguments for ``partial_fit``."""
+"""Reading an iterable of batches as one set of ``partial_fit`` arguments for each."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._extras import require
 from sklearn_normkit._inputs import frames
-from sklearn_normkit._inputs.containers.ragged import shape_of_item
+from sklearn_normkit._inputs.containers.ragged import nested_shape
 from sklearn_normkit._inputs.several import MultiInput
 
 Unpack = Callable[[Array], Mapping[str, Array]]
+"""It turns one batch into the keyword arguments of ``partial_fit``."""
 
 
 _USE_UNPACK = (
@@ -19,7 +20,7 @@ _USE_UNPACK = (
 
 
 def unpack_pair(batch: Array) -> dict[str, Array]:
-    """The default: a batch is ``X``, ``(X,)`` or ``(X, y)``."""
+    """Return a batch that is ``X``, ``(X,)`` or ``(X, y)`` as keyword arguments."""
     if not isinstance(batch, tuple | list):
         return {"X": batch}
     if len(batch) not in (1, 2):
@@ -30,44 +31,82 @@ def unpack_pair(batch: Array) -> dict[str, Array]:
     return dict(zip(("X", "y"), batch, strict=False))
 
 
-def check_not_sequences(batch: Array, batches: Iterable[Array]) -> None:
+def check_batch_is_unambiguous(batch: Array, batches: Iterable[Array]) -> None:
     """Raise for a batch that may be one or two samples, rather than ``(X,)`` or
-    ``(X, y)``. A scaler ignores y, so it would silently lose the second sample."""
+    ``(X, y)``. A scaler ignores y, so it would silently lose the second sample.
+
+    ``batches`` is the iterable that the batch came from.
+    """
     if not isinstance(batch, tuple | list) or len(batch) not in (1, 2):
         return
-    first, last = shape_of_item(batch[0]), shape_of_item(batch[-1])
-    if len(first) < 2 or len(first) != len(last):
+    first_shape = nested_shape(batch[0])
+    last_shape = nested_shape(batch[-1])
+    could_be_samples = len(first_shape) >= 2 and len(first_shape) == len(last_shape)
+    if not could_be_samples:
         return
-    has_parts = isinstance(batch, tuple) or _collates_parts(batches)
-    if not has_parts or first[0] != last[0]:
-        shapes = [shape_of_item(item) for item in batch]
-        raise ValueError(
-            f"A batch is a {type(batch).__name__} of arrays with the shapes {shapes}, "
-            "which could be samples, such as sequences, or else (X,) or (X, y). "
-            f"{_USE_UNPACK}: lambda b: {{'X': b}} for samples, or "
-            "lambda b: {'X': b[0]} for X and y."
-        )
+    # By convention a tuple means (X, y), and a list means samples.
+    means_x_and_y = isinstance(batch, tuple) or _is_default_data_loader(batches)
+    if means_x_and_y and first_shape[0] == last_shape[0]:
+        return
+    shapes = [nested_shape(item) for item in batch]
+    raise ValueError(
+        f"A batch is a {type(batch).__name__} of arrays with the shapes {shapes}, "
+        "which could be samples, such as sequences, or else (X,) or (X, y). "
+        f"{_USE_UNPACK}: lambda b: {{'X': b}} for samples, or "
+        "lambda b: {'X': b[0]} for X and y."
+    )
 
 
-def _collates_parts(batches: Iterable[Array]) -> bool:
-    """Whether it is a torch DataLoader whose lists are known to mean (X, y)."""
-    data = sys.modules.get("torch.utils.data")
+def _is_default_data_loader(batches: Iterable[Array]) -> bool:
+    """Tell whether ``batches`` is a torch DataLoader with a default ``collate_fn``,
+    whose lists are known to mean (X, y)."""
+    torch_data = sys.modules.get("torch.utils.data")
+    if torch_data is None:
+        return False
     collate = getattr(batches, "collate_fn", None)
-    return data is not None and collate in (data.default_collate, data.default_convert)
+    return collate in (torch_data.default_collate, torch_data.default_convert)
 
 
 def for_each_batch(
-    learn: Callable[..., object],
+    fit_batch: Callable[..., object],
     batches: Iterable[Array],
     unpack: Unpack,
     progress: bool,
 ) -> None:
-    """Call ``learn(**unpack(batch))`` on every batch, of which there must be one."""
+    """Call ``fit_batch(**unpack(batch))`` on every batch, and raise if there is none.
+
+    An error gets a note that says in which batch it arose.
+    """
+    _check_iterable_of_batches(batches)
+    is_empty = True
+    with _optional_progress_bar(batches, progress) as stream:
+        for index, batch in enumerate(stream):
+            is_empty = False
+            try:
+                arguments = unpack(batch)
+                if not isinstance(arguments, Mapping) or "X" not in arguments:
+                    raise TypeError(
+                        "unpack must return a dict of partial_fit's keyword arguments, "
+                        f"X among them, but returned a {type(arguments).__name__}."
+                    )
+                fit_batch(**arguments)
+            except Exception as error:
+                error.add_note(f"In batch {index}, counting from 0.")
+                raise
+    if is_empty:
+        raise ValueError(
+            "batches is empty, so there is nothing to fit. A generator can be read "
+            "only once: make a new one."
+        )
+
+
+def _check_iterable_of_batches(batches: Iterable[Array]) -> None:
+    """Raise for data in one piece, which is iterable but does not yield batches."""
     if (
         frames.is_frame(batches)
-        or frames.is_a(batches, "polars", "LazyFrame")
+        or frames.is_library_instance(batches, "polars", "LazyFrame")
         or isinstance(batches, Mapping | MultiInput)
-        or (getattr(batches, "ndim", 0) == 2)
+        or getattr(batches, "ndim", 0) == 2
     ):
         raise TypeError(
             f"batches must be an iterable of batches, got a {type(batches).__name__} "
@@ -80,32 +119,21 @@ def for_each_batch(
             "learn from the array as it is, call fit; if it really is a stack of "
             "batches, pass list(batches)."
         )
-    number = -1
-    with _shown(batches, progress) as stream:
-        for number, batch in enumerate(stream):
-            try:
-                arguments = unpack(batch)
-                if not isinstance(arguments, Mapping) or "X" not in arguments:
-                    raise TypeError(
-                        "unpack must return a dict of partial_fit's keyword arguments, "
-                        f"X among them, but returned a {type(arguments).__name__}."
-                    )
-                learn(**arguments)
-            except Exception as error:
-                error.add_note(f"In batch {number}, counting from 0.")
-                raise
-    if number < 0:
-        raise ValueError(
-            "batches is empty, so there is nothing to fit. A generator can be read "
-            "only once: make a new one."
-        )
 
 
 @contextmanager
-def _shown(batches: Iterable[Array], progress: bool) -> Iterator[Iterable[Array]]:
+def _optional_progress_bar(
+    batches: Iterable[Array], progress: bool
+) -> Iterator[Iterable[Array]]:
+    """Provide the batches, wrapped in a tqdm progress bar if ``progress`` is set."""
     if not progress:
         yield batches
         return
     tqdm = require("tqdm.auto", extra="progress", needed_by="progress=True").tqdm
     with tqdm(batches, unit="batch") as bar:
         yield bar
+
+
+# Former names.
+check_not_sequences = check_batch_is_unambiguous
+# End of former names.

@@ -1,4 +1,4 @@
-"""One file for each kind of container. Importing it makes ``recognize`` try it."""
+"""One file for each kind of container. Importing it makes ``as_container`` try it."""
 
 from sklearn_normkit._inputs.containers import (
     dask,

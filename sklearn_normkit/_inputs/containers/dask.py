@@ -1,124 +1,167 @@
-"""Dask arrays and frames, whose chunks are paired with those of masks and weights."""
+"""The container for Dask arrays and frames, whose results stay lazy."""
 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from types import ModuleType
-from typing import TypeVar, cast
+from collections.abc import Callable, Hashable
+from typing import TypeVar
 
 import numpy as np
 
 from sklearn_normkit._engines.devices import Array, is_dask
-from sklearn_normkit._engines.threads import single_threaded
-from sklearn_normkit._extras import require
-from sklearn_normkit._inputs import frames, masks
-from sklearn_normkit._inputs.alignment import mask_beside
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept, as_tuple, channels_in
+from sklearn_normkit._inputs import dask_chunks, frames, masks
+from sklearn_normkit._inputs.alignment import align_mask
+from sklearn_normkit._inputs.axes import (
+    Axes,
+    ChannelAxis,
+    KeptAxes,
+    channels_in_box,
+    kept_axes_as_tuple,
+)
 from sklearn_normkit._inputs.container import (
+    ChunkFunction,
     Container,
-    Mapper,
-    Numbers,
     Pending,
     Reduction,
-    as_array,
-    recognize,
+    ValuesAndHidden,
+    as_container,
 )
-from sklearn_normkit._inputs.containers.frame import not_a_table
+from sklearn_normkit._inputs.containers.frame import not_a_table_error
+from sklearn_normkit._inputs.dask_chunks import get_matching_chunk, to_chunk_grid
+from sklearn_normkit._inputs.dask_tasks import TaskFunction, import_dask, make_task
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.frames import is_dask_frame
 
 T = TypeVar("T")
-Chunks = tuple[tuple[float, ...], ...]
 
-_FAN_IN = 8
+_RESULTS_PER_MERGE = 8
 
 
-class Dask(Container):
-    holds = staticmethod(is_dask)
-    lazy, tabular = True, False
+class DaskContainer(Container):
+    """A Dask array, frame or series."""
+
+    accepts = staticmethod(is_dask)
+    lazy = True
+    tabular = False
 
     def __init__(self, X: Array, name: str = "X") -> None:
-        super().__init__(X if is_dask_frame(X) else _sized(X, range(1, X.ndim)), name)
+        # Only the number of samples may stay unknown.
+        if not is_dask_frame(X):
+            X = dask_chunks.compute_unknown_lengths(X, range(1, X.ndim))
+        super().__init__(X, name)
 
     @property
-    def head(self) -> Array:
+    def in_memory_part(self) -> Array:
+        """Return a chunk with X's dtype and columns, but no samples."""
         if is_dask_frame(self.X):
             return self.X._meta
         return np.empty_like(self.X._meta, shape=(0, *self.X.shape[1:]))
 
     @property
-    def labels(self) -> list[Hashable] | None:
-        return frames.labels(self.head)
+    def column_labels(self) -> list[Hashable] | None:
+        return frames.unique_column_labels(self.in_memory_part)
 
     @property
     def ndim(self) -> int:
         return int(self.X.ndim)
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        if is_dask_frame(self.X) and self.X.ndim == 1:
-            raise not_a_table(self.X)
-        shape = self.head.shape if is_dask_frame(self.X) else self.X.shape
-        return Axes.of(shape, channel_axis, self.dims)
+        """Return X's shape and kept axes. A frame's shape is given with no rows."""
+        if not is_dask_frame(self.X):
+            return Axes.from_shape(self.X.shape, channel_axis, self.dims)
+        if self.X.ndim == 1:
+            raise not_a_table_error(self.X)
+        return Axes.from_shape(self.in_memory_part.shape, channel_axis, self.dims)
 
-    def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
-        """A task that merges the chunks' results in a tree."""
-        split = how.side_by_side is not None
-        X, mask, weight = _aligned(self.X, data.mask, data.weight, axes, split)
-        kept = () if is_dask_frame(X) else axes.all_kept
-        chunks = _chunks(X, alone=mask is None and weight is None)
-        keeps, weights = _chunks(mask), _chunks(weight)
+    def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
+        """Return a task that reduces each chunk, and merges the results in a tree."""
+        split_channels = reduction.join_channels is not None
+        X, mask, weight = dask_chunks.align_chunks(
+            self.X, data.mask, data.weight, axes, split_channels=split_channels
+        )
+        chunk_grid = to_chunk_grid(X, is_alone=mask is None and weight is None)
+        mask_grid = to_chunk_grid(mask)
+        weight_grid = to_chunk_grid(weight)
 
-        def of_chunk(chunk: Array, weight: Array, keep: Array) -> T:
-            return how.of_chunk(recognize(chunk), Data(chunk, None, weight, keep))
+        def reduce_chunk(chunk: Array, chunk_weight: Array, chunk_mask: Array) -> T:
+            chunk_data = Data(chunk, weight=chunk_weight, mask=chunk_mask)
+            return reduction.reduce_chunk(as_container(chunk), chunk_data)
 
-        def merge_all(*parts: T) -> T:
-            return functools.reduce(how.merge, parts)
+        # Only chunks that hold the same box of channels can be merged. Every partition
+        # of a frame holds all of them.
+        cut_axes = () if is_dask_frame(X) else axes.kept_axes
+        tasks_by_box: dict[tuple[int, ...], list[Pending[T]]] = {}
+        for index in np.ndindex(chunk_grid.shape):
+            task = make_task(
+                reduce_chunk,
+                chunk_grid[index],
+                get_matching_chunk(weight_grid, index),
+                get_matching_chunk(mask_grid, index),
+            )
+            box_index = tuple(index[axis] for axis in cut_axes)
+            tasks_by_box.setdefault(box_index, []).append(task)
+        box_results = [
+            _merge_in_tree(reduction.merge, tasks_by_box[box_index])
+            for box_index in sorted(tasks_by_box)
+        ]
+        if len(box_results) == 1:
+            return box_results[0]
 
-        spans: dict[tuple[int, ...], list[Pending[T]]] = {}
-        for index in np.ndindex(chunks.shape):
-            chunk = chunks[index], _beside(weights, index), _beside(keeps, index)
-            span = tuple(index[axis] for axis in kept)
-            spans.setdefault(span, []).append(_task(of_chunk, *chunk))
-        for tasks in spans.values():
-            while len(tasks) > 1:
-                starts = range(0, len(tasks), _FAN_IN)
-                tasks[:] = [
-                    _task(merge_all, *tasks[at : at + _FAN_IN]) for at in starts
-                ]
-        totals = [spans[span][0] for span in sorted(spans)]
-        if len(totals) == 1:
-            return totals[0]
-        boxes = list(itertools.product(*(_cuts(X, axis) for axis in kept)))
+        slices_by_axis = [dask_chunks.chunk_slices(X, axis) for axis in cut_axes]
+        boxes = list(itertools.product(*slices_by_axis))
 
-        def join(*parts: T) -> T:
-            return how.joined(parts, [channels_in(b, axes.lengths) for b in boxes])
+        def join_boxes(*results: T) -> T:
+            channels = [channels_in_box(box, axes.kept_lengths) for box in boxes]
+            return reduction.join_channel_boxes(results, channels)
 
-        return _task(join, *totals)
+        return make_task(join_boxes, *box_results)
 
     def map(
-        self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
+        self,
+        function: ChunkFunction,
+        mask: Array,
+        kept_axes: KeptAxes,
+        *,
+        split_channels: bool,
     ) -> Array:
-        whole = Axes(self.head.shape, as_tuple(axis))
-        lengths = whole.lengths
+        """Apply ``function(chunk, mask, channels)`` lazily to every chunk.
 
-        def run(chunk: Array, keep: Array = None, *cuts: Array) -> Array:
-            channels = channels_in([cut[0] for cut in cuts], lengths)
-            return function(recognize(chunk), keep, channels)
+        The result is of X's kind and shape. ``split_channels`` allows a chunk to hold
+        only some of the channels.
+        """
+        axes = Axes(self.in_memory_part.shape, kept_axes_as_tuple(kept_axes))
+        kept_lengths = axes.kept_lengths
 
-        meta = run(self.head)
-        X, mask, _ = _aligned(self.X, mask, None, whole, split_channels)
+        def map_chunk(
+            chunk: Array, chunk_mask: Array = None, *boxed_slices: Array
+        ) -> Array:
+            """Map one chunk, whose slice of each kept axis comes in an array of one."""
+            channels = channels_in_box(
+                [boxed[0] for boxed in boxed_slices], kept_lengths
+            )
+            return function(as_container(chunk), chunk_mask, channels)
+
+        # A run on no samples gives the result's type, and raises any error right away.
+        meta = map_chunk(self.in_memory_part)
+        X, mask, _ = dask_chunks.align_chunks(
+            self.X, mask, weight=None, axes=axes, split_channels=split_channels
+        )
         if is_dask_frame(X):
-            return _map_partitions(run, X, [] if mask is None else [mask], meta)
-        da = _module("dask.array")
-        axes = tuple(range(X.ndim))
-        spans = []
-        for at in whole.all_kept:
-            spans += [da.from_array(np.fromiter(_cuts(X, at), object), chunks=1), (at,)]
+            companions = [] if mask is None else [mask]
+            return _map_partitions(map_chunk, X, companions, meta)
+
+        # blockwise takes each argument followed by its axes, or by None for a constant.
+        da = import_dask("dask.array")
+        all_axes = tuple(range(X.ndim))
+        mask_axes = None if mask is None else all_axes
+        arguments = [X, all_axes, mask, mask_axes]
+        for axis in axes.kept_axes:
+            slices = np.fromiter(dask_chunks.chunk_slices(X, axis), object)
+            arguments += [da.from_array(slices, chunks=1), (axis,)]
         return da.blockwise(
-            _Task(run),
-            axes,
-            *(X, axes, mask, None if mask is None else axes, *spans),
+            TaskFunction(map_chunk),
+            all_axes,
+            *arguments,
             align_arrays=False,
             adjust_chunks=dict(enumerate(X.chunks)),
             dtype=meta.dtype,
@@ -126,224 +169,150 @@ class Dask(Container):
         )
 
     def map_samples(
-        self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array
+        self,
+        function: Callable[..., Array],
+        mask: Array,
+        kept_axes: KeptAxes,
+        *companions: Array,
     ) -> Array:
-        X = self.X
-        if not is_dask_frame(X) and math.prod(X.numblocks[1:]) > 1:
-            rows = {} if math.isnan(X.shape[0]) else {0: "auto"}
-            X = X.rechunk(rows | dict.fromkeys(range(1, X.ndim), -1))
-        mask_beside(mask, X)
-        arguments = (mask, *beside)
-        given = [at for at, array in enumerate(arguments) if masks.is_given(array)]
-        arrays = [_as_array(arguments[at], "An array beside X") for at in given]
-        X, chunks = _measured(X, arrays)
-        arrays = [_by_rows(array, chunks[0]) for array in arrays]
-        constants = [None if masks.is_given(a) else a for a in arguments]
+        """Apply ``function(chunk, mask, *companions)`` lazily to chunks of whole
+        samples. The mask and each companion is None, True, or has X's samples."""
+        X = _rechunk_to_whole_samples(self.X)
+        # X is no DataArray, so this only checks the labels of the mask.
+        align_mask(mask, X)
 
-        def run(chunk: Array, *parts: Array) -> Array:
-            found = dict(enumerate(constants)) | dict(zip(given, parts, strict=True))
-            return function(recognize(chunk), *found.values())
+        # Arrays are cut along with X, while None and True go whole to every chunk.
+        constants = [mask, *companions]
+        array_positions = []
+        arrays = []
+        for position, argument in enumerate(constants):
+            if masks.is_array_mask(argument):
+                array_positions.append(position)
+                arrays.append(
+                    dask_chunks.as_dask_or_plain_array(argument, "An array beside X")
+                )
+                constants[position] = None
+        X, chunks = dask_chunks.measure_chunks(X, arrays)
+        arrays = [dask_chunks.rechunk_by_rows(array, chunks[0]) for array in arrays]
 
-        meta = run(self.head, *(Dask(array).head for array in arrays))
+        def map_chunk(chunk: Array, *array_chunks: Array) -> Array:
+            """Map one chunk, with each array's chunk back among the constants."""
+            arguments = list(constants)
+            for position, array_chunk in zip(
+                array_positions, array_chunks, strict=True
+            ):
+                arguments[position] = array_chunk
+            return function(as_container(chunk), *arguments)
+
+        # A run on no samples gives the result's type, and raises any error right away.
+        empty_arrays = [DaskContainer(array).in_memory_part for array in arrays]
+        meta = map_chunk(self.in_memory_part, *empty_arrays)
         if is_dask_frame(X):
-            return _map_partitions(run, X, arrays, meta)
-        pairs: list[Array] = []
-        for number, array in enumerate([X, *arrays]):
-            pairs += [array, ["row", *(f"{number}.{n}" for n in range(1, array.ndim))]]
-        others = {f"out.{at}": meta.shape[at] for at in range(1, meta.ndim)}
-        return _module("dask.array").blockwise(
-            _Task(run),
-            ["row", *others],
-            *pairs,
-            new_axes=others,
-            concatenate=True,
-            align_arrays=False,
-            adjust_chunks={"row": X.chunks[0]},
-            meta=meta,
-        )
+            return _map_partitions(map_chunk, X, arrays, meta)
+        return _map_row_chunks(map_chunk, X, arrays, meta)
 
-    def _read(self) -> Numbers:
-        return recognize(self.head, self.name).numbers
+    def _read_values(self) -> ValuesAndHidden:
+        """Read a chunk with no samples, which checks X's dtype and computes nothing."""
+        return as_container(self.in_memory_part, self.name).values_and_hidden
 
 
-def after(function: Callable[..., T], *arguments: object) -> T | Pending[T]:
-    """``function(*arguments)``: at once, or as a task if an argument is one."""
-    if any(map(is_dask, arguments)):
-        return _task(function, *arguments)
-    return function(*arguments)
+def concatenate_columns(tables: list[Array]) -> Array:
+    """Join 2-D arrays with the same rows, whose number Dask need not know."""
+    da = import_dask("dask.array")
+    return da.concatenate(tables, axis=1, allow_unknown_chunksizes=True)
 
 
-def side_by_side(tables: list[Array]) -> Array:
-    """Tables with the same rows, of which Dask may not know the number, as one."""
-    join = _module("dask.array").concatenate
-    return join(tables, axis=1, allow_unknown_chunksizes=True)
+def _merge_in_tree(merge: Callable[[T, T], T], tasks: list[Pending[T]]) -> Pending[T]:
+    """Return one task that merges the results of all these tasks, a few at a time."""
+
+    def merge_all(*results: T) -> T:
+        return functools.reduce(merge, results)
+
+    while len(tasks) > 1:
+        tasks = [
+            make_task(merge_all, *tasks[start : start + _RESULTS_PER_MERGE])
+            for start in range(0, len(tasks), _RESULTS_PER_MERGE)
+        ]
+    return tasks[0]
 
 
-def _cuts(X: Array, axis: int) -> list[slice]:
-    ends = np.cumsum((0, *X.chunks[axis])).tolist()
-    return list(itertools.starmap(slice, itertools.pairwise(ends)))
+def _rechunk_to_whole_samples(X: Array) -> Array:
+    """Return a Dask array or frame that is cut only along the axis of the samples."""
+    if is_dask_frame(X) or math.prod(X.numblocks[1:]) <= 1:
+        return X
+    new_chunks: dict[int, int | str] = {}
+    # The chunks grow wider, so Dask may make them shorter if it knows their lengths.
+    if not math.isnan(X.shape[0]):
+        new_chunks[0] = "auto"
+    for axis in range(1, X.ndim):
+        new_chunks[axis] = dask_chunks.WHOLE_AXIS
+    return X.rechunk(new_chunks)
 
 
-def _module(name: str = "dask") -> ModuleType:
-    return require(name, extra="dask", needed_by="Dask input")
-
-
-def _task(function: Callable[..., T], *arguments: object) -> Pending[T]:
-    # Dask would take apart, or hash, whatever it finds in a bound method or partial.
-    return cast(Pending[T], _module().delayed(_Task(function), pure=False)(*arguments))
+def _map_row_chunks(
+    function: Callable[..., Array], X: Array, companions: list[Array], meta: Array
+) -> Array:
+    """Apply ``function(chunk, *companions)`` lazily to Dask arrays that are cut into
+    the same rows. ``meta`` is the function's result on no rows."""
+    # The arrays share only their rows, so every other axis gets a label of its own.
+    arguments: list[Array] = []
+    for number, array in enumerate([X, *companions]):
+        other_axes = [f"{number}.{axis}" for axis in range(1, array.ndim)]
+        arguments += [array, ["row", *other_axes]]
+    result_axes = {f"out.{axis}": meta.shape[axis] for axis in range(1, meta.ndim)}
+    return import_dask("dask.array").blockwise(
+        TaskFunction(function),
+        ["row", *result_axes],
+        *arguments,
+        new_axes=result_axes,
+        concatenate=True,
+        align_arrays=False,
+        adjust_chunks={"row": X.chunks[0]},
+        meta=meta,
+    )
 
 
 def _map_partitions(
-    function: Callable[..., Array], X: Array, beside: list[Array], meta: Array
+    function: Callable[..., Array], X: Array, companions: list[Array], meta: Array
 ) -> Array:
-    def run(part: Array, *others: Array) -> Array:
-        return _like_frame(function(part, *others), part)
+    """Apply ``function(partition, *companions)`` lazily to a Dask frame or series.
 
-    meta = _like_frame(meta, X._meta)
-    if not beside:
-        return X.map_partitions(_Task(run), meta=meta)
-    parts, grids = _chunks(X), list(map(_chunks, beside))
-    tasks = [
-        _task(run, parts[at], *(_beside(grid, at) for grid in grids))
-        for at in np.ndindex(parts.shape)
-    ]
+    The companions are Dask arrays that are cut into the same rows. ``meta`` is the
+    function's result on no rows.
+    """
+
+    def map_partition(partition: Array, *companion_chunks: Array) -> Array:
+        return _label_like_partition(function(partition, *companion_chunks), partition)
+
+    meta = _label_like_partition(meta, X._meta)
+    if not companions:
+        return X.map_partitions(TaskFunction(map_partition), meta=meta)
+
+    partitions = to_chunk_grid(X)
+    companion_grids = [to_chunk_grid(array) for array in companions]
+    tasks = []
+    for index in np.ndindex(partitions.shape):
+        chunks = [get_matching_chunk(grid, index) for grid in companion_grids]
+        tasks.append(make_task(map_partition, partitions[index], *chunks))
     divisions = X.divisions if X.known_divisions else None
-    return _module("dask.dataframe").from_delayed(tasks, meta, divisions)
+    return import_dask("dask.dataframe").from_delayed(tasks, meta, divisions)
 
 
-def _like_frame(result: Array, frame: Array) -> Array:
+def _label_like_partition(result: Array, partition: Array) -> Array:
+    """Return a NumPy result as a frame or a series with the labels of ``partition``.
+
+    Any other result already has labels, and is returned as it is.
+    """
     if not isinstance(result, np.ndarray):
         return result
-    if frame.ndim == 1:
-        return type(frame)(result, index=frame.index, name=frame.name)
-    return type(frame)(result, index=frame.index, columns=frame.columns)
+    if partition.ndim == 1:
+        return type(partition)(result, index=partition.index, name=partition.name)
+    return type(partition)(result, index=partition.index, columns=partition.columns)
 
 
-class _Task:
-    """A function that starts no threads of its own, since Dask runs many at once."""
+# Former names.
+from sklearn_normkit._inputs.dask_tasks import call_or_defer as _call_or_defer  # noqa: E402
 
-    def __init__(self, function: Callable[..., Array]) -> None:
-        self.function = function
-        self.__name__ = "normkit"
-
-    def __call__(self, *arguments: Array) -> Array:
-        with single_threaded():
-            return self.function(*arguments)
-
-
-def _aligned(
-    X: Array, mask: Array, weight: Array, axes: Axes, split_channels: bool
-) -> tuple[Array, Array, Array]:
-    """X, and its mask and weights as Dask arrays whose chunks match its own."""
-    mask_beside(mask, X)
-    mask = _as_array(mask, "mask") if masks.is_given(mask) else None
-    if weight is not None:
-        weight = _as_array(weight, "sample_weight")
-        weight = weight if is_dask(weight) else masks.without_rounding(weight)
-    X, chunks = _measured(X, [a for a in (mask, weight) if a is not None and a.ndim])
-    if not is_dask_frame(X):
-        if not split_channels and any(X.numblocks[at] > 1 for at in axes.all_kept):
-            X = X.rechunk(dict.fromkeys(axes.all_kept, -1))
-        chunks = X.chunks
-    shape: Array = tuple(map(sum, chunks))
-    if mask is not None:
-        mask = _chunked(mask, chunks, shape, axes.all_kept, "mask")
-    if weight is not None and weight.ndim:
-        if weight.ndim not in (1, len(shape)) or not _follows(weight, chunks[0]):
-            weight = _sized(weight, range(weight.ndim))
-            masks.check_weight_shape(weight.shape, shape[0], axes._replace(shape=shape))
-        own = slice(weight.ndim)
-        weight = _chunked(weight, chunks[own], shape[own], (), "sample_weight")
-    return X, mask, weight
-
-
-def _measured(X: Array, others: list[Array]) -> tuple[Array, Chunks]:
-    """X and its chunks, whose lengths are known if other arrays must be cut alike."""
-    if is_dask_frame(X):
-        rows = (math.nan,) * X.npartitions
-        if not all(_follows(array, rows) for array in others):
-            rows = _module().compute(*(_task(len, part) for part in _chunks(X)))
-        return X, (rows, *((n,) for n in X._meta.shape[1:]))
-    X = _sized(X, range(1, X.ndim))
-    if not all(_follows(array, X.chunks[0]) for array in others):
-        X = _sized(X, [0])
-    if X.ndim > 1 and not all(map(all, X.chunks[1:])):  # chunks of no columns
-        X = X.rechunk({at: -1 for at in range(1, X.ndim) if 0 in X.chunks[at]})
-    return X, X.chunks
-
-
-def _by_rows(array: Array, rows: tuple[float, ...]) -> Array:
-    """An array with X's samples, or one for all, in chunks of X's rows."""
-    follows = _follows(array, rows)
-    array = _sized(array, range(1 if follows else 0, array.ndim))
-    if not follows:
-        masks.check_samples(array.shape, int(sum(rows)))
-    chunks = (rows, *((length,) for length in array.shape[1:]))
-    return _chunked(array, chunks, tuple(map(sum, chunks)), (), "An array beside X")
-
-
-def _as_array(array: Array, name: str) -> Array:
-    if is_dask_frame(array):
-        return array.to_dask_array(optimize=False)
-    return array if is_dask(array) else as_array(array, name)
-
-
-def _follows(array: Array, rows: Sequence[float]) -> bool:
-    """Whether ``array`` has unknown lengths, in as many chunks as ``rows``. It then
-    comes from the same source, and each pair of chunks is checked when it meets."""
-    unknown = bool(array.ndim) and math.isnan(array.shape[0]) and math.isnan(sum(rows))
-    return unknown and array.numblocks[0] == len(rows)
-
-
-def _sized(array: Array, axes: Iterable[int]) -> Array:
-    """``array`` with known lengths along ``axes``, which may take a pass."""
-    if any(math.isnan(array.shape[axis]) for axis in axes):
-        return array.copy().compute_chunk_sizes()
-    return array
-
-
-def _chunked(
-    array: Array, chunks: Chunks, shape: Array, kept: tuple[int, ...], name: str
-) -> Array:
-    """A mask, with X's number of axes and X's chunks where it does not broadcast."""
-    follows = _follows(array, chunks[0])
-    array = _sized(array, range(1 if follows else 0, array.ndim))
-    found = tuple(array.shape)
-    if follows:  # any length will do for comparing the shapes
-        found, shape = (2, *found[1:]), (2, *shape[1:])
-    aligned = masks.aligned_shape(found, shape, kept, name)
-    if len(found) < len(shape):
-        per_sample = len(found) == 1
-        new = range(1, len(shape)) if per_sample else kept
-        array = array[
-            tuple(None if at in new else slice(None) for at in range(len(shape)))
-        ]
-    wanted = {
-        at: chunks[at] if aligned[at] == shape[at] else -1
-        for at in range(1 if follows else 0, len(shape))
-    }
-    if is_dask(array):
-        return array.rechunk(wanted)
-    return _module("dask.array").from_array(array, tuple(wanted.values()), name=False)
-
-
-def _chunks(array: Array, alone: bool = False) -> Array:
-    """The chunks as a grid of tasks.
-
-    Only a frame that is ``alone`` is optimized. Otherwise a source shared by X, its
-    mask and its weights would be read for each, and cut into different partitions.
-    """
-    if not is_dask(array):
-        return array
-    tasks = array.to_delayed(optimize_graph=alone and is_dask_frame(array))
-    return np.fromiter(tasks, object) if is_dask_frame(array) else tasks
-
-
-def _beside(grid: Array, index: tuple[int, ...]) -> Array:
-    """The chunk of a mask or of weights that belongs to X's chunk at ``index``."""
-    if grid is None or grid.dtype != object:
-        return grid
-    padded = index + (0,) * grid.ndim
-    return grid[
-        tuple(min(at, n - 1) for at, n in zip(padded, grid.shape, strict=False))
-    ]
+after = _call_or_defer
+side_by_side = concatenate_columns
+# End of former names.

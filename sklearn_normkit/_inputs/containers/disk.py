@@ -1,4 +1,4 @@
-"""Arrays on disk, which are fitted in blocks that follow their chunks."""
+"""The container for arrays on disk, which a fit reads in blocks of whole chunks."""
 
 import itertools
 import math
@@ -11,49 +11,64 @@ from sklearn_normkit._engines.batch import Box, fold
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.threads import ordered_map, single_threaded
 from sklearn_normkit._inputs import masks
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Shape, channels_in
-from sklearn_normkit._inputs.container import Container, Numbers, Reduction, recognize
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Shape, channels_in_box
+from sklearn_normkit._inputs.container import (
+    Container,
+    Reduction,
+    ValuesAndHidden,
+    as_container,
+    as_plain_array,
+)
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit._inputs.frames import is_a
-from sklearn_normkit._inputs.numbers import real_numbers
+from sklearn_normkit._inputs.frames import is_library_instance
+from sklearn_normkit._inputs.numbers import as_real_numbers
+from sklearn_normkit._inputs.weights import check_weight_shape, clip_rounded_zeros
 
 T = TypeVar("T")
 
+BoxReader = Callable[[Box], Array]
+"""It takes a box of X, and returns the part of a mask or weights that goes with it."""
+
 BLOCK_BYTES = 1 << 22
-# What is worth one read, where the array has no chunks of its own.
+# This much is worth one read, where the array has no chunks of its own.
 _RUN_BYTES = 1 << 16
-# Each holds a block, and its library's buffers.
-_THREADS = 2
+# There are few threads, because each holds a block and its library's buffers.
+_N_THREADS = 2
 
 
-class Stored:
+class StoredArray:
     """Base class of our own adapters to arrays on disk. Slices give NumPy arrays."""
 
     shape: Shape
     dtype: np.dtype
     chunks: Shape | None
+    """The shape of the file's chunks, or None if it has none."""
 
     def __getitem__(self, box: Box) -> np.ndarray:
         raise NotImplementedError
 
     def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
+        """Read the whole array into memory."""
         return self[(slice(None),) * len(self.shape)]
 
 
-class Disk(Container):
-    """A transform's result is in memory, so for that it is read whole."""
+class DiskContainer(Container):
+    """An array of HDF5, Zarr or netCDF, or one of our own adapters.
+
+    A fit reads it in blocks. A transform reads it whole, since its result is in memory.
+    """
 
     @staticmethod
-    def holds(X: object) -> bool:
+    def accepts(X: object) -> bool:
         return (
-            isinstance(X, Stored)
-            or is_a(X, "h5py", "Dataset")
-            or is_a(X, "zarr", "Array")
-            or is_a(X, "netCDF4", "Variable")
+            isinstance(X, StoredArray)
+            or _is_hdf5(X)
+            or is_library_instance(X, "zarr", "Array")
+            or _is_netcdf(X)
         )
 
     def __init__(self, X: Array, name: str = "X") -> None:
-        if is_a(X, "h5py", "Dataset") and not X.id.valid:
+        if _is_hdf5(X) and not X.id.valid:
             raise ValueError(
                 f"{name} is a dataset of an HDF5 file that is closed. Keep the file "
                 "open during the call, or read the dataset with [...] before closing."
@@ -61,131 +76,218 @@ class Disk(Container):
         super().__init__(X, name)
 
     @property
-    def like(self) -> Array:
-        return real_numbers(np.empty((0,) * len(self.X.shape), self.X.dtype), self.name)
+    def prototype(self) -> Array:
+        """Return an empty NumPy array with X's number of axes, if its dtype is real."""
+        empty = np.empty((0,) * len(self.X.shape), self.X.dtype)
+        return as_real_numbers(empty, self.name)
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        return Axes.of(self.X.shape, channel_axis, self.dims)
+        return Axes.from_shape(self.X.shape, channel_axis, self.dims)
 
-    def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T:
-        shape, kept = axes.shape, axes.all_kept
-        if math.prod(shape) * self.X.dtype.itemsize <= BLOCK_BYTES:
-            return how.of_chunk(self, data)
-        mask_in, weight_in = (
-            _mask_reader(data.mask, axes),
-            _weight_reader(data.weight, axes),
-        )
-        steps = block_shape(self.X, kept, whole_channels=how.side_by_side is None)
-        cuts = [
-            [slice(at, min(at + step, length)) for at in range(0, length, step)]
-            for step, length in zip(steps, shape, strict=True)
-        ]
-        order = [*kept, *(axis for axis in range(len(shape)) if axis not in kept)]
-        boxes = [
-            tuple(box[order.index(axis)] for axis in range(len(shape)))
-            for box in itertools.product(*(cuts[axis] for axis in order))
-        ]
+    def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T:
+        """Read X a block at a time, and merge the results of the blocks."""
+        if math.prod(axes.shape) * self.X.dtype.itemsize <= BLOCK_BYTES:
+            return reduction.reduce_chunk(self, data)
+        read_mask_box = _make_mask_reader(data.mask, axes)
+        read_weight_box = _make_weight_reader(data.weight, axes)
 
-        def of_box(box: Box) -> T:
+        def reduce_box(box: Box) -> T:
+            """Read one block with its weights and its mask, and return its result."""
             with single_threaded():
-                X = self._block(box)
-                part = Data(X, None, weight_in(box), mask_in(box))
-                return how.of_chunk(recognize(X, self.name).naming(self.dims), part)
+                block = self._read_block(box)
+                block_data = Data(
+                    block, weight=read_weight_box(box), mask=read_mask_box(box)
+                )
+                container = as_container(block, self.name).assign_dims(self.dims)
+                return reduction.reduce_chunk(container, block_data)
 
-        spans = list(itertools.product(*(cuts[axis] for axis in kept)))
+        whole_channels = reduction.join_channels is None
+        block_shape = choose_block_shape(self.X, axes.kept_axes, whole_channels)
+        channel_boxes, boxes = _cut_into_boxes(axes, block_shape)
         # h5py reads under one lock, and a second thread only made it slower.
         # netCDF4 has no lock, and may crash under two.
-        alone = is_a(self.X, "h5py", "Dataset") or is_a(self.X, "netCDF4", "Variable")
-        threads = 1 if alone else _THREADS
-        results, each = ordered_map(of_box, boxes, threads), len(boxes) // len(spans)
-        parts = [fold(how.merge, itertools.islice(results, each)) for _ in spans]
-        next(results, None)  # lets the threads go
-        return how.joined(parts, [channels_in(span, axes.lengths) for span in spans])
+        n_threads = 1 if _is_hdf5(self.X) or _is_netcdf(self.X) else _N_THREADS
+        block_results = ordered_map(reduce_box, boxes, n_threads)
 
-    def _read(self) -> Numbers:
-        if is_a(self.X, "netCDF4", "Variable"):  # its own conversion loses the mask
-            return recognize(self.X[...], self.name).numbers
-        return super()._read()
+        # The blocks that hold the same channels follow one another.
+        blocks_per_channel_box = len(boxes) // len(channel_boxes)
+        merged_results = [
+            fold(
+                reduction.merge, itertools.islice(block_results, blocks_per_channel_box)
+            )
+            for _ in channel_boxes
+        ]
+        # Running the iterator to its end lets its threads go.
+        next(block_results, None)
+        channels = [channels_in_box(box, axes.kept_lengths) for box in channel_boxes]
+        return reduction.join_channel_boxes(merged_results, channels)
 
-    def _block(self, box: Box) -> Array:
+    def _read_values(self) -> ValuesAndHidden:
+        """Read the whole array into memory, with the mask that netCDF4 gives it."""
+        # A netCDF4 variable's own conversion to NumPy would lose the mask.
+        if _is_netcdf(self.X):
+            return as_container(self.X[...], self.name).values_and_hidden
+        return super()._read_values()
+
+    def _read_block(self, box: Box) -> Array:
+        """Read one box from the file. An error gets a note that says which box."""
         try:
-            return np.asanyarray(self.X[box])  # netCDF4 masks its fill value
+            # netCDF4 masks its fill value, and np.asarray would drop that mask.
+            return np.asanyarray(self.X[box])
         except Exception as error:
-            where = ", ".join(f"{cut.start}:{cut.stop}" for cut in box)
-            error.add_note(f"While reading {self.name}[{where}] from its file.")
+            ranges = ", ".join(f"{part.start}:{part.stop}" for part in box)
+            error.add_note(f"While reading {self.name}[{ranges}] from its file.")
             raise
 
 
-def block_shape(X: Array, kept: tuple[int, ...], whole_channels: bool) -> Shape:
-    """A whole number of chunks. It grows along the kept axes last, since each of a
-    block's channels costs a summary."""
-    shape, size = tuple(max(n, 1) for n in X.shape), max(X.dtype.itemsize, 1)
-    backwards = range(len(shape))[::-1]
-    unit = _chunks_of(X) or _grown(
-        (1,) * len(shape), shape, backwards, _RUN_BYTES // size
+def choose_block_shape(
+    X: Array, kept_axes: tuple[int, ...], whole_channels: bool
+) -> Shape:
+    """Return the shape of the blocks in which to read X: a whole number of the file's
+    chunks, of about ``BLOCK_BYTES``.
+
+    With ``whole_channels``, every block holds all the channels.
+    """
+    shape = tuple(max(length, 1) for length in X.shape)
+    itemsize = max(X.dtype.itemsize, 1)
+    last_axis_first = range(len(shape))[::-1]
+    chunk_shape = _file_chunk_shape(X)
+    if not chunk_shape:
+        # A contiguous run of the file stands in for a chunk.
+        one_entry = (1,) * len(shape)
+        chunk_shape = _grow_block(
+            one_entry, shape, last_axis_first, _RUN_BYTES // itemsize
+        )
+
+    smallest_block = [min(pair) for pair in zip(chunk_shape, shape, strict=True)]
+    if whole_channels:
+        for axis in kept_axes:
+            smallest_block[axis] = shape[axis]
+    # It grows along the kept axes last, since each of its channels costs a summary.
+    growth_order = sorted(last_axis_first, key=lambda axis: axis in kept_axes)
+    return _grow_block(
+        tuple(smallest_block), shape, growth_order, BLOCK_BYTES // itemsize
     )
-    unit = tuple(
-        length if whole_channels and axis in kept else min(step, length)
-        for axis, (step, length) in enumerate(zip(unit, shape, strict=True))
+
+
+def _is_hdf5(X: object) -> bool:
+    return is_library_instance(X, "h5py", "Dataset")
+
+
+def _is_netcdf(X: object) -> bool:
+    return is_library_instance(X, "netCDF4", "Variable")
+
+
+def _file_chunk_shape(X: Array) -> Shape | None:
+    """Return the shape of the chunks in which X is stored, or None if it has none."""
+    if _is_netcdf(X):
+        # Without chunks, this gives "contiguous" or None.
+        chunks = X.chunking()
+        return tuple(chunks) if isinstance(chunks, list) else None
+    return tuple(X.chunks) if X.chunks else None
+
+
+def _grow_block(
+    block_shape: Shape, array_shape: Shape, axis_order: Iterable[int], max_entries: int
+) -> Shape:
+    """Multiply a block along each axis in turn, as far as ``max_entries`` and the
+    array's shape allow."""
+    grown = list(block_shape)
+    for axis in axis_order:
+        factor = max(max_entries // math.prod(grown), 1)
+        grown[axis] = min(grown[axis] * factor, array_shape[axis])
+    return tuple(grown)
+
+
+def _cut_into_boxes(axes: Axes, block_shape: Shape) -> tuple[list[Box], list[Box]]:
+    """Return the boxes into which blocks cut the kept axes, and those of all of X.
+
+    The boxes of X that hold the first box of channels come first, and so on.
+    """
+    slices_by_axis = [
+        [slice(start, min(start + step, length)) for start in range(0, length, step)]
+        for step, length in zip(block_shape, axes.shape, strict=True)
+    ]
+    channel_boxes = list(
+        itertools.product(*(slices_by_axis[axis] for axis in axes.kept_axes))
     )
-    order = sorted(backwards, key=kept.__contains__)
-    return _grown(unit, shape, order, BLOCK_BYTES // size)
+
+    # A product varies its first factors slowest, so the kept axes go first.
+    all_axes = range(len(axes.shape))
+    order = [
+        *axes.kept_axes,
+        *(axis for axis in all_axes if axis not in axes.kept_axes),
+    ]
+    permuted_boxes = itertools.product(*(slices_by_axis[axis] for axis in order))
+    boxes = [
+        tuple(box[order.index(axis)] for axis in all_axes) for box in permuted_boxes
+    ]
+    return channel_boxes, boxes
 
 
-def _chunks_of(X: Array) -> Shape | None:
-    if not is_a(X, "netCDF4", "Variable"):
-        return tuple(X.chunks) if X.chunks else None
-    chunks = X.chunking()
-    return tuple(chunks) if isinstance(chunks, list) else None
-
-
-def _grown(unit: Shape, shape: Shape, order: Iterable[int], entries: int) -> Shape:
-    block = list(unit)
-    for axis in order:
-        times = max(entries // math.prod(block), 1)
-        block[axis] = min(block[axis] * times, shape[axis])
-    return tuple(block)
-
-
-def _mask_reader(mask: Array, axes: Axes) -> Callable[[Box], Array]:
-    if not masks.is_given(mask):
+def _make_mask_reader(mask: Array, axes: Axes) -> BoxReader:
+    """Check a mask's shape, and return a function that reads it for a box of X."""
+    if not masks.is_array_mask(mask):
         return lambda box: mask
-    mask = _sliceable(mask, "mask")
-    aligned = masks.aligned_shape(tuple(mask.shape), axes.shape, axes.all_kept, "mask")
-    return _reader(mask, aligned, axes, "mask")
+    mask = _as_sliceable(mask, "mask")
+    aligned_shape = masks.aligned_mask_shape(
+        tuple(mask.shape), axes.shape, axes.kept_axes, "mask"
+    )
+    return _make_broadcasting_reader(mask, aligned_shape, axes, "mask")
 
 
-def _weight_reader(weight: Array, axes: Axes) -> Callable[[Box], Array]:
-    if weight is not None:
-        weight = _sliceable(weight, "sample_weight")
+def _make_weight_reader(weight: Array, axes: Axes) -> BoxReader:
+    """Check the shape of weights, and return a function that reads those of a box of X.
+
+    None and a scalar serve for every box.
+    """
+    if weight is None:
+        return lambda box: None
+    weight = _as_sliceable(weight, "sample_weight")
     if isinstance(weight, np.ndarray):
-        weight = masks.without_rounding(weight)
-    if weight is None or not weight.shape:
+        weight = clip_rounded_zeros(weight)
+    weight_shape = tuple(weight.shape)
+    if weight_shape == ():
         return lambda box: weight
-    found = tuple(weight.shape)
-    masks.check_weight_shape(found, axes.shape[0], axes)
-    if len(found) == 1:
+    check_weight_shape(weight_shape, axes.shape[0], axes)
+    if len(weight_shape) == 1:
         return lambda box: weight[box[0]]
-    return _reader(weight, found, axes, "sample_weight")
+    return _make_broadcasting_reader(weight, weight_shape, axes, "sample_weight")
 
 
-def _sliceable(array: Array, name: str) -> Array:
-    """An array that stays on disk, or lazy, if that is where it is."""
-    source = recognize(array, name)
-    stays = isinstance(source, Disk) or (source.lazy and source.labels is None)
-    return array if stays else masks.plain(array, name)
+def _as_sliceable(array: Array, name: str) -> Array:
+    """Return a mask or weights as an array, which stays on disk or lazy if it is so."""
+    container = as_container(array, name)
+    is_lazy_array = container.lazy and container.column_labels is None
+    if isinstance(container, DiskContainer) or is_lazy_array:
+        return array
+    return as_plain_array(array, name)
 
 
-def _reader(
-    array: Array, aligned: Shape, axes: Axes, name: str
-) -> Callable[[Box], Array]:
-    """From a box of X to the part of ``array`` that goes with it."""
-    every, ndim = range(len(aligned)), len(array.shape)
-    own = [at for at in every if ndim == len(every) or at not in axes.all_kept][:ndim]
-    added = tuple(slice(None) if at in own else None for at in every)
+def _make_broadcasting_reader(
+    array: Array, aligned_shape: Shape, axes: Axes, name: str
+) -> BoxReader:
+    """Return a function that reads the part of a mask or weights for a box of X.
 
-    def read(box: Box) -> Array:
-        cuts = tuple(box[at] if aligned[at] > 1 else slice(None) for at in own)
-        return masks.plain(array[cuts], name)[added]
+    ``aligned_shape`` is the shape in which the array broadcasts to X. Each part is
+    returned in memory, with X's number of axes.
+    """
+    all_axes = range(len(aligned_shape))
+    # The array has all of X's axes, or all but the kept ones, or only the first.
+    present_axes = list(all_axes)
+    if len(array.shape) < len(aligned_shape):
+        other_axes = [axis for axis in all_axes if axis not in axes.kept_axes]
+        present_axes = other_axes[: len(array.shape)]
+    add_missing_axes = tuple(
+        slice(None) if axis in present_axes else None for axis in all_axes
+    )
 
-    return read
+    def read_part(box: Box) -> Array:
+        # An axis that broadcasts has a single entry, which serves for every box.
+        slices = tuple(
+            box[axis] if aligned_shape[axis] > 1 else slice(None)
+            for axis in present_axes
+        )
+        return as_plain_array(array[slices], name)[add_missing_axes]
+
+    return read_part

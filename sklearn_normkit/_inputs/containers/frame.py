@@ -1,36 +1,47 @@
-"""Frames and series of pandas, polars and Arrow."""
+"""The containers for the frames and series of pandas, polars and Arrow."""
 
 from collections.abc import Hashable
 
 from sklearn_normkit._inputs import columns, frames
-from sklearn_normkit._inputs.axes import ONE_AXIS, Axes, ChannelAxis
-from sklearn_normkit._inputs.container import Container, Numbers
+from sklearn_normkit._inputs.axes import EXPECTED_2D_MESSAGE, Axes, ChannelAxis
+from sklearn_normkit._inputs.container import Container, ValuesAndHidden
 
 
-class Table(Container):
-    holds = staticmethod(frames.is_frame)
+class FrameContainer(Container):
+    """A data frame in memory."""
+
+    accepts = staticmethod(frames.is_frame)
 
     @property
-    def labels(self) -> list[Hashable] | None:
-        return frames.labels(self.X)
+    def column_labels(self) -> list[Hashable] | None:
+        return frames.unique_column_labels(self.X)
 
-    def _read(self) -> Numbers:
-        return columns.frame_numbers(self.X, self.name), None
+    def _read_values(self) -> ValuesAndHidden:
+        """Return the frame's numbers. There is no mask, since nulls become NaN."""
+        return columns.read_frame_values(self.X, self.name), None
 
 
-class Series(Container):
-    holds = staticmethod(frames.is_series)
+class SeriesContainer(Container):
+    """A single column, which can serve as a mask, weights or a target."""
+
+    accepts = staticmethod(frames.is_series)
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        raise not_a_table(self.X)
+        """Raise, because a series has no axis for the channels."""
+        raise not_a_table_error(self.X)
 
-    def _read(self) -> Numbers:
-        return columns.series_numbers(self.X, self.name), None
+    def _read_values(self) -> ValuesAndHidden:
+        """Return the series' numbers. There is no mask, since nulls become NaN."""
+        return columns.read_series_values(self.X, self.name), None
 
 
-def not_a_table(series: object) -> ValueError:
-    table = "X.to_frame()" if hasattr(series, "to_frame") else "pyarrow.table({'x': X})"
+def not_a_table_error(series: object) -> ValueError:
+    """Return the error for a series given as X, which says how to make it a table."""
+    if hasattr(series, "to_frame"):
+        conversion = "X.to_frame()"
+    else:
+        conversion = "pyarrow.table({'x': X})"
     return ValueError(
-        f"{ONE_AXIS}X must have two or more axes, samples first, but is a 1-D "
-        f"{type(series).__name__}. Reshape your data with {table}."
+        f"{EXPECTED_2D_MESSAGE}X must have two or more axes, samples first, but is a "
+        f"1-D {type(series).__name__}. Reshape your data with {conversion}."
     )

@@ -1,4 +1,4 @@
-"""A polars LazyFrame, which polars' streaming engine hands over a batch at a time."""
+"""The container for a polars LazyFrame, which polars streams a chunk at a time."""
 
 import sys
 from collections.abc import Callable, Hashable, Iterator
@@ -12,130 +12,174 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.threads import single_threaded
 from sklearn_normkit._extras import check_version
 from sklearn_normkit._inputs import frames, masks
-from sklearn_normkit._inputs.alignment import mask_beside
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept
+from sklearn_normkit._inputs.alignment import align_mask
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, KeptAxes
 from sklearn_normkit._inputs.container import (
     Container,
-    Numbers,
     Reduction,
+    ValuesAndHidden,
     as_array,
-    recognize,
+    as_container,
 )
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.frames import Frame
+from sklearn_normkit._inputs.weights import check_weight_shape, clip_rounded_zeros
 
 T = TypeVar("T")
 
-# Entries in a batch. Each column of each batch costs a call, so batches are tall.
+# A chunk has up to this many entries. Each column of each chunk costs a call, so the
+# chunks are tall.
 BATCH = 1 << 23
-_ROW = "sklearn_normkit row"
+# A narrower frame gets no taller chunks than a frame with this many columns.
+_NARROW_WIDTH = 32
+_ROW_NUMBER_COLUMN = "sklearn_normkit row"
 
 
-class LazyFrame(Container):
-    lazy, tabular = True, False
+class LazyFrameContainer(Container):
+    """A polars LazyFrame. A fit scans it at once, and a transform extends its query."""
+
+    lazy = True
+    tabular = False
 
     @staticmethod
-    def holds(X: object) -> bool:
-        return frames.is_a(X, "polars", "LazyFrame")
-
-    @property
-    def head(self) -> Frame:
-        return self._head
+    def accepts(X: object) -> bool:
+        return frames.is_library_instance(X, "polars", "LazyFrame")
 
     @cached_property
-    def _head(self) -> Frame:
+    def in_memory_part(self) -> Frame:
+        """Return a DataFrame with X's columns and no rows."""
         return self.X.collect_schema().to_frame()
 
     @property
-    def labels(self) -> list[Hashable] | None:
-        return frames.labels(self.head)
+    def column_labels(self) -> list[Hashable] | None:
+        return frames.unique_column_labels(self.in_memory_part)
 
     @property
     def ndim(self) -> int:
         return 2
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        """Found without reading numbers, since a key or a date may be among them."""
-        return Axes.of(self.head.shape, channel_axis)
+        """Return X's shape, with no rows, and its kept axis."""
+        # The columns are not read as numbers, since a key or a date may be among them.
+        return Axes.from_shape(self.in_memory_part.shape, channel_axis)
 
-    def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T:
+    def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T:
+        """Scan the frame now, and merge the results of its chunks."""
         check_version(
             "polars",
             (1, 37),
             "Fitting a LazyFrame",
             "An older one may end the scan at a bad value, and report no error.",
         )
-        mask_beside(data.mask, self.head)
-        mask, weight = self._beside(data.mask, data.weight)
+        # X is no DataArray, so this only checks the labels of the mask.
+        align_mask(data.mask, self.in_memory_part)
+        mask, weight = self._read_companions(data.mask, data.weight)
         if np.ndim(weight):
-            masks.check_weight_shape(tuple(weight.shape), self._height)
-            weight = masks.without_rounding(weight)
+            check_weight_shape(tuple(weight.shape), self._n_rows)
+            weight = clip_rounded_zeros(weight)
 
-        def of_batch(batch: Frame, start: int) -> T:
-            cut = (_rows(array, start, len(batch)) for array in (weight, mask))
-            return how.of_chunk(recognize(batch, self.name), Data(batch, None, *cut))
+        def reduce_chunk(chunk: Frame, first_row: int) -> T:
+            """Reduce a chunk, with the rows of the weights and mask that go with it."""
+            chunk_data = Data(
+                chunk,
+                weight=_slice_companion(weight, first_row, len(chunk)),
+                mask=_slice_companion(mask, first_row, len(chunk)),
+            )
+            return reduction.reduce_chunk(as_container(chunk, self.name), chunk_data)
 
-        def results() -> Iterator[T]:
-            start, rows = 0, max(BATCH // max(self.head.width, 32), 1)
-            for batch in self.X.collect_batches(chunk_size=rows, engine="streaming"):
-                yield of_batch(batch, start)
-                start += len(batch)
-            if not start:
-                yield of_batch(self.head, 0)
+        def chunk_results() -> Iterator[T]:
+            """Yield the result of each chunk, or of an empty one if X has no rows."""
+            width = max(self.in_memory_part.width, _NARROW_WIDTH)
+            chunk_rows = max(BATCH // width, 1)
+            n_rows_seen = 0
+            for chunk in self.X.collect_batches(
+                chunk_size=chunk_rows, engine="streaming"
+            ):
+                yield reduce_chunk(chunk, n_rows_seen)
+                n_rows_seen += len(chunk)
+            if n_rows_seen == 0:
+                yield reduce_chunk(self.in_memory_part, 0)
 
-        with single_threaded():  # polars is reading on all the cores
-            return fold(how.merge, results())
+        # polars is already reading on all the cores.
+        with single_threaded():
+            return fold(reduction.merge, chunk_results())
 
     def map_samples(
-        self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array
+        self,
+        function: Callable[..., Array],
+        mask: Array,
+        kept_axes: KeptAxes,
+        *companions: Array,
     ) -> Array:
-        mask_beside(mask, self.head)
-        others = self._beside(mask, *beside)
-        counted = any(map(np.ndim, others))
+        """Return a LazyFrame that applies ``function(chunk, mask, *companions)`` to
+        each chunk of X when it is collected."""
+        # X is no DataArray, so this only checks the labels of the mask.
+        align_mask(mask, self.in_memory_part)
+        arguments = self._read_companions(mask, *companions)
+        # Chunks may come in any order, so arrays are matched to them by row numbers.
+        needs_row_numbers = any(map(np.ndim, arguments))
 
-        def run(batch: Frame) -> Frame:
-            start = 0
-            if counted:
-                start, batch = batch[_ROW].min() or 0, batch.drop(_ROW)
-            cut = (_rows(array, start, len(batch)) for array in others)
+        def map_chunk(chunk: Frame) -> Frame:
+            """Apply the function to one chunk, and return the result as a frame."""
+            first_row = 0
+            if needs_row_numbers:
+                # An empty chunk has no minimum.
+                first_row = chunk[_ROW_NUMBER_COLUMN].min() or 0
+                chunk = chunk.drop(_ROW_NUMBER_COLUMN)
+            chunk_arguments = [
+                _slice_companion(array, first_row, len(chunk)) for array in arguments
+            ]
             with single_threaded():
-                result = function(recognize(batch), *cut)
+                result = function(as_container(chunk), *chunk_arguments)
             if frames.is_frame(result):
                 return result
-            return sys.modules["polars"].from_numpy(result, batch.columns, orient="row")
+            return sys.modules["polars"].from_numpy(result, chunk.columns, orient="row")
 
-        X = self.X.with_row_index(_ROW) if counted else self.X
+        X = self.X
+        if needs_row_numbers:
+            X = X.with_row_index(_ROW_NUMBER_COLUMN)
+        empty_result = map_chunk(X.collect_schema().to_frame())
         return X.map_batches(
-            run,
-            schema=run(X.collect_schema().to_frame()).schema,
+            map_chunk,
+            schema=empty_result.schema,
             streamable=True,
-            predicate_pushdown=False,  # a later filter means the scaled values
+            # A later filter means the scaled values, so it must not run first.
+            predicate_pushdown=False,
             projection_pushdown=False,
             slice_pushdown=True,
         )
 
-    def _read(self) -> Numbers:
-        return recognize(self.head, self.name).numbers
+    def _read_values(self) -> ValuesAndHidden:
+        """Read a frame with no rows, which checks X's types and scans nothing."""
+        return as_container(self.in_memory_part, self.name).values_and_hidden
 
     @cached_property
-    def _height(self) -> int:
-        count = self.X.select(sys.modules["polars"].len())
-        return int(count.collect(engine="streaming").item())
+    def _n_rows(self) -> int:
+        """Return the number of rows, for which polars has to run a query."""
+        query = self.X.select(sys.modules["polars"].len())
+        return int(query.collect(engine="streaming").item())
 
-    def _beside(self, *arrays: Array) -> list[Array]:
-        """Arrays in memory, with a row for each of X's or one for all."""
-        found = [
-            as_array(array, "An array beside a LazyFrame")
-            if masks.is_given(array)
-            else array
-            for array in arrays
-        ]
-        for array in filter(np.ndim, found):
-            masks.check_samples(tuple(array.shape), self._height)
-        return found
+    def _read_companions(self, *companions: Array) -> list[Array]:
+        """Return masks, weights and the like in memory. None and True stay as they are.
+
+        Raise unless each array has a row for each of X's, or one for all.
+        """
+        arrays = []
+        for companion in companions:
+            if masks.is_array_mask(companion):
+                companion = as_array(companion, "An array beside a LazyFrame")
+            arrays.append(companion)
+        for array in arrays:
+            if np.ndim(array):
+                masks.check_sample_count(tuple(array.shape), self._n_rows)
+        return arrays
 
 
-def _rows(array: Array, start: int, count: int) -> Array:
-    if not np.ndim(array) or (array.shape[0] == 1 and array.ndim > 1):
+def _slice_companion(array: Array, first_row: int, n_rows: int) -> Array:
+    """Return the rows of a mask or weights that go with one chunk of X.
+
+    None, a scalar and a single row that broadcasts are returned as they are.
+    """
+    if np.ndim(array) == 0 or (array.shape[0] == 1 and array.ndim > 1):
         return array
-    return array[start : start + count, ...]
+    return array[first_row : first_row + n_rows, ...]

@@ -1,4 +1,4 @@
-"""A list of samples that have the same channels, and differ along their other axes."""
+"""The container for samples that have the same channels, but differ in other axes."""
 
 import math
 from collections.abc import Callable
@@ -10,114 +10,160 @@ import numpy as np
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks
-from sklearn_normkit._inputs.alignment import check_samples_alike
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept, Shape
+from sklearn_normkit._inputs.alignment import check_sample_labels_agree
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, KeptAxes, Shape
 from sklearn_normkit._inputs.container import (
+    ChunkAndData,
     Container,
-    Piece,
     Reduction,
     as_array,
-    each_sample,
-    recognize,
+    as_container,
+    call_on_each_sample,
+    concatenate_samples,
 )
 from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.weights import read_weights
 
 T = TypeVar("T")
 
 
-class Ragged(Container):
-    ragged, tabular = True, False
+class RaggedContainer(Container):
+    """A list, a tuple or an object array of samples, such as unequal sequences."""
+
+    ragged = True
+    tabular = False
     may_be_one_sample = False
 
     @staticmethod
-    def holds(X: Array) -> bool:
-        objects = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
-        if not (objects or isinstance(X, list | tuple)) or not len(X):
+    def accepts(X: Array) -> bool:
+        """Tell whether X lists samples of two or more axes that form no array."""
+        is_object_vector = (
+            isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
+        )
+        if not (is_object_vector or isinstance(X, list | tuple)) or len(X) == 0:
             return False
-        if len(first := shape_of_item(X[0])) < 2 or devices.is_dask(X[0]):
+        first_shape = nested_shape(X[0])
+        if len(first_shape) < 2 or devices.is_dask(X[0]):
             return False
-        return objects or any(shape_of_item(item) != first for item in X)
+        # NumPy does not stack the items of an object array, even if their shapes agree.
+        return is_object_vector or any(nested_shape(item) != first_shape for item in X)
 
     @cached_property
-    def _items(self) -> list[Array]:
-        check_samples_alike(self.X, self.name)
-        items = [
-            as_array(item, f"Sample {at} of {self.name}")
-            for at, item in enumerate(self.X)
+    def _sample_arrays(self) -> list[Array]:
+        """Return each sample as an array. All must be of one library and one device."""
+        check_sample_labels_agree(self.X, self.name)
+        samples = [
+            as_array(item, f"Sample {index} of {self.name}")
+            for index, item in enumerate(self.X)
         ]
-        if len({devices.namespace(item) for item in items}) > 1:
+        if len({devices.namespace(sample) for sample in samples}) > 1:
             raise TypeError(
                 f"The samples of {self.name} are arrays of different libraries. "
                 "Convert them to one."
             )
-        devices.check_same_device(items, f"The samples of {self.name}")
-        return items
+        devices.check_same_device(samples, f"The samples of {self.name}")
+        return samples
 
     @property
-    def like(self) -> Array:
-        return self._items[0][None, ...]
+    def prototype(self) -> Array:
+        """Return the first sample, as a batch of one."""
+        return self._sample_arrays[0][None, ...]
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        """Those of an array whose samples are all like the first."""
-        first = self._items[0]
-        axes = Axes.of((len(self._items), *first.shape), channel_axis)
-        for at, item in enumerate(self._items):
-            own = axes._replace(shape=(1, *item.shape))
-            if item.ndim != first.ndim or own.lengths != axes.lengths:
+        """Return the axes of an array whose samples all have the first one's shape.
+
+        Raise if the samples differ in their channels, or in their number of axes.
+        """
+        samples = self._sample_arrays
+        first = samples[0]
+        axes = Axes.from_shape((len(samples), *first.shape), channel_axis)
+        for index, sample in enumerate(samples):
+            sample_axes = axes._replace(shape=(1, *sample.shape))
+            if (
+                sample.ndim != first.ndim
+                or sample_axes.kept_lengths != axes.kept_lengths
+            ):
                 raise ValueError(
                     f"The samples of {self.name} must agree in their channels, but "
                     f"with channel_axis={channel_axis}, sample 0 has shape "
-                    f"{tuple(first.shape)} and sample {at} has {tuple(item.shape)}. "
-                    "Use channel_axis=1 for (channels, time) and channel_axis=-1 for "
-                    "(time, channels)."
+                    f"{tuple(first.shape)} and sample {index} has "
+                    f"{tuple(sample.shape)}. Use channel_axis=1 for (channels, time) "
+                    "and channel_axis=-1 for (time, channels)."
                 )
         return axes
 
-    def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T:
-        return how.of_chunk(*self.in_one_piece(data, axes))
+    def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T:
+        """Join all the samples into one array, and reduce that as a single chunk."""
+        chunk, chunk_data = self.as_single_chunk(data, axes)
+        return reduction.reduce_chunk(chunk, chunk_data)
 
-    def in_one_piece(self, data: Data, axes: Axes) -> Piece:
-        """One array, in which each position of each sample is a sample."""
-        kept = axes.all_kept
-        rest = [axis for axis in range(len(axes.shape)) if axis not in kept]
-        shape = [n if axis in kept else 1 for axis, n in enumerate(axes.shape)]
-        order = (*rest, *sorted(kept))
+    def as_single_chunk(self, data: Data, axes: Axes) -> ChunkAndData:
+        """Return one array, in which each position of each sample is a sample.
 
-        def positions(array: Array) -> Array:
-            count = math.prod(array.shape[axis] for axis in rest)
-            xp = devices.namespace(array)
-            return xp.reshape(xp.permute_dims(array, order), (count, *shape[1:]))
+        The mask is rearranged alike, and a sample's weight is repeated for each of its
+        positions.
+        """
 
-        def read(sample: Container, mask: Array) -> tuple[Array, Array]:
-            x = devices.detached(sample.X)
-            keep = masks.read_mask(mask, tuple(x.shape), kept, x)
+        def flatten_sample(sample: Container, mask: Array) -> tuple[Array, Array]:
+            """Return a sample and its mask or None, with their positions on axis 0."""
+            values = devices.detached(sample.X)
+            keep = masks.read_mask(mask, tuple(values.shape), axes.kept_axes, values)
             if keep is not None:
-                keep = positions(devices.namespace(keep).broadcast_to(keep, x.shape))
-            return positions(x), keep
+                keep = devices.namespace(keep).broadcast_to(keep, values.shape)
+                keep = _positions_to_samples(keep, axes)
+            return _positions_to_samples(values, axes), keep
 
-        parts, keeps = zip(*each_sample(read, self._items, data.mask), strict=True)
-        X, weight = _joined(parts), data.weight
-        if weight is not None:
-            weight = masks.read_weights(weight, len(parts), None).values
-            weight = np.repeat(weight, [part.shape[0] for part in parts])
-        mask = None if keeps[0] is None else _joined(keeps)
-        return recognize(X), Data(X, None, weight, mask)
+        flattened = call_on_each_sample(flatten_sample, self._sample_arrays, data.mask)
+        value_parts, mask_parts = zip(*flattened, strict=True)
+        X = concatenate_samples(value_parts)
+        weight = None
+        if data.weight is not None:
+            sample_weight = read_weights(
+                data.weight, len(value_parts), like=None
+            ).values
+            weight = np.repeat(sample_weight, [part.shape[0] for part in value_parts])
+        mask = None
+        if mask_parts[0] is not None:
+            mask = concatenate_samples(mask_parts)
+        return as_container(X), Data(X, weight=weight, mask=mask)
 
     def map_samples(
-        self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array
+        self,
+        function: Callable[..., Array],
+        mask: Array,
+        kept_axes: KeptAxes,
+        *companions: Array,
     ) -> Array:
-        results = each_sample(function, self._items, mask, *beside)
+        """Apply ``function(sample, mask, *companions)`` to each sample, as a batch of
+        one, and return a list of the results without that batch axis."""
+        results = call_on_each_sample(function, self._sample_arrays, mask, *companions)
         return [result[0, ...] for result in results]
 
 
-def shape_of_item(item: Array) -> Shape:
-    """That of an array, or of a nested list as its first entries tell it."""
-    if isinstance(item, list | tuple):
-        return (len(item), *shape_of_item(item[0])) if item else (0,)
-    return tuple(getattr(item, "shape", ()))
+def nested_shape(item: Array) -> Shape:
+    """Return the shape of an array, or of a nested list as its first entries show."""
+    if not isinstance(item, list | tuple):
+        return tuple(getattr(item, "shape", ()))
+    if not item:
+        return (0,)
+    return (len(item), *nested_shape(item[0]))
 
 
-def _joined(parts: tuple[Array, ...]) -> Array:
-    if any(isinstance(part, np.ma.MaskedArray) for part in parts):
-        return np.ma.concatenate(parts)
-    return devices.namespace(parts[0]).concat(parts)
+def _positions_to_samples(array: Array, axes: Axes) -> Array:
+    """Move all the axes that are not kept into axis 0, and leave length 1 in their
+    places. With axis 1 kept, (1, channels, time) becomes (time, channels, 1)."""
+    all_axes = range(len(axes.shape))
+    kept_axes = axes.kept_axes
+    other_axes = [axis for axis in all_axes if axis not in kept_axes]
+    n_positions = math.prod(array.shape[axis] for axis in other_axes)
+    sample_shape = [
+        axes.shape[axis] if axis in kept_axes else 1 for axis in all_axes[1:]
+    ]
+    xp = devices.namespace(array)
+    channels_last = xp.permute_dims(array, (*other_axes, *sorted(kept_axes)))
+    return xp.reshape(channels_last, (n_positions, *sample_shape))
+
+
+# Former names.
+shape_of_item = nested_shape
+# End of former names.

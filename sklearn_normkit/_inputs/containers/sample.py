@@ -1,58 +1,87 @@
-"""One sample without an axis of samples, such as a (C, H, W) image."""
+"""The container for one sample without a sample axis, such as a (C, H, W) image."""
 
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import coordinates, masks
-from sklearn_normkit._inputs.alignment import mask_beside
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Kept, is_one_sample
+from sklearn_normkit._inputs.alignment import align_mask
+from sklearn_normkit._inputs.axes import (
+    Axes,
+    ChannelAxis,
+    KeptAxes,
+    broadcasts_to,
+    implies_one_sample,
+)
 from sklearn_normkit._inputs.container import (
+    ChunkFunction,
     Container,
-    Mapper,
-    Numbers,
+    ValuesAndHidden,
     as_array,
-    recognize,
+    as_container,
 )
 from sklearn_normkit._inputs.coordinates import Coords
 
 
-class OneSample(Container):
-    """Read as a batch of one. Only ``channel_axis`` can tell that X is of this kind."""
+class OneSampleContainer(Container):
+    """One sample, which is read as a batch of one.
+
+    It has no ``accepts``, since only ``channel_axis`` can tell that X is of this kind.
+    """
 
     tabular = False
 
     def __init__(self, source: Container) -> None:
         super().__init__(source.X, source.name)
         array = source.X if source.lazy else as_array(source.X, source.name)
-        self._batch = recognize(array[None, ...], source.name)
+        self._batch_of_one = as_container(array[None, ...], source.name)
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        return self._batch.axes(channel_axis)
+        return self._batch_of_one.axes(channel_axis)
 
     def coords(self, axes: Axes) -> Coords | None:
-        return coordinates.of_sample(self.X, axes.all_kept)
+        return coordinates.coords_for_sample(self.X, axes.kept_axes)
 
     def map(
-        self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
+        self,
+        function: ChunkFunction,
+        mask: Array,
+        kept_axes: KeptAxes,
+        *,
+        split_channels: bool,
     ) -> Array:
-        if masks.is_given(mask):
-            mask = mask_beside(mask, self.X)
-            mask = mask if recognize(mask).lazy else as_array(mask, "mask")
-            shape = tuple(self._batch.X.shape[1:])
-            if not masks.broadcasts(tuple(mask.shape), shape):
-                raise ValueError(
-                    f"X is one sample of shape {shape}, so mask must have "
-                    f"{len(shape)} axes that broadcast to it, but has shape "
-                    f"{tuple(mask.shape)}."
-                )
-            mask = mask[None, ...]
-        result = self._batch.map(function, mask, axis, split_channels=split_channels)
+        """Apply the function to a batch of one, and return its result as one sample."""
+        if masks.is_array_mask(mask):
+            mask = self._add_sample_axis_to_mask(mask)
+        result = self._batch_of_one.map(
+            function, mask, kept_axes, split_channels=split_channels
+        )
         return result[0, ...]
 
-    def _read(self) -> Numbers:
-        return self._batch.numbers
+    def _add_sample_axis_to_mask(self, mask: Array) -> Array:
+        """Return a mask as a batch of one, or raise if it does not fit the sample."""
+        mask = align_mask(mask, self.X)
+        if not as_container(mask).lazy:
+            mask = as_array(mask, "mask")
+        shape = tuple(self._batch_of_one.X.shape[1:])
+        if not broadcasts_to(tuple(mask.shape), shape):
+            raise ValueError(
+                f"X is one sample of shape {shape}, so mask must have "
+                f"{len(shape)} axes that broadcast to it, but has shape "
+                f"{tuple(mask.shape)}."
+            )
+        return mask[None, ...]
+
+    def _read_values(self) -> ValuesAndHidden:
+        return self._batch_of_one.values_and_hidden
 
 
-def perhaps_one(source: Container, channel_axis: ChannelAxis) -> Container:
-    """X as one sample, if a negative ``channel_axis`` lands on its first axis."""
-    if is_one_sample(source.ndim, channel_axis) and source.may_be_one_sample:
-        return OneSample(source)
+def wrap_if_one_sample(source: Container, channel_axis: ChannelAxis) -> Container:
+    """Return a container that reads X as one sample, if a negative ``channel_axis``
+    lands on its first axis. Otherwise return ``source`` itself."""
+    if implies_one_sample(source.ndim, channel_axis) and source.may_be_one_sample:
+        return OneSampleContainer(source)
     return source
+
+
+# Former names.
+OneSample = OneSampleContainer
+perhaps_one = wrap_if_one_sample
+# End of former names.

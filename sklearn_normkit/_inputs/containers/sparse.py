@@ -1,17 +1,20 @@
-"""SciPy's sparse matrices and arrays."""
+"""The container for SciPy's sparse matrices and arrays."""
 
 from scipy.sparse import issparse
 
-from sklearn_normkit._inputs.container import Container, Numbers
-from sklearn_normkit._inputs.numbers import refuse_kind
+from sklearn_normkit._inputs.container import Container, ValuesAndHidden
+from sklearn_normkit._inputs.numbers import check_dtype_kind
 
 
-class Sparse(Container):
-    holds = staticmethod(issparse)
+class SparseContainer(Container):
+    """A sparse matrix or array of any format."""
 
-    def _read(self) -> Numbers:
+    accepts = staticmethod(issparse)
+
+    def _read_values(self) -> ValuesAndHidden:
+        """Return X as CSR or CSC with sorted, distinct entries, and no mask."""
         X = self.X
-        refuse_kind(X.dtype.kind, X.dtype, self.name)
+        check_dtype_kind(X.dtype.kind, X.dtype, self.name)
         if X.ndim != 2:
             raise ValueError(
                 f"Sparse {self.name} must have two axes, got shape {X.shape}."
@@ -19,6 +22,7 @@ class Sparse(Container):
         if X.format not in ("csr", "csc"):
             X = X.tocsr()
         if not X.has_canonical_format:
+            # sum_duplicates works in place, and must not change the user's matrix.
             X = X.copy()
             X.sum_duplicates()
         return X, None

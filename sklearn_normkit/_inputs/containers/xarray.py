@@ -1,4 +1,4 @@
-"""xarray's DataArray, whose data is in memory, in Dask or on disk."""
+"""The containers for an xarray DataArray, whose data is in memory, Dask or a file."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
@@ -10,213 +10,325 @@ import numpy as np
 from sklearn_normkit._engines.batch import Box
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import coordinates, masks
-from sklearn_normkit._inputs.alignment import mask_beside, matched
+from sklearn_normkit._inputs.alignment import align_by_labels, align_mask
 from sklearn_normkit._inputs.axes import (
     Axes,
     ChannelAxis,
     Channels,
     Dims,
-    Kept,
-    names_in,
+    KeptAxes,
+    named_dims,
 )
 from sklearn_normkit._inputs.container import (
+    ChunkAndData,
+    ChunkFunction,
     Container,
-    Mapper,
-    Numbers,
     Pending,
-    Piece,
     Reduction,
-    recognize,
+    ValuesAndHidden,
+    as_container,
+    as_plain_array,
 )
-from sklearn_normkit._inputs.containers.disk import Stored
-from sklearn_normkit._inputs.coordinates import Coords, is_data_array, labels_of
+from sklearn_normkit._inputs.containers.disk import StoredArray
+from sklearn_normkit._inputs.coordinates import Coords, is_data_array
 from sklearn_normkit._inputs.data import Data
 
 T = TypeVar("T")
 
-_ADDED = "one sample"
+# If all of X's dimensions are kept, one with this name is added for the samples.
+_ADDED_SAMPLE_DIM = "one sample"
 
 
-class ByNumber(Container):
-    """With a numbered ``channel_axis``, its labels must stand as in the fit."""
+class DataArrayByNumber(Container):
+    """A DataArray under a numbered ``channel_axis``.
 
-    holds = staticmethod(is_data_array)
+    It is read by position, so its labels must stand as they did in the fit.
+    """
+
+    accepts = staticmethod(is_data_array)
 
     @cached_property
-    def _inner(self) -> Container:
-        return recognize(_data(self.X, self._order), self.name).naming(self.dims)
+    def _data_container(self) -> Container:
+        """Return the container of X's bare data, with its axes in ``dim_order``."""
+        data = _unwrap_data_array(self.X, self.dim_order)
+        return as_container(data, self.name).assign_dims(self.dims)
 
     @property
-    def _order(self) -> tuple[Hashable, ...]:
+    def dim_order(self) -> tuple[Hashable, ...]:
+        """Return the names of X's dimensions, in the order in which it is read."""
         return self.dims or tuple(self.X.dims)
 
     @property
-    def like(self) -> Array:
-        return self._inner.like
+    def prototype(self) -> Array:
+        return self._data_container.prototype
 
-    def along(self, channel_axis: ChannelAxis) -> Container:
-        names = names_in(channel_axis)
-        return ByName(self.X, names, self.name) if names else self
+    def for_channel_axis(self, channel_axis: ChannelAxis) -> Container:
+        """Return a container that finds X's axes by name, if ``channel_axis`` has
+        names. Otherwise return this one."""
+        kept_dims = named_dims(channel_axis)
+        if kept_dims:
+            return DataArrayByName(self.X, kept_dims, self.name)
+        return self
 
-    @property
-    def order(self) -> Dims:
-        return self._order
-
-    def as_fitted(self, dims: Dims) -> Container:
-        coordinates.check_unmoved(self._order, dims or (), self.name, "the fit")
+    def match_fitted_dims(self, fitted_dims: Dims) -> Container:
+        """Return this container, or raise if a dimension has moved since the fit."""
+        coordinates.check_dims_unmoved(
+            self.dim_order, fitted_dims or (), self.name, "the fit"
+        )
         return self
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        return self._inner.axes(channel_axis)
+        return self._data_container.axes(channel_axis)
 
     def coords(self, axes: Axes) -> Coords | None:
-        return labels_of(self.X, [self._order[axis] for axis in axes.all_kept]) or None
+        """Return the names and the labels of the kept axes, or None if none is kept."""
+        kept_dims = [self.dim_order[axis] for axis in axes.kept_axes]
+        if not kept_dims:
+            return None
+        return coordinates.coords_for_dims(self.X, kept_dims)
 
-    def in_one_piece(self, data: Data, axes: Axes) -> Piece | None:
-        return self._inner.in_one_piece(self._unwrapped(data), axes)
+    def as_single_chunk(self, data: Data, axes: Axes) -> ChunkAndData | None:
+        """Return X, its mask and its weights as bare arrays, or None if X is lazy."""
+        return self._data_container.as_single_chunk(self._unwrap_arguments(data), axes)
 
-    def reduce(self, how: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
+    def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
+        """Reduce X's bare data, whose chunks are told the names of their axes."""
+        # A task that referred to self would carry all of X with it.
         dims = self.dims
 
-        def of_chunk(chunk: Container, data: Data) -> T:
-            return how.of_chunk(chunk.naming(dims), data)
+        def reduce_named_chunk(chunk: Container, chunk_data: Data) -> T:
+            return reduction.reduce_chunk(chunk.assign_dims(dims), chunk_data)
 
-        named = how._replace(of_chunk=of_chunk)
-        return self._inner.reduce(named, self._unwrapped(data), axes)
+        named_reduction = reduction._replace(reduce_chunk=reduce_named_chunk)
+        return self._data_container.reduce(
+            named_reduction, self._unwrap_arguments(data), axes
+        )
 
-    def _unwrapped(self, data: Data) -> Data:
-        weight = self._beside(data.weight, "sample_weight")
-        return Data(self._inner.X, None, weight, self._beside(data.mask, "mask"))
+    def _unwrap_arguments(self, data: Data) -> Data:
+        """Return X, its weights and its mask as bare arrays that match by position."""
+        weight = self._unwrap_companion(data.weight, "sample_weight")
+        X = self._data_container.X
+        mask = self._unwrap_companion(data.mask, "mask")
+        return Data(X, weight=weight, mask=mask)
 
-    def _beside(self, array: Array, name: str) -> Array:
+    def _unwrap_companion(self, array: Array, name: str) -> Array:
+        """Return a mask or weights as a bare array that matches X's data by position.
+
+        Anything but a DataArray is returned as it is, once a mask's labels agree.
+        """
         if not is_data_array(array):
-            return mask_beside(array, self.X) if name == "mask" else array
-        array = matched(array, self.X, name)
-        per_sample = array.dims in ((), self._order[:1])
-        return _data(array, array.dims if per_sample else self._order)
+            if name == "mask":
+                return align_mask(array, self.X)
+            return array
+        array = align_by_labels(array, self.X, name)
+        # A scalar, or one value for each sample, needs none of X's other dimensions.
+        if array.dims in ((), self.dim_order[:1]):
+            return _unwrap_data_array(array, array.dims)
+        return _unwrap_data_array(array, self.dim_order)
 
 
-class ByName(ByNumber):
-    """Its axes are found by name. The first that is not kept holds the samples, unless
-    a fit knows better, and stands first in every chunk."""
+class DataArrayByName(DataArrayByNumber):
+    """A DataArray whose kept axes are found by name.
+
+    The first dimension that is not kept holds the samples, unless a fit had them along
+    another. That dimension stands first in every chunk.
+    """
 
     tabular = False
     may_be_one_sample = False
 
-    def __init__(self, X: Array, kept: tuple[str, ...], name: str) -> None:
+    def __init__(self, X: Array, kept_dims: tuple[str, ...], name: str) -> None:
         super().__init__(X, name)
-        if missing := [dim for dim in kept if dim not in X.dims]:
+        missing_dims = [dim for dim in kept_dims if dim not in X.dims]
+        if missing_dims:
             raise ValueError(
-                f"channel_axis names the dimension {missing[0]!r}, but {name} has only "
-                f"{tuple(X.dims)}. If selecting one label dropped it, select a list of "
-                "one."
+                f"channel_axis names the dimension {missing_dims[0]!r}, but {name} has "
+                f"only {tuple(X.dims)}. If selecting one label dropped it, select a "
+                "list of one."
             )
-        samples = next((dim for dim in X.dims if dim not in kept), _ADDED)
-        self.dims = (samples, *(dim for dim in X.dims if dim != samples))
-        self.lazy = X.chunks is not None or _is_stored(X)
-        self._kept = kept
+        other_dims = [dim for dim in X.dims if dim not in kept_dims]
+        sample_dim = other_dims[0] if other_dims else _ADDED_SAMPLE_DIM
+        self.dims = _move_dim_to_front(sample_dim, X.dims)
+        self.lazy = X.chunks is not None or _is_still_on_disk(X)
+        self._kept_dims = kept_dims
 
-    def as_fitted(self, dims: Dims) -> Container:
-        if dims is None:
+    def match_fitted_dims(self, fitted_dims: Dims) -> Container:
+        """Return a container that reads X with its samples along the fit's dimension.
+
+        If X has just the fitted dimensions, all of them are read in the fitted order.
+        """
+        if fitted_dims is None:
             return self
-        if dims[0] not in self._order:
+        sample_dim = fitted_dims[0]
+        if sample_dim not in self.dim_order:
             raise ValueError(
-                f"The samples lay along {dims[0]!r} in the fit, but {self.name} has "
+                f"The samples lay along {sample_dim!r} in the fit, but {self.name} has "
                 f"the dimensions {tuple(self.X.dims)}. If selecting one sample dropped "
                 "it, select a list of one."
             )
-        own = [dim for dim in self._order if dim != _ADDED or dim == dims[0]]
-        twin = ByName(self.X, self._kept, self.name)
-        same = set(own) == set(dims)
-        twin.dims = dims if same else (dims[0], *(d for d in own if d != dims[0]))
-        return twin
+        # A dimension that was added for the samples stays only if the fit had it too.
+        dims = [
+            dim
+            for dim in self.dim_order
+            if dim != _ADDED_SAMPLE_DIM or dim == sample_dim
+        ]
+        reordered = DataArrayByName(self.X, self._kept_dims, self.name)
+        if set(dims) == set(fitted_dims):
+            reordered.dims = fitted_dims
+        else:
+            reordered.dims = _move_dim_to_front(sample_dim, dims)
+        return reordered
 
     def map(
-        self, function: Mapper, mask: Array, axis: Kept, *, split_channels: bool
+        self,
+        function: ChunkFunction,
+        mask: Array,
+        kept_axes: KeptAxes,
+        *,
+        split_channels: bool,
     ) -> Array:
+        """Apply ``function(chunk, mask, channels)`` to X's bare data, and return the
+        result as a DataArray with X's labels."""
+        # A task that referred to self would carry all of X with it.
         dims = self.dims
 
-        def run(chunk: Container, keep: Array, channels: Channels) -> Array:
-            return function(chunk.naming(dims), keep, channels)
+        def map_named_chunk(chunk: Container, keep: Array, channels: Channels) -> Array:
+            return function(chunk.assign_dims(dims), keep, channels)
 
-        mask = self._beside(mask, "mask")
-        source = self._mapped()
-        return self._wrap(source.map(run, mask, axis, split_channels=split_channels))
+        mask = self._unwrap_companion(mask, "mask")
+        source = self._container_for_mapping()
+        result = source.map(
+            map_named_chunk, mask, kept_axes, split_channels=split_channels
+        )
+        return self._wrap_result(result)
 
     def map_samples(
-        self, function: Callable[..., Array], mask: Array, axis: Kept, *beside: Array
+        self,
+        function: Callable[..., Array],
+        mask: Array,
+        kept_axes: KeptAxes,
+        *companions: Array,
     ) -> Array:
+        """Apply ``function(chunk, mask, *companions)`` to whole samples of X's bare
+        data, and return the result as a DataArray with X's labels."""
+        # A task that referred to self would carry all of X with it.
         dims = self.dims
 
-        def run(chunk: Container, *others: Array) -> Array:
-            return function(chunk.naming(dims), *others)
+        def map_named_chunk(chunk: Container, *arguments: Array) -> Array:
+            return function(chunk.assign_dims(dims), *arguments)
 
-        shared = (self._order[0], *self._kept)  # the others may have their own labels
-        others = [self._beside(array, "An array beside X", shared) for array in beside]
-        mask = self._beside(mask, "mask")
-        return self._wrap(self._mapped().map_samples(run, mask, axis, *others))
+        # Along any other dimension, such as time, a companion may have its own labels.
+        shared_dims = (self.dim_order[0], *self._kept_dims)
+        bare_companions = [
+            self._unwrap_companion(array, "An array beside X", shared_dims)
+            for array in companions
+        ]
+        mask = self._unwrap_companion(mask, "mask")
+        source = self._container_for_mapping()
+        result = source.map_samples(map_named_chunk, mask, kept_axes, *bare_companions)
+        return self._wrap_result(result)
 
-    def _read(self) -> Numbers:
-        return self._inner.numbers
+    def _read_values(self) -> ValuesAndHidden:
+        return self._data_container.values_and_hidden
 
-    def _mapped(self) -> Container:
-        """What is on disk is left there, if Dask can keep the result lazy."""
+    def _container_for_mapping(self) -> Container:
+        """Return the container of X's bare data that a transform should run on.
+
+        Data on disk is left there if Dask is installed, which keeps the result lazy.
+        """
+        if _is_still_on_disk(self.X) and find_spec("dask"):
+            data = _unwrap_data_array(self.X.chunk("auto"), self.dim_order)
+            return as_container(data, self.name)
+        return self._data_container
+
+    def _wrap_result(self, result: Array) -> Array:
+        """Return a bare result as a DataArray with X's labels and order of dimensions.
+
+        Attributes and encoding are dropped, as X's units and packing no longer hold.
+        """
         X = self.X
-        if not (_is_stored(X) and find_spec("dask")):
-            return self._inner
-        return recognize(_data(X.chunk("auto"), self._order), self.name)
+        dims = self.dim_order
+        if dims[0] == _ADDED_SAMPLE_DIM:
+            result = result[0, ...]
+            dims = dims[1:]
+        no_attributes: dict[Hashable, object] = {}
+        return type(X)(result, X.coords, dims, X.name, no_attributes).transpose(*X.dims)
 
-    def _wrap(self, result: Array) -> Array:
-        """Without attributes and encoding, whose units and packing no longer hold."""
-        X, dims = self.X, self._order
-        if dims[0] == _ADDED:
-            result, dims = result[0, ...], dims[1:]
-        return type(X)(result, X.coords, dims, X.name, {}).transpose(*X.dims)
-
-    def _beside(
-        self, array: Array, name: str, shared: Sequence[Hashable] | None = None
+    def _unwrap_companion(
+        self, array: Array, name: str, shared_dims: Sequence[Hashable] | None = None
     ) -> Array:
-        """An array that goes with X, in the order of the chunks' axes."""
+        """Return an array that goes with X as a bare one, with axes in ``dim_order``.
+
+        A DataArray is first aligned with X along the ``shared_dims``, or along all of
+        its own if that is None. Any other array is taken to have the axes of X.
+        """
         if is_data_array(array):
-            return _data(matched(array, self.X, name, shared), self._order)
+            array = align_by_labels(array, self.X, name, shared_dims)
+            return _unwrap_data_array(array, self.dim_order)
         if name == "mask":
-            mask_beside(array, self.X)
-        if self._order == tuple(self.X.dims) or not masks.is_given(array):
+            # The mask is no DataArray, so this only checks its labels.
+            align_mask(array, self.X)
+        if self.dim_order == tuple(self.X.dims) or not masks.is_array_mask(array):
             return array
-        source = recognize(array, name)
-        if source.ndim == 0:
+
+        # X is read transposed, so the array has to be transposed alike.
+        container = as_container(array, name)
+        if container.ndim == 0:
             return array
-        if source.ndim != self.X.ndim:
+        if container.ndim != self.X.ndim:
             raise ValueError(
                 f"{name} has no dimension names, and the first dimension of X, "
                 f"{self.X.dims[0]!r}, does not hold samples. Pass it as a DataArray."
             )
-        array = array if source.lazy else masks.plain(array, name)
-        return _data(type(self.X)(array, dims=self.X.dims), self._order)
+        if not container.lazy:
+            array = as_plain_array(array, name)
+        return _unwrap_data_array(type(self.X)(array, dims=self.X.dims), self.dim_order)
 
 
-def _is_stored(X: Array) -> bool:
-    # xarray has no public way to ask, and reads all of a variable whose data is got.
+def _move_dim_to_front(
+    first: Hashable, dims: Sequence[Hashable]
+) -> tuple[Hashable, ...]:
+    """Return the dimensions with ``first`` in front, where it is added if it is new."""
+    return (first, *(dim for dim in dims if dim != first))
+
+
+def _is_still_on_disk(X: Array) -> bool:
+    """Tell whether a DataArray's data is in a file, neither loaded nor read by Dask."""
+    # xarray has no public way to ask, and loads all of a variable whose .data is used.
     return X.chunks is None and not getattr(X.variable, "_in_memory", True)
 
 
-def _data(X: Array, dims: Sequence[Hashable]) -> Array:
-    """X's data, unread, with these dimensions; one that X lacks has length 1."""
-    return _Variable(X, dims) if _is_stored(X) else X.variable.set_dims(dims).data
+def _unwrap_data_array(X: Array, dims: Sequence[Hashable]) -> Array:
+    """Return a DataArray's bare data with these dimensions, without loading it.
+
+    A dimension that X lacks gets length 1.
+    """
+    if _is_still_on_disk(X):
+        return _StoredVariable(X, dims)
+    return X.variable.set_dims(dims).data
 
 
-class _Variable(Stored):
-    """xarray's own lazy transpose would index every entry, so each block is turned."""
+class _StoredVariable(StoredArray):
+    """The data of a DataArray on disk, with its dimensions in a chosen order.
+
+    xarray's own lazy transpose would index every entry, so each block is transposed
+    once it has been read.
+    """
 
     def __init__(self, X: Array, dims: Sequence[Hashable]) -> None:
-        self._variable, self._dims = X.variable, tuple(dims)
+        self._variable = X.variable
+        self._dims = tuple(dims)
         self.shape = tuple(X.sizes.get(dim, 1) for dim in dims)
         self.dtype = X.dtype
-        chunks = X.encoding.get("preferred_chunks") or {}
-        known = all(isinstance(chunks.get(dim), int) for dim in X.dims)
-        self.chunks = tuple(chunks.get(dim, 1) for dim in dims) if known else None
+        self.chunks = None
+        # The encoding holds the chunks of the file, if it has regular ones.
+        file_chunks = X.encoding.get("preferred_chunks") or {}
+        if all(isinstance(file_chunks.get(dim), int) for dim in X.dims):
+            self.chunks = tuple(file_chunks.get(dim, 1) for dim in dims)
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        cuts = dict(zip(self._dims, np.index_exp[box], strict=False))
-        part = self._variable.isel(cuts, missing_dims="ignore").compute()
+        """Read a box from the file, and return it with its axes in the chosen order."""
+        # np.index_exp makes a tuple of a lone slice.
+        slice_by_dim = dict(zip(self._dims, np.index_exp[box], strict=False))
+        part = self._variable.isel(slice_by_dim, missing_dims="ignore").compute()
         return np.asarray(part.set_dims(self._dims).data)

@@ -1,0 +1,140 @@
+"""Checking a user's ``sample_weight``, and moving it to X's device."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_normkit._engines import compiled, devices
+from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.entry import entry_point
+from sklearn_normkit._inputs.axes import Axes, Shape, broadcasts_to
+from sklearn_normkit._inputs.container import as_plain_array
+
+# Above this many weights, their range is found by the compiled engine.
+_MAX_SIZE_FOR_NUMPY = 1 << 20
+# Weights whose largest is within this factor of 1 are summed without rescaling.
+_ORDINARY_WEIGHT_LIMIT = 2.0**30
+
+
+class Weights(NamedTuple):
+    """Sample weights, and what the engines need to know of their range."""
+
+    values: Array
+    unit: float
+    """It is 1, or a power of two near the largest weight if that is huge or tiny."""
+    has_zero: bool
+
+
+def check_weight_shape(
+    weight_shape: Shape, n_samples: int, axes: Axes | None = None
+) -> None:
+    """Raise unless there is one weight for each sample.
+
+    If X's ``axes`` are given and X is not a plain table, weights that broadcast to X
+    are accepted too.
+    """
+    alternative = ""
+    if axes is not None and (len(axes.shape) > 2 or axes.dims):
+        if broadcasts_to(weight_shape, axes.shape):
+            return
+        alternative = f", or {len(axes.shape)} axes that broadcast to {axes.shape}"
+    if weight_shape != (n_samples,):
+        raise ValueError(
+            f"sample_weight has shape {weight_shape}, but X has {n_samples} samples. "
+            f"Give one weight per sample, in shape ({n_samples},){alternative}."
+        )
+
+
+@entry_point
+def read_weights(
+    sample_weight: Array, n_samples: int, like: Array, axes: Axes | None = None
+) -> Weights:
+    """Validate weights, and return them in the library and on the device of ``like``.
+
+    They must be finite and not negative. They keep their shape, except that a scalar
+    is repeated for each sample. ``like=None`` means NumPy, and X's ``axes`` allow
+    weights that broadcast to X.
+    """
+    original = as_plain_array(sample_weight, "sample_weight")
+    xp = devices.namespace(original)
+    if original.ndim == 0:
+        original = xp.broadcast_to(original, (n_samples,))
+    check_weight_shape(tuple(original.shape), n_samples, axes)
+
+    weight = original
+    if xp is not np:
+        weight = xp.astype(weight, devices.widest_float(weight))
+    lowest = highest = 1.0
+    if 0 not in weight.shape:
+        lowest, highest = _find_weight_range(weight)
+    if _is_rounded_zero(lowest, highest, original):
+        weight = xp.clip(weight, 0, None)
+        lowest = 0
+    if not 0 <= lowest <= highest < math.inf:
+        culprit = highest if lowest >= 0 else lowest
+        raise ValueError(
+            "sample_weight must be finite and not negative, but holds "
+            f"{culprit}. To leave a sample out, give it weight 0."
+        )
+
+    unit = 1.0
+    if (
+        highest > 0
+        and not 1 / _ORDINARY_WEIGHT_LIMIT < highest < _ORDINARY_WEIGHT_LIMIT
+    ):
+        _, exponent = math.frexp(highest)
+        unit = 2.0 ** (exponent - 1)
+    dtype = None
+    if devices.is_foreign(like):
+        dtype = devices.widest_float(like)
+        _check_weight_fits_device(highest, like, dtype)
+    return Weights(devices.move(weight, like, dtype), unit, has_zero=lowest == 0)
+
+
+def clip_rounded_zeros(weight: Array) -> Array:
+    """Return weights in memory with 0 for those that are negative only by rounding.
+
+    Do this before the weights are cut into chunks. Rounding is judged against the
+    largest weight, and one chunk may hold nothing but such zeros.
+    """
+    if not devices.is_floating(weight) or 0 in weight.shape:
+        return weight
+    lowest, highest = _find_weight_range(weight)
+    if _is_rounded_zero(lowest, highest, weight):
+        return devices.namespace(weight).clip(weight, 0, None)
+    return weight
+
+
+def _check_weight_fits_device(highest: float, like: Array, dtype: Array) -> None:
+    """Raise if the largest weight overflows or underflows in a device's ``dtype``."""
+    limits = devices.namespace(like).finfo(dtype)
+    if highest > float(limits.max) or 0 < highest < float(limits.smallest_normal):
+        raise ValueError(
+            f"sample_weight reaches {highest}, which is outside the range of X's "
+            "device. Divide it by a constant; the statistics will not change."
+        )
+
+
+def _is_rounded_zero(lowest: float, highest: float, weight: Array) -> bool:
+    """Tell whether the lowest weight is negative only by rounding in the dtype of
+    ``weight``, as the cosine of 90 degrees can be."""
+    if not (lowest < 0 < highest and devices.is_floating(weight)):
+        return False
+    epsilon = float(devices.namespace(weight).finfo(weight.dtype).eps)
+    return -lowest <= 2 * epsilon * highest
+
+
+def _find_weight_range(weight: Array) -> tuple[float, float]:
+    """Return the lowest and the highest weight, which are NaN if any weight is."""
+    xp = devices.namespace(weight)
+    # The weights of a narrow table are as large as the table, so one pass is worth it.
+    is_long = xp is np and weight.size > _MAX_SIZE_FOR_NUMPY and weight.ndim == 1
+    if is_long and compiled.kernels:
+        one_channel = Batch(weight[:, None], 1)
+        count, lowest, highest = compiled.extrema(one_channel)[:, 0].tolist()
+        # The kernel skips NaN, which then shows as a lower count.
+        if count == weight.size:
+            return lowest, highest
+    return float(xp.min(weight)), float(xp.max(weight))
