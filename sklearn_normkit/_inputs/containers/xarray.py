@@ -251,8 +251,8 @@ class DataArrayByName(DataArrayByNumber):
         if dims[0] == _ADDED_SAMPLE_DIM:
             result = result[0, ...]
             dims = dims[1:]
-        no_attributes: dict[Hashable, object] = {}
-        return type(X)(result, X.coords, dims, X.name, no_attributes).transpose(*X.dims)
+        labelled = type(X)(result, coords=X.coords, dims=dims, name=X.name, attrs={})
+        return labelled.transpose(*X.dims)
 
     def _unwrap_companion(
         self, array: Array, name: str, shared_dims: Sequence[Hashable] | None = None
