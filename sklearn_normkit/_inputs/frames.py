@@ -151,7 +151,7 @@ def to_series_list(
         if is_polars(like):
             return list(values.get_columns())
         return list(values.columns)
-    row = try_make_polars_row(values, like, names)
+    row = polars_row(values, like, names)
     if row is not None:
         return list(row.get_columns())
 
