@@ -1,0 +1,145 @@
+"""The splitter for arrays of any library."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Integral
+
+import numpy as np
+
+from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import frames, several
+from sklearn_normkit._inputs.alignment import labels_along
+from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit._inputs.coordinates import is_data_array
+from sklearn_normkit._inputs.integers import as_objects_if_rounded
+from sklearn_normkit._inputs.splitting.base import (
+    ALL,
+    ChannelSplitter,
+    ColumnLabels,
+    Piece,
+    as_slice,
+    output_order,
+    separate_untouched,
+    take_channels,
+)
+
+# From this size on, float64 no longer holds every integer.
+_EXACT_INTEGER_LIMIT = 2**53
+
+
+class ArraySplitter(ChannelSplitter):
+    """Splits an array of any library; and a frame, if the fit was on an array."""
+
+    def __init__(
+        self, X: Array, named_masks: Mapping[str, Array], channel_axis: int
+    ) -> None:
+        self.labels = frames.labels(X)
+        self.like = as_array(X)
+        super().__init__(self.like, named_masks, channel_axis)
+        self.original = X
+        # This is None unless reading X as floats may have rounded some integers.
+        self._unrounded: Array = as_objects_if_rounded(X, self.like)
+
+    def selectable_labels(self) -> list[Hashable] | None:
+        if is_data_array(self.original):
+            index = labels_along(self.original, self.axis)
+            if index is not None:
+                return list(index.tolist())
+        return self.labels
+
+    def take_values(self, location: list[int], rows: slice = ALL) -> Array:
+        # Rounding would make one key of two ids, so such channels stay Python objects.
+        if self._has_rounded_integers(location):
+            return take_channels(self._unrounded[rows], location, self.axis)
+        return take_channels(self.X[rows, ...], location, self.axis)
+
+    def join(self, pieces: Sequence[Piece], labels: ColumnLabels = None) -> Array:
+        filled, untouched = separate_untouched(pieces)
+        if untouched.source:
+            values = take_channels(self.X, untouched.source, self.axis)
+            filled.append(Piece(untouched.source, untouched.target, values))
+        if not filled:
+            leading_axes = (ALL,) * self.axis
+            return self.X[(*leading_axes, slice(0), ...)]
+        arrays = [piece.values for piece in filled]
+        dtype = several.common_dtype(arrays)
+        if untouched.source:
+            self._check_integers_survive(untouched.source, dtype)
+        xp = devices.namespace(self.X)
+        if xp is np:
+            return self._join_in_numpy(filled, dtype)
+        # Other libraries' arrays may be immutable, so they are joined and reordered.
+        arrays = [xp.astype(array, dtype) for array in arrays]
+        side_by_side = xp.concat(arrays, axis=self.axis)
+        return take_channels(side_by_side, output_order(filled), self.axis)
+
+    def _join_in_numpy(self, pieces: Sequence[Piece], dtype: np.dtype) -> Array:
+        """Write each piece into its target channels of a new array in X's memory order.
+
+        The result is a masked array if any piece is one.
+        """
+        shape = list(self.shape)
+        shape[self.axis] = sum(len(piece.target) for piece in pieces)
+        result = np.empty_like(self.X, dtype, subok=False, shape=shape)
+        hidden = None
+        leading_axes = (ALL,) * self.axis
+        for _, target, values in pieces:
+            index = (*leading_axes, as_slice(target) or target)
+            result[index] = np.asarray(values)
+            if isinstance(values, np.ma.MaskedArray):
+                if hidden is None:
+                    hidden = np.zeros(shape, bool)
+                hidden[index] = np.ma.getmask(values)
+        if hidden is None:
+            return result
+        return np.ma.MaskedArray(result, hidden)
+
+    def _check_integers_survive(self, positions: list[int], dtype: object) -> None:
+        """Raise if a result of this dtype would round an integer in these channels."""
+        arrays = self._integer_arrays(positions)
+        are_exact = all(_casts_exactly(integers, dtype) for integers in arrays)
+        if not are_exact or self._has_rounded_integers(positions):
+            raise ValueError(
+                "The untouched columns hold integers that a floating-point result "
+                "would round. Fit on a data frame or on several inputs, which keep "
+                "their dtypes."
+            )
+
+    def _integer_arrays(self, positions: list[int]) -> list[Array]:
+        """Return those of these channels that the user gave in an integer dtype."""
+        if self.labels is None:
+            if devices.is_floating(self.X):
+                return []
+            return [take_channels(self.X, positions, self.axis)]
+        # X was a frame, and only the original still has a dtype for each column.
+        all_columns = list(frames.wrapped(self.original).iter_columns())
+        columns = [all_columns[position] for position in positions]
+        return [
+            column.drop_nulls().to_numpy()
+            for column in columns
+            if column.dtype.is_integer()
+        ]
+
+    def _has_rounded_integers(self, positions: list[int]) -> bool:
+        """Return whether X was a list or an object array, and some integer in these
+        channels lost digits when it was read as a float."""
+        if self._unrounded is None:
+            return False
+        floats = take_channels(self.X, positions, self.axis)
+        is_large = np.ma.filled(np.abs(floats) >= _EXACT_INTEGER_LIMIT, False)
+        large_items = take_channels(self._unrounded, positions, self.axis)[is_large]
+        return any(
+            isinstance(item, Integral) and int(item) != float(item)
+            for item in large_items
+        )
+
+
+def _casts_exactly(integers: Array, dtype: object) -> bool:
+    """Return whether every integer comes back unchanged from a cast to ``dtype``."""
+    xp = devices.namespace(integers)
+    if xp is np:
+        # What a masked array hides has no value to keep.
+        integers = np.ma.filled(integers, 0)
+    with np.errstate(invalid="ignore"):
+        round_trip = xp.astype(xp.astype(integers, dtype), integers.dtype)
+    return bool(xp.all(round_trip == integers))

@@ -1,0 +1,186 @@
+"""The splitters for data frames, whose untouched columns keep their dtypes."""
+
+import copy
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import frames
+from sklearn_normkit._inputs.splitting.base import (
+    ALL,
+    ChannelSplitter,
+    ColumnLabels,
+    Piece,
+    as_slice,
+    output_order,
+    separate_untouched,
+    source_columns,
+)
+
+# From this many rows on, scattered columns are viewed one by one, and not copied. In a
+# shorter frame, a view of a column costs as much as its copy.
+MIN_ROWS_FOR_VIEWS = 1 << 17
+# Each view is a block of the frame, and pandas warns of a frame with over 100 blocks.
+_MAX_VIEWS = 64
+
+
+class FrameSplitter(ChannelSplitter):
+    """Splits a data frame of any library by its columns."""
+
+    labels: list[Hashable]
+
+    def __init__(
+        self, X: Array, named_masks: Mapping[str, Array], channel_axis: int
+    ) -> None:
+        self.labels = frames.labels(X) or []
+        super().__init__(X, named_masks, channel_axis)
+
+    def take_series(self, position: int) -> Array:
+        """Return one column of X as a series of X's library."""
+        raise NotImplementedError
+
+    def take_all_but(self, position: int) -> Array:
+        """Return X without the column at ``position``."""
+        return self.take_values(self._other_positions(position))
+
+    def join_around(self, position: int, values: Array) -> Array:
+        """Return X with the array ``values`` in place of all the columns but one, which
+        keeps its ``position`` and its contents."""
+        others = self._other_positions(position)
+        return self.join([Piece(others, others, values), Piece([position], [position])])
+
+    def _other_positions(self, position: int) -> list[int]:
+        return [column for column in range(self.width) if column != position]
+
+
+def make_frame_splitter(
+    X: Array, named_masks: Mapping[str, Array], channel_axis: int
+) -> FrameSplitter:
+    """Return the splitter for the library of the data frame X."""
+    if frames.is_pandas(X):
+        return PandasSplitter(X, named_masks, channel_axis)
+    return ColumnarSplitter(X, named_masks, channel_axis)
+
+
+class PandasSplitter(FrameSplitter):
+    """Splits a pandas frame."""
+
+    def take_series(self, position: int) -> Array:
+        return self.X.iloc[:, position]
+
+    def take_values(self, location: list[int], rows: slice = ALL) -> Array:
+        frame = self.X if rows == ALL else self.X.iloc[rows]
+        return _take_pandas_columns(frame, location)
+
+    def take_all_but(self, position: int) -> Array:
+        """Return X without the column at ``position``; a view if that is at an end."""
+        if position == 0:
+            return self.X.iloc[:, 1:]
+        if position == self.width - 1:
+            return self.X.iloc[:, :position]
+        # A view of each column, as take_values gives of a tall frame, made PerGroup's
+        # transform of 300,000 rows a third slower.
+        return self.X.iloc[:, self._other_positions(position)]
+
+    def join(self, pieces: Sequence[Piece], labels: ColumnLabels = None) -> Array:
+        filled, untouched = separate_untouched(pieces)
+        if untouched.source:
+            values = self.take_values(untouched.source)
+            filled.append(Piece(untouched.source, untouched.target, values))
+        if not filled:
+            return self.X.iloc[:, :0]
+        # The rows are joined by position, since a duplicated index cannot be aligned.
+        parts = [_as_frame_with_numbered_rows(piece.values) for piece in filled]
+        side_by_side = sys.modules["pandas"].concat(parts, axis=1, ignore_index=True)
+        order = output_order(filled)
+        result = _take_pandas_columns(side_by_side, order)
+        if labels is None:
+            sources = source_columns(filled, order)
+            if sources == list(range(self.width)):
+                labels = self.X.columns
+            else:
+                labels = self.X.columns[sources]
+        result.index = self.X.index
+        result.columns = labels
+        result.attrs = copy.deepcopy(self.X.attrs)
+        return result
+
+    def join_around(self, position: int, values: Array) -> Array:
+        """Return X with the array ``values`` in place of all the columns but one.
+
+        That column is inserted at its ``position``, because ``join`` would copy the
+        values to put them in order.
+        """
+        X = self.X
+        result = type(X)(values, X.index, X.columns.delete(position), copy=False)
+        result.insert(position, X.columns[position], self.take_series(position).array)
+        return result
+
+
+class ColumnarSplitter(FrameSplitter):
+    """Splits a polars frame or an Arrow table. Columns are shared, and never copied."""
+
+    def take_series(self, position: int) -> Array:
+        table = frames.wrapped(self.X)
+        return table[self.labels[position]].to_native()
+
+    def take_values(self, location: list[int], rows: slice = ALL) -> Array:
+        columns = [frames.column(self.X, position) for position in location]
+        labels = [self.labels[position] for position in location]
+        return frames.from_columns(columns, labels, self.X)
+
+    def row_blocks(self, location: list[int]) -> list[slice]:
+        return []
+
+    def join(self, pieces: Sequence[Piece], labels: ColumnLabels = None) -> Array:
+        if not labels:
+            sources = source_columns(pieces, output_order(pieces))
+            labels = [self.labels[source] for source in sources]
+        columns: dict[Hashable, Array] = {}
+        # A one-row polars frame is quicker to extend than to take apart into columns,
+        # so the widest piece that can become one is kept whole.
+        row_frame = None
+        widest_first = sorted(pieces, key=lambda piece: -len(piece.target))
+        for source, target, values in widest_first:
+            piece_labels = [labels[position] for position in target]
+            if values is None:
+                piece_columns = [frames.column(self.X, position) for position in source]
+            else:
+                if row_frame is None:
+                    row_frame = frames.polars_row(values, self.X, piece_labels)
+                    if row_frame is not None:
+                        continue
+                piece_columns = frames.columns_for(values, self.X, piece_labels)
+            columns.update(zip(piece_labels, piece_columns, strict=True))
+        if row_frame is not None:
+            others = [column.alias(label) for label, column in columns.items()]
+            return row_frame.hstack(others)[list(labels)]
+        if not columns:
+            return frames.wrapped(self.X).select().to_native()
+        return frames.from_columns([columns[label] for label in labels], labels, self.X)
+
+
+def _take_pandas_columns(frame: Array, positions: list[int]) -> Array:
+    """Return some columns of a pandas frame, as views where that is quicker than the
+    copy that indexing by a list makes."""
+    if len(frame) > 1:
+        even_steps = as_slice(positions)
+        if even_steps is not None:
+            return frame.iloc[:, even_steps]
+    if len(frame) < MIN_ROWS_FOR_VIEWS or len(positions) > _MAX_VIEWS:
+        return frame.take(positions, axis=1)
+    views = [frame.iloc[:, position : position + 1] for position in positions]
+    return sys.modules["pandas"].concat(views, axis=1)
+
+
+def _as_frame_with_numbered_rows(values: Array) -> Array:
+    """Return an array or a frame as a pandas frame whose index counts from 0."""
+    if frames.is_pandas(values):
+        return values.reset_index(drop=True)
+    array = np.asarray(values)
+    frame = sys.modules["pandas"].DataFrame(array, copy=False)
+    if array.dtype == object:
+        return frame.infer_objects()
+    return frame
