@@ -1,4 +1,8 @@
-"""X taken apart into its keys and the rest, and put together again."""
+"""Separates the key of ``PerGroup`` from the rest of X, and joins the two again.
+
+Frames and several inputs go through the shared splitters. An array has rules of its own
+here, since its key may be text, and its result takes the dtype of the scaled values.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
@@ -17,21 +21,37 @@ from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.coordinates import Coords
 from sklearn_normkit._inputs.integers import as_objects_if_rounded
 from sklearn_normkit._inputs.labels import brief, check_position
+from sklearn_normkit._inputs.splitting import (
+    FrameSplitter,
+    InputSplitter,
+    Piece,
+    make_frame_splitter,
+)
 
-Fill = Callable[[Hashable, np.ndarray | None], Array]
-"""Scales the input with this key, and may write the result into the given array."""
+ScaleInput = Callable[[Hashable, np.ndarray | None], Array]
+"""Returns the scaled values of the input with this name. If it is also given an array,
+it writes them into that."""
+Rebuild = Callable[[ScaleInput, bool, str | None], Array]
+"""Returns X with its inputs scaled. It takes the function that scales an input, whether
+to drop the key, and the name of the result's dtype if the strategy sets one."""
+
+# These are NumPy's dtype kinds for objects, text, bytes, dates and durations.
+_NON_NUMERIC_KINDS = "OUSMm"
 
 
 class Keyed(NamedTuple):
-    """A table has one other input, under None."""
+    """X, taken apart into the key of each sample and the inputs to be scaled."""
 
     keys: Array
     inputs: dict[Hashable, Array]
+    """The other inputs by name. A table's other columns are one input, named None."""
     masks: dict[Hashable, Array]
+    """The mask of each of those inputs, which may be None or True."""
     width: int
+    """The number of columns or inputs in X, the key included."""
     labels: list[Hashable] | None
-    rebuild: Callable[[Fill, bool, str | None], Array]
-    """X with scaled inputs; given whether to drop the key, and the dtype to use."""
+    """The column labels, if X is a frame."""
+    rebuild: Rebuild
     coords: Coords | None = None
     """The labels of the columns of a table that is a DataArray."""
 
@@ -43,43 +63,148 @@ def take_apart(
     fitted_names: np.ndarray | None = None,
     fitted_width: int | None = None,
 ) -> Keyed:
-    """``fitted_names`` stand in for those that an array lacks."""
-    if (inputs := several.inputs_of(X)) is not None:
-        return _of_several(X, inputs, by, mask)
+    """Separate the key column or key input ``by`` from the rest of X and of its mask.
+
+    If X is an array, ``fitted_names`` stand in for the column names that it lacks. A
+    table must have ``fitted_width`` columns, unless that is None.
+    """
+    inputs = several.inputs_of(X)
+    if inputs is not None:
+        return _split_off_key_input(X, inputs, by, mask)
     if issparse(X):
         raise TypeError(
             "Sparse data was passed for X, but a scope needs dense data. Convert it "
             "with .toarray()."
         )
-    labels, given = frames.labels(X), X
-    if labels is None:
-        X = _table(X)
-    width = Axes.of(X.shape).shape[1]
+    if frames.is_frame(X):
+        splitter = make_frame_splitter(X, named_masks={}, channel_axis=1)
+        labels = splitter.labels
+        width = splitter.width
+    else:
+        table = _read_table(X)
+        labels = None
+        width = Axes.of(table.shape).shape[1]
     check_width(width, fitted_width, "PerGroup")
-    known = labels or ([] if fitted_names is None else fitted_names.tolist())
-    coords = coordinates.along(given, [1])
-    at = _place(by, known, width)
+
+    coords = coordinates.along(X, [1])
+    column_names = labels or []
+    if not column_names and fitted_names is not None:
+        column_names = fitted_names.tolist()
+    position = _find_key_column(by, column_names, width)
     if is_integer(by):
-        own = next(iter(coords.values())) if coords else labels
-        position_of = {} if own is None else {x: n for n, x in enumerate(own)}
-        check_position(by, width, position_of, "by is")
+        _check_integer_is_unambiguous(by, width, labels, coords)
     if width == 1:
         raise ValueError("X has 1 feature(s), the key, and so nothing to scale.")
-    others = [column for column in range(width) if column != at]
+
     if masks.is_given(mask):
-        mask = mask_beside(mask, given)
+        mask = mask_beside(mask, X)
+        # The mask may or may not have a column for the key.
         if tuple(np.shape(mask))[1:] == (width,):
-            mask = _without(as_array(mask, "mask"), at)
-    key, rest, rebuild = (
-        _of_array(X, at) if labels is None else _of_frame(X, at, others)
+            mask = _drop_column(as_array(mask, "mask"), position)
+    if labels is None:
+        keys, values, rebuild = _split_array(table, position)
+    else:
+        keys, values, rebuild = _split_frame(splitter, position)
+    return Keyed(keys, {None: values}, {None: mask}, width, labels, rebuild, coords)
+
+
+def _find_key_column(by: Hashable, labels: Sequence[Hashable], width: int) -> int:
+    """Return the position, from 0, of the column that ``by`` names or numbers."""
+    if isinstance(by, int | np.integer):
+        if -width <= by < width:
+            return int(by) % width
+    elif by in labels:
+        return labels.index(by)
+    columns = f"the columns {brief(labels)}" if labels else f"{width} unnamed columns"
+    raise ValueError(
+        f"The key column by={by!r} is missing from X, which has {columns}."
     )
-    return Keyed(key, {None: rest}, {None: mask}, width, labels, rebuild, coords)
 
 
-def _table(X: Array) -> Array:
+def _check_integer_is_unambiguous(
+    by: int, width: int, labels: Sequence[Hashable] | None, coords: Coords | None
+) -> None:
+    """Raise if ``by`` is the position of one column and the label of another.
+
+    A frame has its column ``labels``, and a DataArray has them in ``coords``.
+    """
+    column_labels = next(iter(coords.values())) if coords else labels
+    if column_labels is not None:
+        positions = {label: position for position, label in enumerate(column_labels)}
+        check_position(by, width, positions, "by is")
+
+
+# Several inputs ---------------------------------------------------------------------
+
+
+def _split_off_key_input(
+    X: Array, inputs: dict[Hashable, Array], by: Hashable, mask: Array
+) -> Keyed:
+    """Separate the input ``by`` from the other ``inputs`` of the container X."""
+    if several.is_dataset(X):
+        # The splitter lets a Dataset's variables differ in length, but keys go by row.
+        several.count_samples(inputs)
+    splitter = InputSplitter(X, inputs, named_masks={})
+    if isinstance(by, int) and by < 0 and by + len(inputs) in inputs:
+        by += len(inputs)
+    if by not in inputs:
+        raise ValueError(
+            f"The key input by={by!r} is missing from X, which has {list(inputs)}."
+        )
+    other_inputs = {name: values for name, values in inputs.items() if name != by}
+    if not other_inputs:
+        raise ValueError("X has one input, the key, and so nothing to scale.")
+
+    input_masks = several.inputs_of(mask, "mask") if masks.is_given(mask) else None
+    if input_masks is None:
+        other_masks = dict.fromkeys(other_inputs, mask)
+    elif input_masks.keys() <= inputs.keys():
+        other_masks = {name: input_masks.get(name) for name in other_inputs}
+    else:
+        raise ValueError(
+            f"mask has the inputs {list(input_masks)}, but X has {list(inputs)}."
+        )
+
+    def rebuild(scale_input: ScaleInput, drop_key: bool, dtype: str | None) -> Array:
+        pieces = [Piece(name, name, scale_input(name, None)) for name in other_inputs]
+        if not drop_key:
+            pieces.append(Piece(by, by))
+        return splitter.join(pieces)
+
+    return Keyed(
+        inputs[by], other_inputs, other_masks, len(inputs), labels=None, rebuild=rebuild
+    )
+
+
+# Frames -----------------------------------------------------------------------------
+
+
+def _split_frame(
+    splitter: FrameSplitter, position: int
+) -> tuple[Array, Array, Rebuild]:
+    """Return a frame's key column, which is at ``position``, as a series; a frame of
+    its other columns; and the function that rebuilds the whole with those scaled."""
+    values = splitter.take_all_but(position)
+
+    def rebuild(scale_input: ScaleInput, drop_key: bool, dtype: str | None) -> Array:
+        scaled = scale_input(None, None)
+        if drop_key:
+            return frames.frame_like(scaled, values)
+        return splitter.join_around(position, scaled)
+
+    return splitter.take_series(position), values, rebuild
+
+
+# Arrays -----------------------------------------------------------------------------
+
+
+def _read_table(X: Array) -> Array:
+    """Return X as an array of at most two axes, which holds objects if reading it as
+    numbers would change the keys."""
     if isinstance(X, list | tuple) and _would_change_keys(X):
         X = np.array(X, object)
-    if not (isinstance(X, np.ndarray) and X.dtype == object):
+    holds_objects = isinstance(X, np.ndarray) and X.dtype == object
+    if not holds_objects:
         X = as_array(X)
     if X.ndim > 2:
         raise ValueError(
@@ -91,125 +216,77 @@ def _table(X: Array) -> Array:
 
 
 def _would_change_keys(rows: Sequence[Array]) -> bool:
-    """Whether an array of these rows would turn numbers into text, or round ids."""
-    if not (rows and isinstance(rows[0], list | tuple)):
-        return bool(rows) and getattr(rows[0], "dtype", None) == np.dtype(object)
+    """Return whether a plain array of these rows would turn numbers into text, or round
+    large integer ids."""
+    if not rows:
+        return False
+    if not isinstance(rows[0], list | tuple):
+        return getattr(rows[0], "dtype", None) == np.dtype(object)
     try:
         table = np.asarray(rows)
-    except ValueError:  # they are ragged, which reading them reports
+    except ValueError:
+        # The rows are ragged, which is reported when they are read.
         return False
-    return table.dtype.kind in "OUSMm" or as_objects_if_rounded(rows, table) is not None
+    if table.dtype.kind in _NON_NUMERIC_KINDS:
+        return True
+    return as_objects_if_rounded(rows, table) is not None
 
 
-def _place(by: Hashable, labels: Sequence[Hashable], width: int) -> int:
-    if isinstance(by, int | np.integer):
-        if -width <= by < width:
-            return int(by) % width
-    elif by in labels:
-        return labels.index(by)
-    has = f"the columns {brief(labels)}" if labels else f"{width} unnamed columns"
-    raise ValueError(f"The key column by={by!r} is missing from X, which has {has}.")
+def _split_array(table: Array, position: int) -> tuple[Array, Array, Rebuild]:
+    """Return a table's key column, which is at ``position``, with shape (n_samples, 1);
+    its other columns; and the function that rebuilds the whole with those scaled."""
+    keys = table[:, position : position + 1]
+    last_position = table.shape[1] - 1
+    holds_objects = isinstance(table, np.ndarray) and table.dtype == object
+    is_plain = type(table) is np.ndarray and not holds_objects
+
+    def rebuild(scale_input: ScaleInput, drop_key: bool, dtype: str | None) -> Array:
+        if drop_key:
+            return scale_input(None, None)
+        if is_plain and position in (0, last_position):
+            # The other columns of the result are a view, and are written in place.
+            default_dtype = table.dtype if table.dtype.kind == "f" else np.float64
+            result = np.empty_like(table, dtype or default_dtype)
+            result[:, position : position + 1] = _cast_keys(keys, result.dtype)
+            scale_input(None, _drop_column(result, position))
+            return result
+        scaled = scale_input(None, None)
+        key_column = keys if holds_objects else _cast_keys(keys, scaled.dtype)
+        if position == last_position:
+            return _concat_columns([scaled, key_column])
+        return _concat_columns([scaled[:, :position], key_column, scaled[:, position:]])
+
+    return keys, _drop_column(table, position), rebuild
 
 
-def _without(table: Array, at: int) -> Array:
-    """A view, if the column is the first or the last."""
-    left, right = table[:, :at], table[:, at + 1 :]
-    if 0 in (left.shape[1], right.shape[1]):
-        return right if at == 0 else left
-    return _joined([left, right])
+def _drop_column(table: Array, position: int) -> Array:
+    """Return a table without one column; a view if that is the first or the last."""
+    left = table[:, :position]
+    right = table[:, position + 1 :]
+    if left.shape[1] == 0:
+        return right
+    if right.shape[1] == 0:
+        return left
+    return _concat_columns([left, right])
 
 
-def _joined(parts: list[Array]) -> Array:
-    if any(isinstance(part, np.ma.MaskedArray) for part in parts):
-        return np.ma.concatenate(parts, axis=1)
-    return devices.namespace(parts[0]).concat(parts, axis=1)
-
-
-def _of_array(X: Array, at: int) -> tuple[Array, Array, Callable[..., Array]]:
-    xp, key = devices.namespace(X), X[:, at : at + 1]
-
-    def rebuild(fill: Fill, drop: bool, dtype: str | None) -> Array:
-        if drop:
-            return fill(None, None)
-        if type(X) is np.ndarray and X.dtype != object and at in (0, X.shape[1] - 1):
-            floats = X.dtype if X.dtype.kind == "f" else np.float64
-            out = np.empty_like(X, dtype or floats)
-            out[:, at : at + 1] = _held(key, out.dtype)
-            fill(None, _without(out, at))
-            return out
-        scaled = fill(None, None)
-        kept = key if xp is np and X.dtype == object else _held(key, scaled.dtype)
-        return _joined(
-            [scaled[:, :at], kept, scaled[:, at:]]
-            if at < X.shape[1] - 1
-            else [scaled, kept]
-        )
-
-    return key, _without(X, at), rebuild
+def _concat_columns(tables: list[Array]) -> Array:
+    """Join tables side by side. The result is a masked array if any of them is one."""
+    if any(isinstance(table, np.ma.MaskedArray) for table in tables):
+        return np.ma.concatenate(tables, axis=1)
+    return devices.namespace(tables[0]).concat(tables, axis=1)
 
 
 @np.errstate(all="ignore")
-def _held(key: Array, dtype: object) -> Array:
-    xp = devices.namespace(key)
-    kept = xp.astype(key, dtype)
-    if xp.any((xp.astype(kept, key.dtype) != key) & (key == key)):
+def _cast_keys(keys: Array, dtype: object) -> Array:
+    """Return the keys in the result's dtype, or raise if that would change one."""
+    xp = devices.namespace(keys)
+    cast_keys = xp.astype(keys, dtype)
+    has_changed = xp.astype(cast_keys, keys.dtype) != keys
+    is_not_nan = keys == keys
+    if xp.any(has_changed & is_not_nan):
         raise ValueError(
             f"The result's dtype, {devices.dtype_name(dtype)}, cannot hold every key "
             "exactly. Use a wider dtype or drop=True, or pass a data frame."
         )
-    return kept
-
-
-def _of_frame(
-    X: Array, at: int, others: list[int]
-) -> tuple[Array, Array, Callable[..., Array]]:
-    if frames.is_pandas(X):
-        ends = slice(1, None) if at == 0 else slice(at) if at == len(others) else others
-        key, rest = X.iloc[:, at], X.iloc[:, ends]
-    else:
-        table = frames.wrapped(X)
-        name = table.columns[at]
-        key, rest = table[name].to_native(), table.drop(name).to_native()
-
-    def rebuild(fill: Fill, drop: bool, dtype: str | None) -> Array:
-        scaled = frames.frame_like(fill(None, None), rest)
-        if drop:
-            return scaled
-        if frames.is_pandas(X):
-            scaled.insert(at, X.columns[at], key.array)
-            return scaled
-        whole = frames.wrapped(scaled).with_columns(table[name])
-        return whole.select(table.columns).to_native()
-
-    return key, rest, rebuild
-
-
-def _of_several(
-    X: Array, inputs: dict[Hashable, Array], by: Hashable, mask: Array
-) -> Keyed:
-    several.count_samples(inputs)
-    if isinstance(by, int) and by < 0 and by + len(inputs) in inputs:
-        by += len(inputs)
-    if by not in inputs:
-        raise ValueError(
-            f"The key input by={by!r} is missing from X, which has {list(inputs)}."
-        )
-    rest = {name: value for name, value in inputs.items() if name != by}
-    if not rest:
-        raise ValueError("X has one input, the key, and so nothing to scale.")
-    given = several.inputs_of(mask, "mask") if masks.is_given(mask) else None
-    if given is not None and not given.keys() <= inputs.keys():
-        raise ValueError(
-            f"mask has the inputs {list(given)}, but X has {list(inputs)}."
-        )
-
-    def rebuild(fill: Fill, drop: bool, dtype: str | None) -> Array:
-        scaled = {name: fill(name, None) for name in rest}
-        if not drop:
-            return several.rebuilt(X, inputs | scaled)
-        if isinstance(by, int) and several.kind_of(X) != "dict":
-            scaled = dict(enumerate(scaled.values()))
-        return several.build(several.kind_of(X), scaled)
-
-    each = {name: mask if given is None else given.get(name) for name in rest}
-    return Keyed(inputs[by], rest, each, len(inputs), None, rebuild)
+    return cast_keys
