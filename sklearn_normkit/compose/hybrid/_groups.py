@@ -1,6 +1,5 @@
-"""Which member of a hybrid gets which part, and whether it may."""
+"""A hybrid's groups: each pairs one part of X with the member that transforms it."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from sklearn import clone
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.streaming import StreamingTransformer
+from sklearn_normkit._inputs.splitting import ChannelSplitter, Location, Splitter
 from sklearn_normkit.compose._steps import (
     first_step,
     is_all_ours,
@@ -16,134 +16,130 @@ from sklearn_normkit.compose._steps import (
     steps_of,
     strategy_of,
 )
-from sklearn_normkit.compose.hybrid._selectors import Selector
-from sklearn_normkit.compose.hybrid._splitters import ChannelSplitter, Splitter, Where
+from sklearn_normkit.compose.hybrid._parameters import DROP, Triple
+from sklearn_normkit.compose.hybrid._selectors import SelectorResolver
 from sklearn_normkit.compose.members._adapters import as_member
 from sklearn_normkit.compose.members._members import Member
 from sklearn_normkit.scalers import Strategy
 
-Triple = tuple[str, BaseEstimator, Selector]
-"""A group's name, its transformer or "passthrough" or "drop", and its selector."""
-
-PASSTHROUGH = "passthrough"
-DROP = "drop"
-
-
-def are_triples(given: object) -> bool:
-    return isinstance(given, list | tuple) and all(
-        isinstance(item, list | tuple) and len(item) == 3 and isinstance(item[0], str)
-        for item in given
-    )
-
-
-def check_members(triples: Sequence[Triple], remainder: object) -> None:
-    counts = Counter(name for name, _, _ in triples)
-    counts.update(["transformers", "remainder", "channel_axis", "n_jobs"])
-    for name, member, _ in triples:
-        if counts[name] > 1 or "__" in name:
-            raise ValueError(
-                f"The group name {name!r} must be unique, must differ from the "
-                "hybrid's own parameters, and must not contain '__'."
-            )
-        _check_member(member, f"The member of the group {name!r}")
-    _check_member(remainder, "remainder")
-
-
-def _check_member(member: object, who: str) -> None:
-    usable = hasattr(member, "fit") and hasattr(member, "transform")
-    idle = isinstance(member, str) and member in (PASSTHROUGH, DROP)
-    if not idle and (not usable or isinstance(member, type)):
-        raise ValueError(
-            f'{who} must be a transformer instance, "passthrough" or "drop", got '
-            f"{member!r}."
-        )
-
 
 class Group(NamedTuple):
-    """One member and its part. A fitted hybrid stores these as plain tuples."""
+    """One part of X and its transformer.
+
+    A hybrid saves its groups as plain tuples, so the order of the fields must stay.
+    """
 
     name: str
-    where: Where
+    where: Location
+    """The positions of its columns in the fitted X, or the key of its input."""
     transformer: BaseEstimator
-    """Fitted; or "passthrough" or "drop"."""
+    """The fitted transformer; or "passthrough" or "drop"."""
     masked: bool = False
+    """Whether a mask hid something from another library's transformer in fitting."""
     names: list[str] | None = None
-    """The member's own names for its columns, unless each stays in its place."""
+    """The names of the new columns that the transformer makes. None if it gives one
+    column for each that it gets, and those stay in their places."""
     flat: bool = False
-    """Whether it is a 1-D input, of which the member makes several columns."""
+    """Whether the part is a 1-D input, of which the member makes several columns."""
 
     @property
     def active(self) -> bool:
+        """Whether the group has a transformer, and not "passthrough" or "drop"."""
         return not isinstance(self.transformer, str)
 
     @property
     def dropped(self) -> bool:
+        """Whether the group's part is left out of the result."""
         return not self.active and self.transformer == DROP
 
     @property
-    def place(self) -> tuple[str, Hashable]:
-        """The name and the part, which together identify the group."""
-        where = self.where
-        return self.name, tuple(where) if isinstance(where, list) else where
+    def identifier(self) -> tuple[str, Hashable]:
+        """The name and the location, as a key that finds this group in another fit."""
+        if isinstance(self.where, list):
+            return self.name, tuple(self.where)
+        return self.name, self.where
 
     @property
     def used_columns(self) -> list[int]:
-        """Those of its columns that a hybrid inside it does not drop."""
-        first = None if self.names is None else first_step(self.transformer)
-        inner = getattr(getattr(first, "_state", None), "used_columns", None)
+        """The positions in X of the group's columns, less any that its member drops
+        because that member is, or starts with, a hybrid itself."""
+        if self.names is None:
+            return list(self.where)
+        first = first_step(self.transformer)
+        # Only the state of a hybrid has used_columns.
+        inner_columns = getattr(getattr(first, "_state", None), "used_columns", None)
         # A frozen hybrid was fitted on other columns, and is not among the learners.
-        if inner is not None and first in own_learners(self.transformer):
-            return [self.where[at] for at in inner]
+        if inner_columns is not None and first in own_learners(self.transformer):
+            return [self.where[column] for column in inner_columns]
         return list(self.where)
 
-    def member(self, channel_axis: int) -> Member:
+    def make_member(self, channel_axis: int) -> Member:
+        """Return the transformer in the adapter through which the hybrid calls it."""
         title = f"the group {self.name!r}"
         if not isinstance(self.where, list):
             title += f" (input {self.where!r})"
         return as_member(self.transformer, title, channel_axis, self.masked)
 
-    def holding(self, member: Member) -> "Group":
+    def replace_member(self, member: Member) -> "Group":
+        """Return a copy of the group that holds what this member has fitted."""
         return self._replace(transformer=member.transformer, masked=member.masked)
 
 
 def lay_out(
     triples: Sequence[Triple], remainder: BaseEstimator, splitter: Splitter
 ) -> list[Group]:
-    """A fresh clone for each part that the hybrid's selectors pick in X."""
-    selection = splitter.selection
-    owners: dict[int, str] = {}
-    picks = []
+    """Return an unfitted group for each part of X that a selector picks, and for the
+    remainder. Each has its own clone of the transformer. Raise if selectors overlap."""
+    resolver = SelectorResolver(
+        splitter.width,
+        splitter.selectable_labels(),
+        splitter.noun,
+        labels_are_keys=splitter.keys is not None,
+    )
+    selected_by: dict[int, str] = {}
+    selections = []
     for name, template, selector in triples:
-        positions = selection.positions(selector, splitter.X, f"The group {name!r}")
-        for at in positions:
-            if at in owners:
+        positions = resolver.resolve(selector, splitter.X, f"The group {name!r}")
+        for position in positions:
+            if position in selected_by:
                 raise ValueError(
-                    f"The groups {owners[at]!r} and {name!r} overlap: both select the "
-                    f"{selection.noun} {selection.label(at)!r}. Each may be selected "
-                    "only once, so that the inverse has one answer."
+                    f"The groups {selected_by[position]!r} and {name!r} overlap: both "
+                    f"select the {splitter.noun} {resolver.get_label(position)!r}. "
+                    "Each may be selected only once, so that the inverse has one "
+                    "answer."
                 )
-            owners[at] = name
-        picks.append((name, template, positions))
-    rest = [at for at in range(selection.count) if at not in owners]
-    return [
-        Group(name, where, template if isinstance(template, str) else clone(template))
-        for name, template, positions in [*picks, ("remainder", remainder, rest)]
-        for where in splitter.parts(positions)
+            selected_by[position] = name
+        selections.append((name, template, positions))
+    unselected = [
+        position for position in range(splitter.width) if position not in selected_by
     ]
+    selections.append(("remainder", remainder, unselected))
+
+    groups = []
+    for name, template, positions in selections:
+        for location in splitter.part_locations(positions):
+            transformer = template if isinstance(template, str) else clone(template)
+            groups.append(Group(name, location, transformer))
+    return groups
 
 
-def check_placement(groups: Sequence[Group], splitter: Splitter) -> None:
-    """Refuse the two ways in which a member of a split array is silently wrong."""
+def check_members_suit_split(groups: Sequence[Group], splitter: Splitter) -> None:
+    """Raise if a member would be silently wrong on some channels of an array.
+
+    That is so if it has its channels on another axis than the hybrid splits, or if it
+    finds padding by a ``mask_value``, which takes all the channels to tell.
+    """
     if not isinstance(splitter, ChannelSplitter):
         return
-    same_axis = (splitter.axis, splitter.axis - len(splitter.shape))
+    axis_from_end = splitter.axis - len(splitter.shape)
     for group in groups:
-        axis = other_axis(group.transformer, *same_axis)
-        if axis is not None and is_all_ours(group.transformer):
+        wrong_axis = other_axis(group.transformer, splitter.axis, axis_from_end)
+        if wrong_axis is not None and is_all_ours(group.transformer):
             raise ValueError(
-                f"The member of the group {group.name!r} has channel_axis={axis}, but "
-                f"the hybrid splits axis {splitter.axis} of X, whose shape is "
-                f"{splitter.shape}. Give both the same channel_axis."
+                f"The member of the group {group.name!r} has "
+                f"channel_axis={wrong_axis}, but the hybrid splits axis "
+                f"{splitter.axis} of X, whose shape is {splitter.shape}. Give both the "
+                "same channel_axis."
             )
         steps = steps_of(group.transformer)
         if len(groups) > 1 and any(list(mask_values(step)) for step in steps):
@@ -155,10 +151,12 @@ def check_placement(groups: Sequence[Group], splitter: Splitter) -> None:
 
 
 def mask_values(transformer: BaseEstimator) -> Iterator[float]:
-    """The ``mask_value`` of a scaler, or of each scaler in a hybrid that has one."""
+    """Yield the ``mask_value`` of the transformer's first step, if that has one. For a
+    hybrid, yield those of its members, at any depth."""
     step = first_step(transformer)
     scaler = strategy_of(step)
     if isinstance(scaler, Strategy) and scaler.mask_value is not None:
         yield scaler.mask_value
-    for member in step._templates() if isinstance(step, StreamingTransformer) else ():
-        yield from mask_values(member)
+    if isinstance(step, StreamingTransformer):
+        for member in step._templates():
+            yield from mask_values(member)

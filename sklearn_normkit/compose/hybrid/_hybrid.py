@@ -1,12 +1,13 @@
-"""Each column, channel or input scaled its own way."""
+"""The hybrid estimator, which scales each column, channel or input in its own way."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import ClassVar, Self
 
 import numpy as np
 from sklearn import clone
 from sklearn.base import BaseEstimator
-from sklearn.utils import Bunch, Tags, get_tags
+from sklearn.utils import Bunch, Tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
 from sklearn_normkit import _sklearn
@@ -25,19 +26,28 @@ from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._availability import if_parts_have
 from sklearn_normkit.compose._routing import NOTHING, Metadata
 from sklearn_normkit.compose._steps import own_learners
-from sklearn_normkit.compose.hybrid import _applying, _layout
-from sklearn_normkit.compose.hybrid._groups import (
+from sklearn_normkit.compose.hybrid import _lazy, _naming
+from sklearn_normkit.compose.hybrid._applying import apply_members
+from sklearn_normkit.compose.hybrid._fitting import fit_members, nothing_to_fit_error
+from sklearn_normkit.compose.hybrid._groups import Group, lay_out
+from sklearn_normkit.compose.hybrid._inverting import invert_channels, invert_inputs
+from sklearn_normkit.compose.hybrid._matching import split_as_fitted
+from sklearn_normkit.compose.hybrid._merging import check_plans_can_merge, merge_plans
+from sklearn_normkit.compose.hybrid._parameters import (
     PASSTHROUGH,
-    Group,
     Triple,
     are_triples,
     check_members,
-    lay_out,
 )
-from sklearn_normkit.compose.hybrid._plan import Plan, Settings, nothing_to_fit
-from sklearn_normkit.compose.hybrid._splitters import Splitter
+from sklearn_normkit.compose.hybrid._plan import Plan
+from sklearn_normkit.compose.hybrid._split_data import Settings, SplitData, split_data
+from sklearn_normkit.compose.hybrid._tags import set_tags_from_members
 
 _METHODS = ("fit", "partial_fit", "fit_transform", "transform", "inverse_transform")
+
+
+def _is_nonzero_integer(value: object) -> bool:
+    return is_integer(value) and value != 0
 
 
 class MultiInputHybrid(StreamingTransformer[Plan]):
@@ -93,12 +103,10 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
 
     _parameter_constraints: ClassVar[Constraints] = {
         "transformers": [Rule(are_triples, "a list of (name, transformer, selector)")],
-        "channel_axis": [
-            Rule(lambda v: is_integer(v) and v, "an integer other than 0")
-        ],
+        "channel_axis": [Rule(_is_nonzero_integer, "an integer other than 0")],
         "n_jobs": [
             Rule(
-                lambda v: v is None or (is_integer(v) and v),
+                lambda value: value is None or _is_nonzero_integer(value),
                 "None or an integer other than 0",
             )
         ],
@@ -119,26 +127,29 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
 
     @classmethod
     def _of_fixed(cls, members: dict[int, BaseEstimator], count: int | None) -> Self:
-        """A hybrid over several inputs that needs no fit, since its members, given by
-        position, are fixed. If ``count`` is None, it takes any number of inputs."""
-        triples = [
-            (f"input_{at}", member, at) for at, member in sorted(members.items())
-        ]
-        groups = [Group(name, at, member) for name, member, at in triples]
-        return cls(triples)._take(
-            Plan(Schema(count), groups, [*sorted(members)], False, True)
-        )
+        """Return a hybrid over several inputs that needs no fit, since its ``members``,
+        given by the position of their input, have fixed statistics.
+
+        It takes ``count`` inputs, or any number if that is None.
+        """
+        positions = sorted(members)
+        triples = [(f"input_{index}", members[index], index) for index in positions]
+        groups = [Group(name, index, member) for name, member, index in triples]
+        plan = Plan(Schema(count), groups, keys=[*positions], framed=False, fixed=True)
+        return cls(triples)._take(plan)
 
     @property
     def named_transformers_(self) -> Bunch:
         plan = self._fitted()
         if plan.keys is None:
             return Bunch(**{group.name: group.transformer for group in plan.groups})
-        given = [name for name, _, _ in self._triples()] + ["remainder"]
-        named: dict[str, dict[Hashable, BaseEstimator]] = {name: {} for name in given}
+        # With several inputs, each group has a clone for every input that it selects.
+        clones: dict[str, dict[Hashable, BaseEstimator]] = {
+            name: {} for name in self._group_names()
+        }
         for group in plan.groups:
-            named.setdefault(group.name, {})[group.where] = group.transformer
-        return Bunch(**named)
+            clones.setdefault(group.name, {})[group.where] = group.transformer
+        return Bunch(**clones)
 
     @property
     def input_transformers_(self) -> dict[Hashable, BaseEstimator]:
@@ -148,15 +159,16 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
                 "input_transformers_ exists after a fit on several inputs. For columns "
                 "and channels, see named_transformers_."
             )
-        fixed_count = plan.schema.width if plan.fixed else None
-        keys = range(fixed_count) if fixed_count else plan.keys
-        groups = _applying.groups_of(plan, keys, self.remainder)
+        keys: Sequence[Hashable] = plan.keys
+        if plan.fixed and plan.schema.width:
+            # A fixed plan has keys only for the inputs that it scales.
+            keys = range(plan.schema.width)
+        groups = plan.get_input_groups(keys, self.remainder)
         return {group.where: group.transformer for group in groups}
 
     @property
     def output_indices_(self) -> dict[str, slice | list[Hashable]]:
-        names = [name for name, _, _ in self._triples()] + ["remainder"]
-        return _applying.output_indices(self._fitted(), names)
+        return self._fitted().get_output_indices(self._group_names())
 
     def fit(
         self,
@@ -187,8 +199,9 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         self : MultiInputHybrid
             If the call raises, it stays as it was.
         """
-        if not self._routed("fit", params):
+        if not params:
             return super().fit(X, y, sample_weight, mask=mask)
+        self._check_routed_params("fit", params)
         with self._fitting(X, y):
             self._fit(Data(X, y, sample_weight, mask), params)
             self._mark_finished(True)
@@ -215,12 +228,10 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         -------
         self : MultiInputHybrid
         """
-        data, routed = (
-            Data(X, y, sample_weight, mask),
-            self._routed("partial_fit", params),
-        )
+        self._check_routed_params("partial_fit", params)
+        data = Data(X, y, sample_weight, mask)
         with self._fitting(X, y):
-            state = self._learned(self._state, data, whole=False, params=routed)
+            state = self._learned(self._state, data, whole=False, params=params)
             return self._take(computed(state))
 
     fit_batches = if_parts_have("partial_fit")(StreamingTransformer.fit_batches)
@@ -247,9 +258,9 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         X_new
             As from :meth:`transform`.
         """
-        routed = self._routed("fit_transform", params)
+        self._check_routed_params("fit_transform", params)
         with all_or_nothing(self):
-            return self._fit_transform(Data(X, y, sample_weight, mask), routed)
+            return self._fit_transform(Data(X, y, sample_weight, mask), params)
 
     def transform(self, X: Array, *, mask: Array = None, **params: Array) -> Array:
         """Transform each group, and put the results in the fitted order.
@@ -267,13 +278,17 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         X_new : X's kind of container
             Untouched columns and inputs are exactly as they were.
         """
-        plan, how = self._plan_for(X), self._how
-        offered = {**self._routed("transform", params), **_routing.given(mask=mask)}
-        if (source := recognize(X)).lazy:
-            return self._map_lazily("transform", source, mask, params)
-        splitter = plan.split(X, offered, how, "transform")
-        pieces = _applying.pieces("transform", splitter, plan.jobs(splitter), how)
-        return self._as_requested(splitter.join(pieces, plan.labels_out), X)
+        plan = self._get_plan_for_inputs(X)
+        settings = self._make_settings()
+        self._check_routed_params("transform", params)
+        source = recognize(X)
+        if source.lazy:
+            return self._apply_lazily("transform", source, mask, params)
+        metadata = params | _routing.given(mask=mask)
+        data = split_as_fitted(plan, X, metadata, settings, "transform")
+        jobs = plan.make_transform_jobs(data.splitter)
+        pieces = apply_members("transform", data, jobs, settings)
+        return self._as_requested(data.splitter.join(pieces, plan.output_labels), X)
 
     @if_parts_have("inverse_transform")
     def inverse_transform(
@@ -298,20 +313,23 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         X_original : X's kind of container
             The fitted columns or inputs, less the dropped ones.
         """
-        plan, how = self._fitted(), self._how
-        routed = self._routed("inverse_transform", params)
-        offered = {**routed, **_routing.given(mask=mask)}
+        plan = self._fitted()
+        settings = self._make_settings()
+        self._check_routed_params("inverse_transform", params)
+        metadata = params | _routing.given(mask=mask)
         if plan.keys is not None:
-            plan = self._plan_for(X) if channels is None else plan
-            return _applying.inverted_inputs(
-                plan, X, offered, channels, how, self.remainder
-            )
-        if (source := recognize(X)).lazy:
-            return self._map_lazily(
+            if channels is None:
+                plan = self._get_plan_for_inputs(X)
+            return invert_inputs(plan, X, metadata, channels, settings, self.remainder)
+        source = recognize(X)
+        if source.lazy:
+            return self._apply_lazily(
                 "inverse_transform", source, mask, params, channels=channels
             )
-        result, names = _applying.inverted_channels(plan, X, offered, channels, how)
-        return result if names is None else self._as_requested(result, X, names)
+        result, column_names = invert_channels(plan, X, metadata, channels, settings)
+        if column_names is None:
+            return result
+        return self._as_requested(result, X, column_names)
 
     def get_feature_names_out(
         self, input_features: Sequence[str] | Names | None = None
@@ -329,18 +347,20 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         -------
         names : ndarray of str objects
         """
-        given, plan = (
-            list(super().get_feature_names_out(input_features)),
-            self._fitted(),
-        )
+        input_names = list(super().get_feature_names_out(input_features))
+        plan = self._fitted()
         if plan.keys is None:
-            groups = [_layout.renamed(group, given) for group in plan.groups]
-            given = _layout.names_out(groups, given)
-        elif input_features is None and all(isinstance(k, str) for k in plan.keys):
-            given = plan.kept_keys or given
+            groups = [
+                _naming.rename_new_columns(group, input_names) for group in plan.groups
+            ]
+            return np.array(_naming.output_names(groups, input_names), dtype=object)
+        names = input_names
+        if input_features is None and all(isinstance(key, str) for key in plan.keys):
+            # Inputs that have names are called by them.
+            names = plan.kept_keys or input_names
         elif not plan.keeps_layout:
-            given = [given[plan.keys.index(key)] for key in plan.kept_keys]
-        return np.array(given, dtype=object)
+            names = [input_names[plan.keys.index(key)] for key in plan.kept_keys]
+        return np.array(names, dtype=object)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """The metadata that it and its members ask for.
@@ -349,9 +369,11 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         -------
         routing : MetadataRouter
         """
+        # Each method of the hybrid calls the member's method of the same name.
         calls = {method: (method,) for method in _METHODS}
-        members = self._members().items()
-        return _routing.router_of(self, {name: (m, calls) for name, m in members})
+        members = self._unfitted_members()
+        parts = {name: (member, calls) for name, member in members.items()}
+        return _routing.router_of(self, parts)
 
     def get_params(self, deep: bool = True) -> dict[str, object]:
         """The parameters; if ``deep``, each member too, and its own as name__param.
@@ -365,16 +387,20 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         params : dict
         """
         params: dict[str, object] = super().get_params(deep=deep)
-        for name, member, _ in self._triples() if deep else ():
+        if not deep:
+            return params
+        for name, member, _ in self._triples():
             params[name] = member
             if hasattr(member, "get_params") and not isinstance(member, type):
-                params |= {f"{name}__{k}": v for k, v in member.get_params().items()}
+                for key, value in member.get_params().items():
+                    params[f"{name}__{key}"] = value
         return params
 
     # Parameters ---------------------------------------------------------------------
 
     def _set_params(self, params: dict[str, Array]) -> None:
-        """A group's name stands for its whole member."""
+        """Set parameters, among which the name of a group replaces its whole member."""
+        # Groups and members are replaced first, so that nested keys reach the new ones.
         if "transformers" in params:
             self.transformers = params.pop("transformers")
         triples = self._triples()
@@ -386,8 +412,9 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         members = {name: member for name, member, _ in self._triples()}
         members["remainder"] = params.get("remainder", self.remainder)
         for key in params:
-            name, nested, _ = key.partition("__")
-            if nested and isinstance(members.get(name), str):
+            name, separator, _ = key.partition("__")
+            # "passthrough" and "drop" have no parameters of their own.
+            if separator and isinstance(members.get(name), str):
                 raise ValueError(
                     f"Cannot set {key!r}: the group {name!r} is {members[name]!r}."
                 )
@@ -398,89 +425,125 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         check_members(self.transformers, self.remainder)
 
     def _triples(self) -> list[Triple]:
-        """``transformers``; nothing if it is malformed, which ``fit`` reports."""
+        """Return ``transformers`` as a list of (name, member, selector). The list is
+        empty if that parameter is malformed, which is for ``fit`` to report."""
         return list(self.transformers) if are_triples(self.transformers) else []
 
-    def _members(self) -> dict[str, BaseEstimator]:
-        """The transformers as they were given, by the names of their groups."""
+    def _group_names(self) -> list[str]:
+        """Return the name of every group in ``transformers``, and then "remainder"."""
+        return [name for name, _, _ in self._triples()] + ["remainder"]
+
+    def _unfitted_members(self) -> dict[str, BaseEstimator]:
+        """Return the transformers as the user gave them, by the names of their groups.
+        "passthrough" and "drop" are left out."""
         triples = [*self._triples(), ("remainder", self.remainder, None)]
         return {name: member for name, member, _ in triples if hasattr(member, "fit")}
 
     def _templates(self) -> list[BaseEstimator]:
-        return list(self._members().values())
+        """Return the transformers as the user gave them, which a fit clones."""
+        return list(self._unfitted_members().values())
 
     def _titled_parts(self) -> dict[str, BaseEstimator]:
-        return {f"the group {name!r}": m for name, m in self._members().items()}
+        """Return the user's transformers, under the words that errors use for them."""
+        members = self._unfitted_members()
+        return {f"the group {name!r}": member for name, member in members.items()}
 
-    def _routed(self, method: str, params: Metadata) -> Metadata:
+    def _check_routed_params(self, method: str, params: Metadata) -> None:
+        """Raise if a method got extra keywords while metadata routing is off, or ones
+        that no member has requested."""
         if params:
             _sklearn.refuse_unrouted(params, self, method)
             _routing.check_requested(self, method, params)
-        return params
 
-    @property
-    def _how(self) -> Settings:
-        members = self._templates() if _routing.is_on() else ()
-        mask_names = {"mask"}.union(*map(_routing.mask_names, members))
+    def _make_settings(self) -> Settings:
+        """Return what the work of one call needs to know of the parameters."""
+        mask_names = {"mask"}
+        if _routing.is_on():
+            # A member may have requested its mask under an alias.
+            for member in self._templates():
+                mask_names |= _routing.mask_names(member)
         return Settings(self._name, self.channel_axis, self.n_jobs, mask_names)
 
     # Learning -----------------------------------------------------------------------
 
-    def _laid_out(
-        self, plan: Plan | None, X: Array, offered: Metadata
-    ) -> tuple[Plan, Splitter]:
-        """The plan to go on with, or a new one for the first batch; and X, split."""
+    def _plan_and_split(
+        self, plan: Plan | None, X: Array, metadata: Metadata, settings: Settings
+    ) -> tuple[Plan, SplitData]:
+        """Return the plan that is to learn X, and X split for it.
+
+        That is the given plan if it has met data, and X is then checked against it.
+        Otherwise it is a new plan, for which the selectors are resolved on X.
+        """
         if plan is not None and plan.schema.has_data:
-            return plan, plan.split(X, offered, self._how, "partial_fit")
-        splitter = self._how.split(X, offered)
-        groups = lay_out(self._triples(), self.remainder, splitter)
-        return Plan.over(groups, splitter), splitter
+            return plan, split_as_fitted(plan, X, metadata, settings, "partial_fit")
+        data = split_data(X, metadata, settings)
+        groups = lay_out(self._triples(), self.remainder, data.splitter)
+        return Plan.from_groups(groups, data.splitter), data
 
     def _learned(
         self, state: Plan | None, data: Data, *, whole: bool, params: Metadata = NOTHING
     ) -> Plan | Pending[Plan]:
-        if state is not None and _is_lazy(data.X):  # it may be sent to a cluster
-            state = state.marked_finished(False)
-        if (source := recognize(data.X)).lazy:
+        """Return the plan after one more batch, or a task for it if the data is lazy.
+
+        ``state`` is None before the first batch, ``whole`` says that this batch is all
+        the data, and ``params`` is the routed metadata.
+        """
+        settings = self._make_settings()
+        is_lazy = _lazy.holds_lazy_data(data.X)
+        if state is not None and is_lazy:
+            # The plan may be pickled for a cluster, and must keep its summaries then.
+            state = state.mark_members(finished=False)
+        source = recognize(data.X)
+        if source.lazy:
+            # A bad axis is reported here with the shape of X, and not that of its head.
             source.axes(self.channel_axis)
-            plan, _ = self._laid_out(state, source.head, {})
-            return plan.taught_by_chunks(source, data, params, self._how)
-        plan, splitter = self._laid_out(state, data.X, {**params, **data.keywords})
-        if _is_lazy(data.X):
-            return plan.taught_lazily(splitter, self._how, whole)
+            plan, _ = self._plan_and_split(state, source.head, {}, settings)
+            return _lazy.fit_chunks(plan, source, data, params, settings)
+        metadata = {**params, **data.keywords}
+        plan, parts = self._plan_and_split(state, data.X, metadata, settings)
+        if is_lazy:
+            return _lazy.fit_lazy_inputs(plan, parts, settings, whole=whole)
         method = "fit" if whole else "partial_fit"
-        return plan.taught(splitter, data.y, self._how, method)[0]
+        plan, _ = fit_members(plan, parts, data.y, settings, method)
+        return plan
 
     def _fit(self, data: Data, params: Metadata = NOTHING) -> None:
+        """Fit anew on all the data, with the routed metadata in ``params``."""
         self._take(computed(self._learned(None, data, whole=True, params=params)))
-        if _is_lazy(data.X):  # else each member's own fit has checked
+        # On data in memory, each member's own fit has checked that it had enough.
+        if _lazy.holds_lazy_data(data.X):
             self._check_learned()
 
     def _fit_transform(self, data: Data, params: Metadata = NOTHING) -> Array:
-        """A member's ``fit_transform`` may differ on purpose, as TargetEncoder's."""
-        if _is_lazy(data.X) or overrides(self, "fit", "partial_fit", "transform"):
-            fitting, transforming = (
-                _routing.arguments(self, method, params)
-                for method in ("fit", "transform")
-            )
+        """Fit anew and return the transformed data, through each member's own
+        ``fit_transform``, which may differ on purpose, as TargetEncoder's does."""
+        is_lazy = _lazy.holds_lazy_data(data.X)
+        if is_lazy or overrides(self, "fit", "partial_fit", "transform"):
+            # Lazy data takes two passes, and a subclass's methods must not be skipped.
+            fit_params = _routing.arguments(self, "fit", params)
+            transform_params = _routing.arguments(self, "transform", params)
             fit: Callable[..., Self] = self.fit
-            fit(*data.positional, **data.keywords, **fitting)
-            return self.transform(
-                data.X, **_routing.given(mask=data.mask), **transforming
-            )
+            fit(*data.positional, **data.keywords, **fit_params)
+            mask_argument = _routing.given(mask=data.mask)
+            return self.transform(data.X, **mask_argument, **transform_params)
         with self._fitting(data.X, data.y):
-            plan, splitter = self._laid_out(None, data.X, {**params, **data.keywords})
-            plan, pieces = plan.taught(splitter, data.y, self._how, "fit_transform")
-            result = splitter.join(pieces, plan.labels_out)
+            settings = self._make_settings()
+            metadata = {**params, **data.keywords}
+            plan, parts = self._plan_and_split(None, data.X, metadata, settings)
+            plan, pieces = fit_members(plan, parts, data.y, settings, "fit_transform")
+            result = parts.splitter.join(pieces, plan.output_labels)
             return self._take(plan)._as_requested(result, data.X)
 
     def _check_learned(self) -> None:
+        """Raise or warn if all the data has come, and some member had too little."""
         if self._state is None or not self._state.schema.has_data:
-            raise nothing_to_fit(self._how)
-        for member in self._state.members(self._how):
+            raise nothing_to_fit_error(self._name)
+        for member in self._state.make_members(self.channel_axis):
             member.check_learned()
 
     def _unpack(self, batch: Array, batches: Iterable[Array]) -> dict[str, Array]:
+        """Return the arguments of ``partial_fit`` for one batch of ``fit_batches``, if
+        the user gave no ``unpack``. A tuple or a list is ambiguous, and is refused."""
         if isinstance(batch, tuple | list):
             raise ValueError(
                 f"A batch is a {type(batch).__name__}, which could be several inputs "
@@ -489,30 +552,45 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         return {"X": batch}
 
     def _mark_finished(self, finished: bool) -> None:
+        """Tell the members whether all the data has come, which decides what a pickle
+        of them holds."""
         if self._state is not None:
-            self._state = self._state.marked_finished(finished)
+            self._state = self._state.mark_members(finished=finished)
 
     def _check_can_stream(self) -> None:
+        """Raise if batches would skip a user's ``fit``, here or in a member."""
         super()._check_can_stream()
         for member in self._templates():
             for step in own_learners(member):
                 step._check_can_stream()
 
     def _check_mergeable(self, other: Self) -> None:
-        self._started().check_partner(other._started(), self._how, other.channel_axis)
+        """Raise unless both hybrids have the same groups, and their members merge."""
+        check_plans_can_merge(
+            self._started(), other._started(), self.channel_axis, other.channel_axis
+        )
 
     def _merged(self, other: Self) -> Self:
-        if other._state is None or self._state is None:  # a member with no chunk yet
-            return (self if other._state is None else other)._copy()
-        merged = self._copy()  # with members of its own, for set_params to change
+        """Return a new hybrid that has learned the data of both."""
+        # A hybrid that is itself a member has no state until it has met a chunk.
+        if other._state is None:
+            return self._copy()
+        if self._state is None:
+            return other._copy()
+        merged = self._copy()
+        # It gets clones of the user's transformers, so that set_params on it changes
+        # neither of the two.
         merged.__dict__.update(vars(clone(self)))
-        return merged._take(self._state.merge(other._state, self._how))
+        plan = merge_plans(self._state, other._state, self._make_settings())
+        return merged._take(plan)
 
     # Transforming -------------------------------------------------------------------
 
-    def _plan_for(self, X: Array) -> Plan:
-        """The fitted plan; or, if it is fixed and has met no data, one made for X."""
-        if not (plan := self._fitted()).fixed:
+    def _get_plan_for_inputs(self, X: Array) -> Plan:
+        """Return the fitted plan. If that is fixed, and so has met no data, check the
+        inputs in X and return a plan that has a group for each of them."""
+        plan = self._fitted()
+        if not plan.fixed:
             return plan
         inputs = several.inputs_of(X)
         if inputs is None:
@@ -525,9 +603,10 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
                 f"X has {len(inputs)} inputs, but this hybrid expects "
                 f"{plan.schema.width}."
             )
-        return self._laid_out(None, X, {})[0]
+        plan, _ = self._plan_and_split(None, X, {}, self._make_settings())
+        return plan
 
-    def _map_lazily(
+    def _apply_lazily(
         self,
         method: str,
         source: Container,
@@ -535,60 +614,39 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         params: Metadata,
         **options: Array,
     ) -> Array:
-        self._fitted().refuse_foreign(self._how)
-        self._fitted().refuse_requests(params, self._how)
-        twin = self._copy().set_output(transform="default")  # out of later fits' reach
-        # An override has already had its turn.
-        call = getattr(MultiInputHybrid, method).__get__(twin)
-        # A lost mask is noticed now, and the chunks then need not look for one.
-        head = call(source.head, mask=None if mask is None else True, **options)
-
-        def run(chunk: Container, keep: Array, channels: object) -> Array:
-            return call(chunk.X, mask=True if keep is None else keep, **options)
-
-        axis = source.axes(self.channel_axis).kept if source.ndim > 1 else None
-        result = source.map(run, mask, axis, split_channels=False)
-        return _applying.with_width_of(head, result, axis)
+        """Return the lazy result of "transform" or "inverse_transform" on each chunk of
+        ``source``. That method gets the ``options``; routed ``params`` are refused."""
+        _lazy.check_members_take_chunks(self._fitted(), params, self._make_settings())
+        # The chunks are computed later, so they need a copy that no later fit changes.
+        snapshot = self._copy().set_output(transform="default")
+        # A subclass's override has already run, and must not run again on each chunk.
+        base_method = getattr(MultiInputHybrid, method).__get__(snapshot)
+        function = functools.partial(base_method, **options)
+        return _lazy.map_chunks(function, source, mask, self.channel_axis)
 
     # scikit-learn's protocols -------------------------------------------------------
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._state is not None and (
-            self._state.fixed or self._state.schema.has_data
-        )
+        if self._state is None:
+            return False
+        return self._state.fixed or self._state.schema.has_data
 
     def _sk_visual_block_(self) -> VisualBlock:
+        """Return the groups, side by side, for scikit-learn's HTML diagram."""
         triples = [*self._triples(), ("remainder", self.remainder, "all the rest")]
         names, members, selectors = zip(*triples, strict=True)
         return VisualBlock("parallel", members, names=names, name_details=selectors)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        members = [get_tags(m) for m in self._templates() if not isinstance(m, type)]
-        tags.array_api_support = all(member.array_api_support for member in members)
-        tags.input_tags.allow_nan = all(
-            member.input_tags.allow_nan for member in members
-        )
-        tags.input_tags.positive_only = any(m.input_tags.positive_only for m in members)
-        tags.target_tags.required = any(m.target_tags.required for m in members)
-        kept = [getattr(m.transformer_tags, "preserves_dtype", ()) for m in members]
-        tags.transformer_tags.preserves_dtype = [
-            dtype
-            for dtype in ("float64", "float32", "float16")
-            if all(dtype in dtypes for dtypes in kept)
-        ]
+        set_tags_from_members(tags, self._templates())
         return tags
 
     def _saved(self, state: Plan) -> Saved:
+        """Return the plan's fields for a pickle, which must name no private class."""
         return state._asdict() | {"groups": [tuple(group) for group in state.groups]}
 
     def _loaded(self, fields: Saved) -> Plan:
+        """Rebuild the plan from a pickle's fields, where groups are plain tuples."""
         plan = Plan(**fields)
         return plan._replace(groups=[Group(*group) for group in plan.groups])
-
-
-def _is_lazy(X: Array) -> bool:
-    """Whether X, or one of its inputs, is in a lazy container."""
-    if several.kind_of(X):
-        return any(map(_is_lazy, (several.inputs_of(X) or {}).values()))
-    return recognize(X).lazy

@@ -1,4 +1,4 @@
-"""Which columns, channels or inputs a selector means."""
+"""Turns a user's selectors into the positions of columns, channels or inputs."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -14,96 +14,136 @@ Selector = Any
 """What a user selects with: whatever ``ColumnTransformer`` takes."""
 
 
-class Selection:
+class SelectorResolver:
     """Resolves selectors as ``ColumnTransformer`` does, in time linear in their size.
 
-    An integer is a position, except among ``keyed`` labels (those of several inputs)
-    that are themselves integers: there it can only be a key.
+    It chooses among ``width`` items, which may have ``labels`` and which messages call
+    by ``noun``. An integer is a position, unless the labels are the keys of several
+    inputs and are themselves integers: there it can only be a key.
     """
 
     def __init__(
         self,
-        count: int,
+        width: int,
         labels: Sequence[Hashable] | None,
         noun: str,
-        keyed: bool = False,
+        *,
+        labels_are_keys: bool,
     ) -> None:
-        self.count = count
-        self.labels = labels
-        self.noun = noun
-        self._keyed = keyed
-        self._position = {label: at for at, label in enumerate(labels or ())}
-        self._integer_keys = keyed and any(
-            is_integer(label) and label != at for label, at in self._position.items()
+        self._width = width
+        self._labels = labels
+        self._noun = noun
+        self._position_by_label = {
+            label: position for position, label in enumerate(labels or ())
+        }
+        self._integers_are_keys = labels_are_keys and any(
+            is_integer(label) and label != position
+            for label, position in self._position_by_label.items()
         )
 
-    def label(self, position: int) -> Hashable:
-        return position if self.labels is None else self.labels[position]
+    def get_label(self, position: int) -> Hashable:
+        """Return the label at a position; or the position, if there are no labels."""
+        return position if self._labels is None else self._labels[position]
 
-    def positions(self, selector: Selector, X: Array, who: str) -> list[int]:
-        """What ``selector`` picks in X, in its order. ``who`` starts any error."""
-        by_label = self._integer_keys or isinstance(selector, make_column_selector)
+    def resolve(self, selector: Selector, X: Array, subject: str) -> list[int]:
+        """Return the positions that ``selector`` picks, in the selector's order.
+
+        X is passed to a selector that is a function. ``subject`` starts any error
+        message, as in "The group 'age'".
+        """
+        # make_column_selector returns labels, even if those are integers.
+        by_label = self._integers_are_keys or isinstance(selector, make_column_selector)
         if callable(selector):
             selector = selector(X)
         if isinstance(selector, slice):
-            return self._slice(selector, who)
-        if isinstance(selector, range) or frames.is_series(selector):
-            selector = list(selector)
-        elif hasattr(selector, "tolist"):  # an array or a pandas Index
-            selector = selector.tolist()
-        many = isinstance(selector, list | tuple) and not self._is_tuple_label(selector)
-        items = selector if many else [selector]
+            return self._resolve_slice(selector, subject)
+        items = self._list_items(selector)
         if items and all(map(is_bool, items)):
-            if len(items) != self.count:
+            if len(items) != self._width:
                 raise ValueError(
-                    f"{who} selects with {len(items)} booleans, but X has {self.count} "
-                    f"{self.noun}s."
+                    f"{subject} selects with {len(items)} booleans, but X has "
+                    f"{self._width} {self._noun}s."
                 )
-            return [at for at, chosen in enumerate(items) if chosen]
-        positions = [self._one(item, by_label, who) for item in items]
+            return [position for position, is_chosen in enumerate(items) if is_chosen]
+        positions = [
+            self._resolve_item(item, subject, by_label=by_label) for item in items
+        ]
         if len(set(positions)) < len(positions):
             raise ValueError(
-                f"{who} selects the same {self.noun} twice: {brief(items)}."
+                f"{subject} selects the same {self._noun} twice: {brief(items)}."
             )
         return positions
 
+    def _list_items(self, selector: Selector) -> Sequence[Selector]:
+        """Return the names, positions or booleans in a selector that is no slice."""
+        if isinstance(selector, range) or frames.is_series(selector):
+            return list(selector)
+        if hasattr(selector, "tolist"):
+            # It is an array, a NumPy scalar or a pandas Index.
+            selector = selector.tolist()
+        if isinstance(selector, list | tuple) and not self._is_tuple_label(selector):
+            return selector
+        return [selector]
+
     def _is_tuple_label(self, item: Selector) -> bool:
+        """Return whether the item is a tuple that is one label, as in a MultiIndex."""
         try:
-            return isinstance(item, tuple) and item in self._position
-        except TypeError:  # it holds a list
+            return isinstance(item, tuple) and item in self._position_by_label
+        except TypeError:
+            # A tuple that holds a list cannot be hashed.
             return False
 
-    def _slice(self, selector: slice, who: str) -> list[int]:
-        start, stop = selector.start, selector.stop
+    def _resolve_slice(self, selector: slice, subject: str) -> list[int]:
+        """Return the positions in a slice, whose ends may be positions or names."""
+        start = selector.start
+        stop = selector.stop
         if isinstance(start, str):
-            start = self._one(start, True, who)
-        if isinstance(stop, str):  # as in pandas, a slice of labels includes its end
-            stop = self._one(stop, True, who) + (-1 if (selector.step or 1) < 0 else 1)
-            stop = None if stop < 0 else stop
-        return list(range(self.count)[start : stop : selector.step])
+            start = self._resolve_item(start, subject, by_label=True)
+        if isinstance(stop, str):
+            # As in pandas, a slice of labels includes its end.
+            last = self._resolve_item(stop, subject, by_label=True)
+            runs_backward = (selector.step or 1) < 0
+            stop = last - 1 if runs_backward else last + 1
+            if stop < 0:
+                # A stop of -1 would count from the end.
+                stop = None
+        return list(range(self._width)[start : stop : selector.step])
 
-    def _one(self, item: Selector, by_label: bool, who: str) -> int:
+    def _resolve_item(self, item: Selector, subject: str, *, by_label: bool) -> int:
+        """Return the position, from 0, that one name or one integer stands for.
+
+        With ``by_label``, an integer is looked up as a label, and is not a position.
+        """
         if self._is_tuple_label(item):
-            return self._position[item]
+            return self._position_by_label[item]
         if isinstance(item, tuple):
-            item, by_label = str(item), True  # to be reported below
+            # As text, an unknown tuple is reported like any other unknown label.
+            item = str(item)
         if not (isinstance(item, str) or is_integer(item)):
             raise TypeError(
-                f"{who} selects with {item!r}. A selector is a name, a position, a "
+                f"{subject} selects with {item!r}. A selector is a name, a position, a "
                 "list or slice of them, a list of booleans, or a function of X."
             )
         if by_label or isinstance(item, str):
-            if item in self._position:
-                return self._position[item]
-        elif -self.count <= item < self.count:
-            check_position(item, self.count, self._position, f"{who} selects with")
-            return int(item) % self.count
-        if self.labels is None:
-            known = f"X has {self.count} {self.noun}s, without names"
+            if item in self._position_by_label:
+                return self._position_by_label[item]
+        elif -self._width <= item < self._width:
+            check_position(
+                item, self._width, self._position_by_label, f"{subject} selects with"
+            )
+            return int(item) % self._width
+        raise self._unknown_item_error(item, subject)
+
+    def _unknown_item_error(self, item: str | int, subject: str) -> ValueError:
+        """Return the error for a name or a position that X does not have."""
+        if self._labels is None:
+            available = f"X has {self._width} {self._noun}s, without names"
         else:
-            known = f"X has the {self.noun}s {brief(self.labels)}"
-        hint = " An integer means a position." if item in self._position else ""
-        raise ValueError(
-            f"{who} selects the {self.noun} {item!r}, which does not exist: "
-            f"{known}.{hint}"
+            available = f"X has the {self._noun}s {brief(self._labels)}"
+        hint = ""
+        if item in self._position_by_label:
+            hint = " An integer means a position."
+        return ValueError(
+            f"{subject} selects the {self._noun} {item!r}, which does not exist: "
+            f"{available}.{hint}"
         )

@@ -1,4 +1,4 @@
-"""A hybrid's members at work side by side, in threads or in other processes."""
+"""Runs a hybrid's members side by side, in threads or in other processes."""
 
 import pickle
 from collections.abc import Callable, Sequence
@@ -15,24 +15,33 @@ T = TypeVar("T")
 Result = TypeVar("Result")
 
 
-def run_all(
+def map_in_parallel(
     function: Callable[[T], Result], items: Sequence[T], n_jobs: int | None
 ) -> list[Result]:
-    """``function`` on every item, in threads unless joblib is told otherwise."""
+    """Return ``function(item)`` for every item, in order, from ``n_jobs`` workers.
+
+    The workers are threads, unless the user has told joblib otherwise.
+    """
     if len(items) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
         return [function(item) for item in items]
-    config, repeats = get_config(), may_repeat_rows()
+    # These settings belong to the calling thread, so each worker must be given them.
+    config = get_config()
+    allows_repeated_rows = may_repeat_rows()
 
-    def job(item: _Parcel[T]) -> _Parcel[Result]:
-        with config_context(**config), single_threaded(), repeating_rows(repeats):
-            return _Parcel(function(item.content))
+    def run_in_worker(item: _LosslessPickle[T]) -> _LosslessPickle[Result]:
+        with (
+            config_context(**config),
+            single_threaded(),
+            repeating_rows(allows_repeated_rows),
+        ):
+            return _LosslessPickle(function(item.content))
 
-    parallel = joblib.Parallel(n_jobs, prefer="threads")
-    results = parallel(joblib.delayed(job)(_Parcel(item)) for item in items)
+    tasks = (joblib.delayed(run_in_worker)(_LosslessPickle(item)) for item in items)
+    results = joblib.Parallel(n_jobs, prefer="threads")(tasks)
     return [result.content for result in results]
 
 
-class _Parcel(Generic[T]):
+class _LosslessPickle(Generic[T]):
     """Carries fitted members to a worker and back, with all that they hold in memory.
     An ordinary pickle would leave their quantile summaries out."""
 
@@ -40,10 +49,14 @@ class _Parcel(Generic[T]):
         self.content = content
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        """Pickle the content as for a copy, which keeps more than a saved file does."""
+        # joblib's wrapper uses cloudpickle, so that members may hold lambdas.
         wrapped = joblib.wrap_non_picklable_objects([self.content], keep_wrapper=False)
         with staying_in_program():
-            return _unpacked, (pickle.dumps(wrapped),)
+            return _unpickle_content, (pickle.dumps(wrapped),)
 
 
-def _unpacked(pickled: bytes) -> _Parcel[object]:
-    return _Parcel(*pickle.loads(pickled))
+def _unpickle_content(pickled: bytes) -> _LosslessPickle[object]:
+    """Rebuild a ``_LosslessPickle`` from a pickled list that holds its content."""
+    [content] = pickle.loads(pickled)
+    return _LosslessPickle(content)

@@ -1,4 +1,4 @@
-"""Which kind of member a transformer needs; a frozen one needs that of its content."""
+"""Chooses the kind of member for a transformer, and adapts frozen transformers."""
 
 from dataclasses import replace
 from typing import Self
@@ -13,50 +13,57 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import lost_mask, several
 from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose.members._foreign import ForeignMember
-from sklearn_normkit.compose.members._members import (
-    Member,
-    OwnMember,
-    Subset,
-)
+from sklearn_normkit.compose.members._members import Member, NativeMember, Subset
 
 
 def as_member(
     transformer: BaseEstimator, title: str, channel_axis: int = 1, masked: bool = False
 ) -> Member:
-    """The transformer behind the adapter that it needs."""
-    kind: type[Member] = ForeignMember
+    """Wrap a transformer in the kind of member that can call it.
+
+    ``title`` names its place in errors, ``channel_axis`` is where N-D data has its
+    channels, and ``masked`` says that a mask hid something when it was fitted.
+    """
     if isinstance(transformer, StreamingTransformer):
-        kind = OwnMember
-    elif isinstance(transformer, FrozenEstimator):
-        kind = FrozenMember
-    return kind(transformer, title, channel_axis, masked)
+        return NativeMember(transformer, title, channel_axis, masked)
+    if isinstance(transformer, FrozenEstimator):
+        return FrozenMember(transformer, title, channel_axis, masked)
+    return ForeignMember(transformer, title, channel_axis, masked)
 
 
 class FrozenMember(ForeignMember):
-    """It learns nothing. FrozenEstimator itself would pass ``partial_fit`` on."""
+    """A FrozenEstimator, which must learn nothing.
 
-    def check_partner(self, other: Member) -> None:
+    Its fitting methods are never called, since it would pass ``partial_fit`` on to the
+    transformer inside it.
+    """
+
+    def check_can_merge(self, other: Member) -> None:
         raise ValueError(f"Cannot merge {self}: its statistics must stay as they are.")
 
-    def _learn(
-        self, method: str, part: Array, y: Array, offered: Metadata
+    def _fit_transformer(
+        self, method: str, part: Array, y: Array, metadata: Metadata
     ) -> tuple[Self, Array]:
+        """Learn nothing but whether a mask hides something. Return the member, and the
+        transform of the part: all of it for "fit_transform", or else a few rows."""
         check_is_fitted(self.transformer.estimator)
-        self._check_order()
-        masked = self.masked or lost_mask.hides_something(offered.get("mask"))
+        self._check_keeps_column_order()
+        masked = self.masked or lost_mask.hides_something(metadata.get("mask"))
         result = None
         if method == "fit_transform":
-            result = self._apply("transform", part, offered, None)
+            result = self._apply_transformer("transform", part, metadata, subset=None)
         elif several.samples_in(part):
-            result = self.tried_out(part, offered)
+            result = self._probe_output(part, metadata)
         return replace(self, masked=masked), result
 
-    def _apply(
-        self, method: str, part: Array, offered: Metadata, subset: Subset | None
+    def _apply_transformer(
+        self, method: str, part: Array, metadata: Metadata, subset: Subset | None
     ) -> Array:
+        """Return the transform or the inverse of the part, by the transformer that is
+        frozen. That is called through the kind of member that it needs itself."""
         if devices.is_dask(part):
             raise self.dask_error()
         if method == "transform":
-            self.check_mask(offered)
-        content = as_member(self.transformer.estimator, self.title, self.channel_axis)
-        return content._apply(method, part, offered, subset)
+            self._refuse_lost_mask(metadata)
+        inner = as_member(self.transformer.estimator, self.title, self.channel_axis)
+        return inner._apply_transformer(method, part, metadata, subset)

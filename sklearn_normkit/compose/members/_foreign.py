@@ -1,8 +1,7 @@
-"""Another library's transformer as a member, or a Pipeline of any."""
+"""The member for another library's transformer, and for a Pipeline of any steps."""
 
 import copy
 import math
-import re
 import sys
 from dataclasses import replace
 from typing import Self
@@ -45,13 +44,20 @@ from sklearn_normkit.compose._steps import (
     steps_of,
 )
 from sklearn_normkit.compose._weights import fit_with_weights
-from sklearn_normkit.compose.members import _tables
+from sklearn_normkit.compose.members import _comparing, _masking, _tables
 from sklearn_normkit.compose.members._members import Member, Subset, with_mask
 from sklearn_normkit.scalers import Strategy
 
+# This many rows are transformed after a fit, to see which columns come out.
+_PROBE_ROWS = 2
+
 
 class ForeignMember(Member):
-    """Each step gets a copy of the part in a form that it takes."""
+    """A transformer that may know nothing of N-D data, masks or devices.
+
+    Its steps are called one by one, and each gets a copy of the part in a form that it
+    takes.
+    """
 
     @property
     def has_data(self) -> bool:
@@ -68,108 +74,180 @@ class ForeignMember(Member):
                 f"{self} has nothing to fit: every value is masked or has a weight of "
                 "zero."
             )
-        with self.named_in_errors():
+        with self._name_member_in_errors():
             for step in learners(self.transformer):
                 if isinstance(step, StreamingTransformer):
                     step._check_learned()
 
-    def check_partner(self, other: Member) -> None:
-        mine, theirs = (_without_learner(m.transformer) for m in (self, other))
-        if mine != theirs:
-            raise ValueError(
-                f"Cannot merge {self}: the steps that learn nothing differ, or are in "
-                f"another order. One has {mine}, the other {theirs}."
-            )
+    def check_can_merge(self, other: Member) -> None:
+        """Raise unless the steps that learn nothing are the same in both members."""
+        if _comparing.have_same_stateless_steps(self.transformer, other.transformer):
+            return
+        steps = _comparing.describe_stateless_steps(self.transformer)
+        other_steps = _comparing.describe_stateless_steps(other.transformer)
+        raise ValueError(
+            f"Cannot merge {self}: the steps that learn nothing differ, or are in "
+            f"another order. One has {steps}, the other {other_steps}."
+        )
 
-    def merged(self, other: Member) -> Self:
-        merged = copy.deepcopy((self if self.has_data else other).transformer)
+    def merge(self, other: Member) -> Self:
+        """Return a new member in which each step that learns has the data of both."""
+        base = self if self.has_data else other
+        merged = copy.deepcopy(base.transformer)
         if self.has_data and other.has_data:
             pairs = zip(learners(merged), learners(other.transformer), strict=True)
-            with self.named_in_errors():
-                for mine, theirs in pairs:
-                    mine.__dict__ = vars(mine.merge(theirs))
+            with self._name_member_in_errors():
+                for step, other_step in pairs:
+                    # The step is changed in place, since a Pipeline may hold it.
+                    step.__dict__ = vars(step.merge(other_step))
         return replace(self, transformer=merged, masked=self.masked or other.masked)
 
-    def check_mask(self, offered: Metadata) -> None:
-        """Raise if a mask hid something in fitting, and none is on offer now."""
-        needed = self.masked and requires_mask(self.transformer)
-        lost_mask.check_mask(offered.get("mask"), needed, str(self))
-
     def dask_error(self) -> TypeError:
+        """Return the error for Dask data, which this member cannot take."""
         return TypeError(
             f"Dask input works with this package's scalers only, not with {self}. "
             "Compute the data first, or use a Strategy, such as StandardizeStrategy."
         )
 
-    def _learn(
-        self, method: str, part: Array, y: Array, offered: Metadata
+    # Fitting and applying -----------------------------------------------------------
+
+    def _fit_transformer(
+        self, method: str, part: Array, y: Array, metadata: Metadata
     ) -> tuple[Self, Array]:
-        data, given = self._read(devices.detached(part), offered)
-        samples, mask = several.samples_in(part), given.get("mask")
-        if samples == 0 or (self.learns and _is_void(part, mask, given.get(WEIGHT))):
+        """Fit a copy of the transformer on the part, and return it as a member, with a
+        result: the whole transform for "fit_transform", or else a few rows of it, or
+        None while there has been nothing to learn from."""
+        X, aligned_metadata = self._prepare_input(devices.detached(part), metadata)
+        mask = aligned_metadata.get("mask")
+        weight = aligned_metadata.get(WEIGHT)
+        if several.samples_in(part) == 0 or (
+            self.needs_data and _has_nothing_to_learn(part, mask, weight)
+        ):
             if method == "partial_fit":
                 return self, None
             raise ValueError(f"{self} has nothing to fit: every value is masked.")
-        hid = masks.is_given(mask) and masks.hides(mask)
-        hid = hid and not all(map(_reads_masks, steps_of(self.transformer)))
+
+        masked = self.masked
+        if masks.is_given(mask) and masks.hides(mask):
+            # A step that reads masks itself also remembers that it needs one.
+            masked = masked or not all(map(_reads_masks, steps_of(self.transformer)))
         transformer = copy.deepcopy(self.transformer)
-        member = replace(self, transformer=transformer, masked=self.masked or hid)
+        member = replace(self, transformer=transformer, masked=masked)
 
-        # Where it exists, fit_transform may differ on purpose, as TargetEncoder's does.
-        fit = "fit" if method == "fit_transform" and _has_gradient(part) else method
-        with _tables.checking_no_inverse(transformer, data, mask):
-            result = member._run(fit, data, y, given)
-        member._check_order()
-        if fit == "fit_transform":
-            return member, self._like(result, part)
+        # A step's own fit_transform may differ on purpose, as TargetEncoder's does. But
+        # X is detached, so a tensor with a gradient is fitted and then transformed.
+        fit_method = method
+        if method == "fit_transform" and _has_gradient(part):
+            fit_method = "fit"
+        with _masking.suspend_inverse_checks(transformer, X, mask):
+            result = member._run_steps(fit_method, X, y, aligned_metadata)
+        member._check_keeps_column_order()
+
+        if fit_method == "fit_transform":
+            return member, self._convert_result(result, part)
         if method == "fit_transform":
-            return member, member._apply("transform", part, with_mask(offered), None)
-        return member, member.tried_out(part, offered) if member.has_data else None
+            return member, member._transform_fitted_data(part, metadata)
+        if member.has_data:
+            return member, member._probe_output(part, metadata)
+        return member, None
 
-    def tried_out(self, part: Array, offered: Metadata) -> Array:
-        """The transform of enough rows to show its layout. A function may make its
-        columns from the values at hand, and so needs them all."""
-        part, samples = devices.detached(part), several.samples_in(part)
-        rows: slice | np.ndarray = slice(2)
-        weight: Array = offered.get(WEIGHT)
-        if np.shape(weight) == (samples,):
+    def _transform_fitted_data(self, part: Array, metadata: Metadata) -> Array:
+        """Return the transform of data that was just fitted, and so lost no mask."""
+        metadata = with_mask(metadata)
+        return self._apply_transformer("transform", part, metadata, subset=None)
+
+    def _probe_output(self, part: Array, metadata: Metadata) -> Array:
+        """Return the transform of enough rows of the fitted part to show which columns
+        the transformer makes."""
+        part = devices.detached(part)
+        n_samples = several.samples_in(part)
+        rows: slice | np.ndarray = slice(_PROBE_ROWS)
+        weight: Array = metadata.get(WEIGHT)
+        if np.shape(weight) == (n_samples,):
             # An encoder may not know the categories in rows of no weight.
-            counted = np.flatnonzero(devices.to_host(weight))[:2]
-            rows = counted if len(counted) else rows
-        head = take_samples(part, rows, samples)
-        few = with_mask(take_metadata(offered, rows, samples))
-        result = self._apply("transform", head, few, None)
-        same = getattr(result, "shape", 0) == getattr(head, "shape", 0)
-        same = same and frames.labels(result) in (None, frames.labels(head))
-        if same or hasattr(self.transformer, "get_feature_names_out"):
-            return result
-        return self._apply("transform", part, with_mask(offered), None)
+            weighted_rows = np.flatnonzero(devices.to_host(weight))
+            if len(weighted_rows):
+                rows = weighted_rows[:_PROBE_ROWS]
+        head = take_samples(part, rows, n_samples)
+        head_metadata = take_metadata(metadata, rows, n_samples)
+        result = self._transform_fitted_data(head, head_metadata)
 
-    def _apply(
-        self, method: str, part: Array, offered: Metadata, subset: Subset | None
+        keeps_shape = getattr(result, "shape", None) == getattr(head, "shape", None)
+        if keeps_shape and frames.labels(result) in (None, frames.labels(head)):
+            return result
+        if hasattr(self.transformer, "get_feature_names_out"):
+            return result
+        # A function may make its columns from the values at hand, and needs them all.
+        return self._transform_fitted_data(part, metadata)
+
+    def _apply_transformer(
+        self, method: str, part: Array, metadata: Metadata, subset: Subset | None
     ) -> Array:
+        """Return the "transform" or "inverse_transform" of the part, on its device. For
+        the inverse, the part may hold only a ``subset`` of the fitted channels."""
         if method == "transform":
-            self.check_mask(offered)
-        data, offered = self._read(part, offered)
-        if _has_gradient(part) and not devices.is_foreign(data):
+            self._refuse_lost_mask(metadata)
+        X, metadata = self._prepare_input(part, metadata)
+        if _has_gradient(part) and not devices.is_foreign(X):
             raise ValueError(
                 f"{self} would cut the tensor's gradient. Detach it first, or use one "
                 "of this package's scalers."
             )
         if subset is not None:
-            return self._like(self._invert_subset(data, offered, subset), part)
-        result = self._run(method, data, None, offered)
-        if (
-            method != "transform"
-            and frames.is_frame(part)
-            and not frames.is_pandas(part)
-        ):
-            result = _with_null_for_rare(first_step(self.transformer), result)
-        return self._like(result, part)
+            return self._convert_result(self._invert_subset(X, metadata, subset), part)
+        result = self._run_steps(method, X, y=None, metadata=metadata)
+        # The columns of polars and Arrow hold one type each, unlike those of pandas.
+        is_inverse = method != "transform"
+        if is_inverse and frames.is_frame(part) and not frames.is_pandas(part):
+            _set_infrequent_to_null(first_step(self.transformer), result)
+        return self._convert_result(result, part)
 
-    def _read(self, part: Array, offered: Metadata) -> tuple[Array, Metadata]:
-        """A copy of the part, since the transformer may have been told to work in
-        place; and its weights and masks, lined up with it."""
+    def _invert_subset(self, X: Array, metadata: Metadata, subset: Subset) -> Array:
+        """Return the inverse of data that holds only some of the fitted channels.
+
+        Zeros stand in for the others, which is sound only if no step mixes its columns.
+        """
+        if not all(map(_keeps_columns_apart, steps_of(self.transformer))):
+            raise self._partial_inverse_error()
+        axis = self._find_channel_axis(X)
+        leading_axes = (slice(None),) * axis
+        subset_index: Array = (*leading_axes, subset.channels)
+        full_shape = (*X.shape[:axis], subset.width, *X.shape[axis + 1 :])
+
+        def embed(narrow: Array, full: Array) -> Array:
+            """Write the subset's channels into a full array, and move that to X."""
+            if not np.ma.isMaskedArray(narrow):
+                narrow = devices.to_host(narrow)
+            full[subset_index] = narrow
+            return devices.move(full, X) if devices.is_foreign(X) else full
+
+        values = as_array(X)
+        full_metadata = dict(metadata)
+        for name in metadata.keys() & _routing.mask_names(self.transformer):
+            if masks.is_given(metadata[name]):
+                full_metadata[name] = embed(metadata[name], np.ones(full_shape, bool))
+        # An empty slice tells the dtype without a copy from the device.
+        float_dtype = np.result_type(devices.to_host(values[:0, ...]), 0.0)
+        zeros = np.ma.zeros if np.ma.isMaskedArray(values) else np.zeros
+        full_X = embed(values, zeros(full_shape, float_dtype))
+        result = self._run_steps(
+            "inverse_transform", full_X, y=None, metadata=full_metadata
+        )
+        result = _tables.as_dense_array(result)
+        if not np.ma.isMaskedArray(result):
+            result = devices.to_host(result)
+        return result[subset_index]
+
+    # Before the steps ---------------------------------------------------------------
+
+    def _refuse_lost_mask(self, metadata: Metadata) -> None:
+        """Raise if a mask hid something in fitting, and this call has no mask."""
+        needs_mask = self.masked and requires_mask(self.transformer)
+        lost_mask.check_mask(metadata.get("mask"), needs_mask, str(self))
+
+    def _prepare_input(self, part: Array, metadata: Metadata) -> tuple[Array, Metadata]:
+        """Return a copy of the part that the transformer can take, and the metadata
+        with its weights and masks lined up with that copy, on its device."""
         if devices.is_dask(part):
             raise self.dask_error()
         if several.kind_of(part):
@@ -177,228 +255,299 @@ class ForeignMember(Member):
                 f"{self} takes one array, but got several. Give each its own clone "
                 "with MultiInputHybrid(remainder=...)."
             )
+        X = self._copy_part(part)
+        aligned = dict(metadata)
+        if WEIGHT in aligned:
+            weight = by_samples(aligned[WEIGHT], part, WEIGHT)
+            aligned[WEIGHT] = devices.move(weight, X)
+        for name in aligned.keys() & _routing.mask_names(self.transformer):
+            if masks.is_given(aligned[name]) and hasattr(X, "shape"):
+                mask = mask_beside(aligned[name], part, name)
+                axis = self._find_channel_axis(X)
+                aligned[name] = masks.read_mask(mask, tuple(X.shape), axis, X)
+        return X, aligned
+
+    def _copy_part(self, part: Array) -> Array:
+        """Return a copy of the part, since the transformer may work in place.
+
+        Another library's array becomes NumPy's, unless the transformer supports the
+        array API and scikit-learn's dispatch to it is on.
+        """
+        if isinstance(part, np.ma.MaskedArray):
+            return part.copy(order="K")
         if isinstance(part, np.ndarray):
-            data = part.copy("K") if np.ma.isMaskedArray(part) else np.array(part)
-        elif not devices.is_foreign(part):
-            data = copy.deepcopy(part)
-        elif self._works_on_devices():
-            data = devices.copied(part)
-        else:
-            data = np.array(devices.to_host(part))
-        found = dict(offered)
-        if WEIGHT in found:
-            found[WEIGHT] = devices.move(by_samples(found[WEIGHT], part, WEIGHT), data)
-        for name in found.keys() & _routing.mask_names(self.transformer):
-            if masks.is_given(found[name]) and hasattr(data, "shape"):
-                found[name] = mask_beside(found[name], part, name)
-                shape = tuple(data.shape)
-                found[name] = masks.read_mask(
-                    found[name], shape, self._axis(data), data
-                )
-        return data, found
+            return np.array(part)
+        if not devices.is_foreign(part):
+            return copy.deepcopy(part)
+        is_dispatching = _sklearn.current_config()["array_api_dispatch"]
+        if is_dispatching and get_tags(self.transformer).array_api_support:
+            return devices.copied(part)
+        return np.array(devices.to_host(part))
 
-    def _works_on_devices(self) -> bool:
-        dispatch = _sklearn.current_config()["array_api_dispatch"]
-        return bool(dispatch and get_tags(self.transformer).array_api_support)
+    def _find_channel_axis(self, X: Array) -> int:
+        """Return the axis, counted from 0, on which X has its channels.
 
-    def _axis(self, X: Array) -> int:
-        """Where X has its channels."""
-        shape, model = tuple(X.shape), self.transformer
-        given = self.channel_axis if len(shape) > 2 else 1
+        If the steps get X as it is, a first step of ours decides. If N-D data has to
+        become a table, the member's own axis does, and no step may contradict it.
+        """
+        shape = tuple(X.shape)
+        model = self.transformer
+        member_axis = self.channel_axis if len(shape) > 2 else 1
         if len(shape) <= 2 or is_all_ours(model):
-            own = channel_axis_of(first_step(model))
-            return Axes.of(shape, own if is_integer(own) else given).columns
-        axis = Axes.of(shape, given).columns
-        # 1 is where the table has them. Any other value was meant for the N-D data.
-        if (own := other_axis(model, 1, axis, axis - len(shape))) is not None:
+            step_axis = channel_axis_of(first_step(model))
+            if is_integer(step_axis):
+                return Axes.of(shape, step_axis).columns
+            return Axes.of(shape, member_axis).columns
+        axis = Axes.of(shape, member_axis).columns
+        # The table has its channels on axis 1. Any other value was meant for N-D data.
+        wrong_axis = other_axis(model, 1, axis, axis - len(shape))
+        if wrong_axis is not None:
             raise ValueError(
-                f"{self} has a step with channel_axis={own}, but gets the data of "
-                f"shape {shape} as a table of the channels on axis {axis}. Make it a "
-                "member of a MultiInputHybrid with that step's channel_axis."
+                f"{self} has a step with channel_axis={wrong_axis}, but gets the data "
+                f"of shape {shape} as a table of the channels on axis {axis}. Make it "
+                "a member of a MultiInputHybrid with that step's channel_axis."
             )
         return axis
 
-    def _run(self, method: str, X: Array, y: Array, offered: Metadata) -> Array:
-        """All the steps' calls. They see N-D data as one table, unless ours among
-        them can have it whole."""
-        model = self.transformer
+    # The steps ----------------------------------------------------------------------
 
-        def run(X: Array, y: Array, offered: Metadata) -> Array:
-            calls = calls_of(model, method, offered)
-            table = frames.is_frame(X) or (type(X) is np.ndarray and X.ndim == 2)
-            simple = table and not offered and method in ("fit", "fit_transform")
-            if simple and isinstance(model, Pipeline):  # with its cache and callbacks
-                calls = [Call(model, method, offered)]
-            mask = offered.get("mask")
-            for call in calls:
-                share = {**call.offered, **_routing.given(mask=mask)}
-                call = call._replace(offered=share)
-                if WEIGHT in share and "fit" in call.method:
-                    result = fit_with_weights(self._call, call, X, y, self.title)
-                else:
-                    result = self._call(call, X, y)
-                if call.has_result:
-                    X, mask = result, _tables.mask_after(mask, X, result)
-            return None if method in ("fit", "partial_fit") else X
+    def _run_steps(self, method: str, X: Array, y: Array, metadata: Metadata) -> Array:
+        """Return the result of the transformer's ``method``; None if that only fits.
 
-        # A function gets an array as it is, and would warn that it returns no frame.
-        bare = isinstance(
-            first_step(model), FunctionTransformer
-        ) and not frames.is_frame(X)
+        The steps see N-D data as one table, unless ours among them can have it whole.
+        Raise if the result has another number of rows than X.
+        """
+
+        def call_steps(X: Array, y: Array, metadata: Metadata) -> Array:
+            return self._call_steps_in_order(method, X, y, metadata)
+
+        # A function gets an array as it is, and would warn that it returns no frame if
+        # the global config asked for one. None leaves that config alone.
+        transform_output = None
+        is_function = isinstance(first_step(self.transformer), FunctionTransformer)
+        if is_function and not frames.is_frame(X):
+            transform_output = "default"
         try:
-            with config_context(transform_output="default" if bare else None):
-                if getattr(X, "ndim", 0) > 2 and not self._stays_whole(X):
-                    return _tables.on_table(
-                        run, X, self._needed(y), offered, self._axis(X)
-                    )
-                result = run(X, y, offered)
+            with config_context(transform_output=transform_output):
+                if getattr(X, "ndim", 0) > 2 and not self._keeps_nd_data_whole(X):
+                    if not _requires_y(self.transformer):
+                        # It would be repeated for every row of the table, in vain.
+                        y = None
+                    axis = self._find_channel_axis(X)
+                    return _tables.call_on_table(call_steps, X, y, metadata, axis)
+                result = call_steps(X, y, metadata)
             if result is not None:
-                _tables.check_rows(result, several.samples_in(X))
-        except _tables.ChangedRows as error:
-            raise self.changed_rows(str(error)) from None
+                _tables.check_row_count(result, several.samples_in(X))
+        except _tables.RowCountError as error:
+            raise ValueError(
+                f"{self} {error}, but must give one row for each that it gets. Select "
+                "or add rows before this step."
+            ) from None
         return result
 
-    def _stays_whole(self, X: Array) -> bool:
+    def _keeps_nd_data_whole(self, X: Array) -> bool:
+        """Return whether N-D data can pass from step to step with all its axes.
+
+        It can if all the steps are ours. It also can if some are, on X's channel axis,
+        and the others learn nothing: each of those then gets a table of its own.
+        """
         steps = list(steps_of(self.transformer))
-        others = [step for step in steps if not isinstance(step, Transformer)]
-        if not others:
+        foreign_steps = [step for step in steps if not isinstance(step, Transformer)]
+        if not foreign_steps:
             return True
-        axis = self._axis(X)
+        axis = self._find_channel_axis(X)
         return (
-            len(others) < len(steps)
-            and not any(map(learns, others))
+            len(foreign_steps) < len(steps)
+            and not any(map(learns, foreign_steps))
             and other_axis(self.transformer, axis, axis - X.ndim) is None
         )
 
-    def _needed(self, y: Array) -> Array:
-        steps = steps_of(self.transformer)
-        return y if any(get_tags(step).target_tags.required for step in steps) else None
+    def _call_steps_in_order(
+        self, method: str, X: Array, y: Array, metadata: Metadata
+    ) -> Array:
+        """Do the transformer's ``method`` step by step, and pass each result and its
+        mask on to the next step. Return the last result; None if it only fits."""
+        model = self.transformer
+        calls = calls_of(model, method, metadata)
+        is_table = frames.is_frame(X) or (type(X) is np.ndarray and X.ndim == 2)
+        is_plain_fit = is_table and not metadata and method in ("fit", "fit_transform")
+        if is_plain_fit and isinstance(model, Pipeline):
+            # A Pipeline can do this itself, and then uses its cache and its callbacks.
+            calls = [Call(model, method, metadata)]
+        mask = metadata.get("mask")
+        for call in calls:
+            step_metadata = {**call.offered, **_routing.given(mask=mask)}
+            call = Call(call.step, call.method, step_metadata)
+            if WEIGHT in step_metadata and "fit" in call.method:
+                result = fit_with_weights(self._call_step, call, X, y, self.title)
+            else:
+                result = self._call_step(call, X, y)
+            if call.has_result:
+                mask = _masking.mask_for_result(mask, X, result)
+                X = result
+        if method in ("fit", "partial_fit"):
+            return None
+        return X
 
-    def _call(self, call: Call, X: Array, y: Array) -> Array:
+    def _call_step(self, call: Call, X: Array, y: Array) -> Array:
+        """Make one call to one step. If the step needs that, it gets N-D data as a
+        table, and NaN in place of a mask."""
         step = call.step
         if call.method == "inverse_transform":
             if isinstance(step, SimpleImputer) and not step.add_indicator:
-                return X  # nothing tells which values were filled in
+                # Nothing tells which values were filled in, so they stay.
+                return X
             check_has_inverse(step, self.title)
 
-        def run(X: Array, y: Array, offered: Metadata) -> Array:
+        def call_with_mask(X: Array, y: Array, metadata: Metadata) -> Array:
+            """Make the call, and give the step the mask itself or NaN for it."""
             if _reads_masks(step):
-                return call._replace(offered=offered)(X, y)
-            rest = {name: value for name, value in offered.items() if name != "mask"}
-            who = f"{type(step).__name__} in {self.title}"
-            X = _as_expected(step, call.method, X)
-            return _tables.through_nan(
-                call._replace(offered=rest), X, y, offered.get("mask"), who
+                return Call(step, call.method, metadata)(X, y)
+            other_metadata = dict(metadata)
+            mask = other_metadata.pop("mask", None)
+            return _masking.call_with_nan_for_hidden(
+                Call(step, call.method, other_metadata),
+                _adapt_table_to_step(step, call.method, X),
+                y,
+                mask,
+                subject=f"{type(step).__name__} in {self.title}",
             )
 
         if getattr(X, "ndim", 0) > 2 and not is_all_ours(step):
-            return _tables.on_table(run, X, None, call.offered, self._axis(X))
-        return run(X, y, call.offered)
+            axis = self._find_channel_axis(X)
+            return _tables.call_on_table(
+                call_with_mask, X, y=None, metadata=call.offered, axis=axis
+            )
+        return call_with_mask(X, y, call.offered)
 
-    def _like(self, result: Array, part: Array) -> Array:
-        """A result on the part's device, and sparse or a frame only if the part is."""
+    # After the steps ----------------------------------------------------------------
+
+    def _convert_result(self, result: Array, part: Array) -> Array:
+        """Return a result on the part's device, with two or more axes. It stays sparse,
+        or a frame, only if the part is so too. Raise if its columns have moved."""
         if issparse(result) and issparse(part):
             return result
         if frames.is_series(result):
             result = nw.from_native(result, series_only=True).to_frame().to_native()
         if frames.is_frame(result) and frames.is_frame(part):
-            before, after = frames.labels(part) or [], frames.labels(result) or []
-            fitted = list(getattr(self.transformer, "feature_names_in_", before))
-            if after not in (before, fitted) and set(after) == set(before):
-                raise self._reordered()
+            part_labels = frames.labels(part) or []
+            result_labels = frames.labels(result) or []
+            fitted_labels = getattr(self.transformer, "feature_names_in_", part_labels)
+            has_known_order = result_labels in (part_labels, list(fitted_labels))
+            if not has_known_order and set(result_labels) == set(part_labels):
+                raise self._reordered_columns_error()
             return result
         if isinstance(result, list) and len({np.shape(item) for item in result}) > 1:
-            return result  # sequences that have lost their padding
-        result = _tables.dense(result)
-        result = result[:, None] if result.ndim == 1 else result
-        return devices.move(result, part) if devices.is_foreign(part) else result
+            # These are sequences that have lost their padding.
+            return result
+        result = _tables.as_dense_array(result)
+        if result.ndim == 1:
+            result = result[:, None]
+        if devices.is_foreign(part):
+            return devices.move(result, part)
+        return result
 
-    def _check_order(self) -> None:
-        """A ColumnTransformer, for one, keeps the shape but moves the columns."""
+    def _check_keeps_column_order(self) -> None:
+        """Raise if the fitted transformer's feature names show that it gives its input
+        columns back in another order, as a ColumnTransformer may."""
         try:
-            given = list(_sklearn.check_feature_names_in(self.transformer))
-            found = self.transformer.get_feature_names_out()
-        except (AttributeError, ValueError):  # it has no names to tell by
+            input_names = list(_sklearn.check_feature_names_in(self.transformer))
+            output_names = self.transformer.get_feature_names_out()
+        except (AttributeError, ValueError):
+            # It has no names to tell by.
             return
-        known = set(given)
-        found = [n if n in known else str(n).partition("__")[2] for n in found]
-        if found != given and sorted(found) == sorted(given):
-            raise self._reordered()
+        known_names = set(input_names)
+        # A ColumnTransformer puts the name of a part and "__" in front.
+        unprefixed_names = [
+            name if name in known_names else str(name).partition("__")[2]
+            for name in output_names
+        ]
+        has_same_columns = sorted(unprefixed_names) == sorted(input_names)
+        if has_same_columns and unprefixed_names != input_names:
+            raise self._reordered_columns_error()
 
-    def _reordered(self) -> ValueError:
+    def _reordered_columns_error(self) -> ValueError:
+        """Return the error for a transformer that changes the order of its columns."""
         return ValueError(
             f"{self} reorders its columns, so its results would return to the wrong "
             "places. Give each of its parts a group of its own."
         )
 
-    def _invert_subset(self, data: Array, offered: Metadata, subset: Subset) -> Array:
-        """Zeros stand in for the columns that are not there."""
-        if not all(map(_keeps_columns_apart, steps_of(self.transformer))):
-            raise self.inseparable()
-        axis = self._axis(data)
-        held: Array = (*[slice(None)] * axis, subset.channels)
-        shape = (*data.shape[:axis], subset.width, *data.shape[axis + 1 :])
 
-        def widened(narrow: Array, blank: Array) -> Array:
-            blank[held] = narrow if np.ma.isMA(narrow) else devices.to_host(narrow)
-            return devices.move(blank, data) if devices.is_foreign(data) else blank
-
-        values = as_array(data)
-        zeros = np.ma.zeros if np.ma.isMA(values) else np.zeros
-        dtype = np.result_type(devices.to_host(values[:0, ...]), 0.0)
-        found = dict(offered)
-        for name in found.keys() & _routing.mask_names(self.transformer):
-            if masks.is_given(found[name]):
-                found[name] = widened(found[name], np.ones(shape, bool))
-        wide = widened(values, zeros(shape, dtype))
-        result = _tables.dense(self._run("inverse_transform", wide, None, found))
-        return (result if np.ma.isMA(result) else devices.to_host(result))[held]
+def check_has_inverse(model: BaseEstimator, title: str) -> None:
+    """Raise if a step is a FunctionTransformer with a ``func`` but no ``inverse_func``,
+    whose inverse would silently change nothing. ``title`` names the model's place."""
+    for step in steps_of(model):
+        if not isinstance(step, FunctionTransformer):
+            continue
+        if step.func and not step.inverse_func:
+            raise ValueError(
+                f"FunctionTransformer in {title} has no inverse_func, so its func "
+                "cannot be undone. Give it one; if nothing needs undoing, give it a "
+                "function that returns its argument."
+            )
 
 
 def _reads_masks(step: BaseEstimator) -> bool:
-    """Whether masks are left to the step, rather than turned into NaN for it."""
+    """Return whether a step takes masks itself, so that it needs no NaN for them."""
     if isinstance(step, Transformer):
         return _routing.takes(step, "transform", "mask")
     return bool(_routing.requests_for(step, "mask"))
 
 
+def _requires_y(model: BaseEstimator) -> bool:
+    """Return whether some step of the model needs y to be fitted."""
+    return any(get_tags(step).target_tags.required for step in steps_of(model))
+
+
 def _keeps_columns_apart(step: BaseEstimator) -> bool:
-    func = getattr(step, "inverse_func", None)
-    return isinstance(step, OneToOneFeatureMixin | Strategy) or isinstance(
-        func, np.ufunc
-    )
+    """Return whether a step's inverse is known to treat each column by itself."""
+    if isinstance(step, OneToOneFeatureMixin | Strategy):
+        return True
+    return isinstance(getattr(step, "inverse_func", None), np.ufunc)
 
 
-def _as_expected(step: BaseEstimator, method: str, X: Array) -> Array:
-    """A text vectorizer takes one column, and some inverses warn of missing names."""
+def _adapt_table_to_step(step: BaseEstimator, method: str, X: Array) -> Array:
+    """Return a table in the form that a step's ``method`` expects.
+
+    A text vectorizer takes its one column as a 1-D array. An inverse gets a frame if
+    the step was fitted on one, since some warn of missing names.
+    """
     if len(getattr(X, "shape", ())) != 2:
         return X
     if method != "inverse_transform":
         tags = get_tags(first_step(step) or step).input_tags
-        flat = X.shape[1] == 1 and not tags.two_d_array and (tags.string or tags.dict)
-        return np.asarray(X)[:, 0] if flat else X
-    *_, last = None, *steps_of(step)
-    names = getattr(last, "feature_names_in_", ())
+        if X.shape[1] == 1 and not tags.two_d_array and (tags.string or tags.dict):
+            return np.asarray(X)[:, 0]
+        return X
+    # The step may be a Pipeline, whose inverse starts with its last step.
+    inner_steps = list(steps_of(step))
+    last_step = inner_steps[-1] if inner_steps else None
+    fitted_names = getattr(last_step, "feature_names_in_", ())
     library = sys.modules.get("pandas") or sys.modules.get("polars")
-    if library and type(X) is np.ndarray and X.shape[1] == len(names):
-        return nw.from_numpy(X, list(names), backend=library).to_native()
+    if library and type(X) is np.ndarray and X.shape[1] == len(fitted_names):
+        return nw.from_numpy(X, list(fitted_names), backend=library).to_native()
     return X
 
 
-def _with_null_for_rare(encoder: BaseEstimator, result: Array) -> Array:
-    """An encoder's inverse has a text for its rare categories, which a typed column of
-    anything but text cannot hold."""
-    categories = getattr(encoder, "categories_", None)
-    if categories is None or getattr(result, "dtype", None) != np.dtype(object):
-        return result
-    for at, known in enumerate(categories):
-        if not any(isinstance(category, str) for category in known):
-            result[result[:, at] == "infrequent_sklearn", at] = None
-    return result
+def _set_infrequent_to_null(encoder: BaseEstimator, result: Array) -> None:
+    """Replace, in place, the text that an encoder's inverse gives for rare categories
+    by None, in each column whose categories are not text and so cannot hold it.
+
+    Nothing happens if the estimator is no encoder, or the result no array of objects.
+    """
+    all_categories = getattr(encoder, "categories_", None)
+    if all_categories is None or getattr(result, "dtype", None) != np.dtype(object):
+        return
+    for column, categories in enumerate(all_categories):
+        if not any(isinstance(category, str) for category in categories):
+            is_infrequent = result[:, column] == "infrequent_sklearn"
+            result[is_infrequent, column] = None
 
 
-def _is_void(part: Array, mask: Array, weight: Array) -> bool:
-    """Whether there is nothing to learn from, which scikit-learn would refuse."""
+def _has_nothing_to_learn(part: Array, mask: Array, weight: Array) -> bool:
+    """Return whether the part is empty, wholly hidden or without weight. scikit-learn's
+    estimators would refuse such data."""
     return (
         math.prod(getattr(part, "shape", ())) == 0
         or (weight is not None and not devices.to_host(weight).any())
@@ -407,26 +556,6 @@ def _is_void(part: Array, mask: Array, weight: Array) -> bool:
     )
 
 
-def _without_learner(model: BaseEstimator) -> list[str]:
-    """The steps in words, less the addresses of functions, which pickling changes."""
-    texts = ("..." if learns(step) else repr(step) for step in steps_of(model))
-    return [re.sub(r" at 0x\w+", "", text) for text in texts]
-
-
 def _has_gradient(part: Array) -> bool:
+    """Return whether the part is a torch tensor whose gradient is being recorded."""
     return devices.is_tensor(part) and part.requires_grad
-
-
-def check_has_inverse(model: BaseEstimator, title: str) -> None:
-    """Without an ``inverse_func``, a FunctionTransformer's inverse changes nothing."""
-    for step in steps_of(model):
-        if (
-            isinstance(step, FunctionTransformer)
-            and step.func
-            and not step.inverse_func
-        ):
-            raise ValueError(
-                f"FunctionTransformer in {title} has no inverse_func, so its func "
-                "cannot be undone. Give it one; if nothing needs undoing, give it a "
-                "function that returns its argument."
-            )

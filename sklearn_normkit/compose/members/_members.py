@@ -1,6 +1,6 @@
-"""One transformer on one part of the data.
+"""The interface of all members, and the member for this package's own transformers.
 
-Whatever the transformer takes and returns, the result here has the part's rows and
+Whatever the transformer takes and returns, a member's result has the part's rows and
 container, and the part itself is never changed.
 """
 
@@ -10,31 +10,29 @@ from dataclasses import dataclass, replace
 from inspect import signature
 from typing import NamedTuple, Self
 
-import narwhals.stable.v2 as nw
-import numpy as np
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit import _sklearn
 from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, several
-from sklearn_normkit._inputs.container import Pending, as_array
+from sklearn_normkit._inputs.container import Pending
 from sklearn_normkit._inputs.containers import dask
-from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit._inputs.integers import as_objects_if_rounded
 from sklearn_normkit._inputs.names import Positions
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
 from sklearn_normkit.compose._steps import learners
+from sklearn_normkit.compose.members._parts import as_series, ensure_two_axes
 from sklearn_normkit.scalers import Strategy
 
-# What a member is told not to do, whatever its own settings.
-_SETTINGS = ("copy", "_sklearn_output_config")
+# A member neither works in place nor chooses its own output container. These are the
+# attributes that are overridden to that end, and put back after a fit.
+_OVERRIDDEN_ATTRIBUTES = ("copy", "_sklearn_output_config")
 
 
 class Subset(NamedTuple):
-    """Some of the ``width`` channels that a member was fitted on."""
+    """Some of the ``width`` channels that a member was fitted on, by position."""
 
     channels: list[int]
     width: int
@@ -42,7 +40,10 @@ class Subset(NamedTuple):
 
 @dataclass(frozen=True)
 class Member:
-    """A transformer in its place. Learning gives a new one, and changes nothing."""
+    """A transformer in its place in a composer.
+
+    It is immutable: fitting returns a new member, which has a new transformer.
+    """
 
     transformer: BaseEstimator
     title: str
@@ -55,49 +56,41 @@ class Member:
     def __str__(self) -> str:
         return f"{type(self.transformer).__name__} in {self.title}"
 
-    @contextmanager
-    def named_in_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            error.add_note(f"Raised by {self}.")
-            raise
-
     def learn(
-        self, method: str, part: Array, y: Array, offered: Metadata
+        self, method: str, part: Array, y: Array, metadata: Metadata
     ) -> tuple[Self, Array]:
-        """Call "fit", "partial_fit" or "fit_transform". Only the last has all the
-        result; the others may have its first rows, to show the layout."""
-        with self.named_in_errors():
-            table, flat = _as_table(part)
-            member, result = self._learn(method, table, y, offered)
-            if method != "fit_transform":
-                return member, result
-            return member, member._laid_out(result, part, flat)
+        """Call "fit", "partial_fit" or "fit_transform" on a copy of the transformer,
+        and return the fitted member and a result.
+
+        Only "fit_transform" gives the whole result. The others give None, or its first
+        rows, which show what columns the transformer makes.
+        """
+        with self._name_member_in_errors():
+            table, was_flat = ensure_two_axes(part)
+            member, result = self._fit_transformer(method, table, y, metadata)
+            if method == "fit_transform":
+                result = member._restore_container(
+                    result, part, was_flat=was_flat, is_forward=True
+                )
+            return member, result
 
     def apply(
-        self, method: str, part: Array, offered: Metadata, subset: Subset | None = None
+        self, method: str, part: Array, metadata: Metadata, subset: Subset | None = None
     ) -> Array:
-        """Call "transform" or "inverse_transform"; the latter may get a subset."""
-        with self.named_in_errors():
-            table, flat = _as_table(part)
-            result = self._apply(method, table, offered, subset)
-            return self._laid_out(result, part, flat, method == "transform")
+        """Return the result of "transform" or "inverse_transform" on the part.
 
-    def changed_rows(self, what: str) -> ValueError:
-        return ValueError(
-            f"{self} {what}, but must give one row for each that it gets. Select or "
-            "add rows before this step."
-        )
-
-    def inseparable(self) -> ValueError:
-        return ValueError(
-            f"{self} may mix its columns, so it can invert only all of them together. "
-            "Add the others to X and to channels."
-        )
+        For the inverse, the part may hold only a ``subset`` of the fitted channels.
+        """
+        with self._name_member_in_errors():
+            table, was_flat = ensure_two_axes(part)
+            result = self._apply_transformer(method, table, metadata, subset)
+            return self._restore_container(
+                result, part, was_flat=was_flat, is_forward=method == "transform"
+            )
 
     @property
-    def learns(self) -> bool:
+    def needs_data(self) -> bool:
+        """Whether some step of the transformer learns from the data."""
         return bool(learners(self.transformer))
 
     @property
@@ -109,44 +102,71 @@ class Member:
         """Raise or warn if all the data has come, and it was not enough."""
         raise NotImplementedError
 
-    def check_partner(self, other: "Member") -> None:
-        """Raise if the two can be seen not to merge."""
-
-    def merged(self, other: "Member") -> Self:
+    def check_can_merge(self, other: "Member") -> None:
+        """Raise if it can be told beforehand that the two members do not merge."""
         raise NotImplementedError
 
-    def _laid_out(
-        self, result: Array, part: Array, flat: bool, forward: bool = True
+    def merge(self, other: "Member") -> Self:
+        """Return a new member that has learned the data of both."""
+        raise NotImplementedError
+
+    def _fit_transformer(
+        self, method: str, part: Array, y: Array, metadata: Metadata
+    ) -> tuple[Self, Array]:
+        """Fit a copy of the transformer on a part with two or more axes. Return the
+        fitted member, and as much of the result as ``method`` gives."""
+        raise NotImplementedError
+
+    def _apply_transformer(
+        self, method: str, part: Array, metadata: Metadata, subset: Subset | None
     ) -> Array:
-        """The result on ``_as_table(part)``, in the part's own container."""
+        """Return the transform, or the inverse, of a part with two or more axes."""
+        raise NotImplementedError
+
+    @contextmanager
+    def _name_member_in_errors(self) -> Iterator[None]:
+        """Add a note that names this member to any error in the enclosed code."""
+        try:
+            yield
+        except Exception as error:
+            error.add_note(f"Raised by {self}.")
+            raise
+
+    def _partial_inverse_error(self) -> ValueError:
+        """Return the error for a member that cannot invert just some of its columns."""
+        return ValueError(
+            f"{self} may mix its columns, so it can invert only all of them together. "
+            "Add the others to X and to channels."
+        )
+
+    def _restore_container(
+        self, result: Array, part: Array, *, was_flat: bool, is_forward: bool
+    ) -> Array:
+        """Return the result in the part's container, if it has the part's shape.
+
+        ``was_flat`` says that the part has one axis, and was passed as one column.
+        ``is_forward`` says that the result is a transform, and not an inverse.
+        """
         if frames.is_frame(part):
-            if isinstance(self, OwnMember) and frames.is_frame(result):
-                return result  # a hybrid or a scope, which has named its columns
+            if isinstance(self, NativeMember) and frames.is_frame(result):
+                # A hybrid or a scope has named its columns already.
+                return result
             labels = frames.all_labels(part)
-            if forward and all(isinstance(label, str) for label in labels):
+            if is_forward and all(isinstance(label, str) for label in labels):
                 # One that finds its columns by name gives them in the fitted order.
                 labels = list(getattr(self.transformer, "feature_names_in_", labels))
-            fits = result.shape == (len(part), len(labels))
-            return frames.frame_like(result, part, labels) if fits else result
-        if not flat or tuple(result.shape[1:]) != (1,):
+            if result.shape != (len(part), len(labels)):
+                return result
+            return frames.frame_like(result, part, labels)
+        if not was_flat or tuple(result.shape[1:]) != (1,):
             return result
         if frames.is_dask_frame(part):
             return result[result.columns[0]].rename(part.name)
         return as_series(result[:, 0], part)
 
-    def _learn(
-        self, method: str, part: Array, y: Array, offered: Metadata
-    ) -> tuple[Self, Array]:
-        raise NotImplementedError
 
-    def _apply(
-        self, method: str, part: Array, offered: Metadata, subset: Subset | None
-    ) -> Array:
-        raise NotImplementedError
-
-
-class OwnMember(Member):
-    """One of our scalers, or a hybrid: it takes N-D data, masks and Dask itself."""
+class NativeMember(Member):
+    """A scaler, scope or hybrid of this package. It takes N-D data, masks and Dask."""
 
     @property
     def has_data(self) -> bool:
@@ -154,70 +174,85 @@ class OwnMember(Member):
         return state is not None and bool(state.schema.has_data)
 
     def check_learned(self) -> None:
-        with self.named_in_errors():
+        with self._name_member_in_errors():
             self.transformer._check_learned()
 
-    def check_partner(self, other: Member) -> None:
-        with self.named_in_errors():
+    def check_can_merge(self, other: Member) -> None:
+        with self._name_member_in_errors():
             self.transformer._check_partner(other.transformer)
 
-    def merged(self, other: Member) -> Self:
-        with self.named_in_errors():
+    def merge(self, other: Member) -> Self:
+        with self._name_member_in_errors():
             merged = self.transformer._merged(other.transformer)
         return replace(self, transformer=merged)
 
     def learn_lazily(
-        self, part: Array, offered: Metadata, whole: bool
+        self, part: Array, metadata: Metadata, *, whole: bool
     ) -> BaseEstimator | Pending[BaseEstimator]:
-        """The transformer once it has learned the part; for a lazy part, as a task."""
+        """Return a copy of the transformer that has learned the part, or a task that
+        gives one if the part is lazy. ``whole`` says that this is all the data."""
         method = "fit" if whole else "partial_fit"
         if overrides(self.transformer, "fit", "partial_fit"):
-            return self.learn(method, part, None, offered)[0].transformer
-        with self.named_in_errors():
-            self._check_one_array(part)
-            twin = self.transformer._copy()
-            twin._check_params()
-            got = _routing.arguments(twin, method, offered)
-            data = Data(_as_table(part)[0], None, got.get(WEIGHT), got.get("mask"))
-            return dask.after(twin._take, twin._learned(twin._state, data, whole=whole))
+            # A user's own method must not be skipped, though it computes at once.
+            member, _ = self.learn(method, part, y=None, metadata=metadata)
+            return member.transformer
+        with self._name_member_in_errors():
+            self._refuse_several_inputs(part)
+            transformer = self.transformer._copy()
+            transformer._check_params()
+            keywords = _routing.arguments(transformer, method, metadata)
+            table, _ = ensure_two_axes(part)
+            data = Data(table, None, keywords.get(WEIGHT), keywords.get("mask"))
+            state = transformer._learned(transformer._state, data, whole=whole)
+            return dask.after(transformer._take, state)
 
-    def _learn(
-        self, method: str, part: Array, y: Array, offered: Metadata
+    def _fit_transformer(
+        self, method: str, part: Array, y: Array, metadata: Metadata
     ) -> tuple[Self, Array]:
-        self._check_one_array(part)
-        worker, given = self._worker(), vars(self.transformer)
-        result = _routing.call(worker, method, Data(part, y).positional, offered)
-        del worker._sklearn_output_config
-        vars(worker).update({name: given[name] for name in _SETTINGS if name in given})
-        result = result if method == "fit_transform" else None
-        return replace(self, transformer=worker), result
+        """Fit a copy of the transformer, and return it as a member. The result beside
+        it is None, unless ``method`` is "fit_transform"."""
+        self._refuse_several_inputs(part)
+        transformer = self._copy_for_call()
+        result = _routing.call(transformer, method, Data(part, y).positional, metadata)
+        # The user sees the fitted transformer, so it gets its own settings back.
+        del transformer._sklearn_output_config
+        original_attributes = vars(self.transformer)
+        for name in _OVERRIDDEN_ATTRIBUTES:
+            if name in original_attributes:
+                vars(transformer)[name] = original_attributes[name]
+        if method != "fit_transform":
+            result = None
+        return replace(self, transformer=transformer), result
 
-    def _apply(
-        self, method: str, part: Array, offered: Metadata, subset: Subset | None
+    def _apply_transformer(
+        self, method: str, part: Array, metadata: Metadata, subset: Subset | None
     ) -> Array:
-        self._check_one_array(part)
-        worker = self.transformer
-        if _sklearn.output_setting(worker) != "default" or not getattr(
-            worker, "copy", True
-        ):
-            worker = self._worker()
-        options = _routing.arguments(worker, method, offered)
+        """Return the transformer's "transform" or "inverse_transform" of the part. The
+        channels of a ``subset`` are passed on as ``channels=``."""
+        self._refuse_several_inputs(part)
+        transformer = self.transformer
+        sets_container = _sklearn.output_setting(transformer) != "default"
+        works_in_place = not getattr(transformer, "copy", True)
+        if sets_container or works_in_place:
+            transformer = self._copy_for_call()
+        keywords = _routing.arguments(transformer, method, metadata)
         # One statistic for all of an N-D array has no channels to choose from.
-        if subset is not None and worker._fitted().schema.width is not None:
-            if "channels" not in signature(worker.inverse_transform).parameters:
-                raise self.inseparable()
-            options["channels"] = Positions(subset.channels)
-        return getattr(worker, method)(part, **options)
+        if subset is not None and transformer._fitted().schema.width is not None:
+            if "channels" not in signature(transformer.inverse_transform).parameters:
+                raise self._partial_inverse_error()
+            keywords["channels"] = Positions(subset.channels)
+        return getattr(transformer, method)(part, **keywords)
 
-    def _worker(self) -> BaseEstimator:
-        """A twin that writes neither into the part nor into a container of its own."""
-        worker = self.transformer._copy().set_output(transform="default")
-        if isinstance(worker, Strategy):
-            worker.copy = True
-        return worker
+    def _copy_for_call(self) -> BaseEstimator:
+        """Return a copy of the transformer that does not write into its input, and
+        ignores the output container that ``set_output`` or the global config chose."""
+        transformer = self.transformer._copy().set_output(transform="default")
+        if isinstance(transformer, Strategy):
+            transformer.copy = True
+        return transformer
 
-    def _check_one_array(self, part: Array) -> None:
-        """A scaler would stack a tuple's inputs as samples."""
+    def _refuse_several_inputs(self, part: Array) -> None:
+        """Raise if a strategy gets several inputs, which it would stack as samples."""
         if isinstance(self.transformer, Strategy) and several.kind_of(part):
             raise TypeError(
                 f"{self} scales one array, but got several. Give each its own clone "
@@ -225,51 +260,10 @@ class OwnMember(Member):
             )
 
 
-def is_flat(part: Array) -> bool:
-    """Whether the part has one axis."""
-    return _as_table(part)[1]
+def with_mask(metadata: Metadata) -> Metadata:
+    """Return the metadata with ``mask=True`` added, unless it has a mask.
 
-
-def _as_table(part: Array) -> tuple[Array, bool]:
-    """The part with two or more axes, and whether it had one: that is one channel."""
-    if several.kind_of(part) or _is_ragged(part):
-        return part, False
-    if frames.is_dask_frame(part) and part.ndim == 1:
-        return part.to_frame(), True
-    if frames.is_series(part):
-        series = nw.from_native(part, series_only=True)
-        numeric = series.dtype.is_numeric() or series.dtype == nw.Boolean
-        part = as_array(part) if numeric else series.to_numpy()
-    elif isinstance(part, list) and part and isinstance(part[0], str):
-        part = np.array(part, dtype=object)
-    elif not hasattr(part, "shape") or (is_data_array(part) and part.ndim == 1):
-        values = as_array(part)
-        objects = as_objects_if_rounded(part, values)
-        part = values if objects is None else objects
-    return (part[:, None], True) if len(part.shape) == 1 else (part, False)
-
-
-def _is_ragged(part: Array) -> bool:
-    """Whether it holds arrays of unequal shapes, as sequences before padding."""
-    boxed = isinstance(part, np.ndarray) and part.dtype == object and part.ndim == 1
-    if not ((boxed or isinstance(part, list)) and len(part)):
-        return False
-    if not isinstance(part[0], list) and not getattr(part[0], "ndim", 0):
-        return False
-    return boxed or len({np.shape(item) for item in part}) > 1
-
-
-def as_series(values: Array, like: Array) -> Array:
-    """1-D values with the name and index of ``like``, if that is a series."""
-    if not frames.is_series(like):
-        return values
-    if hasattr(like, "iloc"):
-        return type(like)(values, index=like.index, name=like.name, copy=False)
-    series = nw.from_native(like, series_only=True)
-    values = values.tolist() if values.dtype == object else values
-    return nw.new_series(series.name, values, backend=series.implementation).to_native()
-
-
-def with_mask(offered: Metadata) -> Metadata:
-    """The metadata for transforming data that was just fitted, and lost no mask."""
-    return {"mask": True, **offered}
+    That tells a transform that nothing is hidden, and that no mask was lost. It suits
+    data that was just fitted with this same metadata.
+    """
+    return {"mask": True, **metadata}

@@ -1,0 +1,178 @@
+"""Fits a hybrid's members on data in memory. The old plan is never changed."""
+
+from sklearn import config_context
+from sklearn.base import BaseEstimator
+
+from sklearn_normkit._base.estimator import overrides
+from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.entry import jobs_for
+from sklearn_normkit._inputs import masks, several
+from sklearn_normkit._inputs.alignment import by_samples
+from sklearn_normkit._inputs.arrangements import labelled_in
+from sklearn_normkit._inputs.coordinates import is_data_array
+from sklearn_normkit._inputs.splitting import ChannelSplitter, Location, Piece
+from sklearn_normkit.compose import _routing
+from sklearn_normkit.compose._routing import WEIGHT
+from sklearn_normkit.compose.hybrid import _naming
+from sklearn_normkit.compose.hybrid._groups import Group
+from sklearn_normkit.compose.hybrid._matching import check_result_shape
+from sklearn_normkit.compose.hybrid._plan import Plan
+from sklearn_normkit.compose.hybrid._split_data import Settings, SplitData
+from sklearn_normkit.compose.hybrid._workers import map_in_parallel
+from sklearn_normkit.compose.members._foreign import ForeignMember
+from sklearn_normkit.compose.members._members import Member
+from sklearn_normkit.compose.members._parts import has_one_axis
+from sklearn_normkit.scalers import Strategy
+
+
+def fit_members(
+    plan: Plan, data: SplitData, y: Array, settings: Settings, method: str
+) -> tuple[Plan, list[Piece]]:
+    """Fit every member on its part, by "fit", "partial_fit" or "fit_transform".
+
+    Return the new plan and the pieces of the result, which only "fit_transform" has.
+    """
+    splitter = data.splitter
+    if y is not None and not several.is_dataset(splitter.original):
+        y = by_samples(y, labelled_in(splitter.original), "y")
+    data, has_weight = _validate_weights(data)
+    if not has_weight and method != "partial_fit":
+        raise nothing_to_fit_error(settings.owner)
+
+    def fit_group(group: Group) -> tuple[Group, Array]:
+        """Return the group with its member fitted, and what that member gave."""
+        if not group.active:
+            return group, None
+        member = group.make_member(settings.channel_axis)
+        location = splitter.locate(group.where)
+        member, result = _fit_member(member, data, location, y, method)
+        group = group.replace_member(member)
+        if isinstance(splitter, ChannelSplitter):
+            group = _record_output_columns(plan, group, member, result, splitter)
+        elif _has_several_columns(result):
+            group = group._replace(flat=has_one_axis(splitter.take_values(location)))
+        return group, result
+
+    n_jobs = jobs_for(splitter.X, settings.n_jobs)
+    groups_and_results = map_in_parallel(fit_group, plan.groups, n_jobs)
+    fitted = plan._replace(groups=[group for group, _ in groups_and_results])
+    # A member's partial_fit accepts a batch in which every value is absent.
+    if has_weight and (method != "partial_fit" or members_have_data(fitted, settings)):
+        fitted = fitted._replace(schema=fitted.schema.counting(splitter.like))
+    if not fitted.keeps_layout and fitted.keys is None:
+        # This raises if names clash, which is better now than at the first transform.
+        _naming.output_names(fitted.groups, fitted.names_in)
+    if method != "fit_transform":
+        return fitted, []
+
+    jobs = fitted.make_transform_jobs(splitter)
+    results = [result for group, result in groups_and_results if not group.dropped]
+    pieces = [
+        Piece(job.source, job.target, result)
+        for job, result in zip(jobs, results, strict=True)
+    ]
+    return fitted, pieces
+
+
+def members_have_data(plan: Plan, settings: Settings) -> bool:
+    """Return whether some member has met a present value, or none needs to."""
+    members = plan.make_members(settings.channel_axis)
+    learning_members = [member for member in members if member.needs_data]
+    return not learning_members or any(member.has_data for member in learning_members)
+
+
+def nothing_to_fit_error(owner: str) -> ValueError:
+    """Return the error for a fit in which no value counted. It names ``owner``."""
+    return ValueError(
+        f"{owner} has nothing to fit: X has no samples, or every value is NaN, "
+        "masked or has a sample_weight of zero."
+    )
+
+
+def _validate_weights(data: SplitData) -> tuple[SplitData, bool]:
+    """Return the data with its sample weights validated, and whether it has a sample
+    of positive weight. Without weights, every sample counts."""
+    splitter = data.splitter
+    weight: Array = data.shared_metadata.get(WEIGHT)
+    if weight is None:
+        return data, splitter.n_samples > 0
+    if is_data_array(weight) and several.is_dataset(splitter.X):
+        # The weights keep their labels, since the members match them by name.
+        return data, bool((weight > 0).any())
+    weight = masks.read_weights(weight, splitter.n_samples, splitter.like).values
+    has_weight = bool(devices.namespace(weight).any(weight > 0))
+    shared_metadata = data.shared_metadata | {WEIGHT: weight}
+    return data._replace(shared_metadata=shared_metadata), has_weight
+
+
+def _fit_member(
+    member: Member, data: SplitData, location: Location, y: Array, method: str
+) -> tuple[Member, Array]:
+    """Fit a member on the part at ``location``. Return the fitted member, and as much
+    of its result as it gave, which may be None.
+
+    A part that would take a large copy is fitted in blocks of rows, if that is exact.
+    """
+    blocks = []
+    if method != "fit_transform" and _streams_exactly(member.transformer):
+        blocks = data.splitter.row_blocks(location)
+    if not blocks:
+        part, metadata = data.take_part(location)
+        return member.learn(method, part, y, metadata)
+    for rows in blocks:
+        part, metadata = data.take_block(location, rows)
+        # The requests of the user's method decide, not those of partial_fit. So the
+        # metadata is routed here, and routing is off for the call itself.
+        metadata = _routing.arguments(member.transformer, method, metadata)
+        with config_context(enable_metadata_routing=False):
+            member, _ = member.learn("partial_fit", part, y=None, metadata=metadata)
+    if method == "fit":
+        member.check_learned()
+    return member, None
+
+
+def _streams_exactly(transformer: BaseEstimator) -> bool:
+    """Return whether ``partial_fit`` on runs of rows is sure to give what one call on
+    all the rows would."""
+    return (
+        isinstance(transformer, Strategy)
+        and transformer._kind().merges_exactly
+        and not overrides(transformer, "fit", "partial_fit")
+    )
+
+
+def _record_output_columns(
+    plan: Plan, group: Group, member: Member, result: Array, splitter: ChannelSplitter
+) -> Group:
+    """Return the group with the names of any new columns that its fitted member makes.
+
+    ``result`` has some rows of the member's output, or is None if the fit gave none.
+    On N-D data a member may not change the shape, so that is only checked.
+    """
+    is_strategy = isinstance(member.transformer, Strategy)
+    width = len(group.where)
+    # Without a result, only a fitted scope or hybrid has names that tell its columns.
+    if result is None and (
+        is_strategy or not member.has_data or isinstance(member, ForeignMember)
+    ):
+        return group
+    if len(splitter.shape) > 2:
+        if result is not None:
+            check_result_shape(member, result, width, splitter)
+        return group
+    if is_strategy and result.shape[1:] == (width,):
+        return group._replace(names=None)
+    feature_names = plan.schema.feature_names
+    if feature_names is None:
+        input_names = [f"x{column}" for column in group.where]
+    else:
+        input_names = [feature_names[column] for column in group.where]
+    names = _naming.find_new_column_names(group, input_names, result)
+    return group._replace(names=names)
+
+
+def _has_several_columns(result: Array) -> bool:
+    """Return whether a result is an array or a frame that is not just one column."""
+    sample_shape = tuple(getattr(result, "shape", ()))[1:]
+    return sample_shape not in ((), (1,))

@@ -1,0 +1,185 @@
+"""Undoes a hybrid's transform, of everything or of some chosen channels or inputs."""
+
+import sys
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from sklearn_normkit._base.schema import Schema, check_width
+from sklearn_normkit._base.transformer import Names
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import frames, names, several
+from sklearn_normkit._inputs.axes import Axes, axes_to_add
+from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit._inputs.coordinates import is_data_array
+from sklearn_normkit._inputs.splitting import ColumnLabels, Splitter
+from sklearn_normkit.compose._routing import Metadata
+from sklearn_normkit.compose.hybrid._applying import apply_members
+from sklearn_normkit.compose.hybrid._groups import check_members_suit_split
+from sklearn_normkit.compose.hybrid._layout import Job, make_inverse_jobs
+from sklearn_normkit.compose.hybrid._matching import find_moved_columns
+from sklearn_normkit.compose.hybrid._plan import Plan
+from sklearn_normkit.compose.hybrid._selectors import SelectorResolver
+from sklearn_normkit.compose.hybrid._split_data import Settings, split_data
+from sklearn_normkit.compose.members._parts import as_series
+
+
+def invert_channels(
+    plan: Plan, X: Array, metadata: Metadata, channels: Array, settings: Settings
+) -> tuple[Array, Names | None]:
+    """Return the inverse transform of one array or frame, and the names of its columns
+    if X is a frame, or else None.
+
+    ``channels`` names or numbers the columns of the transform's result that X holds;
+    None means all of them. A single column may come as a 1-D array or a series.
+    """
+    output_schema = _make_output_schema(plan)
+    width = output_schema.width or 0
+    chosen = None
+    if channels is not None:
+        chosen = names.channel_indices(channels, width, output_schema.names)
+        _refuse_repeats(chosen, channels)
+        width = len(chosen)
+    # This refuses several inputs. The key None stands for a single array.
+    several.check_keys(several.inputs_of(X) or [None], [None])
+
+    if is_data_array(X) and X.ndim > 1:
+        axis = Axes.of(X.shape, settings.channel_axis).columns
+        output_schema.check_columns(X, axis, chosen)
+        table = X
+    elif frames.is_frame(X):
+        table = X
+    else:
+        table = as_array(X)
+    is_lone_column = width == 1 and len(table.shape) == 1
+    if is_lone_column:
+        n_added_axes = axes_to_add(settings.channel_axis)
+        table = table[:, *[np.newaxis] * n_added_axes]
+
+    data = split_data(table, metadata, settings, keep_frames=plan.framed)
+    splitter = data.splitter
+    plan.schema.check_home(splitter.like, settings.owner, "inverse_transform")
+    jobs, restored_columns = make_inverse_jobs(plan.groups, chosen)
+    has_names = any(isinstance(label, str) for label in splitter.labels or ())
+    output_names = output_schema.feature_names
+    if chosen is None and has_names and plan.framed and output_names is not None:
+        jobs = _find_sources_by_name(jobs, list(output_names), splitter)
+    else:
+        output_schema.check_order(splitter.labels, chosen)
+        check_width(splitter.width, width, settings.owner)
+    check_members_suit_split(plan.groups, splitter)
+
+    input_names = plan.names_in
+    labels = None
+    if any(job.group.names is not None for job in jobs):
+        # Some members made columns of their own, so X lacks the fitted labels.
+        fitted_labels = plan.schema.other_labels or input_names
+        labels = [fitted_labels[column] for column in restored_columns]
+    pieces = apply_members("inverse_transform", data, jobs, settings)
+    result = splitter.join(pieces, labels)
+    if is_lone_column and len(restored_columns) == 1:
+        return as_series(result[:, *[0] * n_added_axes], X), None
+    if splitter.labels is None:
+        return result, None
+    restored_names = [input_names[column] for column in restored_columns]
+    return result, np.array(restored_names, object)
+
+
+def invert_inputs(
+    plan: Plan,
+    X: Array,
+    metadata: Metadata,
+    channels: Array,
+    settings: Settings,
+    remainder: BaseEstimator,
+) -> Array:
+    """Return the inverse transform of several inputs, in X's kind of container.
+
+    ``channels`` names or numbers the inputs that X holds; None means all that are not
+    dropped. A single chosen input may come, and then returns, without a container.
+    ``remainder`` serves the inputs for which a fixed plan has no group.
+    """
+    if channels is None:
+        fitted_keys: Sequence[Hashable] = plan.kept_keys
+    else:
+        fitted_keys = _resolve_input_keys(plan, channels)
+    is_bare = channels is not None and len(fitted_keys) == 1 and not several.kind_of(X)
+    if is_bare:
+        # The input and its masks are put into tuples, to be split like any others.
+        X = (X,)
+        metadata = {
+            name: (value,) if name in settings.mask_names else value
+            for name, value in metadata.items()
+        }
+    data = split_data(X, metadata, settings)
+    plan.schema.check_home(data.splitter.like, settings.owner, "inverse_transform")
+
+    # Inputs that have only a position stand for the chosen ones, in order. Any others
+    # must have the fitted keys.
+    keys_in_X: Sequence[Hashable] = data.splitter.keys or [None]
+    is_numbered = keys_in_X == list(range(len(fitted_keys)))
+    is_positional = is_numbered and several.kind_of(X) != "dict"
+    was_fitted_by_position = plan.keys == list(range(len(plan.keys or ())))
+    if not (is_positional and (channels is not None or was_fitted_by_position)):
+        several.check_keys(keys_in_X, fitted_keys)
+        keys_in_X = fitted_keys
+    groups = plan.get_input_groups(fitted_keys, remainder)
+    jobs = [Job(group, key, key) for group, key in zip(groups, keys_in_X, strict=True)]
+    result = data.splitter.join(
+        apply_members("inverse_transform", data, jobs, settings)
+    )
+    return result[0] if is_bare else result
+
+
+def _make_output_schema(plan: Plan) -> Schema:
+    """Return the schema of the transform's result, which is what the inverse takes."""
+    if plan.keeps_layout:
+        return plan.schema
+    labels: ColumnLabels = plan.output_labels
+    if labels is None:
+        # No member makes new columns, so the result has the fitted ones that are kept.
+        fitted_labels = plan.schema.other_labels or plan.names_in
+        kept = sorted(column for group in plan.kept_groups for column in group.where)
+        labels = [fitted_labels[column] for column in kept]
+    return Schema.of(len(labels), labels if plan.framed else None)
+
+
+def _find_sources_by_name(
+    jobs: list[Job], output_names: list[str], splitter: Splitter
+) -> list[Job]:
+    """Return the jobs with the positions at which the splitter's frame has their
+    columns. So far, their sources are positions among ``output_names``."""
+    needed = [(job.group, job.source) for job in jobs]
+    labels = splitter.labels or []
+    splitter.moved_columns = find_moved_columns(output_names, labels, needed)
+    return [job._replace(source=splitter.locate(job.source)) for job in jobs]
+
+
+def _resolve_input_keys(plan: Plan, channels: Array) -> Sequence[Hashable]:
+    """Return the keys of the fitted inputs that ``channels`` names or numbers."""
+    keys: Sequence[Hashable]
+    if plan.keys is not None and not plan.fixed:
+        kept_keys = plan.kept_keys
+        resolver = SelectorResolver(
+            len(kept_keys), kept_keys, "input", labels_are_keys=True
+        )
+        positions = resolver.resolve(channels, X=None, subject="channels")
+        keys = [kept_keys[position] for position in positions]
+    else:
+        # A fixed plan knows its inputs by position, and may take any number of them.
+        n_inputs = plan.schema.width or sys.maxsize
+        keys = names.channel_indices(channels, n_inputs, None)
+        if plan.schema.width is None and np.min(channels) < 0:
+            raise ValueError(
+                f"channels={channels!r} counts from the end, but this hybrid does not "
+                "know the number of inputs. Count from 0."
+            )
+    _refuse_repeats(keys, channels)
+    return keys
+
+
+def _refuse_repeats(chosen: Sequence[Hashable], channels: Array) -> None:
+    """Raise if the user's ``channels``, resolved to ``chosen``, holds one twice."""
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"channels names the same one twice: {channels!r}.")

@@ -1,0 +1,170 @@
+"""Fits and applies a hybrid on lazy data, such as Dask's, which comes in chunks."""
+
+from collections.abc import Callable
+
+from sklearn import clone
+from sklearn.base import BaseEstimator
+
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import masks, several
+from sklearn_normkit._inputs.container import Container, Pending, Reduction, recognize
+from sklearn_normkit._inputs.containers.dask import after
+from sklearn_normkit._inputs.data import Data
+from sklearn_normkit.compose import _routing
+from sklearn_normkit.compose._routing import WEIGHT, Metadata
+from sklearn_normkit.compose.hybrid._fitting import fit_members, members_have_data
+from sklearn_normkit.compose.hybrid._matching import match_to_plan
+from sklearn_normkit.compose.hybrid._merging import merge_plans
+from sklearn_normkit.compose.hybrid._plan import Plan
+from sklearn_normkit.compose.hybrid._split_data import Settings, SplitData, split_data
+from sklearn_normkit.compose.members._adapters import as_member
+from sklearn_normkit.compose.members._foreign import ForeignMember
+from sklearn_normkit.compose.members._members import Member, NativeMember
+
+
+def holds_lazy_data(X: Array) -> bool:
+    """Return whether X, or one of its inputs, is in a lazy container."""
+    if several.kind_of(X):
+        inputs = several.inputs_of(X) or {}
+        return any(map(holds_lazy_data, inputs.values()))
+    return recognize(X).lazy
+
+
+def check_members_take_chunks(plan: Plan, params: Metadata, settings: Settings) -> None:
+    """Raise unless every member can work on the chunks of a lazy X.
+
+    It must be this package's. It must also do without metadata routing, which may be
+    off where the chunks are worked on: so there can be no routed ``params``, and no
+    request to withhold or rename the weights or the mask.
+    """
+    members = plan.make_members(settings.channel_axis)
+    for member in members:
+        _refuse_foreign_member(member)
+    for member in members:
+        has_special_request = any(
+            _routing.requests_for(member.transformer, name) - {True}
+            for name in (WEIGHT, "mask")
+        )
+        if has_special_request or params:
+            raise ValueError(
+                f"Lazy input brings its weights and mask to every member, and no "
+                f"other metadata, so the requests of {member} cannot be met. "
+                "Compute the data first."
+            )
+
+
+def fit_chunks(
+    plan: Plan, source: Container, data: Data, params: Metadata, settings: Settings
+) -> Plan | Pending[Plan]:
+    """Return the plan once it has also learned one lazy array or frame, ``source``.
+
+    Each chunk fits a whole unfitted plan, and those merge in a tree. ``data`` has the
+    weights and the mask, and ``params`` any routed metadata, which is refused.
+    """
+    check_members_take_chunks(plan, params, settings)
+    for member in plan.make_members(settings.channel_axis):
+        member.transformer._check_can_stream()
+    unfitted_plan = plan.changed(lambda group: clone(group.transformer))
+
+    def fit_chunk(chunk: Container, chunk_data: Data) -> Plan:
+        """Return a plan that is fitted on this chunk alone."""
+        split_chunk = split_data(
+            chunk.head, chunk_data.keywords, settings, keep_frames=plan.framed
+        )
+        splitter = split_chunk.splitter
+        if plan.schema.feature_names is not None and splitter.labels is not None:
+            match_to_plan(plan, splitter, settings.owner)
+        chunk_plan, _ = fit_members(
+            unfitted_plan, split_chunk, y=None, settings=settings, method="partial_fit"
+        )
+        return chunk_plan
+
+    def merge(first: Plan, second: Plan) -> Plan:
+        return merge_plans(first, second, settings)
+
+    # A trial on the head raises any error before the long pass over the data.
+    fit_chunk(source, Data(source.head))
+    axes = source.axes(settings.channel_axis)
+    plan_of_chunks = source.reduce(Reduction[Plan](fit_chunk, merge), data, axes)
+    return after(lambda new_plan: merge(plan, new_plan), plan_of_chunks)
+
+
+def fit_lazy_inputs(
+    plan: Plan, data: SplitData, settings: Settings, *, whole: bool
+) -> Plan | Pending[Plan]:
+    """Return the plan once it has also learned several inputs, of which some are lazy.
+
+    The member of each lazy input makes a task, and all the tasks run as one graph.
+    ``whole`` says that this is all the data, as in ``fit``, and not one batch.
+    """
+    splitter = data.splitter
+    members = plan.make_members(settings.channel_axis)
+    for member in members:
+        _refuse_foreign_member(member)
+    if WEIGHT in data.shared_metadata and splitter.n_samples and not members:
+        # No member is there to validate the weights.
+        masks.read_weights(data.shared_metadata[WEIGHT], splitter.n_samples, None)
+    tasks = {}
+    for group in plan.groups:
+        member = group.make_member(settings.channel_axis)
+        if isinstance(member, NativeMember):
+            part, metadata = data.take_part(group.where)
+            tasks[group.where] = member.learn_lazily(part, metadata, whole=whole)
+    # The function below may travel to a cluster, so it must not refer to the data.
+    keys = list(tasks)
+    schema_with_data = plan.schema.counting(splitter.like)
+
+    def assemble_plan(*transformers: BaseEstimator) -> Plan:
+        """Return the plan with these fitted transformers, one for each of the keys."""
+        transformer_by_key = dict(zip(keys, transformers, strict=True))
+        fitted = plan.changed(lambda group: transformer_by_key[group.where])
+        if members_have_data(fitted, settings):
+            return fitted._replace(schema=schema_with_data)
+        return fitted
+
+    return after(assemble_plan, *tasks.values())
+
+
+def map_chunks(
+    function: Callable[..., Array], source: Container, mask: Array, channel_axis: int
+) -> Array:
+    """Return the lazy result of ``function(chunk, mask=...)`` on each chunk of
+    ``source``. Every chunk holds all the channels, and their number may change."""
+    # The head shows the result's width. It also raises now for a lost mask, so that
+    # the chunks need not look for one.
+    head_result = function(source.head, mask=None if mask is None else True)
+
+    def apply_to_chunk(chunk: Container, keep: Array, channels: object) -> Array:
+        return function(chunk.X, mask=True if keep is None else keep)
+
+    axis = source.axes(channel_axis).kept if source.ndim > 1 else None
+    result = source.map(apply_to_chunk, mask, axis, split_channels=False)
+    is_dask_array = hasattr(result, "map_blocks") and not hasattr(result, "dims")
+    if axis is None or not is_dask_array:
+        return result
+    return _declare_width(result, axis, head_result.shape[axis])
+
+
+def _declare_width(dask_array: Array, axis: int, width: int) -> Array:
+    """Return a Dask array whose shape has the ``width`` that its chunks really have on
+    ``axis``. Dask assumes that a mapped function keeps the shape of each chunk."""
+    if dask_array.shape[axis] == width:
+        return dask_array
+    chunks = list(dask_array.chunks)
+    chunks[axis] = (width,)
+    return dask_array.map_blocks(
+        _return_unchanged, chunks=tuple(chunks), meta=dask_array._meta
+    )
+
+
+def _return_unchanged(chunk: Array) -> Array:
+    return chunk
+
+
+def _refuse_foreign_member(member: Member) -> None:
+    """Raise if a member, or one nested in it, is from another library, since those
+    cannot work on Dask data."""
+    if isinstance(member, ForeignMember):
+        raise member.dask_error()
+    for inner in member.transformer._templates():
+        _refuse_foreign_member(as_member(inner, member.title))

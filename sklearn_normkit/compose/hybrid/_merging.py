@@ -1,0 +1,53 @@
+"""Merges the plans of two hybrids, group by group."""
+
+from sklearn_normkit.compose.hybrid._groups import Group
+from sklearn_normkit.compose.hybrid._plan import Plan
+from sklearn_normkit.compose.hybrid._split_data import Settings
+
+
+def check_plans_can_merge(
+    first: Plan, second: Plan, first_axis: int, second_axis: int
+) -> None:
+    """Raise unless two plans have the same groups, in any order, and each pair of
+    members can be merged. The axes are the ``channel_axis`` of the two hybrids."""
+    if _group_roles(first) != _group_roles(second) or first_axis != second_axis:
+        raise ValueError(
+            "Cannot merge hybrids whose groups differ in their names, in what they "
+            "select, or in channel_axis."
+        )
+    for group, partner in _pair_groups(first, second):
+        if group.active:
+            member = group.make_member(first_axis)
+            member.check_can_merge(partner.make_member(first_axis))
+
+
+def merge_plans(first: Plan, second: Plan, settings: Settings) -> Plan:
+    """Return a plan as if fitted on the data of both, with the first's group order."""
+    schema = first.schema.merge(second.schema, settings.owner)
+    groups = [
+        _merge_groups(group, partner, settings.channel_axis)
+        for group, partner in _pair_groups(first, second)
+    ]
+    framed = first.framed or second.framed
+    return first._replace(schema=schema, groups=groups, framed=framed)
+
+
+def _group_roles(plan: Plan) -> set[tuple[object, bool, bool]]:
+    """Return what identifies each group, with whether it is transformed or dropped."""
+    return {(group.identifier, group.active, group.dropped) for group in plan.groups}
+
+
+def _pair_groups(first: Plan, second: Plan) -> list[tuple[Group, Group]]:
+    """Pair each group of the first plan with the second's of that name and location."""
+    partners = {group.identifier: group for group in second.groups}
+    return [(group, partners[group.identifier]) for group in first.groups]
+
+
+def _merge_groups(group: Group, partner: Group, channel_axis: int) -> Group:
+    """Return a group whose member has learned the data of both groups' members."""
+    if not group.active:
+        return group
+    member = group.make_member(channel_axis).merge(partner.make_member(channel_axis))
+    # A member that has met no data does not know its new columns yet.
+    names = partner.names if group.names is None else group.names
+    return group.replace_member(member)._replace(names=names)

@@ -1,0 +1,158 @@
+"""Finds out which columns a member makes, and what the result's columns are called."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sklearn.base import BaseEstimator
+
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import frames
+from sklearn_normkit._inputs.labels import brief
+from sklearn_normkit.compose._steps import steps_of
+from sklearn_normkit.compose.hybrid._groups import Group
+from sklearn_normkit.compose.hybrid._layout import output_positions
+
+
+def output_names(groups: Sequence[Group], input_names: Sequence[str]) -> list[str]:
+    """Return the names of the result's columns, given those of X's columns.
+
+    A column that a member has made gets ``group__`` in front if its name clashes with
+    another. Raise if it still clashes then.
+    """
+    name_and_group_by_position = {}
+    for group, positions in zip(groups, output_positions(groups), strict=True):
+        group_names = _unprefixed_names(group, input_names)
+        for position, name in zip(positions, group_names, strict=True):
+            name_and_group_by_position[position] = (name, group)
+
+    name_counts = Counter(name for name, _ in name_and_group_by_position.values())
+    names = []
+    for position in range(len(name_and_group_by_position)):
+        name, group = name_and_group_by_position[position]
+        if name_counts[name] > 1 and group.names is not None:
+            name = f"{group.name}__{name}"
+        names.append(name)
+
+    name_counts = Counter(names)
+    for position, (_, group) in name_and_group_by_position.items():
+        if group.names is not None and name_counts[names[position]] > 1:
+            raise ValueError(
+                f"The group {group.name!r} makes a column {names[position]!r}, but "
+                "another has that name too. Rename one of them, or the group."
+            )
+    return names
+
+
+def find_new_column_names(
+    group: Group, input_names: Sequence[str], result: Array
+) -> list[str] | None:
+    """Return the names of the columns that a group's fitted member makes; None if it
+    gives one column for each that it gets, so that they keep their places and names.
+
+    ``input_names`` are those of the group's own columns, and ``result`` has some rows
+    of their transform. If it is None, the member's feature names tell the width.
+    """
+    width = None if result is None else result.shape[1]
+    member_names = _ask_for_feature_names(group.transformer, input_names, width)
+    if width is None:
+        width = len(input_names if member_names is None else member_names)
+    if width == len(input_names):
+        _check_same_order(group, input_names, member_names)
+        if not _mixes_columns(group.transformer, input_names, member_names):
+            return None
+    if member_names is not None:
+        return member_names
+    labels = frames.labels(result)
+    if labels and all(isinstance(label, str) for label in labels):
+        return [str(label) for label in labels]
+    return [f"{group.name}{index}" for index in range(width)]
+
+
+def rename_new_columns(group: Group, input_names: Sequence[str]) -> Group:
+    """Return the group with the names that its new columns would have, if the columns
+    of X were called ``input_names`` instead of what they were called in the fit."""
+    if group.names is None:
+        return group
+    group_inputs = [input_names[column] for column in group.where]
+    names = _ask_for_feature_names(group.transformer, group_inputs, len(group.names))
+    return group._replace(names=names or group.names)
+
+
+def _unprefixed_names(group: Group, input_names: Sequence[str]) -> list[str]:
+    """Return the names of a group's output columns, before clashes are solved."""
+    if group.names is not None:
+        return group.names
+    if group.dropped:
+        return []
+    return [input_names[column] for column in group.where]
+
+
+def _ask_for_feature_names(
+    transformer: BaseEstimator, input_names: Sequence[str], width: int | None
+) -> list[str] | None:
+    """Return what a transformer calls its output columns, by ``get_feature_names_out``.
+
+    A step without that method is taken to keep the names. The answer is None if a step
+    fails to give them, or if ``width`` is known and there are not that many.
+    """
+    names = input_names
+    try:
+        for step in steps_of(transformer):
+            if hasattr(step, "get_feature_names_out"):
+                # A step that was fitted with names accepts no others.
+                step_inputs = getattr(step, "feature_names_in_", names)
+                names = step.get_feature_names_out(step_inputs)
+    except (AttributeError, ValueError):
+        return None
+    if width is not None and width != len(names):
+        return None
+    return [str(name) for name in names]
+
+
+def _check_same_order(
+    group: Group, input_names: Sequence[str], member_names: list[str] | None
+) -> None:
+    """Raise if a member's output columns are its input columns in another order."""
+    if member_names is None or member_names == list(input_names):
+        return
+    if sorted(member_names) == sorted(input_names):
+        raise ValueError(
+            f"The member of the group {group.name!r} gives its columns in the order "
+            f"{brief(member_names)}, so they would return to the wrong places. Select "
+            "them in that order."
+        )
+
+
+def _mixes_columns(
+    transformer: BaseEstimator,
+    input_names: Sequence[str],
+    member_names: list[str] | None,
+) -> bool:
+    """Return whether a transformer that happens to keep the width would put one
+    column's values under another's name, as when it drops one column and makes two of
+    the next. ``member_names`` are the names of its outputs, if it has any."""
+    for step in steps_of(transformer):
+        # A hybrid among the steps knows the answer, and has it in its state.
+        state = getattr(step, "_state", None)
+        if not getattr(state, "keeps_layout", True):
+            return True
+    known_names = set(input_names)
+    for output_name, input_name in zip(member_names or (), input_names, strict=False):
+        origins = known_names.intersection(_possible_origins(output_name))
+        if origins and input_name not in origins:
+            return True
+    return False
+
+
+def _possible_origins(name: str) -> list[str]:
+    """Return the names of the columns that scikit-learn could have made this name from.
+
+    It puts a transformer's name and "__" in front, and "_" and a category behind. So
+    "onehot__city_Paris" may come from "city" or from "city_Paris", among others.
+    """
+    origins = []
+    name_without_prefix = name.partition("__")[2]
+    for text in (name, name_without_prefix):
+        words = text.split("_")
+        origins += ["_".join(words[: count + 1]) for count in range(len(words))]
+    return origins

@@ -1,0 +1,67 @@
+"""The data of one call to a hybrid: X and its metadata, ready to be taken by part."""
+
+from typing import NamedTuple
+
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import several
+from sklearn_normkit._inputs.alignment import by_samples
+from sklearn_normkit._inputs.arrangements import labelled_in
+from sklearn_normkit._inputs.splitting import Location, Splitter, make_splitter
+from sklearn_normkit.compose._routing import WEIGHT, Metadata
+from sklearn_normkit.compose._samples import take_metadata
+
+
+class Settings(NamedTuple):
+    """What the work of one call needs to know of the hybrid's parameters."""
+
+    owner: str
+    """The name of the hybrid's class, for messages."""
+    channel_axis: int
+    n_jobs: int | None
+    mask_names: set[str]
+    """The keywords that bring masks: "mask", and the aliases that members request."""
+
+
+class SplitData(NamedTuple):
+    """X and its masks, which the splitter cuts into parts, and the other metadata."""
+
+    splitter: Splitter
+    shared_metadata: dict[str, Array]
+    """The metadata that every part gets whole, such as the sample weights."""
+    has_metadata: bool
+    """Whether any metadata came with X, masks included."""
+
+    def take_part(self, location: Location) -> tuple[Array, Metadata]:
+        """Return one part of X, and the metadata that goes with it."""
+        metadata = self.shared_metadata | self.splitter.take_masks(location)
+        return self.splitter.take_values(location), metadata
+
+    def take_block(self, location: Location, rows: slice) -> tuple[Array, Metadata]:
+        """Return a run of rows of one part of X, and the metadata of those rows."""
+        metadata = take_metadata(self.shared_metadata, rows, self.splitter.n_samples)
+        metadata |= self.splitter.take_masks(location, rows)
+        return self.splitter.take_values(location, rows), metadata
+
+
+def split_data(
+    X: Array, metadata: Metadata, settings: Settings, *, keep_frames: bool = True
+) -> SplitData:
+    """Prepare X and its metadata to be taken part by part.
+
+    Masks are cut as X is, and weights are lined up with its samples. Unless
+    ``keep_frames`` is set, a data frame is read as an array.
+    """
+    named_masks = {}
+    shared_metadata = {}
+    for name, value in metadata.items():
+        if name in settings.mask_names:
+            named_masks[name] = value
+        else:
+            shared_metadata[name] = value
+    splitter = make_splitter(
+        X, named_masks, settings.channel_axis, keep_frames=keep_frames
+    )
+    # The members of a Dataset match the weights to their own variables by name.
+    if WEIGHT in metadata and not several.is_dataset(X):
+        shared_metadata[WEIGHT] = by_samples(metadata[WEIGHT], labelled_in(X), WEIGHT)
+    return SplitData(splitter, shared_metadata, bool(metadata))
