@@ -371,7 +371,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         """
         # Each method of the hybrid calls the member's method of the same name.
         calls = {method: (method,) for method in _METHODS}
-        members = self._unfitted_members()
+        members = self._members_by_name()
         parts = {name: (member, calls) for name, member in members.items()}
         return _routing.router_of(self, parts)
 
@@ -433,7 +433,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         """Return the name of every group in ``transformers``, and then "remainder"."""
         return [name for name, _, _ in self._triples()] + ["remainder"]
 
-    def _unfitted_members(self) -> dict[str, BaseEstimator]:
+    def _members_by_name(self) -> dict[str, BaseEstimator]:
         """Return the transformers as the user gave them, by the names of their groups.
         "passthrough" and "drop" are left out."""
         triples = [*self._triples(), ("remainder", self.remainder, None)]
@@ -441,11 +441,11 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
 
     def _templates(self) -> list[BaseEstimator]:
         """Return the transformers as the user gave them, which a fit clones."""
-        return list(self._unfitted_members().values())
+        return list(self._members_by_name().values())
 
     def _titled_parts(self) -> dict[str, BaseEstimator]:
         """Return the user's transformers, under the words that errors use for them."""
-        members = self._unfitted_members()
+        members = self._members_by_name()
         return {f"the group {name!r}": member for name, member in members.items()}
 
     def _check_routed_params(self, method: str, params: Metadata) -> None:
