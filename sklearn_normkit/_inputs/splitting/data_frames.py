@@ -113,9 +113,11 @@ class PandasSplitter(FrameSplitter):
         That column is inserted at its ``position``, because ``join`` would copy the
         values to put them in order.
         """
-        X = self.X
-        result = type(X)(values, X.index, X.columns.delete(position), copy=False)
-        result.insert(position, X.columns[position], self.take_series(position).array)
+        # Labels are slow to edit, so the columns are numbered until all are in place.
+        result = type(self.X)(values, self.X.index, copy=False)
+        unused_number = -1
+        result.insert(position, unused_number, self.take_series(position).array)
+        result.columns = self.X.columns
         return result
 
 
