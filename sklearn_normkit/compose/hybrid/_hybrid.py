@@ -28,9 +28,9 @@ from sklearn_normkit.compose._routing import NOTHING, Metadata
 from sklearn_normkit.compose._steps import own_learners
 from sklearn_normkit.compose.hybrid import _lazy, _naming
 from sklearn_normkit.compose.hybrid._applying import apply_members
-from sklearn_normkit.compose.hybrid._fitting import fit_members, nothing_to_fit_error
 from sklearn_normkit.compose.hybrid._groups import Group, lay_out
 from sklearn_normkit.compose.hybrid._inverting import invert_channels, invert_inputs
+from sklearn_normkit.compose.hybrid._learning import fit_members, nothing_to_fit_error
 from sklearn_normkit.compose.hybrid._matching import split_as_fitted
 from sklearn_normkit.compose.hybrid._merging import check_plans_can_merge, merge_plans
 from sklearn_normkit.compose.hybrid._parameters import (

@@ -12,7 +12,7 @@ from sklearn_normkit._inputs.containers.dask import after
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
-from sklearn_normkit.compose.hybrid._fitting import fit_members, members_have_data
+from sklearn_normkit.compose.hybrid._learning import fit_members, members_have_data
 from sklearn_normkit.compose.hybrid._matching import match_to_plan
 from sklearn_normkit.compose.hybrid._merging import merge_plans
 from sklearn_normkit.compose.hybrid._plan import Plan
