@@ -2,7 +2,7 @@
 #
 # A value finds its bin in two steps. It is centered, scaled and rounded to float32,
 # whose sign, exponent and first two digits name one of 2,048 buckets. A table gives
-# each bucket some bins, among which the next 16 digits choose. quantiles/binning.py
+# each bucket some bins, among which the next 16 digits choose. quantiles/bin_layout.py
 # makes that table from a sample, so that there are more bins where values are dense.
 # The first TIE_BINS bins are set aside, each for one frequent value.
 #

@@ -219,7 +219,8 @@ def apply(
     """Write the affine map of `values` to `out`, which is float32 or float64.
 
     Hidden entries become `hidden_fill`, and NaN becomes `nan_fill`. It returns the
-    largest magnitude before clipping, by which the caller notices overflow.
+    largest magnitude before clipping, by which the caller notices overflow. Results
+    that are known to be finite in float32 may be left out of that.
 
     Without groups, `out` may be `values` itself. With groups it may not, and the result
     is infinity if any magnitude was above `limit`, and otherwise 0.

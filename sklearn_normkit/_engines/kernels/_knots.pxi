@@ -238,7 +238,7 @@ cdef double prune_knots(Knots knots, double total_weight, Knots* pruned) noexcep
             error = max(estimate - starts[index], ends[index] - estimate)
             gap = highest[index + 1] - lowest[index - 1]
             costs[index] = make_sort_key(gap + <int> ESTIMATE_ERROR_COST * error)
-        # The extremes are never dropped. The last of them reads a cost after its own.
+        # The extremes are never dropped. One more cost gives the last knot a neighbour.
         costs[0] = UINT32_MAX
         costs[count - 1] = UINT32_MAX
         costs[count] = UINT32_MAX

@@ -91,13 +91,14 @@ cdef inline void repeat_bytes_by_shuffle(
 
     It needs AVX2 and a row_size from 2 to 16, and reads 16 bytes past the last mark.
     """
-    cdef Py_ssize_t lane, row, lane_in_row
+    cdef Py_ssize_t lane, row
     for lane in range(0, n_lanes, 32):
         # Each vector of lanes is shuffled out of the marks from its first row on.
         row = ROW_BY_LANE[row_size][lane]
-        lane_in_row = lane - row * row_size
         NORMKIT_SHUFFLE(
-            <char*> lanes + lane, marks + row, &ROW_BY_LANE[row_size][lane_in_row]
+            out=<char*> lanes + lane,
+            marks=marks + row,
+            order=&ROW_BY_LANE[row_size][lane - row * row_size],
         )
 
 

@@ -107,7 +107,7 @@ cdef bint sum_sparse_entries(
         values + start, indices + start, size - start, columns, out, n_columns
     ):
         return False
-    for column in range(n_columns):
+    for column in range(<Py_ssize_t> n_columns):
         drain_column(columns + column, out + column, n_columns)
     return True
 

@@ -43,7 +43,7 @@ cdef enum:
     # This many entries are on their way from memory at any time.
     PREFETCH_ENTRIES = 2048
     # Two slabs of this size, with their flags, fit in a core's own cache.
-    SLAB_BYTES = 262144
+    SLAB_BYTES = 256 * 1024
     # A strip gets at least this many entries of each slab, to repay its set-up.
     MIN_STRIP_ENTRIES = 8192
 
