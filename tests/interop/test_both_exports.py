@@ -420,7 +420,7 @@ class Logs(STD):
             regressor(nk.PerGroup(by=0), "input", target_channels=0),
             "PerGroup in the input_transformer",
         ),
-        (nk.PerSample(Branching()), r"PerSample: Branching.center_and_divisor.*np.all"),
+        (nk.PerSample(Branching()), r"PerSample.*Branching.center_and_divisor.*np.all"),
         (function(np.cumsum), "FunctionTransformer.*np.cumsum"),
         (function(lambda x: x - x.mean(0)), "FunctionTransformer.*mean"),
         (regressor(None, function(np.sqrt, np.flip)), "FunctionTransformer.*reverted"),
