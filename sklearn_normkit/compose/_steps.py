@@ -108,9 +108,14 @@ def learns(step: BaseEstimator) -> bool:
     return bool(get_tags(step).requires_fit)
 
 
+def pipeline_steps(model: BaseEstimator) -> list[BaseEstimator]:
+    """Return the steps of a plain Pipeline, at any depth. Frozen ones stay whole."""
+    return [step for step, _ in _open_pipeline(model, metadata={})]
+
+
 def learners(model: BaseEstimator) -> list[BaseEstimator]:
     """Return the steps that fitting changes. Only a plain Pipeline is opened."""
-    return [step for step, _ in _open_pipeline(model, metadata={}) if learns(step)]
+    return [step for step in pipeline_steps(model) if learns(step)]
 
 
 def own_learners(model: BaseEstimator) -> list[BaseEstimator]:
@@ -125,7 +130,7 @@ def find_step_without(model: BaseEstimator, method: str) -> BaseEstimator:
     the step that learns. If several learn, the model itself is returned.
     """
     if method == "inverse_transform":
-        steps = [step for step, _ in _open_pipeline(model, metadata={})]
+        steps = pipeline_steps(model)
     elif isinstance(model, FrozenEstimator) and method == "merge":
         steps = [model.estimator]
     else:

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, Normalizer
+from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
 from sklearn_normkit import MultiInputHybrid, StandardizeStrategy
 
@@ -52,6 +53,10 @@ def with_recursive_closure(factor):
 # Each makes a new step, which depends on whether it is given 1 or 2.
 STEPS = {
     "text": lambda n: Normalizer(f"l{n}"),
+    "frozen": lambda n: FrozenEstimator(StandardizeStrategy().fit(X * n)),
+    "frozen Pipeline": lambda n: FrozenEstimator(
+        make_pipeline(StandardScaler()).fit(X * n)
+    ),
     "ufunc": lambda n: FunctionTransformer([np.log, np.sqrt][n - 1]),
     "lambda": lambda n: FunctionTransformer([lambda x: x + 1, lambda x: x + 2][n - 1]),
     "closure": lambda n: FunctionTransformer(lambda x: x * n),

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit.compose._steps import learns, steps_of
+from sklearn_normkit.compose._steps import learns, pipeline_steps
 
 ComparedPairs = dict[tuple[int, int], tuple[object, object]]
 """The pairs of objects that a comparison has met, by their ids. Holding the objects
@@ -20,17 +20,18 @@ _PICKLE_PROTOCOL = 4
 def have_same_stateless_steps(first: BaseEstimator, second: BaseEstimator) -> bool:
     """Return whether two models have the same steps that learn nothing, in order.
 
-    Steps are equal if their classes and parameters are. Those that learn are not
-    compared, since they check each other when they merge.
+    Steps are equal if their classes and parameters are, and frozen ones if what they
+    have fitted is too. Those that learn are not compared, since they check each other
+    when they merge.
     """
-    first_steps = [None if learns(step) else step for step in steps_of(first)]
-    second_steps = [None if learns(step) else step for step in steps_of(second)]
+    first_steps = [None if learns(step) else step for step in pipeline_steps(first)]
+    second_steps = [None if learns(step) else step for step in pipeline_steps(second)]
     return _are_equivalent(first_steps, second_steps, compared={})
 
 
 def describe_stateless_steps(model: BaseEstimator) -> list[str]:
     """Return a model's steps as text for a message, with "..." for each that learns."""
-    return ["..." if learns(step) else repr(step) for step in steps_of(model)]
+    return ["..." if learns(step) else repr(step) for step in pipeline_steps(model)]
 
 
 def _are_equivalent(first: Array, second: Array, compared: ComparedPairs) -> bool:
@@ -73,7 +74,7 @@ def _are_equivalent(first: Array, second: Array, compared: ComparedPairs) -> boo
 def _get_contents(value: Array) -> object:
     """Return what defines an object, as values that can be compared one by one."""
     if hasattr(value, "get_params"):
-        return value.get_params(deep=False)
+        return value.get_params(deep=False), _get_fitted_attributes(value)
     if isinstance(value, FunctionType):
         closure = [cell.cell_contents for cell in value.__closure__ or ()]
         defaults = (value.__defaults__, value.__kwdefaults__)
@@ -90,3 +91,15 @@ def _get_contents(value: Array) -> object:
         return value.to_numpy(), [axis.tolist() for axis in value.axes]
     # Any other object is defined by what a pickle would hold of it.
     return value.__reduce_ex__(_PICKLE_PROTOCOL)
+
+
+def _get_fitted_attributes(estimator: BaseEstimator) -> dict[str, object]:
+    """Return what an estimator has learned. One that needs no fit has learned nothing,
+    though it may have noted the shape of its data."""
+    if not learns(estimator):
+        return {}
+    return {
+        name: value
+        for name, value in vars(estimator).items()
+        if name.endswith("_") and not name.startswith("_")
+    }
