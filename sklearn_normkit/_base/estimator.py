@@ -1,9 +1,10 @@
 """The base class of our estimators, which keeps all that is fitted in one state."""
 
 import copy
+import copyreg
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import ClassVar, Generic, Protocol, Self, TypeVar
+from typing import ClassVar, Generic, Protocol, Self, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -159,13 +160,29 @@ class Estimator(
             duplicate.__setstate__(self.__getstate__())
         return duplicate
 
-    def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        duplicate = object.__new__(type(self))
-        memo[id(self)] = duplicate
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
+        """Tell ``pickle`` and ``deepcopy`` to make a blank object, and set its state.
+
+        A ``__deepcopy__`` here would not do. ``FrozenEstimator`` forwards that name, so
+        its copy would be the estimator inside, no longer frozen.
+        """
+        make_blank = copyreg.__newobj__  # type: ignore[attr-defined]
+        return make_blank, (type(self),), _StateToPickleOrCopy(self)
+
+
+class _StateToPickleOrCopy:
+    """Becomes an estimator's saved attributes once it is pickled or deep-copied."""
+
+    def __init__(self, estimator: Versioned) -> None:
+        self._estimator = estimator
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return dict, (), None, None, iter(self._estimator.__getstate__().items())
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Saved:
         # Unlike a file, a copy keeps the training values that the state may hold.
         with staying_in_program():
-            duplicate.__setstate__(copy.deepcopy(self.__getstate__(), memo))
-        return duplicate
+            return copy.deepcopy(self._estimator.__getstate__(), memo)
 
 
 def overrides(estimator: object, *methods: str) -> bool:
