@@ -1,12 +1,16 @@
 import os
 import re
 from contextlib import ExitStack
+from pathlib import Path
 
 # SciPy reads this on import. Without it scikit-learn skips its array API checks.
 os.environ["SCIPY_ARRAY_API"] = "1"
 # JAX would otherwise claim most of a GPU that torch and CuPy share.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")  # to shard arrays over
+# Idle threads of OpenMP and OpenBLAS spin, on cores that pytest's other workers need.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Triton reads this on import. Without a GPU, its interpreter runs the kernels.
 if not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))):
     os.environ.setdefault("TRITON_INTERPRET", "1")
@@ -14,7 +18,12 @@ if not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))):
 import numpy as np
 import pytest
 
+from sklearn_normkit import MinMaxStrategy, RobustStrategy, StandardizeStrategy
+
 from backends import ENGINES, GPUS, LIBRARIES, use_backend, use_engine
+
+ONE_STRATEGY_PER_SUMMARY = [StandardizeStrategy, MinMaxStrategy, RobustStrategy]
+BACKENDS_WITH_EVERY_STRATEGY = ["compiled", *GPUS]
 
 
 def pytest_addoption(parser):
@@ -23,6 +32,52 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail any skipped test, unless it needs a GPU or real ND4J files",
     )
+    parser.addoption(
+        "--all-pairs",
+        action="store_true",
+        help="run every strategy on every back end, not just one for each summary",
+    )
+    parser.addoption(
+        "--except-passed",
+        type=Path,
+        metavar="OUTPUT",
+        help="leave out the tests that passed in this saved output of pytest -rp",
+    )
+
+
+def _is_redundant_pair(item):
+    """Whether a test pairs a back end with a second strategy for the same summary.
+
+    A back end only makes summaries and applies maps, so it cannot tell such strategies
+    apart. The rule covers each test that takes `kind`, a callable that makes a
+    strategy, together with `backend` or `engine`.
+    """
+    if not hasattr(item, "callspec"):
+        return False
+    params = item.callspec.params
+    kind = params.get("kind")
+    backend = params.get("backend", params.get("engine"))
+    if backend is None or backend in BACKENDS_WITH_EVERY_STRATEGY:
+        return False
+    return callable(kind) and kind not in ONE_STRATEGY_PER_SUMMARY
+
+
+def _read_passed_ids(path):
+    lines = path.read_text("utf-8").splitlines()
+    return {
+        line.removeprefix("PASSED ") for line in lines if line.startswith("PASSED ")
+    }
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out = set()
+    if not config.getoption("--all-pairs"):
+        left_out.update(item.nodeid for item in items if _is_redundant_pair(item))
+    if config.getoption("--except-passed"):
+        left_out.update(_read_passed_ids(config.getoption("--except-passed")))
+    deselected = [item for item in items if item.nodeid in left_out]
+    config.hook.pytest_deselected(items=deselected)
+    items[:] = [item for item in items if item.nodeid not in left_out]
 
 
 def _forbid_skip(report, config):

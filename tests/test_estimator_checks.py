@@ -32,6 +32,8 @@ SCALED = {
     "input_transformer": nk.StandardizeStrategy(),
     "target_transformer": nk.MinMaxStrategy(),
 }
+# The default network takes five times as long to pass the same checks.
+QUICK_MLP = {"hidden_layer_sizes": (10,), "learning_rate_init": 0.05, "max_iter": 30}
 # A class that is not listed is checked with its defaults.
 PARAMETERS = {
     nk.StandardizeStrategy: [
@@ -55,6 +57,8 @@ PARAMETERS = {
             "remainder": nk.StandardizeStrategy(),
         },
     ],
+    nk.MLPClassifier: [QUICK_MLP],
+    nk.MLPRegressor: [QUICK_MLP],
     nk.NormalizedRegressor: [{"regressor": Ridge()}, {"regressor": Ridge(), **SCALED}],
 }
 ESTIMATORS = [cls(**params) for cls in CLASSES for params in PARAMETERS.get(cls, [{}])]

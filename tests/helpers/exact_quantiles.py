@@ -1,6 +1,8 @@
 """Expected quantiles, from NumPy and from exact arithmetic."""
 
+from bisect import bisect_left, bisect_right
 from fractions import Fraction
+from itertools import accumulate
 
 import numpy as np
 
@@ -10,18 +12,22 @@ from sklearn_normkit import Strategy
 def by_the_rule(values, weights, q):
     """The mean of the step quantile function over q's stretch, in fractions."""
     pairs = zip(map(float, values), map(float, weights), strict=True)
-    pairs = sorted((Fraction(x), Fraction(w)) for x, w in pairs if w > 0 and x == x)
+    pairs = sorted((x, w) for x, w in pairs if w > 0 and x == x)
     if not pairs:
         return np.full(len(q), np.nan)
-    total, unit = sum(w for _, w in pairs), min(1, *(w for _, w in pairs))
-    found = []
+    # The step of the value at `index` lies between edges[index] and edges[index + 1].
+    edges = [0, *accumulate(Fraction(w) for _, w in pairs)]
+    unit = Fraction(min(1, *(w for _, w in pairs)))
+    quantiles = []
     for level in q:
-        start, mean, seen = Fraction(level) * (total - unit), 0, 0
-        for x, w in pairs:
-            mean += x * max(0, min(seen + w, start + unit) - max(seen, start)) / unit
-            seen += w
-        found.append(float(mean))
-    return np.array(found)
+        start = Fraction(level) * (edges[-1] - unit)
+        end = start + unit
+        area = 0
+        for index in range(bisect_right(edges, start) - 1, bisect_left(edges, end)):
+            overlap = min(edges[index + 1], end) - max(edges[index], start)
+            area += Fraction(pairs[index][0]) * overlap
+        quantiles.append(float(area / unit))
+    return np.array(quantiles)
 
 
 def by_numpy(X, q, axis=1, keep=True, repeats=1):

@@ -228,6 +228,7 @@ def test_a_transposed_square_mask_goes_by_name():
     mask = xr.DataArray([[True, False], [True, True]], dims=("s", "c")).T
     assert S().fit(X, mask=mask).mean_.tolist() == [2, 7]
     assert S().fit_transform(X, mask=mask).tolist() == [[-1, 0], [1, 0]]
+    pytest.importorskip("dask")
     assert S().fit(X.chunk(1), mask=mask).mean_.tolist() == [2, 7]
 
 

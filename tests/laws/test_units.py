@@ -49,10 +49,10 @@ def test_tables(rng, outer, inner, scope):
 
 
 @pytest.mark.parametrize("scope", SCOPES)
-@pytest.mark.parametrize("name", STRATEGIES)
-def test_streams_merges_and_other_libraries(rng, name, scope, backend):
+@pytest.mark.parametrize("kind", STRATEGIES.values(), ids=list(STRATEGIES))
+def test_streams_merges_and_other_libraries(rng, kind, scope, backend):
     X, new = table(rng), table(rng) + np.r_[0, 1, 1, 1]
-    factor, model = np.r_[1, units(rng, 3, 30)], SCOPES[scope](STRATEGIES[name]())
+    factor, model = np.r_[1, units(rng, 3, 30)], SCOPES[scope](kind())
     expected = clone(model).fit(X).transform(new)
     halves = [backend(half * factor) for half in np.split(X, 2)]
     first, second = (clone(model).fit(half) for half in halves)

@@ -64,8 +64,8 @@ def test_hidden_values_never_matter(kind, backend, rng):
 def test_any_split_merges_to_the_whole(kind, backend, rng):
     X, keep, weight = sample(rng, (12, 3, 7), backend)
     expected = expected_statistics(kind, X, 1, keep, weight)
-    # JAX compiles for each new shape, so it gets fewer.
-    for _ in range(1 if "jax" in backend.name else 5):
+    # JAX compiles for each new shape and Triton's interpreter is slow, so they get one.
+    for _ in range(1 if backend.name.startswith(("jax", "torch-triton")) else 5):
         cuts = [0, 0, 1, 2, *np.sort(rng.integers(2, 13, 2)), 12]
         parts = [
             {"X": backend(X[a:b]), "sample_weight": weight[a:b], "mask": keep[a:b]}
