@@ -18,7 +18,7 @@ CUBE = RNG.normal(1e3, 3, (12, 3, 8))
 TABLE = CUBE[:, :, 0]
 DAYS = [dt.date(2024, 10, day) for day in (26, 27, 28)] * 8
 HOURS = [dt.datetime(2024, 10, 26, hour) for hour in (0, 1, 2)] * 8
-NANOSECONDS = np.array(HOURS, "M8[ns]") + 1000
+NANOSECONDS = np.array(HOURS, "M8[ns]") + np.timedelta64(1000, "ns")
 MLP = nk.MLPRegressor(hidden_layer_sizes=(3,), max_iter=3, random_state=0)
 
 
