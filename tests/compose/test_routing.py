@@ -54,6 +54,12 @@ def deep(step):
     return make_pipeline(make_pipeline(make_pipeline(step)))
 
 
+def deep_hybrid(step):
+    """A hybrid with two Pipelines on each side. Each Pipeline doubles the time."""
+    inner = H(remainder=make_pipeline(make_pipeline(step)))
+    return H(remainder=make_pipeline(make_pipeline(inner)))
+
+
 def search(model, grid=None, **params):
     return GridSearchCV(model, grid or {}, **{"cv": 2} | params)
 
@@ -67,7 +73,7 @@ WEIGHTED = {
     "scored search": R(search(make_pipeline(S(), Ridge()), scoring="r2")),
     "voting": R(VotingRegressor([("a", make_pipeline(S(), Ridge())), ("b", Ridge())])),
     "regressors": R(make_pipeline(M(), R(Ridge(), input_transformer=deep(S())))),
-    "hybrids": R(Ridge(), input_transformer=H(remainder=deep(H(remainder=deep(S()))))),
+    "hybrids": R(Ridge(), input_transformer=deep_hybrid(S())),
     "log target": R(Ridge(), target_transformer=make_pipeline(LOG, S())),
     "log input": R(Ridge(), input_transformer=H([("a", LOG, 0)], remainder=S())),
 }
@@ -244,7 +250,7 @@ def test_metadata_that_nothing_asks_for():
 
 PLACES = {
     "member": lambda step: H(remainder=step),
-    "deep member": lambda step: H(remainder=deep(H(remainder=deep(step)))),
+    "deep member": deep_hybrid,
     "union member": lambda step: H(remainder=make_union(step)),
     "input": lambda step: R(input_transformer=step),
     "deep input": lambda step: R(input_transformer=H(remainder=deep(step))),

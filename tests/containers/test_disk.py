@@ -31,8 +31,13 @@ def test_a_fit_holds_a_few_blocks(library, file, tmp_path, monkeypatch):
         stored = file.create_dataset("X", data=X)
     else:
         stored = zarr.open_group(tmp_path / "data.zarr").create_array(
-            "X", data=X, chunks=(4, 1, 8192), dimension_names=("n", "c", "t")
+            "X",
+            shape=X.shape,
+            dtype=X.dtype,
+            chunks=(4, 1, 8192),
+            dimension_names=("n", "c", "t"),
         )
+        stored[:] = X
     if "xarray" in library:
         stored = xr.open_zarr(tmp_path / "data.zarr", chunks=None, consolidated=False).X
         stored, axis = stored.T if "transposed" in library else stored, "c"

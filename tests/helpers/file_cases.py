@@ -28,7 +28,7 @@ def frame(library, keys, values=VALUES):
 
 KEYED = {
     "pandas times": frame(pd.DataFrame, HOURS),
-    "pandas nanoseconds": frame(pd.DataFrame, NANOSECONDS + 1),
+    "pandas nanoseconds": frame(pd.DataFrame, NANOSECONDS + np.timedelta64(1, "ns")),
     "pandas zones": frame(pd.DataFrame, pd.DatetimeIndex(HOURS, tz="Europe/Berlin")),
     "pandas dates": frame(pd.DataFrame, DAYS),
     "pandas missing times": frame(pd.DataFrame, [*HOURS[:2], pd.NaT] * 8),
