@@ -10,7 +10,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._math import Affine, Extrema
 from sklearn_normkit.scalers._common_docs import with_common_docs
-from sklearn_normkit.scalers._given import given_labels, given_statistics
+from sklearn_normkit.scalers._from_stats import given_labels, given_statistics
 from sklearn_normkit.scalers._maps import center_and_divisor_of
 from sklearn_normkit.scalers._rule import ScalingRule, largest_magnitude
 from sklearn_normkit.scalers._statistics import ExtremaStatistics, Floats

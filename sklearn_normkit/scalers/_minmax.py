@@ -13,7 +13,7 @@ from sklearn_normkit._math import Affine, Extrema
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
-from sklearn_normkit.scalers._given import Layout, given_labels, given_statistics
+from sklearn_normkit.scalers._from_stats import Layout, given_labels, given_statistics
 from sklearn_normkit.scalers._learning import Fitted
 from sklearn_normkit.scalers._rule import ScalingRule, range_ends
 from sklearn_normkit.scalers._statistics import (

@@ -12,7 +12,7 @@ from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._math import Affine, Moments
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
-from sklearn_normkit.scalers._given import given_labels, given_statistics
+from sklearn_normkit.scalers._from_stats import given_labels, given_statistics
 from sklearn_normkit.scalers._maps import center_and_divisor_of
 from sklearn_normkit.scalers._minmax import is_percent_range, quantile_levels
 from sklearn_normkit.scalers._rule import ScalingRule

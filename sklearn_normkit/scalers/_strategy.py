@@ -49,7 +49,7 @@ from sklearn_normkit._warnings import warn
 from sklearn_normkit.scalers import _checks
 from sklearn_normkit.scalers._arranging import as_fitted, at_home
 from sklearn_normkit.scalers._common_docs import with_common_docs
-from sklearn_normkit.scalers._given import Layout
+from sklearn_normkit.scalers._from_stats import Layout
 from sklearn_normkit.scalers._learning import (
     Fitted,
     Seen,
