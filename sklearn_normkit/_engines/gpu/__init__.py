@@ -19,22 +19,30 @@ from sklearn_normkit._engines.gpu import check, launch, passes
 from sklearn_normkit._math import Affine
 from sklearn_normkit._warnings import warn
 
+_MAX_FAILURE_LENGTH = 300
+
+# The variants of a pass that have agreed with the portable engine in this process.
 _checked: set[Hashable] = set()
+# Why the kernels were given up, or None while they work.
 _failure: str | None = None
 
 
 def describe() -> str:
-    """The engine that tensors and CuPy arrays get on a GPU."""
+    """Say which engine tensors and CuPy arrays get on a GPU, for a bug report."""
     if not _installed():
         return "portable (Triton is not installed)"
     if _failure is not None:
         return f"portable (the Triton kernels failed: {_failure})"
-    return "fused (Triton)" if _checked else "fused (Triton), checked at first use"
+    if not _checked:
+        return "fused (Triton), checked at first use"
+    return "fused (Triton)"
 
 
 def accepts(batch: Batch) -> bool:
-    """Whether the kernels can read this batch."""
-    arrays = [a for a in (batch.values, batch.keep, batch.weight) if a is not None]
+    """Whether the kernels work here, and can read all the arrays of this batch."""
+    arrays = [
+        array for array in (batch.values, batch.keep, batch.weight) if array is not None
+    ]
     return (
         _failure is None
         and all(map(devices.is_on_gpu, arrays))
@@ -46,41 +54,59 @@ def accepts(batch: Batch) -> bool:
 def shifted_sums(
     batch: Batch, shift: np.ndarray, unit: np.ndarray | None = None
 ) -> np.ndarray:
-    """Per channel, the sums of w, w * d and w * d * d, where d = x * unit - shift."""
-    return np.asarray(_run("shifted_sums", unit is None, batch, shift, unit))
+    """Return the sums of w, w * d and w * d * d, in shape (3, n_channels).
+
+    Here w is the weight of a value x, and d is ``x * unit - shift``. Both ``shift`` and
+    ``unit`` have one entry per channel, and a ``unit`` of None is 1.
+    """
+    options = (unit is None,)
+    return np.asarray(_run_pass("shifted_sums", options, batch, shift, unit))
 
 
 def extrema(batch: Batch) -> np.ndarray:
-    """Per channel, the weight, the minimum and the maximum."""
-    return np.asarray(_run("extrema", None, batch))
+    """Return the weight, the minimum and the maximum, in shape (3, n_channels)."""
+    options = ()
+    return np.asarray(_run_pass("extrema", options, batch))
 
 
 def apply(
     batch: Batch, affine: Affine, output: Output, out: Array | None = None
 ) -> tuple[Array, bool]:
-    """The mapped values, and whether any was infinite or too large for the dtype."""
+    """Return the mapped values, and whether any was too large for the output's dtype.
+
+    An infinite result counts as too large. The values go into ``out`` if it is given.
+    """
+    # The kernels write only into a new array, of a dtype that Triton has.
     if out is not None or devices.dtype_name(output.dtype) not in launch.TYPES:
         return portable.apply(batch, affine, output, out)
-    kind = (output.dtype, affine.plain, affine.clip)
-    result, suspect = _run("apply", kind, batch, affine, output)
-    return result, suspect
+    options = (output.dtype, affine.plain, affine.clip)
+    result, is_suspect = _run_pass("apply", options, batch, affine, output)
+    return result, is_suspect
 
 
-def _run(name: str, kind: Hashable, batch: Batch, *arguments: Any) -> Any:
-    """The pass of this name, checked first if it is the first of its kind."""
+def _run_pass(name: str, options: Hashable, batch: Batch, *arguments: object) -> Any:
+    """Run the pass of this name on the kernels, or on the portable engine if they fail.
+
+    The modules ``check``, ``passes`` and ``portable`` each have a function of the name.
+    ``options`` holds whatever among the ``arguments`` selects other machine code, so
+    that each variant of the pass is checked before its first use.
+    """
     global _failure
     values = batch.values
-    marks = (batch.keep is None and batch.padding is None, batch.weight is None)
-    case = (name, kind, str(devices.device(values)), values.dtype, marks)
+    is_unmasked = batch.keep is None and batch.padding is None
+    is_unweighted = batch.weight is None
+    device_name = str(devices.device(values))
+    variant = (name, options, device_name, values.dtype, is_unmasked, is_unweighted)
     with devices.current(values):
         if _failure is None:
             try:
-                if case not in _checked:
+                if variant not in _checked:
                     getattr(check, name)(batch, *arguments)
-                    _checked.add(case)
+                    _checked.add(variant)
                 return getattr(passes, name)(batch, *arguments)
             except launch.KernelError as error:
-                _failure = " ".join(str(error).split())[:300]
+                # A compiler's message may run to pages, but the report has one line.
+                _failure = " ".join(str(error).split())[:_MAX_FAILURE_LENGTH]
                 warn(
                     "sklearn-normkit's GPU kernels do not work here, so it is using "
                     "its portable engine, which gives the same results more slowly. "
@@ -92,13 +118,18 @@ def _run(name: str, kind: Hashable, batch: Batch, *arguments: Any) -> Any:
 
 @functools.cache
 def _installed() -> bool:
+    """Whether Triton is installed. This does not import it."""
     return find_spec("triton") is not None
 
 
 def _is_readable(array: Array) -> bool:
+    """Whether a kernel can get the array's values straight from its memory."""
     if devices.dtype_name(array.dtype) not in launch.TYPES:
         return False
     if devices.is_tensor(array):
+        # A lazily negated tensor holds the opposite of its values in memory.
         return devices.has_plain_memory(array) and not array.is_neg()
-    steps = (launch.address(array), *array.strides)
-    return array.dtype.isnative and not any(step % array.itemsize for step in steps)
+    # CuPy counts strides in bytes, but the kernels count whole, aligned entries.
+    byte_offsets = (launch.address(array), *array.strides)
+    is_aligned = all(offset % array.itemsize == 0 for offset in byte_offsets)
+    return bool(array.dtype.isnative) and is_aligned

@@ -1,4 +1,8 @@
-"""Compares the kernels with the portable engine, on small cases on the same device."""
+"""Compares the kernels with the portable engine, on small cases on the same device.
+
+Each public function takes the arguments of the pass of its name, but uses them only to
+make up cases that run the same variant of the kernel.
+"""
 
 from collections.abc import Iterator
 
@@ -10,43 +14,64 @@ from sklearn_normkit._engines.gpu import passes
 from sklearn_normkit._engines.gpu.launch import KernelError
 from sklearn_normkit._math import Affine, Frame
 
-_CHANNELS = 3
+_N_CHANNELS = 3
+# The kernels read the first shape by rows of samples, and the second along its runs.
+_SHAPES = ((1500, _N_CHANNELS, 1), (3, _N_CHANNELS, 700))
+# The engines add in different orders, so their sums may differ by this share.
+_TOLERANCE = 1e-13
 
 
 def shifted_sums(like: Batch, shift: np.ndarray, unit: np.ndarray | None) -> None:
+    """Raise KernelError if the kernels get the sums wrong for batches like this one."""
     shift = np.array([40.0, 50.0, 60.0])
-    unit = None if unit is None else np.array([1.0, 0.5, 2.0])
-    for batch in _cases(like):
-        _compare(*(way.shifted_sums(batch, shift, unit) for way in (passes, portable)))
+    if unit is not None:
+        unit = np.array([1.0, 0.5, 2.0])
+    for batch in _make_batches(like):
+        actual = passes.shifted_sums(batch, shift, unit)
+        expected = portable.shifted_sums(batch, shift, unit)
+        _check_summaries_agree(actual, expected)
 
 
 def extrema(like: Batch) -> None:
-    for batch in _cases(like):
-        _compare(passes.extrema(batch), portable.extrema(batch))
+    """Raise KernelError if the kernels get extrema wrong for batches like this one."""
+    for batch in _make_batches(like):
+        _check_summaries_agree(passes.extrema(batch), portable.extrema(batch))
 
 
 def apply(like: Batch, affine: Affine, output: Output) -> None:
-    source = Frame(1.0, np.array([0.1, 50.3, -7.0]), np.array([0.7, 3.0, 110.0]))
+    """Raise KernelError unless the kernels map such batches exactly as they should.
+
+    The map that is tried is plain, or clips, if ``affine`` does.
+    """
+    origins = np.array([0.1, 50.3, -7.0])
+    widths = np.array([0.7, 3.0, 110.0])
+    source = Frame(origin=origins, width=widths)
     target = Frame() if affine.plain else Frame.between(-0.3, 9.1)
-    case = Affine.of(source, target, _CHANNELS, (-0.3, 99.1))
-    case = case._replace(clip=affine.clip)
-    output = Output(output.dtype, 1.0, 2.0)
-    for batch in _cases(like):
-        found, _ = passes.apply(batch, case, output)
-        expected, _ = portable.apply(batch, case, output)
-        if not np.array_equal(devices.to_host(found), devices.to_host(expected)):
+    trial_map = Affine.of(source, target, _N_CHANNELS, bounds=(-0.3, 99.1))
+    trial_map = trial_map._replace(clip=affine.clip)
+    # The fills differ, to show a mix-up, and are not NaN, which would equal nothing.
+    output = Output(output.dtype, hidden_fill=1.0, nan_fill=2.0)
+    for batch in _make_batches(like):
+        actual, _ = passes.apply(batch, trial_map, output)
+        expected, _ = portable.apply(batch, trial_map, output)
+        if not np.array_equal(devices.to_host(actual), devices.to_host(expected)):
             raise KernelError("a transform differs from the portable engine's")
 
 
-def _cases(like: Batch) -> Iterator[Batch]:
-    """One batch for each way to walk, with the dtype and the kinds of mark that
-    ``like`` has, so that these are mostly the very kernels that it will need."""
-    rng, values = np.random.default_rng(0), like.values
-    for shape in ((1500, _CHANNELS, 1), (3, _CHANNELS, 700)):
+def _make_batches(like: Batch) -> Iterator[Batch]:
+    """Yield one small random batch for each way in which the kernels walk a block.
+
+    They have the device and dtype of ``like``, and a mask and weights if it has, so
+    they mostly run the very kernels that it will need.
+    """
+    rng = np.random.default_rng(0)
+    values = like.values
+    for shape in _SHAPES:
+        # The values fit in every dtype, and some are 0 so that booleans vary too.
         X = rng.uniform(0, 120, shape) * (rng.random(shape) < 0.8)
         if devices.is_floating(values):
             X[rng.random(shape) < 0.1] = np.nan
-        batch = Batch(devices.move(X, values, values.dtype), 1)
+        batch = Batch(devices.move(X, values, values.dtype), axis=1)
         if like.keep is not None or like.padding is not None:
             batch.keep = devices.move(rng.random(shape) < 0.8, values)
         if like.weight is not None:
@@ -54,6 +79,8 @@ def _cases(like: Batch) -> Iterator[Batch]:
         yield batch
 
 
-def _compare(found: np.ndarray, expected: np.ndarray) -> None:
-    if not (np.abs(found - expected) <= 1e-13 * np.abs(expected).max()).all():
+def _check_summaries_agree(actual: np.ndarray, expected: np.ndarray) -> None:
+    """Raise KernelError if two summaries differ by more than rounding, or hold NaN."""
+    tolerance = _TOLERANCE * np.abs(expected).max()
+    if not (np.abs(actual - expected) <= tolerance).all():
         raise KernelError("a summary differs from the portable engine's")

@@ -5,6 +5,21 @@
 A program keeps to one strip, in which each lane has one channel throughout. So its
 parameters are loaded once, and its sums need no atomics and come out the same on
 every run. Indices are as wide as the integer arguments.
+
+Both kernels take the following arguments. One in capitals, or one that is None, is
+compiled in, so a test of it costs nothing at run time.
+
+x, keep
+    Pointers to the block, of shape (outer, channels, inner), and to its mask or None.
+    Each array's three strides count entries, and are 0 where it is broadcast.
+channels, inner, size
+    The block's last two lengths, and its number of entries.
+width, ratio, strips, rows, depth, RUNS
+    The fields of the ``Walk``. ``RUNS`` says whether it goes along runs.
+DENSE, BOOLEAN
+    Whether x and the output lie in C order, and whether x holds booleans.
+HEIGHT, LANES
+    The shape of a tile, which is what a program loads in one step.
 """
 
 import triton
@@ -37,65 +52,82 @@ def summarize(
     HEIGHT: tl.constexpr,
     LANES: tl.constexpr,
 ):
-    """Each strip's weight, and its two sums about ``shifts`` or, without any, its
-    minimum and maximum."""
-    chunk, column, lanes = _strip(channels, inner, strips, RUNS, LANES)
-    total = tl.zeros([LANES], tl.float64)
+    """Summarize this program's chunk of x, and write the result into ``partial``.
+
+    That has three rows of ``partial_size`` entries: the weight w, and then the sums of
+    w * d and w * d * d, where d is ``x * units - shifts``. If ``shifts`` is None, the
+    last two rows are the minimum and the maximum. None for ``weight`` or ``units``
+    stands for 1.
+    """
+    chunk, column, lanes = _locate_program(channels, inner, strips, RUNS, LANES)
+    channel = lanes[1]
+    # Each lane has three running results. The last two are the sums, or the extrema.
+    total_weight = tl.zeros([LANES], tl.float64)
     if shifts is not None:
-        first, second = total, total
-        shift = tl.load(shifts + lanes[1])
+        sum_or_min = total_weight
+        squares_or_max = total_weight
+        shift = tl.load(shifts + channel)
         if units is not None:
-            unit = tl.load(units + lanes[1])
+            unit = tl.load(units + channel)
     else:
-        first, second = total + float("inf"), total - float("inf")
+        sum_or_min = total_weight + float("inf")
+        squares_or_max = total_weight - float("inf")
 
     for row in range(chunk * depth, tl.minimum(chunk * depth + depth, rows), HEIGHT):
-        flat, starts, present = _tile(
+        flat, starts, present = _locate_tile(
             row, column, lanes, inner, width, size, ratio, RUNS, HEIGHT, LANES
         )
-        at = flat if DENSE else _offsets(starts, lanes, x_strides)
-        value = _exact(tl.load(x + at, present), BOOLEAN)
+        offsets = flat if DENSE else _strided_offsets(starts, lanes, x_strides)
+        value = _to_float(tl.load(x + offsets, present), BOOLEAN)
         if weight is not None:
-            w = tl.load(weight + _offsets(starts, lanes, weight_strides), present)
+            weight_offsets = _strided_offsets(starts, lanes, weight_strides)
+            w = tl.load(weight + weight_offsets, present)
+
+        # An entry is absent if it is masked, is NaN, or has no weight.
         if keep is not None:
-            kept = tl.load(keep + _offsets(starts, lanes, keep_strides), present)
+            keep_offsets = _strided_offsets(starts, lanes, keep_strides)
+            kept = tl.load(keep + keep_offsets, present)
             present &= kept != 0
         present &= value == value
         if weight is not None:
             present &= w > 0
             w = tl.where(present, w, 0.0)
-            total += tl.sum(w, 0)
+            total_weight += tl.sum(w, 0)
         else:
-            total += tl.sum(present.to(tl.int32), 0).to(tl.float64)
+            total_weight += tl.sum(present.to(tl.int32), 0).to(tl.float64)
 
+        # An absent entry is replaced by a value that changes no result.
         if shifts is not None:
             d = value.to(tl.float64)
             if units is not None:
                 d *= unit
             d = tl.where(present, d - shift, 0.0)
-            term = d if weight is None else w * d
-            first += tl.sum(term, 0)
-            second += tl.sum(term * d, 0)
+            weighted_d = d if weight is None else w * d
+            sum_or_min += tl.sum(weighted_d, 0)
+            squares_or_max += tl.sum(weighted_d * d, 0)
         else:
             low = tl.min(tl.where(present, value, float("inf")), 0)
             high = tl.max(tl.where(present, value, -float("inf")), 0)
-            first = tl.minimum(first, low.to(tl.float64))
-            second = tl.maximum(second, high.to(tl.float64))
+            sum_or_min = tl.minimum(sum_or_min, low.to(tl.float64))
+            squares_or_max = tl.maximum(squares_or_max, high.to(tl.float64))
 
     if RUNS:
-        place = partial + tl.program_id(0)
-        tl.store(place, tl.sum(total, 0))
+        # All the lanes have read the same channel, so they give one result together.
+        result = partial + tl.program_id(0)
+        tl.store(result, tl.sum(total_weight, 0))
         if shifts is not None:
-            tl.store(place + partial_size, tl.sum(first, 0))
-            tl.store(place + 2 * partial_size, tl.sum(second, 0))
+            tl.store(result + partial_size, tl.sum(sum_or_min, 0))
+            tl.store(result + 2 * partial_size, tl.sum(squares_or_max, 0))
         else:
-            tl.store(place + partial_size, tl.min(first, 0))
-            tl.store(place + 2 * partial_size, tl.max(second, 0))
+            tl.store(result + partial_size, tl.min(sum_or_min, 0))
+            tl.store(result + 2 * partial_size, tl.max(squares_or_max, 0))
     else:
-        place, real = partial + chunk * width + column, column < width
-        tl.store(place, total[None, :], real)
-        tl.store(place + partial_size, first[None, :], real)
-        tl.store(place + 2 * partial_size, second[None, :], real)
+        # The lanes have read different channels, so each stores its own result.
+        result = partial + chunk * width + column
+        in_bounds = column < width
+        tl.store(result, total_weight[None, :], in_bounds)
+        tl.store(result + partial_size, sum_or_min[None, :], in_bounds)
+        tl.store(result + 2 * partial_size, squares_or_max[None, :], in_bounds)
 
 
 @triton.jit
@@ -130,69 +162,88 @@ def transform(
     HEIGHT: tl.constexpr,
     LANES: tl.constexpr,
 ):
-    """The steps of ``Affine``. The first flag is raised by a result beyond ``limit``,
-    and the second by NaN that is bound for an integer."""
-    chunk, column, lanes = _strip(channels, inner, strips, RUNS, LANES)
-    own = table + lanes[1]
-    origin, divisor = tl.load(own + table_pitch), tl.load(own + 2 * table_pitch)
+    """Map this program's chunk of x into ``out``, by the steps that ``Affine`` lists.
+
+    ``table`` points into the map's table at the block's first channel, and its rows
+    are ``table_pitch`` apart. ``CLIP`` clips to ``low`` and ``high``. The first of the
+    ``flags`` is set to 1 by a result beyond ``limit`` in magnitude, and the second by
+    NaN that would have to be stored as an integer.
+    """
+    chunk, column, lanes = _locate_program(channels, inner, strips, RUNS, LANES)
+    # Rows 0 to 3 hold the source's unit, origin, width and excess; 4 to 7 the target's.
+    parameters = table + lanes[1]
+    origin = tl.load(parameters + table_pitch)
+    divisor = tl.load(parameters + 2 * table_pitch)
     if not PLAIN:
-        unit = tl.load(own)
-        per_unit = 1.0 / tl.load(own + 4 * table_pitch)  # exact: a power of two
-        to_origin = tl.load(own + 5 * table_pitch)
-        to_width = tl.load(own + 6 * table_pitch)
-        excess = tl.load(own + 7 * table_pitch)
-    beyond = tl.zeros([LANES], tl.int32)
-    spoiled = tl.zeros([LANES], tl.int32)
+        unit = tl.load(parameters)
+        # The reciprocal is exact, since a unit is a power of two.
+        per_target_unit = 1.0 / tl.load(parameters + 4 * table_pitch)
+        target_origin = tl.load(parameters + 5 * table_pitch)
+        target_width = tl.load(parameters + 6 * table_pitch)
+        excess = tl.load(parameters + 7 * table_pitch)
+    exceeds_limit = tl.zeros([LANES], tl.int32)
+    has_nan = tl.zeros([LANES], tl.int32)
 
     for row in range(chunk * depth, tl.minimum(chunk * depth + depth, rows), HEIGHT):
-        flat, starts, real = _tile(
+        flat, starts, in_bounds = _locate_tile(
             row, column, lanes, inner, width, size, ratio, RUNS, HEIGHT, LANES
         )
-        at = flat if DENSE else _offsets(starts, lanes, x_strides)
-        value = _exact(tl.load(x + at, real), BOOLEAN)
-        shown = real
+        offsets = flat if DENSE else _strided_offsets(starts, lanes, x_strides)
+        value = _to_float(tl.load(x + offsets, in_bounds), BOOLEAN)
+        shown = in_bounds
         if keep is not None:
-            shown &= tl.load(keep + _offsets(starts, lanes, keep_strides), real) != 0
+            keep_offsets = _strided_offsets(starts, lanes, keep_strides)
+            shown &= tl.load(keep + keep_offsets, in_bounds) != 0
 
         # Triton's division is approximate in float32, but IEEE's in float64.
         if PLAIN:
             y = (value.to(tl.float64) - origin) / divisor
         else:
             t = (value.to(tl.float64) * unit - origin) / divisor
-            y = (t * to_width + to_origin + tl.where(t == 1, excess, 0.0)) * per_unit
-        beyond |= tl.max((shown & (tl.abs(y) > limit)).to(tl.int32), 0)
+            y = t * target_width + target_origin + tl.where(t == 1, excess, 0.0)
+            y = y * per_target_unit
+        # This comes before the clipping, which would hide infinity in x.
+        exceeds_limit |= tl.max((shown & (tl.abs(y) > limit)).to(tl.int32), 0)
         if CLIP:
             y = tl.where(y < low, low, tl.where(y > high, high, y))
+
+        # Only NaN differs from itself.
         y = tl.where(value == value, y, nan_fill)
         if keep is not None:
             y = tl.where(shown, y, hidden_fill)
         if out.dtype.element_ty.is_int():
-            spoiled |= tl.max((real & (y != y)).to(tl.int32), 0)
-        at = flat if DENSE else _offsets(starts, lanes, out_strides)
-        tl.store(out + at, _rounded(y, out.dtype.element_ty), real)
+            has_nan |= tl.max((in_bounds & (y != y)).to(tl.int32), 0)
+        offsets = flat if DENSE else _strided_offsets(starts, lanes, out_strides)
+        tl.store(out + offsets, _round_to_dtype(y, out.dtype.element_ty), in_bounds)
 
     # Programs may race here, but all write the same number.
-    tl.store(flags, 1.0, tl.max(beyond, 0) != 0)
+    tl.store(flags, 1.0, tl.max(exceeds_limit, 0) != 0)
     if out.dtype.element_ty.is_int():
-        tl.store(flags + 1, 1.0, tl.max(spoiled, 0) != 0)
+        tl.store(flags + 1, 1.0, tl.max(has_nan, 0) != 0)
 
 
 @triton.jit
-def _strip(
+def _locate_program(
     channels,
     inner,
     strips,
     RUNS: tl.constexpr,
     LANES: tl.constexpr,
 ):
-    """This program's chunk of rows, its columns, and how far along (outer, channels,
-    inner) each lane lies from the start of a row."""
+    """Return which part of the block this program reads: ``chunk, column, lanes``.
+
+    ``chunk`` numbers its rows in steps of the walk's depth. ``column`` has each lane's
+    place in a row, in shape (1, LANES). ``lanes`` has how far each lane lies from the
+    start of a row, along the three axes (outer, channels, inner).
+    """
     program = tl.program_id(0).to(inner.dtype)
     strip = program % strips
     column = tl.arange(0, LANES).to(inner.dtype)[None, :]
     if RUNS:
+        # The strip is a channel, and the lanes lie side by side in one of its runs.
         lanes = (0, strip, column)
     else:
+        # A row holds whole samples in C order, so a column unravels into three indices.
         column += strip * LANES
         run = column // inner
         lanes = (run // channels, run % channels, column % inner)
@@ -200,8 +251,8 @@ def _strip(
 
 
 @triton.jit
-def _tile(
-    first,
+def _locate_tile(
+    first_row,
     column,
     lanes,
     inner,
@@ -212,34 +263,50 @@ def _tile(
     HEIGHT: tl.constexpr,
     LANES: tl.constexpr,
 ):
-    """For the rows from ``first``: each entry's place in C order, where each row
-    starts along outer and inner, and which entries exist."""
-    row = first + tl.arange(0, HEIGHT).to(inner.dtype)[:, None]
+    """Return where the ``HEIGHT`` rows from ``first_row`` lie in the block.
+
+    The result is ``flat, starts, in_bounds``. ``flat`` has each entry's index in C
+    order, and ``in_bounds`` whether it exists, both in shape (HEIGHT, LANES).
+    ``starts`` has the indices along outer and along inner at which each row begins.
+    """
+    row = first_row + tl.arange(0, HEIGHT).to(inner.dtype)[:, None]
     if RUNS:
+        # Each run is cut into ``ratio`` rows, of which the last may be short.
         starts = (row // ratio, row % ratio * LANES)
-        run = starts[0] * width + lanes[1] * inner
-        flat = run + starts[1] + column
-        real = (run < size) & (starts[1] + column < inner)
+        run_start = starts[0] * width + lanes[1] * inner
+        flat = run_start + starts[1] + column
+        in_bounds = (run_start < size) & (starts[1] + column < inner)
     else:
+        # Each row holds ``ratio`` samples, but the last row may be short.
         starts = (row * ratio, 0)
         flat = row * width + column
-        real = (column < width) & (flat < size)
-    return flat, starts, real
+        in_bounds = (column < width) & (flat < size)
+    return flat, starts, in_bounds
 
 
 @triton.jit
-def _offsets(starts, lanes, strides):
-    of_rows = starts[0] * strides[0] + starts[1] * strides[2]
-    of_lanes = lanes[0] * strides[0] + lanes[1] * strides[1] + lanes[2] * strides[2]
-    return of_rows + of_lanes
+def _strided_offsets(starts, lanes, strides):
+    """Return where each entry of a tile lies in an array that has these strides.
+
+    ``starts`` has each row's first index along (outer, inner), and ``lanes`` each
+    lane's distance from there along (outer, channels, inner).
+    """
+    row_offsets = starts[0] * strides[0] + starts[1] * strides[2]
+    lane_offsets = lanes[0] * strides[0] + lanes[1] * strides[1] + lanes[2] * strides[2]
+    return row_offsets + lane_offsets
 
 
 @triton.jit
-def _exact(value, BOOLEAN: tl.constexpr):
-    """In float32 if that holds it, since most GPUs compare float64 slowly."""
+def _to_float(value, BOOLEAN: tl.constexpr):
+    """Convert loaded values to float32 if that holds them exactly, else to float64.
+
+    float32 is preferred because most GPUs compare float64 slowly.
+    """
     if BOOLEAN:
+        # Booleans are loaded as bytes.
         result = (value != 0).to(tl.float32)
     elif value.dtype.is_bf16():
+        # A bfloat16 is the upper half of the float32 that has its value.
         bits = value.to(tl.uint16, bitcast=True).to(tl.uint32)
         result = (bits << 16).to(tl.float32, bitcast=True)
     elif value.dtype.is_fp32() or value.dtype.primitive_bitwidth <= 16:
@@ -250,37 +317,48 @@ def _exact(value, BOOLEAN: tl.constexpr):
 
 
 @triton.jit
-def _rounded(y, DTYPE: tl.constexpr):
-    """float64 at the nearest value of ``DTYPE``, ties to even."""
+def _round_to_dtype(y, DTYPE: tl.constexpr):
+    """Round float64 values to the nearest value of ``DTYPE``, with ties to even."""
     if DTYPE.is_int():
-        result = _to_integer(y, DTYPE)
+        result = _round_to_integer(y, DTYPE)
     elif DTYPE.primitive_bitwidth > 16:
         result = y.to(DTYPE)
     else:
         # Rounding to odd in float32 keeps all that a second rounding needs (Boldo and
         # Melquiond, 2008), and asks for no conversion that some GPU lacks.
         single = y.to(tl.float32)
-        near, bits = single.to(tl.float64), single.to(tl.uint32, bitcast=True)
-        bits -= (tl.abs(near) > tl.abs(y)).to(tl.uint32)
-        bits |= (near != y).to(tl.uint32)
+        nearest = single.to(tl.float64)
+        bits = single.to(tl.uint32, bitcast=True)
+        # To round to odd, truncate, and set the last bit if any digits were lost.
+        bits -= (tl.abs(nearest) > tl.abs(y)).to(tl.uint32)
+        bits |= (nearest != y).to(tl.uint32)
         if DTYPE.is_fp16():
             result = bits.to(tl.float32, bitcast=True).to(tl.float16)
         else:
-            half = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-            half = tl.where(single == single, half, 0x7FC0)
-            result = half.to(tl.uint16).to(DTYPE, bitcast=True)
+            # A bfloat16 is the upper 16 bits. Adding just under half of its last place,
+            # and one more if that bit is odd, rounds ties to even.
+            upper_bits = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+            # The addition could turn NaN into a number, so NaN gets its bits directly.
+            upper_bits = tl.where(single == single, upper_bits, 0x7FC0)
+            result = upper_bits.to(tl.uint16).to(DTYPE, bitcast=True)
     return result
 
 
 @triton.jit
-def _to_integer(y, DTYPE: tl.constexpr):
+def _round_to_integer(y, DTYPE: tl.constexpr):
+    """Round float64 values to an integer dtype, with ties to even. NaN becomes 0.
+
+    Values beyond the range of the dtype are clipped to it.
+    """
     # A sum with 2**52 has no bits below the point, and so rounds ties to even.
-    size = tl.abs(y)
-    size = tl.where(size < 2.0**52, (size + 2.0**52) - 2.0**52, size)
-    y = tl.where(y < 0, -size, size)
+    magnitude = tl.abs(y)
+    is_small = magnitude < 2.0**52
+    magnitude = tl.where(is_small, (magnitude + 2.0**52) - 2.0**52, magnitude)
+    y = tl.where(y < 0, -magnitude, magnitude)
     lowest = tl.full([1, 1], DTYPE.get_int_min_value(), DTYPE)
     highest = tl.full([1, 1], DTYPE.get_int_max_value(), DTYPE)
     # The largest integer may round up as a float, and converting that is undefined.
-    below, above = y <= lowest.to(tl.float64), y >= highest.to(tl.float64)
-    whole = tl.where(below | above | (y != y), 0.0, y).to(DTYPE)
-    return tl.where(below, lowest, tl.where(above, highest, whole))
+    below = y <= lowest.to(tl.float64)
+    above = y >= highest.to(tl.float64)
+    converted = tl.where(below | above | (y != y), 0.0, y).to(DTYPE)
+    return tl.where(below, lowest, tl.where(above, highest, converted))

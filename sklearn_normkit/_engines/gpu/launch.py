@@ -20,7 +20,13 @@ TYPES = {
     "bfloat16": "bf16",
     "bool": "u8",
 }
+"""Triton's name for each dtype that the kernels can read and write."""
+
 WARPS = 4
+"""How many groups of threads run each program of a kernel."""
+
+StartKernel = Callable[[int, dict[str, Any], int], None]
+"""Starts a kernel, given its number of programs, its arguments by name and a stream."""
 
 
 class KernelError(RuntimeError):
@@ -31,93 +37,117 @@ class Variant(NamedTuple):
     """All that a kernel's machine code depends on."""
 
     kernel: str
+    """The name of a function in the module ``kernels``."""
     types: tuple[tuple[str, str | tuple[str, ...]], ...]
+    """The name and the Triton type of each argument that is passed at run time."""
     constants: tuple[tuple[str, int | None], ...]
+    """The name and the value of each argument that is compiled in."""
     multiples: tuple[tuple[str, int], ...]
     """What some arguments are divisible by, so that loads can be wide."""
 
 
 def launch(
     kernel: str,
-    programs: int,
+    n_programs: int,
     arguments: dict[str, Any],
-    index: str,
+    index_type: str,
     multiples: dict[str, int],
 ) -> None:
-    """Start ``kernel`` beside the array ``arguments["x"]``, whose device is current.
+    """Start the kernel of this name, and compile it first if this variant is new.
 
-    Arguments that are None, or named in capitals, are compiled in. Integers have the
-    type ``index``.
+    It runs on the device of the array ``arguments["x"]``, which must be the current
+    one. Arguments that are None, or named in capitals, are compiled in. Integers have
+    the Triton type ``index_type``. ``multiples`` promises that some integers and
+    addresses are divisible by a number. Any failure is raised as a KernelError.
     """
-    x, types, constants, values = arguments["x"], [], [], {}
+    types = []
+    constants = []
+    values = {}
     for name, value in arguments.items():
         if value is None or name.isupper():
             constants.append((name, value))
         else:
-            types.append((name, _type_of(value, index)))
+            types.append((name, _triton_type(value, index_type)))
+        # An array is passed as a bare pointer.
         values[name] = address(value) if hasattr(value, "dtype") else value
     variant = Variant(kernel, tuple(types), tuple(constants), tuple(multiples.items()))
-    device, stream = queue(x)
+    device, stream = queue(arguments["x"])
     try:
-        loaded(variant, device)(programs, values, stream)
-    except Exception as error:  # from Triton, a C compiler, an assembler or a driver
+        start = loaded(variant, device)
+        start(n_programs, values, stream)
+    except Exception as error:
+        # It may come from Triton, a C compiler, an assembler or a driver.
         raise KernelError(f"{type(error).__name__}: {error}") from error
 
 
 def address(array: Array) -> int:
-    """Where the first entry of a tensor or CuPy array lies."""
-    return int(array.data_ptr() if devices.is_tensor(array) else array.data.ptr)
+    """Return the memory address of the first entry of a tensor or a CuPy array."""
+    if devices.is_tensor(array):
+        return int(array.data_ptr())
+    return int(array.data.ptr)
 
 
 def queue(array: Array) -> tuple[int, int]:
-    """The index of the array's device, and its library's current stream there."""
+    """Return the index of the array's device, and its library's current stream there.
+
+    The stream is the driver's raw handle, as Triton takes it.
+    """
     if devices.is_tensor(array):
         stream = sys.modules["torch"].cuda.current_stream(array.device)
         return array.device.index, stream.cuda_stream
-    index = array.device.id
-    return index, sys.modules["cupy"].cuda.get_current_stream(index).ptr
+    device_index = array.device.id
+    stream = sys.modules["cupy"].cuda.get_current_stream(device_index)
+    return device_index, stream.ptr
 
 
 def compile_for(variant: Variant, target: Any) -> Any:
-    """The machine code for a Triton ``GPUTarget``."""
+    """Compile a variant for a Triton ``GPUTarget``, and return a ``CompiledKernel``."""
+    # Triton is optional, and the module of the kernels imports it too.
     import triton
 
     from sklearn_normkit._engines.gpu import kernels
 
-    function, types = getattr(kernels, variant.kernel), dict(variant.types)
+    function = getattr(kernels, variant.kernel)
     names = function.arg_names
-    source = triton.compiler.ASTSource(
-        function,
-        {name: types.get(name, "constexpr") for name in names},
-        dict(variant.constants),
-        {
-            (names.index(name),): [["tt.divisibility", n]]
-            for name, n in variant.multiples
-        },
-    )
+    types = dict(variant.types)
+    signature = {name: types.get(name, "constexpr") for name in names}
+    # Triton takes hints about an argument by its position.
+    hints = {
+        (names.index(name),): [["tt.divisibility", multiple]]
+        for name, multiple in variant.multiples
+    }
+    constants = dict(variant.constants)
+    source = triton.compiler.ASTSource(function, signature, constants, hints)
     # A fused multiply-add rounds once where every other engine rounds twice.
     options = {"num_warps": WARPS, "enable_fp_fusion": False}
     return triton.compile(source, target=target, options=options)
 
 
 @functools.cache
-def loaded(variant: Variant, device: int) -> Callable[[int, dict[str, Any], int], None]:
-    """A function that starts the kernel. Each device must load a copy of its own."""
+def loaded(variant: Variant, device: int) -> StartKernel:
+    """Compile a variant for the current device, and return a function that starts it.
+
+    ``device`` only keys the cache, since each device must load a copy of its own.
+    """
     import triton
 
     kernel = compile_for(variant, triton.runtime.driver.active.get_current_target())
     names = kernel.src.fn.arg_names
 
-    def start(programs: int, values: dict[str, Any], stream: int) -> None:
+    def start(n_programs: int, values: dict[str, Any], stream: int) -> None:
+        """Queue the kernel on the stream, with its arguments in the declared order."""
         # Only the first axis of a grid may be longer than 65,535.
-        kernel[programs, 1, 1](*(values[name] for name in names), stream=stream)
+        kernel[n_programs, 1, 1](*(values[name] for name in names), stream=stream)
 
     return start
 
 
-def _type_of(value: Any, index: str) -> str | tuple[str, ...]:
+def _triton_type(value: object, index_type: str) -> str | tuple[str, ...]:
+    """Return Triton's type for an array, a float, an integer or a tuple of integers."""
     if isinstance(value, tuple):
-        return (index,) * len(value)
+        return (index_type,) * len(value)
     if hasattr(value, "dtype"):
         return "*" + TYPES[devices.dtype_name(value.dtype)]
-    return "fp64" if isinstance(value, float) else index
+    if isinstance(value, float):
+        return "fp64"
+    return index_type

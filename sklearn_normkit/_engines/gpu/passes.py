@@ -1,6 +1,7 @@
-"""The three passes over a batch, each block of it in one kernel."""
+"""Runs the three passes over a batch on a GPU, with one kernel for each block."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,81 +25,128 @@ TRANSFORM_DEPTH = 1024
 # it lies, and copies for one that is not.
 DIRECT_BYTES = 1 << 32
 STAGED_BLOCK = 1 << 22
+# A kernel uses 32-bit indices if all of them stay below this.
 SHORT_INDICES = (1 << 31) - (1 << 16)
+# The widest load or store that one thread can make.
+_MAX_VECTOR_BYTES = 16
+# A summary has three numbers per channel, and the table of a map has eight.
+_SUMMARY_ROWS = 3
+_TABLE_ROWS = 8
 
 
 class Walk(NamedTuple):
-    """An (outer, channels, inner) block as rows, cut into strips ``LANES`` wide.
+    """How the programs of a kernel share a block of shape (outer, channels, inner).
 
-    With ``runs``, a strip is one channel, and its rows are the pieces of each run
-    along inner. Otherwise a row is ``width`` consecutive entries: as many whole
-    samples as fill the lanes. Either way neighbouring lanes read neighbouring memory.
-    A program takes ``depth`` rows of one strip, ``HEIGHT`` at a time.
+    A run is the ``inner`` entries of one channel at one index of outer. The block is
+    seen as rows, which are cut into strips ``LANES`` entries wide. A program takes one
+    chunk: ``depth`` rows of one strip, ``HEIGHT`` at a time.
+
+    If it goes ``along_runs``, a strip is one channel, and its rows are the pieces of
+    each run. Otherwise a row is ``width`` consecutive entries: as many whole samples as
+    fill the lanes. Either way neighbouring lanes read neighbouring memory.
     """
 
-    runs: bool
+    along_runs: bool
     width: int
+    """The entries in a row; or, along runs, in a sample."""
     ratio: int
-    """Rows to a run; or, without ``runs``, samples to a row."""
-    strips: int
-    rows: int
+    """The samples in a row; or, along runs, the rows in a run."""
+    n_strips: int
+    n_rows: int
     depth: int
 
     @classmethod
-    def over(cls, values: Array, lane_bytes: int) -> Self:
-        outer, channels, inner = values.shape
-        depth = _pieces(lane_bytes // values.itemsize, HEIGHT) * HEIGHT
-        width = channels * inner
+    def over(cls, values: Array, bytes_per_lane: int) -> Self:
+        """Plan the walk over a block, in which a program's lane reads so many bytes."""
+        outer, n_channels, inner = values.shape
+        # The depth is rounded up to a whole number of steps of HEIGHT rows.
+        depth = _ceil_div(bytes_per_lane // values.itemsize, HEIGHT) * HEIGHT
+        sample_size = n_channels * inner
+
         # Short runs leave lanes idle, but few rows leave many partial results.
-        if inner >= 4 * LANES or (2 * inner >= LANES and 2 * outer < depth):
-            ratio = _pieces(inner, LANES)
-            return cls(True, width, ratio, channels, outer * ratio, depth)
-        while width % LANES and (width < LANES or outer >= 2 * depth):
-            width, outer = 2 * width, _pieces(outer, 2)
-        ratio = width // (channels * inner)
-        return cls(False, width, ratio, _pieces(width, LANES), outer, depth)
+        has_few_rows = 2 * outer < depth
+        if _is_long_run(inner) or (2 * inner >= LANES and has_few_rows):
+            rows_per_run = _ceil_div(inner, LANES)
+            return cls(
+                along_runs=True,
+                width=sample_size,
+                ratio=rows_per_run,
+                n_strips=n_channels,
+                n_rows=outer * rows_per_run,
+                depth=depth,
+            )
+
+        # Rows are joined in pairs until they fill whole strips. Once a row fills one
+        # strip, that goes on only while enough rows remain to keep a program busy.
+        width = sample_size
+        n_rows = outer
+        while width % LANES and (width < LANES or n_rows >= 2 * depth):
+            width *= 2
+            n_rows = _ceil_div(n_rows, 2)
+        return cls(
+            along_runs=False,
+            width=width,
+            ratio=width // sample_size,
+            n_strips=_ceil_div(width, LANES),
+            n_rows=n_rows,
+            depth=depth,
+        )
 
     @property
-    def chunks(self) -> int:
-        return _pieces(self.rows, self.depth)
+    def n_chunks(self) -> int:
+        """The number of programs that share each strip."""
+        return _ceil_div(self.n_rows, self.depth)
 
 
 def shifted_sums(
     batch: Batch, shift: np.ndarray, unit: np.ndarray | None = None
 ) -> np.ndarray:
-    """Per channel, the sums of w, w * d and w * d * d, where d = x * unit - shift."""
+    """Return the sums of w, w * d and w * d * d, in shape (3, n_channels).
+
+    Here w is the weight of a value x, and d is ``x * unit - shift``. Both ``shift`` and
+    ``unit`` have one entry per channel, and a ``unit`` of None is 1.
+    """
     xp = devices.namespace(batch.values)
     shifts = devices.move(shift, batch.values)
-    units = None if unit is None else devices.move(unit, batch.values)
+    units = None
+    if unit is not None:
+        units = devices.move(unit, batch.values)
 
-    def summarize(block: Block, span: slice) -> Array:
-        own = None if units is None else units[span]
-        return _summarize(block, (xp.sum,) * 3, shifts[span], own)
+    def sum_block(block: Block, channels: slice) -> Array:
+        """Return the three sums of a block, which holds these channels of the batch."""
+        block_units = None if units is None else units[channels]
+        reducers = (xp.sum, xp.sum, xp.sum)
+        return _summarize_block(block, reducers, shifts[channels], block_units)
 
-    return batch.reduce(summarize, xp.add, _block_size(batch), 1)
+    return batch.reduce(sum_block, xp.add, _block_size(batch), threads=1)
 
 
 def extrema(batch: Batch) -> np.ndarray:
-    """Per channel, the weight, the minimum and the maximum."""
+    """Return the weight, the minimum and the maximum, in shape (3, n_channels)."""
     xp = devices.namespace(batch.values)
 
-    def summarize(block: Block, span: slice) -> Array:
-        return _summarize(block, (xp.sum, xp.min, xp.max), None, None)
+    def find_block_extrema(block: Block, channels: slice) -> Array:
+        reducers = (xp.sum, xp.min, xp.max)
+        return _summarize_block(block, reducers, shifts=None, units=None)
 
-    widen = functools.partial(portable.widen, xp)
-    return batch.reduce(summarize, widen, _block_size(batch), 1)
+    merge = functools.partial(portable.widen, xp)
+    return batch.reduce(find_block_extrema, merge, _block_size(batch), threads=1)
 
 
 def apply(batch: Batch, affine: Affine, output: Output) -> tuple[Array, bool]:
-    """The mapped values, and whether any was infinite or too large for the dtype."""
+    """Return the mapped values, and whether any was too large for the output's dtype.
+
+    An infinite result counts as too large. NaN in an integer dtype is an error.
+    """
     values = batch.values
     xp = devices.namespace(values)
     out = xp.empty(values.shape, dtype=output.dtype, device=devices.device(values))
     # The two flags travel with the table, which spares the launch that would zero them.
-    table = devices.move(np.append(affine.table, [0.0, 0.0]), values)
-    arguments = {
+    flat_table = devices.move(np.append(affine.table, [0.0, 0.0]), values)
+    flags = flat_table[-2:]
+    shared_arguments = {
         "table_pitch": batch.channels,
-        "flags": table[-2:],
+        "flags": flags,
         "low": float(affine.bounds[0]),
         "high": float(affine.bounds[1]),
         "hidden_fill": float(output.hidden_fill),
@@ -109,101 +157,176 @@ def apply(batch: Batch, affine: Affine, output: Output) -> tuple[Array, bool]:
     }
     for box in batch.boxes(_block_size(batch)):
         block = batch.block(box)
-        target = out[box].reshape(block.values.shape)  # a view, for any box
-        arrays = {"x": block.values, "keep": block.keep, "out": target}
-        own = {"table": table[box[batch.axis].start :], **arguments}
-        _start("transform", Walk.over(block.values, TRANSFORM_DEPTH), arrays, own)
-    beyond, spoiled = devices.to_host(arguments["flags"])
-    if spoiled:
+        # This is a view for any box, so the kernel writes into out.
+        block_out = out[box].reshape(block.values.shape)
+        arrays = {"x": block.values, "keep": block.keep, "out": block_out}
+        first_channel = box[batch.axis].start
+        arguments = {"table": flat_table[first_channel:], **shared_arguments}
+        _start("transform", Walk.over(block.values, TRANSFORM_DEPTH), arrays, arguments)
+
+    exceeds_limit, has_nan_for_integer = devices.to_host(flags)
+    if has_nan_for_integer:
         rounding.refuse_nan(output.dtype)
-    return out, bool(beyond)
+    return out, bool(exceeds_limit)
 
 
-def _summarize(
-    block: Block, reducers: tuple[Any, ...], shifts: Array | None, units: Array | None
+def _summarize_block(
+    block: Block,
+    reducers: tuple[Callable[..., Array], ...],
+    shifts: Array | None,
+    units: Array | None,
 ) -> Array:
+    """Return the summary of one block, in shape (3, n_channels), on its device.
+
+    The rows are the weight and the two sums about ``shifts``; or, if that is None, the
+    weight, the minimum and the maximum. The kernel leaves many partial results for each
+    row, which that row's function in ``reducers`` then combines.
+    """
     x = block.values
-    xp, walk = devices.namespace(x), Walk.over(x, SUMMARY_DEPTH)
-    _, channels, inner = x.shape
-    count = walk.chunks * (channels if walk.runs else walk.width)
-    partial = xp.empty((3, count), dtype=xp.float64, device=devices.device(x))
+    xp = devices.namespace(x)
+    walk = Walk.over(x, SUMMARY_DEPTH)
+    _, n_channels, inner = x.shape
+    if walk.along_runs:
+        # A program reads one channel, so it combines its own lanes into one result.
+        n_partials = walk.n_chunks * n_channels
+        partials_per_run = 1
+    else:
+        n_partials = walk.n_chunks * walk.width
+        partials_per_run = inner
+    device = devices.device(x)
+    partials = xp.empty((_SUMMARY_ROWS, n_partials), dtype=xp.float64, device=device)
+
     arrays = {"x": x, "keep": block.keep, "weight": block.weight}
-    own = {"shifts": shifts, "units": units, "partial": partial, "partial_size": count}
-    _start("summarize", walk, arrays, own)
-    parts = partial.reshape(3, -1, channels, 1 if walk.runs else inner)
-    pairs = zip(reducers, parts, strict=True)
-    return xp.stack([portable.per_channel(xp, reduce, part) for reduce, part in pairs])
+    arguments = {
+        "shifts": shifts,
+        "units": units,
+        "partial": partials,
+        "partial_size": n_partials,
+    }
+    _start("summarize", walk, arrays, arguments)
+
+    partials = partials.reshape(_SUMMARY_ROWS, -1, n_channels, partials_per_run)
+    rows = [
+        portable.per_channel(xp, reducer, row_partials)
+        for reducer, row_partials in zip(reducers, partials, strict=True)
+    ]
+    return xp.stack(rows)
 
 
 def _start(
-    kernel: str, walk: Walk, arrays: dict[str, Array | None], own: dict[str, Any]
+    kernel: str,
+    walk: Walk,
+    arrays: dict[str, Array | None],
+    kernel_arguments: dict[str, Any],
 ) -> None:
+    """Start the kernel of this name on a block, with the arguments that all share.
+
+    ``arrays`` holds the block's values as "x", and by name the other arrays that
+    broadcast to it, or None for any that it lacks. ``kernel_arguments`` holds the
+    arguments that only this kernel takes.
+    """
     x: Array = arrays["x"]
-    outer, channels, inner = x.shape
-    size = outer * channels * inner
-    streamed = {name: arrays[name] for name in ("x", "out") if name in arrays}
-    dense = all(map(devices.is_c_ordered, streamed.values()))
+    outer, n_channels, inner = x.shape
+    size = outer * n_channels * inner
+    full_arrays = {"x": x}
+    if "out" in arrays:
+        full_arrays["out"] = arrays["out"]
+    is_dense = all(map(devices.is_c_ordered, full_arrays.values()))
     arguments = {
         **arrays,
-        **{f"{name}_strides": _strides(array) for name, array in arrays.items()},
-        **own,
-        "channels": channels,
+        **{f"{name}_strides": _entry_strides(array) for name, array in arrays.items()},
+        **kernel_arguments,
+        "channels": n_channels,
         "inner": inner,
         "width": walk.width,
         "size": size,
         "ratio": walk.ratio,
-        "strips": walk.strips,
-        "rows": walk.rows,
+        "strips": walk.n_strips,
+        "rows": walk.n_rows,
         "depth": walk.depth,
-        "RUNS": walk.runs,
-        "DENSE": dense,
+        "RUNS": walk.along_runs,
+        "DENSE": is_dense,
         "BOOLEAN": devices.dtype_name(x.dtype) == "bool",
         "HEIGHT": HEIGHT,
         "LANES": LANES,
     }
-    multiples = dict.fromkeys(["width", "size"] + ["inner"] * walk.runs, _VECTOR)
-    aligned = dense and not any(arguments[name] % _VECTOR for name in multiples)
-    for name in streamed:
-        multiples[name] = min(_VECTOR * arguments[name].itemsize, 16)
-        aligned &= launch.address(arguments[name]) % multiples[name] == 0
-    programs = walk.chunks * walk.strips
+    multiples = _find_alignment(arguments, full_arrays) if is_dense else {}
+
     # 32-bit indices take a quarter fewer registers. They must also hold the places of
-    # the idle lanes past the end, and the table's eight rows.
-    reach = max(map(_reach, arrays.values()))
-    reach = max(reach, (size + HEIGHT * walk.width), 8 * own.get("table_pitch", 0))
-    reach = max(reach, walk.rows + walk.depth, 3 * own.get("partial_size", 0))
-    index = "i32" if reach < SHORT_INDICES else "i64"
-    launch.launch(kernel, programs, arguments, index, multiples if aligned else {})
+    # the idle lanes past the end, the table's rows and the partial results.
+    largest_index = max(
+        *map(_span, arrays.values()),
+        size + HEIGHT * walk.width,
+        walk.n_rows + walk.depth,
+        _TABLE_ROWS * kernel_arguments.get("table_pitch", 0),
+        _SUMMARY_ROWS * kernel_arguments.get("partial_size", 0),
+    )
+    index_type = "i32" if largest_index < SHORT_INDICES else "i64"
+    n_programs = walk.n_chunks * walk.n_strips
+    launch.launch(kernel, n_programs, arguments, index_type, multiples)
 
 
-def _reach(array: Array | None) -> int:
-    """How many entries apart the two ends of an array lie."""
+def _find_alignment(
+    arguments: dict[str, Any], full_arrays: dict[str, Array]
+) -> dict[str, int]:
+    """Return what a kernel's lengths and addresses are divisible by, by their names.
+
+    This lets a thread load or store several entries of the C-ordered ``full_arrays`` at
+    once. The result is empty unless all are divisible, which keeps the variants few.
+    """
+    multiples = {"width": _VECTOR, "size": _VECTOR}
+    if arguments["RUNS"]:
+        multiples["inner"] = _VECTOR
+    if any(arguments[name] % _VECTOR for name in multiples):
+        return {}
+    for name, array in full_arrays.items():
+        vector_bytes = min(_VECTOR * array.itemsize, _MAX_VECTOR_BYTES)
+        if launch.address(array) % vector_bytes:
+            return {}
+        multiples[name] = vector_bytes
+    return multiples
+
+
+def _span(array: Array | None) -> int:
+    """Return how many entries apart an array's two ends lie in memory; 0 for None."""
     if array is None:
         return 0
-    steps = zip(array.shape, devices.strides(array), strict=True)
-    return sum((length - 1) * abs(stride) for length, stride in steps)
+    axes = zip(array.shape, devices.strides(array), strict=True)
+    return sum((length - 1) * abs(stride) for length, stride in axes)
 
 
-def _strides(array: Array | None) -> tuple[int, ...] | None:
-    """In entries, and 0 along the axes on which the array is broadcast."""
+def _entry_strides(array: Array | None) -> tuple[int, ...] | None:
+    """Return an array's strides in entries, or None if there is no array.
+
+    An axis of length 1 gets the stride 0, which broadcasts it.
+    """
     if array is None:
         return None
-    steps = zip(array.shape, devices.strides(array), strict=True)
-    return tuple(stride if length > 1 else 0 for length, stride in steps)
+    axes = zip(array.shape, devices.strides(array), strict=True)
+    return tuple(stride if length > 1 else 0 for length, stride in axes)
 
 
 def _block_size(batch: Batch) -> int:
+    """Return how many entries a block of this batch may have.
+
+    Blocks are small if what is allocated for one grows in step with it.
+    """
     values = batch.values
+    needs_copies = batch.expands or not batch.is_grouped(values)
     sample_size = int(np.prod(values.shape[batch.axis :]))
     inner = sample_size // batch.channels
-    if (
-        batch.expands
-        or not batch.is_grouped(values)
-        or (inner < 4 * LANES and sample_size > STAGED_BLOCK)  # a result for each lane
-    ):
+    # Unless the walk goes along runs, each entry of a sample gets a partial result.
+    has_many_partials = not _is_long_run(inner) and sample_size > STAGED_BLOCK
+    if needs_copies or has_many_partials:
         return STAGED_BLOCK
     return int(DIRECT_BYTES // values.itemsize)
 
 
-def _pieces(length: int, step: int) -> int:
+def _is_long_run(inner: int) -> bool:
+    """Whether runs of this length are always walked along, since few lanes idle."""
+    return inner >= 4 * LANES
+
+
+def _ceil_div(length: int, step: int) -> int:
+    """Return ``length / step``, rounded up."""
     return -(-length // step)
