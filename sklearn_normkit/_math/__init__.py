@@ -1,4 +1,4 @@
-"""Small immutable values: summaries of data, and the affine maps they yield."""
+"""Small immutable values: summaries of data, and the maps that scale it."""
 
 from sklearn_normkit._math.affine import Affine, Frame
 from sklearn_normkit._math.extrema import Extrema

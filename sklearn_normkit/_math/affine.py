@@ -4,46 +4,60 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-# Beyond _HUGE a difference of two floats could overflow, so it is taken in units of
-# 2**_SHRINK. Scaling by a power of two is exact, and changes no bit of a result.
-_HUGE = 2.0**900
-_SHRINK = 64
+PerChannel = Any
+"""An array with one entry per channel, or one number for all the channels."""
+
+# Beyond HUGE a difference of two floats could overflow, so it is taken in units of
+# 2**HUGE_UNIT_EXPONENT. Scaling by a power of two is exact, and changes no bit of a
+# result.
+HUGE = 2.0**900
+HUGE_UNIT_EXPONENT = 64
 
 
 class Frame(NamedTuple):
-    """A ruler for each channel: a value x sits at ``(x * unit - origin) / width``.
+    """An interval for each channel, from which or onto which a map takes values.
 
-    ``excess`` is what ``origin + width`` lacks, after rounding, to be the far end.
-    Each field is an array with one entry per channel, or a number for all.
+    A value x lies at the fraction ``(x * unit - origin) / width`` of the interval.
+    The defaults give the interval from 0 to 1.
     """
 
-    unit: Any = 1.0
-    origin: Any = 0.0
-    width: Any = 1.0
-    excess: Any = 0.0
+    unit: PerChannel = 1.0
+    """A power of two that the other fields are multiplied by, to prevent overflow."""
+    origin: PerChannel = 0.0
+    width: PerChannel = 1.0
+    excess: PerChannel = 0.0
+    """What ``origin + width`` lacks, after rounding, to be exactly the far end."""
 
     @classmethod
-    def around(cls, origin: Any, width: Any, exponent: Any = 0) -> Self:
-        """The frame from ``origin``, ``width * 2**exponent`` wide."""
+    def from_origin(
+        cls, origin: PerChannel, width: PerChannel, exponent: PerChannel = 0
+    ) -> Self:
+        """Return the interval of length ``width * 2**exponent`` from ``origin`` up."""
         full_width = np.ldexp(width, exponent)
-        huge = np.maximum(np.abs(origin), full_width) > _HUGE
-        if not np.count_nonzero(huge):
+        is_huge = np.maximum(np.abs(origin), full_width) > HUGE
+        if not np.count_nonzero(is_huge):
             return cls(1.0, origin, full_width)
-        shrink = np.where(huge, -_SHRINK, 0)
-        unit = np.ldexp(1.0, shrink)
-        return cls(unit, origin * unit, np.ldexp(width, exponent + shrink))
+        unit_exponent = np.where(is_huge, -HUGE_UNIT_EXPONENT, 0)
+        unit = np.ldexp(1.0, unit_exponent)
+        return cls(unit, origin * unit, np.ldexp(width, exponent + unit_exponent))
 
     @classmethod
-    def between(cls, low: Any, high: Any) -> Self:
-        """The frame in which ``low`` is exactly 0 and ``high`` exactly 1."""
-        unit = np.where(np.maximum(-low, high) > _HUGE, 2.0**-_SHRINK, 1.0)
-        low, high = low * unit, high * unit
-        width = high - low
-        return cls(unit, low, width, high - (low + width))
+    def between(cls, low: PerChannel, high: PerChannel) -> Self:
+        """Return the interval in which ``low`` lies exactly at 0, and ``high`` at 1."""
+        is_huge = np.maximum(-low, high) > HUGE
+        unit = np.where(is_huge, 2.0**-HUGE_UNIT_EXPONENT, 1.0)
+        start = low * unit
+        end = high * unit
+        width = end - start
+        excess = end - (start + width)
+        return cls(unit, start, width, excess)
+
+
+ZERO_TO_ONE = Frame()
 
 
 class Affine(NamedTuple):
-    """Reads a value in a source frame, and writes it in a target frame.
+    """The map that takes each channel's source interval onto its target interval.
 
     Every engine takes exactly these float64 steps, so all give the same bits::
 
@@ -51,32 +65,43 @@ class Affine(NamedTuple):
         y = t * target.width + target.origin + (t == 1) * target.excess
         y = y / target.unit
 
-    and then, if ``clip`` is set, clips to ``bounds``. A ``plain`` map is only the
-    subtraction and the division. A channel whose frame is NaN maps everything to NaN.
+    A channel whose interval is NaN maps everything to NaN. The names of the fields are
+    keys in pickles.
     """
 
     table: np.ndarray
-    """Shape (8, channels): the fields of the source frame, then of the target."""
+    """Shape (8, n_channels): the fields of the source interval, then of the target."""
     plain: bool
+    """Whether the map is only ``(x - source.origin) / source.width``."""
     complete: bool
-    """Whether no frame is NaN."""
+    """Whether no channel's interval is NaN."""
     bounds: tuple[float, float]
     clip: bool = False
+    """Whether the result is clipped to ``bounds``."""
 
     @classmethod
     def of(
         cls,
         source: Frame,
         target: Frame,
-        channels: int,
+        n_channels: int,
         bounds: tuple[float, float] = (-np.inf, np.inf),
     ) -> Self:
-        table = np.empty((8, channels))
+        """Return the map from ``source`` onto ``target``.
+
+        It keeps the ``bounds`` for later, but does not clip to them.
+        """
+        table = np.empty((8, n_channels))
+        # The rows are written one by one, since a field may be a number or an array.
         table[0], table[1], table[2], table[3] = source
         table[4], table[5], table[6], table[7] = target
         complete = not np.count_nonzero(np.isnan(table))
-        steps = (source.unit, target.unit, target.origin, target.width)
-        plain = all(map(_is_everywhere, steps, (1.0, 1.0, 0.0, 1.0)))
+        plain = (
+            _equals_everywhere(source.unit, 1.0)
+            and _equals_everywhere(target.unit, 1.0)
+            and _equals_everywhere(target.origin, 0.0)
+            and _equals_everywhere(target.width, 1.0)
+        )
         return cls(table, plain, complete, bounds)
 
     @property
@@ -88,31 +113,37 @@ class Affine(NamedTuple):
         return Frame(*self.table[4:])
 
     def inverse(self) -> "Affine":
-        """The way back, which does not clip."""
+        """Return the map that undoes this one. It does not clip."""
         return Affine.of(self.target, self.source, self.table.shape[1])
 
-    def take(self, channels: Any) -> "Affine":
-        """The map of some channels, given by a slice or by their indices."""
-        return Affine(np.ascontiguousarray(self.table[:, channels]), *self[1:])
+    def take(self, channels: slice | np.ndarray | list[int]) -> "Affine":
+        """Return the map of some channels, given by a slice or by their indices."""
+        table = np.ascontiguousarray(self.table[:, channels])
+        return Affine(table, self.plain, self.complete, self.bounds, self.clip)
 
     def linear(self) -> "Affine":
-        """The map without its offsets, which is how a spread transforms."""
-        source, target = (
-            frame._replace(origin=0.0, excess=0.0)
-            for frame in (self.source, self.target)
-        )
+        """Return the map that only multiplies, which is how a spread transforms."""
+        source = self.source._replace(origin=0.0, excess=0.0)
+        target = self.target._replace(origin=0.0, excess=0.0)
         return Affine.of(source, target, self.table.shape[1])
 
-    def clipping(self, bounds: tuple[float, float]) -> "Affine":
-        return Affine(self.table, False, self.complete, bounds, True)
+    def with_clipping(self, bounds: tuple[float, float]) -> "Affine":
+        """Return this map with its results clipped to ``bounds``, as (low, high)."""
+        return Affine(
+            self.table, plain=False, complete=self.complete, bounds=bounds, clip=True
+        )
 
     def without_clipping(self) -> "Affine":
+        """Return this map with its results left unclipped."""
         if not self.clip:
             return self
+        # Building it anew finds out whether it is plain once it does not clip.
         return Affine.of(self.source, self.target, self.table.shape[1], self.bounds)
 
 
-def _is_everywhere(field: Any, value: float) -> bool:
-    return (
-        field == value if type(field) is float else not np.count_nonzero(field != value)
-    )
+def _equals_everywhere(field: PerChannel, value: float) -> bool:
+    """Whether a number, or every entry of an array, equals ``value``."""
+    if type(field) is float:
+        # A call of NumPy would slow a small fit.
+        return field == value
+    return not np.count_nonzero(field != value)

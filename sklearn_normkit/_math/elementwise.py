@@ -24,11 +24,14 @@ class ElementwiseMap:
     """Shape (n_parameters, n_channels), or (n_parameters, 1) if all channels share
     them. Each row reaches the two methods as an array that broadcasts to x."""
     is_inverted: bool = False
+    """Whether ``apply`` runs ``inverse`` in the place of ``forward``."""
 
     def forward(self, xp: Namespace, x: Array, *parameters: Array) -> Array:
+        """Return the function of x, given one array for each row of parameters."""
         raise NotImplementedError
 
     def inverse(self, xp: Namespace, x: Array, *parameters: Array) -> Array:
+        """Return the values that ``forward`` maps to x under the same parameters."""
         raise NotImplementedError
 
     def apply(self, xp: Namespace, x: Array, *parameters: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Weight, minimum and maximum per channel."""
+"""The summary that holds each channel's weight, minimum and maximum."""
 
 from typing import NamedTuple, Self
 
@@ -6,22 +6,30 @@ import numpy as np
 
 
 class Extrema(NamedTuple):
-    """The range of each channel. One without data runs from +inf down to -inf."""
+    """The range of each channel. Each field has shape (n_channels,).
+
+    A channel without data has the minimum +inf and the maximum -inf, which any value
+    replaces in a merge.
+    """
 
     weight: np.ndarray
     low: np.ndarray
     high: np.ndarray
 
     @classmethod
-    def empty(cls, channels: int) -> Self:
+    def empty(cls, n_channels: int) -> Self:
+        """Return the extrema of no data."""
         return cls(
-            np.zeros(channels), np.full(channels, np.inf), np.full(channels, -np.inf)
+            weight=np.zeros(n_channels),
+            low=np.full(n_channels, np.inf),
+            high=np.full(n_channels, -np.inf),
         )
 
     def merge(self, other: "Extrema") -> "Extrema":
-        """The extrema of both sets of data."""
+        """Return the extrema of both sets of data together."""
+        # An infinite total weight is refused later, with a message that explains it.
         with np.errstate(over="ignore"):
             weight = self.weight + other.weight
-        return Extrema(
-            weight, np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        )
+        low = np.minimum(self.low, other.low)
+        high = np.maximum(self.high, other.high)
+        return Extrema(weight, low, high)

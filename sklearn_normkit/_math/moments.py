@@ -1,4 +1,4 @@
-"""Weight, mean and variance per channel."""
+"""The summary that holds each channel's weight, mean and variance."""
 
 from typing import NamedTuple, Self
 
@@ -11,7 +11,7 @@ class Moments(NamedTuple):
     The mean is ``shift + residual``, kept in two parts because a merge needs the
     difference of two means to far better than their own rounding. The population
     variance is ``variance * 4**exponent``, so that it can neither overflow nor
-    underflow. A channel without data is zero throughout.
+    underflow. Each field has shape (n_channels,), and is 0 for a channel without data.
     """
 
     weight: np.ndarray
@@ -21,57 +21,79 @@ class Moments(NamedTuple):
     exponent: np.ndarray
 
     @classmethod
-    def empty(cls, channels: int) -> Self:
-        zeros = np.zeros(channels)
-        return cls.given(zeros, zeros)
+    def empty(cls, n_channels: int) -> Self:
+        """Return the moments of no data."""
+        zeros = np.zeros(n_channels)
+        return cls.from_mean_and_std(zeros, zeros)
 
     @classmethod
-    def given(cls, mean: np.ndarray, std: np.ndarray) -> Self:
-        """Moments with this mean and standard deviation, and no data behind them."""
+    def from_mean_and_std(cls, mean: np.ndarray, std: np.ndarray) -> Self:
+        """Return moments with this mean and standard deviation, and a weight of 0."""
+        # Only the fraction is squared, since the square of std could overflow.
         fraction, exponent = np.frexp(std)
         zeros = np.zeros_like(mean)
-        return cls(zeros, mean, zeros, fraction * fraction, exponent)
+        return cls(
+            weight=zeros,
+            shift=mean,
+            residual=zeros,
+            variance=fraction * fraction,
+            exponent=exponent,
+        )
 
     @property
     def mean(self) -> np.ndarray:
         return np.asarray(self.shift + self.residual)
 
     def merge(self, other: "Moments") -> "Moments":
-        """The moments of both sets of data (Chan, Golub and LeVeque, 1983)."""
+        """Return the moments of both sets of data (Chan, Golub and LeVeque, 1983)."""
         # Correcting the heavier part keeps the correction, and its rounding, small.
-        swap = other.weight > self.weight
-        pairs = list(zip(self, other, strict=True))
-        big = Moments(*(np.where(swap, b, a) for a, b in pairs))
-        small = Moments(*(np.where(swap, a, b) for a, b in pairs))
+        other_is_heavier = other.weight > self.weight
+        heavy = _select(other_is_heavier, other, self)
+        light = _select(other_is_heavier, self, other)
 
         with np.errstate(over="ignore", under="ignore"):
-            weight = big.weight + small.weight
-            share = small.weight / np.where(weight > 0, weight, 1.0)
-            exponent = np.maximum(big._magnitude(), small._magnitude())
-            shift, residual, variance = big._in_units(exponent)
-            far_shift, far_residual, far_variance = small._in_units(exponent)
+            weight = heavy.weight + light.weight
+            light_share = light.weight / np.where(weight > 0, weight, 1.0)
 
-            gap = (far_shift - shift) + (far_residual - residual)
-            variance += share * (far_variance - variance + (1 - share) * gap * gap)
-            residual += share * gap
+            # In a common unit near the largest number, no square below can overflow.
+            exponent = np.maximum(heavy._largest_exponent(), light._largest_exponent())
+            shift, residual, variance = heavy._rescale(exponent)
+            light_shift, light_residual, light_variance = light._rescale(exponent)
+
+            gap = (light_shift - shift) + (light_residual - residual)
+            between_parts = (1 - light_share) * gap * gap
+            variance += light_share * (light_variance - variance + between_parts)
+            residual += light_share * gap
+
             mean = shift + residual
-            # Knuth's two-sum: exactly what the line above rounded away.
-            moved = mean - shift
-            residual = (shift - (mean - moved)) + (residual - moved)
-            mean, residual = np.ldexp(mean, exponent), np.ldexp(residual, exponent)
+            # Knuth's two-sum finds exactly what the line above rounded away.
+            added = mean - shift
+            residual = (shift - (mean - added)) + (residual - added)
+
+            mean = np.ldexp(mean, exponent)
+            residual = np.ldexp(residual, exponent)
         return Moments(weight, mean, residual, variance, exponent)
 
-    def _magnitude(self) -> np.ndarray:
-        """The binary exponent of the mean or the spread, whichever is larger."""
+    def _largest_exponent(self) -> np.ndarray:
+        """Return the binary exponent of the mean or the spread, whichever is larger."""
+        # frexp gives 0 the exponent 0, which would outrank that of any small number.
         lowest = np.finfo(np.float64).minexp
-        size = np.abs(self.shift) + np.abs(self.residual)
-        of_mean = np.where(size > 0, np.frexp(size)[1], lowest)
-        of_spread = np.frexp(self.variance)[1] // 2 + self.exponent
-        return np.maximum(of_mean, np.where(self.variance > 0, of_spread, lowest))
+        mean_size = np.abs(self.shift) + np.abs(self.residual)
+        mean_exponent = np.where(mean_size > 0, np.frexp(mean_size)[1], lowest)
+        std_exponent = np.frexp(self.variance)[1] // 2 + self.exponent
+        std_exponent = np.where(self.variance > 0, std_exponent, lowest)
+        return np.asarray(np.maximum(mean_exponent, std_exponent))
 
-    def _in_units(self, exponent: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _rescale(self, exponent: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the shift, residual and variance of the data over ``2**exponent``."""
         return (
             np.ldexp(self.shift, -exponent),
             np.ldexp(self.residual, -exponent),
             np.ldexp(self.variance, 2 * (self.exponent - exponent)),
         )
+
+
+def _select(condition: np.ndarray, if_true: Moments, if_false: Moments) -> Moments:
+    """Take each channel's moments from one of two summaries, as ``np.where`` would."""
+    field_pairs = zip(if_true, if_false, strict=True)
+    return Moments(*(np.where(condition, *pair) for pair in field_pairs))

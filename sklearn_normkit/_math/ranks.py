@@ -1,4 +1,4 @@
-"""The rule for quantiles, weighted or not, applied to sorted values.
+"""The definition of a quantile, weighted or not, applied to sorted values.
 
 With W the total weight and u the smaller of 1 and the least positive weight, quantile q
 is the mean of the step quantile function from q(W - u) to q(W - u) + u. Ranks are
@@ -13,19 +13,35 @@ CLOSE = 16 * float(np.finfo(np.float64).eps)
 """Numbers within this share of their size count as equal when a spread is sought among
 quantiles, since they differ only by rounding."""
 
+# A weight under 2**-60 of another is lost when the two are added in float64.
+_NEGLIGIBLE_EXPONENT = -60
+# From here on, float64 cannot hold every whole number.
+_EXACT_INTEGER_LIMIT = 2**53
+
 
 @np.errstate(over="ignore", invalid="ignore")
 def are_close(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.asarray(np.abs(a - b) <= CLOSE * np.maximum(np.abs(a), np.abs(b)))
+    """Return where the entries of two arrays differ by no more than rounding."""
+    size = np.maximum(np.abs(a), np.abs(b))
+    return np.asarray(np.abs(a - b) <= CLOSE * size)
 
 
 def rank_unit(lightest: ArrayLike, heaviest: ArrayLike) -> np.ndarray:
-    """u; or, lest ranks overflow, a weight that is lost beside ``heaviest`` anyway."""
-    return np.asarray(np.maximum(np.minimum(lightest, 1.0), np.ldexp(heaviest, -60)))
+    """Return the weight that counts as one rank, from the extreme positive weights.
+
+    It is the smaller of 1 and the lightest weight. So that ranks cannot overflow, it is
+    no less than a weight that would be lost beside the heaviest anyway.
+    """
+    negligible = np.ldexp(heaviest, _NEGLIGIBLE_EXPONENT)
+    return np.asarray(np.maximum(np.minimum(lightest, 1.0), negligible))
 
 
 def rank_of(q: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """Where the stretch of quantile q begins. No rounding can move the two ends."""
+    """Return the rank of quantile q, counted from 0, among ``total`` ranks.
+
+    Quantiles 0 and 1 get infinite ranks, so that no rounding can move them off the
+    minimum and the maximum.
+    """
     return np.where(q == 0, -np.inf, np.where(q == 1, np.inf, q * (total - 1)))
 
 
@@ -38,17 +54,28 @@ def interpolate(
     reached: np.ndarray,
     ramp: np.ndarray | float = 1.0,
 ) -> np.ndarray:
-    """Quantile q, where ``low`` gives way to ``high`` over the ``ramp`` ranks before
-    ``reached``."""
+    """Return quantile q of ``total`` ranks, which lies between two known values.
+
+    The result is ``low`` up to the rank ``reached - ramp``, and rises linearly to
+    ``high`` at the rank ``reached``. All the arguments broadcast together.
+    """
     rank = rank_of(q, total)
-    # From 2**53 on, subtracting one unit does nothing, so it is done last.
-    past = np.where(total < 2**53, rank - (reached - ramp), rank - reached + ramp - q)
-    share = np.clip(past / ramp, 0.0, 1.0)
+    # Subtracting one rank from a huge total does nothing, so there it is done last.
+    ranks_into_ramp = np.where(
+        total < _EXACT_INTEGER_LIMIT,
+        rank - (reached - ramp),
+        rank - reached + ramp - q,
+    )
+    share = np.clip(ranks_into_ramp / ramp, 0.0, 1.0)
+
+    # Halving both values keeps their difference finite.
     scale = np.where(np.isinf(high - low), 2.0, 1.0)
-    low, high = low / scale, high / scale
+    low = low / scale
+    high = high / scale
     step = high - low
-    found = np.where(share < 0.5, low + step * share, high - step * (1 - share))
-    return np.asarray(scale * found)
+    # Starting from the nearer value hits both exactly, and is what np.quantile does.
+    quantile = np.where(share < 0.5, low + step * share, high - step * (1 - share))
+    return np.asarray(scale * quantile)
 
 
 def segment_quantiles(
@@ -57,54 +84,78 @@ def segment_quantiles(
     q: ArrayLike,
     weights: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The exact quantiles of each segment, in shape (len(q), segments).
+    """Return the exact quantiles of each segment, in shape (len(q), n_segments).
 
     ``values`` are sorted within consecutive segments, which begin at ``starts``, and
-    hold no NaN. A segment without entries, or without weight, gives NaN.
+    hold no NaN. ``weights`` has one entry per value; None weighs them all 1. A segment
+    without entries, or without weight, gives NaN.
     """
     levels = np.asarray(q, np.float64)[:, None]
     bounds = np.append(starts, len(values)).astype(np.intp)
     if weights is not None:
+        # Values without weight are dropped, which moves the bounds of the segments.
         counted = np.flatnonzero(weights > 0)
-        values, weights = values[counted], weights[counted].astype(np.float64)
+        values = values[counted]
+        weights = weights[counted].astype(np.float64)
         bounds = np.searchsorted(counted, bounds)
-    result = np.full((len(levels), len(starts)), np.nan)
-    filled = np.flatnonzero(np.diff(bounds))
-    first, last = bounds[filled], bounds[filled + 1] - 1
+
+    nonempty = np.flatnonzero(np.diff(bounds))
+    first = bounds[nonempty]
+    last = bounds[nonempty + 1] - 1
     lengths = last - first + 1
+
+    # Find the value at or below each quantile, and the rank at which that value ends.
     if weights is None:
         total = lengths.astype(np.float64)
-        at = first + (levels * (total - 1)).astype(np.intp)
-        reached = at - first + 1.0
+        low_index = first + (levels * (total - 1)).astype(np.intp)
+        reached = low_index - first + 1.0
     else:
-        ends = (end.reduceat(weights, first) for end in (np.minimum, np.maximum))
-        upto = running_sums(weights / rank_unit(*ends).repeat(lengths), lengths)
-        total = upto[last]
-        at = first_reaching(upto, first, last, rank_of(levels, total))
-        reached = upto[at]
-    low, high = (values[i].astype(np.float64) for i in (at, np.minimum(at + 1, last)))
-    result[:, filled] = interpolate(levels, total, low, high, reached)
-    return result
+        lightest = np.minimum.reduceat(weights, first)
+        heaviest = np.maximum.reduceat(weights, first)
+        units = rank_unit(lightest, heaviest).repeat(lengths)
+        cumulative = running_sums(weights / units, lengths)
+        total = cumulative[last]
+        low_index = first_reaching(cumulative, first, last, rank_of(levels, total))
+        reached = cumulative[low_index]
+
+    low = values[low_index].astype(np.float64)
+    high = values[np.minimum(low_index + 1, last)].astype(np.float64)
+    quantiles = np.full((len(levels), len(starts)), np.nan)
+    quantiles[:, nonempty] = interpolate(levels, total, low, high, reached)
+    return quantiles
 
 
 def running_sums(weights: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The cumulative sums within consecutive segments, written over ``weights``.
+    """Overwrite ``weights`` with its cumulative sums within segments, and return it.
 
-    In one sum over everything, a heavy segment would round away the light ones.
+    The segments are consecutive, and have these ``lengths``. They are summed apart,
+    since in one sum over everything a heavy segment would round away the light ones.
     """
-    place = np.arange(len(weights)) - (lengths.cumsum() - lengths).repeat(lengths)
-    for doubling in range(int(lengths.max(initial=1) - 1).bit_length()):
-        step = 1 << doubling
-        weights[step:] += weights[:-step] * (place[step:] >= step)
+    starts = lengths.cumsum() - lengths
+    index_in_segment = np.arange(len(weights)) - starts.repeat(lengths)
+    # Each round doubles the number of weights that an entry has summed (a Hillis-Steele
+    # scan), so all the segments are served at once.
+    n_rounds = int(lengths.max(initial=1) - 1).bit_length()
+    for power in range(n_rounds):
+        step = 1 << power
+        in_same_segment = index_in_segment[step:] >= step
+        weights[step:] += weights[:-step] * in_same_segment
     return weights
 
 
 def first_reaching(
-    upto: np.ndarray, first: np.ndarray, last: np.ndarray, rank: np.ndarray
+    cumulative: np.ndarray, first: np.ndarray, last: np.ndarray, rank: np.ndarray
 ) -> np.ndarray:
-    """The first index from ``first`` where ``upto`` reaches ``rank``, or ``last``."""
-    at = np.broadcast_to(first, rank.shape)
-    for halving in reversed(range(int((last - first).max(initial=0)).bit_length())):
-        ahead = np.minimum(at + (1 << halving), last)
-        at = np.where(upto[ahead - 1] < rank, ahead, at)
-    return at
+    """Return the first index in each segment at which ``cumulative`` reaches ``rank``.
+
+    A segment runs from ``first`` to ``last``, both included, and ``cumulative`` rises
+    within it. If the rank is never reached, the index is ``last``. The result has the
+    shape of ``rank``, whose last axis runs over the segments.
+    """
+    index = np.broadcast_to(first, rank.shape)
+    # This is a binary search of all the segments at once, by steps that halve.
+    n_rounds = int((last - first).max(initial=0)).bit_length()
+    for power in reversed(range(n_rounds)):
+        ahead = np.minimum(index + (1 << power), last)
+        index = np.where(cumulative[ahead - 1] < rank, ahead, index)
+    return index

@@ -1,4 +1,4 @@
-"""What any summary can do, being a tuple of per-channel arrays with a ``merge``."""
+"""The protocol of summaries, and the operations on channels that serve every kind."""
 
 from collections.abc import Iterator, Sequence
 from typing import Protocol, Self, TypeVar
@@ -7,15 +7,21 @@ import numpy as np
 
 
 class Summary(Protocol):
-    """A named tuple of arrays, each with the channels on its first axis."""
+    """A named tuple of arrays, each with the channels on its first axis.
+
+    The names of its fields are keys in pickles.
+    """
 
     @property
-    def weight(self) -> np.ndarray: ...
+    def weight(self) -> np.ndarray:
+        """The total weight of the data in each channel, in shape (n_channels,)."""
 
     @classmethod
-    def empty(cls, channels: int) -> Self: ...
+    def empty(cls, n_channels: int, /) -> Self:
+        """Return the summary of no data."""
 
-    def merge(self, other: Self) -> Self: ...
+    def merge(self, other: Self) -> Self:
+        """Return the summary of both sets of data, which have the same channels."""
 
     def _asdict(self) -> dict[str, np.ndarray]: ...
 
@@ -26,41 +32,48 @@ T = TypeVar("T", bound=Summary)
 
 
 def take(summary: T, channels: slice | np.ndarray) -> T:
-    """The summary of some channels."""
+    """Return the summary of some channels, given by a slice or by their indices."""
     return type(summary)(*(field[channels] for field in summary))
 
 
 def concatenate(summaries: Sequence[T]) -> T:
-    """One summary with the channels of all these, side by side."""
-    fields = zip(*summaries, strict=True)
-    return type(summaries[0])(*map(_joined, fields))
+    """Return one summary that has the channels of all these, in order."""
+    arrays_by_field = zip(*summaries, strict=True)
+    return type(summaries[0])(*map(_concatenate_padded, arrays_by_field))
 
 
-def _joined(fields: Sequence[np.ndarray]) -> np.ndarray:
-    """The arrays end to end. A last axis that is too short repeats its last entry."""
-    if fields[0].ndim == 1:
-        return np.concatenate(fields)
-    width = max(field.shape[-1] for field in fields)
-    joined = np.empty((sum(map(len, fields)), *fields[0].shape[1:-1], width))
+def _concatenate_padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Join arrays along their first axis, though their last axes may differ in length.
+
+    A last axis that is too short is padded by repeating its last entry.
+    """
+    if arrays[0].ndim == 1:
+        return np.concatenate(arrays)
+    n_rows = sum(map(len, arrays))
+    width = max(array.shape[-1] for array in arrays)
+    joined = np.empty((n_rows, *arrays[0].shape[1:-1], width))
     start = 0
-    for field in fields:
-        write_padded(joined[start : start + len(field)], field)
-        start += len(field)
+    for array in arrays:
+        write_padded(joined[start : start + len(array)], array)
+        start += len(array)
     return joined
 
 
 def write_padded(target: np.ndarray, rows: np.ndarray) -> None:
+    """Copy ``rows`` into ``target``, and pad each one by repeating its last entry."""
     width = rows.shape[-1]
-    target[..., :width], target[..., width:] = rows, rows[..., -1:]
+    target[..., :width] = rows
+    target[..., width:] = rows[..., -1:]
 
 
 def pool(summary: T) -> T:
-    """A one-channel summary of the data of all the channels."""
-    while (count := len(summary.weight)) > 1:
-        half = count // 2
-        left, right, odd = (
-            take(summary, part)
-            for part in (slice(half), slice(half, 2 * half), slice(2 * half, None))
-        )
-        summary = concatenate([left.merge(right), odd])
+    """Return a one-channel summary of the data of all the channels."""
+    # Merging half of the channels into the other half takes few rounds, and keeps the
+    # rounding error small.
+    while len(summary.weight) > 1:
+        half = len(summary.weight) // 2
+        left = take(summary, slice(half))
+        right = take(summary, slice(half, 2 * half))
+        left_over = take(summary, slice(2 * half, None))
+        summary = concatenate([left.merge(right), left_over])
     return summary

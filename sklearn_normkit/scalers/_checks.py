@@ -1,47 +1,86 @@
-"""Later data and changed parameters, held to what a scaler has fitted."""
+"""Checks X, and parameters that may have changed, against what a scaler has fitted."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.sparse import issparse
 
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._inputs import names
 from sklearn_normkit._inputs.axes import Axes, ChannelAxis, count_kept
 from sklearn_normkit._inputs.container import Container
 from sklearn_normkit._inputs.containers.sample import OneSample
-from sklearn_normkit.scalers._learning import Fitted
+from sklearn_normkit._inputs.labels import brief
+from sklearn_normkit._inputs.reading import check_padding
+from sklearn_normkit._warnings import warn
+from sklearn_normkit.scalers._state import Fitted
+
+if TYPE_CHECKING:
+    from sklearn_normkit.scalers._strategy import Strategy
 
 
-def check_against(
-    state: Fitted,
-    source: Container,
-    axes: Axes,
-    channel_axis: ChannelAxis,
-    owner: str,
-    method: str,
-) -> np.ndarray | None:
-    """Raise unless X has the fitted channels. If labels have moved them, return each
-    one's number in the fit."""
-    labels = source.labels
-    if state.schema.has_data:  # fixed statistics have no names until then
-        state.schema.check_home(source.like, owner, method)
-        state.schema.check_labels(labels, owner, are_channels=not state.pooled)
-    names.check_order(state.given_labels, labels)
-    if state.given_labels:  # the index of a series, against the labels of a DataArray
-        Schema(other_labels=state.given_labels).places_in(source, axes)
-    places = state.schema.places_in(source, axes)
-    check_channels(state, axes, channel_axis, owner)
-    return places
+def validate_axes(
+    scaler: "Strategy", container: Container, state: Fitted | None
+) -> Axes:
+    """Return the axes of X, or raise if the scaler's parameters do not suit X.
+
+    ``state`` is None before the first batch.
+    """
+    check_stays_sparse(scaler, container, state)
+    axes = container.axes(scaler.channel_axis)
+    if scaler.mask_value is not None:
+        check_padding(scaler.mask_value, axes, scaler.channel_axis)
+    return axes
 
 
-def check_channels(
-    state: Fitted, axes: Axes, channel_axis: ChannelAxis, owner: str
+def check_stays_sparse(
+    scaler: "Strategy", container: Container, state: Fitted | None
 ) -> None:
-    hint = f" X has shape {axes.shape}, and channel_axis={channel_axis}."
+    """Raise if X is sparse, and the scaler would subtract a center from its zeros."""
+    if not issparse(container.X):
+        return
+    if scaler.centers:
+        raise scaler._sparse_error()
+    if state is None or state.affine is None:
+        return
+    # The map may have been fitted before centering was turned off.
+    if np.nan_to_num(state.affine.source.origin).any():
+        raise scaler._sparse_error()
+
+
+def match_fitted_channels(
+    scaler: "Strategy", state: Fitted, container: Container, axes: Axes, method: str
+) -> np.ndarray | None:
+    """Return the position in the fit of each channel of X, or raise if they differ.
+
+    The result is None unless X's labels have put the channels in another order.
+    ``method`` is the public method that a message names.
+    """
+    schema = state.schema
+    labels = container.labels
+    # Fixed statistics have no feature names and no device until they see data.
+    if schema.has_data:
+        schema.check_home(container.like, scaler._name, method)
+        schema.check_labels(labels, scaler._name, are_channels=not state.pooled)
+    names.check_order(state.given_labels, labels)
+    if state.given_labels:
+        # This holds the labels of a DataArray to the index that from_stats was given.
+        Schema(other_labels=state.given_labels).places_in(container, axes)
+    fitted_positions = schema.places_in(container, axes)
+    check_channel_shape(scaler, state, axes)
+    return fitted_positions
+
+
+def check_channel_shape(scaler: "Strategy", state: Fitted, axes: Axes) -> None:
+    """Raise unless X has as many channels as the fit had, in the same shape."""
+    hint = f" X has shape {axes.shape}, and channel_axis={scaler.channel_axis}."
     if state.fixed and state.schema.width == 1:
         hint += " To use one statistic for every channel, set channel_axis=None."
-    state.schema.check_axes(axes, owner, hint)
+    state.schema.check_axes(axes, scaler._name, hint)
 
 
 def check_pooling(state: Fitted, channel_axis: ChannelAxis) -> None:
+    """Raise if ``channel_axis`` was changed to None, or from None, after the fit."""
     if state.pooled != (channel_axis is None):
         kept = "one statistic for everything" if state.pooled else "one per channel"
         raise ValueError(
@@ -50,15 +89,34 @@ def check_pooling(state: Fitted, channel_axis: ChannelAxis) -> None:
         )
 
 
-def check_choosable(source: Container, channel_axis: ChannelAxis) -> None:
-    """Raise unless ``channels=`` can say which channels X holds."""
+def check_can_select_channels(container: Container, channel_axis: ChannelAxis) -> None:
+    """Raise unless the argument ``channels=`` can say which channels X holds."""
     if count_kept(channel_axis) > 1:
         raise ValueError(
             f"channels= picks along one axis, but channel_axis={channel_axis} keeps "
             "several. Invert all the channels."
         )
-    if isinstance(source, OneSample):
+    if isinstance(container, OneSample):
         raise ValueError(
             f"channel_axis={channel_axis} lands on the first axis of X, but with "
             "channels= that axis must hold samples. For one, pass X[None]."
         )
+
+
+def check_has_data(state: Fitted | None, estimator_name: str) -> None:
+    """Raise if a fit has counted no value, and warn if some channels have none."""
+    if state is None or state.summary is None or not state.schema.has_data:
+        raise ValueError(
+            f"{estimator_name} has nothing to fit: X has no samples, or every value is "
+            "NaN, masked or has a weight of zero."
+        )
+    weight = state.summary.weight
+    # Fixed statistics have no weight, and need none.
+    if state.fixed or np.count_nonzero(weight) == weight.size:
+        return
+    channel_names = state.channel_names or ()
+    empty = brief(channel_names[int(index)] for index in np.flatnonzero(weight == 0))
+    warn(
+        f"The channels {empty} have no data to fit: every value is NaN, masked "
+        "or has zero weight. They give NaN until partial_fit brings some."
+    )

@@ -1,4 +1,4 @@
-"""The part of the documentation that every scaler shares."""
+"""The parts of the docstring that every scaler shares."""
 
 from inspect import cleandoc
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""The arguments of ``from_stats``."""
+"""Reads and checks the statistics that a user gives to ``from_stats``."""
 
 import math
 from typing import NamedTuple, TypeVar
@@ -19,86 +19,120 @@ from sklearn_normkit._math.summary import Summary, take
 T = TypeVar("T", bound=Summary)
 
 
-class Layout(NamedTuple):
-    """How given statistics were arranged, before they were made vectors."""
+class StatisticsLayout(NamedTuple):
+    """The shape and labels that a user's statistics had, before they were flattened."""
 
     shape: Shape
     labels: list[int | str] | None
     """The index of those that are pandas series, such as ``frame.mean()``. It is empty
-    for a ``DataArray``, whose labels are in ``coords``."""
+    for a ``DataArray``, whose labels are in ``coords``, and None for a bare array."""
     coords: Coords | None = None
 
-    def in_order(self, channel_axis: ChannelAxis, summary: T) -> tuple["Layout", T]:
-        """With its dimensions in the order in which ``channel_axis`` names them."""
-        wanted, dims = names_in(channel_axis), list(self.coords or ())
-        if self.coords is None or not wanted:
+    def transpose(
+        self, channel_axis: ChannelAxis, summary: T
+    ) -> tuple["StatisticsLayout", T]:
+        """Put the dimensions in the order in which ``channel_axis`` names them.
+
+        This returns the new layout, and the summary with its channels moved to match.
+        Both stay as they are unless the statistics and ``channel_axis`` have names.
+        """
+        wanted_dims = names_in(channel_axis)
+        if self.coords is None or not wanted_dims:
             return self, summary
-        if set(wanted) != set(dims):
+        dims = list(self.coords)
+        if set(wanted_dims) != set(dims):
             raise ValueError(
                 f"The statistics have the dimensions {tuple(dims)}, but "
                 f"channel_axis={channel_axis!r}."
             )
-        numbers = np.arange(math.prod(self.shape)).reshape(self.shape)
-        numbers = numbers.transpose([dims.index(dim) for dim in wanted])
-        coords: Coords = {dim: self.coords[dim] for dim in wanted}
-        return Layout(numbers.shape, [], coords), take(summary, numbers.ravel())
+        # Transposing the channels' numbers shows where each flat entry must go.
+        channels = np.arange(math.prod(self.shape)).reshape(self.shape)
+        channels = channels.transpose([dims.index(dim) for dim in wanted_dims])
+        coords: Coords = {dim: self.coords[dim] for dim in wanted_dims}
+        layout = StatisticsLayout(channels.shape, labels=[], coords=coords)
+        return layout, take(summary, channels.ravel())
 
-    def schema(self, channel_axis: ChannelAxis) -> Schema:
-        """What data is held to, if these axes can have such statistics."""
-        kept, channels = count_kept(channel_axis), math.prod(self.shape)
-        if not kept and channels > 1:
+    def to_schema(self, channel_axis: ChannelAxis) -> Schema:
+        """Return the schema that data must match to be scaled by these statistics.
+
+        Raise unless they have one axis for each that ``channel_axis`` keeps.
+        """
+        n_kept_axes = count_kept(channel_axis)
+        n_channels = math.prod(self.shape)
+        if n_kept_axes == 0 and n_channels > 1:
             raise ValueError(
                 "channel_axis=None keeps one statistic for everything, but statistics "
-                f"for {channels} channels were given."
+                f"for {n_channels} channels were given."
             )
-        if len(self.shape) != max(kept, 1):
+        if len(self.shape) != max(n_kept_axes, 1):
             raise ValueError(
                 "The statistics must hold one number per channel, with an axis for "
                 f"each that channel_axis={channel_axis!r} keeps, but have the shape "
                 f"{self.shape}."
             )
-        shape = self.shape if kept > 1 else None
-        return Schema(
-            channels if kept else None, channel_shape=shape, coords=self.coords
-        )
+        if n_kept_axes == 0:
+            return Schema(coords=self.coords)
+        if n_kept_axes == 1:
+            return Schema(width=n_channels, coords=self.coords)
+        return Schema(width=n_channels, channel_shape=self.shape, coords=self.coords)
 
 
-def given_statistics(**statistics: Array) -> list[np.ndarray]:
-    """The statistics as finite float64 vectors of one length."""
-    arrays, first = {}, _first_labelled(*statistics.values())
-    for name, given in statistics.items():
-        if is_data_array(given) and given.ndim:
-            given = matched(given, first, name)
-            given = given.transpose(*first.dims, missing_dims="ignore")
-        array = as_array(given, name)
-        arrays[name] = values = devices.to_host(array).astype(np.float64)
+def read_statistics(**statistics: Array) -> list[np.ndarray]:
+    """Return each argument as a finite float64 vector, all of the same length.
+
+    A single number is repeated for every channel. The keywords serve in messages.
+    """
+    reference = _find_data_array(*statistics.values())
+    arrays = {}
+    for name, statistic in statistics.items():
+        if is_data_array(statistic) and statistic.ndim:
+            # The labels are about to be dropped, so all must be in one order first.
+            statistic = matched(statistic, reference, name)
+            statistic = statistic.transpose(*reference.dims, missing_dims="ignore")
+        array = as_array(statistic, name)
+        values = devices.to_host(array).astype(np.float64)
         if values.size == 0:
             raise ValueError(
                 f"{name} must hold one number per channel, got shape {values.shape}."
             )
         if np.ma.is_masked(array) or not np.isfinite(values).all():
-            raise ValueError(f"{name} must be finite, got {given!r}.")
+            raise ValueError(f"{name} must be finite, got {statistic!r}.")
+        arrays[name] = values
+
     shapes = {name: values.shape for name, values in arrays.items() if values.ndim}
     if len(set(shapes.values())) > 1:
         raise ValueError(f"The statistics must be equally long, got shapes {shapes}.")
     return [array.flatten() for array in np.broadcast_arrays(*arrays.values())]
 
 
-def given_labels(*statistics: Array) -> Layout:
-    """What ``given_statistics`` leaves out."""
-    if (first := _first_labelled(*statistics)) is not None:
-        return Layout(first.shape, [], labels_of(first, first.dims))
-    found = [
-        names.plain(given.index)
-        for given in statistics
-        if frames.is_series(given) and hasattr(given, "iloc")
+def read_layout(*statistics: Array) -> StatisticsLayout:
+    """Return the shape and the labels that the arguments of ``from_stats`` share."""
+    data_array = _find_data_array(*statistics)
+    if data_array is not None:
+        coords = labels_of(data_array, data_array.dims)
+        return StatisticsLayout(data_array.shape, labels=[], coords=coords)
+
+    # Among the libraries of series, only pandas has an index, and iloc.
+    indexes = [
+        names.plain(statistic.index)
+        for statistic in statistics
+        if frames.is_series(statistic) and hasattr(statistic, "iloc")
     ]
-    if found:
-        problem, way_out = "The labels of the statistics differ", "Give them one order."
-        check_same_order(found[0], found[-1], problem, way_out)
-    shapes = (tuple(as_array(given, "A statistic").shape) for given in statistics)
-    return Layout(max(shapes, key=len) or (1,), found[0] if found else None)
+    labels = None
+    if indexes:
+        problem = "The labels of the statistics differ"
+        check_same_order(indexes[0], indexes[-1], problem, "Give them one order.")
+        labels = indexes[0]
+
+    # A single number takes the shape of an array beside it, or else is one channel.
+    arrays = (as_array(statistic, "A statistic") for statistic in statistics)
+    shape = max((tuple(array.shape) for array in arrays), key=len)
+    return StatisticsLayout(shape or (1,), labels)
 
 
-def _first_labelled(*statistics: Array) -> Array:
-    return next((s for s in statistics if is_data_array(s) and s.ndim), None)
+def _find_data_array(*statistics: Array) -> Array:
+    """Return the first argument that is a ``DataArray`` with dimensions, or None."""
+    for statistic in statistics:
+        if is_data_array(statistic) and statistic.ndim:
+            return statistic
+    return None

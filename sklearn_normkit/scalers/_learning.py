@@ -1,136 +1,197 @@
-"""What a scaler has fitted, and what one batch adds to it."""
+"""Makes a scaler's next state from its last one and more data.
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+Nothing here changes the scaler, which only supplies its parameters and its rule.
+"""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import issparse
 
 from sklearn_normkit._base.schema import Schema
-from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, masks, rows
-from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit._inputs.container import Container, Reduction, computed
+from sklearn_normkit._inputs.axes import Axes, names_in
+from sklearn_normkit._inputs.container import Container, Pending
+from sklearn_normkit._inputs.containers.dask import after
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit._inputs.reading import read_batch
-from sklearn_normkit._math import Affine
-from sklearn_normkit._math.summary import Summary, concatenate, take
-from sklearn_normkit.scalers._scaling import ChannelNames, explaining_infinity
-from sklearn_normkit.scalers._statistics import Statistics
+from sklearn_normkit._inputs.integers import LargeIntegers
+from sklearn_normkit._math.summary import Summary
+from sklearn_normkit.scalers import _checks
+from sklearn_normkit.scalers._sealed import check_open
+from sklearn_normkit.scalers._spread import SpreadRule
+from sklearn_normkit.scalers._state import Fitted, make_fitted_attributes
+from sklearn_normkit.scalers._statistics import StatisticsType, find_statistics_type
+from sklearn_normkit.scalers._summarizing import (
+    DataSummary,
+    WholeData,
+    make_summary_reduction,
+)
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from sklearn_normkit.scalers._strategy import Strategy
+
+__all__ = ["Fitted", "check_total_weight"]  # Removed by the renames.
 
 
-class Fitted(NamedTuple):
-    """A scaler's state. It has no summary or map until some data has counted."""
+def add_batch(
+    scaler: "Strategy",
+    state: Fitted | None,
+    data: Data,
+    statistics_type: StatisticsType,
+    *,
+    whole: bool,
+) -> Fitted | Pending[Fitted]:
+    """Return the state after one more batch, which is first checked against the fit.
 
-    schema: Schema
-    pooled: bool
-    """Whether it was made with ``channel_axis=None``."""
-    summary: Summary | None = None
-    affine: Affine | None = None
-    fixed: bool = False
-    """Whether the summary was given to ``from_stats``, so that no data changes it."""
-    given_labels: list[int | str] | None = None
-    """The index of the series that it was given in, if it was."""
-    finished: bool = False
-    """Whether it comes from ``fit`` or ``fit_batches``, and no stream is open."""
-    reports: Mapping[str, Array] = {}
-    """The public attributes. The estimator saves them, so a loaded state has none."""
+    ``state`` is None before the first batch. ``whole`` says that this batch is all the
+    data, so that it may be read twice. Lazy data gives a task that is yet to be run.
+    """
+    if state is not None and state.summary is not None:
+        check_open(state.summary, scaler._name)
+        if state.fixed:
+            # Fixed statistics need not be of the kind that the strategy fits.
+            statistics_type = find_statistics_type(state.summary)
+    container = scaler._make_container(data.X)
+    axes = _checks.validate_axes(scaler, container, state)
+    if state is None:
+        state = Fitted(Schema(), pooled=not axes.all_kept)
 
-    @property
-    def names(self) -> ChannelNames:
-        if self.pooled:
-            return None
-        known = self.schema.feature_names
-        return range(self.schema.width or 0) if known is None else known.tolist()
+    fitted_positions = None
+    if state.summary is not None:
+        _checks.check_pooling(state, scaler.channel_axis)
+        fitted_positions = _checks.match_fitted_channels(
+            scaler, state, container, axes, "partial_fit"
+        )
+    if not state.schema.has_data:
+        schema = _make_first_schema(state, container, axes)
+        state = state._replace(schema=schema, pooled=not axes.all_kept)
 
-    def plain_rows(self, X: Array) -> np.ndarray | None:
-        """X as a table, for the shortcut; None if it needs any check but its width."""
-        home, names = self.schema.home, self.schema.feature_names
-        if type(home) is not np.ndarray and home is not None:
-            return None
-        if names is None:
-            kind = type(X)
-            return (
-                X if kind is np.ndarray else rows.of_list(X) if kind is list else None
+    if fitted_positions is None:
+        channel_names = state.channel_names
+    else:
+        channel_names = fitted_positions.tolist()
+    reduction = make_summary_reduction(
+        statistics_type, scaler.channel_axis, scaler.mask_value, channel_names
+    )
+    device_marker = state.schema.home_for(container.like)
+
+    whole_data = None
+    if whole and state.summary is None:
+        single_chunk = container.in_one_piece(data, axes)
+        if single_chunk is not None:
+            container, data = single_chunk
+            whole_data = WholeData(
+                container, data, scaler.channel_axis, scaler.mask_value
             )
-        if self.given_labels is None and (table := rows.of_frame(X)) is not None:
-            return table if frames.all_labels(X) == names.tolist() else None
-        return None
+
+    def update_state(batch_summary: DataSummary) -> Fitted:
+        """Return the state with the summary of this batch merged into it."""
+        batch_summary = batch_summary.to_fitted_order(fitted_positions)
+        return _merge_summary(scaler, state, batch_summary, device_marker, whole_data)
+
+    return after(update_state, container.reduce(reduction, data, axes))
 
 
-class Seen(NamedTuple):
-    """What some data has taught."""
-
-    summary: Summary
-    masked: bool
-
-    def merge(self, other: "Seen") -> "Seen":
-        return Seen(self.summary.merge(other.summary), self.masked or other.masked)
-
-    def take(self, order: np.ndarray) -> "Seen":
-        return Seen(take(self.summary, order), self.masked)
-
-
-class WholeData(NamedTuple):
-    """All the data of a ``fit``, for statistics that take a second pass."""
-
-    source: Container
-    data: Data
-    channel_axis: ChannelAxis
-    mask_value: float | None
-
-    @property
-    def pooled(self) -> bool:
-        return self.channel_axis is None
-
-    @property
-    def nbytes(self) -> int:
-        like, shape = self.source.like, self.source.axes(self.channel_axis).shape
-        size = like.nnz if issparse(like) else math.prod(shape)
-        return int(size * getattr(like.dtype, "itemsize", 4))
-
-    def reduce(self, of_batch: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
-        source, data, axis, mask_value = self
-
-        def of_chunk(chunk: Container, data: Data) -> T:
-            return of_batch(read_batch(chunk, axis, mask_value, data.mask, data.weight))
-
-        how = Reduction(of_chunk, merge)
-        return computed(source.reduce(how, data, source.axes(axis)))
+def _make_first_schema(state: Fitted, container: Container, axes: Axes) -> Schema:
+    """Return the schema of X, for a state in which no data has counted yet."""
+    # Labels that came with fixed statistics outrank those of X.
+    coords = state.schema.coords
+    if not (state.fixed and coords):
+        coords = container.coords(axes)
+    schema = Schema.of(axes.width, container.labels)._replace(
+        # An earlier batch may have been hidden entirely by its mask.
+        masked=state.schema.masked,
+        channel_shape=axes.channel_shape,
+        coords=coords,
+    )
+    if container.dims is None:
+        # X is read by position, so a later DataArray must be arranged as this one is.
+        schema = schema.arranged_as(container.X)
+    return schema
 
 
-def observing(
-    kind: type[Statistics[Summary]],
-    channel_axis: ChannelAxis,
-    mask_value: float | None,
-    names: ChannelNames,
-) -> Reduction[Seen]:
-    """How any container's data becomes a summary of this kind."""
-    summarize = kind.summarize_pooled if channel_axis is None else kind.summarize
+def merge_states(scaler: "Strategy", state: Fitted, other: Fitted) -> Fitted:
+    """Return the state of a fit on the data of both, in the first's order of channels.
 
-    def of_chunk(chunk: Container, data: Data) -> Seen:
-        batch = read_batch(chunk, channel_axis, mask_value, data.mask, data.weight)
-        # A chunk may hold some channels only, and cannot tell which.
-        with explaining_infinity(names if len(names or ()) == batch.channels else None):
-            summary = summarize(batch)
-        return Seen(summary, masks.hides(batch.keep))
+    The first must have a summary if the other has one.
+    """
+    by_name = bool(names_in(scaler.channel_axis))
+    schema = state.schema.merge(other.schema, "scaler", by_name)
+    merged = state._replace(schema=schema, finished=False)
+    if other.summary is None:
+        return merged
+    fitted_positions = state.schema.places_of(other.schema, by_name)
+    # The merged schema knows already whether either fit had a mask.
+    addition = DataSummary(other.summary, masked=False)
+    addition = addition.to_fitted_order(fitted_positions)
+    return _merge_summary(scaler, merged, addition, schema.home)
 
-    joined = _side_by_side if mask_value is None else None
-    return Reduction(of_chunk, Seen.merge, joined, Seen.take)
+
+def _merge_summary(
+    scaler: "Strategy",
+    state: Fitted,
+    addition: DataSummary,
+    device_marker: Array,
+    whole_data: WholeData | None = None,
+) -> Fitted:
+    """Return the state with the summary of more data merged in, and a new map.
+
+    ``device_marker`` is an array in the library, and on the device, that the fitted
+    attributes go to. ``whole_data`` is all the data, or None if it cannot be reread.
+    """
+    schema = state.schema
+    if addition.masked:
+        schema = schema._replace(masked=True)
+    if not np.count_nonzero(addition.summary.weight):
+        # No value has counted, so the statistics stay as they are.
+        return state._replace(schema=schema)
+
+    summary = state.summary
+    if summary is None:
+        summary = addition.summary
+    elif type(summary) is not type(addition.summary):
+        raise ValueError(
+            f"{scaler._name} now needs another summary than it was fitted with. Call "
+            "fit again."
+        )
+    elif not state.fixed:
+        summary = summary.merge(addition.summary)
+
+    state = state._replace(schema=schema._replace(home=device_marker), finished=False)
+    state = derive_state(scaler, state, summary, whole_data)
+    if whole_data is not None and state.affine is not None:
+        # Only the map tells whether rounding X's integers to floats could matter.
+        LargeIntegers(whole_data.container.X).check(state.affine)
+    return state
+
+
+@np.errstate(all="ignore")
+def derive_state(
+    scaler: "Strategy",
+    state: Fitted,
+    summary: Summary,
+    whole_data: WholeData | None = None,
+) -> Fitted:
+    """Return the state with this summary, and the map and attributes that it gives.
+
+    They follow the scaler's present parameters. Quantiles are exact if ``whole_data``
+    is there to be read again, and are otherwise estimated from the summary.
+    """
+    check_total_weight(summary)
+    # Fixed statistics need not be of the kind that the strategy fits.
+    statistics_type = find_statistics_type(summary) if state.fixed else scaler._kind()
+    spread_rule = SpreadRule(float(scaler.min_divisor))
+    stats = statistics_type(summary, state.fixed, spread_rule, whole_data)
+    affine = scaler._affine(stats)
+
+    attributes = {**stats._common_attributes, **scaler._extra_attributes(stats, affine)}
+    reports = make_fitted_attributes(state.schema, affine, attributes)
+    return state._replace(summary=summary, affine=affine, reports=reports)
 
 
 def check_total_weight(summary: Summary) -> None:
+    """Raise if the total weight of any channel has overflowed."""
     if np.count_nonzero(np.isinf(summary.weight)):
         raise ValueError(
             "The weights add up to more than float64 can hold. Divide sample_weight "
             "by a constant; the statistics will not change."
         )
-
-
-def _side_by_side(spans: Sequence[Seen]) -> Seen:
-    summary = concatenate([span.summary for span in spans])
-    return Seen(summary, any(span.masked for span in spans))

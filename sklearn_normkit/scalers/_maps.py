@@ -1,4 +1,4 @@
-"""From a center and a divisor to an affine map, and back."""
+"""Converts between an affine map and the center and divisor that describe it."""
 
 from collections.abc import Callable
 
@@ -6,59 +6,78 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._math.affine import ZERO_TO_ONE
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit.scalers._spread import Divisor
 from sklearn_normkit.scalers._statistics import Floats, Statistics
 
 Formula = Callable[[Statistics[Summary]], tuple[ArrayLike, ArrayLike]]
+"""A strategy's ``center_and_divisor`` method."""
 
 
-def affine_of(
-    formula: Formula, stats: Statistics[Summary], owner: str, centers: bool
+def affine_by_formula(
+    formula: Formula, stats: Statistics[Summary], estimator_name: str, *, centers: bool
 ) -> Affine:
-    """The map that a strategy's ``center_and_divisor`` describes, once checked."""
-    who = f"{owner}.center_and_divisor"
+    """Call a user's ``center_and_divisor``, check its result, and return it as a map.
+
+    If ``centers`` is False, the strategy has promised that every center is 0.
+    """
+    method_name = f"{estimator_name}.center_and_divisor"
     try:
         result = formula(stats)
     except Exception as error:
-        error.add_note(f"Raised by {who}.")
+        error.add_note(f"Raised by {method_name}.")
         raise
-    known = stats._known
+
+    is_known = stats._is_known
+    shape = is_known.shape
     try:
-        center, divisor = (_filled(part, known.shape) for part in result)
+        center, divisor = (_broadcast_floats(values, shape) for values in result)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"{who} must return a center and a divisor, each a real number or an array "
-            f"in the shape of the statistics, {known.shape}: {error}"
+            f"{method_name} must return a center and a divisor, each a real number or "
+            f"an array in the shape of the statistics, {shape}: {error}"
         ) from error
-    for name, values, valid, rule in (
+
+    for name, values, is_valid, requirement in (
         ("center", center, np.isfinite(center), "finite"),
         ("center", center, (center == 0) | centers, "0, since centers is False"),
         ("divisor", divisor, (divisor >= 0) & (divisor < np.inf), "finite, 0 or more"),
     ):
-        if (wrong := known & ~valid).any():
+        # A channel without data has NaN for its statistics, so it may give anything.
+        is_wrong = is_known & ~is_valid
+        if is_wrong.any():
             raise ValueError(
-                f"{who} returned the {name} {values[wrong][0]}, but it must be {rule}."
+                f"{method_name} returned the {name} {values[is_wrong][0]}, but it must "
+                f"be {requirement}."
             )
-    spread = Divisor(stats._where_known(divisor), np.zeros(known.shape, int))
-    source = Frame.around(
-        np.where(known, center, 0.0), *stats._spread_rule.divisor(spread)
-    )
-    return Affine.of(source, Frame(), len(known))
+
+    spread = Divisor.from_floats(stats._nan_if_unknown(divisor))
+    width, exponent = stats._spread_rule.to_divisor(spread)
+    source = Frame.from_origin(np.where(is_known, center, 0.0), width, exponent)
+    return Affine.of(source, ZERO_TO_ONE, len(is_known))
 
 
 def center_and_divisor_of(affine: Affine) -> tuple[Floats, Floats]:
-    """The c and d for which the map is ``(x - c) / d``, to rounding."""
+    """Return each channel's c and d for which the map is ``(x - c) / d``, to rounding.
+
+    Both are new arrays.
+    """
     if affine.plain:
+        # These rows are the origin and the width of the source interval.
         return affine.table[1].copy(), affine.table[2].copy()
-    unit, origin, width, _, to_unit, to_origin, to_width, _ = affine.table
+    unit, origin, width, _, target_unit, target_origin, target_width, _ = affine.table
     with np.errstate(all="ignore"):
-        divisor = width / to_width * (to_unit / unit)
-        center = (origin - to_origin * (width / to_width)) / unit
-        return np.where(to_origin == 0, origin / unit, center), divisor
+        width_ratio = width / target_width
+        divisor = width_ratio * (target_unit / unit)
+        center = (origin - target_origin * width_ratio) / unit
+        # The ratio may be infinite or NaN, which a target origin of 0 would not cancel.
+        center = np.where(target_origin == 0, origin / unit, center)
+    return center, divisor
 
 
-def _filled(values: ArrayLike, shape: tuple[int, ...]) -> Floats:
+def _broadcast_floats(values: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    """Return a real number, or an array of just this shape, as float64 of the shape."""
     array = np.asarray(values).astype(np.float64, casting="same_kind", copy=False)
     if array.ndim and array.shape != shape:
         raise ValueError(f"got the shape {array.shape}.")

@@ -1,4 +1,4 @@
-"""A largest magnitude of 1."""
+"""The strategy that scales each channel to a largest magnitude of 1."""
 
 from typing import Any, ClassVar, Self
 
@@ -10,7 +10,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._math import Affine, Extrema
 from sklearn_normkit.scalers._common_docs import with_common_docs
-from sklearn_normkit.scalers._from_stats import given_labels, given_statistics
+from sklearn_normkit.scalers._from_stats import read_layout, read_statistics
 from sklearn_normkit.scalers._maps import center_and_divisor_of
 from sklearn_normkit.scalers._rule import ScalingRule, largest_magnitude
 from sklearn_normkit.scalers._statistics import ExtremaStatistics, Floats
@@ -79,7 +79,7 @@ class MaxAbsStrategy(Strategy):
 
     @classmethod
     def from_stats(cls, max_abs: Array, **params: Any) -> Self:
-        """A scaler with fixed statistics, which fitting and ``clone`` both keep.
+        """Make a scaler with fixed statistics, which fitting and ``clone`` both keep.
 
         Parameters
         ----------
@@ -93,25 +93,27 @@ class MaxAbsStrategy(Strategy):
         scaler : MaxAbsStrategy
             Ready to transform.
         """
-        labels = given_labels(max_abs)
-        (high,) = given_statistics(max_abs=max_abs)
+        layout = read_layout(max_abs)
+        (high,) = read_statistics(max_abs=max_abs)
         if (high < 0).any():
             raise ValueError(f"max_abs must not be negative, got {high}.")
         scaler = cls(**params)
-        extrema = Extrema(np.zeros_like(high), -high, high)
-        return scaler._take(scaler._fixed(extrema, labels))
+        extrema = Extrema(weight=np.zeros_like(high), low=-high, high=high)
+        return scaler._take(scaler._make_fixed_state(extrema, layout))
 
     def _scaling_rule(self) -> ScalingRule:
         floor = float(self.min_divisor)
         return ScalingRule(center="zero", spread="magnitude", floor=floor)
 
-    def _own_reports(
+    def _extra_attributes(
         self, stats: ExtremaStatistics, affine: Affine
     ) -> dict[str, Floats]:
-        return {
-            "max_abs_": largest_magnitude(stats),
-            "scale_": center_and_divisor_of(affine)[1],
-        }
+        """Return the fitted attributes that ``MaxAbsScaler`` has."""
+        _, divisor = center_and_divisor_of(affine)
+        return {"max_abs_": largest_magnitude(stats), "scale_": divisor}
 
-    def _clipped(self, affine: Affine) -> Affine:
-        return affine.clipping((-1.0, 1.0)) if self.clip else affine
+    def _add_clipping(self, affine: Affine) -> Affine:
+        """Return the map, clipped to [-1, 1] if ``clip`` is set."""
+        if not self.clip:
+            return affine
+        return affine.with_clipping((-1.0, 1.0))

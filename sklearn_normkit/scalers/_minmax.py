@@ -1,4 +1,4 @@
-"""A fixed range."""
+"""The strategy that scales each channel onto a fixed range."""
 
 import math
 from typing import Any, ClassVar, Self, TypeGuard
@@ -13,9 +13,13 @@ from sklearn_normkit._math import Affine, Extrema
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
-from sklearn_normkit.scalers._from_stats import Layout, given_labels, given_statistics
-from sklearn_normkit.scalers._learning import Fitted
+from sklearn_normkit.scalers._from_stats import (
+    StatisticsLayout,
+    read_layout,
+    read_statistics,
+)
 from sklearn_normkit.scalers._rule import ScalingRule, range_ends
+from sklearn_normkit.scalers._state import Fitted
 from sklearn_normkit.scalers._statistics import (
     ExtremaStatistics,
     Floats,
@@ -23,20 +27,24 @@ from sklearn_normkit.scalers._statistics import (
 )
 from sklearn_normkit.scalers._strategy import Strategy
 
-_Stats = ExtremaStatistics | QuantileStatistics
 
-
-def _is_pair(ends: object) -> TypeGuard[tuple[float, float]]:
-    ends = ends.tolist() if isinstance(ends, np.ndarray) else ends
+def _is_pair_of_reals(ends: object) -> TypeGuard[tuple[float, float]]:
+    """Whether this is a tuple, a list or an array of two real numbers."""
+    if isinstance(ends, np.ndarray):
+        ends = ends.tolist()
     return isinstance(ends, tuple | list) and len(ends) == 2 and all(map(is_real, ends))
 
 
-def _is_range(ends: object) -> bool:
-    return _is_pair(ends) and -math.inf < float(ends[0]) < float(ends[1]) < math.inf
+def _is_finite_range(ends: object) -> bool:
+    """Whether this is a pair of finite numbers, of which the first is the smaller."""
+    if not _is_pair_of_reals(ends):
+        return False
+    return -math.inf < float(ends[0]) < float(ends[1]) < math.inf
 
 
 def is_percent_range(ends: object) -> bool:
-    return _is_pair(ends) and 0 <= ends[0] <= ends[1] <= 100
+    """Whether this is a pair of percentiles in ascending order, which may be equal."""
+    return _is_pair_of_reals(ends) and 0 <= ends[0] <= ends[1] <= 100
 
 
 def quantile_levels(percentiles: tuple[float, float]) -> tuple[float, float]:
@@ -88,7 +96,8 @@ class MinMaxStrategy(Strategy):
     array([[[1. , 1.5, 2. , 0. ]]])
     """
 
-    quantile_range: tuple[float, float] | None = None  # which format 1 does not hold
+    # Pickles of format 1 lack this parameter, and get its default from here.
+    quantile_range: tuple[float, float] | None = None
 
     data_min_: Floats
     data_max_: Floats
@@ -100,14 +109,15 @@ class MinMaxStrategy(Strategy):
     _parameter_constraints: ClassVar[Constraints] = {
         "feature_range": [
             Rule(
-                _is_range, "two finite numbers (low, high), with low smaller than high"
+                _is_finite_range,
+                "two finite numbers (low, high), with low smaller than high",
             )
         ],
         "clip": BOOLEAN,
         "quantile_range": [
             Rule(
                 lambda ends: (
-                    ends is None or (is_percent_range(ends) and _is_range(ends))
+                    ends is None or (is_percent_range(ends) and _is_finite_range(ends))
                 ),
                 "None, or two percentiles (low, high), with 0 <= low < high <= 100",
             )
@@ -143,12 +153,12 @@ class MinMaxStrategy(Strategy):
 
     @property
     def summary(self) -> str:  # type: ignore[override]
-        """Which statistics it scales by."""
+        """The kind of summary that it needs, which ``quantile_range`` decides."""
         return "extrema" if self.quantile_range is None else "quantiles"
 
     @classmethod
     def from_stats(cls, data_min: Array, data_max: Array, **params: Any) -> Self:
-        """A scaler with fixed statistics, which fitting and ``clone`` both keep.
+        """Make a scaler with fixed statistics, which fitting and ``clone`` both keep.
 
         Parameters
         ----------
@@ -162,45 +172,54 @@ class MinMaxStrategy(Strategy):
         scaler : MinMaxStrategy
             Ready to transform.
         """
-        labels = given_labels(data_min, data_max)
-        low, high = given_statistics(data_min=data_min, data_max=data_max)
+        layout = read_layout(data_min, data_max)
+        low, high = read_statistics(data_min=data_min, data_max=data_max)
         if (low > high).any():
             raise ValueError(
                 f"data_min must not exceed data_max, got {low} and {high}."
             )
         scaler = cls(**params)
-        return scaler._take(
-            scaler._fixed(Extrema(np.zeros_like(low), low, high), labels)
-        )
+        extrema = Extrema(weight=np.zeros_like(low), low=low, high=high)
+        return scaler._take(scaler._make_fixed_state(extrema, layout))
 
-    def _fixed(self, summary: Summary, layout: Layout) -> Fitted:
+    def _make_fixed_state(self, summary: Summary, layout: StatisticsLayout) -> Fitted:
+        """Return the state for fixed extrema, or raise if quantiles are asked for."""
         if self.quantile_range is not None:
             raise ValueError(
                 "A scaler made by from_stats has no data to take a quantile_range of. "
                 "Give the percentiles' values as data_min and data_max instead."
             )
-        return super()._fixed(summary, layout)
+        return super()._make_fixed_state(summary, layout)
 
     def _take(self, state: Fitted) -> Self:
+        """Store a new state, and the public attributes that report on it."""
         if isinstance(state.summary, Extrema):
+            # An earlier fit with a quantile_range may have left this attribute.
             self.__dict__.pop("rank_error_", None)
         return super()._take(state)
 
+    def _quantile_levels(self) -> tuple[float, float] | None:
+        """Return ``quantile_range`` as levels from 0 to 1, or None if it is None."""
+        if self.quantile_range is None:
+            return None
+        return quantile_levels(self.quantile_range)
+
     def _scaling_rule(self) -> ScalingRule:
+        """Return the rule that takes each channel's range onto ``feature_range``."""
         start, end = self.feature_range
-        levels = None
-        if self.quantile_range is not None:
-            levels = quantile_levels(self.quantile_range)
         return ScalingRule(
             center="low",
             spread="range",
             floor=float(self.min_divisor),
             target=(float(start), float(end)),
-            levels=levels,
+            levels=self._quantile_levels(),
         )
 
-    def _own_reports(self, stats: _Stats, affine: Affine) -> dict[str, Floats]:
-        low, high = range_ends(self._scaling_rule(), stats)
+    def _extra_attributes(
+        self, stats: ExtremaStatistics | QuantileStatistics, affine: Affine
+    ) -> dict[str, Floats]:
+        """Return the fitted attributes that ``MinMaxScaler`` has."""
+        low, high = range_ends(self._quantile_levels(), stats)
         source = affine.source
         target = affine.target
         scale = target.width / source.width * (source.unit / target.unit)
@@ -212,5 +231,8 @@ class MinMaxStrategy(Strategy):
             "min_": float(self.feature_range[0]) - low * scale,
         }
 
-    def _clipped(self, affine: Affine) -> Affine:
-        return affine.clipping(affine.bounds) if self.clip else affine
+    def _add_clipping(self, affine: Affine) -> Affine:
+        """Return the map, clipped to the fitted ``feature_range`` if ``clip`` is on."""
+        if not self.clip:
+            return affine
+        return affine.with_clipping(affine.bounds)

@@ -1,6 +1,6 @@
-"""A median of 0 and an interquartile range of 1."""
+"""The strategy that scales each channel by its median and interquartile range."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -12,19 +12,17 @@ from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._math import Affine, Moments
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
-from sklearn_normkit.scalers._from_stats import given_labels, given_statistics
+from sklearn_normkit.scalers._from_stats import read_layout, read_statistics
 from sklearn_normkit.scalers._maps import center_and_divisor_of
 from sklearn_normkit.scalers._minmax import is_percent_range, quantile_levels
 from sklearn_normkit.scalers._rule import ScalingRule
-from sklearn_normkit.scalers._standardize import CLIP
+from sklearn_normkit.scalers._standardize import CLIP_CONSTRAINT
 from sklearn_normkit.scalers._statistics import (
     Floats,
     MomentStatistics,
     QuantileStatistics,
 )
 from sklearn_normkit.scalers._strategy import Strategy
-
-_Stats = QuantileStatistics | MomentStatistics
 
 
 @with_common_docs
@@ -83,7 +81,7 @@ class RobustStrategy(Strategy):
             )
         ],
         "unit_variance": BOOLEAN,
-        "clip": CLIP,
+        "clip": CLIP_CONSTRAINT,
     }
 
     def __init__(
@@ -119,7 +117,7 @@ class RobustStrategy(Strategy):
 
     @classmethod
     def from_stats(cls, center: Array, scale: Array, **params: Any) -> Self:
-        """A scaler with fixed statistics, which fitting and ``clone`` both keep.
+        """Make a scaler with fixed statistics, which fitting and ``clone`` both keep.
 
         Parameters
         ----------
@@ -134,13 +132,14 @@ class RobustStrategy(Strategy):
         scaler : RobustStrategy
             Ready to transform.
         """
-        labels = given_labels(center, scale)
-        center, scale = given_statistics(center=center, scale=scale)
+        layout = read_layout(center, scale)
+        center, scale = read_statistics(center=center, scale=scale)
         if (scale < 0).any():
             raise ValueError(f"scale must not be negative, got {scale}.")
         scaler = cls(**params)
         # No summary of quantiles would hold these two exactly, but moments do.
-        return scaler._take(scaler._fixed(Moments.given(center, scale), labels))
+        moments = Moments.from_mean_and_std(center, scale)
+        return scaler._take(scaler._make_fixed_state(moments, layout))
 
     @property
     def centers(self) -> bool:  # type: ignore[override]
@@ -148,6 +147,7 @@ class RobustStrategy(Strategy):
         return self.with_centering
 
     def _check_params(self) -> None:
+        """Raise if a parameter is invalid, by itself or beside ``unit_variance``."""
         super()._check_params()
         low, high = self.quantile_range
         if self.unit_variance and self.with_scaling and not 0 < low < high < 100:
@@ -157,32 +157,41 @@ class RobustStrategy(Strategy):
             )
 
     def _scaling_rule(self) -> ScalingRule:
-        rule = ScalingRule(
-            center="median" if self.with_centering else "zero",
-            spread="none",
-            floor=float(self.min_divisor),
-        )
+        """Return the rule: the median, and the distance between two quantiles."""
+        center: Literal["median", "zero"] = "median" if self.with_centering else "zero"
+        floor = float(self.min_divisor)
         if not self.with_scaling:
-            return rule
+            return ScalingRule(center, spread="none", floor=floor)
         low, high = quantile_levels(self.quantile_range)
         normal_range = 1.0
         if self.unit_variance:
+            # This is how far apart the two quantiles lie in standard normal data.
             normal_range = float(ndtri(high) - ndtri(low))
-        return rule._replace(
-            spread="interquantile", levels=(low, high), normal_range=normal_range
+        return ScalingRule(
+            center,
+            spread="interquantile",
+            floor=floor,
+            levels=(low, high),
+            normal_range=normal_range,
         )
 
-    def _own_reports(self, stats: _Stats, affine: Affine) -> dict[str, Floats | None]:
-        divisor = center_and_divisor_of(affine)[1]
-        reports = {"scale_": divisor if self.with_scaling else None}
+    def _extra_attributes(
+        self, stats: QuantileStatistics | MomentStatistics, affine: Affine
+    ) -> dict[str, Floats | None]:
+        """Return ``scale_``, and a ``rank_error_`` of 0 for fixed statistics."""
+        _, divisor = center_and_divisor_of(affine)
+        attributes = {"scale_": divisor if self.with_scaling else None}
         if isinstance(stats, MomentStatistics):
-            reports["rank_error_"] = np.zeros_like(divisor)
-        return reports
+            # from_stats keeps its values as moments, which report no rank error.
+            attributes["rank_error_"] = np.zeros_like(divisor)
+        return attributes
 
-    def _clipped(self, affine: Affine) -> Affine:
+    def _add_clipping(self, affine: Affine) -> Affine:
+        """Return the map, clipped to [-clip, clip] unless ``clip`` is None."""
         if self.clip is None:
             return affine
-        return affine.clipping((-float(self.clip), float(self.clip)))
+        limit = float(self.clip)
+        return affine.with_clipping((-limit, limit))
 
     def _sparse_error(self) -> Exception:
         return ValueError(

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._math.affine import HUGE, HUGE_UNIT_EXPONENT, ZERO_TO_ONE
 from sklearn_normkit._math.ranks import are_close
 from sklearn_normkit.scalers._spread import Divisor
 from sklearn_normkit.scalers._statistics import (
@@ -37,6 +38,7 @@ class ScalingRule(NamedTuple):
     levels: tuple[float, float] | None = None
     """The two quantiles, from 0 to 1, between which the spread is measured."""
     ddof: float = 0
+    """The variance behind a "std" divides by the weight less this."""
     normal_range: float = 1.0
     """An "interquantile" spread is divided by this, to give normal data variance 1."""
 
@@ -46,35 +48,41 @@ def affine_by_rule(rule: ScalingRule, stats: AnyStatistics) -> Affine:
     if isinstance(stats, MomentStatistics):
         # A RobustStrategy from from_stats keeps its center and spread as moments too.
         center = stats.mean
-        spread = stats._spread(*stats._variance(rule.ddof))
-        divisor = stats._spread_rule.divisor(spread)
+        divisor = stats._spread_rule.to_divisor(stats._scaled_std(rule.ddof))
     elif rule.spread == "range":
-        return _range_to_target(rule, stats)
+        return _map_range_to_target(rule, stats)
     elif isinstance(stats, ExtremaStatistics):
         magnitude = largest_magnitude(stats)
-        center = np.zeros_like(magnitude)
-        divisor = stats._spread_rule.divisor(_without_exponent(magnitude))
+        center = np.zeros(len(magnitude))
+        divisor = stats._spread_rule.to_divisor(Divisor.from_floats(magnitude))
     else:
         center, divisor = _median_and_divisor(rule, stats)
 
     if rule.spread == "none":
-        divisor = _without_exponent(stats._where_known(np.ones_like(center)))
+        # A channel without data must give NaN even if it is not divided.
+        divisor = Divisor.from_floats(stats._nan_if_unknown(np.ones_like(center)))
     origin = 0.0 if rule.center == "zero" else center
-    return Affine.of(Frame.around(origin, *divisor), Frame(), len(center))
+    source = Frame.from_origin(origin, divisor.width, divisor.exponent)
+    return Affine.of(source, ZERO_TO_ONE, len(center))
 
 
 def largest_magnitude(stats: ExtremaStatistics) -> Floats:
+    """Return the largest absolute value of each channel."""
     return np.maximum(np.abs(stats.min), np.abs(stats.max))
 
 
 def range_ends(
-    rule: ScalingRule, stats: ExtremaStatistics | QuantileStatistics
+    levels: tuple[float, float] | None, stats: ExtremaStatistics | QuantileStatistics
 ) -> tuple[Floats, Floats]:
-    """Return the two values of each channel that land on the ends of the target."""
+    """Return the two values of each channel that land on the ends of the target.
+
+    They are the quantiles at ``levels``. The minimum and the maximum serve if
+    ``levels`` is None, and in a channel whose two quantiles are equal.
+    """
     if isinstance(stats, ExtremaStatistics):
         return stats.min, stats.max
-    assert rule.levels is not None
-    low, high = stats.quantile(rule.levels)
+    assert levels is not None
+    low, high = stats.quantile(levels)
     collapsed = are_close(low, high)
     if not np.count_nonzero(collapsed):
         return low, high
@@ -86,41 +94,43 @@ def range_ends(
     return np.where(use_extrema, minimum, low), np.where(use_extrema, maximum, high)
 
 
-def _range_to_target(
+def _map_range_to_target(
     rule: ScalingRule, stats: ExtremaStatistics | QuantileStatistics
 ) -> Affine:
-    """Return the map that takes each channel's range exactly onto the target."""
+    """Return the map that takes each channel's range exactly onto the rule's target."""
     assert rule.target is not None
-    low, high = range_ends(rule, stats)
+    low, high = range_ends(rule.levels, stats)
     source = Frame.between(low, high)
-    spread = _without_exponent(high - low)
-    too_narrow = stats._spread_rule.replaces(spread)
+    spread = Divisor.from_floats(high - low)
+    too_narrow = stats._spread_rule.is_too_small(spread)
     if np.count_nonzero(too_narrow):
-        widened = Frame.around(low, *stats._spread_rule.divisor(spread))
+        # Such a channel keeps its lower end, and takes the substitute divisor as width.
+        divisor = stats._spread_rule.to_divisor(spread)
+        widened = Frame.from_origin(low, divisor.width, divisor.exponent)
         field_pairs = zip(widened, source, strict=True)
         source = Frame(*(np.where(too_narrow, *pair) for pair in field_pairs))
-    return Affine.of(source, Frame.between(*rule.target), len(low), rule.target)
+    target = Frame.between(*rule.target)
+    return Affine.of(source, target, len(low), bounds=rule.target)
 
 
 def _median_and_divisor(
     rule: ScalingRule, stats: QuantileStatistics
 ) -> tuple[Floats, Divisor]:
     """Return each channel's median, and its interquantile spread as a divisor."""
+    # A rule without a spread has no levels, and needs no quantile but the median.
     levels = rule.levels or (0.5, 0.5)
     # Quantiles that are asked for together share one pass over the data.
     low, high, median = stats.quantile([*levels, 0.5])
-    # A difference that could overflow is taken in units of 2**64.
-    exponent = np.where(high - low > 2.0**900, 64, 0)
+    # A difference that could overflow is taken in a larger unit.
+    exponent = np.where(high - low > HUGE, HUGE_UNIT_EXPONENT, 0)
     width = np.ldexp(high, -exponent) - np.ldexp(low, -exponent)
 
     collapsed = are_close(low, high)
     if rule.spread != "none" and np.count_nonzero(collapsed):
-        distance = stats._median_distance(median, collapsed)
+        # A channel that is mostly one value may still have a spread among its others.
+        distance = stats._median_distance(median, is_wanted=collapsed)
         width = np.where(collapsed, distance.width, width)
         exponent = np.where(collapsed, distance.exponent, exponent)
     spread = Divisor(width / rule.normal_range, exponent)
-    return median, stats._spread_rule.divisor(spread, default=1 / rule.normal_range)
-
-
-def _without_exponent(width: Floats) -> Divisor:
-    return Divisor(width, np.zeros(len(width), int))
+    divisor = stats._spread_rule.to_divisor(spread, default=1 / rule.normal_range)
+    return median, divisor

@@ -1,4 +1,4 @@
-"""What a transform does, as a value that needs no estimator."""
+"""Holds all that a transform does in one value, and applies it to any container."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,9 +25,9 @@ from sklearn_normkit._math import Affine
 from sklearn_normkit._math.elementwise import ElementwiseMap
 
 ChannelNames = Sequence[object] | None
-"""What a message calls each channel. None without a channel axis."""
+"""The name of each channel in messages, or None if there is no channel axis."""
 
-_LARGEST = {
+_LARGEST_FINITE = {
     "float16": (2 - 2**-10) * 2**15,
     "bfloat16": (2 - 2**-7) * 2**127,
     "float32": (2 - 2**-23) * 2**127,
@@ -52,7 +52,7 @@ class Scaling:
     mask_value: float | None = None
     fill_value: float | None = None
     dtype: object = None
-    """Of the result. None keeps floats, and gives the widest float for others."""
+    """The result's dtype. None keeps floats, and gives the widest float for others."""
     names: ChannelNames = None
     checks_integers: bool = False
     """Whether rounding a large integer could matter, so that no shortcut may do it."""
@@ -72,16 +72,18 @@ class Scaling:
         """Return the scaling that undoes this one, with a result of this dtype."""
         return replace(
             self,
-            before=tuple(map.inverted() for map in reversed(self.after)),
+            before=tuple(step.inverted() for step in reversed(self.after)),
             affine=self.affine.inverse(),
-            after=tuple(map.inverted() for map in reversed(self.before)),
+            after=tuple(step.inverted() for step in reversed(self.before)),
             mask_value=None,  # Scaled padding cannot be told from data.
             dtype=dtype,
         )
 
     def for_targets(self) -> Self:
-        """Return the scaling with its maps alone. A regressor's targets are never
-        clipped, filled, cast or taken for padding."""
+        """Return the scaling for a regressor's targets, which keeps only the maps.
+
+        Targets are never clipped, filled, cast or taken for padding.
+        """
         return replace(
             self,
             affine=self.affine.without_clipping(),
@@ -105,44 +107,73 @@ class Scaling:
             return self
         return replace(
             self,
-            before=tuple(map.take(channels) for map in self.before),
+            before=tuple(step.take(channels) for step in self.before),
             affine=self.affine.take(channels),
-            after=tuple(map.take(channels) for map in self.after),
+            after=tuple(step.take(channels) for step in self.after),
             names=_take_names(self.names, channels),
         )
 
     def output(self, values: Array) -> Output:
-        """The dtype and the fills of the result for an array like ``values``."""
-        dtype, fill = self.dtype, self.fill_value
-        if dtype is None:
-            floating = devices.is_floating(values)
-            dtype = values.dtype if floating else devices.widest_float(values)
+        """Return the dtype and the fills of the result, for an array like ``values``.
+
+        Without a ``fill_value``, hidden entries become 0 and NaN stays NaN.
+        """
+        if self.dtype is not None:
+            dtype = self.dtype
+        elif devices.is_floating(values):
+            dtype = values.dtype
+        else:
+            dtype = devices.widest_float(values)
         name = devices.dtype_name(dtype)
+
+        fill = self.fill_value
         if fill is None:
-            return Output(name, 0.0, math.nan)
-        if _LARGEST.get(name, math.inf) < abs(fill) < math.inf:
+            return Output(name, hidden_fill=0.0, nan_fill=math.nan)
+        # An infinite fill is meant, but a finite one must not become infinite.
+        if _LARGEST_FINITE.get(name, math.inf) < abs(fill) < math.inf:
             raise ValueError(f"fill_value={fill} does not fit in the result's {name}.")
-        return Output(name, float(fill), float(fill))
+        return Output(name, hidden_fill=float(fill), nan_fill=float(fill))
 
-    def apply(self, source: Container, mask: Array, in_place: bool = False) -> Array:
-        """The result for all of X, which is 1-D only if it is a single channel."""
+    def apply(self, container: Container, mask: Array, in_place: bool = False) -> Array:
+        """Return all of X scaled, in the form that its kind of container gives back.
+
+        X may be 1-D only if it is a single channel. ``in_place`` allows, but does not
+        require, that X is overwritten.
+        """
         # A task must not overwrite its chunk, nor a sample change if the next fails.
-        in_place &= not (source.lazy or source.ragged)
+        if container.lazy or container.ragged:
+            in_place = False
 
-        def of_chunk(chunk: Container, keep: Array, channels: Channels) -> Array:
-            return self.take(channels)._apply(chunk, keep, in_place)
+        def scale_chunk(chunk: Container, keep: Array, channels: Channels) -> Array:
+            """Scale one chunk, which holds these channels of X, under its own mask."""
+            return self.take(channels)._apply_to_chunk(chunk, keep, in_place)
 
-        kept = source.axes(self.channel_axis).all_kept if source.ndim > 1 else None
-        return source.map(of_chunk, mask, kept, split_channels=self.mask_value is None)
+        kept_axes = None
+        if container.ndim > 1:
+            kept_axes = container.axes(self.channel_axis).all_kept
+        # Padding is found by looking at every channel, so a chunk must then hold all.
+        split_channels = self.mask_value is None
+        return container.map(
+            scale_chunk, mask, kept_axes, split_channels=split_channels
+        )
 
     def apply_to_rows(self, X: np.ndarray) -> np.ndarray | None:
-        """The shortcut for serving a plain table. None unless ``apply`` would do
-        nothing but the arithmetic, and have nothing to say."""
-        plain = self.mask_value is self.dtype is None and not self.checks_integers
-        if plain and self.is_affine and self.channel_axis in (1, -1):
-            fill = self.fill_value
-            return apply_to_rows(X, self.affine, math.nan if fill is None else fill)
-        return None
+        """Scale a plain table by the shortcut for serving, or return None if it cannot.
+
+        It can if ``apply`` would do only the arithmetic, with no warning or error.
+        """
+        # The maps are tested here, since calling is_affine would slow a single row.
+        if (
+            self.mask_value is not None
+            or self.dtype is not None
+            or self.checks_integers
+            or self.before
+            or self.after
+            or self.channel_axis not in (1, -1)
+        ):
+            return None
+        nan_fill = math.nan if self.fill_value is None else self.fill_value
+        return apply_to_rows(X, self.affine, nan_fill)
 
     def apply_to_batch(
         self,
@@ -164,21 +195,24 @@ class Scaling:
         out[...] = result
         return out
 
-    def _apply(self, source: Container, mask: Array, in_place: bool) -> Array:
-        values, hidden = source.numbers
-        plain = type(values) is np.ndarray and hidden is None and source.dims is None
-        quick = plain and not (in_place or masks.is_given(mask))
-        if quick and (result := self.apply_to_rows(values)) is not None:
-            return result
+    def _apply_to_chunk(self, chunk: Container, mask: Array, in_place: bool) -> Array:
+        """Scale data that is in memory, and that has this scaling's channels."""
+        # ``hidden`` is the mask of a NumPy masked array, and None for any other X.
+        values, hidden = chunk.numbers
+        is_plain = type(values) is np.ndarray and hidden is None and chunk.dims is None
+        if is_plain and not in_place and not masks.is_given(mask):
+            result = self.apply_to_rows(values)
+            if result is not None:
+                return result
         if values.ndim == 1:
-            added = axes_to_add(self.channel_axis)
-            column = recognize(as_array(source.X)[:, *[None] * added])
-            return self._apply(column, mask, in_place)[:, *[0] * added]
-        batch = read_batch(source, self.channel_axis, self.mask_value, mask)
+            return self._apply_to_vector(chunk, mask, in_place)
+
+        batch = read_batch(chunk, self.channel_axis, self.mask_value, mask)
         output = self.output(batch.values)
-        LargeIntegers(source.X, values).check(self.affine)
+        LargeIntegers(chunk.X, values).check(self.affine)
         scaling = self
         if self.channel_axis is None:
+            # The engines need a map for each channel, so the single one is repeated.
             repeated = self.affine.take(np.zeros(batch.channels, int))
             scaling = replace(self, affine=repeated)
         if issparse(batch.values):
@@ -188,16 +222,27 @@ class Scaling:
                     "would make sparse X dense. Use fill_value=0, or a dense array."
                 )
             batch.values = batch.values.tocsr()
+
         with explaining_infinity(self.names):
             result = scaling.apply_to_batch(batch, output, in_place)
         if count_kept(self.channel_axis) > 1:
-            result = unfolded(result, source.axes(self.channel_axis))
-        if hidden is None or self.fill_value is not None:
-            return result
-        return np.ma.MaskedArray(result, hidden.copy())
+            # The batch had all the kept axes folded into one.
+            result = unfolded(result, chunk.axes(self.channel_axis))
+        if hidden is not None and self.fill_value is None:
+            return np.ma.MaskedArray(result, hidden.copy())
+        return result
+
+    def _apply_to_vector(self, vector: Container, mask: Array, in_place: bool) -> Array:
+        """Scale 1-D data as one channel, by adding axes of length 1 for the call."""
+        n_new_axes = axes_to_add(self.channel_axis)
+        add_axes = (slice(None),) + (np.newaxis,) * n_new_axes
+        drop_axes = (slice(None),) + (0,) * n_new_axes
+        column = recognize(as_array(vector.X)[add_axes])
+        return self._apply_to_chunk(column, mask, in_place)[drop_axes]
 
 
 def _take_names(names: ChannelNames, channels: Channels | list[int]) -> ChannelNames:
+    """Return the names of some channels, given by a slice or by their indices."""
     if not names:
         return names
     if isinstance(channels, slice):
@@ -207,13 +252,18 @@ def _take_names(names: ChannelNames, channels: Channels | list[int]) -> ChannelN
 
 @contextmanager
 def explaining_infinity(names: ChannelNames) -> Iterator[None]:
+    """Turn an engine's InfinityError into a ValueError that tells the user what to do.
+
+    The message names the channels that hold infinity, unless ``names`` is None.
+    """
     try:
         yield
     except InfinityError as error:
-        where = ""
+        location = ""
         if names is not None:
-            where = f" in the channels {brief(names[at] for at in error.channels)}"
+            infinite_channels = brief(names[index] for index in error.channels)
+            location = f" in the channels {infinite_channels}"
         raise ValueError(
-            f"X contains infinity{where}. If those values are absent, replace them "
+            f"X contains infinity{location}. If those values are absent, replace them "
             "with NaN or hide them with a mask."
         ) from None

@@ -1,7 +1,7 @@
-"""What is saved of a finished fit, in the place of a summary that holds values.
+"""Keeps training values out of the pickle of a finished fit.
 
 A quantile summary is a sample of the training data, which must not reach a file that
-was only meant to hold a model.
+was only meant to hold a model. A sealed summary is saved in its place.
 """
 
 from typing import NamedTuple, Self
@@ -18,33 +18,41 @@ class Sealed(NamedTuple):
     weight: np.ndarray
 
     @classmethod
-    def empty(cls, channels: int) -> Self:
-        return cls(np.zeros(channels))
+    def empty(cls, n_channels: int) -> Self:
+        """Return the sealed summary of no data."""
+        return cls(np.zeros(n_channels))
 
     def merge(self, other: "Sealed") -> "Sealed":
-        raise _sealed_error("This scaler")
+        """Raise, since the values that a merge needs are gone."""
+        raise _sealed_error("scaler")
 
 
-def holds_values(summary: Summary | None) -> bool:
-    """Whether it is a summary of quantiles, whose knots are training values."""
+def holds_training_values(summary: Summary | None) -> bool:
+    """Whether this is a summary of quantiles, whose knots are training values."""
     return hasattr(summary, "knots")
 
 
 def to_save(summary: Summary, finished: bool) -> Summary:
-    if finished and holds_values(summary) and leaves_program():
+    """Return the summary, or only its weights if it would leak values into a file.
+
+    A fit that is not ``finished`` keeps the values, since it needs them to go on.
+    """
+    if finished and holds_training_values(summary) and leaves_program():
         return Sealed(summary.weight)
     return summary
 
 
-def check_open(summary: Summary | None, owner: str) -> None:
-    """Raise if the summary cannot be added to."""
+def check_open(summary: Summary | None, estimator_name: str) -> None:
+    """Raise if the summary was sealed when it was saved, and can take no more data."""
     if isinstance(summary, Sealed):
-        raise _sealed_error(f"This {owner}")
+        raise _sealed_error(estimator_name)
 
 
-def _sealed_error(who: str) -> ValueError:
+def _sealed_error(estimator_name: str) -> ValueError:
+    """Return the error for adding data to a fit that was saved without its values."""
     return ValueError(
-        f"{who} was pickled after fit or fit_batches, which saves the statistics "
-        "without the training values that partial_fit and merge need. To go on after "
-        "saving, or to merge pieces from other processes, fit with partial_fit."
+        f"This {estimator_name} was pickled after fit or fit_batches, which saves the "
+        "statistics without the training values that partial_fit and merge need. To go "
+        "on after saving, or to merge pieces from other processes, fit with "
+        "partial_fit."
     )

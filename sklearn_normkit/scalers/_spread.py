@@ -1,4 +1,4 @@
-"""What a missing spread means. Every strategy gets its divisor through here.
+"""Decides what divides a channel that has no spread, for every strategy.
 
 A divisor of 1 is a number in the data's own units, so it is the last resort: it serves
 only where there is no spread at all to go by.
@@ -13,22 +13,31 @@ from sklearn_normkit._math import Affine
 
 
 class Divisor(NamedTuple):
-    """``width * 2**exponent``, in two parts because the product may overflow where
-    dividing by it does not."""
+    """Each channel's spread or divisor, as ``width * 2**exponent``.
+
+    It has two parts because the product may overflow where dividing by it does not.
+    """
 
     width: NDArray[np.float64]
     exponent: np.ndarray
 
     @classmethod
+    def from_floats(cls, values: NDArray[np.float64]) -> "Divisor":
+        """Return the divisors that equal these values, with exponents of 0."""
+        return cls(values, np.zeros(len(values), int))
+
+    @classmethod
     def of(cls, affine: Affine) -> "Divisor":
-        """That of each channel of a map; 1 where it has no statistics."""
-        unit, _, width, _ = affine.source
-        known = ~np.isnan(width)
-        return cls(
-            np.where(known, width, 1.0), np.where(known, 1 - np.frexp(unit)[1], 0)
-        )
+        """Return what a map divides each channel by; 1 where it has no statistics."""
+        source = affine.source
+        is_known = ~np.isnan(source.width)
+        # The width was multiplied by a unit of 2**-k, to which frexp gives 1 - k.
+        exponent = 1 - np.frexp(source.unit)[1]
+        width = np.where(is_known, source.width, 1.0)
+        return cls(width, np.where(is_known, exponent, 0))
 
     def take(self, channels: np.ndarray) -> "Divisor":
+        """Return the divisors of the channels with these indices."""
         return Divisor(self.width[channels], self.exponent[channels])
 
 
@@ -37,24 +46,31 @@ class SpreadRule(NamedTuple):
 
     floor: float
     """The strategy's ``min_divisor``. If positive, it replaces the rest of the rule."""
-    borrowed: Divisor | None = None
-    """What a group takes where it has no spread: that of all the training data."""
+    fallback: Divisor | None = None
+    """What a group takes where it has no spread: the divisor of all training data."""
 
-    def replaces(self, spread: Divisor) -> NDArray[np.bool_]:
-        """Where the spread cannot serve as the divisor."""
+    def is_too_small(self, spread: Divisor) -> NDArray[np.bool_]:
+        """Return where the spread is 0 or under the floor, and so cannot divide."""
         if self.floor > 0:
-            return np.asarray(np.ldexp(*spread) < self.floor)
+            return np.asarray(np.ldexp(spread.width, spread.exponent) < self.floor)
         return np.asarray(spread.width == 0)
 
-    def divisor(self, spread: Divisor, default: float = 1.0) -> Divisor:
+    def to_divisor(self, spread: Divisor, default: float = 1.0) -> Divisor:
+        """Return the spread, with a substitute wherever it is too small to divide by.
+
+        The substitute is the floor if there is one, else the fallback if there is one,
+        and else ``default``.
+        """
         if not self.floor and np.count_nonzero(spread.width) == spread.width.size:
             return spread
-        replaced = self.replaces(spread)
-        width: float | np.ndarray = self.floor or default
+        width: float | np.ndarray = default
         exponent: int | np.ndarray = 0
-        if self.borrowed is not None and not self.floor:
-            width, exponent = self.borrowed
+        if self.floor:
+            width = self.floor
+        elif self.fallback is not None:
+            width, exponent = self.fallback
+        is_too_small = self.is_too_small(spread)
         return Divisor(
-            np.where(replaced, width, spread.width),
-            np.where(replaced, exponent, spread.exponent),
+            np.where(is_too_small, width, spread.width),
+            np.where(is_too_small, exponent, spread.exponent),
         )

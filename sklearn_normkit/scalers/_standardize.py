@@ -1,4 +1,4 @@
-"""Zero mean and unit variance."""
+"""The strategy that scales each channel to zero mean and unit variance."""
 
 from typing import Any, ClassVar, Self
 
@@ -11,13 +11,16 @@ from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._math import Affine, Moments
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
-from sklearn_normkit.scalers._from_stats import given_labels, given_statistics
+from sklearn_normkit.scalers._from_stats import read_layout, read_statistics
 from sklearn_normkit.scalers._rule import ScalingRule
 from sklearn_normkit.scalers._statistics import Floats, MomentStatistics
 from sklearn_normkit.scalers._strategy import Strategy
 
-CLIP = [
-    Rule(lambda c: c is None or (is_real(c) and c > 0), "a positive number or None")
+CLIP_CONSTRAINT = [
+    Rule(
+        lambda clip: clip is None or (is_real(clip) and clip > 0),
+        "a positive number or None",
+    )
 ]
 
 
@@ -63,9 +66,10 @@ class StandardizeStrategy(Strategy):
     """
 
     summary = "moments"
-    clip: float | None = None  # which format 1 does not hold
+    # Pickles of format 1 lack this parameter, and get its default from here.
+    clip: float | None = None
 
-    # Typed as arrays, which they are but for the parameters that make them None.
+    # They are typed as arrays, though with_mean and with_std can make them None.
     mean_: Floats
     var_: Floats
     scale_: Floats
@@ -74,7 +78,7 @@ class StandardizeStrategy(Strategy):
         "with_mean": BOOLEAN,
         "with_std": BOOLEAN,
         "ddof": NOT_NEGATIVE,
-        "clip": CLIP,
+        "clip": CLIP_CONSTRAINT,
     }
 
     def __init__(
@@ -108,7 +112,7 @@ class StandardizeStrategy(Strategy):
 
     @classmethod
     def from_stats(cls, mean: Array, std: Array, **params: Any) -> Self:
-        """A scaler with fixed statistics, which fitting and ``clone`` both keep.
+        """Make a scaler with fixed statistics, which fitting and ``clone`` both keep.
 
         Parameters
         ----------
@@ -122,12 +126,13 @@ class StandardizeStrategy(Strategy):
         scaler : StandardizeStrategy
             Ready to transform.
         """
-        labels = given_labels(mean, std)
-        mean, std = given_statistics(mean=mean, std=std)
+        layout = read_layout(mean, std)
+        mean, std = read_statistics(mean=mean, std=std)
         if (std < 0).any():
             raise ValueError(f"std must not be negative, got {std}.")
         scaler = cls(**params)
-        return scaler._take(scaler._fixed(Moments.given(mean, std), labels))
+        moments = Moments.from_mean_and_std(mean, std)
+        return scaler._take(scaler._make_fixed_state(moments, layout))
 
     @property
     def centers(self) -> bool:  # type: ignore[override]
@@ -142,20 +147,29 @@ class StandardizeStrategy(Strategy):
             ddof=self.ddof,
         )
 
-    def _own_reports(
+    def _extra_attributes(
         self, stats: MomentStatistics, affine: Affine
     ) -> dict[str, Floats | None]:
-        variance, power = stats._variance(self.ddof)
+        """Return the attributes of ``StandardScaler``, with None where it has None."""
+        if not self.with_std:
+            mean = stats.mean if self.with_mean else None
+            return {"mean_": mean, "var_": None, "scale_": None}
+        variance, exponent = stats._scaled_variance(self.ddof)
+        # Reading two rows of the table is quicker than building affine.source.
+        source_unit = affine.table[0]
+        source_width = affine.table[2]
         return {
-            "mean_": stats.mean if self.with_mean or self.with_std else None,
-            "var_": np.ldexp(variance, 2 * power) if self.with_std else None,
-            "scale_": affine.table[2] / affine.table[0] if self.with_std else None,
+            "mean_": stats.mean,
+            "var_": np.ldexp(variance, 2 * exponent),
+            "scale_": source_width / source_unit,
         }
 
-    def _clipped(self, affine: Affine) -> Affine:
+    def _add_clipping(self, affine: Affine) -> Affine:
+        """Return the map, clipped to [-clip, clip] unless ``clip`` is None."""
         if self.clip is None:
             return affine
-        return affine.clipping((-float(self.clip), float(self.clip)))
+        limit = float(self.clip)
+        return affine.with_clipping((-limit, limit))
 
     def _sparse_error(self) -> Exception:
         return ValueError(

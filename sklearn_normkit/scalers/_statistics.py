@@ -1,8 +1,6 @@
-"""Each kind of summary, as the statistics that a strategy reads."""
+"""The statistics that a strategy reads off each kind of summary."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -15,6 +13,7 @@ from sklearn_normkit._engines.cells.ranks import SortedCells
 from sklearn_normkit._engines.quantiles import Quantiles, Rereading, distances
 from sklearn_normkit._engines.quantiles.reader import Centers
 from sklearn_normkit._math import Extrema, Moments
+from sklearn_normkit._math.affine import HUGE
 from sklearn_normkit._math.summary import Summary, pool
 from sklearn_normkit.scalers._sealed import Sealed
 from sklearn_normkit.scalers._spread import Divisor, SpreadRule
@@ -28,15 +27,18 @@ _NOISE = 4 * np.finfo(np.float64).eps
 
 @dataclass
 class Statistics(Generic[T]):
-    """The ``stats`` of ``center_and_divisor``. Each is a new array, with NaN for a
-    channel that has no data."""
+    """The base class of the ``stats`` that ``center_and_divisor`` gets.
+
+    Each statistic is a new array of shape (n_channels,), with NaN for a channel that
+    has no data. Users see this object, so what only the package needs is private.
+    """
 
     summary_type: ClassVar[type[Summary]]
     merges_exactly: ClassVar[bool] = True
     """Whether any split of the data gives the statistics of the whole, to rounding."""
 
     _summary: T
-    _given: bool
+    _is_from_stats: bool
     """Whether they come from ``from_stats``, and so have no weight behind them."""
     _spread_rule: SpreadRule
     _data: Rereading | None = None
@@ -44,145 +46,196 @@ class Statistics(Generic[T]):
 
     @staticmethod
     def summarize(batch: Batch) -> T:
+        """Return the summary of each channel of the batch."""
         raise NotImplementedError
 
     @classmethod
     def summarize_pooled(cls, batch: Batch) -> T:
-        """The summary of all the entries as one channel."""
+        """Return the summary of all the entries of the batch, as one channel."""
         return pool(cls.summarize(batch))
 
     @property
     def weight(self) -> Floats:
+        """The total weight of each channel's data, which is 0 if it has none."""
         return self._summary.weight.copy()
 
     @property
-    def _reports(self) -> dict[str, Floats]:
-        """The fitted attributes of every strategy that reads this kind."""
+    def _common_attributes(self) -> dict[str, Floats]:
+        """The fitted attributes of every strategy that reads this kind of summary."""
         return {"n_samples_seen_": self.weight}
 
     @property
-    def _known(self) -> NDArray[np.bool_]:
-        return (self._summary.weight > 0) | self._given
+    def _is_known(self) -> NDArray[np.bool_]:
+        """Whether each channel has statistics, from data or from ``from_stats``."""
+        return (self._summary.weight > 0) | self._is_from_stats
 
-    def _where_known(self, values: Floats) -> Floats:
-        if np.count_nonzero(self._summary.weight) == self._summary.weight.size:
+    def _nan_if_unknown(self, values: Floats) -> Floats:
+        """Return a copy of per-channel values, with NaN where a channel has no data."""
+        weight = self._summary.weight
+        if np.count_nonzero(weight) == weight.size:
             return values.copy()
-        return np.where(self._known, values, np.nan)
+        return np.where(self._is_known, values, np.nan)
 
 
 class ExtremaStatistics(Statistics[Extrema]):
+    """The minimum and the maximum of each channel."""
+
     summary_type = Extrema
     summarize = staticmethod(summaries.extrema)
 
     @property
     def min(self) -> Floats:
-        return self._where_known(self._summary.low)
+        return self._nan_if_unknown(self._summary.low)
 
     @property
     def max(self) -> Floats:
-        return self._where_known(self._summary.high)
+        return self._nan_if_unknown(self._summary.high)
 
 
 class MomentStatistics(Statistics[Moments]):
+    """The mean and the standard deviation of each channel."""
+
     summary_type = Moments
     summarize = staticmethod(summaries.moments)
 
     @property
     def mean(self) -> Floats:
-        return self._where_known(self._summary.mean)
+        return self._nan_if_unknown(self._summary.mean)
 
     @property
     def std(self) -> Floats:
-        return np.asarray(np.ldexp(*self._spread(*self._variance(0))))
+        """The population standard deviation; 0 where it is only rounding noise."""
+        width, exponent = self._scaled_std(ddof=0)
+        return np.asarray(np.ldexp(width, exponent))
 
-    def _variance(self, ddof: float) -> tuple[Floats, NDArray[np.int32]]:
-        """In two parts, v and e for ``v * 4**e``, since their product may overflow."""
-        weight, _, _, variance, exponent = self._summary
-        if ddof and not self._given:
-            variance = np.where(
-                weight > ddof, variance * (weight / (weight - ddof)), 0.0
-            )
-        return self._where_known(variance), exponent
+    def _scaled_variance(self, ddof: float) -> tuple[Floats, NDArray[np.int32]]:
+        """Return v and e for the variance ``v * 4**e``, a product that may overflow.
 
-    def _spread(self, variance: Floats, exponent: NDArray[np.int32]) -> Divisor:
-        """The standard deviation; 0 where it is only noise. A given one is meant, and
-        a floor on the divisor replaces this rule."""
+        The variance divides by the weight less ``ddof``, and is 0 unless that is
+        positive. One from ``from_stats`` is returned as it is.
+        """
+        moments = self._summary
+        variance = moments.variance
+        if ddof and not self._is_from_stats:
+            correction = moments.weight / (moments.weight - ddof)
+            variance = np.where(moments.weight > ddof, variance * correction, 0.0)
+        return self._nan_if_unknown(variance), moments.exponent
+
+    def _scaled_std(self, ddof: float) -> Divisor:
+        """Return the standard deviation in two parts; 0 where it is rounding noise."""
+        variance, exponent = self._scaled_variance(ddof)
         width = np.sqrt(variance)
-        if not (self._given or self._spread_rule.floor > 0):
-            noise = np.ldexp(width, exponent) <= _NOISE * np.abs(self._summary.mean)
-            if np.count_nonzero(noise):
-                width[noise] = 0
+        # A user's own value is meant as it is, and a floor replaces the test for noise.
+        if self._is_from_stats or self._spread_rule.floor > 0:
+            return Divisor(width, exponent)
+        noise = _NOISE * np.abs(self._summary.mean)
+        is_noise = np.ldexp(width, exponent) <= noise
+        if np.count_nonzero(is_noise):
+            width[is_noise] = 0
         return Divisor(width, exponent)
 
 
 @dataclass
 class QuantileStatistics(Statistics[Quantiles]):
+    """Any quantile of each channel. It is exact if the data can be read again."""
+
     summary_type = Quantiles
     merges_exactly = False
     summarize = staticmethod(quantiles.summarize)
 
-    _found: dict[float, Floats] = field(default_factory=dict, init=False, repr=False)
-    """By level, since each may have taken a pass over the data."""
+    _cache: dict[float, Floats] = field(default_factory=dict, init=False, repr=False)
+    """The quantiles found so far, by level, since each may take a pass over data."""
 
     @classmethod
     def summarize_pooled(cls, batch: Batch) -> Quantiles:
+        """Return the summary of all the entries of the batch, as one channel."""
         return quantiles.summarize(batch, pooled=True)
 
     @classmethod
-    def of_each_row(cls, cells: Cells, rule: SpreadRule) -> Self:
-        """Sorted values stand in for the summary of many short series."""
-        return cls(cast(Quantiles, SortedCells(cells)), False, rule)
+    def of_each_row(cls, cells: Cells, spread_rule: SpreadRule) -> Self:
+        """Return the exact statistics of many short series, one for each cell.
+
+        Their sorted values stand in for a summary.
+        """
+        summary = cast(Quantiles, SortedCells(cells))
+        return cls(summary, _is_from_stats=False, _spread_rule=spread_rule)
 
     def quantile(self, q: ArrayLike) -> Floats:
-        """The quantile at q, from 0 to 1. A list adds a first axis."""
-        levels, shape = np.asarray(q, np.float64), self._summary.weight.shape
-        wanted = levels.ravel().tolist()
-        if not all(0 <= level <= 1 for level in wanted):
+        """Return each channel's quantile q, from 0 to 1. A list adds a first axis."""
+        q_array = np.asarray(q, np.float64)
+        levels = q_array.ravel().tolist()
+        if not all(0 <= level <= 1 for level in levels):
             raise ValueError(f"A quantile must be from 0 to 1, got {q!r}.")
-        if new := sorted(set(wanted) - self._found.keys()):
-            find: Callable[[Floats], Floats] = self._summary.quantile
-            if self._data is not None:
-                find = partial(quantiles.exact, self._data, self._summary)
-            found = self._where_known(find(np.array(new)))
-            self._found.update(zip(new, found, strict=True))
-        return np.array([self._found[at] for at in wanted]).reshape(
-            levels.shape + shape
-        )
 
-    def _median_distance(self, center: Floats, asked: NDArray[np.bool_]) -> Divisor:
-        """For the ``asked`` channels, the median distance from the center among the
-        values that differ from it; 0 if none does."""
-        # Only the distance from a huge center can overflow.
-        exponent = np.where(np.abs(center) > 2.0**900, 1, 0)
-        centers = Centers(np.where(asked, center, np.nan), 2.0**-exponent)
-        if isinstance(self._summary, SortedCells):
-            found = distances.of_values(self._summary.runs, centers)
+        new_levels = sorted(set(levels) - self._cache.keys())
+        if new_levels:
+            new_quantiles = self._compute_quantiles(np.array(new_levels))
+            self._cache.update(zip(new_levels, new_quantiles, strict=True))
+        result = np.array([self._cache[level] for level in levels])
+        return result.reshape(q_array.shape + self._summary.weight.shape)
+
+    def _compute_quantiles(self, levels: Floats) -> Floats:
+        """Return the quantiles at these levels, in shape (n_levels, n_channels)."""
+        if self._data is None:
+            values = self._summary.quantile(levels)
         else:
-            found = distances.of_summary(self._summary, centers, self._data)
-        return Divisor(np.nan_to_num(found), exponent)
+            values = quantiles.exact(self._data, self._summary, levels)
+        return self._nan_if_unknown(values)
+
+    def _median_distance(self, center: Floats, is_wanted: NDArray[np.bool_]) -> Divisor:
+        """Return the median distance from the center, among values that differ from it.
+
+        It is 0 for a channel in which none differs, or for which it is not wanted.
+        """
+        # Only the distance from a huge center can overflow, and halving prevents that.
+        exponent = np.where(np.abs(center) > HUGE, 1, 0)
+        centers = Centers(np.where(is_wanted, center, np.nan), 2.0**-exponent)
+        if isinstance(self._summary, SortedCells):
+            distance = distances.of_values(self._summary.runs, centers)
+        else:
+            distance = distances.of_summary(self._summary, centers, self._data)
+        return Divisor(np.nan_to_num(distance), exponent)
 
     @property
-    def _reports(self) -> dict[str, Floats]:
-        error = self._summary.rank_error * (self._data is None)
-        return {**super()._reports, "rank_error_": error}
+    def _common_attributes(self) -> dict[str, Floats]:
+        """The fitted attributes of every strategy that reads quantiles."""
+        rank_error = self._summary.rank_error
+        if self._data is not None:
+            # A second pass over the data makes the quantiles exact.
+            rank_error = np.zeros_like(rank_error)
+        return {**super()._common_attributes, "rank_error_": rank_error}
 
 
-KINDS: dict[str, type[Statistics[Summary]]] = {
+StatisticsType = type[Statistics[Summary]]
+
+STATISTICS_TYPES: dict[str, StatisticsType] = {
     "moments": MomentStatistics,
     "extrema": ExtremaStatistics,
     "quantiles": QuantileStatistics,
 }
-"""What a strategy's ``summary`` may name."""
+"""The class of statistics for each value that a strategy's ``summary`` may have."""
 
 
-def kind_of(summary: Summary) -> type[Statistics[Summary]]:
-    return next(kind for kind in KINDS.values() if type(summary) is kind.summary_type)
-
-
-def summary_of(arrays: dict[str, np.ndarray], *others: type[Summary]) -> Summary:
-    """A saved summary, of one of the kinds or the ``others``, known by its fields."""
-    types: list[type[Summary]] = [Sealed, *others]
-    types += [kind.summary_type for kind in KINDS.values()]
-    return next(t for t in types if t.empty(0)._asdict().keys() == arrays.keys())(
-        **arrays
+def find_statistics_type(summary: Summary) -> StatisticsType:
+    """Return the class of statistics that reads this kind of summary."""
+    return next(
+        statistics_type
+        for statistics_type in STATISTICS_TYPES.values()
+        if type(summary) is statistics_type.summary_type
     )
+
+
+def summary_of(arrays: dict[str, np.ndarray], *extra_types: type[Summary]) -> Summary:
+    """Rebuild a summary from its saved arrays, whose names tell which type it has.
+
+    That is one of a scaler's own types, or one of the ``extra_types``.
+    """
+    candidates: list[type[Summary]] = [Sealed, *extra_types]
+    for statistics_type in STATISTICS_TYPES.values():
+        candidates.append(statistics_type.summary_type)
+    summary_type = next(
+        candidate
+        for candidate in candidates
+        if candidate.empty(0)._asdict().keys() == arrays.keys()
+    )
+    return summary_type(**arrays)

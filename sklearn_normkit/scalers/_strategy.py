@@ -1,13 +1,11 @@
-"""The base of every scaler, ours or a user's."""
+"""The base class of every scaler, whether it is built in or a user's own."""
 
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
 from sklearn.utils import Tags
 
 from sklearn_normkit import _sklearn
@@ -21,58 +19,46 @@ from sklearn_normkit._base.parameters import (
     is_bool,
 )
 from sklearn_normkit._base.reports import read_only
-from sklearn_normkit._base.schema import Schema, check_width
+from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices, summaries
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import lost_mask, names
-from sklearn_normkit._inputs.axes import (
-    Axes,
-    ChannelAxis,
-    is_valid,
-    names_in,
-)
+from sklearn_normkit._inputs.axes import ChannelAxis, is_valid
 from sklearn_normkit._inputs.container import Container, Pending, recognize
-from sklearn_normkit._inputs.containers.dask import after
 from sklearn_normkit._inputs.containers.sample import perhaps_one
 from sklearn_normkit._inputs.coordinates import in_fitted_order
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit._inputs.integers import LargeIntegers, is_finer_than_integers
-from sklearn_normkit._inputs.labels import brief
-from sklearn_normkit._inputs.reading import check_padding
+from sklearn_normkit._inputs.integers import is_finer_than_integers
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math.elementwise import ElementwiseMap
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
-from sklearn_normkit._warnings import warn
-from sklearn_normkit.scalers import _checks
-from sklearn_normkit.scalers._arranging import as_fitted, at_home
+from sklearn_normkit.scalers import _checks, _learning, _selecting
 from sklearn_normkit.scalers._common_docs import with_common_docs
-from sklearn_normkit.scalers._from_stats import Layout
-from sklearn_normkit.scalers._learning import (
-    Fitted,
-    Seen,
-    WholeData,
-    check_total_weight,
-    observing,
-)
-from sklearn_normkit.scalers._maps import affine_of, center_and_divisor_of
+from sklearn_normkit.scalers._from_stats import StatisticsLayout
+from sklearn_normkit.scalers._maps import affine_by_formula, center_and_divisor_of
 from sklearn_normkit.scalers._rule import ScalingRule, affine_by_rule
 from sklearn_normkit.scalers._scaling import ChannelNames, Direction, Scaling
-from sklearn_normkit.scalers._sealed import check_open, holds_values, to_save
-from sklearn_normkit.scalers._spread import SpreadRule
+from sklearn_normkit.scalers._sealed import check_open, holds_training_values
+from sklearn_normkit.scalers._state import (
+    Fitted,
+    dump_state,
+    load_state,
+    make_fitted_attributes,
+)
 from sklearn_normkit.scalers._statistics import (
-    KINDS,
+    STATISTICS_TYPES,
     Floats,
     MomentStatistics,
-    Statistics,
-    kind_of,
-    summary_of,
+    StatisticsType,
 )
 
 Stats = Any
 """The ``Statistics`` of whichever kind a subclass names as its ``summary``."""
+
+_EMPTY_SCHEMA = Schema()
 
 
 @with_common_docs
@@ -107,13 +93,14 @@ class Strategy(StreamingTransformer[Fitted]):
     array([-1. ,  0.5,  1. ])
     """
 
-    # Outside __dict__, which scikit-learn forbids a transform to change.
-    __slots__ = ("_last_scaling",)
-    _last_scaling: tuple[tuple[object, ...], Scaling]
+    # This cache lies outside __dict__, which scikit-learn forbids transform to change.
+    __slots__ = ("_cached_scaling",)
+    _cached_scaling: tuple[tuple[object, ...], Scaling]
 
     summary: str
     centers: bool = True
-    require_mask: bool = True  # which formats 1 and 2 do not hold
+    # Pickles of formats 1 and 2 lack this parameter, and get its default from here.
+    require_mask: bool = True
 
     center_: Floats
     divisor_: Floats
@@ -139,17 +126,18 @@ class Strategy(StreamingTransformer[Fitted]):
         ],
         "copy": BOOLEAN,
     }
-    _settings: ClassVar[Callable[..., tuple[object, ...]]] = operator.attrgetter(
-        "_state", *_parameter_constraints
+    _get_state_and_params: ClassVar[Callable[..., tuple[Any, ...]]] = (
+        operator.attrgetter("_state", *_parameter_constraints)
     )
 
     def __init_subclass__(cls, **kwargs: object) -> None:
+        """Add the inherited parameter constraints to those that a subclass declares."""
         super().__init_subclass__(**kwargs)
-        # Its own constraints add to those that it inherits.
         for base in cls.__mro__[1:]:
             inherited = vars(base).get("_parameter_constraints", {})
             cls._parameter_constraints = inherited | cls._parameter_constraints
-        cls._settings = operator.attrgetter("_state", *cls._parameter_constraints)
+        parameters = cls._parameter_constraints
+        cls._get_state_and_params = operator.attrgetter("_state", *parameters)
 
     def __init__(
         self,
@@ -171,7 +159,7 @@ class Strategy(StreamingTransformer[Fitted]):
         self.copy = copy
 
     def center_and_divisor(self, stats: Stats) -> tuple[ArrayLike, ArrayLike]:
-        """What to subtract from each channel, and what to divide it by.
+        """Return what to subtract from each channel, and what to divide it by.
 
         Parameters
         ----------
@@ -213,27 +201,33 @@ class Strategy(StreamingTransformer[Fitted]):
         """
         state, scaling = self._fitted_scaling()
         needs_mask = self._needs_mask(state.schema)
-        if (
-            (self.copy if copy is None else copy is True)
-            and (mask is True or (mask is None and not needs_mask))
-            and _sklearn.output_setting(self) == "default"
-            and (table := state.plain_rows(X)) is not None
-            and (result := scaling.apply_to_rows(table)) is not None
-        ):
-            return result
 
-        source = perhaps_one(self._source(X), self.channel_axis)
-        axes = self._axes(source, state)
-        places = _checks.check_against(
-            state, source, axes, self.channel_axis, self._name, "transform"
+        # A plain table takes a shortcut, since the checks cost more than scaling a row.
+        makes_copy = self.copy if copy is None else copy is True
+        hides_nothing = mask is True or (mask is None and not needs_mask)
+        if makes_copy and hides_nothing and _sklearn.output_setting(self) == "default":
+            table = state.read_plain_table(X)
+            if table is not None:
+                result = scaling.apply_to_rows(table)
+                if result is not None:
+                    return result
+
+        container = perhaps_one(self._make_container(X), self.channel_axis)
+        axes = _checks.validate_axes(self, container, state)
+        fitted_positions = _checks.match_fitted_channels(
+            self, state, container, axes, "transform"
         )
-        if source.dims is None:
+        if container.dims is None:
             state.schema.check_unmoved(X)
         lost_mask.check_mask(mask, needs_mask, self._name)
-        result = scaling.take(places).apply(source, mask, self._in_place(copy))
-        if places is not None:
+
+        scaling = scaling.take(fitted_positions)
+        result = scaling.apply(container, mask, self._may_overwrite(copy))
+        if fitted_positions is not None:
             return in_fitted_order(result, state.schema.coords)
-        return self._as_requested(result, X) if source.tabular else result
+        if container.tabular:
+            return self._as_requested(result, X)
+        return result
 
     def inverse_transform(
         self,
@@ -271,38 +265,29 @@ class Strategy(StreamingTransformer[Fitted]):
             raise ValueError(
                 f"dtype must be a floating or integer dtype, got {dtype!r}."
             )
-        schema, source = state.schema, perhaps_one(self._source(X), self.channel_axis)
-        scaling, chosen, labels = scaling.inverse(dtype), None, source.labels
-        if channels is None:
-            names.check_order(state.given_labels, labels)
-        else:
-            _checks.check_choosable(source, self.channel_axis)
-            chosen = names.channel_indices(channels, schema.width or 1, schema.names)
-            scaling = scaling.take(chosen)
-        schema.check_order(labels, chosen, not state.pooled)
-        self._check_sparse(source, state)
-        schema.check_home(source.like, self._name, "inverse_transform")
-        if source.ndim != 1 or scaling.n_channels > 1:
-            axes = source.axes(self.channel_axis)
-            scaling = scaling.take(schema.places_in(source, axes, chosen))
-            if chosen is None:
-                _checks.check_channels(state, axes, self.channel_axis, self._name)
-            else:
-                hint = f" They are those of channels={channels!r}."
-                check_width(axes.width, len(chosen), self._name, hint)
+        container = perhaps_one(self._make_container(X), self.channel_axis)
+        scaling, indices = _selecting.select_inverse_channels(
+            self, state, scaling.inverse(dtype), container, channels
+        )
+        result = scaling.apply(container, mask, self._may_overwrite(copy))
 
-        result = scaling.apply(source, mask, self._in_place(copy))
-        if labels is None or not source.tabular:
-            return in_fitted_order(result, schema.coords_of(chosen))
-        if (columns := names.feature_names(labels)) is None:
-            columns = self.get_feature_names_out()[chosen or slice(None)]
+        labels = container.labels
+        if labels is None or not container.tabular:
+            return in_fitted_order(result, state.schema.coords_of(indices))
+        columns = names.feature_names(labels)
+        if columns is None:
+            # X's own labels are not all strings, so they cannot name the result.
+            columns = self.get_feature_names_out()[indices or slice(None)]
         return self._as_requested(result, X, columns)
 
     # What a built-in strategy fills in ----------------------------------------------
 
     def _scaling_rule(self) -> ScalingRule:
-        """Declare the center and the spread. Unlike ``center_and_divisor``, a declared
-        rule gives a map that neither rounds its end points nor overflows."""
+        """Declare which statistics are the center and the spread.
+
+        Unlike ``center_and_divisor``, a declared rule gives a map that neither rounds
+        its end points nor overflows.
+        """
         raise TypeError(f"{self._name} must define center_and_divisor(self, stats).")
 
     def _maps_before(self) -> tuple[ElementwiseMap, ...]:
@@ -313,15 +298,21 @@ class Strategy(StreamingTransformer[Fitted]):
         """Return the maps that the values go through after the affine one."""
         return ()
 
-    def _own_reports(self, stats: Stats, affine: Affine) -> Mapping[str, Floats | None]:
-        """The fitted attributes that not every strategy has."""
+    def _extra_attributes(
+        self, stats: Stats, affine: Affine
+    ) -> Mapping[str, Floats | None]:
+        """Return the fitted attributes that not every strategy has, by name."""
         return {}
 
-    def _clipped(self, affine: Affine) -> Affine:
-        """As in scikit-learn, ``clip`` can be changed without fitting again."""
+    def _add_clipping(self, affine: Affine) -> Affine:
+        """Return the map with the clipping that the parameters ask for, if any.
+
+        It is not fitted, so that ``clip`` can change after a fit, as in scikit-learn.
+        """
         return affine
 
     def _sparse_error(self) -> Exception:
+        """Return the error to raise if sparse X would have to be centered."""
         return TypeError(
             f"{self._name} would make sparse X dense. Pass a dense array, or use a "
             "strategy that does not center, such as MaxAbsStrategy."
@@ -329,13 +320,15 @@ class Strategy(StreamingTransformer[Fitted]):
 
     # From statistics to a scaling ---------------------------------------------------
 
-    def _kind(self) -> type[Statistics[Summary]]:
+    def _kind(self) -> StatisticsType:
+        """Return the class of the statistics that the attribute ``summary`` names."""
         summary = getattr(self, "summary", None)
-        if not isinstance(summary, str) or summary not in KINDS:
+        if not isinstance(summary, str) or summary not in STATISTICS_TYPES:
             raise ValueError(
-                f"{self._name}.summary must be one of {list(KINDS)}, got {summary!r}."
+                f"{self._name}.summary must be one of {list(STATISTICS_TYPES)}, got "
+                f"{summary!r}."
             )
-        return KINDS[summary]
+        return STATISTICS_TYPES[summary]
 
     @property
     def _has_own_formula(self) -> bool:
@@ -345,24 +338,27 @@ class Strategy(StreamingTransformer[Fitted]):
     def _affine(self, stats: Stats) -> Affine:
         """Return the affine map that this strategy makes of the statistics."""
         if self._has_own_formula:
-            return affine_of(self.center_and_divisor, stats, self._name, self.centers)
+            formula = self.center_and_divisor
+            return affine_by_formula(formula, stats, self._name, centers=self.centers)
         return affine_by_rule(self._scaling_rule(), stats)
 
-    def _scaling_by(self, affine: Affine, called: ChannelNames = None) -> Scaling:
-        """Return what ``transform`` does with this map under the parameters."""
+    def _scaling_by(
+        self, affine: Affine, channel_names: ChannelNames = None
+    ) -> Scaling:
+        """Return what ``transform`` does with this map under the present parameters."""
         return Scaling(
-            self._clipped(affine),
+            self._add_clipping(affine),
             self.channel_axis,
             self.mask_value,
             self.fill_value,
             self.dtype,
-            names=called,
+            names=channel_names,
             before=self._maps_before(),
             after=self._maps_after(),
         )
 
     def _scaling_in_direction(self, affine: Affine, direction: Direction) -> Scaling:
-        """Return what is done with this map in one of the directions."""
+        """Return the scaling by this map, or its inverse, for X, targets or spreads."""
         scaling = self._scaling_by(affine)
         if direction not in ("transform", "revert"):
             scaling = scaling.for_targets()
@@ -384,196 +380,108 @@ class Strategy(StreamingTransformer[Fitted]):
         """Scale y by the statistics with which this estimator scales ``reference``.
 
         The scopes have this method too. A strategy's statistics are the fitted ones,
-        whatever the reference holds.
+        whatever the reference holds. ``channels`` lists those of y; None means all.
         """
         state, _ = self._fitted_scaling()
         assert state.affine is not None
         scaling = self._scaling_in_direction(state.affine, direction)
-        if channels is not None and not state.pooled:
-            known = state.schema.feature_names
-            chosen = names.channel_indices(channels, scaling.n_channels, known)
-            scaling = scaling.take(chosen)
-        if y.ndim <= 2:
-            # The columns of a table of targets are time steps if there is one channel.
-            channel_axis = None if scaling.n_channels == 1 else 1
-            scaling = replace(scaling, channel_axis=channel_axis)
-        source = recognize(y, "y")
-        if scaling.channel_axis is not None:
-            width = source.axes(scaling.channel_axis).width if y.ndim > 1 else 1
-            if width != scaling.n_channels:
-                raise ValueError(
-                    f"y has {width} channels, but takes its statistics from "
-                    f"{scaling.n_channels} of X. List those that it holds in "
-                    "target_channels."
-                )
-        return scaling.apply(source, mask)
+        return _selecting.scale_target_channels(state, scaling, y, mask, channels)
 
     def _fitted_scaling(self) -> tuple[Fitted, Scaling]:
-        """The state, and what ``transform`` does. Checking takes longer than scaling a
-        row, so it is skipped while the state and parameters are the same objects."""
-        settings = type(self)._settings(self)
-        last, scaling = getattr(self, "_last_scaling", ((), None))
-        if scaling is None or not all(map(operator.is_, settings, last)):
-            state = self._fitted()
-            self._check_params()
-            _checks.check_pooling(state, self.channel_axis)
-            assert state.affine is not None
-            scaling = self._scaling_by(state.affine, state.names)
-            if is_finer_than_integers(state.affine):
-                scaling = replace(scaling, checks_integers=True)
-            self._last_scaling = settings, scaling
-        return settings[0], scaling  # type: ignore[return-value]
+        """Return the state, and the scaling that ``transform`` applies.
 
-    def _in_place(self, copy: bool | None) -> bool:
-        if copy is not None and not is_bool(copy):
-            raise TypeError(
-                f"copy must be True, False or None, got a {type(copy).__name__}. Pass "
-                "a mask by name, as mask=."
-            )
-        # Making a frame of the result could still fail, and X must then be intact.
-        framed = _sklearn.output_setting(self) != "default"
-        return not (framed or (self.copy if copy is None else copy))
+        Checking the parameters takes longer than scaling a row, so the scaling is
+        reused while the state and all the parameters are the same objects.
+        """
+        settings = type(self)._get_state_and_params(self)
+        cached_settings, scaling = getattr(self, "_cached_scaling", ((), None))
+        if scaling is not None and all(map(operator.is_, settings, cached_settings)):
+            return settings[0], scaling
 
-    # Checks -------------------------------------------------------------------------
+        state = self._fitted()
+        self._check_params()
+        _checks.check_pooling(state, self.channel_axis)
+        assert state.affine is not None
+        scaling = self._scaling_by(state.affine, state.channel_names)
+        if is_finer_than_integers(state.affine):
+            scaling = replace(scaling, checks_integers=True)
+        self._cached_scaling = (settings, scaling)
+        return state, scaling
+
+    # Reading the arguments of a call ------------------------------------------------
+
+    def _make_container(self, X: Array) -> Container:
+        """Wrap X in the container for its kind, set up to read ``channel_axis``."""
+        return recognize(X).along(self.channel_axis)
 
     def _needs_mask(self, schema: Schema) -> bool:
         """Whether a transform must get a mask, after a fit with this schema."""
         return schema.masked and bool(self.require_mask)
 
-    def _source(self, X: Array) -> Container:
-        return recognize(X).along(self.channel_axis)
-
-    def _axes(self, source: Container, state: Fitted | None) -> Axes:
-        self._check_sparse(source, state)
-        axes = source.axes(self.channel_axis)
-        if self.mask_value is not None:
-            check_padding(self.mask_value, axes, self.channel_axis)
-        return axes
-
-    def _check_sparse(self, source: Container, state: Fitted | None) -> None:
-        if issparse(source.X):
-            affine = None if state is None else state.affine
-            if self.centers or (affine and np.nan_to_num(affine.source.origin).any()):
-                raise self._sparse_error()
+    def _may_overwrite(self, copy: bool | None) -> bool:
+        """Whether a call with this ``copy``, or None for ``self.copy``, may reuse X."""
+        if copy is None:
+            copy = self.copy
+        elif not is_bool(copy):
+            raise TypeError(
+                f"copy must be True, False or None, got a {type(copy).__name__}. Pass "
+                "a mask by name, as mask=."
+            )
+        # Making a frame of the result could still fail, and X must then be intact.
+        returns_frame = _sklearn.output_setting(self) != "default"
+        return not (returns_frame or copy)
 
     # Learning -----------------------------------------------------------------------
 
     def _learned(
         self, state: Fitted | None, data: Data, *, whole: bool
     ) -> Fitted | Pending[Fitted]:
-        kind = self._kind()
-        if state is not None and state.summary is not None:
-            check_open(state.summary, self._name)
-            kind = kind_of(state.summary) if state.fixed else kind
-        if state is None and (fitted := self._fitted_to_table(kind, data)):
-            return fitted
-        source = self._source(data.X)
-        axes = self._axes(source, state)
-        state = state or Fitted(Schema(), not axes.all_kept)
-        places = None
-        if state.summary is not None:
-            _checks.check_pooling(state, self.channel_axis)
-            places = _checks.check_against(
-                state, source, axes, self.channel_axis, self._name, "partial_fit"
-            )
-        if not state.schema.has_data:
-            given = state.schema.coords if state.fixed else None
-            first = Schema.of(axes.width, source.labels)._replace(
-                masked=state.schema.masked,
-                channel_shape=axes.channel_shape,
-                coords=given or source.coords(axes),
-            )
-            first = first.arranged_as(source.X) if source.dims is None else first
-            state = state._replace(schema=first, pooled=not axes.all_kept)
-        called = state.names if places is None else places.tolist()
-        how = observing(kind, self.channel_axis, self.mask_value, called)
-        home, again = state.schema.home_for(source.like), None
-        if whole and not state.summary and (piece := source.in_one_piece(data, axes)):
-            source, data = piece
-            again = WholeData(source, data, self.channel_axis, self.mask_value)
-        return after(
-            lambda seen: self._with(state, as_fitted(seen, places), home, again),
-            source.reduce(how, data, axes),
-        )
+        """Return the state after one more batch. ``state`` is None before the first."""
+        statistics_type = self._kind()
+        if state is None and statistics_type is MomentStatistics:
+            first_state = self._fitted_to_table(data)
+            if first_state is not None:
+                return first_state
+        return _learning.add_batch(self, state, data, statistics_type, whole=whole)
 
-    def _fitted_to_table(
-        self, kind: type[Statistics[Summary]], data: Data
-    ) -> Fitted | None:
-        """The shortcut for a first fit. None unless X is a small, plain table."""
-        X = data.X
-        if not (
-            kind is MomentStatistics
-            and data.weight is data.mask is self.mask_value is None
-            and self.channel_axis in (1, -1)
-            and (summary := summaries.of_small_table(X))
+    def _fitted_to_table(self, data: Data) -> Fitted | None:
+        """Fit moments to a first batch by a shortcut, and return the state.
+
+        The result is None unless X is a small, plain table without mask or weights.
+        """
+        if (
+            data.weight is not None
+            or data.mask is not None
+            or self.mask_value is not None
+            or self.channel_axis not in (1, -1)
         ):
             return None
-        schema = Schema(X.shape[1], home=Schema().home_for(X))
-        return self._derived(Fitted(schema, False), summary)
-
-    def _with(
-        self, state: Fitted, seen: Seen, home: Array, again: WholeData | None = None
-    ) -> Fitted:
-        schema = state.schema._replace(masked=True) if seen.masked else state.schema
-        if not np.count_nonzero(seen.summary.weight):
-            return state._replace(schema=schema)
-        summary = state.summary
-        if summary is None:
-            summary = seen.summary
-        elif type(summary) is not type(seen.summary):
-            raise ValueError(
-                f"{self._name} now needs another summary than it was fitted with. Call "
-                "fit again."
-            )
-        elif not state.fixed:
-            summary = summary.merge(seen.summary)
-        state = state._replace(schema=schema._replace(home=home), finished=False)
-        state = self._derived(state, summary, again)
-        if again is not None and state.affine is not None:
-            LargeIntegers(again.source.X).check(state.affine)
-        return state
-
-    @np.errstate(all="ignore")
-    def _derived(
-        self, state: Fitted, summary: Summary, again: WholeData | None = None
-    ) -> Fitted:
-        """With all that follows from a summary and the current parameters."""
-        check_total_weight(summary)
-        kind = kind_of(summary) if state.fixed else self._kind()
-        stats = kind(summary, state.fixed, SpreadRule(float(self.min_divisor)), again)
-        affine = self._affine(stats)
-        reports = {**stats._reports, **self._own_reports(stats, affine)}
-        return state._replace(
-            summary=summary, affine=affine, reports=at_home(state, affine, reports)
-        )
+        X = data.X
+        moments = summaries.of_small_table(X)
+        if moments is None:
+            return None
+        schema = Schema(width=X.shape[1], home=_EMPTY_SCHEMA.home_for(X))
+        return _learning.derive_state(self, Fitted(schema, pooled=False), moments)
 
     def _take(self, state: Fitted) -> Self:
+        """Store a new state, and the public attributes that report on it."""
         self._assign(state, state.reports)
         if state.summary is not None:
+            # With channel_axis=None, the schema may have no width.
             self.n_features_in_ = state.schema.width or 1
         return self
 
     def _mark_finished(self, finished: bool) -> None:
-        if self._state is not None and holds_values(self._state.summary):
+        """Note whether all the data has come, so that a pickle can omit its values."""
+        if self._state is not None and holds_training_values(self._state.summary):
             self._state = self._state._replace(finished=finished)
 
     def _check_learned(self) -> None:
-        state = self._state
-        if state is None or state.summary is None or not state.schema.has_data:
-            raise ValueError(
-                f"{self._name} has nothing to fit: X has no samples, or every value is "
-                "NaN, masked or has a weight of zero."
-            )
-        weight = state.summary.weight
-        if not state.fixed and np.count_nonzero(weight) < weight.size:
-            known = state.names or ()
-            empty = brief(known[int(at)] for at in np.flatnonzero(weight == 0))
-            warn(
-                f"The channels {empty} have no data to fit: every value is NaN, masked "
-                "or has zero weight. They give NaN until partial_fit brings some."
-            )
+        """Raise if the fit has counted no value, and warn of channels that had none."""
+        _checks.check_has_data(self._state, self._name)
 
     def _check_mergeable(self, other: Self) -> None:
+        """Raise unless both scalers can take more data, and have equal parameters."""
         if self._is_fixed or other._is_fixed:
             raise ValueError(
                 "A scaler made by from_stats is fixed, and has no count to weigh its "
@@ -584,41 +492,47 @@ class Strategy(StreamingTransformer[Fitted]):
         check_same_parameters(self.get_params(), other.get_params())
 
     def _merged(self, other: Self) -> Self:
-        if other._state is None or self._state is None:  # a member with no chunk yet
-            return (self if other._state is None else other)._copy()
-        mine, theirs = self._state, other._state
-        if mine.summary is None and theirs.summary is not None:
+        """Return a new scaler with the data of both, which are known to merge."""
+        # A member of a hybrid has no state until it has been given a chunk.
+        if other._state is None:
+            return self._copy()
+        if self._state is None:
+            return other._copy()
+        if self._state.summary is None and other._state.summary is not None:
+            # The one that has counted data decides the order of the channels.
             return other._merged(self)
-        by_name = bool(names_in(self.channel_axis))
-        schema = mine.schema.merge(theirs.schema, "scaler", by_name)
-        state = mine._replace(schema=schema, finished=False)
-        if theirs.summary is not None:
-            places = mine.schema.places_of(theirs.schema, by_name)
-            seen = as_fitted(Seen(theirs.summary, False), places)
-            state = self._with(state, seen, state.schema.home)
+        state = _learning.merge_states(self, self._state, other._state)
         return self._copy()._take(state)
 
     # Fixed statistics ---------------------------------------------------------------
 
     @property
     def _is_fixed(self) -> bool:
+        """Whether the statistics came from ``from_stats``, so no data changes them."""
         return self._state is not None and self._state.fixed
 
-    def _fixed(self, summary: Summary, layout: Layout) -> Fitted:
+    def _make_fixed_state(self, summary: Summary, layout: StatisticsLayout) -> Fitted:
+        """Return a state that scales by a user's statistics, whatever data it sees."""
         self._check_params()
-        layout, summary = layout.in_order(self.channel_axis, summary)
-        schema, pooled = layout.schema(self.channel_axis), self.channel_axis is None
-        return self._derived(
-            Fitted(schema, pooled, fixed=True, given_labels=layout.labels), summary
+        layout, summary = layout.transpose(self.channel_axis, summary)
+        state = Fitted(
+            layout.to_schema(self.channel_axis),
+            pooled=self.channel_axis is None,
+            fixed=True,
+            given_labels=layout.labels,
         )
+        return _learning.derive_state(self, state, summary)
 
     def _blank(self) -> Fitted | None:
+        """Return the state that a new fit starts from: fixed statistics, or None."""
         state = self._state
         if state is None or state.summary is None or not state.fixed:
             return None
         shape = state.schema.channel_shape or state.summary.weight.shape
+        # If the statistics had no labels, any coords came from data, and are forgotten.
         coords = None if state.given_labels is None else state.schema.coords
-        return self._fixed(state.summary, Layout(shape, state.given_labels, coords))
+        layout = StatisticsLayout(shape, state.given_labels, coords)
+        return self._make_fixed_state(state.summary, layout)
 
     # scikit-learn's protocols -------------------------------------------------------
 
@@ -626,8 +540,12 @@ class Strategy(StreamingTransformer[Fitted]):
         return self._state is not None and self._state.summary is not None
 
     def __sklearn_clone__(self) -> Self:
-        twin: Self = super().__sklearn_clone__()
-        return twin if (fixed := self._blank()) is None else twin._take(fixed)
+        """Return an unfitted copy, except that it keeps fixed statistics."""
+        cloned: Self = super().__sklearn_clone__()
+        fixed_state = self._blank()
+        if fixed_state is None:
+            return cloned
+        return cloned._take(fixed_state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -638,26 +556,20 @@ class Strategy(StreamingTransformer[Fitted]):
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         text: str = super().__repr__(N_CHAR_MAX)
-        return f"{text} [fixed by from_stats]" if self._is_fixed else text
+        if self._is_fixed:
+            text += " [fixed by from_stats]"
+        return text
 
     def _saved(self, state: Fitted) -> Saved:
-        summary = state.summary and to_save(state.summary, state.finished)
-        return {
-            "pooled": state.pooled,
-            "finished": state.finished,
-            "summary": summary and summary._asdict(),
-            "affine": state.affine and state.affine._asdict(),
-            "fixed": state.fixed,
-            "given_labels": state.given_labels,
-        }
+        """Return the state as arrays and built-ins, to be pickled."""
+        return dump_state(state)
 
     def _loaded(self, fields: Saved) -> Fitted:
-        if fields["summary"] is None:
-            return Fitted(**fields)
-        affine, summary = Affine(**fields["affine"]), summary_of(fields["summary"])
-        state = Fitted(**fields)._replace(summary=summary, affine=affine)
-        if "center_" not in self.__dict__:  # format 1
-            self.__dict__.update(at_home(state, affine, {}))
+        """Rebuild a pickled state, and any public attribute that the pickle lacks."""
+        state = load_state(fields)
+        # Pickles of format 1 have no center_ or divisor_.
+        if state.affine is not None and "center_" not in self.__dict__:
+            self.__dict__.update(make_fitted_attributes(state.schema, state.affine, {}))
         return state
 
 

@@ -1,0 +1,84 @@
+"""Narrows a scaler's scaling to the channels that predictions or targets hold."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sklearn_normkit._base.schema import check_width
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import names
+from sklearn_normkit._inputs.container import Container, recognize
+from sklearn_normkit.scalers import _checks
+from sklearn_normkit.scalers._scaling import Scaling
+from sklearn_normkit.scalers._state import Fitted
+
+if TYPE_CHECKING:
+    from sklearn_normkit.scalers._strategy import Strategy
+
+
+def select_inverse_channels(
+    scaler: "Strategy",
+    state: Fitted,
+    inverse: Scaling,
+    container: Container,
+    channels: Array,
+) -> tuple[Scaling, list[int] | None]:
+    """Check the X of ``inverse_transform``, and narrow the scaling to X's channels.
+
+    ``channels`` has the names or numbers of those that X holds, or is None for all.
+    This returns the narrowed scaling, and the indices of ``channels`` or None.
+    """
+    schema = state.schema
+    labels = container.labels
+    indices = None
+    if channels is None:
+        names.check_order(state.given_labels, labels)
+    else:
+        _checks.check_can_select_channels(container, scaler.channel_axis)
+        indices = names.channel_indices(channels, schema.width or 1, schema.names)
+        inverse = inverse.take(indices)
+    schema.check_order(labels, indices, are_channels=not state.pooled)
+    _checks.check_stays_sparse(scaler, container, state)
+    schema.check_home(container.like, scaler._name, "inverse_transform")
+    if container.ndim == 1 and inverse.n_channels <= 1:
+        # A single channel may come as a vector, which has no channel axis to check.
+        return inverse, indices
+
+    axes = container.axes(scaler.channel_axis)
+    # The labels of X may have put its channels in another order.
+    inverse = inverse.take(schema.places_in(container, axes, indices))
+    if indices is None:
+        _checks.check_channel_shape(scaler, state, axes)
+    else:
+        hint = f" They are those of channels={channels!r}."
+        check_width(axes.width, len(indices), scaler._name, hint)
+    return inverse, indices
+
+
+def scale_target_channels(
+    state: Fitted, scaling: Scaling, y: Array, mask: Array, channels: Array
+) -> Array:
+    """Apply a scaling that was fitted on X to a y that holds some of X's channels.
+
+    ``channels`` has the names or numbers of those that y holds, or is None for all.
+    """
+    if channels is not None and not state.pooled:
+        feature_names = state.schema.feature_names
+        indices = names.channel_indices(channels, scaling.n_channels, feature_names)
+        scaling = scaling.take(indices)
+    if y.ndim <= 2:
+        # The columns of a table of targets are time steps if there is one channel.
+        channel_axis = None if scaling.n_channels == 1 else 1
+        scaling = replace(scaling, channel_axis=channel_axis)
+
+    container = recognize(y, "y")
+    if scaling.channel_axis is not None:
+        width: int | None = 1
+        if y.ndim > 1:
+            width = container.axes(scaling.channel_axis).width
+        if width != scaling.n_channels:
+            raise ValueError(
+                f"y has {width} channels, but takes its statistics from "
+                f"{scaling.n_channels} of X. List those that it holds in "
+                "target_channels."
+            )
+    return scaling.apply(container, mask)

@@ -1,0 +1,125 @@
+"""A scaler's fitted state, its public attributes, and its form in a pickle."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_normkit._base.schema import Schema
+from sklearn_normkit._engines import devices
+from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._inputs import frames, rows
+from sklearn_normkit._math import Affine
+from sklearn_normkit._math.summary import Summary
+from sklearn_normkit._saving import Saved
+from sklearn_normkit.scalers._maps import center_and_divisor_of
+from sklearn_normkit.scalers._scaling import ChannelNames
+from sklearn_normkit.scalers._sealed import to_save
+from sklearn_normkit.scalers._statistics import Floats, summary_of
+
+
+class Fitted(NamedTuple):
+    """All that a scaler has fitted. The names of the fields are keys in pickles.
+
+    It has no summary and no map until some data has counted.
+    """
+
+    schema: Schema
+    pooled: bool
+    """Whether it was made with ``channel_axis=None``."""
+    summary: Summary | None = None
+    affine: Affine | None = None
+    fixed: bool = False
+    """Whether the summary was given to ``from_stats``, so that no data changes it."""
+    given_labels: list[int | str] | None = None
+    """The index of the series that ``from_stats`` got. It is empty if that got a
+    ``DataArray``, and None if the statistics had no labels."""
+    finished: bool = False
+    """Whether it comes from ``fit`` or ``fit_batches``, and no stream is open."""
+    reports: Mapping[str, Array] = {}
+    """The public attributes. The estimator saves them, so a loaded state has none."""
+
+    @property
+    def channel_names(self) -> ChannelNames:
+        """The feature names, or else the channels' numbers; None if they are pooled."""
+        if self.pooled:
+            return None
+        feature_names = self.schema.feature_names
+        if feature_names is None:
+            return range(self.schema.width or 0)
+        names: list[str] = feature_names.tolist()
+        return names
+
+    def read_plain_table(self, X: Array) -> np.ndarray | None:
+        """Return X as a NumPy array for the shortcut of ``transform``.
+
+        The result is None if X needs any check but that of its width.
+        """
+        device_marker = self.schema.home
+        if type(device_marker) is not np.ndarray and device_marker is not None:
+            # The fit was in another array library, so X's library must be checked.
+            return None
+        feature_names = self.schema.feature_names
+        if feature_names is None:
+            if type(X) is np.ndarray:
+                return X
+            if type(X) is list:
+                return rows.of_list(X)
+            return None
+        if self.given_labels is not None:
+            return None
+        table = rows.of_frame(X)
+        if table is None or frames.all_labels(X) != feature_names.tolist():
+            return None
+        return table
+
+
+def make_fitted_attributes(
+    schema: Schema, affine: Affine, other_attributes: Mapping[str, Floats | None]
+) -> dict[str, Array]:
+    """Return ``center_``, ``divisor_`` and the other fitted attributes, by name.
+
+    Each comes with one entry per channel, or as None. It is given the shape of the kept
+    axes, and moved to the array library and the device of the fit.
+    """
+    center, divisor = center_and_divisor_of(affine)
+    attributes = {"center_": center, "divisor_": divisor, **other_attributes}
+    if schema.channel_shape:
+        for name, values in attributes.items():
+            if values is not None:
+                attributes[name] = values.reshape(schema.channel_shape)
+    if devices.is_foreign(schema.home):
+        for name, values in attributes.items():
+            if values is not None:
+                attributes[name] = devices.move(values, schema.home)
+    return attributes
+
+
+def dump_state(state: Fitted) -> Saved:
+    """Return the state as arrays and built-ins for a pickle.
+
+    The schema and the public attributes are left out, since the estimator saves those.
+    """
+    summary = None
+    if state.summary is not None:
+        summary = to_save(state.summary, state.finished)._asdict()
+    affine = None
+    if state.affine is not None:
+        affine = state.affine._asdict()
+    return {
+        "pooled": state.pooled,
+        "finished": state.finished,
+        "summary": summary,
+        "affine": affine,
+        "fixed": state.fixed,
+        "given_labels": state.given_labels,
+    }
+
+
+def load_state(fields: Saved) -> Fitted:
+    """Rebuild a state from the fields in a pickle, whose schema is rebuilt already."""
+    state = Fitted(**fields)
+    if fields["summary"] is None:
+        return state
+    affine = Affine(**fields["affine"])
+    return state._replace(summary=summary_of(fields["summary"]), affine=affine)

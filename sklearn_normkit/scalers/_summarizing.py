@@ -1,0 +1,125 @@
+"""Reduces the data of any container to a summary, one chunk at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from scipy.sparse import issparse
+
+from sklearn_normkit._engines.batch import Batch
+from sklearn_normkit._inputs import masks
+from sklearn_normkit._inputs.axes import ChannelAxis
+from sklearn_normkit._inputs.container import Container, Reduction, computed
+from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.reading import read_batch
+from sklearn_normkit._math.summary import Summary, concatenate, take
+from sklearn_normkit.scalers._scaling import ChannelNames, explaining_infinity
+from sklearn_normkit.scalers._statistics import StatisticsType
+
+T = TypeVar("T")
+
+# The bytes that an entry is taken to have if its dtype does not say.
+_DEFAULT_ITEMSIZE = 4
+
+
+class DataSummary(NamedTuple):
+    """The summary of some data, and whether a mask hid any of that data."""
+
+    summary: Summary
+    masked: bool
+
+    def merge(self, other: "DataSummary") -> "DataSummary":
+        """Return the summary of both sets of data, which have the same channels."""
+        summary = self.summary.merge(other.summary)
+        return DataSummary(summary, masked=self.masked or other.masked)
+
+    def take(self, channels: np.ndarray) -> "DataSummary":
+        """Return the summary of the channels with these indices, in that order."""
+        return DataSummary(take(self.summary, channels), self.masked)
+
+    def to_fitted_order(self, fitted_positions: np.ndarray | None) -> "DataSummary":
+        """Put the channels in the order of the fit, given the position of each there.
+
+        None says that they are in that order already.
+        """
+        if fitted_positions is None:
+            return self
+        return self.take(np.argsort(fitted_positions))
+
+
+class WholeData(NamedTuple):
+    """All the data of a ``fit``, for statistics that take a second pass."""
+
+    container: Container
+    data: Data
+    channel_axis: ChannelAxis
+    mask_value: float | None
+
+    @property
+    def pooled(self) -> bool:
+        """Whether all the entries count as one channel."""
+        return self.channel_axis is None
+
+    @property
+    def nbytes(self) -> int:
+        """The size of X's values in bytes; of the stored ones only, if X is sparse."""
+        prototype = self.container.like
+        if issparse(prototype):
+            n_entries = prototype.nnz
+        else:
+            n_entries = math.prod(self.container.axes(self.channel_axis).shape)
+        return int(n_entries * getattr(prototype.dtype, "itemsize", _DEFAULT_ITEMSIZE))
+
+    def reduce(
+        self, reduce_batch: Callable[[Batch], T], merge: Callable[[T, T], T], /
+    ) -> T:
+        """Call ``reduce_batch`` on each chunk of the data, and merge the results."""
+        # A lazy task must not hold all the data, so it cannot refer to self.
+        container, data, channel_axis, mask_value = self
+
+        def reduce_chunk(chunk: Container, chunk_data: Data) -> T:
+            batch = read_batch(
+                chunk, channel_axis, mask_value, chunk_data.mask, chunk_data.weight
+            )
+            return reduce_batch(batch)
+
+        reduction = Reduction(reduce_chunk, merge)
+        return computed(container.reduce(reduction, data, container.axes(channel_axis)))
+
+
+def make_summary_reduction(
+    statistics_type: StatisticsType,
+    channel_axis: ChannelAxis,
+    mask_value: float | None,
+    channel_names: ChannelNames,
+) -> Reduction[DataSummary]:
+    """Return the steps by which a container summarizes its chunks, and joins them.
+
+    The summary is of the kind that ``statistics_type`` reads. ``channel_names`` serve
+    only in error messages.
+    """
+    summarize = statistics_type.summarize
+    if channel_axis is None:
+        summarize = statistics_type.summarize_pooled
+
+    def summarize_chunk(chunk: Container, data: Data) -> DataSummary:
+        """Summarize one chunk. Infinity in it is an error that names its channels."""
+        batch = read_batch(chunk, channel_axis, mask_value, data.mask, data.weight)
+        # A chunk may hold some channels only, and cannot tell which.
+        has_all_channels = len(channel_names or ()) == batch.channels
+        with explaining_infinity(channel_names if has_all_channels else None):
+            summary = summarize(batch)
+        return DataSummary(summary, masked=masks.hides(batch.keep))
+
+    # Padding is found by looking at every channel, so a chunk must then hold them all.
+    join_channels = _concatenate_channels if mask_value is None else None
+    return Reduction(
+        summarize_chunk, DataSummary.merge, join_channels, DataSummary.take
+    )
+
+
+def _concatenate_channels(parts: Sequence[DataSummary]) -> DataSummary:
+    """Join the summaries of separate channels into one that has them all, in order."""
+    summary = concatenate([part.summary for part in parts])
+    return DataSummary(summary, masked=any(part.masked for part in parts))
