@@ -45,7 +45,9 @@ class Frame(NamedTuple):
     def between(cls, low: PerChannel, high: PerChannel) -> Self:
         """Return the interval in which ``low`` lies exactly at 0, and ``high`` at 1."""
         is_huge = np.maximum(-low, high) > HUGE
-        unit = np.where(is_huge, 2.0**-HUGE_UNIT_EXPONENT, 1.0)
+        unit: PerChannel = 1.0
+        if np.count_nonzero(is_huge):
+            unit = np.where(is_huge, 2.0**-HUGE_UNIT_EXPONENT, 1.0)
         start = low * unit
         end = high * unit
         width = end - start

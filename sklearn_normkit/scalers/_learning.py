@@ -156,7 +156,9 @@ def _merge_summary(
     elif not state.fixed:
         summary = summary.merge(addition.summary)
 
-    state = state._replace(schema=schema._replace(home=device_marker), finished=False)
+    if schema.home is not device_marker:
+        schema = schema._replace(home=device_marker)
+    state = state._replace(schema=schema, finished=False)
     state = derive_state(scaler, state, summary, whole_data)
     if whole_data is not None and state.affine is not None:
         # Only the map tells whether rounding X's integers to floats could matter.

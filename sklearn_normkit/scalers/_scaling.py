@@ -68,15 +68,19 @@ class Scaling:
         """Whether the affine map is the only one."""
         return not (self.before or self.after)
 
-    def inverse(self, dtype: object = None) -> Self:
+    def inverse(self, dtype: object = None) -> "Scaling":
         """Return the scaling that undoes this one, with a result of this dtype."""
-        return replace(
-            self,
-            before=tuple(step.inverted() for step in reversed(self.after)),
-            affine=self.affine.inverse(),
-            after=tuple(step.inverted() for step in reversed(self.before)),
+        # Every field is listed, since dataclasses.replace would slow a single row.
+        return Scaling(
+            self.affine.inverse(),
+            self.channel_axis,
             mask_value=None,  # Scaled padding cannot be told from data.
+            fill_value=self.fill_value,
             dtype=dtype,
+            names=self.names,
+            checks_integers=self.checks_integers,
+            before=_invert_maps(self.after),
+            after=_invert_maps(self.before),
         )
 
     def for_targets(self) -> Self:
@@ -239,6 +243,13 @@ class Scaling:
         drop_axes = (slice(None),) + (0,) * n_new_axes
         column = recognize(as_array(vector.X)[add_axes])
         return self._apply_to_chunk(column, mask, in_place)[drop_axes]
+
+
+def _invert_maps(maps: tuple[ElementwiseMap, ...]) -> tuple[ElementwiseMap, ...]:
+    """Return the sequence of maps that undoes this one."""
+    if not maps:
+        return maps
+    return tuple(step.inverted() for step in reversed(maps))
 
 
 def _take_names(names: ChannelNames, channels: Channels | list[int]) -> ChannelNames:

@@ -43,6 +43,12 @@ class Statistics(Generic[T]):
     _spread_rule: SpreadRule
     _data: Rereading | None = None
     """All that was summarized, if it can be read again."""
+    _all_have_data: bool = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        # Every statistic asks this, so finding it out once speeds up a small fit.
+        weight = self._summary.weight
+        self._all_have_data = bool(np.count_nonzero(weight) == weight.size)
 
     @staticmethod
     def summarize(batch: Batch) -> T:
@@ -71,8 +77,7 @@ class Statistics(Generic[T]):
 
     def _nan_if_unknown(self, values: Floats) -> Floats:
         """Return a copy of per-channel values, with NaN where a channel has no data."""
-        weight = self._summary.weight
-        if np.count_nonzero(weight) == weight.size:
+        if self._all_have_data:
             return values.copy()
         return np.where(self._is_known, values, np.nan)
 
