@@ -76,9 +76,12 @@ class Statistics(Generic[T]):
         return (self._summary.weight > 0) | self._is_from_stats
 
     def _nan_if_unknown(self, values: Floats) -> Floats:
-        """Return a copy of per-channel values, with NaN where a channel has no data."""
+        """Return per-channel values with NaN where a channel has no data.
+
+        If every channel has some, the result is ``values`` itself, and not a copy.
+        """
         if self._all_have_data:
-            return values.copy()
+            return values
         return np.where(self._is_known, values, np.nan)
 
 
@@ -90,11 +93,11 @@ class ExtremaStatistics(Statistics[Extrema]):
 
     @property
     def min(self) -> Floats:
-        return self._nan_if_unknown(self._summary.low)
+        return self._nan_if_unknown(self._summary.low.copy())
 
     @property
     def max(self) -> Floats:
-        return self._nan_if_unknown(self._summary.high)
+        return self._nan_if_unknown(self._summary.high.copy())
 
 
 class MomentStatistics(Statistics[Moments]):
