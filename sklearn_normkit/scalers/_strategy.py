@@ -200,7 +200,8 @@ class Strategy(StreamingTransformer[Fitted]):
             collection gives a lazy one.
         """
         state, scaling = self._fitted_scaling()
-        needs_mask = self._needs_mask(state.schema)
+        # The first test spares a single row the call, after a fit without a mask.
+        needs_mask = state.schema.masked and self._needs_mask(state.schema)
 
         # A plain table takes a shortcut, since the checks cost more than scaling a row.
         makes_copy = self.copy if copy is None else copy is True
