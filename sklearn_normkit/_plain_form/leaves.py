@@ -85,7 +85,7 @@ def per_group_step(scope: PerGroup, context: Context) -> Step:
             'and an export has neither. Use set_params(unseen="global").',
         )
     state = scope._fitted()
-    keys = [key for key in state.places if key is not None]
+    keys = [key for key in state.group_of_key if key is not None]
     for key in keys:
         if not isinstance(key, str | int | float):
             return context.unsupported(
@@ -96,14 +96,14 @@ def per_group_step(scope: PerGroup, context: Context) -> Step:
     by = int(scope.by) if isinstance(scope.by, np.integer) else scope.by
     lookup = steps.KeyLookup(
         keys=keys,
-        has_missing_key=None in state.places,
+        has_missing_key=None in state.group_of_key,
         input=by,
         column=find_column(by, state.schema.feature_names),
     )
 
     strategy = scope._rules()
     parts: dict[Hashable, steps.Scale] = {}
-    for name, part in state.parts.items():
+    for name, part in state.inputs.items():
         assert part.affine is not None
         scaling = strategy._scaling_by(part.affine)
         schema = part.overall._fitted().schema

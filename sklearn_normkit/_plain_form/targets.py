@@ -55,7 +55,7 @@ def with_targets_by_input(
 
     if isinstance(source, steps.ScaleByKey):
         ((name, scale),) = source.parts.items()
-        overall = input_transformer._fitted().parts[name].overall
+        overall = input_transformer._fitted().inputs[name].overall
         column_names = getattr(overall, "feature_names_in_", None)
         target = _scale_of_targets(scale, channels, column_names, regress.flatten)
         return replace(regress, target=target, target_lookup=source.lookup)

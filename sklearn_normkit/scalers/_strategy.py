@@ -575,3 +575,6 @@ class Strategy(StreamingTransformer[Fitted]):
 
 
 _sklearn.print_as_estimator(Strategy.__repr__)
+# The slot itself stays. FrozenEstimator would forward this name as its own, and
+# scikit-learn refuses to pickle an estimator that has it.
+del Strategy.__slots__

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from sklearn_normkit._engines import summaries, transforms
+from sklearn_normkit._engines import summaries
 from sklearn_normkit._engines.cells.batch import Cells
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.integers import LargeIntegers
@@ -25,10 +25,8 @@ def apply_scaling(
     It raises if rounding the input's large ``integers`` to floats would visibly change
     the result. The result is written into ``out``, unless that is None.
     """
-    affine = scaling.affine
-    integers.check(affine)
-    output = scaling.output(cells.values)
-    return transforms.apply(cells, affine, output, out=out)
+    integers.check(scaling.affine)
+    return scaling.apply_to_batch(cells, scaling.output(cells.values), out=out)
 
 
 def has_values(cells: Cells) -> np.ndarray:

@@ -178,14 +178,14 @@ def summarize_cells(
     # The empty piece gives a batch without any group something to assemble.
     pieces = [(np.arange(0), PackedQuantiles.empty(0))]
     maps = []
-    for cell_indices, batch in padded_groups(cells):
+    for chosen_cells, batch in padded_groups(cells):
         summary = QuantileStatistics.summarize(batch)
-        pieces.append((cell_indices, PackedQuantiles.pack(summary)))
+        pieces.append((chosen_cells, PackedQuantiles.pack(summary)))
         if is_exact:
-            channels = cell_indices % cells.width
+            channels = chosen_cells % cells.width
             data = _RereadableBatch(batch)
             affine = _compute_cell_map(overall, summary, channels, data)
-            maps.append((cell_indices, affine))
+            maps.append((chosen_cells, affine))
     fitted = FittedInput(overall, cells.width, PackedQuantiles.assemble(pieces))
     if is_exact:
         return fitted.assemble_map(maps)

@@ -31,6 +31,7 @@ from sklearn_normkit._math import Affine
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers import Strategy
+from sklearn_normkit.scalers._scaling import Direction
 from sklearn_normkit.scopes._cells import (
     apply_scaling,
     has_values,
@@ -42,7 +43,6 @@ from sklearn_normkit.scopes._groups import PerGroupState
 from sklearn_normkit.scopes._input import ScopeInput, read_input, read_targets
 from sklearn_normkit.scopes._keyed import Keyed, take_apart
 from sklearn_normkit.scopes._keys import Keys, keys_to_array, read_keys
-from sklearn_normkit.scopes._rows import Direction, scaling_of
 from sklearn_normkit.scopes._scope import Scope
 
 _UNSEEN_OPTIONS = ("error", "global", "own")
@@ -202,7 +202,9 @@ class PerGroup(Scope[PerGroupState]):
         strategy = self._rules()
         source = _lazy_container(X)
         if source is None:
-            return self._wrap_output(self._scale_chunk(direction, X, mask, strategy), X)
+            return self._restore_container(
+                self._scale_chunk(direction, X, mask, strategy), X
+            )
         if self.unseen == "own":
             raise ValueError(
                 'unseen="own" takes statistics from the rows at hand, which for a lazy '
@@ -368,7 +370,7 @@ class PerGroup(Scope[PerGroupState]):
                 owner = f"{self._name}, for the input {name!r},"
                 lost_mask.check_mask(keyed.masks[name], needs_mask, owner)
 
-    def _wrap_output(self, result: Array, X: Array) -> Array:
+    def _restore_container(self, result: Array, X: Array) -> Array:
         """Put the result into the container that ``set_output`` asks for. By default, a
         frame stays a frame only if the fit was on one."""
         schema = self._fitted().schema
@@ -560,7 +562,7 @@ def _apply_group_map(
     ``affine`` has a cell for each channel of each of ``keys.distinct``. ``out`` is
     None, or a table of the input's shape to write the result into.
     """
-    scaling = scaling_of(strategy, affine, direction)
+    scaling = strategy._scaling_in_direction(affine, direction)
     cells = Cells.of(data.batch, keys.codes, len(keys.distinct))
     if out is not None and cells.values.ndim == 3:
         # Without a channel axis, the table was read as (samples, 1, columns).

@@ -26,8 +26,8 @@ from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers import Strategy
+from sklearn_normkit.scalers._scaling import Direction
 from sklearn_normkit.scopes._reference import Reference
-from sklearn_normkit.scopes._rows import Direction
 from sklearn_normkit.scopes._samples import ChunkScaler, check_series
 from sklearn_normkit.scopes._scope import Scope
 
@@ -159,7 +159,7 @@ class PerSample(Scope[PerSampleState]):
             # One sample is no table, even with two axes, so set_output does not apply.
             return result
         is_fitted = self.__sklearn_is_fitted__()
-        return self._wrap_output(result, source, use_fitted_names=is_fitted)
+        return self._restore_container(result, source, use_fitted_names=is_fitted)
 
     def revert(
         self,
@@ -198,7 +198,7 @@ class PerSample(Scope[PerSampleState]):
         source = recognize(X)
         if source.labels is None:
             return result
-        return self._wrap_output(result, source, use_fitted_names=False)
+        return self._restore_container(result, source, use_fitted_names=False)
 
     # Transforming -------------------------------------------------------------------
 
@@ -284,7 +284,7 @@ class PerSample(Scope[PerSampleState]):
             reference_mask, masked_fit, masked_alike, self._name
         )
 
-    def _wrap_output(
+    def _restore_container(
         self, result: Array, source: Container, *, use_fitted_names: bool
     ) -> Array:
         """Put the result for a table into the container that ``set_output`` asks for.

@@ -19,7 +19,7 @@ from sklearn_normkit._math import Affine, Frame
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._warnings import warn
 from sklearn_normkit.scalers import Strategy
-from sklearn_normkit.scalers._scaling import Scaling
+from sklearn_normkit.scalers._scaling import Direction, Scaling
 from sklearn_normkit.scalers._spread import SpreadRule
 from sklearn_normkit.scalers._statistics import QuantileStatistics, Statistics
 from sklearn_normkit.scopes._cells import (
@@ -33,7 +33,6 @@ from sklearn_normkit.scopes._input import (
     read_series_table,
     read_targets,
 )
-from sklearn_normkit.scopes._rows import Direction, scaling_of
 
 # The most entries and cells in one block of samples. A block this large is still in the
 # cache when its statistics are known, and repays the Python between the two passes.
@@ -79,7 +78,9 @@ class ChunkScaler:
             data, channel_indices = self._read_to_match(source, mask, reference_data)
         reference_batch = self.select_window(reference_data.batch)
         # The dtype and the fill of the result do not depend on any sample's map.
-        common = scaling_of(self.strategy, _MAP_WITHOUT_CHANNELS, self.direction)
+        common = self.strategy._scaling_in_direction(
+            _MAP_WITHOUT_CHANNELS, self.direction
+        )
         with reporting_infinity_by_channel(reference_data.channel_names):
             scaled = self._scale_blocks(data, reference_batch, channel_indices, common)
         return data.restore_result(scaled, common.fill_value)
@@ -204,7 +205,7 @@ class ChunkScaler:
                     np.count_nonzero(lacks_statistics & has_values(cells))
                 )
 
-            scaling = scaling_of(self.strategy, affine, self.direction)
+            scaling = self.strategy._scaling_in_direction(affine, self.direction)
             block_out = None if out is None else out[samples]
             return apply_scaling(cells, scaling, data.integers, block_out), n_unscalable
 

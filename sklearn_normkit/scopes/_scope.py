@@ -13,7 +13,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers import StandardizeStrategy, Strategy
 from sklearn_normkit.scalers._learning import Fitted
-from sklearn_normkit.scopes._rows import Direction
+from sklearn_normkit.scalers._scaling import Direction
 
 
 class Scope(StreamingTransformer[S]):

@@ -6,7 +6,6 @@ for all. With a ``PerGroup`` as the target transformer, y takes the key of X.
 """
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -22,9 +21,9 @@ from sklearn_normkit._inputs.container import as_array, recognize
 from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit.compose._steps import channel_axis_of, strategy_of
 from sklearn_normkit.scalers import StandardizeStrategy, Strategy
+from sklearn_normkit.scalers._scaling import Direction
 from sklearn_normkit.scopes import PerGroup, PerSample
 from sklearn_normkit.scopes._keyed import take_apart
-from sklearn_normkit.scopes._rows import Direction, scaling_of
 
 
 def check_lender(transformer: BaseEstimator) -> None:
@@ -174,40 +173,7 @@ def by_input(
     y holds; None is all.
     """
     y = as_array(y, "y")
-    if isinstance(transformer, Strategy):
-        return _scale_by_strategy(transformer, direction, y, target_mask, channels)
     return transformer._scale_by_reference(direction, y, target_mask, X, mask, channels)
-
-
-def _scale_by_strategy(
-    strategy: Strategy, direction: Direction, y: Array, mask: Array, channels: Array
-) -> Array:
-    """Scale or unscale y with a fitted strategy's statistics, which are the same for
-    every sample. ``channels`` lists the fitted ones that y holds; None is all."""
-    state, _ = strategy._fitted_scaling()
-    assert state.affine is not None
-    scaling = scaling_of(strategy, state.affine, direction)
-    if channels is not None and not state.pooled:
-        schema = state.schema
-        indices = names.channel_indices(
-            channels, schema.width or 1, schema.feature_names
-        )
-        scaling = scaling.take(indices)
-    n_channels = scaling.affine.table.shape[1]
-    if y.ndim <= 2:
-        # Such a y is (samples,) or (samples, horizon) for one channel, and (samples,
-        # channels) for several.
-        scaling = replace(scaling, channel_axis=None if n_channels == 1 else 1)
-
-    source = recognize(y, "y")
-    if scaling.channel_axis is not None:
-        y_channels = source.axes(scaling.channel_axis).width if y.ndim > 1 else 1
-        if y_channels != n_channels:
-            raise ValueError(
-                f"y has {y_channels} channels, but takes its statistics from "
-                f"{n_channels} of X. List those that it holds in target_channels."
-            )
-    return scaling.apply(source, mask)
 
 
 def beside_key(

@@ -26,7 +26,7 @@ from sklearn_normkit.compose.regressor._delegation import (
 from sklearn_normkit.compose.regressor._reverting import reverter
 from sklearn_normkit.compose.regressor._rows import UsableRows
 from sklearn_normkit.compose.regressor._state import RegressorState, read_target_columns
-from sklearn_normkit.scopes._rows import Direction
+from sklearn_normkit.scalers._scaling import Direction
 from sklearn_normkit.sequences import Flatten
 
 
