@@ -17,7 +17,7 @@ Saved = dict[str, Any]
 _saving_to_file = ContextVar("saving_to_file", default=True)
 
 
-def leaves_program() -> bool:
+def may_reach_a_file() -> bool:
     """Whether the object that is being pickled may end up in a file.
 
     If so, a finished fit must leave its training values out. A copy keeps them, and
@@ -27,7 +27,7 @@ def leaves_program() -> bool:
 
 
 @contextmanager
-def staying_in_program() -> Iterator[None]:
+def pickling_in_memory() -> Iterator[None]:
     """Declare that what is pickled in this context is never written to a file."""
     token = _saving_to_file.set(False)
     try:

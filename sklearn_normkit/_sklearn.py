@@ -32,12 +32,12 @@ __all__ = [
     "check_constraints",
     "check_feature_names_in",
     "container_adapter",
+    "copy_metadata_requests",
     "current_config",
     "explaining_lost_groups",
     "has_callbacks",
     "input_columns",
     "output_setting",
-    "own_requests",
     "print_as_estimator",
     "refuse_unrouted",
     "reporting_to_callbacks",
@@ -153,6 +153,6 @@ def output_setting(estimator: BaseEstimator) -> str:
     return str(current_config()["transform_output"])
 
 
-def own_requests(estimator: BaseEstimator) -> MetadataRequest:
+def copy_metadata_requests(estimator: BaseEstimator) -> MetadataRequest:
     """Copy the metadata requests of an estimator's methods, but not of its parts."""
     return estimator._get_metadata_request()

@@ -90,7 +90,7 @@ def test_rows_as_lists(scaler):
     lists = [[[1.0, value, 2]] for value in [*VALUES, 2**63, 2**70, [1.0]]]
     lists += [[[1, 2, 3]] * 2, [[1, 2]], [[1, 2, 3], [1]], [], [[]], [1.0, 2.0, 3.0]]
     taken = [
-        assert_same_without(rows, "of_list", lambda X=X: scaler.transform(X))
+        assert_same_without(rows, "read_short_list", lambda X=X: scaler.transform(X))
         for X in lists
     ]
     assert any(taken) == (scaler.copy and not hasattr(scaler, "_sklearn_output_config"))
@@ -104,7 +104,9 @@ def test_a_row_of_a_frame(library, masked):
         scaler = clone(scaler).fit(library.DataFrame(TRAIN), mask=mask)
         taken += [
             assert_same_without(
-                rows, "of_frame", lambda X=X, s=scaler: s.transform(copy.deepcopy(X))
+                rows,
+                "read_single_row",
+                lambda X=X, s=scaler: s.transform(copy.deepcopy(X)),
             )
             for X in requests(library)
         ]
@@ -124,11 +126,11 @@ def test_a_row_through_a_hybrid(library, scaler):
             before = pickle.dumps(X)
             taken += [
                 assert_same_without(
-                    rows, "of_frame", lambda X=X, h=hybrid: h.transform(X)
+                    rows, "read_single_row", lambda X=X, h=hybrid: h.transform(X)
                 )
             ]
             assert_same_without(
-                frames, "polars_row", lambda X=X, h=hybrid: h.transform(X)
+                frames, "try_make_polars_row", lambda X=X, h=hybrid: h.transform(X)
             )
             assert str(X) == str(pickle.loads(before))
         assert any(taken)
@@ -165,7 +167,7 @@ def test_a_small_fit(dtype):
             scaler = nk.StandardizeStrategy().fit(X)
             return np.stack([scaler.mean_, scaler.scale_, scaler.n_samples_seen_])
 
-        taken.append(assert_same_without(compiled, "moments_of_rows", fit))
+        taken.append(assert_same_without(compiled, "table_moments", fit))
     assert 2 < sum(taken) < len(taken)
 
 
@@ -195,7 +197,7 @@ def test_a_first_fit_of_a_small_table(scaler):
             with np.printoptions(floatmode="unique"):
                 return repr(fitted.__getstate__())
 
-        taken.append(assert_same_without(nk.Strategy, "_fitted_to_table", fit))
+        taken.append(assert_same_without(nk.Strategy, "_fit_small_table", fit))
     assert any(taken) == isinstance(scaler, nk.StandardizeStrategy)
 
 
@@ -204,6 +206,6 @@ def test_a_row_of_polars_keeps_odd_names():
     train = pl.DataFrame(dict(zip(names, RNG.normal(size=(5, 9)), strict=True)))
     hybrid = nk.MultiInputHybrid([("s", nk.MinMaxStrategy(), [3, 1, 0])]).fit(train)
     assert assert_same_without(
-        frames, "polars_row", lambda: hybrid.transform(train[:1])
+        frames, "try_make_polars_row", lambda: hybrid.transform(train[:1])
     )
     assert hybrid.transform(train[:1]).equals(hybrid.transform(train)[:1])

@@ -14,13 +14,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn_normkit import _sklearn
 from sklearn_normkit._base import format_1
 from sklearn_normkit._base.parameters import (
+    AtomicSetParamsMixin,
     Constraints,
-    WholeSetParams,
-    all_or_nothing,
+    restore_on_error,
 )
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._saving import Saved, Versioned, staying_in_program
+from sklearn_normkit._saving import Saved, Versioned, pickling_in_memory
 from sklearn_normkit._sklearn import Rule
 
 
@@ -39,7 +39,7 @@ _KNOWN_PACKAGES = ("sklearn_normkit", "sklearn")
 
 class Estimator(
     Versioned,
-    WholeSetParams,
+    AtomicSetParamsMixin,
     _sklearn.CallbackSupportMixin,
     BaseEstimator,
     Generic[S],
@@ -74,7 +74,7 @@ class Estimator(
     def __sklearn_is_fitted__(self) -> bool:
         return self._state is not None and self._state.schema.has_data
 
-    def _fitted(self) -> S:
+    def _fitted_state(self) -> S:
         """Return the state, or raise if it is not enough to transform or predict."""
         if self._state is None or not self.__sklearn_is_fitted__():
             raise NotFittedError(
@@ -83,23 +83,25 @@ class Estimator(
             )
         return self._state
 
-    def _fitting(self, X: Array, y: Array) -> AbstractContextManager[None]:
+    def _fit_transaction(self, X: Array, y: Array) -> AbstractContextManager[None]:
         """Validate the parameters, and return the context in which to run a fit.
 
         The context undoes the fit if it raises. X and y are only shown to callbacks.
         """
         self._check_params()
         if not _sklearn.has_callbacks(self):
-            return all_or_nothing(self)
+            return restore_on_error(self)
         return self._fit_transaction_with_callbacks(X, y)
 
     @contextmanager
     def _fit_transaction_with_callbacks(self, X: Array, y: Array) -> Iterator[None]:
         """Report the enclosed fit to the callbacks, and undo it if it raises."""
-        with all_or_nothing(self), _sklearn.reporting_to_callbacks(self, X, y):
+        with restore_on_error(self), _sklearn.reporting_to_callbacks(self, X, y):
             yield
 
-    def _assign(self, state: S, reports: Mapping[str, object] = {}) -> Self:
+    def _set_fitted_attributes(
+        self, state: S, reports: Mapping[str, object] = {}
+    ) -> Self:
         """Store a new state, and the public attributes that report on it.
 
         ``n_features_in_`` and ``feature_names_in_`` come from the state's schema, and
@@ -117,7 +119,7 @@ class Estimator(
         self.__dict__.update(reports, _state=state)
         return self
 
-    def _copy(self) -> Self:
+    def _shallow_copy(self) -> Self:
         """Return a copy, without callbacks, that shares the immutable state.
 
         Fitting the copy, or assigning its parameters, leaves this estimator as it is.
@@ -126,14 +128,14 @@ class Estimator(
         duplicate.__dict__ = _sklearn.without_callbacks(self.__dict__)
         return duplicate
 
-    def _saved(self, state: S) -> Saved:
+    def _dump_state(self, state: S) -> Saved:
         """Return the fields of the state as arrays and built-ins, to be pickled.
 
         The schema may be left as it is, since ``__getstate__`` converts it.
         """
         return state._asdict()
 
-    def _loaded(self, fields: Saved) -> S:
+    def _load_state(self, fields: Saved) -> S:
         """Rebuild a state from its pickled fields, whose schema is rebuilt already."""
         raise NotImplementedError
 
@@ -142,7 +144,9 @@ class Estimator(
         state = self._state
         if state is not None:
             # A pickle must name no private class, so the state goes as plain dicts.
-            saved["_state"] = self._saved(state) | {"schema": state.schema._asdict()}
+            saved["_state"] = self._dump_state(state) | {
+                "schema": state.schema._asdict()
+            }
         return saved
 
     def __setstate__(self, saved: Saved) -> None:
@@ -151,12 +155,12 @@ class Estimator(
         fields = self.__dict__.get("_state")
         if fields is not None:
             schema = Schema(**fields["schema"])
-            self._state = self._loaded(fields | {"schema": schema})
+            self._state = self._load_state(fields | {"schema": schema})
 
     def __copy__(self) -> Self:
         duplicate = object.__new__(type(self))
         # Unlike a file, a copy keeps the training values that the state may hold.
-        with staying_in_program():
+        with pickling_in_memory():
             duplicate.__setstate__(self.__getstate__())
         return duplicate
 
@@ -181,7 +185,7 @@ class _StateToPickleOrCopy:
 
     def __deepcopy__(self, memo: dict[int, object]) -> Saved:
         # Unlike a file, a copy keeps the training values that the state may hold.
-        with staying_in_program():
+        with pickling_in_memory():
             return copy.deepcopy(self._estimator.__getstate__(), memo)
 
 

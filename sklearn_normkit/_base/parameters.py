@@ -58,7 +58,7 @@ NOT_NEGATIVE = [
 ]
 
 
-class all_or_nothing:
+class restore_on_error:
     """A context that gives objects their old attributes back, if its body raises.
 
     The snapshot is shallow: it undoes assignments, but not changes inside a value.
@@ -76,7 +76,7 @@ class all_or_nothing:
                 item.__dict__ = attributes
 
 
-class WholeSetParams:
+class AtomicSetParamsMixin:
     """Makes ``set_params`` set all parameters or none. List it before BaseEstimator."""
 
     def set_params(self, **params: object) -> Self:
@@ -91,7 +91,7 @@ class WholeSetParams:
         -------
         self : estimator
         """
-        with all_or_nothing(*_find_estimators(self, *params.values())):
+        with restore_on_error(*_find_estimators(self, *params.values())):
             self._set_params(params)
         return self
 

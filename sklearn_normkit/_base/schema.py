@@ -11,7 +11,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import coordinates, frames, names
 from sklearn_normkit._inputs.arrangements import Arrangements
 from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit._inputs.container import Container, recognize
+from sklearn_normkit._inputs.container import Container, as_container
 from sklearn_normkit._inputs.coordinates import Coords, is_data_array
 from sklearn_normkit._inputs.labels import check_same_order
 
@@ -47,11 +47,11 @@ class Schema(NamedTuple):
     """The order of the dimensions and labels of each input that is read by position."""
 
     @classmethod
-    def of(cls, width: int | None, labels: Labels) -> Self:
+    def from_labels(cls, width: int | None, labels: Labels) -> Self:
         """Make the schema of data with this width and these column labels, if any."""
         feature_names = names.feature_names(labels)
         if labels and feature_names is None:
-            return cls(width, other_labels=names.plain(labels))
+            return cls(width, other_labels=names.to_builtin_labels(labels))
         return cls(width, feature_names)
 
     @property
@@ -60,7 +60,7 @@ class Schema(NamedTuple):
         return self.home is not None
 
     @property
-    def names(self) -> np.ndarray | None:
+    def channel_names(self) -> np.ndarray | None:
         """The labels by which a user can ask for channels; None if there are none."""
         if self.feature_names is not None:
             return self.feature_names
@@ -70,7 +70,7 @@ class Schema(NamedTuple):
             return np.array(self.other_labels, object)
         return None
 
-    def coords_of(self, chosen: list[int] | None) -> Coords | None:
+    def select_coords(self, chosen: list[int] | None) -> Coords | None:
         """Return the fitted ``coords``, cut down to the ``chosen`` channel indices.
 
         None chooses all. Channels can be chosen only if they lie on a single axis.
@@ -82,7 +82,7 @@ class Schema(NamedTuple):
             for dim, labels in self.coords.items()
         }
 
-    def places_in(
+    def match_channels(
         self, source: Container, axes: Axes, chosen: list[int] | None = None
     ) -> np.ndarray | None:
         """Match the channels in ``source`` to the fitted ones, by their coordinates.
@@ -90,23 +90,25 @@ class Schema(NamedTuple):
         Return the fitted index of each channel, or None if they are in the fitted
         order. Raise unless they are the fitted channels, or the ``chosen`` ones.
         """
-        fitted_coords = self.coords_of(chosen)
+        fitted_coords = self.select_coords(chosen)
         new_coords = source.coords(axes)
         if fitted_coords is None and new_coords is None:
             return None
-        if len(axes.all_kept) == 1 and (fitted_coords is None or new_coords is None):
+        if len(axes.kept_axes) == 1 and (fitted_coords is None or new_coords is None):
             # The side without coordinates may be a frame, whose labels are its columns.
-            fitted_labels = self.names
+            fitted_labels = self.channel_names
             if fitted_labels is not None and chosen is not None:
                 fitted_labels = fitted_labels[chosen]
             new_labels = (
-                next(iter(new_coords.values())) if new_coords else source.labels
+                next(iter(new_coords.values())) if new_coords else source.column_labels
             )
             problem = "The labels of the channels in the fit and in X differ"
             advice = "Select the fitted ones, in order."
             check_same_order(fitted_labels, new_labels, problem, advice)
         by_name = source.dims is not None
-        return coordinates.places(fitted_coords, new_coords, axes.lengths, by_name)
+        return coordinates.find_fitted_positions(
+            fitted_coords, new_coords, axes.kept_lengths, by_name
+        )
 
     def check_columns(
         self, X: Array, axis: int, chosen: list[int] | None = None
@@ -117,11 +119,11 @@ class Schema(NamedTuple):
         channels, ``chosen`` has their indices.
         """
         if is_data_array(X) or (self.coords and frames.is_frame(X)):
-            self.places_in(recognize(X), Axes(tuple(X.shape), (axis,)), chosen)
+            self.match_channels(as_container(X), Axes(tuple(X.shape), (axis,)), chosen)
             if chosen is None:
-                self.check_unmoved(X)
+                self.check_arrangement(X)
 
-    def arranged_as(self, X: Array) -> Self:
+    def record_arrangement(self, X: Array) -> Self:
         """Return a schema that also holds the order of X's dimensions and labels.
 
         This is for X that is read by position. Only a DataArray has such an order.
@@ -129,11 +131,11 @@ class Schema(NamedTuple):
         if not is_data_array(X):
             return self
         short_dims = [dim for dim in X.dims[1:] if X.sizes[dim] <= _MAX_RECORDED_LABELS]
-        arrangement = dict.fromkeys(X.dims) | coordinates.labels_of(X, short_dims)
+        arrangement = dict.fromkeys(X.dims) | coordinates.coords_for_dims(X, short_dims)
         # A lone input has the key None.
         return self._replace(arrangements=[(None, arrangement)])
 
-    def check_unmoved(self, X: Array) -> None:
+    def check_arrangement(self, X: Array) -> None:
         """Raise if a DataArray has the fitted dimensions or labels in another order.
 
         Its result has no labels, so no later step could put that right.
@@ -145,7 +147,7 @@ class Schema(NamedTuple):
         if X.ndim != len(fitted):
             return
         strict = False  # New labels are allowed. Only moved ones are refused.
-        if coordinates.restored(X, fitted, "X", strict) is not X:
+        if coordinates.restore_arrangement(X, fitted, "X", strict) is not X:
             raise ValueError(
                 f"X has its dimensions, {X.dims}, or their labels in another order "
                 f"than in the fit, which had {tuple(fitted)}, and its result would go "
@@ -153,20 +155,24 @@ class Schema(NamedTuple):
                 "a strategy's channel_axis."
             )
 
-    def places_of(self, other: "Schema", by_name: bool) -> np.ndarray | None:
+    def match_schema_channels(
+        self, other: "Schema", by_name: bool
+    ) -> np.ndarray | None:
         """Return the index in this schema of each channel of the ``other`` one.
 
         None means that both have the same order. Another order is an error, unless
         the user gave the channel dimensions ``by_name``.
         """
         lengths = other.channel_shape or (other.width or 1,)
-        return coordinates.places(self.coords, other.coords, lengths, by_name)
+        return coordinates.find_fitted_positions(
+            self.coords, other.coords, lengths, by_name
+        )
 
-    def counting(self, X: Array) -> Self:
+    def mark_has_data(self, X: Array) -> Self:
         """Return a schema which records that data, on the device of X, has counted."""
-        return self._replace(home=self.home_for(X))
+        return self._replace(home=self.choose_device_marker(X))
 
-    def home_for(self, X: Array) -> Array:
+    def choose_device_marker(self, X: Array) -> Array:
         """Return a tiny array in the library and on the device for fitted attributes.
 
         The first data decides. With ``array_api_dispatch`` on, the array is put
@@ -196,23 +202,23 @@ class Schema(NamedTuple):
                 f"Cannot merge a {owner} whose channels have the shape "
                 f"{self.channel_shape} with one whose have {other.channel_shape}."
             )
-        names.check_same(self.feature_names, other.feature_names)
-        names.check_same(self.other_labels, other.other_labels)
-        self.places_of(other, by_name)  # It raises if they do not match.
+        names.check_same_names(self.feature_names, other.feature_names)
+        names.check_same_names(self.other_labels, other.other_labels)
+        self.match_schema_channels(other, by_name)  # It raises if they do not match.
         if bool(self.coords) != bool(other.coords):
             # One may have been fitted on a frame, and the other on a DataArray.
             problem = f"Cannot merge {owner}s whose channels have other labels"
             advice = "Give both one order."
-            check_same_order(self.names, other.names, problem, advice)
+            check_same_order(self.channel_names, other.channel_names, problem, advice)
         if other.has_data:
-            self.check_home(other.home, owner, "merge")
+            self.check_same_device(other.home, owner, "merge")
         merged = Schema._make(
             other_field if field is None else field
             for field, other_field in zip(self, other, strict=True)
         )
         return merged._replace(masked=self.masked or other.masked)
 
-    def check_home(self, X: Array, owner: str, method: str) -> None:
+    def check_same_device(self, X: Array, owner: str, method: str) -> None:
         """Raise if X has another array library or device than the fitted data.
 
         As in scikit-learn, this holds only while ``array_api_dispatch`` is on.
@@ -245,7 +251,7 @@ class Schema(NamedTuple):
             return
         feature_names = names.feature_names(labels)
         self.check_order(labels, are_channels=are_channels)
-        names.warn_if_one_sided(self.feature_names, feature_names, owner)
+        names.warn_if_one_side_unnamed(self.feature_names, feature_names, owner)
 
     def check_order(
         self, labels: Labels, chosen: list[int] | None = None, are_channels: bool = True
@@ -265,11 +271,11 @@ class Schema(NamedTuple):
                 feature_names = feature_names[chosen]
             if other_labels:
                 other_labels = [other_labels[index] for index in chosen]
-        names.check_same(feature_names, names.feature_names(labels))
+        names.check_same_names(feature_names, names.feature_names(labels))
         fitted_labels = (
             other_labels if feature_names is None else feature_names.tolist()
         )
-        names.check_order(fitted_labels, labels, are_channels)
+        names.check_label_order(fitted_labels, labels, are_channels)
 
     def check_axes(self, axes: Axes, owner: str, hint: str) -> None:
         """Raise unless the channels of X have the fitted number and shape.
@@ -277,9 +283,10 @@ class Schema(NamedTuple):
         ``axes`` describes X, and ``hint`` is appended to the message.
         """
         check_width(axes.width, self.width, owner, hint)
-        if axes.all_kept and self.channel_shape != axes.channel_shape:
+        if axes.kept_axes and self.channel_shape != axes.channel_shape:
             raise ValueError(
-                f"The kept axes of X have the shape {axes.lengths}, but {owner} has "
+                f"The kept axes of X have the shape {axes.kept_lengths}, but {owner} "
+                f"has "
                 f"statistics of shape {self.channel_shape or (self.width,)}.{hint}"
             )
 

@@ -8,15 +8,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 
 from sklearn_normkit._base.estimator import S, overrides
-from sklearn_normkit._base.parameters import all_or_nothing
+from sklearn_normkit._base.parameters import restore_on_error
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
-from sklearn_normkit._inputs.container import Pending, computed
-from sklearn_normkit._inputs.data import Data, given_mask
+from sklearn_normkit._inputs.container import Pending, compute_if_pending
+from sklearn_normkit._inputs.data import Data, mask_keyword
 from sklearn_normkit._inputs.streams import (
     Unpack,
-    check_not_sequences,
+    check_batch_is_unambiguous,
     for_each_batch,
     unpack_pair,
 )
@@ -75,7 +75,7 @@ class StreamingTransformer(Transformer[S]):
             If the call raises, the estimator stays as it was.
         """
         data = Data(X, y, sample_weight, mask)
-        with self._fitting(X, y):
+        with self._fit_transaction(X, y):
             if overrides(self, "partial_fit") and not overrides(self, "fit"):
                 # The override must run, as it would in scikit-learn's scalers, whose
                 # fit is one call of partial_fit.
@@ -105,10 +105,10 @@ class StreamingTransformer(Transformer[S]):
         -------
         self : estimator
         """
-        with self._fitting(X, y):
+        with self._fit_transaction(X, y):
             data = Data(X, y, sample_weight, mask)
-            state = self._learned(self._state, data, whole=False)
-            self._take(computed(state))
+            state = self._update_state(self._state, data, whole=False)
+            self._set_state(compute_if_pending(state))
         return self
 
     @supports("partial_fit")
@@ -136,8 +136,8 @@ class StreamingTransformer(Transformer[S]):
         self : estimator
         """
         self._check_can_stream()
-        unpack = unpack or functools.partial(self._unpack, batches=batches)
-        with self._fitting(X=None, y=None):
+        unpack = unpack or functools.partial(self._unpack_batch, batches=batches)
+        with self._fit_transaction(X=None, y=None):
             self._fit_stream(
                 lambda learn: for_each_batch(learn, batches, unpack, progress)
             )
@@ -164,7 +164,7 @@ class StreamingTransformer(Transformer[S]):
         X_new
             As from :meth:`transform`.
         """
-        with all_or_nothing(self):
+        with restore_on_error(self):
             return self._fit_transform(Data(X, y, sample_weight, mask))
 
     @supports("merge")
@@ -180,15 +180,17 @@ class StreamingTransformer(Transformer[S]):
         -------
         merged : estimator
         """
-        self._check_partner(other)
-        return self._merged(other)
+        self._check_merge_partner(other)
+        return self._merge_unchecked(other)
 
     def transform(self, X: Array, *, mask: Array = None) -> Array:
         raise NotImplementedError
 
     # Hooks that a subclass must fill ------------------------------------------------
 
-    def _learned(self, state: S | None, data: Data, *, whole: bool) -> S | Pending[S]:
+    def _update_state(
+        self, state: S | None, data: Data, *, whole: bool
+    ) -> S | Pending[S]:
         """Return the state after learning one more batch, and change nothing.
 
         ``state`` is None before the first batch. ``whole`` says that this batch is all
@@ -196,7 +198,7 @@ class StreamingTransformer(Transformer[S]):
         """
         raise NotImplementedError
 
-    def _check_learned(self) -> None:
+    def _check_enough_data(self) -> None:
         """Raise or warn if the data was not enough. It runs once all data has come."""
         raise NotImplementedError
 
@@ -204,7 +206,7 @@ class StreamingTransformer(Transformer[S]):
         """Raise if another estimator of the same class cannot merge with this one."""
         raise NotImplementedError
 
-    def _merged(self, other: Self) -> Self:
+    def _merge_unchecked(self, other: Self) -> Self:
         """Return a new estimator with the data of both, which are known to merge."""
         raise NotImplementedError
 
@@ -213,27 +215,27 @@ class StreamingTransformer(Transformer[S]):
     def _mark_finished(self, finished: bool) -> None:
         """Note whether all the data has come, which decides what a pickle holds."""
 
-    def _blank(self) -> S | None:
+    def _initial_state(self) -> S | None:
         """Return the state that a new fit starts from, such as fixed statistics."""
         return None
 
-    def _take(self, state: S) -> Self:
+    def _set_state(self, state: S) -> Self:
         """Store a new state. A subclass adds the public attributes that report it."""
-        return self._assign(state)
+        return self._set_fitted_attributes(state)
 
-    def _unpack(self, batch: Array, batches: Iterable[Array]) -> dict[str, Array]:
+    def _unpack_batch(self, batch: Array, batches: Iterable[Array]) -> dict[str, Array]:
         """Turn one of the ``batches`` into keyword arguments for ``partial_fit``.
 
         This is the default for the ``unpack`` of ``fit_batches``.
         """
-        check_not_sequences(batch, batches)
+        check_batch_is_unambiguous(batch, batches)
         return unpack_pair(batch)
 
     def _supports(self, method: str) -> bool:
         """Whether "partial_fit" or "merge" is available with the present parameters."""
         return True
 
-    def _templates(self) -> list[BaseEstimator]:
+    def _unfitted_members(self) -> list[BaseEstimator]:
         """Return the transformers that this one is made of, as the user gave them."""
         return []
 
@@ -247,27 +249,27 @@ class StreamingTransformer(Transformer[S]):
 
     def _fit(self, data: Data) -> None:
         """Learn from all the data at once, starting anew."""
-        state = self._learned(self._blank(), data, whole=True)
-        self._take(computed(state))
-        self._check_learned()
+        state = self._update_state(self._initial_state(), data, whole=True)
+        self._set_state(compute_if_pending(state))
+        self._check_enough_data()
 
     def _fit_transform(self, data: Data) -> Array:
         """Fit and transform through the public methods, which a user may override."""
-        self.fit(*data.positional, **data.keywords)
-        return self.transform(data.X, **given_mask(data.mask))
+        self.fit(*data.positional_arguments, **data.keyword_arguments)
+        return self.transform(data.X, **mask_keyword(data.mask))
 
     # Steps that all subclasses share ------------------------------------------------
 
-    def _started(self) -> S:
+    def _mergeable_state(self) -> S:
         """Return the state, or raise NotFittedError if there is none.
 
         A state that has seen only empty batches will do, since it can be merged.
         """
         if self._state is None:
-            return self._fitted()  # It raises the usual error.
+            return self._fitted_state()  # It raises the usual error.
         return self._state
 
-    def _check_partner(self, other: Self) -> None:
+    def _check_merge_partner(self, other: Self) -> None:
         """Raise unless ``other`` is of the same class, and can merge with this one."""
         if type(other) is not type(self):
             raise TypeError(
@@ -282,12 +284,12 @@ class StreamingTransformer(Transformer[S]):
         each batch.
         """
         # A copy without callbacks learns the batches, so that callbacks see one fit.
-        learner = self._copy()
-        initial_state = self._blank()
+        learner = self._shallow_copy()
+        initial_state = self._initial_state()
         _remove_fitted_attributes(self)
         _remove_fitted_attributes(learner)
         if initial_state is not None:
-            learner._take(initial_state)
+            learner._set_state(initial_state)
 
         def learn_batch(
             X: Array,
@@ -298,10 +300,12 @@ class StreamingTransformer(Transformer[S]):
         ) -> None:
             """Pass on the arguments that are not None: an override may lack others."""
             data = Data(X, y, sample_weight, mask)
-            learner.partial_fit(*data.positional, **data.keywords | params)
+            learner.partial_fit(
+                *data.positional_arguments, **data.keyword_arguments | params
+            )
 
         feed_batches(learn_batch)
-        learner._check_learned()
+        learner._check_enough_data()
         self.__dict__.update(learner.__dict__)
 
 

@@ -15,15 +15,15 @@ from sklearn_normkit._base.estimator import Estimator, S
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
-from sklearn_normkit._inputs import frames, several
-from sklearn_normkit._inputs.container import nan_for_masked
+from sklearn_normkit._inputs import frames, multi_input
+from sklearn_normkit._inputs.container import fill_masked_with_nan
 
 Names = NDArray[np.object_]
 
 _METHODS_THAT_TAKE_DATA = (
     "fit",
     "fit_transform",
-    "_learned",
+    "_update_state",
     "transform",
     "inverse_transform",
     "revert",
@@ -75,7 +75,7 @@ class Transformer(TransformerMixin, Estimator[S]):
         -------
         names : ndarray of str objects
         """
-        self._fitted()  # It raises if there has been no fit.
+        self._fitted_state()  # It raises if there has been no fit.
         return np.asarray(_sklearn.check_feature_names_in(self, input_features))
 
     def __sklearn_tags__(self) -> Tags:
@@ -86,7 +86,7 @@ class Transformer(TransformerMixin, Estimator[S]):
         tags.transformer_tags.preserves_dtype = ["float64", "float32", "float16"]
         return tags
 
-    def _as_requested(
+    def _wrap_output(
         self, result: Array, X: Array, columns: Names | None = None
     ) -> Array:
         """Put a 2-D result into the kind of frame that ``set_output`` asks for.
@@ -95,12 +95,16 @@ class Transformer(TransformerMixin, Estimator[S]):
         ``columns``, which default to ``get_feature_names_out()``.
         """
         library = _sklearn.output_setting(self)
-        if library == "default" or several.kind_of(result) or len(result.shape) != 2:
+        if (
+            library == "default"
+            or multi_input.collection_kind(result)
+            or len(result.shape) != 2
+        ):
             return result
         adapter = _sklearn.container_adapter("transform", self)
         if frames.is_frame(result):
             # A frame changes library without changing its values.
-            return frames.converted(result, library)
+            return frames.convert_frame(result, library)
         if issparse(result):
             raise ValueError(
                 f"{adapter.container_lib.capitalize()} output does not support sparse "
@@ -112,5 +116,5 @@ class Transformer(TransformerMixin, Estimator[S]):
         if len(columns) != width:
             # A fit on N-D data without channels has no names for these columns.
             columns = np.array([f"x{index}" for index in range(width)], object)
-        table = devices.to_host(nan_for_masked(result))
+        table = devices.to_host(fill_masked_with_nan(result))
         return adapter.create_container(table, X, columns)

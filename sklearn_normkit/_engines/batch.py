@@ -96,7 +96,7 @@ class Batch:
         return self.weight is not None or self.hides_entries
 
     @property
-    def expands(self) -> bool:
+    def copies_marks(self) -> bool:
         """Whether ``block`` may allocate a mask or weights as large as the block."""
         if self.hidden is not None or self.padding is not None:
             return True
@@ -109,7 +109,9 @@ class Batch:
             if mark is None:
                 continue
             is_aligned = xp is not np or mark.flags.aligned
-            if not (mark.dtype == block_dtype and is_aligned and self.is_grouped(mark)):
+            if not (
+                mark.dtype == block_dtype and is_aligned and self.has_block_view(mark)
+            ):
                 return True
         return False
 
@@ -118,7 +120,7 @@ class Batch:
         """Whether the values or the mask are being traced, and so cannot be read."""
         return devices.is_traced(self.values) or devices.is_traced(self.keep)
 
-    def is_grouped(self, array: Array) -> bool:
+    def has_block_view(self, array: Array) -> bool:
         """Return whether a strided array that broadcasts to the values can be reshaped
         to (outer, channels, inner) without a copy."""
         axes = list(zip(array.shape, devices.strides(array), strict=True))
@@ -157,7 +159,7 @@ class Batch:
             return self, order
         for place, axis in zip(long_axes, by_stride, strict=True):
             order[place] = axis
-        batch = self._with(lambda array: permute_axes(array, order))
+        batch = self.map_arrays(lambda array: permute_axes(array, order))
         batch.axis = order.index(self.axis)
         return batch, order
 
@@ -174,7 +176,7 @@ class Batch:
             step = shape[axis] // count
             box[axis] = slice(step // 2, step * count, step)
             wanted /= count
-        return self._with(lambda array: self.part(array, tuple(box)))
+        return self.map_arrays(lambda array: self.crop(array, tuple(box)))
 
     def boxes(self, size: int) -> list[Box]:
         """Cut the batch into boxes of at most about ``size`` entries.
@@ -236,18 +238,18 @@ class Batch:
         xp = devices.namespace(values)
         keep = None
         if self.keep is not None:
-            keep = xp.astype(self.part(self.keep, box), xp.bool, copy=False)
+            keep = xp.astype(self.crop(self.keep, box), xp.bool, copy=False)
         if self.hidden is not None:
-            shown = ~self.part(self.hidden, box)
+            shown = ~self.crop(self.hidden, box)
             keep = shown if keep is None else keep & shown
         if self.padding is not None:
-            keep = without_padding(values, self.axis, self.padding, keep)
+            keep = mask_padding(values, self.axis, self.padding, keep)
         return keep
 
     def scaled_weight(self, box: Box | None = None) -> Array:
         """Return the weights in ``box``, or all of them, divided by ``weight_unit``.
         They are aligned, native floats of the widest type that their device has."""
-        weight = self.part(self.weight, box)
+        weight = self.crop(self.weight, box)
         xp = devices.namespace(weight)
         wide_dtype = devices.widest_float(weight)
         is_unaligned = xp is np and not weight.flags.aligned
@@ -292,11 +294,11 @@ class Batch:
             parts = zip(boxes, itertools.chain.from_iterable(results), strict=True)
             columns = []
             for _, group in itertools.groupby(parts, lambda pair: pair[0][self.axis]):
-                columns.append(fold(combine, (part for _, part in group)))
+                columns.append(merge_pairwise(combine, (part for _, part in group)))
             total = devices.namespace(columns[0]).concat(columns, axis=1)
         return devices.to_host(total).astype(np.float64, copy=False)
 
-    def part(self, array: Array, box: Box | None) -> Array:
+    def crop(self, array: Array, box: Box | None) -> Array:
         """Return what lies in ``box`` of an array that broadcasts to the values.
 
         Axes of length 1 stay whole. A box of None gives the array itself, without
@@ -307,7 +309,7 @@ class Batch:
         axes = zip(box, array.shape, strict=True)
         return array[tuple(cut if length > 1 else _ALL for cut, length in axes)]
 
-    def _with(self, change: Callable[[Array], Array]) -> "Batch":
+    def map_arrays(self, change: Callable[[Array], Array]) -> "Batch":
         """Return a copy with ``change`` applied to the values, masks and weights."""
         keep, hidden, weight = (
             None if array is None else change(array)
@@ -317,9 +319,7 @@ class Batch:
         return replace(self, values=values, keep=keep, hidden=hidden, weight=weight)
 
 
-def without_padding(
-    values: Array, axis: int, padding: Any, keep: Array | None
-) -> Array:
+def mask_padding(values: Array, axis: int, padding: Any, keep: Array | None) -> Array:
     """Return the mask ``keep``, with False also at each position where all the channels
     hold ``padding``. ``axis`` is the channel axis, and a mask of None keeps all."""
     if devices.is_cupy(values) and values.dtype.name == "bfloat16":
@@ -342,12 +342,14 @@ def _any_channel(flags: Array, axis: int) -> Array:
         return xp.any(flags, axis=axis, keepdims=True)
     # NumPy takes longer to reduce short rows than the kernels take for the whole fit.
     inner = math.prod(flags.shape[axis + 1 :])
-    kernels.any_channel(flags, flags.shape[axis], inner)
+    kernels.merge_channel_flags(flags, flags.shape[axis], inner)
     # The kernel leaves its result in the first channel.
     return flags[(_ALL,) * axis + (slice(1),)]
 
 
-def fold(combine: Callable[[Part, Part], Part], parts: Iterable[Part]) -> Part:
+def merge_pairwise(
+    combine: Callable[[Part, Part], Part], parts: Iterable[Part]
+) -> Part:
     """Combine one or more parts in a balanced tree, holding log2(n) of them at most."""
     stack: list[Part] = []
     for count, part in enumerate(parts, start=1):

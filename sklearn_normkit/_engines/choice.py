@@ -9,7 +9,7 @@ from sklearn_normkit._engines import compiled, devices, gpu, portable, sparse
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.cells import compiled as compiled_cells
 from sklearn_normkit._engines.cells.batch import Cells
-from sklearn_normkit._engines.cells.spread import FlatteningEngine
+from sklearn_normkit._engines.cells.flattening import FlatteningEngine
 from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.protocol import Engine
 from sklearn_normkit._warnings import warn
@@ -28,17 +28,19 @@ def describe() -> str:
     return "compiled (Cython)"
 
 
-def choose(batch: Batch, by_numpy: bool = True) -> tuple[Engine, Batch, list[int]]:
+def choose_engine(
+    batch: Batch, allow_numpy_view: bool = True
+) -> tuple[Engine, Batch, list[int]]:
     """Return the engine for a batch, the batch as that engine takes it, and its axes.
 
     The returned batch may be transposed into memory order, so the list says which of
-    the given axes each of its axes is. With ``by_numpy``, a CPU tensor may be
+    the given axes each of its axes is. With ``allow_numpy_view``, a CPU tensor may be
     replaced by the NumPy array that shares its memory.
     """
     if issparse(batch.values):
         return sparse, batch, [0, 1]
     is_traced = devices.is_foreign(batch.values) and batch.is_traced
-    if by_numpy and not is_traced:
+    if allow_numpy_view and not is_traced:
         batch = _view_cpu_tensor_as_numpy(batch)
     axis_order = list(range(batch.values.ndim))
     if isinstance(batch, Cells):

@@ -119,7 +119,7 @@ def device(array: Any) -> Any:
     return array_api_compat.device(array)
 
 
-def current(array: Any) -> AbstractContextManager[Any]:
+def use_device(array: Any) -> AbstractContextManager[Any]:
     """Return a context in which CuPy and Triton work on the GPU that holds ``array``.
     For anything that is not on a GPU, the context does nothing."""
     guard: AbstractContextManager[Any] = nullcontext()
@@ -288,7 +288,7 @@ def to_host(array: Any) -> np.ndarray:
     xp = namespace(array)
     array = detached(array)
     if dtype_name(array.dtype) == "bfloat16":
-        with current(array):
+        with use_device(array):
             array = xp.astype(array, xp.float32)
     if is_tensor(array):
         return np.asarray(array.numpy(force=True))
@@ -327,7 +327,7 @@ def move(array: Any, like: Any, dtype: Any = None) -> Array:
     ):
         if dtype is None:
             return array
-        with current(array):
+        with use_device(array):
             return xp.astype(array, dtype, copy=False)
     host = to_host(array)
     if dtype is None and host.dtype == np.float64:

@@ -34,13 +34,13 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
         if "cupy" not in sys.modules:
             return call(*args, **kwargs)
         cupy_arrays = filter(devices.is_cupy, _find_gpu_arrays((args, kwargs)))
-        with devices.current(next(cupy_arrays, None)):
+        with devices.use_device(next(cupy_arrays, None)):
             return call(*args, **kwargs)
 
     return wrapper
 
 
-def jobs_for(X: object, n_jobs: int | None) -> int | None:
+def limit_jobs_on_gpu(X: object, n_jobs: int | None) -> int | None:
     """Return ``n_jobs``, or 1 if X holds an array on a GPU. Another thread would have
     neither the caller's current GPU nor its stream."""
     if next(_find_gpu_arrays(X), None) is not None:

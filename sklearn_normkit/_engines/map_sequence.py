@@ -11,7 +11,7 @@ from sklearn_normkit._engines import devices, rounding, transforms
 from sklearn_normkit._engines.batch import Batch, Output
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
-from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._math import Affine, Interval
 from sklearn_normkit._math.elementwise import ElementwiseMap
 
 
@@ -32,7 +32,7 @@ def apply(
     # The first pass widens the values, refuses infinity, and makes absent entries NaN.
     wide_dtype = devices.dtype_name(devices.widest_float(batch.values))
     widened = Output(wide_dtype, hidden_fill=math.nan, nan_fill=math.nan)
-    identity = Affine.of(Frame(), Frame(), batch.channels)
+    identity = Affine.from_intervals(Interval(), Interval(), batch.channels)
     values = transforms.apply(batch, identity, widened)
     xp = devices.namespace(values)
     is_absent = xp.isnan(values)
@@ -46,10 +46,12 @@ def apply(
 
     values = xp.where(is_absent, output.nan_fill, values)
     everything = (slice(None),) * values.ndim
-    keep = batch.keep_in(everything, batch.values[everything])
+    keep = batch.combined_mask(batch.values[everything], everything)
     if keep is not None:
         values = xp.where(keep, values, output.hidden_fill)
-    return rounding.rounded(xp, values, devices.dtype_named(output.dtype, like=values))
+    return rounding.round_to_dtype(
+        xp, values, devices.dtype_named(output.dtype, like=values)
+    )
 
 
 def _apply_map(elementwise_map: ElementwiseMap, values: Array, axis: int) -> Array:

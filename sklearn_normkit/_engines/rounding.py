@@ -47,14 +47,14 @@ def is_integral(dtype: Any) -> bool:
     return devices.dtype_name(dtype).startswith(("int", "uint"))
 
 
-def largest(dtype: Any, wide_dtype: Any) -> float:
+def largest_finite(dtype: Any, wide_dtype: Any) -> float:
     """Return the largest magnitude that stays finite, when it is computed in the floats
     ``wide_dtype`` and stored as ``dtype``. Integers set no limit, since they clip."""
     formats = (float_format(dtype), float_format(wide_dtype))
     return min(each.largest for each in formats if each is not None)
 
 
-def nearest(value: float, dtype: Any) -> float:
+def round_scalar(value: float, dtype: Any) -> float:
     """Return the number of a floating dtype that is nearest to ``value``.
 
     A library's own cast might round twice. For any other dtype, ``value`` is returned.

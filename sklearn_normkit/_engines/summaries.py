@@ -7,7 +7,7 @@ import numpy as np
 from sklearn_normkit._engines import compiled, devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.cells.batch import Cells
-from sklearn_normkit._engines.choice import choose
+from sklearn_normkit._engines.choice import choose_engine
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._engines.precision import Precision
@@ -42,7 +42,7 @@ def extrema(batch: Batch) -> Extrema:
     """
     if batch.size == 0:
         return Extrema.empty(batch.channels)
-    with devices.current(batch.values), np.errstate(over="ignore"):
+    with devices.use_device(batch.values), np.errstate(over="ignore"):
         engine, batch = _prepare_for_statistics(batch)
         _refuse_weightless_infinity(engine, batch)
         if batch.weight_unit != 1:
@@ -66,10 +66,10 @@ def moments(batch: Batch) -> Moments:
     if batch.size == 0:
         return Moments.empty(batch.channels)
     if type(batch) is Batch and batch.axis == 1 and not batch.is_marked:
-        result = of_small_table(batch.values)
+        result = small_table_moments(batch.values)
         if result is not None:
             return result
-    with devices.current(batch.values):
+    with devices.use_device(batch.values):
         engine, batch = _prepare_for_statistics(batch)
         if batch.hides_entries or not engine.TRAITS.exposes_weightless_infinity:
             _refuse_weightless_infinity(engine, batch)
@@ -79,13 +79,13 @@ def moments(batch: Batch) -> Moments:
     return result
 
 
-def of_small_table(X: Array) -> Moments | None:
+def small_table_moments(X: Array) -> Moments | None:
     """Return the moments of the columns of X, by the shortcut for a small fit.
 
     Returns None unless X is a small NumPy table of ordinary, finite floats.
     """
     if type(X) is np.ndarray and 0 < X.size <= _WORTH_SAMPLING:
-        return compiled.moments_of_rows(X)
+        return compiled.table_moments(X)
     return None
 
 
@@ -238,7 +238,7 @@ def _prepare_for_statistics(batch: Batch) -> tuple[Engine, Batch]:
         )
     if devices.is_tensor(batch.values):
         batch = replace(batch, values=devices.detached(batch.values))
-    engine, batch, _ = choose(batch)
+    engine, batch, _ = choose_engine(batch)
     return engine, batch
 
 

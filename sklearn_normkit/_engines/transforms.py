@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices, gradients, portable, rounding, summaries
 from sklearn_normkit._engines.batch import Batch, Output, permute_axes
-from sklearn_normkit._engines.choice import choose
+from sklearn_normkit._engines.choice import choose_engine
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
 from sklearn_normkit._math import Affine
@@ -31,7 +31,7 @@ def apply(
     is writable host memory of that dtype. Cells on the host may be written into
     ``out``. Infinite input is an error, and results that overflow give a warning.
     """
-    with devices.current(batch.values):
+    with devices.use_device(batch.values):
         return _map_batch(
             batch, affine, output, check_finite=True, in_place=in_place, out=out
         )
@@ -62,7 +62,9 @@ def _map_batch(
     ):
         return _map_with_gradient(batch, affine, output, check_finite=check_finite)
     # NumPy has no bfloat16 to write into.
-    engine, batch, axis_order = choose(batch, by_numpy=output.dtype != "bfloat16")
+    engine, batch, axis_order = choose_engine(
+        batch, allow_numpy_view=output.dtype != "bfloat16"
+    )
     values = batch.values
     output = output._replace(dtype=devices.dtype_named(output.dtype, like=values))
 
@@ -117,7 +119,10 @@ def _map_with_gradient(
     def backward(gradient: Array, keep: Array | None) -> Array:
         gradients_batch = replace(template, values=gradient, keep=keep)
         return _map_batch(
-            gradients_batch, affine.linear(), gradient_output, check_finite=False
+            gradients_batch,
+            affine.without_offsets(),
+            gradient_output,
+            check_finite=False,
         )
 
     keep = _find_entries_with_gradient(batch, affine, output)
@@ -181,7 +186,7 @@ def _check_infinity_and_overflow(batch: Batch, affine: Affine, output: Output) -
     # The map is monotonic, so only the ends need be tried. An empty channel has none.
     ends = Batch(np.where(low <= high, np.stack([low, high]), np.nan), axis=1)
     mapped_ends, _ = portable.apply(ends, affine, Output(np.float64, 0.0, np.nan))
-    limit = rounding.largest(output.dtype, devices.widest_float(batch.values))
+    limit = rounding.largest_finite(output.dtype, devices.widest_float(batch.values))
     # Up to half a last place beyond the largest number, a result rounds back to it.
     half_last_place = limit * 2.0 ** -(float_format.digits + 1)
     if (np.abs(mapped_ends) - limit >= half_last_place).any():

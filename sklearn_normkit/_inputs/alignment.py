@@ -248,13 +248,3 @@ def _align_and_expand_dims(array: Array, X: Array, name: str) -> Array:
     # A scalar coordinate with the name of a new dimension would become its label.
     array = array.drop_vars([dim for dim in missing_dims if dim in array.coords])
     return array.expand_dims(missing_dims).transpose(*X.dims)
-
-
-# Former names.
-labels_along = axis_labels
-matched = align_by_labels
-mask_beside = align_mask
-weight_beside = align_weights
-by_samples = align_samples
-sample_order = find_sample_order
-# End of former names.

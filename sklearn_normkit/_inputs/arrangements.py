@@ -8,10 +8,10 @@ A lone array has the key None.
 from collections.abc import Hashable
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import coordinates, frames, masks, several
+from sklearn_normkit._inputs import coordinates, frames, masks, multi_input
 from sklearn_normkit._inputs.alignment import axis_labels
 from sklearn_normkit._inputs.coordinates import Coords, is_data_array
-from sklearn_normkit._inputs.several import Inputs
+from sklearn_normkit._inputs.multi_input import Inputs
 
 Arrangements = list[tuple[Hashable, Coords]]
 """Each input's key and arrangement. skops would turn the keys of a dict into text."""
@@ -49,8 +49,8 @@ def restore_arrangements(
 
 def inputs_by_key(X: Array) -> Inputs:
     """Return several inputs by their keys, or a lone one under the key None."""
-    if several.collection_kind(X):
-        inputs = several.unpack_inputs(X)
+    if multi_input.collection_kind(X):
+        inputs = multi_input.unpack_inputs(X)
         if inputs:
             return inputs
     return {None: X}
@@ -62,7 +62,7 @@ def find_labelled_input(X: Array) -> Array:
     A lone input is returned as it is. Of several, it is the first with labels on its
     samples, or else the first DataArray, or else None.
     """
-    if not several.collection_kind(X):
+    if not multi_input.collection_kind(X):
         return X
     inputs = inputs_by_key(X).values()
     for value in inputs:
@@ -79,11 +79,11 @@ def replace_inputs(X: Array, inputs: Inputs) -> Array:
     if all(value is inputs[key] for key, value in inputs_by_key(X).items()):
         return X
     # A Dataset cannot hold variables that differ in the order of their labels.
-    if several.is_xarray_dataset(X):
+    if multi_input.is_xarray_dataset(X):
         return inputs
     if None in inputs:
         return inputs[None]
-    return several.pack_inputs_like(X, inputs)
+    return multi_input.pack_inputs_like(X, inputs)
 
 
 def check_mask_can_be_reordered(
@@ -114,13 +114,3 @@ def _have_same_arrangement(first: Array, second: Array) -> bool:
         index.equals(second.indexes[dim]) for dim, index in first.indexes.items()
     )
     return bool(first.dims == second.dims and same_labels)
-
-
-# Former names.
-arrangements_of = record_arrangements
-restored = restore_arrangements
-by_key = inputs_by_key
-labelled_in = find_labelled_input
-replaced = replace_inputs
-check_mask_follows = check_mask_can_be_reordered
-# End of former names.

@@ -121,31 +121,6 @@ class Axes(NamedTuple):
         of the samples and the channels."""
         return bool(self.kept_axes) and len(self.shape) > len(self.kept_axes) + 1
 
-    # Former names.
-    @classmethod
-    def of(
-        cls, shape: Sequence[int], channel_axis: ChannelAxis = None, dims: Dims = None
-    ) -> Self:
-        return cls.from_shape(shape, channel_axis, dims)
-
-    @property
-    def all_kept(self) -> tuple[int, ...]:
-        return self.kept_axes
-
-    @property
-    def kept(self) -> int | None:
-        return self.single_kept_axis
-
-    @property
-    def columns(self) -> int:
-        return self.column_axis
-
-    @property
-    def lengths(self) -> Shape:
-        return self.kept_lengths
-
-    # End of former names.
-
 
 def is_valid_channel_axis(channel_axis: object) -> bool:
     """Tell whether a value could be the ``channel_axis`` of some array.
@@ -281,12 +256,3 @@ def _find_axes_by_name(channel_axis: ChannelAxis, dims: Dims) -> tuple[int, ...]
             "DataArray has them. For other data, give the axes by number."
         )
     return tuple(map(dims.index, named_dims(channel_axis)))
-
-
-# Former names.
-is_valid = is_valid_channel_axis
-count_kept = count_kept_axes
-names_in = named_dims
-is_one_sample = implies_one_sample
-axes_to_add = count_axes_to_add
-# End of former names.

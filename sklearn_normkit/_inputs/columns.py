@@ -20,7 +20,7 @@ from sklearn_normkit._inputs.numbers import (
 )
 
 # Up to this many entries, a frame is simply converted to an array.
-SMALL = 1 << 19
+MAX_COPIED_ENTRIES = 1 << 19
 # Each column costs a call, which short ones do not repay. So a frame of few rows is
 # converted, by its own library, up to a size that is larger by this factor.
 _SHORT_FRAME_ROWS = 1 << 10
@@ -42,7 +42,7 @@ def read_frame_values(frame: Frame, name: str) -> "np.ndarray | FrameReader":
     """
     reader = _make_frame_reader(frame, name)
     n_rows, n_columns = reader.shape
-    max_entries = SMALL
+    max_entries = MAX_COPIED_ENTRIES
     if n_rows <= _SHORT_FRAME_ROWS:
         max_entries *= _SHORT_FRAME_SIZE_FACTOR
     if n_rows * n_columns <= max_entries or reader.is_one_array():
@@ -237,13 +237,6 @@ class FrameReader:
         """Return a box as a 2-D array, or None if the library has no quicker way to it
         than column by column."""
         return None
-
-    # Former names.
-    @property
-    def run(self) -> int:
-        return self.contiguous_length
-
-    # End of former names.
 
 
 class _PandasReader(FrameReader):

@@ -18,12 +18,12 @@ from sklearn_normkit._inputs.axes import Axes, ChannelAxis, Channels, Dims, Kept
 from sklearn_normkit._inputs.columns import FrameReader
 from sklearn_normkit._inputs.coordinates import Coords
 from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.multi_input import MultiInput, is_xarray_dataset
 from sklearn_normkit._inputs.numbers import (
     RAGGED_MESSAGE,
     as_real_numbers,
     check_dtype_kind,
 )
-from sklearn_normkit._inputs.several import MultiInput, is_xarray_dataset
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -277,41 +277,6 @@ class Container:
             raise ValueError(RAGGED_MESSAGE.format(name=name)) from error
         return Container(array, name).values_and_hidden
 
-    # Former names.
-    @property
-    def head(self) -> Array:
-        return self.in_memory_part
-
-    @property
-    def labels(self) -> list[Hashable] | None:
-        return self.column_labels
-
-    @property
-    def numbers(self) -> ValuesAndHidden:
-        return self.values_and_hidden
-
-    @property
-    def like(self) -> Array:
-        return self.prototype
-
-    def along(self, channel_axis: ChannelAxis) -> "Container":
-        return self.for_channel_axis(channel_axis)
-
-    def naming(self, dims: Dims) -> Self:
-        return self.assign_dims(dims)
-
-    @property
-    def order(self) -> Dims:
-        return self.dim_order
-
-    def as_fitted(self, fitted_dims: Dims) -> "Container":
-        return self.match_fitted_dims(fitted_dims)
-
-    def in_one_piece(self, data: Data, axes: Axes) -> "ChunkAndData | None":
-        return self.as_single_chunk(data, axes)
-
-    # End of former names.
-
 
 def as_container(X: Array, name: str = "X") -> Container:
     """Wrap X in the kind of container that reads it. Errors will call it ``name``."""
@@ -494,10 +459,3 @@ def _split_masked_array(X: Array, name: str) -> ValuesAndHidden:
     if hidden is np.ma.nomask:
         hidden = np.broadcast_to(False, X.shape)
     return as_real_numbers(values, name), np.asarray(hidden)
-
-
-# Former names.
-recognize = as_container
-computed = compute_if_pending
-nan_for_masked = fill_masked_with_nan
-# End of former names.

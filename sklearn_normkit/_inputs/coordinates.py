@@ -277,13 +277,3 @@ def _to_savable_labels(index: Array) -> np.ndarray:
         label if type(label) in (str, int, float) else str(label) for label in array
     )
     return np.fromiter(builtin_labels, object)
-
-
-# Former names.
-labels_of = coords_for_dims
-along = coords_for_axes
-places = find_fitted_positions
-in_fitted_order = sort_channels_as_fitted
-restored = restore_arrangement
-check_unmoved = check_dims_unmoved
-# End of former names.

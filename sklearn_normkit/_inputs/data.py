@@ -29,17 +29,6 @@ class Data(NamedTuple):
             return (self.X,)
         return (self.X, self.y)
 
-    # Former names.
-    @property
-    def keywords(self) -> dict[str, Array]:
-        return self.keyword_arguments
-
-    @property
-    def positional(self) -> tuple[Array, ...]:
-        return self.positional_arguments
-
-    # End of former names.
-
 
 def mask_keyword(mask: Array) -> dict[str, Array]:
     """Return ``mask`` as a keyword for a ``transform``, or no keyword if it is None.
@@ -49,8 +38,3 @@ def mask_keyword(mask: Array) -> dict[str, Array]:
     if mask is None:
         return {}
     return {"mask": mask}
-
-
-# Former names.
-given_mask = mask_keyword
-# End of former names.

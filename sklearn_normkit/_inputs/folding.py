@@ -12,7 +12,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.axes import Axes, Shape
 
 # Up to this many entries, an array that has no folded view is simply copied.
-SMALL = 1 << 18
+MAX_COPIED_ENTRIES = 1 << 18
 # A copy whose innermost loop has no more entries than this is slow.
 _SHORT_LOOP = 8
 # Statistics of more channels than this leave the cache. Gathering the data is then
@@ -62,7 +62,7 @@ def _fold_array(array: Array, axes: Axes, *, avoid_copy: bool = False) -> Array:
         lengths = axes.kept_lengths
         array = xp.broadcast_to(array, (*before, *lengths, *after))
     folded_shape = (*before, math.prod(lengths), *after)
-    if avoid_copy and xp is np and array.size > SMALL:
+    if avoid_copy and xp is np and array.size > MAX_COPIED_ENTRIES:
         try:
             return np.reshape(array, folded_shape, copy=False)
         except ValueError:
@@ -186,12 +186,6 @@ class FoldedArray:
         """Return a shape or strides with one value in place of the folded axes' own."""
         return (*per_axis[: self._axis], replacement, *per_axis[self._stop :])
 
-    # Former names.
-    def spanning(self) -> tuple[np.ndarray, np.ndarray] | None:
-        return self.widened_view()
-
-    # End of former names.
-
 
 def _boxes_between(start: int, stop: int, shape: Shape) -> Iterator[Box]:
     """Yield, in order, the few boxes that hold the flat entries from ``start`` up to
@@ -209,9 +203,3 @@ def _boxes_between(start: int, stop: int, shape: Shape) -> Iterator[Box]:
             for slices in _boxes_between(offset, end_in_row, shape[1:]):
                 yield (slice(row, row + 1), *slices)
             start = row * row_size + end_in_row
-
-
-# Former names.
-unfolded = unfold_kept_axes
-Folded = FoldedArray
-# End of former names.

@@ -151,7 +151,7 @@ def to_series_list(
         if is_polars(like):
             return list(values.get_columns())
         return list(values.columns)
-    row = polars_row(values, like, names)
+    row = try_make_polars_row(values, like, names)
     if row is not None:
         return list(row.get_columns())
 
@@ -196,17 +196,3 @@ def frame_from_columns(
         for column, name in zip(columns, names, strict=True)
     ]
     return type(like)(named_columns)
-
-
-# Former names.
-is_a = is_library_instance
-wrapped = to_narwhals
-all_labels = column_labels
-labels = unique_column_labels
-converted = convert_frame
-frame_like = make_frame_like
-columns_for = to_series_list
-polars_row = try_make_polars_row
-column = get_column
-from_columns = frame_from_columns
-# End of former names.

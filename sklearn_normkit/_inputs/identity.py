@@ -67,12 +67,6 @@ class Time:
     def __repr__(self) -> str:
         return str(self.to_scalar())
 
-    # Former names.
-    def shown(self) -> object:
-        return self.to_scalar()
-
-    # End of former names.
-
 
 def comparable_key(key: Scalar) -> Hashable:
     """Return a value that is equal for equal keys only, whichever library made them.
@@ -162,11 +156,3 @@ def _time_from_numpy(key: Scalar) -> Time:
         )
     nanoseconds = int(key.astype(np.int64)) * units_per_tick * NANOSECONDS_IN[unit]
     return Time("naive" if is_moment else "duration", nanoseconds)
-
-
-# Former names.
-identity = comparable_key
-check_zones = check_time_zones
-saved_key = key_to_saved
-loaded_key = key_from_saved
-# End of former names.

@@ -248,8 +248,3 @@ def _as_exact_array(item: Array) -> Array:
     if getattr(item, "ndim", 0):
         return item
     return np.array(item, object)
-
-
-# Former names.
-is_finer_than_integers = is_sensitive_to_integer_rounding
-# End of former names.

@@ -213,12 +213,3 @@ def _as_comparable_array(labels: Labels) -> tuple[str | None, Labels]:
     if dtype.kind in "iufU":
         return dtype.kind, np.asarray(labels)
     return None, None
-
-
-# Former names.
-positions = find_positions
-is_count = is_default_index
-order_for = find_reordering
-check_position = check_unambiguous_position
-brief = format_short_list
-# End of former names.

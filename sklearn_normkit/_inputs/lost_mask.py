@@ -8,7 +8,7 @@ import numpy as np
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import masks, several
+from sklearn_normkit._inputs import masks, multi_input
 from sklearn_normkit._inputs.container import as_plain_array
 
 _AFTER_MASKED_FIT = "was fitted with a mask that hid some values"
@@ -44,8 +44,8 @@ def user_mask_hides_any(mask: Array) -> bool:
     """Tell whether a mask, in any form that a user may give it, hides any entry."""
     if not masks.is_array_mask(mask):
         return False
-    if several.collection_kind(mask):
-        mask_by_input = several.unpack_inputs(mask) or {}
+    if multi_input.collection_kind(mask):
+        mask_by_input = multi_input.unpack_inputs(mask) or {}
         return any(map(user_mask_hides_any, mask_by_input.values()))
     if _is_list_of_sample_masks(mask):
         return any(map(user_mask_hides_any, mask))
@@ -76,10 +76,3 @@ def _lost_mask_error(name: str, reason: str) -> ValueError:
         f"is hidden, say so with {name}=True in this call; or, for every call to one "
         "of this package's strategies, with its parameter require_mask=False."
     )
-
-
-# Former names.
-check_mask = check_mask_not_lost
-check_reference_mask = check_reference_mask_not_lost
-hides_something = user_mask_hides_any
-# End of former names.

@@ -149,16 +149,3 @@ def cast_mask_value(mask_value: float, values: Array) -> float | None:
     if limits.min <= int(mask_value) <= limits.max:
         return int(mask_value)
     return None
-
-
-# Former names.
-from sklearn_normkit._inputs.weights import read_weights as _read_weights  # noqa: E402
-
-is_given = is_array_mask
-aligned_shape = aligned_mask_shape
-check_samples = check_sample_count
-hides = hides_any_entry
-padding_value = cast_mask_value
-plain = as_plain_array
-read_weights = _read_weights
-# End of former names.

@@ -148,12 +148,3 @@ def channel_indices(channels: Array, n_channels: int, names: Names) -> list[int]
     if not indices:
         raise ValueError("channels is empty. Name the channels that X holds.")
     return indices
-
-
-# Former names.
-warn_if_one_sided = warn_if_one_side_unnamed
-check_same = check_same_names
-plain = to_builtin_labels
-check_order = check_label_order
-Positions = ChannelPositions
-# End of former names.

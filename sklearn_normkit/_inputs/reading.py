@@ -75,8 +75,3 @@ def _shortest_axis(values: Array) -> int:
     if issparse(values):
         return 1
     return min(range(values.ndim), key=lambda axis: values.shape[axis] or math.inf)
-
-
-# Former names.
-check_padding = check_mask_value_applies
-# End of former names.

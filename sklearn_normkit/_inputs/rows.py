@@ -76,9 +76,3 @@ def _read_pandas_row(X: Array, positions: list[int] | None) -> np.ndarray | None
     if table.dtype == _FLOAT64 or table.dtype.kind == "i":
         return np.ascontiguousarray(table, _FLOAT64)
     return None
-
-
-# Former names.
-of_list = read_short_list
-of_frame = read_single_row
-# End of former names.

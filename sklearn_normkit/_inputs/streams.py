@@ -8,7 +8,7 @@ from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._extras import require
 from sklearn_normkit._inputs import frames
 from sklearn_normkit._inputs.containers.ragged import nested_shape
-from sklearn_normkit._inputs.several import MultiInput
+from sklearn_normkit._inputs.multi_input import MultiInput
 
 Unpack = Callable[[Array], Mapping[str, Array]]
 """It turns one batch into the keyword arguments of ``partial_fit``."""
@@ -132,8 +132,3 @@ def _optional_progress_bar(
     tqdm = require("tqdm.auto", extra="progress", needed_by="progress=True").tqdm
     with tqdm(batches, unit="batch") as bar:
         yield bar
-
-
-# Former names.
-check_not_sequences = check_batch_is_unambiguous
-# End of former names.

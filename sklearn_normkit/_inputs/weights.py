@@ -9,6 +9,7 @@ from sklearn_normkit._engines import compiled, devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.entry import entry_point
+from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._inputs.axes import Axes, Shape, broadcasts_to
 from sklearn_normkit._inputs.container import as_plain_array
 
@@ -131,7 +132,7 @@ def _find_weight_range(weight: Array) -> tuple[float, float]:
     xp = devices.namespace(weight)
     # The weights of a narrow table are as large as the table, so one pass is worth it.
     is_long = xp is np and weight.size > _MAX_SIZE_FOR_NUMPY and weight.ndim == 1
-    if is_long and compiled.kernels:
+    if is_long and loading.kernels:
         one_channel = Batch(weight[:, None], 1)
         count, lowest, highest = compiled.extrema(one_channel)[:, 0].tolist()
         # The kernel skips NaN, which then shows as a lower count.

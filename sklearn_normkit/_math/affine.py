@@ -14,7 +14,7 @@ HUGE = 2.0**900
 HUGE_UNIT_EXPONENT = 64
 
 
-class Frame(NamedTuple):
+class Interval(NamedTuple):
     """An interval for each channel, from which or onto which a map takes values.
 
     A value x lies at the fraction ``(x * unit - origin) / width`` of the interval.
@@ -55,7 +55,7 @@ class Frame(NamedTuple):
         return cls(unit, start, width, excess)
 
 
-ZERO_TO_ONE = Frame()
+ZERO_TO_ONE = Interval()
 
 
 class Affine(NamedTuple):
@@ -82,10 +82,10 @@ class Affine(NamedTuple):
     """Whether the result is clipped to ``bounds``."""
 
     @classmethod
-    def of(
+    def from_intervals(
         cls,
-        source: Frame,
-        target: Frame,
+        source: Interval,
+        target: Interval,
         n_channels: int,
         bounds: tuple[float, float] = (-np.inf, np.inf),
     ) -> Self:
@@ -107,27 +107,27 @@ class Affine(NamedTuple):
         return cls(table, plain, complete, bounds)
 
     @property
-    def source(self) -> Frame:
-        return Frame(*self.table[:4])
+    def source(self) -> Interval:
+        return Interval(*self.table[:4])
 
     @property
-    def target(self) -> Frame:
-        return Frame(*self.table[4:])
+    def target(self) -> Interval:
+        return Interval(*self.table[4:])
 
-    def inverse(self) -> "Affine":
+    def inverted(self) -> "Affine":
         """Return the map that undoes this one. It does not clip."""
-        return Affine.of(self.target, self.source, self.table.shape[1])
+        return Affine.from_intervals(self.target, self.source, self.table.shape[1])
 
     def take(self, channels: slice | np.ndarray | list[int]) -> "Affine":
         """Return the map of some channels, given by a slice or by their indices."""
         table = np.ascontiguousarray(self.table[:, channels])
         return Affine(table, self.plain, self.complete, self.bounds, self.clip)
 
-    def linear(self) -> "Affine":
+    def without_offsets(self) -> "Affine":
         """Return the map that only multiplies, which is how a spread transforms."""
         source = self.source._replace(origin=0.0, excess=0.0)
         target = self.target._replace(origin=0.0, excess=0.0)
-        return Affine.of(source, target, self.table.shape[1])
+        return Affine.from_intervals(source, target, self.table.shape[1])
 
     def with_clipping(self, bounds: tuple[float, float]) -> "Affine":
         """Return this map with its results clipped to ``bounds``, as (low, high)."""
@@ -140,7 +140,9 @@ class Affine(NamedTuple):
         if not self.clip:
             return self
         # Building it anew finds out whether it is plain once it does not clip.
-        return Affine.of(self.source, self.target, self.table.shape[1], self.bounds)
+        return Affine.from_intervals(
+            self.source, self.target, self.table.shape[1], self.bounds
+        )
 
 
 def _equals_everywhere(field: PerChannel, value: float) -> bool:

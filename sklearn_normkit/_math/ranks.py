@@ -9,7 +9,7 @@ Equal weights up to 1 then become exact ones, and give the bits of ``np.quantile
 import numpy as np
 from numpy.typing import ArrayLike
 
-CLOSE = 16 * float(np.finfo(np.float64).eps)
+CLOSE_RTOL = 16 * float(np.finfo(np.float64).eps)
 """Numbers within this share of their size count as equal when a spread is sought among
 quantiles, since they differ only by rounding."""
 
@@ -23,7 +23,7 @@ _EXACT_INTEGER_LIMIT = 2**53
 def are_close(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Return where the entries of two arrays differ by no more than rounding."""
     size = np.maximum(np.abs(a), np.abs(b))
-    return np.asarray(np.abs(a - b) <= CLOSE * size)
+    return np.asarray(np.abs(a - b) <= CLOSE_RTOL * size)
 
 
 def rank_unit(lightest: ArrayLike, heaviest: ArrayLike) -> np.ndarray:
@@ -36,7 +36,7 @@ def rank_unit(lightest: ArrayLike, heaviest: ArrayLike) -> np.ndarray:
     return np.asarray(np.maximum(np.minimum(lightest, 1.0), negligible))
 
 
-def rank_of(q: np.ndarray, total: np.ndarray) -> np.ndarray:
+def quantile_rank(q: np.ndarray, total: np.ndarray) -> np.ndarray:
     """Return the rank of quantile q, counted from 0, among ``total`` ranks.
 
     Quantiles 0 and 1 get infinite ranks, so that no rounding can move them off the
@@ -59,7 +59,7 @@ def interpolate(
     The result is ``low`` up to the rank ``reached - ramp``, and rises linearly to
     ``high`` at the rank ``reached``. All the arguments broadcast together.
     """
-    rank = rank_of(q, total)
+    rank = quantile_rank(q, total)
     # Subtracting one rank from a huge total does nothing, so there it is done last.
     ranks_into_ramp = np.where(
         total < _EXACT_INTEGER_LIMIT,
@@ -113,9 +113,11 @@ def segment_quantiles(
         lightest = np.minimum.reduceat(weights, first)
         heaviest = np.maximum.reduceat(weights, first)
         units = rank_unit(lightest, heaviest).repeat(lengths)
-        cumulative = running_sums(weights / units, lengths)
+        cumulative = segment_cumsum(weights / units, lengths)
         total = cumulative[last]
-        low_index = first_reaching(cumulative, first, last, rank_of(levels, total))
+        low_index = search_segments(
+            cumulative, first, last, quantile_rank(levels, total)
+        )
         reached = cumulative[low_index]
 
     low = values[low_index].astype(np.float64)
@@ -125,7 +127,7 @@ def segment_quantiles(
     return quantiles
 
 
-def running_sums(weights: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def segment_cumsum(weights: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Overwrite ``weights`` with its cumulative sums within segments, and return it.
 
     The segments are consecutive, and have these ``lengths``. They are summed apart,
@@ -143,7 +145,7 @@ def running_sums(weights: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return weights
 
 
-def first_reaching(
+def search_segments(
     cumulative: np.ndarray, first: np.ndarray, last: np.ndarray, rank: np.ndarray
 ) -> np.ndarray:
     """Return the first index in each segment at which ``cumulative`` reaches ``rank``.

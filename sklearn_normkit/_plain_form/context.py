@@ -38,7 +38,7 @@ class Context:
 
     def inverse_of(self, scaling: Scaling) -> Scaling:
         """Return the way back. No ``fill_value`` may hide a prediction that is NaN."""
-        inverse = scaling.inverse()
+        inverse = scaling.inverted()
         return replace(inverse, fill_value=None) if self.is_for_targets else inverse
 
     def unsupported(self, estimator: object, reason: str) -> Unsupported:

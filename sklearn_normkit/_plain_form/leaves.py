@@ -8,7 +8,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_normkit._base.schema import Schema
-from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._math import Affine, Interval
 from sklearn_normkit._plain_form import recording, steps
 from sklearn_normkit._plain_form.context import Context
 from sklearn_normkit._plain_form.formula import ADVICE, Formula, FormulaMap
@@ -42,9 +42,9 @@ def _shape_schema(schema: Schema) -> Schema:
 
 
 def per_sample_step(scope: PerSample, context: Context) -> Step:
-    strategy = scope._rules()
+    strategy = scope._resolved_strategy()
     recipe: ScalingRule | Formula
-    if strategy._has_own_formula:
+    if strategy._has_custom_formula:
         try:
             recipe = recording.record_center_and_divisor(strategy)
         except Exception as error:  # A user's code may raise anything on symbols.
@@ -56,10 +56,12 @@ def per_sample_step(scope: PerSample, context: Context) -> Step:
     else:
         recipe = strategy._scaling_rule()
 
-    to_target = Affine.of(Frame(), Frame(), 1)
+    to_target = Affine.from_intervals(Interval(), Interval(), 1)
     if isinstance(recipe, ScalingRule) and recipe.target is not None:
-        to_target = Affine.of(Frame(), Frame.between(*recipe.target), 1, recipe.target)
-    scaling = strategy._scaling_by(to_target)
+        to_target = Affine.from_intervals(
+            Interval(), Interval.between(*recipe.target), 1, recipe.target
+        )
+    scaling = strategy._make_scaling(to_target)
     state = scope._state  # A PerSample works without a fit.
     fitted_with_mask = state is not None and strategy._needs_mask(state.schema)
     return steps.ScaleEachSample(
@@ -84,7 +86,7 @@ def per_group_step(scope: PerGroup, context: Context) -> Step:
             f"with unseen={scope.unseen!r}, a new key would need an error or a fit, "
             'and an export has neither. Use set_params(unseen="global").',
         )
-    state = scope._fitted()
+    state = scope._fitted_state()
     keys = [key for key in state.group_of_key if key is not None]
     for key in keys:
         if not isinstance(key, str | int | float):
@@ -101,12 +103,12 @@ def per_group_step(scope: PerGroup, context: Context) -> Step:
         column=find_column(by, state.schema.feature_names),
     )
 
-    strategy = scope._rules()
+    strategy = scope._resolved_strategy()
     parts: dict[Hashable, steps.Scale] = {}
     for name, part in state.inputs.items():
         assert part.affine is not None
-        scaling = strategy._scaling_by(part.affine)
-        schema = part.overall._fitted().schema
+        scaling = strategy._make_scaling(part.affine)
+        schema = part.overall._fitted_state().schema
         parts[name] = steps.Scale(
             scaling=scaling,
             inverse=context.inverse_of(scaling),
@@ -138,7 +140,7 @@ def find_column(by: Hashable, column_names: np.ndarray | None) -> int | None:
 
 
 def flatten_step(flatten: Flatten, context: Context) -> steps.Reshape:
-    layout = flatten._fitted()
+    layout = flatten._fitted_state()
     return steps.Reshape(
         shapes=dict(layout.shapes),
         container=layout.container,

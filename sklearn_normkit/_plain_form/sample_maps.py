@@ -18,7 +18,7 @@ from sklearn_normkit._plain_form.series import (
     TwoPart,
 )
 from sklearn_normkit.scalers._rule import ScalingRule
-from sklearn_normkit.scalers._statistics import _NOISE
+from sklearn_normkit.scalers._statistics import NOISE_RTOL
 
 # Huge series are multiplied by this power of two, which rounds nothing.
 _SHRINK = 2.0**-16
@@ -175,7 +175,7 @@ def _mean_and_true_std(
     mean, std = series.mean_and_std(ddof)
     if floor > 0:
         return mean, std
-    is_noise = std <= float(_NOISE) * abs(mean.value)
+    is_noise = std <= float(NOISE_RTOL) * abs(mean.value)
     return mean, series.reductions.xp.where(is_noise, 0.0, std)
 
 

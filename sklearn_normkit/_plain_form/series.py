@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from sklearn_normkit._math.elementwise import Array, Namespace
-from sklearn_normkit._math.ranks import CLOSE
+from sklearn_normkit._math.ranks import CLOSE_RTOL
 
 Level = tuple[int, int]
 """A quantile's level as numerator and denominator, since float32 would round a rank."""
@@ -58,7 +58,7 @@ class TwoPart(NamedTuple):
     def is_close_to(self, xp: Namespace, lower: "TwoPart") -> Array:
         """Whether this number exceeds ``lower`` by no more than rounding."""
         size = xp.maximum(abs(self.value), abs(lower.value))
-        return self.minus(lower) <= CLOSE * size
+        return self.minus(lower) <= CLOSE_RTOL * size
 
 
 class Series(NamedTuple):
@@ -115,7 +115,7 @@ class Series(NamedTuple):
         """Return the median distance from the center, among the values that differ
         from it. It is 0 if none does."""
         distances = abs(self.values - center.value - center.rest)
-        differs = self.present & (distances > CLOSE * abs(center.value))
+        differs = self.present & (distances > CLOSE_RTOL * abs(center.value))
         others = Series(self.reductions, distances, differs)
         median = others.quantiles([MEDIAN])[0]
         has_others = others.weight() > 0

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.schema import Schema
-from sklearn_normkit._engines.cells.batch import cells_of
+from sklearn_normkit._engines.cells.batch import cell_indices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import names
 from sklearn_normkit._inputs.axes import Axes
@@ -55,7 +55,7 @@ def with_targets_by_input(
 
     if isinstance(source, steps.ScaleByKey):
         ((name, scale),) = source.parts.items()
-        overall = input_transformer._fitted().inputs[name].overall
+        overall = input_transformer._fitted_state().inputs[name].overall
         column_names = getattr(overall, "feature_names_in_", None)
         target = _scale_of_targets(scale, channels, column_names, regress.flatten)
         return replace(regress, target=target, target_lookup=source.lookup)
@@ -78,11 +78,11 @@ def _scale_of_targets(
     width = scaling.n_channels // n_groups
     if channels is not None and scaling.channel_axis is not None:
         chosen = names.channel_indices(channels, width, column_names)
-        scaling = scaling.take(cells_of(np.arange(n_groups), width, chosen))
+        scaling = scaling.take(cell_indices(np.arange(n_groups), width, chosen))
         width = len(chosen)
 
     if flatten is not None:
-        axes = Axes.of((1, *flatten.shapes[None]), scaling.channel_axis)
+        axes = Axes.from_shape((1, *flatten.shapes[None]), scaling.channel_axis)
         schema = Schema(axes.width, channel_shape=axes.channel_shape)
     elif width == 1:  # The columns of y, if it has any, are time steps.
         scaling = replace(scaling, channel_axis=None)
@@ -93,7 +93,7 @@ def _scale_of_targets(
     return replace(
         source,
         scaling=scaling,
-        inverse=scaling.inverse(),
+        inverse=scaling.inverted(),
         schema=schema,
         needs_mask=False,
         mask_alias=None,

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_normkit import _sklearn
 from sklearn_normkit._base.estimator import Estimator, overrides
 from sklearn_normkit._base.transformer import Transformer
-from sklearn_normkit._inputs.axes import names_in
+from sklearn_normkit._inputs.axes import named_dims
 from sklearn_normkit._plain_form import leaves, steps
 from sklearn_normkit._plain_form.context import Context
 from sklearn_normkit._plain_form.steps import Step
@@ -25,10 +25,10 @@ from sklearn_normkit._plain_form.targets import (
 )
 from sklearn_normkit.compose import MultiInputHybrid, NormalizedRegressor, _routing
 from sklearn_normkit.compose._steps import (
-    channel_axis_of,
+    get_channel_axis,
+    iter_steps,
     learns,
     requires_mask,
-    steps_of,
 )
 from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scopes import PerGroup, PerSample
@@ -51,7 +51,7 @@ def to_steps(model: BaseEstimator, *, with_inverse: bool) -> Step:
 
 def _walk(model: BaseEstimator, context: Context) -> Step:
     """Return the steps of any model. A Pipeline, or no model at all, is a ``Chain``."""
-    children = [_walk_one(estimator, context) for estimator in steps_of(model)]
+    children = [_walk_one(estimator, context) for estimator in iter_steps(model)]
     if len(children) == 1 and not hasattr(model, "steps"):
         return children[0]
     return _chain(children, model, context)
@@ -109,8 +109,8 @@ def _why_unsupported(estimator: BaseEstimator, context: Context) -> str | None:
             "an export takes no ragged input. Export the steps after it, as in "
             "pipeline[1:], and pad the sequences beforehand."
         )
-    channel_axis = channel_axis_of(estimator)
-    if names_in(channel_axis):
+    channel_axis = get_channel_axis(estimator)
+    if named_dims(channel_axis):
         return (
             f"channel_axis={channel_axis!r} names dimensions, but those of a tensor "
             "have only numbers. Give the axes by number, with set_params."
@@ -122,7 +122,9 @@ def _with_mask_request(step: Step, transformer: BaseEstimator) -> Step:
     """Return the step with what the user has set through ``set_transform_request``."""
     if not step.takes_mask:
         return step
-    request = _sklearn.own_requests(transformer).transform.requests.get("mask")
+    request = _sklearn.copy_metadata_requests(transformer).transform.requests.get(
+        "mask"
+    )
     if isinstance(request, str):
         return replace(step, mask_alias=request)
     return replace(step, takes_mask=request is not False)
@@ -170,7 +172,7 @@ def _walk_member(
     was_masked = was_masked and requires_mask(member)
     context = replace(context, member_axis=channel_axis, was_masked=was_masked)
     step = _walk(member, context)
-    estimators = list(steps_of(member))
+    estimators = list(iter_steps(member))
     foreign = [item for item in estimators if not isinstance(item, Transformer)]
     if not foreign or len(foreign) == len(estimators):
         return step
@@ -188,16 +190,16 @@ def _walk_member(
 
 def _channel_axes(estimators: list[BaseEstimator]) -> list[int]:
     """Return the ``channel_axis`` of each of our estimators that has a single one."""
-    axes = {channel_axis_of(estimator) for estimator in estimators}
+    axes = {get_channel_axis(estimator) for estimator in estimators}
     return [int(axis) for axis in axes if isinstance(axis, int | np.integer)]
 
 
 def _walk_hybrid(hybrid: MultiInputHybrid, context: Context) -> Step:
-    plan = hybrid._fitted()
+    plan = hybrid._fitted_state()
     axis = int(hybrid.channel_axis)
     kept = [
         (group, places)
-        for group, places in zip(plan.groups, plan.places, strict=True)
+        for group, places in zip(plan.groups, plan.output_locations, strict=True)
         if not group.dropped
     ]
     if not kept and not plan.fixed:
@@ -214,14 +216,16 @@ def _walk_hybrid(hybrid: MultiInputHybrid, context: Context) -> Step:
             steps.Branch(
                 name=group.name,
                 step=member,
-                channels=list(group.where),
+                channels=list(group.location),
                 places=list(places),
                 restored=group.used_columns,
                 keeps_channels=group.names is None,
             )
             for (group, places), member in zip(kept, members, strict=True)
         ]
-        estimators = [item for group, _ in kept for item in steps_of(group.transformer)]
+        estimators = [
+            item for group, _ in kept for item in iter_steps(group.transformer)
+        ]
         return steps.SplitChannels(
             branches=branches,
             channel_axis=axis,
@@ -234,7 +238,7 @@ def _walk_hybrid(hybrid: MultiInputHybrid, context: Context) -> Step:
         )
 
     member_of: dict[Hashable, Step] = {
-        group.where: member for (group, _), member in zip(kept, members, strict=True)
+        group.location: member for (group, _), member in zip(kept, members, strict=True)
     }
     kept_names = list(hybrid.input_transformers_) if plan.fixed else plan.kept_keys
     unchanged = _chain([], None, context)
@@ -273,7 +277,7 @@ def _walk_union(union: BaseEstimator, context: Context) -> Step:
 
 
 def _walk_regressor(model: NormalizedRegressor, context: Context) -> Step:
-    targets = model._fitted()
+    targets = model._fitted_state()
     transformer = model.input_transformer_
     inside = context.inside(model, "the input_transformer")
     input_step = _walk_member(transformer, inside, 1, targets.schema.masked)

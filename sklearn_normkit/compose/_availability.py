@@ -13,7 +13,7 @@ from sklearn_normkit.compose._steps import find_step_without
 class Composer(Protocol):
     """An estimator that is made of others, which are its parts."""
 
-    def _titled_parts(self) -> dict[str, BaseEstimator]:
+    def _parts_by_title(self) -> dict[str, BaseEstimator]:
         """Return the unfitted parts, under the words that errors use for them."""
 
 
@@ -41,7 +41,7 @@ class _ConditionalMethod:
         """Return the method, or raise AttributeError if a part lacks what it needs."""
         # The class itself always has the method, so that it can be documented.
         if composer is not None:
-            for title, part in composer._titled_parts().items():
+            for title, part in composer._parts_by_title().items():
                 step = find_step_without(part, self.needed)
                 if step is not None:
                     raise AttributeError(
@@ -62,7 +62,7 @@ def _explain_missing_method(step: BaseEstimator, method: str) -> str:
     try:
         getattr(step, method)
     except AttributeError as error:
-        if hasattr(step, "_titled_parts"):
+        if hasattr(step, "_parts_by_title"):
             # The error of a nested composer names the part at fault inside it.
             return f" {error}"
     return ""

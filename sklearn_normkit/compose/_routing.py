@@ -37,7 +37,7 @@ Calls = Mapping[str, tuple[str, ...]]
 Routing: TypeAlias = MetadataRequest | MetadataRouter
 """The requests of one estimator, or of a meta-estimator and all that is in it."""
 
-NOTHING: Metadata = MappingProxyType({})
+NO_METADATA: Metadata = MappingProxyType({})
 WEIGHT = "sample_weight"
 WEIGHT_AND_MASKS = (WEIGHT, "mask", "target_mask")
 """The metadata that a part gets without requesting it."""
@@ -50,7 +50,7 @@ def is_on() -> bool:
     return bool(_sklearn.current_config()["enable_metadata_routing"])
 
 
-def given(**metadata: Array) -> dict[str, Array]:
+def drop_none(**metadata: Array) -> dict[str, Array]:
     """Return the keyword arguments that are not None."""
     return {name: value for name, value in metadata.items() if value is not None}
 
@@ -58,7 +58,7 @@ def given(**metadata: Array) -> dict[str, Array]:
 # Between a composer and its caller --------------------------------------------------
 
 
-def router_of(
+def build_router(
     composer: BaseEstimator, parts: Mapping[str, tuple[BaseEstimator, Calls]]
 ) -> MetadataRouter:
     """Build the router that tells scikit-learn which metadata a composer wants.
@@ -67,7 +67,7 @@ def router_of(
     The composer's requests rule the arguments that its methods name, such as ``mask``.
     If it has set none for weights, it asks for them once any part has set one.
     """
-    composer_requests = _sklearn.own_requests(composer)
+    composer_requests = _sklearn.copy_metadata_requests(composer)
     router = MetadataRouter(owner=type(composer).__name__)
     for name, (part, calls) in parts.items():
         routing = _copy_routing(part)
@@ -111,7 +111,7 @@ def check_requested(composer: BaseEstimator, method: str, params: Metadata) -> N
 # Between a composer and one estimator -----------------------------------------------
 
 
-def call(
+def call_with_metadata(
     part: BaseEstimator, method: str, data: tuple[Array, ...], metadata: Metadata
 ) -> Array:
     """Call a method of the part on ``data``, with its share of the metadata.
@@ -119,7 +119,7 @@ def call(
     ``data`` is (X,) or (X, y). A part that is being fitted must be the composer's
     copy, since its requests for weights may be changed.
     """
-    keywords = arguments(part, method, metadata)
+    keywords = select_metadata(part, method, metadata)
     if isinstance(part, TargetEncoder) and not keywords:
         # With routing on, scikit-learn 1.9's TargetEncoder fails unless it gets groups.
         with config_context(enable_metadata_routing=False):
@@ -132,11 +132,13 @@ def call(
         _sklearn.explaining_lost_groups(),
     ):
         _request_weights(part)
-        keywords |= arguments(part, method, {WEIGHT: metadata[WEIGHT]})
+        keywords |= select_metadata(part, method, {WEIGHT: metadata[WEIGHT]})
         return getattr(part, method)(*data, **keywords)
 
 
-def arguments(part: BaseEstimator, method: str, metadata: Metadata) -> dict[str, Array]:
+def select_metadata(
+    part: BaseEstimator, method: str, metadata: Metadata
+) -> dict[str, Array]:
     """Return the share of the metadata that a method of the part gets, as keywords.
 
     With routing on, the part's requests decide. With routing off, it gets everything
@@ -146,7 +148,7 @@ def arguments(part: BaseEstimator, method: str, metadata: Metadata) -> dict[str,
         return {
             name: value
             for name, value in metadata.items()
-            if name not in WEIGHT_AND_MASKS or takes(part, method, name)
+            if name not in WEIGHT_AND_MASKS or accepts_keyword(part, method, name)
         }
     # return_std asks predict for a result, so it is not routed like metadata.
     routable = {name: value for name, value in metadata.items() if name != "return_std"}
@@ -178,12 +180,14 @@ def _route_by_request(
     router.add(part=routing, method_mapping=mapping)
     routed = router.route_params(caller=method, params=metadata)["part"][method]
     by_signature = {
-        name: metadata[name] for name in undeclared if takes(part, method, name)
+        name: metadata[name]
+        for name in undeclared
+        if accepts_keyword(part, method, name)
     }
     return by_signature | dict(routed)
 
 
-def takes(part: BaseEstimator, method: str, name: str) -> bool:
+def accepts_keyword(part: BaseEstimator, method: str, name: str) -> bool:
     """Whether a method of the part takes the weights or the mask of this ``name``.
 
     Weights count only in fitting, where a predictor's ``**kwargs`` take them too.
@@ -203,7 +207,7 @@ def takes(part: BaseEstimator, method: str, name: str) -> bool:
     return name == WEIGHT and has_kwargs and hasattr(part, "predict")
 
 
-def requests_for(part: BaseEstimator, name: str, *methods: str) -> set[bool | str]:
+def find_requests(part: BaseEstimator, name: str, *methods: str) -> set[bool | str]:
     """Return the requests for the metadata ``name`` that are set anywhere in the part.
 
     Each is True, False or an alias. Only the listed ``methods`` count, or all if none
@@ -211,14 +215,14 @@ def requests_for(part: BaseEstimator, name: str, *methods: str) -> set[bool | st
     """
     requests: set[bool | str] = set()
     if is_on():
-        for estimator in all_in(part):
+        for estimator in walk_estimators(part):
             requests |= _collect_requests(_copy_routing(estimator), name, *methods)
     return requests
 
 
 def mask_names(part: BaseEstimator) -> set[str]:
     """Return the keywords under which masks come for a part: "mask" and its aliases."""
-    requests = requests_for(part, "mask")
+    requests = find_requests(part, "mask")
     aliases = {request for request in requests if isinstance(request, str)}
     return {"mask", *aliases}
 
@@ -233,11 +237,11 @@ def sub_estimators(estimator: BaseEstimator) -> list[BaseEstimator]:
     return list(_iter_fittable(*estimator.get_params(deep=False).values()))
 
 
-def all_in(estimator: BaseEstimator) -> Iterator[BaseEstimator]:
+def walk_estimators(estimator: BaseEstimator) -> Iterator[BaseEstimator]:
     """Yield the estimator, and all those that it would fit, at any depth."""
     yield estimator
     for inner in sub_estimators(estimator):
-        yield from all_in(inner)
+        yield from walk_estimators(inner)
 
 
 def _iter_fittable(*values: object) -> Iterator[BaseEstimator]:
@@ -326,14 +330,14 @@ def _needs_routing_for_weights(part: BaseEstimator) -> bool:
     if hasattr(part, "predict"):
         # A predictor passes weights on too, but a Pipeline or its like refuses them.
         return _contains_pipeline_or_union(part)
-    return any(takes(inner, "fit", WEIGHT) for inner in all_in(part))
+    return any(accepts_keyword(inner, "fit", WEIGHT) for inner in walk_estimators(part))
 
 
 def _contains_pipeline_or_union(part: BaseEstimator) -> bool:
     """Whether the part is, or holds, a Pipeline, FeatureUnion or ColumnTransformer."""
     return any(
         isinstance(inner, Pipeline | FeatureUnion | ColumnTransformer)
-        for inner in all_in(part)
+        for inner in walk_estimators(part)
     )
 
 
@@ -344,7 +348,7 @@ def _request_weights(part: BaseEstimator) -> None:
     """
     if isinstance(part, FrozenEstimator) or not isinstance(part, BaseEstimator):
         return
-    part_requests = _sklearn.own_requests(part)
+    part_requests = _sklearn.copy_metadata_requests(part)
     for method in ("fit", "partial_fit", "score"):
         if _is_weight_unset(getattr(part_requests, method).requests):
             getattr(part, f"set_{method}_request")(sample_weight=True)

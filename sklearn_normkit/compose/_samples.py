@@ -8,7 +8,7 @@ from scipy.sparse import issparse, vstack
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, several
+from sklearn_normkit._inputs import frames, multi_input
 from sklearn_normkit.compose._routing import Metadata
 
 RowSelection = np.ndarray | slice | None
@@ -24,10 +24,10 @@ def take_samples(data: Array, rows: RowSelection, samples: int) -> Array:
     if rows is None:
         return data
     # A structured array holds several inputs, but can be indexed as one array.
-    if several.kind_of(data) not in (None, "structured"):
+    if multi_input.collection_kind(data) not in (None, "structured"):
         return map_arrays(lambda _, array: take_samples(array, rows, samples), data)
     if is_per_sample(data, samples):
-        return several.take_rows(data, rows)
+        return multi_input.take_rows(data, rows)
     return data
 
 
@@ -45,7 +45,9 @@ def join_samples(first: Array, second: Array) -> Array:
     if issparse(first):
         return vstack([first, second], format="csr")
     if frames.is_frame(first):
-        return nw.concat([frames.wrapped(first), frames.wrapped(second)]).to_native()
+        return nw.concat(
+            [frames.to_narwhals(first), frames.to_narwhals(second)]
+        ).to_native()
     if isinstance(first, np.ma.MaskedArray):
         return np.ma.concatenate([first, second])
     return devices.namespace(first).concat([first, second])
@@ -64,8 +66,8 @@ def map_arrays(function: Callable[[Hashable, Array], Array], y: Array) -> Array:
 
     If y is a lone array, its key is None.
     """
-    arrays = several.inputs_of(y, "y")
+    arrays = multi_input.unpack_inputs(y, "y")
     if arrays is None:
         return function(None, y)
     results = {key: function(key, array) for key, array in arrays.items()}
-    return several.rebuilt(y, results)
+    return multi_input.pack_inputs_like(y, results)

@@ -11,12 +11,12 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import several
-from sklearn_normkit._inputs.alignment import by_samples
-from sklearn_normkit._inputs.arrangements import labelled_in
+from sklearn_normkit._inputs import multi_input
+from sklearn_normkit._inputs.alignment import align_samples
+from sklearn_normkit._inputs.arrangements import find_labelled_input
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit.compose._samples import take_samples
-from sklearn_normkit.compose._steps import steps_of
+from sklearn_normkit.compose._steps import iter_steps
 from sklearn_normkit.compose.regressor._arranging import FirstArrangements
 from sklearn_normkit.compose.regressor._regressor import NormalizedRegressor
 from sklearn_normkit.compose.regressor._targets import (
@@ -108,7 +108,7 @@ class masked_scorer(Versioned):
 
         # A metric takes one plain array of at most two axes.
         flatten_like = None
-        if several.kind_of(y) or np.ndim(y) > 2:
+        if multi_input.collection_kind(y) or np.ndim(y) > 2:
             flatten_like = y
             y = as_table(y, like=y)
         elif isinstance(y, np.ma.MaskedArray):
@@ -116,9 +116,9 @@ class masked_scorer(Versioned):
         elif rows is not None and getattr(y, "dtype", None) == np.dtype(object):
             y = y.tolist()  # Without their nulls, class labels may have a plain dtype.
 
-        labelled_input = labelled_in(X)
+        labelled_input = find_labelled_input(X)
         params = {
-            name: keep_rows(by_samples(value, labelled_input, name))
+            name: keep_rows(align_samples(value, labelled_input, name))
             for name, value in params.items()
         }
         proxy = _EstimatorWithMask(estimator, keep_rows(mask), flatten_like)
@@ -163,7 +163,7 @@ def _read_targets(
     """Return y in the order of the estimator's predictions, and where it is present."""
     if isinstance(y, list) and any(map(np.ma.isMaskedArray, y)):
         y = np.ma.stack(y)  # A plain conversion would lose the masks of the rows.
-    steps = list(steps_of(estimator))
+    steps = list(iter_steps(estimator))
     if steps and isinstance(steps[-1], NormalizedRegressor):
         # It knows the fitted order of the targets, and which value pads them.
         regressor = steps[-1]

@@ -20,7 +20,7 @@ from sklearn_normkit.compose._routing import WEIGHT_AND_MASKS, Metadata
 from sklearn_normkit.scopes import PerSample
 
 
-def steps_of(model: BaseEstimator) -> Iterator[BaseEstimator]:
+def iter_steps(model: BaseEstimator) -> Iterator[BaseEstimator]:
     """Yield the estimators that data passes through in a model, in order.
 
     Pipelines, frozen estimators and fitted searches are opened, at any depth. None
@@ -28,26 +28,26 @@ def steps_of(model: BaseEstimator) -> Iterator[BaseEstimator]:
     """
     if isinstance(model, Pipeline):
         for _, step in model.steps:
-            yield from steps_of(step)
+            yield from iter_steps(step)
     elif isinstance(model, FrozenEstimator):
-        yield from steps_of(model.estimator)
+        yield from iter_steps(model.estimator)
     elif hasattr(model, "best_estimator_"):
-        yield from steps_of(model.best_estimator_)
+        yield from iter_steps(model.best_estimator_)
     elif model is not None and not isinstance(model, str):
         yield model
 
 
 def first_step(model: BaseEstimator) -> BaseEstimator:
     """Return the step that gets the model's input unchanged; None if there is none."""
-    return next(steps_of(model), None)
+    return next(iter_steps(model), None)
 
 
-def is_all_ours(model: BaseEstimator) -> bool:
+def has_only_normkit_steps(model: BaseEstimator) -> bool:
     """Whether every step is a transformer of this package, which takes N-D data."""
-    return all(isinstance(step, Transformer) for step in steps_of(model))
+    return all(isinstance(step, Transformer) for step in iter_steps(model))
 
 
-def strategy_of(step: BaseEstimator) -> BaseEstimator:
+def unwrap_scope(step: BaseEstimator) -> BaseEstimator:
     """Return the ``strategy`` of a PerSample or PerGroup, and any other step as it is.
 
     The result is None for a scope that uses its default strategy.
@@ -62,35 +62,37 @@ def requires_mask(model: BaseEstimator) -> bool:
 
     It does unless a strategy among the steps has ``require_mask=False``.
     """
-    strategies = map(strategy_of, steps_of(model))
+    strategies = map(unwrap_scope, iter_steps(model))
     return all(getattr(strategy, "require_mask", True) for strategy in strategies)
 
 
-def takes_series(model: BaseEstimator) -> bool:
+def contains_per_sample(model: BaseEstimator) -> bool:
     """Whether the model holds a ``PerSample``, to which a table's columns are time."""
-    return any(isinstance(inner, PerSample) for inner in _routing.all_in(model))
+    return any(
+        isinstance(inner, PerSample) for inner in _routing.walk_estimators(model)
+    )
 
 
-def channel_axis_of(step: BaseEstimator) -> ChannelAxis:
+def get_channel_axis(step: BaseEstimator) -> ChannelAxis:
     """Return the ``channel_axis`` of a step, or of the strategy that a scope applies.
 
     The result is None if the step has no such axis, or is from another library.
     """
     if not isinstance(step, Transformer):
         return None
-    strategy = strategy_of(step)
+    strategy = unwrap_scope(step)
     if strategy is None:
         return 1  # The default strategy of a scope has the default axis.
     return getattr(strategy, "channel_axis", None)
 
 
-def other_axis(model: BaseEstimator, *allowed: int) -> ChannelAxis:
+def find_conflicting_axis(model: BaseEstimator, *allowed: int) -> ChannelAxis:
     """Return the first ``channel_axis`` among the steps that has no ``allowed`` axis.
 
     The result is None if no step conflicts in that way.
     """
-    for step in steps_of(model):
-        channel_axis = channel_axis_of(step)
+    for step in iter_steps(model):
+        channel_axis = get_channel_axis(step)
         if channel_axis is None:
             continue
         axes = channel_axis if isinstance(channel_axis, tuple) else (channel_axis,)
@@ -113,14 +115,16 @@ def pipeline_steps(model: BaseEstimator) -> list[BaseEstimator]:
     return [step for step, _ in _open_pipeline(model, metadata={})]
 
 
-def learners(model: BaseEstimator) -> list[BaseEstimator]:
+def learning_steps(model: BaseEstimator) -> list[BaseEstimator]:
     """Return the steps that fitting changes. Only a plain Pipeline is opened."""
     return [step for step in pipeline_steps(model) if learns(step)]
 
 
-def own_learners(model: BaseEstimator) -> list[BaseEstimator]:
+def streaming_steps(model: BaseEstimator) -> list[BaseEstimator]:
     """Return the steps that learn and are streaming transformers of this package."""
-    return [step for step in learners(model) if isinstance(step, StreamingTransformer)]
+    return [
+        step for step in learning_steps(model) if isinstance(step, StreamingTransformer)
+    ]
 
 
 def find_step_without(model: BaseEstimator, method: str) -> BaseEstimator:
@@ -134,7 +138,7 @@ def find_step_without(model: BaseEstimator, method: str) -> BaseEstimator:
     elif isinstance(model, FrozenEstimator) and method == "merge":
         steps = [model.estimator]
     else:
-        steps = learners(model)
+        steps = learning_steps(model)
         if len(steps) > 1:
             # The second would learn from data whose scale drifts with the first.
             return model
@@ -146,7 +150,7 @@ class Call(NamedTuple):
 
     step: BaseEstimator
     method: str
-    offered: Metadata
+    metadata: Metadata
 
     @property
     def has_result(self) -> bool:
@@ -156,10 +160,10 @@ class Call(NamedTuple):
     def __call__(self, X: Array, y: Array) -> Array:
         """Make the call. Only a method that fits gets y."""
         data = (X, y) if "fit" in self.method else (X,)
-        return _routing.call(self.step, self.method, data, self.offered)
+        return _routing.call_with_metadata(self.step, self.method, data, self.metadata)
 
 
-def calls_of(model: BaseEstimator, method: str, metadata: Metadata) -> list[Call]:
+def plan_calls(model: BaseEstimator, method: str, metadata: Metadata) -> list[Call]:
     """Return the calls on the steps that together carry out a method of the model.
 
     A Pipeline is run step by step in this way because it has no ``partial_fit``, and
@@ -181,7 +185,7 @@ def calls_of(model: BaseEstimator, method: str, metadata: Metadata) -> list[Call
             if not isinstance(step, FrozenEstimator):
                 calls.append(Call(step, step_method, step_metadata))
             elif step_method != "fit":
-                calls += calls_of(step.estimator, step_method, step_metadata)
+                calls += plan_calls(step.estimator, step_method, step_metadata)
     return calls
 
 
@@ -272,5 +276,5 @@ def _transforms_metadata(pipeline: Pipeline, metadata: Metadata) -> bool:
     # only if it was passed, under that name or an alias.
     if not _routing.is_on():
         return False
-    keywords = {"X_val", *_routing.requests_for(pipeline, "X_val")}
+    keywords = {"X_val", *_routing.find_requests(pipeline, "X_val")}
     return bool(metadata.keys() & keywords)

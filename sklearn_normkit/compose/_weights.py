@@ -19,7 +19,7 @@ from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import several
+from sklearn_normkit._inputs import multi_input
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT
 from sklearn_normkit.compose._samples import join_samples, take_metadata, take_samples
@@ -37,7 +37,7 @@ _may_repeat = ContextVar("may_repeat", default=False)
 
 
 @contextmanager
-def repeating_rows(allowed: bool = True) -> Iterator[None]:
+def allow_repeated_rows(allowed: bool = True) -> Iterator[None]:
     """Set whether a step that takes no weights may get repeated rows in this context.
 
     The setting reaches steps at any depth.
@@ -83,7 +83,7 @@ def fit_with_weights(
     culprit = f"{type(need_repeats[0]).__name__} in {title}"
     if not may_repeat_rows() or declines_weights(step):
         raise weights_error(culprit, could_repeat=False)
-    rows = repeat_row_indices(devices.to_host(call.offered[WEIGHT]))
+    rows = repeat_row_indices(devices.to_host(call.metadata[WEIGHT]))
     if rows is None:
         raise weights_error(culprit, could_repeat=True)
     check_repeatable(unweighted, culprit)
@@ -96,7 +96,7 @@ def fit_on_positive_rows(run_call: RunCall, call: Call, X: Array, y: Array) -> A
     If the call has a result, the rows of weight 0 are transformed afterwards, so that
     the result has every row of X, in order.
     """
-    is_positive = devices.to_host(call.offered[WEIGHT]) > 0
+    is_positive = devices.to_host(call.metadata[WEIGHT]) > 0
     if is_positive.all():
         return run_call(call, X, y)
     n_samples = len(is_positive)
@@ -112,7 +112,9 @@ def fit_on_positive_rows(run_call: RunCall, call: Call, X: Array, y: Array) -> A
         error.add_note("It met that in rows of weight 0, which it does not learn from.")
         raise
     original_order = np.argsort(np.concatenate([positive_rows, zero_rows]))
-    return several.take_rows(join_samples(positive_result, zero_result), original_order)
+    return multi_input.take_rows(
+        join_samples(positive_result, zero_result), original_order
+    )
 
 
 def fit_on_repeated_rows(
@@ -122,9 +124,9 @@ def fit_on_repeated_rows(
 
     If the call has a result, that comes from transforming X, with each row once.
     """
-    n_samples = len(call.offered[WEIGHT])
+    n_samples = len(call.metadata[WEIGHT])
     without_weights = {
-        name: value for name, value in call.offered.items() if name != WEIGHT
+        name: value for name, value in call.metadata.items() if name != WEIGHT
     }
     if not call.has_result:
         fit = Call(call.step, call.method, without_weights)
@@ -139,7 +141,7 @@ def _run_on_rows(
     run_call: RunCall, call: Call, X: Array, y: Array, rows: np.ndarray, n_samples: int
 ) -> Array:
     """Make the call on these ``rows`` of X, y and the metadata, of ``n_samples``."""
-    call = call._replace(offered=take_metadata(call.offered, rows, n_samples))
+    call = call._replace(metadata=take_metadata(call.metadata, rows, n_samples))
     X = take_samples(X, rows, n_samples)
     y = take_samples(y, rows, n_samples)
     return run_call(call, X, y)
@@ -147,11 +149,11 @@ def _run_on_rows(
 
 def _plan_transform_after_fit(fit: Call) -> Call:
     """Return a call of ``transform`` on the same step, with the metadata it may get."""
-    names = fit.offered.keys() - {WEIGHT}
+    names = fit.metadata.keys() - {WEIGHT}
     if not _routing.is_on():
         # Without routing, any keyword but a mask is meant for the fit alone.
         names &= set(_routing.WEIGHT_AND_MASKS)
-    return Call(fit.step, "transform", {name: fit.offered[name] for name in names})
+    return Call(fit.step, "transform", {name: fit.metadata[name] for name in names})
 
 
 def repeat_row_indices(weight: np.ndarray) -> np.ndarray | None:
@@ -173,7 +175,7 @@ def find_unweighted(model: BaseEstimator) -> Iterator[BaseEstimator]:
     if not learns(model):
         return
     if isinstance(model, StreamingTransformer):
-        for member in model._templates():
+        for member in model._unfitted_members():
             yield from find_unweighted(member)
     elif isinstance(model, Transformer) or has_fit_parameter(model, WEIGHT):
         # Our other transformers, such as Flatten, learn only shapes.
@@ -186,7 +188,7 @@ def find_unweighted(model: BaseEstimator) -> Iterator[BaseEstimator]:
                 yield transformer
         for inner in _routing.sub_estimators(model):
             yield from find_unweighted(inner)
-    elif not _routing.takes(model, "fit", WEIGHT):
+    elif not _routing.accepts_keyword(model, "fit", WEIGHT):
         yield model
 
 
@@ -234,7 +236,7 @@ def declines_weights(model: BaseEstimator) -> bool:
 
     Repeating or dropping rows would impose ``sample_weight`` on it all the same.
     """
-    requests = _routing.requests_for(model, WEIGHT, "fit", "partial_fit")
+    requests = _routing.find_requests(model, WEIGHT, "fit", "partial_fit")
     return any(request is not True for request in requests)
 
 
@@ -249,7 +251,7 @@ def must_drop_zero_weight_rows(
     parts = [part for part in (regressor, *transformers) if part is not None]
     if not any(map(_ignores_some_weights, parts)):
         return False
-    if any(map(_relies_on_row_numbers, _routing.all_in(regressor))):
+    if any(map(_relies_on_row_numbers, _routing.walk_estimators(regressor))):
         return False
     return not any(map(declines_weights, parts))
 
@@ -258,7 +260,7 @@ def _ignores_some_weights(model: BaseEstimator) -> bool:
     """Whether any estimator in the model takes no weights, or learns nothing."""
     if next(find_unweighted(model), None) is not None:
         return True
-    return not all(map(learns, _routing.all_in(model)))
+    return not all(map(learns, _routing.walk_estimators(model)))
 
 
 def _relies_on_row_numbers(model: BaseEstimator) -> bool:

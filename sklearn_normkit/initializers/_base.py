@@ -10,7 +10,7 @@ import array_api_compat
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sklearn_normkit._base.parameters import WholeSetParams
+from sklearn_normkit._base.parameters import AtomicSetParamsMixin
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._saving import Versioned
@@ -29,7 +29,7 @@ FINITE = [Interval(Real, None, None, closed="neither")]
 NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]
 
 
-class Initializer(Versioned, WholeSetParams, BaseEstimator, ABC):
+class Initializer(Versioned, AtomicSetParamsMixin, BaseEstimator, ABC):
     """A rule for initial weights. A subclass defines ``_make_writer``."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {}

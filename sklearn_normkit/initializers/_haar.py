@@ -12,7 +12,7 @@ from scipy.linalg import get_lapack_funcs, lapack
 from sklearn_normkit.initializers._precision import PRECISIONS, Precision
 from sklearn_normkit.initializers._sampling import (
     AnyGenerator,
-    QuickGenerator,
+    BoxMullerGenerator,
     RandomSource,
     fill_in_blocks,
     fill_with_draws,
@@ -29,20 +29,20 @@ class _Reflections(NamedTuple):
     r_diagonal: np.ndarray
 
 
-def random_orthogonal(
+def draw_orthogonal(
     n_rows: int, n_columns: int, generator: AnyGenerator, precision: Precision
 ) -> np.ndarray:
     """Return a uniformly random matrix with orthonormal columns, or rows if it is wide.
 
     It is the Q of the QR decomposition of a matrix of normal draws. The result is
     float64. But if ``precision`` needs no more than float32, it is float32 from a
-    ``QuickGenerator``.
+    ``BoxMullerGenerator``.
     """
     # The decomposition needs a tall matrix, so a wide one is transposed at the end.
     long_side = max(n_rows, n_columns)
     short_side = min(n_rows, n_columns)
     work_size = int(lapack.dgeqrf_lwork(long_side, short_side)[0])
-    if isinstance(generator, QuickGenerator):
+    if isinstance(generator, BoxMullerGenerator):
         dtype = np.promote_types(precision.host_dtype, np.float32)
         reflections = _draw_reflections(long_side, short_side, generator, dtype)
     else:
@@ -83,7 +83,7 @@ def _decompose_normal_matrix(
 
 
 def _draw_reflections(
-    n_rows: int, n_columns: int, generator: QuickGenerator, dtype: np.dtype
+    n_rows: int, n_columns: int, generator: BoxMullerGenerator, dtype: np.dtype
 ) -> _Reflections:
     """Draw the QR decomposition of a tall normal matrix, without decomposing one.
 
@@ -92,7 +92,7 @@ def _draw_reflections(
     most of the work, can be left out (Stewart, 1980).
     """
 
-    def fill_block(block: np.ndarray, block_generator: QuickGenerator) -> None:
+    def fill_block(block: np.ndarray, block_generator: BoxMullerGenerator) -> None:
         block_generator.fill_normal(block, std=1)
 
     # Filling the transpose gives the Fortran order that LAPACK works on in place.

@@ -17,8 +17,8 @@ from numpy.typing import ArrayLike
 from sklearn_normkit.initializers._precision import Precision
 from sklearn_normkit.initializers._sampling import (
     AnyGenerator,
+    BoxMullerGenerator,
     Draw,
-    QuickGenerator,
     RandomSource,
     fill_in_blocks,
     fill_with_draws,
@@ -179,7 +179,7 @@ class Request:
         """Return a writer of normally distributed weights."""
         max_magnitude = abs(mean) + std * _MAX_NORMAL_DRAW
         if (
-            isinstance(self.generator, QuickGenerator)
+            isinstance(self.generator, BoxMullerGenerator)
             and mean == 0
             and self.precision.name != "float64"
             and self.precision.is_safe_from_overflow(max_magnitude)
@@ -193,11 +193,11 @@ class Request:
         return self.make_random_writer(draw, max_magnitude)
 
     def _make_float32_normal_writer(
-        self, generator: QuickGenerator, std: float
+        self, generator: BoxMullerGenerator, std: float
     ) -> Writer:
         """Return a writer of normal weights of mean 0, which are drawn in float32."""
 
-        def fill_block(block: np.ndarray, block_generator: QuickGenerator) -> None:
+        def fill_block(block: np.ndarray, block_generator: BoxMullerGenerator) -> None:
             if self.precision.name == "float32":
                 block_generator.fill_normal(block, std)
             else:

@@ -21,7 +21,7 @@ RandomStateLike: TypeAlias = "int | AnyGenerator | torch.Generator | None"
 _GeneratorT = TypeVar("_GeneratorT", bound=AnyGenerator)
 
 # Changing this changes the weights that a seed gives to any larger array.
-BLOCK = 2**18
+BLOCK_SIZE = 2**18
 # The work space of this many draws fits in the cache of one core.
 _DRAWS_IN_CACHE = 2**17
 
@@ -40,7 +40,7 @@ Draw: TypeAlias = Callable[[RandomSource, int], np.ndarray]
 """A function of a source and a count that returns that many independent float64s."""
 
 
-class QuickGenerator(np.random.Generator):
+class BoxMullerGenerator(np.random.Generator):
     """A generator with fast normal draws of float32's precision, for whole networks.
 
     Box and Muller's transform runs in SIMD instructions, in a fifth of the time of
@@ -48,7 +48,7 @@ class QuickGenerator(np.random.Generator):
     deviations.
     """
 
-    def box_muller(self, size: int) -> np.ndarray:
+    def draw_normal(self, size: int) -> np.ndarray:
         """Return ``size`` standard normal draws, as float64."""
         values = np.empty(size)
         self.fill_normal(values, std=1.0)
@@ -133,8 +133,8 @@ def _as_random_source(generator: AnyGenerator) -> RandomSource:
     """Return the generator's methods for uniform and for standard normal draws."""
     if isinstance(generator, Stream):
         return RandomSource(generator._draw_uniform, generator._draw_normal)
-    if isinstance(generator, QuickGenerator):
-        return RandomSource(generator.random, generator.box_muller)
+    if isinstance(generator, BoxMullerGenerator):
+        return RandomSource(generator.random, generator.draw_normal)
     return RandomSource(generator.random, generator.standard_normal)
 
 
@@ -172,16 +172,16 @@ def fill_in_blocks(
     def fill_block_at(start: int, block_generator: _GeneratorT) -> None:
         # NumPy's error state belongs to one thread, so it is set for each block.
         with np.errstate(all="ignore"):
-            fill_block(out[start : start + BLOCK], block_generator)
+            fill_block(out[start : start + BLOCK_SIZE], block_generator)
 
-    starts = range(0, out.size, BLOCK)
-    if out.size <= BLOCK or isinstance(generator, Stream):
+    starts = range(0, out.size, BLOCK_SIZE)
+    if out.size <= BLOCK_SIZE or isinstance(generator, Stream):
         for start in starts:
             fill_block_at(start, generator)
         return
 
-    if isinstance(generator, QuickGenerator):
-        spawn_child = make_spawner(generator, QuickGenerator)
+    if isinstance(generator, BoxMullerGenerator):
+        spawn_child = make_spawner(generator, BoxMullerGenerator)
     else:
         spawn_child = make_spawner(generator, np.random.Generator)
 

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn_normkit._engines.devices import to_host
 from sklearn_normkit._sklearn import Interval
 from sklearn_normkit.initializers._base import FINITE, NOT_NEGATIVE, Initializer
-from sklearn_normkit.initializers._haar import random_orthogonal
+from sklearn_normkit.initializers._haar import draw_orthogonal
 from sklearn_normkit.initializers._request import Request, Writer
 
 
@@ -232,7 +232,7 @@ class Orthogonal(Initializer):
         def write_sublayer(out: np.ndarray) -> None:
             if request.transposed:
                 out = out.swapaxes(0, 1)
-            matrix = random_orthogonal(
+            matrix = draw_orthogonal(
                 n_rows, n_columns, request.generator, request.precision
             )
             # round_into reports an overflow, as an error.

@@ -11,17 +11,21 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines.devices import Array, detached, to_host
-from sklearn_normkit._inputs import frames, several
+from sklearn_normkit._inputs import frames, multi_input
 from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit._inputs.container import as_array, nan_for_masked, recognize
-from sklearn_normkit._inputs.labels import brief
+from sklearn_normkit._inputs.container import (
+    as_array,
+    as_container,
+    fill_masked_with_nan,
+)
+from sklearn_normkit._inputs.labels import format_short_list
 from sklearn_normkit._inputs.reading import read_batch
+from sklearn_normkit._inputs.splitting import masks_by_input
 from sklearn_normkit._plain_form import steps as plain_steps
 from sklearn_normkit._plain_form.steps import Step
 from sklearn_normkit._plain_form.walker import to_steps
 from sklearn_normkit._sklearn import check_feature_names_in
-from sklearn_normkit.compose._steps import first_step, steps_of
-from sklearn_normkit.compose.hybrid._splitters import masks_by_input
+from sklearn_normkit.compose._steps import first_step, iter_steps
 
 
 class Channel(NamedTuple):
@@ -52,19 +56,19 @@ def _every_channel(
             "Of a Pipeline, pass the steps that scale, as in pipeline[:1]."
         )
     check_is_fitted(transformer)
-    if recognize(X).lazy:
+    if as_container(X).lazy:
         raise TypeError("ChannelDisplay needs X in memory. Compute a sample of it.")
-    steps = list(steps_of(transformer))
+    steps = list(iter_steps(transformer))
     for step in steps:
         _check_in_place(step)
     takes_mask = any(has_fit_parameter(step, "mask") for step in steps)
     options = {"mask": mask} if mask is not None and takes_mask else {}
-    inputs = several.inputs_of(X)
+    inputs = multi_input.unpack_inputs(X)
     result = transformer.transform(_private(X), **options)
     if inputs is None:
         yield from _of_array(transformer, X, result, mask, 1)
         return
-    results = several.inputs_of(result)
+    results = multi_input.unpack_inputs(result)
     if results is None:
         raise _reshaped(transformer, "several inputs", np.shape(result))
     hybrid = first_step(transformer)
@@ -87,9 +91,11 @@ def _every_channel(
 
 def _private(X: Array) -> Array:
     """A copy, since a transformer with ``copy=False`` writes into its input."""
-    if kind := several.kind_of(X):
-        inputs = several.inputs_of(X) or {}
-        return several.build(kind, {key: _private(x) for key, x in inputs.items()})
+    if kind := multi_input.collection_kind(X):
+        inputs = multi_input.unpack_inputs(X) or {}
+        return multi_input.pack_inputs(
+            kind, {key: _private(x) for key, x in inputs.items()}
+        )
     return copy.deepcopy(detached(X))
 
 
@@ -99,13 +105,15 @@ def _of_array(
     before, after = _numbers(X), _numbers(result)
     plain_form = to_steps(transformer, with_inverse=False)
     axis = _first_setting(plain_form, "channel_axis") if before.ndim > 2 else 1
-    axis = Axes.of(before.shape, default_axis if axis is None else axis).columns
-    labels = frames.labels(X) or list(range(before.shape[axis]))
+    axis = Axes.from_shape(
+        before.shape, default_axis if axis is None else axis
+    ).column_axis
+    labels = frames.unique_column_labels(X) or list(range(before.shape[axis]))
     places, width = _follow_channels(plain_form, labels)
     if after.shape != (*before.shape[:axis], width, *before.shape[axis + 1 :]):
         raise _reshaped(transformer, before.shape, after.shape)
     padding = _first_setting(plain_form, "mask_value")
-    batch = read_batch(recognize(before), axis, padding, mask)
+    batch = read_batch(as_container(before), axis, padding, mask)
     block = batch.block((slice(None),) * before.ndim)
     present = ~np.isnan(block.values)
     if block.keep is not None:
@@ -175,7 +183,7 @@ def _follow_branches(
 
 def _text_in(X: Array) -> set[int]:
     """The columns of a frame that are no numbers."""
-    columns = frames.wrapped(X).iter_columns() if frames.is_frame(X) else ()
+    columns = frames.to_narwhals(X).iter_columns() if frames.is_frame(X) else ()
     return {at for at, column in enumerate(columns) if _column(column) is None}
 
 
@@ -185,13 +193,13 @@ def _numbers(X: Array) -> np.ndarray:
         X = nw.from_native(X, series_only=True).to_frame().to_native()
     if frames.is_frame(X):
         columns, blank = (
-            map(_column, frames.wrapped(X).iter_columns()),
+            map(_column, frames.to_narwhals(X).iter_columns()),
             np.full(len(X), np.nan),
         )
         return np.column_stack([blank if each is None else each for each in columns])
     if isinstance(X, np.ndarray) and X.dtype.kind in "USTMm":
         X = np.full(X.shape, np.nan)
-    array: np.ndarray = to_host(nan_for_masked(as_array(X)))
+    array: np.ndarray = to_host(fill_masked_with_nan(as_array(X)))
     return array[:, None] if array.ndim == 1 else array
 
 
@@ -208,7 +216,11 @@ def _check_in_place(step: BaseEstimator) -> None:
         return
     given = list(check_feature_names_in(step))
     if (found := list(step.get_feature_names_out())) != given:
-        raise _reshaped(step, f"the columns {brief(given, 3)}", brief(found, 3))
+        raise _reshaped(
+            step,
+            f"the columns {format_short_list(given, 3)}",
+            format_short_list(found, 3),
+        )
 
 
 def _first_setting(root: Step, name: str) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_normkit._base.parameters import WholeSetParams, all_or_nothing
+from sklearn_normkit._base.parameters import AtomicSetParamsMixin, restore_on_error
 from sklearn_normkit._engines.devices import Array, is_foreign, to_host
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import (
@@ -49,14 +49,14 @@ def move_foreign_to_host(array: Array) -> Array:
     return array
 
 
-class InitializedMLP(Versioned, WholeSetParams, CallbackSupportMixin, _Parent):
+class InitializedMLP(Versioned, AtomicSetParamsMixin, CallbackSupportMixin, _Parent):
     """A mixin that adds ``weight_init`` and ``bias_init`` to an MLP of scikit-learn.
 
     A subclass lists it before that MLP class among its bases, and also stores that
-    class in ``_plain``.
+    class in ``_sklearn_class``.
     """
 
-    _plain: ClassVar[type]
+    _sklearn_class: ClassVar[type]
     weight_init: InitSetting
     bias_init: InitSetting
 
@@ -94,7 +94,7 @@ class InitializedMLP(Versioned, WholeSetParams, CallbackSupportMixin, _Parent):
         check_is_fitted(self)
         dropped = {*INIT_CONSTRAINTS, "_metadata_request", "_skl_callbacks"}
         state = {key: value for key, value in vars(self).items() if key not in dropped}
-        sklearn_mlp = self._plain()
+        sklearn_mlp = self._sklearn_class()
         vars(sklearn_mlp).update(copy.deepcopy(state))
         return sklearn_mlp
 
@@ -109,7 +109,7 @@ class InitializedMLP(Versioned, WholeSetParams, CallbackSupportMixin, _Parent):
         X = move_foreign_to_host(X)
         y = move_foreign_to_host(y)
         sample_weight = move_foreign_to_host(sample_weight)
-        with all_or_nothing(self), reporting_to_callbacks(self, X, y):
+        with restore_on_error(self), reporting_to_callbacks(self, X, y):
             if incremental or self.warm_start:
                 self._copy_trained_attributes()
             return super()._fit(X, y, sample_weight, incremental)

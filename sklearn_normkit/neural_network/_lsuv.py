@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sklearn_normkit._base.parameters import WholeSetParams
+from sklearn_normkit._base.parameters import AtomicSetParamsMixin
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import Interval
 
 
-class LSUV(Versioned, WholeSetParams, BaseEstimator):
+class LSUV(Versioned, AtomicSetParamsMixin, BaseEstimator):
     """Orthogonal weights, rescaled layer by layer on the training data.
 
     A ``weight_init`` for :class:`MLPClassifier` and :class:`MLPRegressor`, and a

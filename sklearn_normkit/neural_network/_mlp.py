@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import neural_network
 from sklearn.utils.metaestimators import available_if
 
-from sklearn_normkit._base.parameters import all_or_nothing
+from sklearn_normkit._base.parameters import restore_on_error
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.neural_network._base import (
     INIT_CONSTRAINTS,
@@ -57,9 +57,9 @@ class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
     array([0, 1, 2])
     """
 
-    _plain = neural_network.MLPClassifier
+    _sklearn_class = neural_network.MLPClassifier
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_plain._parameter_constraints,
+        **_sklearn_class._parameter_constraints,
         **INIT_CONSTRAINTS,
     }
 
@@ -144,7 +144,7 @@ class MLPClassifier(InitializedMLP, neural_network.MLPClassifier):
         """
         # scikit-learn records the classes before it looks at X, so an error must undo
         # that too.
-        with all_or_nothing(self):
+        with restore_on_error(self):
             y = move_foreign_to_host(y)
             classes = move_foreign_to_host(classes)
             super().partial_fit(X, y, sample_weight=sample_weight, classes=classes)
@@ -178,9 +178,9 @@ class MLPRegressor(InitializedMLP, neural_network.MLPRegressor):
     1.0
     """
 
-    _plain = neural_network.MLPRegressor
+    _sklearn_class = neural_network.MLPRegressor
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_plain._parameter_constraints,
+        **_sklearn_class._parameter_constraints,
         **INIT_CONSTRAINTS,
     }
 

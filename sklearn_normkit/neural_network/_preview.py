@@ -55,7 +55,7 @@ def _clone_as_initialized_mlp(mlp: BaseEstimator) -> MLPClassifier | MLPRegresso
         if isinstance(mlp, mlp_class):
             unfitted: MLPClassifier | MLPRegressor = clone(mlp)
             return unfitted
-        if isinstance(mlp, mlp_class._plain):
+        if isinstance(mlp, mlp_class._sklearn_class):
             # Cloning copies a RandomState, so that the user's is not advanced.
             return mlp_class(**clone(mlp).get_params(deep=False))
     raise TypeError(

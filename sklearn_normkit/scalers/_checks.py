@@ -7,20 +7,20 @@ from scipy.sparse import issparse
 
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._inputs import names
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, count_kept
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, count_kept_axes
 from sklearn_normkit._inputs.container import Container
-from sklearn_normkit._inputs.containers.sample import OneSample
-from sklearn_normkit._inputs.labels import brief
-from sklearn_normkit._inputs.reading import check_padding
+from sklearn_normkit._inputs.containers.sample import OneSampleContainer
+from sklearn_normkit._inputs.labels import format_short_list
+from sklearn_normkit._inputs.reading import check_mask_value_applies
 from sklearn_normkit._warnings import warn
-from sklearn_normkit.scalers._state import Fitted
+from sklearn_normkit.scalers._state import ScalerState
 
 if TYPE_CHECKING:
     from sklearn_normkit.scalers._strategy import Strategy
 
 
 def validate_axes(
-    scaler: "Strategy", container: Container, state: Fitted | None
+    scaler: "Strategy", container: Container, state: ScalerState | None
 ) -> Axes:
     """Return the axes of X, or raise if the scaler's parameters do not suit X.
 
@@ -29,12 +29,12 @@ def validate_axes(
     check_stays_sparse(scaler, container, state)
     axes = container.axes(scaler.channel_axis)
     if scaler.mask_value is not None:
-        check_padding(scaler.mask_value, axes, scaler.channel_axis)
+        check_mask_value_applies(scaler.mask_value, axes, scaler.channel_axis)
     return axes
 
 
 def check_stays_sparse(
-    scaler: "Strategy", container: Container, state: Fitted | None
+    scaler: "Strategy", container: Container, state: ScalerState | None
 ) -> None:
     """Raise if X is sparse, and the scaler would subtract a center from its zeros."""
     if not issparse(container.X):
@@ -49,7 +49,11 @@ def check_stays_sparse(
 
 
 def match_fitted_channels(
-    scaler: "Strategy", state: Fitted, container: Container, axes: Axes, method: str
+    scaler: "Strategy",
+    state: ScalerState,
+    container: Container,
+    axes: Axes,
+    method: str,
 ) -> np.ndarray | None:
     """Return the position in the fit of each channel of X, or raise if they differ.
 
@@ -57,21 +61,21 @@ def match_fitted_channels(
     ``method`` is the public method that a message names.
     """
     schema = state.schema
-    labels = container.labels
+    labels = container.column_labels
     # Fixed statistics have no feature names and no device until they see data.
     if schema.has_data:
-        schema.check_home(container.like, scaler._name, method)
+        schema.check_same_device(container.prototype, scaler._name, method)
         schema.check_labels(labels, scaler._name, are_channels=not state.pooled)
-    names.check_order(state.given_labels, labels)
+    names.check_label_order(state.given_labels, labels)
     if state.given_labels:
         # This holds the labels of a DataArray to the index that from_stats was given.
-        Schema(other_labels=state.given_labels).places_in(container, axes)
-    fitted_positions = schema.places_in(container, axes)
+        Schema(other_labels=state.given_labels).match_channels(container, axes)
+    fitted_positions = schema.match_channels(container, axes)
     check_channel_shape(scaler, state, axes)
     return fitted_positions
 
 
-def check_channel_shape(scaler: "Strategy", state: Fitted, axes: Axes) -> None:
+def check_channel_shape(scaler: "Strategy", state: ScalerState, axes: Axes) -> None:
     """Raise unless X has as many channels as the fit had, in the same shape."""
     hint = f" X has shape {axes.shape}, and channel_axis={scaler.channel_axis}."
     if state.fixed and state.schema.width == 1:
@@ -79,7 +83,7 @@ def check_channel_shape(scaler: "Strategy", state: Fitted, axes: Axes) -> None:
     state.schema.check_axes(axes, scaler._name, hint)
 
 
-def check_pooling(state: Fitted, channel_axis: ChannelAxis) -> None:
+def check_pooling(state: ScalerState, channel_axis: ChannelAxis) -> None:
     """Raise if ``channel_axis`` was changed to None, or from None, after the fit."""
     if state.pooled != (channel_axis is None):
         kept = "one statistic for everything" if state.pooled else "one per channel"
@@ -91,19 +95,19 @@ def check_pooling(state: Fitted, channel_axis: ChannelAxis) -> None:
 
 def check_can_select_channels(container: Container, channel_axis: ChannelAxis) -> None:
     """Raise unless the argument ``channels=`` can say which channels X holds."""
-    if count_kept(channel_axis) > 1:
+    if count_kept_axes(channel_axis) > 1:
         raise ValueError(
             f"channels= picks along one axis, but channel_axis={channel_axis} keeps "
             "several. Invert all the channels."
         )
-    if isinstance(container, OneSample):
+    if isinstance(container, OneSampleContainer):
         raise ValueError(
             f"channel_axis={channel_axis} lands on the first axis of X, but with "
             "channels= that axis must hold samples. For one, pass X[None]."
         )
 
 
-def check_has_data(state: Fitted | None, estimator_name: str) -> None:
+def check_has_data(state: ScalerState | None, estimator_name: str) -> None:
     """Raise if a fit has counted no value, and warn if some channels have none."""
     if state is None or state.summary is None or not state.schema.has_data:
         raise ValueError(
@@ -115,7 +119,9 @@ def check_has_data(state: Fitted | None, estimator_name: str) -> None:
     if state.fixed or np.count_nonzero(weight) == weight.size:
         return
     channel_names = state.channel_names or ()
-    empty = brief(channel_names[int(index)] for index in np.flatnonzero(weight == 0))
+    empty = format_short_list(
+        channel_names[int(index)] for index in np.flatnonzero(weight == 0)
+    )
     warn(
         f"The channels {empty} have no data to fit: every value is NaN, masked "
         "or has zero weight. They give NaN until partial_fit brings some."

@@ -9,10 +9,10 @@ from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, names
-from sklearn_normkit._inputs.alignment import matched
-from sklearn_normkit._inputs.axes import ChannelAxis, Shape, count_kept, names_in
+from sklearn_normkit._inputs.alignment import align_by_labels
+from sklearn_normkit._inputs.axes import ChannelAxis, Shape, count_kept_axes, named_dims
 from sklearn_normkit._inputs.container import as_array
-from sklearn_normkit._inputs.coordinates import Coords, is_data_array, labels_of
+from sklearn_normkit._inputs.coordinates import Coords, coords_for_dims, is_data_array
 from sklearn_normkit._inputs.labels import check_same_order
 from sklearn_normkit._math.summary import Summary, take
 
@@ -36,7 +36,7 @@ class StatisticsLayout(NamedTuple):
         This returns the new layout, and the summary with its channels moved to match.
         Both stay as they are unless the statistics and ``channel_axis`` have names.
         """
-        wanted_dims = names_in(channel_axis)
+        wanted_dims = named_dims(channel_axis)
         if self.coords is None or not wanted_dims:
             return self, summary
         dims = list(self.coords)
@@ -57,7 +57,7 @@ class StatisticsLayout(NamedTuple):
 
         Raise unless they have one axis for each that ``channel_axis`` keeps.
         """
-        n_kept_axes = count_kept(channel_axis)
+        n_kept_axes = count_kept_axes(channel_axis)
         n_channels = math.prod(self.shape)
         if n_kept_axes == 0 and n_channels > 1:
             raise ValueError(
@@ -87,7 +87,7 @@ def read_statistics(**statistics: Array) -> list[np.ndarray]:
     for name, statistic in statistics.items():
         if is_data_array(statistic) and statistic.ndim:
             # The labels are about to be dropped, so all must be in one order first.
-            statistic = matched(statistic, reference, name)
+            statistic = align_by_labels(statistic, reference, name)
             statistic = statistic.transpose(*reference.dims, missing_dims="ignore")
         array = as_array(statistic, name)
         values = devices.to_host(array).astype(np.float64)
@@ -109,12 +109,12 @@ def read_layout(*statistics: Array) -> StatisticsLayout:
     """Return the shape and the labels that the arguments of ``from_stats`` share."""
     data_array = _find_data_array(*statistics)
     if data_array is not None:
-        coords = labels_of(data_array, data_array.dims)
+        coords = coords_for_dims(data_array, data_array.dims)
         return StatisticsLayout(data_array.shape, labels=[], coords=coords)
 
     # Among the libraries of series, only pandas has an index, and iloc.
     indexes = [
-        names.plain(statistic.index)
+        names.to_builtin_labels(statistic.index)
         for statistic in statistics
         if frames.is_series(statistic) and hasattr(statistic, "iloc")
     ]

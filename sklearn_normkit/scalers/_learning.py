@@ -9,16 +9,16 @@ import numpy as np
 
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs.axes import Axes, names_in
+from sklearn_normkit._inputs.axes import Axes, named_dims
 from sklearn_normkit._inputs.container import Container, Pending
-from sklearn_normkit._inputs.containers.dask import after
+from sklearn_normkit._inputs.dask_tasks import call_or_defer
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.integers import LargeIntegers
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit.scalers import _checks
-from sklearn_normkit.scalers._sealed import check_open
+from sklearn_normkit.scalers._sealed import check_not_sealed
 from sklearn_normkit.scalers._spread import SpreadRule
-from sklearn_normkit.scalers._state import Fitted, make_fitted_attributes
+from sklearn_normkit.scalers._state import ScalerState, make_fitted_attributes
 from sklearn_normkit.scalers._statistics import StatisticsType, find_statistics_type
 from sklearn_normkit.scalers._summarizing import (
     DataSummary,
@@ -29,31 +29,29 @@ from sklearn_normkit.scalers._summarizing import (
 if TYPE_CHECKING:
     from sklearn_normkit.scalers._strategy import Strategy
 
-__all__ = ["Fitted", "check_total_weight"]  # Removed by the renames.
-
 
 def add_batch(
     scaler: "Strategy",
-    state: Fitted | None,
+    state: ScalerState | None,
     data: Data,
     statistics_type: StatisticsType,
     *,
     whole: bool,
-) -> Fitted | Pending[Fitted]:
+) -> ScalerState | Pending[ScalerState]:
     """Return the state after one more batch, which is first checked against the fit.
 
     ``state`` is None before the first batch. ``whole`` says that this batch is all the
     data, so that it may be read twice. Lazy data gives a task that is yet to be run.
     """
     if state is not None and state.summary is not None:
-        check_open(state.summary, scaler._name)
+        check_not_sealed(state.summary, scaler._name)
         if state.fixed:
             # Fixed statistics need not be of the kind that the strategy fits.
             statistics_type = find_statistics_type(state.summary)
     container = scaler._make_container(data.X)
     axes = _checks.validate_axes(scaler, container, state)
     if state is None:
-        state = Fitted(Schema(), pooled=not axes.all_kept)
+        state = ScalerState(Schema(), pooled=not axes.kept_axes)
 
     fitted_positions = None
     if state.summary is not None:
@@ -63,7 +61,7 @@ def add_batch(
         )
     if not state.schema.has_data:
         schema = _make_first_schema(state, container, axes)
-        state = state._replace(schema=schema, pooled=not axes.all_kept)
+        state = state._replace(schema=schema, pooled=not axes.kept_axes)
 
     if fitted_positions is None:
         channel_names = state.channel_names
@@ -72,32 +70,32 @@ def add_batch(
     reduction = make_summary_reduction(
         statistics_type, scaler.channel_axis, scaler.mask_value, channel_names
     )
-    device_marker = state.schema.home_for(container.like)
+    device_marker = state.schema.choose_device_marker(container.prototype)
 
     whole_data = None
     if whole and state.summary is None:
-        single_chunk = container.in_one_piece(data, axes)
+        single_chunk = container.as_single_chunk(data, axes)
         if single_chunk is not None:
             container, data = single_chunk
             whole_data = WholeData(
                 container, data, scaler.channel_axis, scaler.mask_value
             )
 
-    def update_state(batch_summary: DataSummary) -> Fitted:
+    def update_state(batch_summary: DataSummary) -> ScalerState:
         """Return the state with the summary of this batch merged into it."""
         batch_summary = batch_summary.to_fitted_order(fitted_positions)
         return _merge_summary(scaler, state, batch_summary, device_marker, whole_data)
 
-    return after(update_state, container.reduce(reduction, data, axes))
+    return call_or_defer(update_state, container.reduce(reduction, data, axes))
 
 
-def _make_first_schema(state: Fitted, container: Container, axes: Axes) -> Schema:
+def _make_first_schema(state: ScalerState, container: Container, axes: Axes) -> Schema:
     """Return the schema of X, for a state in which no data has counted yet."""
     # Labels that came with fixed statistics outrank those of X.
     coords = state.schema.coords
     if not (state.fixed and coords):
         coords = container.coords(axes)
-    schema = Schema.of(axes.width, container.labels)._replace(
+    schema = Schema.from_labels(axes.width, container.column_labels)._replace(
         # An earlier batch may have been hidden entirely by its mask.
         masked=state.schema.masked,
         channel_shape=axes.channel_shape,
@@ -105,21 +103,23 @@ def _make_first_schema(state: Fitted, container: Container, axes: Axes) -> Schem
     )
     if container.dims is None:
         # X is read by position, so a later DataArray must be arranged as this one is.
-        schema = schema.arranged_as(container.X)
+        schema = schema.record_arrangement(container.X)
     return schema
 
 
-def merge_states(scaler: "Strategy", state: Fitted, other: Fitted) -> Fitted:
+def merge_states(
+    scaler: "Strategy", state: ScalerState, other: ScalerState
+) -> ScalerState:
     """Return the state of a fit on the data of both, in the first's order of channels.
 
     The first must have a summary if the other has one.
     """
-    by_name = bool(names_in(scaler.channel_axis))
+    by_name = bool(named_dims(scaler.channel_axis))
     schema = state.schema.merge(other.schema, "scaler", by_name)
     merged = state._replace(schema=schema, finished=False)
     if other.summary is None:
         return merged
-    fitted_positions = state.schema.places_of(other.schema, by_name)
+    fitted_positions = state.schema.match_schema_channels(other.schema, by_name)
     # The merged schema knows already whether either fit had a mask.
     addition = DataSummary(other.summary, masked=False)
     addition = addition.to_fitted_order(fitted_positions)
@@ -128,11 +128,11 @@ def merge_states(scaler: "Strategy", state: Fitted, other: Fitted) -> Fitted:
 
 def _merge_summary(
     scaler: "Strategy",
-    state: Fitted,
+    state: ScalerState,
     addition: DataSummary,
     device_marker: Array,
     whole_data: WholeData | None = None,
-) -> Fitted:
+) -> ScalerState:
     """Return the state with the summary of more data merged in, and a new map.
 
     ``device_marker`` is an array in the library, and on the device, that the fitted
@@ -169,10 +169,10 @@ def _merge_summary(
 @np.errstate(all="ignore")
 def derive_state(
     scaler: "Strategy",
-    state: Fitted,
+    state: ScalerState,
     summary: Summary,
     whole_data: WholeData | None = None,
-) -> Fitted:
+) -> ScalerState:
     """Return the state with this summary, and the map and attributes that it gives.
 
     They follow the scaler's present parameters. Quantiles are exact if ``whole_data``
@@ -180,10 +180,12 @@ def derive_state(
     """
     check_total_weight(summary)
     # Fixed statistics need not be of the kind that the strategy fits.
-    statistics_type = find_statistics_type(summary) if state.fixed else scaler._kind()
+    statistics_type = (
+        find_statistics_type(summary) if state.fixed else scaler._statistics_type()
+    )
     spread_rule = SpreadRule(float(scaler.min_divisor))
     stats = statistics_type(summary, state.fixed, spread_rule, whole_data)
-    affine = scaler._affine(stats)
+    affine = scaler._compute_affine(stats)
 
     attributes = {**stats._common_attributes, **scaler._extra_attributes(stats, affine)}
     reports = make_fitted_attributes(state.schema, affine, attributes)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._math import Affine, Interval
 from sklearn_normkit._math.affine import ZERO_TO_ONE
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit.scalers._spread import Divisor
@@ -54,11 +54,11 @@ def affine_by_formula(
 
     spread = Divisor.from_floats(stats._nan_if_unknown(divisor))
     width, exponent = stats._spread_rule.to_divisor(spread)
-    source = Frame.from_origin(np.where(is_known, center, 0.0), width, exponent)
-    return Affine.of(source, ZERO_TO_ONE, len(is_known))
+    source = Interval.from_origin(np.where(is_known, center, 0.0), width, exponent)
+    return Affine.from_intervals(source, ZERO_TO_ONE, len(is_known))
 
 
-def center_and_divisor_of(affine: Affine) -> tuple[Floats, Floats]:
+def to_center_and_divisor(affine: Affine) -> tuple[Floats, Floats]:
     """Return each channel's c and d for which the map is ``(x - c) / d``, to rounding.
 
     Both are new arrays.

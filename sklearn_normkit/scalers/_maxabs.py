@@ -11,7 +11,7 @@ from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._math import Affine, Extrema
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._from_stats import read_layout, read_statistics
-from sklearn_normkit.scalers._maps import center_and_divisor_of
+from sklearn_normkit.scalers._maps import to_center_and_divisor
 from sklearn_normkit.scalers._rule import ScalingRule, largest_magnitude
 from sklearn_normkit.scalers._statistics import ExtremaStatistics, Floats
 from sklearn_normkit.scalers._strategy import Strategy
@@ -99,7 +99,7 @@ class MaxAbsStrategy(Strategy):
             raise ValueError(f"max_abs must not be negative, got {high}.")
         scaler = cls(**params)
         extrema = Extrema(weight=np.zeros_like(high), low=-high, high=high)
-        return scaler._take(scaler._make_fixed_state(extrema, layout))
+        return scaler._set_state(scaler._make_fixed_state(extrema, layout))
 
     def _scaling_rule(self) -> ScalingRule:
         floor = float(self.min_divisor)
@@ -109,7 +109,7 @@ class MaxAbsStrategy(Strategy):
         self, stats: ExtremaStatistics, affine: Affine
     ) -> dict[str, Floats]:
         """Return the fitted attributes that ``MaxAbsScaler`` has."""
-        _, divisor = center_and_divisor_of(affine)
+        _, divisor = to_center_and_divisor(affine)
         return {"max_abs_": largest_magnitude(stats), "scale_": divisor}
 
     def _add_clipping(self, affine: Affine) -> Affine:

@@ -19,7 +19,7 @@ from sklearn_normkit.scalers._from_stats import (
     read_statistics,
 )
 from sklearn_normkit.scalers._rule import ScalingRule, range_ends
-from sklearn_normkit.scalers._state import Fitted
+from sklearn_normkit.scalers._state import ScalerState
 from sklearn_normkit.scalers._statistics import (
     ExtremaStatistics,
     Floats,
@@ -180,9 +180,11 @@ class MinMaxStrategy(Strategy):
             )
         scaler = cls(**params)
         extrema = Extrema(weight=np.zeros_like(low), low=low, high=high)
-        return scaler._take(scaler._make_fixed_state(extrema, layout))
+        return scaler._set_state(scaler._make_fixed_state(extrema, layout))
 
-    def _make_fixed_state(self, summary: Summary, layout: StatisticsLayout) -> Fitted:
+    def _make_fixed_state(
+        self, summary: Summary, layout: StatisticsLayout
+    ) -> ScalerState:
         """Return the state for fixed extrema, or raise if quantiles are asked for."""
         if self.quantile_range is not None:
             raise ValueError(
@@ -191,12 +193,12 @@ class MinMaxStrategy(Strategy):
             )
         return super()._make_fixed_state(summary, layout)
 
-    def _take(self, state: Fitted) -> Self:
+    def _set_state(self, state: ScalerState) -> Self:
         """Store a new state, and the public attributes that report on it."""
         if isinstance(state.summary, Extrema):
             # An earlier fit with a quantile_range may have left this attribute.
             self.__dict__.pop("rank_error_", None)
-        return super()._take(state)
+        return super()._set_state(state)
 
     def _quantile_levels(self) -> tuple[float, float] | None:
         """Return ``quantile_range`` as levels from 0 to 1, or None if it is None."""

@@ -13,7 +13,7 @@ from sklearn_normkit._math import Affine, Moments
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._from_stats import read_layout, read_statistics
-from sklearn_normkit.scalers._maps import center_and_divisor_of
+from sklearn_normkit.scalers._maps import to_center_and_divisor
 from sklearn_normkit.scalers._minmax import is_percent_range, quantile_levels
 from sklearn_normkit.scalers._rule import ScalingRule
 from sklearn_normkit.scalers._standardize import CLIP_CONSTRAINT
@@ -139,7 +139,7 @@ class RobustStrategy(Strategy):
         scaler = cls(**params)
         # No summary of quantiles would hold these two exactly, but moments do.
         moments = Moments.from_mean_and_std(center, scale)
-        return scaler._take(scaler._make_fixed_state(moments, layout))
+        return scaler._set_state(scaler._make_fixed_state(moments, layout))
 
     @property
     def centers(self) -> bool:  # type: ignore[override]
@@ -179,7 +179,7 @@ class RobustStrategy(Strategy):
         self, stats: QuantileStatistics | MomentStatistics, affine: Affine
     ) -> dict[str, Floats | None]:
         """Return ``scale_``, and a ``rank_error_`` of 0 for fixed statistics."""
-        _, divisor = center_and_divisor_of(affine)
+        _, divisor = to_center_and_divisor(affine)
         attributes = {"scale_": divisor if self.with_scaling else None}
         if isinstance(stats, MomentStatistics):
             # from_stats keeps its values as moments, which report no rank error.

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._math import Affine, Interval
 from sklearn_normkit._math.affine import HUGE, HUGE_UNIT_EXPONENT, ZERO_TO_ONE
 from sklearn_normkit._math.ranks import are_close
 from sklearn_normkit.scalers._spread import Divisor
@@ -62,8 +62,8 @@ def affine_by_rule(rule: ScalingRule, stats: AnyStatistics) -> Affine:
         # A channel without data must give NaN even if it is not divided.
         divisor = Divisor.from_floats(stats._nan_if_unknown(np.ones_like(center)))
     origin = 0.0 if rule.center == "zero" else center
-    source = Frame.from_origin(origin, divisor.width, divisor.exponent)
-    return Affine.of(source, ZERO_TO_ONE, len(center))
+    source = Interval.from_origin(origin, divisor.width, divisor.exponent)
+    return Affine.from_intervals(source, ZERO_TO_ONE, len(center))
 
 
 def largest_magnitude(stats: ExtremaStatistics) -> Floats:
@@ -100,17 +100,17 @@ def _map_range_to_target(
     """Return the map that takes each channel's range exactly onto the rule's target."""
     assert rule.target is not None
     low, high = range_ends(rule.levels, stats)
-    source = Frame.between(low, high)
+    source = Interval.between(low, high)
     spread = Divisor.from_floats(high - low)
     too_narrow = stats._spread_rule.is_too_small(spread)
     if np.count_nonzero(too_narrow):
         # Such a channel keeps its lower end, and takes the substitute divisor as width.
         divisor = stats._spread_rule.to_divisor(spread)
-        widened = Frame.from_origin(low, divisor.width, divisor.exponent)
+        widened = Interval.from_origin(low, divisor.width, divisor.exponent)
         field_pairs = zip(widened, source, strict=True)
-        source = Frame(*(np.where(too_narrow, *pair) for pair in field_pairs))
-    target = Frame.between(*rule.target)
-    return Affine.of(source, target, len(low), bounds=rule.target)
+        source = Interval(*(np.where(too_narrow, *pair) for pair in field_pairs))
+    target = Interval.between(*rule.target)
+    return Affine.from_intervals(source, target, len(low), bounds=rule.target)
 
 
 def _median_and_divisor(

@@ -15,11 +15,16 @@ from sklearn_normkit._engines.compiled import apply_to_rows
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.summaries import InfinityError
 from sklearn_normkit._inputs import masks
-from sklearn_normkit._inputs.axes import ChannelAxis, Channels, axes_to_add, count_kept
-from sklearn_normkit._inputs.container import Container, as_array, recognize
-from sklearn_normkit._inputs.folding import unfolded
+from sklearn_normkit._inputs.axes import (
+    ChannelAxis,
+    Channels,
+    count_axes_to_add,
+    count_kept_axes,
+)
+from sklearn_normkit._inputs.container import Container, as_array, as_container
+from sklearn_normkit._inputs.folding import unfold_kept_axes
 from sklearn_normkit._inputs.integers import LargeIntegers
-from sklearn_normkit._inputs.labels import brief
+from sklearn_normkit._inputs.labels import format_short_list
 from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math.elementwise import ElementwiseMap
@@ -68,11 +73,11 @@ class Scaling:
         """Whether the affine map is the only one."""
         return not (self.before or self.after)
 
-    def inverse(self, dtype: object = None) -> "Scaling":
+    def inverted(self, dtype: object = None) -> "Scaling":
         """Return the scaling that undoes this one, with a result of this dtype."""
         # Every field is listed, since dataclasses.replace would slow a single row.
         return Scaling(
-            self.affine.inverse(),
+            self.affine.inverted(),
             self.channel_axis,
             mask_value=None,  # Scaled padding cannot be told from data.
             fill_value=self.fill_value,
@@ -101,7 +106,7 @@ class Scaling:
         """Return the scaling of a spread, such as a standard deviation."""
         if not self.is_affine:
             raise ValueError("return_std needs an affine target transformer.")
-        return replace(self, affine=self.affine.linear())
+        return replace(self, affine=self.affine.without_offsets())
 
     def take(self, channels: Channels | list[int] | None) -> Self:
         """Return the scaling of an array with only these channels; None is all."""
@@ -154,7 +159,7 @@ class Scaling:
 
         kept_axes = None
         if container.ndim > 1:
-            kept_axes = container.axes(self.channel_axis).all_kept
+            kept_axes = container.axes(self.channel_axis).kept_axes
         # Padding is found by looking at every channel, so a chunk must then hold all.
         split_channels = self.mask_value is None
         return container.map(
@@ -202,9 +207,9 @@ class Scaling:
     def _apply_to_chunk(self, chunk: Container, mask: Array, in_place: bool) -> Array:
         """Scale data that is in memory, and that has this scaling's channels."""
         # ``hidden`` is the mask of a NumPy masked array, and None for any other X.
-        values, hidden = chunk.numbers
+        values, hidden = chunk.values_and_hidden
         is_plain = type(values) is np.ndarray and hidden is None and chunk.dims is None
-        if is_plain and not in_place and not masks.is_given(mask):
+        if is_plain and not in_place and not masks.is_array_mask(mask):
             result = self.apply_to_rows(values)
             if result is not None:
                 return result
@@ -220,28 +225,28 @@ class Scaling:
             repeated = self.affine.take(np.zeros(batch.channels, int))
             scaling = replace(self, affine=repeated)
         if issparse(batch.values):
-            if output.hidden_fill != 0 and masks.hides(batch.keep):
+            if output.hidden_fill != 0 and masks.hides_any_entry(batch.keep):
                 raise ValueError(
                     f"Filling the masked entries with fill_value={self.fill_value} "
                     "would make sparse X dense. Use fill_value=0, or a dense array."
                 )
             batch.values = batch.values.tocsr()
 
-        with explaining_infinity(self.names):
+        with explain_infinity(self.names):
             result = scaling.apply_to_batch(batch, output, in_place)
-        if count_kept(self.channel_axis) > 1:
+        if count_kept_axes(self.channel_axis) > 1:
             # The batch had all the kept axes folded into one.
-            result = unfolded(result, chunk.axes(self.channel_axis))
+            result = unfold_kept_axes(result, chunk.axes(self.channel_axis))
         if hidden is not None and self.fill_value is None:
             return np.ma.MaskedArray(result, hidden.copy())
         return result
 
     def _apply_to_vector(self, vector: Container, mask: Array, in_place: bool) -> Array:
         """Scale 1-D data as one channel, by adding axes of length 1 for the call."""
-        n_new_axes = axes_to_add(self.channel_axis)
+        n_new_axes = count_axes_to_add(self.channel_axis)
         add_axes = (slice(None),) + (np.newaxis,) * n_new_axes
         drop_axes = (slice(None),) + (0,) * n_new_axes
-        column = recognize(as_array(vector.X)[add_axes])
+        column = as_container(as_array(vector.X)[add_axes])
         return self._apply_to_chunk(column, mask, in_place)[drop_axes]
 
 
@@ -262,7 +267,7 @@ def _take_names(names: ChannelNames, channels: Channels | list[int]) -> ChannelN
 
 
 @contextmanager
-def explaining_infinity(names: ChannelNames) -> Iterator[None]:
+def explain_infinity(names: ChannelNames) -> Iterator[None]:
     """Turn an engine's InfinityError into a ValueError that tells the user what to do.
 
     The message names the channels that hold infinity, unless ``names`` is None.
@@ -272,7 +277,9 @@ def explaining_infinity(names: ChannelNames) -> Iterator[None]:
     except InfinityError as error:
         location = ""
         if names is not None:
-            infinite_channels = brief(names[index] for index in error.channels)
+            infinite_channels = format_short_list(
+                names[index] for index in error.channels
+            )
             location = f" in the channels {infinite_channels}"
         raise ValueError(
             f"X contains infinity{location}. If those values are absent, replace them "

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sklearn_normkit._math.summary import Summary
-from sklearn_normkit._saving import leaves_program
+from sklearn_normkit._saving import may_reach_a_file
 
 
 class Sealed(NamedTuple):
@@ -32,17 +32,17 @@ def holds_training_values(summary: Summary | None) -> bool:
     return hasattr(summary, "knots")
 
 
-def to_save(summary: Summary, finished: bool) -> Summary:
+def summary_to_save(summary: Summary, finished: bool) -> Summary:
     """Return the summary, or only its weights if it would leak values into a file.
 
     A fit that is not ``finished`` keeps the values, since it needs them to go on.
     """
-    if finished and holds_training_values(summary) and leaves_program():
+    if finished and holds_training_values(summary) and may_reach_a_file():
         return Sealed(summary.weight)
     return summary
 
 
-def check_open(summary: Summary | None, estimator_name: str) -> None:
+def check_not_sealed(summary: Summary | None, estimator_name: str) -> None:
     """Raise if the summary was sealed when it was saved, and can take no more data."""
     if isinstance(summary, Sealed):
         raise _sealed_error(estimator_name)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from sklearn_normkit._base.schema import check_width
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import names
-from sklearn_normkit._inputs.container import Container, recognize
+from sklearn_normkit._inputs.container import Container, as_container
 from sklearn_normkit.scalers import _checks
 from sklearn_normkit.scalers._scaling import Scaling
-from sklearn_normkit.scalers._state import Fitted
+from sklearn_normkit.scalers._state import ScalerState
 
 if TYPE_CHECKING:
     from sklearn_normkit.scalers._strategy import Strategy
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def select_inverse_channels(
     scaler: "Strategy",
-    state: Fitted,
+    state: ScalerState,
     inverse: Scaling,
     container: Container,
     channels: Array,
@@ -28,24 +28,26 @@ def select_inverse_channels(
     This returns the narrowed scaling, and the indices of ``channels`` or None.
     """
     schema = state.schema
-    labels = container.labels
+    labels = container.column_labels
     indices = None
     if channels is None:
-        names.check_order(state.given_labels, labels)
+        names.check_label_order(state.given_labels, labels)
     else:
         _checks.check_can_select_channels(container, scaler.channel_axis)
-        indices = names.channel_indices(channels, schema.width or 1, schema.names)
+        indices = names.channel_indices(
+            channels, schema.width or 1, schema.channel_names
+        )
         inverse = inverse.take(indices)
     schema.check_order(labels, indices, are_channels=not state.pooled)
     _checks.check_stays_sparse(scaler, container, state)
-    schema.check_home(container.like, scaler._name, "inverse_transform")
+    schema.check_same_device(container.prototype, scaler._name, "inverse_transform")
     if container.ndim == 1 and inverse.n_channels <= 1:
         # A single channel may come as a vector, which has no channel axis to check.
         return inverse, indices
 
     axes = container.axes(scaler.channel_axis)
     # The labels of X may have put its channels in another order.
-    inverse = inverse.take(schema.places_in(container, axes, indices))
+    inverse = inverse.take(schema.match_channels(container, axes, indices))
     if indices is None:
         _checks.check_channel_shape(scaler, state, axes)
     else:
@@ -55,7 +57,7 @@ def select_inverse_channels(
 
 
 def scale_target_channels(
-    state: Fitted, scaling: Scaling, y: Array, mask: Array, channels: Array
+    state: ScalerState, scaling: Scaling, y: Array, mask: Array, channels: Array
 ) -> Array:
     """Apply a scaling that was fitted on X to a y that holds some of X's channels.
 
@@ -70,7 +72,7 @@ def scale_target_channels(
         channel_axis = None if scaling.n_channels == 1 else 1
         scaling = replace(scaling, channel_axis=channel_axis)
 
-    container = recognize(y, "y")
+    container = as_container(y, "y")
     if scaling.channel_axis is not None:
         width: int | None = 1
         if y.ndim > 1:

@@ -27,7 +27,7 @@ class Divisor(NamedTuple):
         return cls(values, np.zeros(len(values), int))
 
     @classmethod
-    def of(cls, affine: Affine) -> "Divisor":
+    def from_affine(cls, affine: Affine) -> "Divisor":
         """Return what a map divides each channel by; 1 where it has no statistics."""
         source = affine.source
         is_known = ~np.isnan(source.width)

@@ -132,7 +132,7 @@ class StandardizeStrategy(Strategy):
             raise ValueError(f"std must not be negative, got {std}.")
         scaler = cls(**params)
         moments = Moments.from_mean_and_std(mean, std)
-        return scaler._take(scaler._make_fixed_state(moments, layout))
+        return scaler._set_state(scaler._make_fixed_state(moments, layout))
 
     @property
     def centers(self) -> bool:  # type: ignore[override]

@@ -12,13 +12,13 @@ from sklearn_normkit._inputs import frames, rows
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._saving import Saved
-from sklearn_normkit.scalers._maps import center_and_divisor_of
+from sklearn_normkit.scalers._maps import to_center_and_divisor
 from sklearn_normkit.scalers._scaling import ChannelNames
-from sklearn_normkit.scalers._sealed import to_save
-from sklearn_normkit.scalers._statistics import Floats, summary_of
+from sklearn_normkit.scalers._sealed import summary_to_save
+from sklearn_normkit.scalers._statistics import Floats, load_summary
 
 
-class Fitted(NamedTuple):
+class ScalerState(NamedTuple):
     """All that a scaler has fitted. The names of the fields are keys in pickles.
 
     It has no summary and no map until some data has counted.
@@ -64,12 +64,12 @@ class Fitted(NamedTuple):
             if type(X) is np.ndarray:
                 return X
             if type(X) is list:
-                return rows.of_list(X)
+                return rows.read_short_list(X)
             return None
         if self.given_labels is not None:
             return None
-        table = rows.of_frame(X)
-        if table is None or frames.all_labels(X) != feature_names.tolist():
+        table = rows.read_single_row(X)
+        if table is None or frames.column_labels(X) != feature_names.tolist():
             return None
         return table
 
@@ -82,7 +82,7 @@ def make_fitted_attributes(
     Each comes with one entry per channel, or as None. It is given the shape of the kept
     axes, and moved to the array library and the device of the fit.
     """
-    center, divisor = center_and_divisor_of(affine)
+    center, divisor = to_center_and_divisor(affine)
     attributes = {"center_": center, "divisor_": divisor, **other_attributes}
     if schema.channel_shape:
         for name, values in attributes.items():
@@ -95,14 +95,14 @@ def make_fitted_attributes(
     return attributes
 
 
-def dump_state(state: Fitted) -> Saved:
+def dump_state(state: ScalerState) -> Saved:
     """Return the state as arrays and built-ins for a pickle.
 
     The schema and the public attributes are left out, since the estimator saves those.
     """
     summary = None
     if state.summary is not None:
-        summary = to_save(state.summary, state.finished)._asdict()
+        summary = summary_to_save(state.summary, state.finished)._asdict()
     affine = None
     if state.affine is not None:
         affine = state.affine._asdict()
@@ -116,10 +116,10 @@ def dump_state(state: Fitted) -> Saved:
     }
 
 
-def load_state(fields: Saved) -> Fitted:
+def load_state(fields: Saved) -> ScalerState:
     """Rebuild a state from the fields in a pickle, whose schema is rebuilt already."""
-    state = Fitted(**fields)
+    state = ScalerState(**fields)
     if fields["summary"] is None:
         return state
     affine = Affine(**fields["affine"])
-    return state._replace(summary=summary_of(fields["summary"]), affine=affine)
+    return state._replace(summary=load_summary(fields["summary"]), affine=affine)

@@ -10,7 +10,7 @@ from sklearn_normkit._engines import quantiles, summaries
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.cells.batch import Cells
 from sklearn_normkit._engines.cells.ranks import SortedCells
-from sklearn_normkit._engines.quantiles import Quantiles, Rereading, distances
+from sklearn_normkit._engines.quantiles import Quantiles, RereadableData, distances
 from sklearn_normkit._engines.quantiles.reader import Centers
 from sklearn_normkit._math import Extrema, Moments
 from sklearn_normkit._math.affine import HUGE
@@ -22,7 +22,7 @@ Floats = NDArray[np.float64]
 T = TypeVar("T", bound=Summary)
 
 # A spread this small, relative to the mean, is only the mean's own rounding.
-_NOISE = 4 * np.finfo(np.float64).eps
+NOISE_RTOL = 4 * np.finfo(np.float64).eps
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Statistics(Generic[T]):
     _is_from_stats: bool
     """Whether they come from ``from_stats``, and so have no weight behind them."""
     _spread_rule: SpreadRule
-    _data: Rereading | None = None
+    _data: RereadableData | None = None
     """All that was summarized, if it can be read again."""
     _all_have_data: bool = field(init=False, repr=False)
 
@@ -136,7 +136,7 @@ class MomentStatistics(Statistics[Moments]):
         # A user's own value is meant as it is, and a floor replaces the test for noise.
         if self._is_from_stats or self._spread_rule.floor > 0:
             return Divisor(width, exponent)
-        noise = _NOISE * np.abs(self._summary.mean)
+        noise = NOISE_RTOL * np.abs(self._summary.mean)
         is_noise = np.ldexp(width, exponent) <= noise
         if np.count_nonzero(is_noise):
             width[is_noise] = 0
@@ -160,7 +160,7 @@ class QuantileStatistics(Statistics[Quantiles]):
         return quantiles.summarize(batch, pooled=True)
 
     @classmethod
-    def of_each_row(cls, cells: Cells, spread_rule: SpreadRule) -> Self:
+    def from_sorted_cells(cls, cells: Cells, spread_rule: SpreadRule) -> Self:
         """Return the exact statistics of many short series, one for each cell.
 
         Their sorted values stand in for a summary.
@@ -187,7 +187,7 @@ class QuantileStatistics(Statistics[Quantiles]):
         if self._data is None:
             values = self._summary.quantile(levels)
         else:
-            values = quantiles.exact(self._data, self._summary, levels)
+            values = quantiles.exact_quantiles(self._data, self._summary, levels)
         return self._nan_if_unknown(values)
 
     def _median_distance(self, center: Floats, is_wanted: NDArray[np.bool_]) -> Divisor:
@@ -199,9 +199,13 @@ class QuantileStatistics(Statistics[Quantiles]):
         exponent = np.where(np.abs(center) > HUGE, 1, 0)
         centers = Centers(np.where(is_wanted, center, np.nan), 2.0**-exponent)
         if isinstance(self._summary, SortedCells):
-            distance = distances.of_values(self._summary.runs, centers)
+            distance = distances.median_distance_from_values(
+                self._summary.sorted_values, centers
+            )
         else:
-            distance = distances.of_summary(self._summary, centers, self._data)
+            distance = distances.median_distance_from_summary(
+                self._summary, centers, self._data
+            )
         return Divisor(np.nan_to_num(distance), exponent)
 
     @property
@@ -233,7 +237,7 @@ def find_statistics_type(summary: Summary) -> StatisticsType:
     )
 
 
-def summary_of(arrays: dict[str, np.ndarray], *extra_types: type[Summary]) -> Summary:
+def load_summary(arrays: dict[str, np.ndarray], *extra_types: type[Summary]) -> Summary:
     """Rebuild a summary from its saved arrays, whose names tell which type it has.
 
     That is one of a scaler's own types, or one of the ``extra_types``.

@@ -24,12 +24,12 @@ from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices, summaries
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import lost_mask, names
-from sklearn_normkit._inputs.axes import ChannelAxis, is_valid
-from sklearn_normkit._inputs.container import Container, Pending, recognize
-from sklearn_normkit._inputs.containers.sample import perhaps_one
-from sklearn_normkit._inputs.coordinates import in_fitted_order
+from sklearn_normkit._inputs.axes import ChannelAxis, is_valid_channel_axis
+from sklearn_normkit._inputs.container import Container, Pending, as_container
+from sklearn_normkit._inputs.containers.sample import wrap_if_one_sample
+from sklearn_normkit._inputs.coordinates import sort_channels_as_fitted
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit._inputs.integers import is_finer_than_integers
+from sklearn_normkit._inputs.integers import is_sensitive_to_integer_rounding
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math.elementwise import ElementwiseMap
 from sklearn_normkit._math.summary import Summary
@@ -38,12 +38,12 @@ from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers import _checks, _learning, _selecting
 from sklearn_normkit.scalers._common_docs import with_common_docs
 from sklearn_normkit.scalers._from_stats import StatisticsLayout
-from sklearn_normkit.scalers._maps import affine_by_formula, center_and_divisor_of
+from sklearn_normkit.scalers._maps import affine_by_formula, to_center_and_divisor
 from sklearn_normkit.scalers._rule import ScalingRule, affine_by_rule
 from sklearn_normkit.scalers._scaling import ChannelNames, Direction, Scaling
-from sklearn_normkit.scalers._sealed import check_open, holds_training_values
+from sklearn_normkit.scalers._sealed import check_not_sealed, holds_training_values
 from sklearn_normkit.scalers._state import (
-    Fitted,
+    ScalerState,
     dump_state,
     load_state,
     make_fitted_attributes,
@@ -63,7 +63,7 @@ _EMPTY_SCHEMA = Schema()
 
 @with_common_docs
 @read_only("center_", "divisor_", "n_samples_seen_", "rank_error_")
-class Strategy(StreamingTransformer[Fitted]):
+class Strategy(StreamingTransformer[ScalerState]):
     """Base class of the scalers. Subclass it to scale by a rule of your own.
 
     A subclass names the ``summary`` of the data that it needs, and defines
@@ -109,7 +109,7 @@ class Strategy(StreamingTransformer[Fitted]):
     _parameter_constraints: ClassVar[Constraints] = {
         "channel_axis": [
             Rule(
-                is_valid,
+                is_valid_channel_axis,
                 "None, an integer other than 0 (the axis of the samples), a "
                 "dimension's name, or a tuple of integers or of names without repeats",
             )
@@ -176,7 +176,7 @@ class Strategy(StreamingTransformer[Fitted]):
             channel, and becomes 1 or ``min_divisor``; in a group, it becomes the
             divisor of all the training data.
         """
-        return center_and_divisor_of(affine_by_rule(self._scaling_rule(), stats))
+        return to_center_and_divisor(affine_by_rule(self._scaling_rule(), stats))
 
     def transform(
         self, X: Array, copy: bool | None = None, *, mask: Array = None
@@ -213,21 +213,21 @@ class Strategy(StreamingTransformer[Fitted]):
                 if result is not None:
                     return result
 
-        container = perhaps_one(self._make_container(X), self.channel_axis)
+        container = wrap_if_one_sample(self._make_container(X), self.channel_axis)
         axes = _checks.validate_axes(self, container, state)
         fitted_positions = _checks.match_fitted_channels(
             self, state, container, axes, "transform"
         )
         if container.dims is None:
-            state.schema.check_unmoved(X)
-        lost_mask.check_mask(mask, needs_mask, self._name)
+            state.schema.check_arrangement(X)
+        lost_mask.check_mask_not_lost(mask, needs_mask, self._name)
 
         scaling = scaling.take(fitted_positions)
         result = scaling.apply(container, mask, self._may_overwrite(copy))
         if fitted_positions is not None:
-            return in_fitted_order(result, state.schema.coords)
+            return sort_channels_as_fitted(result, state.schema.coords)
         if container.tabular:
-            return self._as_requested(result, X)
+            return self._wrap_output(result, X)
         return result
 
     def inverse_transform(
@@ -266,20 +266,20 @@ class Strategy(StreamingTransformer[Fitted]):
             raise ValueError(
                 f"dtype must be a floating or integer dtype, got {dtype!r}."
             )
-        container = perhaps_one(self._make_container(X), self.channel_axis)
+        container = wrap_if_one_sample(self._make_container(X), self.channel_axis)
         scaling, indices = _selecting.select_inverse_channels(
-            self, state, scaling.inverse(dtype), container, channels
+            self, state, scaling.inverted(dtype), container, channels
         )
         result = scaling.apply(container, mask, self._may_overwrite(copy))
 
-        labels = container.labels
+        labels = container.column_labels
         if labels is None or not container.tabular:
-            return in_fitted_order(result, state.schema.coords_of(indices))
+            return sort_channels_as_fitted(result, state.schema.select_coords(indices))
         columns = names.feature_names(labels)
         if columns is None:
             # X's own labels are not all strings, so they cannot name the result.
             columns = self.get_feature_names_out()[indices or slice(None)]
-        return self._as_requested(result, X, columns)
+        return self._wrap_output(result, X, columns)
 
     # What a built-in strategy fills in ----------------------------------------------
 
@@ -321,7 +321,7 @@ class Strategy(StreamingTransformer[Fitted]):
 
     # From statistics to a scaling ---------------------------------------------------
 
-    def _kind(self) -> StatisticsType:
+    def _statistics_type(self) -> StatisticsType:
         """Return the class of the statistics that the attribute ``summary`` names."""
         summary = getattr(self, "summary", None)
         if not isinstance(summary, str) or summary not in STATISTICS_TYPES:
@@ -332,18 +332,18 @@ class Strategy(StreamingTransformer[Fitted]):
         return STATISTICS_TYPES[summary]
 
     @property
-    def _has_own_formula(self) -> bool:
+    def _has_custom_formula(self) -> bool:
         """Whether a subclass has written ``center_and_divisor``."""
         return type(self).center_and_divisor is not Strategy.center_and_divisor
 
-    def _affine(self, stats: Stats) -> Affine:
+    def _compute_affine(self, stats: Stats) -> Affine:
         """Return the affine map that this strategy makes of the statistics."""
-        if self._has_own_formula:
+        if self._has_custom_formula:
             formula = self.center_and_divisor
             return affine_by_formula(formula, stats, self._name, centers=self.centers)
         return affine_by_rule(self._scaling_rule(), stats)
 
-    def _scaling_by(
+    def _make_scaling(
         self, affine: Affine, channel_names: ChannelNames = None
     ) -> Scaling:
         """Return what ``transform`` does with this map under the present parameters."""
@@ -360,14 +360,14 @@ class Strategy(StreamingTransformer[Fitted]):
 
     def _scaling_in_direction(self, affine: Affine, direction: Direction) -> Scaling:
         """Return the scaling by this map, or its inverse, for X, targets or spreads."""
-        scaling = self._scaling_by(affine)
+        scaling = self._make_scaling(affine)
         if direction not in ("transform", "revert"):
             scaling = scaling.for_targets()
         if direction == "spread":
             scaling = scaling.without_offsets()
         if direction in ("transform", "targets"):
             return scaling
-        return scaling.inverse()
+        return scaling.inverted()
 
     def _scale_by_reference(
         self,
@@ -388,7 +388,7 @@ class Strategy(StreamingTransformer[Fitted]):
         scaling = self._scaling_in_direction(state.affine, direction)
         return _selecting.scale_target_channels(state, scaling, y, mask, channels)
 
-    def _fitted_scaling(self) -> tuple[Fitted, Scaling]:
+    def _fitted_scaling(self) -> tuple[ScalerState, Scaling]:
         """Return the state, and the scaling that ``transform`` applies.
 
         Checking the parameters takes longer than scaling a row, so the scaling is
@@ -399,12 +399,12 @@ class Strategy(StreamingTransformer[Fitted]):
         if scaling is not None and all(map(operator.is_, settings, cached_settings)):
             return settings[0], scaling
 
-        state = self._fitted()
+        state = self._fitted_state()
         self._check_params()
         _checks.check_pooling(state, self.channel_axis)
         assert state.affine is not None
-        scaling = self._scaling_by(state.affine, state.channel_names)
-        if is_finer_than_integers(state.affine):
+        scaling = self._make_scaling(state.affine, state.channel_names)
+        if is_sensitive_to_integer_rounding(state.affine):
             scaling = replace(scaling, checks_integers=True)
         self._cached_scaling = (settings, scaling)
         return state, scaling
@@ -413,7 +413,7 @@ class Strategy(StreamingTransformer[Fitted]):
 
     def _make_container(self, X: Array) -> Container:
         """Wrap X in the container for its kind, set up to read ``channel_axis``."""
-        return recognize(X).along(self.channel_axis)
+        return as_container(X).for_channel_axis(self.channel_axis)
 
     def _needs_mask(self, schema: Schema) -> bool:
         """Whether a transform must get a mask, after a fit with this schema."""
@@ -434,18 +434,18 @@ class Strategy(StreamingTransformer[Fitted]):
 
     # Learning -----------------------------------------------------------------------
 
-    def _learned(
-        self, state: Fitted | None, data: Data, *, whole: bool
-    ) -> Fitted | Pending[Fitted]:
+    def _update_state(
+        self, state: ScalerState | None, data: Data, *, whole: bool
+    ) -> ScalerState | Pending[ScalerState]:
         """Return the state after one more batch. ``state`` is None before the first."""
-        statistics_type = self._kind()
+        statistics_type = self._statistics_type()
         if state is None and statistics_type is MomentStatistics:
-            first_state = self._fitted_to_table(data)
+            first_state = self._fit_small_table(data)
             if first_state is not None:
                 return first_state
         return _learning.add_batch(self, state, data, statistics_type, whole=whole)
 
-    def _fitted_to_table(self, data: Data) -> Fitted | None:
+    def _fit_small_table(self, data: Data) -> ScalerState | None:
         """Fit moments to a first batch by a shortcut, and return the state.
 
         The result is None unless X is a small, plain table without mask or weights.
@@ -458,15 +458,15 @@ class Strategy(StreamingTransformer[Fitted]):
         ):
             return None
         X = data.X
-        moments = summaries.of_small_table(X)
+        moments = summaries.small_table_moments(X)
         if moments is None:
             return None
-        schema = Schema(width=X.shape[1], home=_EMPTY_SCHEMA.home_for(X))
-        return _learning.derive_state(self, Fitted(schema, pooled=False), moments)
+        schema = Schema(width=X.shape[1], home=_EMPTY_SCHEMA.choose_device_marker(X))
+        return _learning.derive_state(self, ScalerState(schema, pooled=False), moments)
 
-    def _take(self, state: Fitted) -> Self:
+    def _set_state(self, state: ScalerState) -> Self:
         """Store a new state, and the public attributes that report on it."""
-        self._assign(state, state.reports)
+        self._set_fitted_attributes(state, state.reports)
         if state.summary is not None:
             # With channel_axis=None, the schema may have no width.
             self.n_features_in_ = state.schema.width or 1
@@ -477,7 +477,7 @@ class Strategy(StreamingTransformer[Fitted]):
         if self._state is not None and holds_training_values(self._state.summary):
             self._state = self._state._replace(finished=finished)
 
-    def _check_learned(self) -> None:
+    def _check_enough_data(self) -> None:
         """Raise if the fit has counted no value, and warn of channels that had none."""
         _checks.check_has_data(self._state, self._name)
 
@@ -489,21 +489,21 @@ class Strategy(StreamingTransformer[Fitted]):
                 "statistics by, so it cannot be merged. Fit one on data instead."
             )
         for scaler in (self, other):
-            check_open(scaler._started().summary, self._name)
+            check_not_sealed(scaler._mergeable_state().summary, self._name)
         check_same_parameters(self.get_params(), other.get_params())
 
-    def _merged(self, other: Self) -> Self:
+    def _merge_unchecked(self, other: Self) -> Self:
         """Return a new scaler with the data of both, which are known to merge."""
         # A member of a hybrid has no state until it has been given a chunk.
         if other._state is None:
-            return self._copy()
+            return self._shallow_copy()
         if self._state is None:
-            return other._copy()
+            return other._shallow_copy()
         if self._state.summary is None and other._state.summary is not None:
             # The one that has counted data decides the order of the channels.
-            return other._merged(self)
+            return other._merge_unchecked(self)
         state = _learning.merge_states(self, self._state, other._state)
-        return self._copy()._take(state)
+        return self._shallow_copy()._set_state(state)
 
     # Fixed statistics ---------------------------------------------------------------
 
@@ -512,11 +512,13 @@ class Strategy(StreamingTransformer[Fitted]):
         """Whether the statistics came from ``from_stats``, so no data changes them."""
         return self._state is not None and self._state.fixed
 
-    def _make_fixed_state(self, summary: Summary, layout: StatisticsLayout) -> Fitted:
+    def _make_fixed_state(
+        self, summary: Summary, layout: StatisticsLayout
+    ) -> ScalerState:
         """Return a state that scales by a user's statistics, whatever data it sees."""
         self._check_params()
         layout, summary = layout.transpose(self.channel_axis, summary)
-        state = Fitted(
+        state = ScalerState(
             layout.to_schema(self.channel_axis),
             pooled=self.channel_axis is None,
             fixed=True,
@@ -524,7 +526,7 @@ class Strategy(StreamingTransformer[Fitted]):
         )
         return _learning.derive_state(self, state, summary)
 
-    def _blank(self) -> Fitted | None:
+    def _initial_state(self) -> ScalerState | None:
         """Return the state that a new fit starts from: fixed statistics, or None."""
         state = self._state
         if state is None or state.summary is None or not state.fixed:
@@ -543,10 +545,10 @@ class Strategy(StreamingTransformer[Fitted]):
     def __sklearn_clone__(self) -> Self:
         """Return an unfitted copy, except that it keeps fixed statistics."""
         cloned: Self = super().__sklearn_clone__()
-        fixed_state = self._blank()
+        fixed_state = self._initial_state()
         if fixed_state is None:
             return cloned
-        return cloned._take(fixed_state)
+        return cloned._set_state(fixed_state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -561,11 +563,11 @@ class Strategy(StreamingTransformer[Fitted]):
             text += " [fixed by from_stats]"
         return text
 
-    def _saved(self, state: Fitted) -> Saved:
+    def _dump_state(self, state: ScalerState) -> Saved:
         """Return the state as arrays and built-ins, to be pickled."""
         return dump_state(state)
 
-    def _loaded(self, fields: Saved) -> Fitted:
+    def _load_state(self, fields: Saved) -> ScalerState:
         """Rebuild a pickled state, and any public attribute that the pickle lacks."""
         state = load_state(fields)
         # Pickles of format 1 have no center_ or divisor_.

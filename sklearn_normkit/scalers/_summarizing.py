@@ -10,11 +10,11 @@ from scipy.sparse import issparse
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._inputs import masks
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit._inputs.container import Container, Reduction, computed
+from sklearn_normkit._inputs.container import Container, Reduction, compute_if_pending
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._inputs.reading import read_batch
 from sklearn_normkit._math.summary import Summary, concatenate, take
-from sklearn_normkit.scalers._scaling import ChannelNames, explaining_infinity
+from sklearn_normkit.scalers._scaling import ChannelNames, explain_infinity
 from sklearn_normkit.scalers._statistics import StatisticsType
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ class WholeData(NamedTuple):
     @property
     def nbytes(self) -> int:
         """The size of X's values in bytes; of the stored ones only, if X is sparse."""
-        prototype = self.container.like
+        prototype = self.container.prototype
         if issparse(prototype):
             n_entries = prototype.nnz
         else:
@@ -85,7 +85,9 @@ class WholeData(NamedTuple):
             return reduce_batch(batch)
 
         reduction = Reduction(reduce_chunk, merge)
-        return computed(container.reduce(reduction, data, container.axes(channel_axis)))
+        return compute_if_pending(
+            container.reduce(reduction, data, container.axes(channel_axis))
+        )
 
 
 def make_summary_reduction(
@@ -108,9 +110,9 @@ def make_summary_reduction(
         batch = read_batch(chunk, channel_axis, mask_value, data.mask, data.weight)
         # A chunk may hold some channels only, and cannot tell which.
         has_all_channels = len(channel_names or ()) == batch.channels
-        with explaining_infinity(channel_names if has_all_channels else None):
+        with explain_infinity(channel_names if has_all_channels else None):
             summary = summarize(batch)
-        return DataSummary(summary, masked=masks.hides(batch.keep))
+        return DataSummary(summary, masked=masks.hides_any_entry(batch.keep))
 
     # Padding is found by looking at every channel, so a chunk must then hold them all.
     join_channels = _concatenate_channels if mask_value is None else None

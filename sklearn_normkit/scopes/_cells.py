@@ -13,8 +13,8 @@ from sklearn_normkit._engines import summaries
 from sklearn_normkit._engines.cells.batch import Cells
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs.integers import LargeIntegers
-from sklearn_normkit._math import Affine, Frame
-from sklearn_normkit.scalers._scaling import Scaling, explaining_infinity
+from sklearn_normkit._math import Affine, Interval
+from sklearn_normkit.scalers._scaling import Scaling, explain_infinity
 
 
 def apply_scaling(
@@ -40,9 +40,9 @@ def select_from_maps(maps: Sequence[Affine], indices: np.ndarray) -> Affine:
     The maps must come from one strategy, so that they have the same bounds.
     """
     table = np.concatenate([affine.table for affine in maps], axis=1)[:, indices]
-    source = Frame(*table[:4])
-    target = Frame(*table[4:])
-    return Affine.of(source, target, len(indices), maps[0].bounds)
+    source = Interval(*table[:4])
+    target = Interval(*table[4:])
+    return Affine.from_intervals(source, target, len(indices), maps[0].bounds)
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def reporting_infinity_by_channel(
 
     ``channel_names`` is None if the data has no channel axis.
     """
-    with explaining_infinity(channel_names):
+    with explain_infinity(channel_names):
         try:
             yield
         except summaries.InfinityError as error:

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn import clone
 
 from sklearn_normkit._engines.batch import Batch
-from sklearn_normkit._engines.cells.batch import Cells, cells_of
+from sklearn_normkit._engines.cells.batch import Cells, cell_indices
 from sklearn_normkit._engines.cells.ranks import padded_groups
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math import summary as summaries
@@ -19,10 +19,10 @@ from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._saving import Saved
 from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scalers._learning import check_total_weight
-from sklearn_normkit.scalers._maps import center_and_divisor_of
-from sklearn_normkit.scalers._sealed import to_save
+from sklearn_normkit.scalers._maps import to_center_and_divisor
+from sklearn_normkit.scalers._sealed import summary_to_save
 from sklearn_normkit.scalers._spread import Divisor, SpreadRule
-from sklearn_normkit.scalers._statistics import QuantileStatistics, summary_of
+from sklearn_normkit.scalers._statistics import QuantileStatistics, load_summary
 from sklearn_normkit.scopes._cells import select_from_maps
 from sklearn_normkit.scopes._packed import PackedQuantiles
 
@@ -55,7 +55,7 @@ class FittedInput(NamedTuple):
     def centers_and_divisors(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the map as two arrays, each of shape (groups, *channel shape)."""
         assert self.affine is not None
-        centers, divisors = center_and_divisor_of(self.affine)
+        centers, divisors = to_center_and_divisor(self.affine)
         shape = (-1, *self.overall.center_.shape)
         # The last row belongs to all the data, and not to a group.
         return centers.reshape(shape)[:-1], divisors.reshape(shape)[:-1]
@@ -72,9 +72,9 @@ class FittedInput(NamedTuple):
             summary = summaries.concatenate([summary, summary.empty(self.width)])
         elif self.affine is not None:
             groups_and_overall = np.append(groups, UNSEEN)
-            affine = self.affine.take(cells_of(groups_and_overall, self.width))
+            affine = self.affine.take(cell_indices(groups_and_overall, self.width))
 
-        cells = cells_of(groups, self.width)
+        cells = cell_indices(groups, self.width)
         if isinstance(summary, PackedQuantiles):
             summary = summary.take(cells)
         else:
@@ -91,7 +91,7 @@ class FittedInput(NamedTuple):
     def merge(self, other: "FittedInput") -> "FittedInput":
         """Combine two fits that have the same groups in the same order. The result has
         no map yet."""
-        overall = self.overall._merged(other.overall)
+        overall = self.overall._merge_unchecked(other.overall)
         return FittedInput(overall, self.width, self.summary.merge(other.summary))
 
     def compute_map(self) -> "FittedInput":
@@ -120,7 +120,7 @@ class FittedInput(NamedTuple):
         Each piece is the indices of some cells and their map, and together they hold
         each cell once. A cell that has seen no value gets its channel's overall map.
         """
-        overall_map = self.overall._fitted().affine
+        overall_map = self.overall._fitted_state().affine
         assert overall_map is not None
         maps = [affine for _, affine in pieces] + [overall_map]
         n_cells = len(self.summary.weight)
@@ -140,12 +140,12 @@ class FittedInput(NamedTuple):
     def to_saved(self, *, finished: bool) -> Saved:
         """Return the fields as a pickle holds them. If the fit is ``finished``, they
         leave out the training values that a quantile summary keeps."""
-        overall = self.overall._copy()
+        overall = self.overall._shallow_copy()
         overall._mark_finished(finished)
         return {
             "overall": overall,
             "width": self.width,
-            "summary": to_save(self.summary, finished)._asdict(),
+            "summary": summary_to_save(self.summary, finished)._asdict(),
             "affine": None if self.affine is None else self.affine._asdict(),
         }
 
@@ -155,7 +155,7 @@ class FittedInput(NamedTuple):
         overall = fields["overall"]
         # PerGroup's state alone says whether the fit is finished.
         overall._mark_finished(False)
-        summary = summary_of(fields["summary"], PackedQuantiles)
+        summary = load_summary(fields["summary"], PackedQuantiles)
         affine = None
         if fields["affine"] is not None:
             affine = Affine(**fields["affine"])
@@ -170,7 +170,7 @@ def summarize_cells(
     The result has no map yet, except for quantiles of a batch that ``is_all_data``.
     Their map is computed now, while the values are at hand to make it exact.
     """
-    statistics_type = overall._kind()
+    statistics_type = overall._statistics_type()
     if statistics_type is not QuantileStatistics:
         return FittedInput(overall, cells.width, statistics_type.summarize(cells))
 
@@ -221,10 +221,12 @@ def _compute_cell_map(
     ``channels`` has the channel of each cell, whose overall divisor the cell takes if
     it is constant. With the summarized ``data``, quantiles are exact.
     """
-    overall_map = overall._fitted().affine
+    overall_map = overall._fitted_state().affine
     assert overall_map is not None
-    fallback_divisor = Divisor.of(overall_map).take(channels)
+    fallback_divisor = Divisor.from_affine(overall_map).take(channels)
     spread_rule = SpreadRule(float(overall.min_divisor), fallback_divisor)
-    statistics_type = overall._kind()
+    statistics_type = overall._statistics_type()
     is_from_stats = False
-    return overall._affine(statistics_type(summary, is_from_stats, spread_rule, data))
+    return overall._compute_affine(
+        statistics_type(summary, is_from_stats, spread_rule, data)
+    )

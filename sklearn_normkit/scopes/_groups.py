@@ -7,10 +7,15 @@ import numpy as np
 
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines import devices
-from sklearn_normkit._inputs.identity import Time, check_zones, loaded_key, saved_key
+from sklearn_normkit._inputs.identity import (
+    Time,
+    check_time_zones,
+    key_from_saved,
+    key_to_saved,
+)
 from sklearn_normkit._saving import Saved
 from sklearn_normkit.scalers import Strategy
-from sklearn_normkit.scalers._sealed import check_open
+from sklearn_normkit.scalers._sealed import check_not_sealed
 from sklearn_normkit.scopes._fitted_input import UNSEEN, FittedInput
 from sklearn_normkit.scopes._keys import keys_to_array, sort_keys
 
@@ -57,12 +62,12 @@ class PerGroupState(NamedTuple):
         """Raise if these keys and the fitted ones mix times with and without a zone,
         which are neither equal nor unequal."""
         if any(type(key) is Time for key in keys):
-            check_zones([*self.group_of_key, *keys])
+            check_time_zones([*self.group_of_key, *keys])
 
     def check_can_learn_more(self, owner: str) -> None:
         """Raise if it was pickled without the training values that more data needs."""
         for fitted in self.inputs.values():
-            check_open(fitted.summary, owner)
+            check_not_sealed(fitted.summary, owner)
 
     def merge(self, other: "PerGroupState", owner: str) -> "PerGroupState":
         """Combine two states into one with the groups of both. Its maps may have to be
@@ -78,8 +83,8 @@ class PerGroupState(NamedTuple):
         if not other.group_of_key:
             return self._replace(schema=schema)
         for name, fitted in self.inputs.items():
-            input_schema = fitted.overall._started().schema
-            other_schema = other.inputs[name].overall._started().schema
+            input_schema = fitted.overall._mergeable_state().schema
+            other_schema = other.inputs[name].overall._mergeable_state().schema
             # Only the check is wanted: merging raises if their channels differ.
             input_schema.merge(other_schema, owner)
 
@@ -87,7 +92,7 @@ class PerGroupState(NamedTuple):
         state = self
         if other.group_of_key.keys() - self.group_of_key.keys():
             all_keys = self.group_of_key | other.group_of_key
-            check_zones(all_keys)
+            check_time_zones(all_keys)
             state = self._reindex(sort_keys(all_keys))
         other = other._reindex(state.group_of_key)
         inputs = {
@@ -115,7 +120,7 @@ class PerGroupState(NamedTuple):
         inputs = dict(self.inputs)
         for name, fitted in self.inputs.items():
             if fitted.affine is not None:
-                inputs[name] = fitted._replace(affine=fitted.affine.linear())
+                inputs[name] = fitted._replace(affine=fitted.affine.without_offsets())
         return self._replace(inputs=inputs)
 
     def public_attributes(self) -> dict[str, object]:
@@ -145,7 +150,7 @@ class PerGroupState(NamedTuple):
             (name, fitted.to_saved(finished=self.finished))
             for name, fitted in self.inputs.items()
         ]
-        keys = list(map(saved_key, self.group_of_key))
+        keys = list(map(key_to_saved, self.group_of_key))
         return {"keys": keys, "parts": inputs, "finished": self.finished}
 
     @classmethod
@@ -155,7 +160,7 @@ class PerGroupState(NamedTuple):
         inputs = {
             name: FittedInput.from_saved(saved) for name, saved in fields["parts"]
         }
-        group_of_key = _number_keys(map(loaded_key, fields["keys"]))
+        group_of_key = _number_keys(map(key_from_saved, fields["keys"]))
         finished = fields.get("finished", False)
         state = cls(fields["schema"], group_of_key, inputs, finished)
         if len(group_of_key) < len(fields["keys"]):

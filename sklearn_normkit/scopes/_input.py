@@ -11,10 +11,10 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks
-from sklearn_normkit._inputs.alignment import mask_beside
+from sklearn_normkit._inputs.alignment import align_mask
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit._inputs.container import Container, as_array, recognize
-from sklearn_normkit._inputs.folding import unfolded
+from sklearn_normkit._inputs.container import Container, as_array, as_container
+from sklearn_normkit._inputs.folding import unfold_kept_axes
 from sklearn_normkit._inputs.integers import LargeIntegers
 from sklearn_normkit._inputs.reading import read_batch
 
@@ -66,9 +66,9 @@ def read_input(
         )
     batch = read_batch(source, channel_axis, mask_value, mask, weight)
     axes = source.axes(channel_axis)
-    channel_names = source.labels or range(batch.channels)
+    channel_names = source.column_labels or range(batch.channels)
     integers = LargeIntegers(source.X, source.values)
-    if axes.all_kept == (1,):
+    if axes.kept_axes == (1,):
         return ScopeInput(batch, lambda array: array, channel_names, integers)
 
     values = batch.values
@@ -76,8 +76,8 @@ def read_input(
         # It can only be sliced like an array, and its axes cannot be changed. A slice
         # of all of it is a real array.
         batch.values = values[(slice(None),) * values.ndim]
-    if not axes.all_kept:
-        batch = batch._with(lambda array: array[:, None, ...])
+    if not axes.kept_axes:
+        batch = batch.map_arrays(lambda array: array[:, None, ...])
         return ScopeInput(
             replace(batch, axis=1),
             restore_shape=lambda array: array[:, 0, ...],
@@ -90,9 +90,9 @@ def read_input(
 
     def restore_shape(array: Array) -> Array:
         # Reading folded several channel axes into one, which must be undone too.
-        return unfolded(moveaxis(array, 1, original_axis), axes)
+        return unfold_kept_axes(moveaxis(array, 1, original_axis), axes)
 
-    batch = batch._with(lambda array: moveaxis(array, original_axis, 1))
+    batch = batch.map_arrays(lambda array: moveaxis(array, original_axis, 1))
     return ScopeInput(replace(batch, axis=1), restore_shape, channel_names, integers)
 
 
@@ -104,7 +104,7 @@ def read_series_table(
     # Reading refuses a mask_value without a channel axis, so it is set only now that
     # the batch has one.
     if mask_value is not None:
-        table.batch.padding = masks.padding_value(mask_value, table.batch.values)
+        table.batch.padding = masks.cast_mask_value(mask_value, table.batch.values)
     return table
 
 
@@ -118,8 +118,8 @@ def read_targets(
     (samples, channels) for several. No value is taken for padding.
     """
     if source.ndim == 1:
-        column = recognize(as_array(source.X, source.name)[:, None], source.name)
-        mask = mask_beside(mask, source.X)
+        column = as_container(as_array(source.X, source.name)[:, None], source.name)
+        mask = align_mask(mask, source.X)
         table = read_input(column, channel_axis=1, mask_value=None, mask=mask)
         return table._replace(
             restore_shape=lambda array: table.restore_shape(array)[:, 0],

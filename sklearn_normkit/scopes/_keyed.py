@@ -14,13 +14,13 @@ from sklearn_normkit._base.parameters import is_integer
 from sklearn_normkit._base.schema import check_width
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import coordinates, frames, masks, several
-from sklearn_normkit._inputs.alignment import mask_beside
+from sklearn_normkit._inputs import coordinates, frames, masks, multi_input
+from sklearn_normkit._inputs.alignment import align_mask
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.coordinates import Coords
 from sklearn_normkit._inputs.integers import as_objects_if_rounded
-from sklearn_normkit._inputs.labels import brief, check_position
+from sklearn_normkit._inputs.labels import check_unambiguous_position, format_short_list
 from sklearn_normkit._inputs.splitting import (
     FrameSplitter,
     InputSplitter,
@@ -56,7 +56,7 @@ class Keyed(NamedTuple):
     """The labels of the columns of a table that is a DataArray."""
 
 
-def take_apart(
+def split_off_keys(
     X: Array,
     by: Hashable,
     mask: Array,
@@ -68,7 +68,7 @@ def take_apart(
     If X is an array, ``fitted_names`` stand in for the column names that it lacks. A
     table must have ``fitted_width`` columns, unless that is None.
     """
-    inputs = several.inputs_of(X)
+    inputs = multi_input.unpack_inputs(X)
     if inputs is not None:
         return _split_off_key_input(X, inputs, by, mask)
     if issparse(X):
@@ -83,10 +83,10 @@ def take_apart(
     else:
         table = _read_table(X)
         labels = None
-        width = Axes.of(table.shape).shape[1]
+        width = Axes.from_shape(table.shape).shape[1]
     check_width(width, fitted_width, "PerGroup")
 
-    coords = coordinates.along(X, [1])
+    coords = coordinates.coords_for_axes(X, [1])
     column_names = labels or []
     if not column_names and fitted_names is not None:
         column_names = fitted_names.tolist()
@@ -96,8 +96,8 @@ def take_apart(
     if width == 1:
         raise ValueError("X has 1 feature(s), the key, and so nothing to scale.")
 
-    if masks.is_given(mask):
-        mask = mask_beside(mask, X)
+    if masks.is_array_mask(mask):
+        mask = align_mask(mask, X)
         # The mask may or may not have a column for the key.
         if tuple(np.shape(mask))[1:] == (width,):
             mask = _drop_column(as_array(mask, "mask"), position)
@@ -115,7 +115,11 @@ def _find_key_column(by: Hashable, labels: Sequence[Hashable], width: int) -> in
             return int(by) % width
     elif by in labels:
         return labels.index(by)
-    columns = f"the columns {brief(labels)}" if labels else f"{width} unnamed columns"
+    columns = (
+        f"the columns {format_short_list(labels)}"
+        if labels
+        else f"{width} unnamed columns"
+    )
     raise ValueError(
         f"The key column by={by!r} is missing from X, which has {columns}."
     )
@@ -131,7 +135,7 @@ def _check_integer_is_unambiguous(
     column_labels = next(iter(coords.values())) if coords else labels
     if column_labels is not None:
         positions = {label: position for position, label in enumerate(column_labels)}
-        check_position(by, width, positions, "by is")
+        check_unambiguous_position(by, width, positions, "by is")
 
 
 # Several inputs ---------------------------------------------------------------------
@@ -141,9 +145,9 @@ def _split_off_key_input(
     X: Array, inputs: dict[Hashable, Array], by: Hashable, mask: Array
 ) -> Keyed:
     """Separate the input ``by`` from the other ``inputs`` of the container X."""
-    if several.is_dataset(X):
+    if multi_input.is_xarray_dataset(X):
         # The splitter lets a Dataset's variables differ in length, but keys go by row.
-        several.count_samples(inputs)
+        multi_input.count_shared_samples(inputs)
     splitter = InputSplitter(X, inputs, named_masks={})
     if isinstance(by, int) and by < 0 and by + len(inputs) in inputs:
         by += len(inputs)
@@ -155,7 +159,9 @@ def _split_off_key_input(
     if not other_inputs:
         raise ValueError("X has one input, the key, and so nothing to scale.")
 
-    input_masks = several.inputs_of(mask, "mask") if masks.is_given(mask) else None
+    input_masks = (
+        multi_input.unpack_inputs(mask, "mask") if masks.is_array_mask(mask) else None
+    )
     if input_masks is None:
         other_masks = dict.fromkeys(other_inputs, mask)
     elif input_masks.keys() <= inputs.keys():
@@ -189,7 +195,7 @@ def _split_frame(
     def rebuild(scale_input: ScaleInput, drop_key: bool, dtype: str | None) -> Array:
         scaled = scale_input(None, None)
         if drop_key:
-            return frames.frame_like(scaled, values)
+            return frames.make_frame_like(scaled, values)
         return splitter.join_around(position, scaled)
 
     return splitter.take_series(position), values, rebuild

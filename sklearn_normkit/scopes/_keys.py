@@ -18,8 +18,8 @@ from sklearn_normkit._inputs import frames
 from sklearn_normkit._inputs.identity import (
     NANOSECONDS_IN,
     Time,
-    check_zones,
-    identity,
+    check_time_zones,
+    comparable_key,
 )
 
 # Whole numbers are counted instead of sorted if that takes fewer bins for each row.
@@ -44,18 +44,20 @@ def read_keys(column: Array) -> Keys:
     """
     if frames.is_frame(column) and column.shape[1] == 1:
         is_pandas = frames.is_pandas(column)
-        column = column.iloc[:, 0] if is_pandas else frames.column(column, 0)
+        column = column.iloc[:, 0] if is_pandas else frames.get_column(column, 0)
     raw_keys, codes = _factorize(column)
     if set(map(type, raw_keys)) in ({str}, {int}):
         # Plain text and plain integers already compare by value.
         return Keys(raw_keys, codes)
 
     index_of: dict[Hashable, int] = {}
-    new_codes = [index_of.setdefault(identity(key), len(index_of)) for key in raw_keys]
+    new_codes = [
+        index_of.setdefault(comparable_key(key), len(index_of)) for key in raw_keys
+    ]
     if len(index_of) < len(raw_keys):
         # Some keys have proved equal, as None and NaN do.
         codes = np.array(new_codes)[codes]
-    check_zones(index_of)
+    check_time_zones(index_of)
     return Keys(list(index_of), codes)
 
 
@@ -93,7 +95,7 @@ def keys_to_array(keys: list[Hashable]) -> np.ndarray:
         # NumPy chooses another dtype for huge integers, which may round them.
         if integers.dtype == int:
             return integers
-    objects = (key.shown() if type(key) is Time else key for key in keys)
+    objects = (key.to_scalar() if type(key) is Time else key for key in keys)
     return np.fromiter(objects, object)
 
 
@@ -102,13 +104,13 @@ def _factorize(column: Array) -> Keys:
 
     The keys may still be that library's own objects, and two of them may prove equal.
     """
-    if frames.is_a(column, "pandas", "Series", "Index"):
+    if frames.is_library_instance(column, "pandas", "Series", "Index"):
         return _factorize_pandas(column)
-    if frames.is_a(column, "pandas.api.extensions", "ExtensionArray"):
+    if frames.is_library_instance(column, "pandas.api.extensions", "ExtensionArray"):
         return _factorize_pandas(column)
-    if frames.is_a(column, "polars", "Series"):
+    if frames.is_library_instance(column, "polars", "Series"):
         return _factorize_polars(column)
-    if frames.is_a(column, "pyarrow", "Array", "ChunkedArray"):
+    if frames.is_library_instance(column, "pyarrow", "Array", "ChunkedArray"):
         return _factorize_arrow(column)
     if devices.is_traced(column):
         raise ValueError("The keys of a traced array cannot be read. Call it eagerly.")

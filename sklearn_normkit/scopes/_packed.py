@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sklearn_normkit._engines.cells.ranks import strips
+from sklearn_normkit._engines.cells.ranks import group_by_size
 from sklearn_normkit._engines.quantiles import Quantiles
 from sklearn_normkit._engines.quantiles.knots import VALUE
 
@@ -78,7 +78,7 @@ class PackedQuantiles(NamedTuple):
         if sizes is None:
             sizes = self.length
         starts = self._first_knot_indices()
-        for cells in strips(_NUMBERS_PER_KNOT * sizes):
+        for cells in group_by_size(_NUMBERS_PER_KNOT * sizes):
             # A short cell is padded by repeating its last knot, which is its filler.
             last = self.length[cells, None] - 1
             within_cell = np.minimum(np.arange(last.max() + 1), last)

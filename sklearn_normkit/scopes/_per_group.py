@@ -12,21 +12,21 @@ from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._base.streaming import supports
 from sklearn_normkit._base.transformer import Names
 from sklearn_normkit._engines import devices
-from sklearn_normkit._engines.cells.batch import Cells, cells_of
+from sklearn_normkit._engines.cells.batch import Cells, cell_indices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, lost_mask, masks, names, several
-from sklearn_normkit._inputs.alignment import weight_beside
-from sklearn_normkit._inputs.arrangements import labelled_in
+from sklearn_normkit._inputs import frames, lost_mask, masks, multi_input, names
+from sklearn_normkit._inputs.alignment import align_weights
+from sklearn_normkit._inputs.arrangements import find_labelled_input
 from sklearn_normkit._inputs.container import (
     Container,
     Pending,
     Reduction,
-    computed,
-    recognize,
+    as_container,
+    compute_if_pending,
 )
-from sklearn_normkit._inputs.containers.dask import after
+from sklearn_normkit._inputs.dask_tasks import call_or_defer
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit._inputs.labels import brief
+from sklearn_normkit._inputs.labels import format_short_list
 from sklearn_normkit._math import Affine
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
@@ -41,7 +41,7 @@ from sklearn_normkit.scopes._cells import (
 from sklearn_normkit.scopes._fitted_input import UNSEEN, FittedInput, summarize_cells
 from sklearn_normkit.scopes._groups import PerGroupState
 from sklearn_normkit.scopes._input import ScopeInput, read_input, read_targets
-from sklearn_normkit.scopes._keyed import Keyed, take_apart
+from sklearn_normkit.scopes._keyed import Keyed, split_off_keys
 from sklearn_normkit.scopes._keys import Keys, keys_to_array, read_keys
 from sklearn_normkit.scopes._scope import Scope
 
@@ -144,9 +144,9 @@ class PerGroup(Scope[PerGroupState]):
         X_new : container of X's kind
             After a fit on a frame, a frame gives a frame. The key is as it was.
         """
-        schema = self._fitted().schema
-        needs_mask = schema.masked and self._rules()._needs_mask(schema)
-        lost_mask.check_mask(mask, needs_mask, self._name)
+        schema = self._fitted_state().schema
+        needs_mask = schema.masked and self._resolved_strategy()._needs_mask(schema)
+        lost_mask.check_mask_not_lost(mask, needs_mask, self._name)
         return self._scale("transform", X, mask)
 
     def _supports(self, method: str) -> bool:
@@ -199,7 +199,7 @@ class PerGroup(Scope[PerGroupState]):
 
     def _scale(self, direction: Direction, X: Array, mask: Array) -> Array:
         """Scale or unscale X by group: now if it is in memory, and else lazily."""
-        strategy = self._rules()
+        strategy = self._resolved_strategy()
         source = _lazy_container(X)
         if source is None:
             return self._restore_container(
@@ -211,8 +211,8 @@ class PerGroup(Scope[PerGroupState]):
                 'X would be one chunk. Compute X first, or use unseen="global".'
             )
         # The result is computed later, and a fit or set_params must not change it.
-        scope = self._copy()
-        strategy = strategy._copy()
+        scope = self._shallow_copy()
+        strategy = strategy._shallow_copy()
 
         def scale_chunk(chunk: Container, chunk_mask: Array) -> Array:
             return scope._scale_chunk(direction, chunk.X, chunk_mask, strategy)
@@ -259,7 +259,7 @@ class PerGroup(Scope[PerGroupState]):
 
         ``channels`` lists the reference's channels that the values hold; None is all.
         """
-        strategy = self._rules()
+        strategy = self._resolved_strategy()
         keyed = self._split_and_check(reference, reference_mask, "transform")
         if len(keyed.inputs) > 1:
             raise ValueError(
@@ -275,11 +275,11 @@ class PerGroup(Scope[PerGroupState]):
             channel_names = names.feature_names(X_data.channel_names)
             indices = names.channel_indices(channels, width, channel_names)
             all_groups = np.arange(len(keys.distinct))
-            affine = affine.take(cells_of(all_groups, width, indices))
+            affine = affine.take(cell_indices(all_groups, width, indices))
             width = len(indices)
 
         y_data = read_targets(
-            recognize(values, "y"), strategy.channel_axis, width, mask
+            as_container(values, "y"), strategy.channel_axis, width, mask
         )
         if y_data.n_samples != X_data.n_samples or y_data.batch.channels != width:
             raise ValueError(
@@ -292,7 +292,7 @@ class PerGroup(Scope[PerGroupState]):
     def _look_up_map(self, name: Hashable, data: ScopeInput, keys: Keys) -> Affine:
         """Return the map for the named input, with a cell for each channel of each of
         ``keys.distinct``. A key that the fit has not seen follows ``unseen``."""
-        state = self._fitted()
+        state = self._fitted_state()
         fitted = state.inputs[name]
         assert fitted.affine is not None
         if name is None:
@@ -303,7 +303,7 @@ class PerGroup(Scope[PerGroupState]):
 
         # An unseen key gets the map of all the training data here.
         groups = state.look_up_groups(keys.distinct)
-        affine = fitted.affine.take(cells_of(groups, fitted.width))
+        affine = fitted.affine.take(cell_indices(groups, fitted.width))
         if groups.min(initial=0) != UNSEEN:
             return affine
         state.check_time_zones(keys.distinct)
@@ -311,7 +311,7 @@ class PerGroup(Scope[PerGroupState]):
             return affine
 
         is_unseen = groups == UNSEEN
-        cells = Cells.of(data.batch, keys.codes, len(groups))
+        cells = Cells.from_codes(data.batch, keys.codes, len(groups))
         with reporting_infinity_by_channel(data.channel_names):
             if self.unseen == "own":
                 return _fit_unseen_groups(cells, fitted.overall, affine, is_unseen)
@@ -321,7 +321,8 @@ class PerGroup(Scope[PerGroupState]):
         if len(refused_groups):
             refused = [keys.distinct[group] for group in refused_groups]
             raise ValueError(
-                f"The keys {brief(refused)} of by={self.by!r} are new, or had no "
+                f"The keys {format_short_list(refused)} of by={self.by!r} are new, or "
+                f"had no "
                 'weight in the fit. Use unseen="global" or unseen="own" to scale them.'
             )
         return affine
@@ -329,24 +330,26 @@ class PerGroup(Scope[PerGroupState]):
     def _split_and_check(self, X: Array, mask: Array, method: str) -> Keyed:
         """Split X into its key and its other inputs, and raise unless they match the
         fitted ones. ``method`` is the public method that was called."""
-        state = self._fitted()
+        state = self._fitted_state()
         schema = state.schema
-        columns = None if several.kind_of(X) else frames.labels(X)
+        columns = (
+            None if multi_input.collection_kind(X) else frames.unique_column_labels(X)
+        )
         if isinstance(self.by, str) and columns and self.by not in columns:
             # This raises for the missing key, which says more than the errors below.
-            take_apart(X, self.by, None)
+            split_off_keys(X, self.by, None)
         if method == "inverse_transform":
             # Scaled data may have lost its names, which is worth no warning.
             schema.check_order(columns)
         else:
             schema.check_labels(columns, self._name)
 
-        keyed = take_apart(X, self.by, mask, schema.feature_names, schema.width)
+        keyed = split_off_keys(X, self.by, mask, schema.feature_names, schema.width)
         has_frame = columns is not None or schema.feature_names is not None
-        several.check_keys(keyed.inputs, state.inputs, framed=has_frame)
+        multi_input.check_input_keys(keyed.inputs, state.inputs, framed=has_frame)
         schema.check_columns(X, 1)
         for name, values in keyed.inputs.items():
-            schema.check_home(recognize(values).like, self._name, method)
+            schema.check_same_device(as_container(values).prototype, self._name, method)
             if name is not None:
                 self._check_input_labels(values, state.inputs[name].overall)
         return keyed
@@ -354,34 +357,36 @@ class PerGroup(Scope[PerGroupState]):
     def _check_input_labels(self, values: Array, overall: Strategy) -> None:
         """Raise unless one of several inputs has the labels and the dimensions, in
         order, that its ``overall`` strategy was fitted on."""
-        schema = overall._fitted().schema
-        source = recognize(values)
+        schema = overall._fitted_state().schema
+        source = as_container(values)
         columns_are_channels = overall.channel_axis is not None
-        schema.check_order(source.labels, None, columns_are_channels)
-        schema.places_in(source, source.axes(self._rules().channel_axis))
-        schema.check_unmoved(values)
+        schema.check_order(source.column_labels, None, columns_are_channels)
+        schema.match_channels(
+            source, source.axes(self._resolved_strategy().channel_axis)
+        )
+        schema.check_arrangement(values)
 
     def _check_input_masks(self, keyed: Keyed, strategy: Strategy) -> None:
         """Raise if one of several inputs had a mask in the fit, but is missing from the
         masks of this call."""
-        for name, fitted in self._fitted().inputs.items():
+        for name, fitted in self._fitted_state().inputs.items():
             if name is not None:
-                needs_mask = strategy._needs_mask(fitted.overall._fitted().schema)
+                needs_mask = strategy._needs_mask(fitted.overall._fitted_state().schema)
                 owner = f"{self._name}, for the input {name!r},"
-                lost_mask.check_mask(keyed.masks[name], needs_mask, owner)
+                lost_mask.check_mask_not_lost(keyed.masks[name], needs_mask, owner)
 
     def _restore_container(self, result: Array, X: Array) -> Array:
         """Put the result into the container that ``set_output`` asks for. By default, a
         frame stays a frame only if the fit was on one."""
-        schema = self._fitted().schema
+        schema = self._fitted_state().schema
         fitted_on_frame = schema.feature_names is not None or schema.other_labels
         if frames.is_frame(result) and not fitted_on_frame:
-            result = frames.wrapped(result).to_numpy()
-        return self._as_requested(result, X)
+            result = frames.to_narwhals(result).to_numpy()
+        return self._wrap_output(result, X)
 
     # Learning -----------------------------------------------------------------------
 
-    def _learned(
+    def _update_state(
         self, state: PerGroupState | None, data: Data, *, whole: bool
     ) -> PerGroupState | Pending[PerGroupState]:
         """Return the state after one more batch, which may be the ``whole`` of the
@@ -408,26 +413,30 @@ class PerGroup(Scope[PerGroupState]):
             earlier = state
             if batch_state.group_of_key:
                 # As for a lone strategy, changed parameters take effect with new data.
-                earlier = state.adopt_parameters(scope._rules())
+                earlier = state.adopt_parameters(scope._resolved_strategy())
             return merge(earlier, batch_state).compute_maps()
 
         if source is None:
             return add_to_state(scope._summarize_batch(data, is_all_data=whole))
         reduction = Reduction(summarize_chunk, merge)
-        return after(add_to_state, source.reduce(reduction, data, source.axes(1)))
+        return call_or_defer(
+            add_to_state, source.reduce(reduction, data, source.axes(1))
+        )
 
     def _summarize_batch(self, data: Data, *, is_all_data: bool) -> PerGroupState:
         """Return the state that one batch in memory gives by itself. Its maps may be
         left to compute. If the batch ``is_all_data``, quantiles are exact."""
-        strategy = self._rules()
+        strategy = self._resolved_strategy()
         fitted_names = None
         if self._state is not None and not is_all_data:
             # They locate a named key in a later batch that is a plain array.
             fitted_names = self._state.schema.feature_names
-        keyed = take_apart(data.X, self.by, data.mask, fitted_names)
+        keyed = split_off_keys(data.X, self.by, data.mask, fitted_names)
         keys = read_keys(keyed.keys)
-        schema = Schema.of(keyed.width, keyed.labels)._replace(coords=keyed.coords)
-        weight = weight_beside(data.weight, labelled_in(data.X))
+        schema = Schema.from_labels(keyed.width, keyed.labels)._replace(
+            coords=keyed.coords
+        )
+        weight = align_weights(data.weight, find_labelled_input(data.X))
 
         inputs: dict[Hashable, FittedInput] = {}
         for name, values in keyed.inputs.items():
@@ -437,46 +446,50 @@ class PerGroup(Scope[PerGroupState]):
             # A fit on all the groups together serves unseen keys and empty cells.
             overall = clone(strategy)
             input_data = Data(values, None, weight, keyed.masks[name])
-            overall._take(
-                computed(overall._learned(None, input_data, whole=is_all_data))
+            overall._set_state(
+                compute_if_pending(
+                    overall._update_state(None, input_data, whole=is_all_data)
+                )
             )
 
-            cells = Cells.of(batch, keys.codes, len(keys.distinct))
+            cells = Cells.from_codes(batch, keys.codes, len(keys.distinct))
             inputs[name] = summarize_cells(cells, overall, is_all_data=is_all_data)
-            schema = schema._replace(masked=schema.masked or masks.hides(cells.keep))
+            schema = schema._replace(
+                masked=schema.masked or masks.hides_any_entry(cells.keep)
+            )
             if overall.__sklearn_is_fitted__():
-                schema = schema.counting(cells.values)
+                schema = schema.mark_has_data(cells.values)
         return PerGroupState.from_unsorted(schema, keys.distinct, inputs)
 
-    def _take(self, state: PerGroupState) -> Self:
+    def _set_state(self, state: PerGroupState) -> Self:
         """Set the state, and also the public attributes once every input has a map."""
         if not state.has_maps:
-            return self._assign(state)
-        return self._assign(state, state.public_attributes())
+            return self._set_fitted_attributes(state)
+        return self._set_fitted_attributes(state, state.public_attributes())
 
-    def _check_learned(self) -> None:
+    def _check_enough_data(self) -> None:
         """Raise or warn as the strategy would, if an input or a channel had no data."""
         if self._state is None:
             # The strategy raises its own error about having had nothing to fit.
-            self._rules()._copy()._check_learned()
-        for fitted in self._started().inputs.values():
-            fitted.overall._check_learned()
+            self._resolved_strategy()._shallow_copy()._check_enough_data()
+        for fitted in self._mergeable_state().inputs.values():
+            fitted.overall._check_enough_data()
 
     def _check_mergeable(self, other: Self) -> None:
         """Raise unless both scopes can take more data, and have equal parameters."""
         for scope in (self, other):
-            scope._started().check_can_learn_more(self._name)
+            scope._mergeable_state().check_can_learn_more(self._name)
         self._check_same_params(other)
 
-    def _merged(self, other: Self) -> Self:
+    def _merge_unchecked(self, other: Self) -> Self:
         """Return a new scope, as if it were fitted on the data of both."""
         if other._state is None:
             return self._independent_copy()
         if self._state is None:
             return other._independent_copy()
-        state = self._state.adopt_parameters(self._rules())
+        state = self._state.adopt_parameters(self._resolved_strategy())
         state = state.merge(other._state, self._name)._replace(finished=False)
-        return self._independent_copy()._take(state.compute_maps())
+        return self._independent_copy()._set_state(state.compute_maps())
 
     def _mark_finished(self, finished: bool) -> None:
         """Note whether all the data has come, in which case a pickle leaves out the
@@ -497,10 +510,10 @@ class PerGroup(Scope[PerGroupState]):
             del saved["groups_"]
         return saved
 
-    def _saved(self, state: PerGroupState) -> Saved:
+    def _dump_state(self, state: PerGroupState) -> Saved:
         return state.to_saved()
 
-    def _loaded(self, fields: Saved) -> PerGroupState:
+    def _load_state(self, fields: Saved) -> PerGroupState:
         """Rebuild the state from a pickle, and ``groups_`` too if that was left out."""
         state = PerGroupState.from_saved(fields)
         if "center_" in vars(self) and "groups_" not in vars(self):
@@ -510,9 +523,9 @@ class PerGroup(Scope[PerGroupState]):
 
 def _lazy_container(X: Array) -> Container | None:
     """Return X's container if X is one lazy table, and None for anything else."""
-    if several.kind_of(X):
+    if multi_input.collection_kind(X):
         return None
-    source = recognize(X)
+    source = as_container(X)
     return source if source.lazy else None
 
 
@@ -526,7 +539,7 @@ def _read_named_input(
     """Read one input of a split X, with its mask. The name None stands for all the
     columns of a table but the key."""
     title = "X" if name is None else f"Input {name!r}"
-    source = recognize(keyed.inputs[name], title)
+    source = as_container(keyed.inputs[name], title)
     if source.lazy:
         raise TypeError(
             f"{source.name} is lazy, but each of several inputs must be in memory."
@@ -563,7 +576,7 @@ def _apply_group_map(
     None, or a table of the input's shape to write the result into.
     """
     scaling = strategy._scaling_in_direction(affine, direction)
-    cells = Cells.of(data.batch, keys.codes, len(keys.distinct))
+    cells = Cells.from_codes(data.batch, keys.codes, len(keys.distinct))
     if out is not None and cells.values.ndim == 3:
         # Without a channel axis, the table was read as (samples, 1, columns).
         out = out[:, None]

@@ -10,19 +10,20 @@ from sklearn_normkit._base.parameters import Constraints, is_integer
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import lost_mask, masks, names
-from sklearn_normkit._inputs.alignment import weight_beside
+from sklearn_normkit._inputs.alignment import align_weights
 from sklearn_normkit._inputs.axes import (
     Axes,
     ChannelAxis,
     Dims,
-    is_one_sample,
-    names_in,
+    implies_one_sample,
+    named_dims,
 )
-from sklearn_normkit._inputs.container import Container, as_array, recognize
-from sklearn_normkit._inputs.containers.ragged import shape_of_item
-from sklearn_normkit._inputs.containers.sample import perhaps_one
-from sklearn_normkit._inputs.coordinates import in_fitted_order, is_data_array
+from sklearn_normkit._inputs.container import Container, as_array, as_container
+from sklearn_normkit._inputs.containers.ragged import nested_shape
+from sklearn_normkit._inputs.containers.sample import wrap_if_one_sample
+from sklearn_normkit._inputs.coordinates import is_data_array, sort_channels_as_fitted
 from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.weights import read_weights
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers import Strategy
@@ -135,15 +136,17 @@ class PerSample(Scope[PerSampleState]):
         X_new : array of X's shape, library and device
             On torch, gradients flow through X, but not through the statistics.
         """
-        strategy = self._rules()
+        strategy = self._resolved_strategy()
         state = self._state
         source = self._recognize_as_fitted(X, strategy)
         if state is not None:
-            as_batch = perhaps_one(source, strategy.channel_axis)
+            as_batch = wrap_if_one_sample(source, strategy.channel_axis)
             self._check_against_fit(state, as_batch, strategy, "transform")
             if source.dims is None:
-                state.schema.check_unmoved(X)
-            lost_mask.check_mask(mask, strategy._needs_mask(state.schema), self._name)
+                state.schema.check_arrangement(X)
+            lost_mask.check_mask_not_lost(
+                mask, strategy._needs_mask(state.schema), self._name
+            )
         if reference is None and reference_mask is not None:
             raise ValueError(
                 "reference_mask needs a reference. The mask of X is mask=."
@@ -154,8 +157,8 @@ class PerSample(Scope[PerSampleState]):
             "transform", X, mask, reference, reference_mask
         )
         if state is not None:
-            result = in_fitted_order(result, state.schema.coords)
-        if is_one_sample(source.ndim, strategy.channel_axis):
+            result = sort_channels_as_fitted(result, state.schema.coords)
+        if implies_one_sample(source.ndim, strategy.channel_axis):
             # One sample is no table, even with two axes, so set_output does not apply.
             return result
         is_fitted = self.__sklearn_is_fitted__()
@@ -191,12 +194,14 @@ class PerSample(Scope[PerSampleState]):
         """
         if reference is None:
             raise ValueError("revert needs the unscaled samples as its reference.")
-        self._check_reference_mask(X, mask, reference, reference_mask, self._rules())
+        self._check_reference_mask(
+            X, mask, reference, reference_mask, self._resolved_strategy()
+        )
         result = self._scale_by_reference(
             "revert", X, mask, reference, reference_mask, channels
         )
-        source = recognize(X)
-        if source.labels is None:
+        source = as_container(X)
+        if source.column_labels is None:
             return result
         return self._restore_container(result, source, use_fitted_names=False)
 
@@ -216,18 +221,18 @@ class PerSample(Scope[PerSampleState]):
 
         ``channels`` lists the reference's channels that the values hold; None is all.
         """
-        strategy = self._rules()
+        strategy = self._resolved_strategy()
         name = "y" if direction == "targets" else "X"
         source = self._recognize_as_fitted(values, strategy, name)
         if source.lazy:
             # The result is computed later, and set_params must not change it meanwhile.
-            strategy = strategy._copy()
+            strategy = strategy._shallow_copy()
         channel_axis = strategy.channel_axis
 
         if reference is None:
             reference_source = source
         else:
-            reference_source = recognize(reference, "reference")
+            reference_source = as_container(reference, "reference")
         if source.dims is None and _lacks_sample_axis(reference_source, channel_axis):
             # One sample is scaled as a batch of one, and then taken out of it.
             batch_of_one = self._scale_by_reference(
@@ -248,7 +253,7 @@ class PerSample(Scope[PerSampleState]):
         )
         channel_axes = None
         if source.ndim > 2:
-            channel_axes = source.axes(channel_axis).all_kept
+            channel_axes = source.axes(channel_axis).kept_axes
         return source.map_samples(
             scale_chunk, mask, channel_axes, aligned.values, aligned.mask
         )
@@ -258,13 +263,13 @@ class PerSample(Scope[PerSampleState]):
     ) -> Container:
         """Wrap X in its container, which reads any named dimensions in the order of the
         fit. ``name`` is what an error calls X."""
-        source = recognize(X, name).along(strategy.channel_axis)
+        source = as_container(X, name).for_channel_axis(strategy.channel_axis)
         dims = None if self._state is None else self._state.dims
         # Targets and single samples have fewer axes than the fit had, so the positions
         # of their dimensions cannot be compared with the fitted ones.
         if source.dims is None and dims is not None and source.ndim != len(dims):
             return source
-        return source.as_fitted(dims)
+        return source.match_fitted_dims(dims)
 
     def _check_reference_mask(
         self,
@@ -279,8 +284,8 @@ class PerSample(Scope[PerSampleState]):
         if reference is None or reference_mask is not None or not strategy.require_mask:
             return
         masked_fit = self._state is not None and self._state.schema.masked
-        masked_alike = masks.is_given(mask) and _have_same_shape(X, reference)
-        lost_mask.check_reference_mask(
+        masked_alike = masks.is_array_mask(mask) and _have_same_shape(X, reference)
+        lost_mask.check_reference_mask_not_lost(
             reference_mask, masked_fit, masked_alike, self._name
         )
 
@@ -294,12 +299,12 @@ class PerSample(Scope[PerSampleState]):
         if not source.tabular:
             return result
         if use_fitted_names:
-            return self._as_requested(result, source.X)
-        columns = names.feature_names(source.labels)
+            return self._wrap_output(result, source.X)
+        columns = names.feature_names(source.column_labels)
         if columns is None:
             # Too few names are replaced by numbered ones.
             columns = np.array([], object)
-        return self._as_requested(result, source.X, columns)
+        return self._wrap_output(result, source.X, columns)
 
     def _check_against_fit(
         self, state: PerSampleState, source: Container, strategy: Strategy, method: str
@@ -308,34 +313,34 @@ class PerSample(Scope[PerSampleState]):
         ``method`` is the public method that an error names."""
         schema = state.schema
         axes = _find_axes(source, strategy, state.ndim)
-        schema.check_home(source.like, self._name, method)
+        schema.check_same_device(source.prototype, self._name, method)
         # The columns of a table are time steps here.
-        schema.check_labels(source.labels, self._name, are_channels=False)
+        schema.check_labels(source.column_labels, self._name, are_channels=False)
         # Only the check is wanted: this raises if labelled channels do not match.
-        schema.places_in(source, axes)
+        schema.match_channels(source, axes)
         check_width(axes.width, schema.width, self._name)
 
     # Learning -----------------------------------------------------------------------
 
-    def _learned(
+    def _update_state(
         self, state: PerSampleState | None, data: Data, *, whole: bool
     ) -> PerSampleState:
         """Return the state after one more batch. It takes no statistics: the first
         batch with data sets the layout, and later ones are checked against it."""
-        strategy = self._rules()
-        source = recognize(data.X).along(strategy.channel_axis)
+        strategy = self._resolved_strategy()
+        source = as_container(data.X).for_channel_axis(strategy.channel_axis)
         was_masked = state is not None and state.schema.masked
         if state is not None and state.schema.has_data:
-            source = source.as_fitted(state.dims)
+            source = source.match_fitted_dims(state.dims)
             self._check_against_fit(state, source, strategy, "partial_fit")
             axes = _find_axes(source, strategy, state.ndim)
         else:
             axes = _find_axes(source, strategy, fitted_ndim=None)
-            schema = Schema.of(axes.width, source.labels)
+            schema = Schema.from_labels(axes.width, source.column_labels)
             schema = schema._replace(coords=source.coords(axes))
             if source.dims is None:
-                schema = schema.arranged_as(data.X)
-            state = PerSampleState(schema, len(axes.shape), source.order)
+                schema = schema.record_arrangement(data.X)
+            state = PerSampleState(schema, len(axes.shape), source.dim_order)
         if axes.shape[1:] == (1,):
             raise ValueError(
                 f"{self._name} takes each row of a table as one series, but X has 1 "
@@ -347,10 +352,10 @@ class PerSample(Scope[PerSampleState]):
         has_samples = True
         if source.tabular and not source.lazy:
             has_samples = self._has_weighted_samples(source, data, axes)
-        masked = was_masked or lost_mask.hides_something(data.mask)
+        masked = was_masked or lost_mask.user_mask_hides_any(data.mask)
         schema = state.schema._replace(masked=masked)
         if has_samples:
-            schema = schema.counting(source.like)
+            schema = schema.mark_has_data(source.prototype)
         return state._replace(schema=schema)
 
     def _has_weighted_samples(self, source: Container, data: Data, axes: Axes) -> bool:
@@ -358,15 +363,15 @@ class PerSample(Scope[PerSampleState]):
 
         It raises if the batch's mask or weights, or the window, do not suit its shape.
         """
-        scaler = ChunkScaler(self._rules(), self.window)
+        scaler = ChunkScaler(self._resolved_strategy(), self.window)
         batch = scaler.select_window(scaler.read_samples(source, data.mask).batch)
         if data.weight is None:
             return batch.size > 0
-        weight = weight_beside(data.weight, data.X)
-        weights = masks.read_weights(weight, axes.shape[0], None, axes)
+        weight = align_weights(data.weight, data.X)
+        weights = read_weights(weight, axes.shape[0], None, axes)
         return batch.size > 0 and bool(weights.values.any())
 
-    def _check_learned(self) -> None:
+    def _check_enough_data(self) -> None:
         """Raise if the fit has seen no sample with any weight."""
         if self._state is None or not self._state.schema.has_data:
             raise ValueError(
@@ -377,18 +382,18 @@ class PerSample(Scope[PerSampleState]):
     def _check_mergeable(self, other: Self) -> None:
         self._check_same_params(other)
 
-    def _merged(self, other: Self) -> Self:
+    def _merge_unchecked(self, other: Self) -> Self:
         """Return a new scope with the layout of both fits, or raise if they differ."""
         if other._state is None:
             return self._independent_copy()
         if self._state is None:
             return other._independent_copy()
-        by_name = bool(names_in(self._rules().channel_axis))
+        by_name = bool(named_dims(self._resolved_strategy().channel_axis))
         schema = self._state.schema.merge(other._state.schema, self._name, by_name)
         state = self._state if self._state.schema.has_data else other._state
-        return self._independent_copy()._take(state._replace(schema=schema))
+        return self._independent_copy()._set_state(state._replace(schema=schema))
 
-    def _loaded(self, fields: Saved) -> PerSampleState:
+    def _load_state(self, fields: Saved) -> PerSampleState:
         return PerSampleState(**fields)
 
     def __sklearn_tags__(self) -> Tags:
@@ -410,7 +415,7 @@ def _find_axes(source: Container, strategy: Strategy, fitted_ndim: int | None) -
 def _lacks_sample_axis(source: Container, channel_axis: ChannelAxis) -> bool:
     """Return whether X is a single sample, such as one image: a negative
     ``channel_axis`` lands on its first axis, and it is no frame or sparse matrix."""
-    return is_one_sample(source.ndim, channel_axis) and source.may_be_one_sample
+    return implies_one_sample(source.ndim, channel_axis) and source.may_be_one_sample
 
 
 def _add_sample_axis(array: Array) -> Array:
@@ -418,11 +423,11 @@ def _add_sample_axis(array: Array) -> Array:
 
     None and True, which stand for no array, stay as they are.
     """
-    if not masks.is_given(array):
+    if not masks.is_array_mask(array):
         return array
     if is_data_array(array):
         return array.expand_dims("one sample")
-    if not recognize(array).lazy:
+    if not as_container(array).lazy:
         array = as_array(array)
     return array[None, ...]
 
@@ -438,9 +443,9 @@ def _have_same_shape(X: Array, reference: Array) -> bool:
 def _sample_shapes(X: Array) -> list[object]:
     """Return the shape of one sample of X, or a list of all their shapes if X is
     ragged."""
-    source = recognize(X)
+    source = as_container(X)
     if source.ragged:
-        return list(map(shape_of_item, X))
+        return list(map(nested_shape, X))
     # The number of samples is left out, since lazy data may not know it. It is checked
     # later in any case.
-    return list(shape_of_item(source.head)[1:])
+    return list(nested_shape(source.in_memory_part)[1:])

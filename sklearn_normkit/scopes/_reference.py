@@ -14,12 +14,12 @@ from sklearn_normkit._inputs import (
     frames,
     labels,
     masks,
+    multi_input,
     names,
-    several,
 )
-from sklearn_normkit._inputs.arrangements import check_mask_follows
-from sklearn_normkit._inputs.axes import Axes, ChannelAxis, names_in
-from sklearn_normkit._inputs.container import Container, recognize
+from sklearn_normkit._inputs.arrangements import check_mask_can_be_reordered
+from sklearn_normkit._inputs.axes import Axes, ChannelAxis, named_dims
+from sklearn_normkit._inputs.container import Container, as_container, as_plain_array
 from sklearn_normkit._inputs.coordinates import is_data_array
 
 
@@ -41,29 +41,29 @@ class Reference(NamedTuple):
         if self.values is None:
             return self
         if source.dims is not None:
-            return self._align_by_name(source, names_in(channel_axis))
+            return self._align_by_name(source, named_dims(channel_axis))
 
         X = source.X
         values = self.values
-        if frames.is_dask_frame(values) and alignment.labels_along(X, 0) is not None:
+        if frames.is_dask_frame(values) and alignment.axis_labels(X, 0) is not None:
             # Its rows may have to be reordered, which needs them in memory.
             values = values.compute()
         if isinstance(X, list | tuple) and self.channels is None:
-            _check_listed_channels(source, recognize(values), channel_axis)
-        mask = alignment.mask_beside(self.mask, values, "reference_mask")
+            _check_listed_channels(source, as_container(values), channel_axis)
+        mask = alignment.align_mask(self.mask, values, "reference_mask")
         if is_data_array(X) and is_data_array(values):
             _check_dimension_order(X, values)
         channels = self._find_channels(X, channel_axis)
 
-        order = alignment.sample_order(values, X, "reference")
+        order = alignment.find_sample_order(values, X, "reference")
         if order is None:
             return Reference(values, mask, channels)
-        if masks.is_given(mask):
-            mask = masks.plain(mask, "reference_mask")
-            masks.check_samples(tuple(mask.shape), len(values))
+        if masks.is_array_mask(mask):
+            mask = as_plain_array(mask, "reference_mask")
+            masks.check_sample_count(tuple(mask.shape), len(values))
             if mask.shape[0] != 1:  # A single row serves all the samples in any order.
-                mask = several.take_rows(mask, order)
-        return Reference(several.take_rows(values, order), mask, channels)
+                mask = multi_input.take_rows(mask, order)
+        return Reference(multi_input.take_rows(values, order), mask, channels)
 
     def _align_by_name(
         self, source: Container, channel_dims: tuple[str, ...]
@@ -82,13 +82,15 @@ class Reference(NamedTuple):
 
         assert source.dims is not None
         matched_dims = (source.dims[0], *channel_dims)
-        values = alignment.matched(self.values, X, "reference", matched_dims)
+        values = alignment.align_by_labels(self.values, X, "reference", matched_dims)
         values = values.transpose(*X.dims, missing_dims="ignore")
         mask = self.mask
         # A mask without labels could not be reordered along with the values.
-        check_mask_follows(mask, {None: self.values}, {None: values}, "reference_mask")
+        check_mask_can_be_reordered(
+            mask, {None: self.values}, {None: values}, "reference_mask"
+        )
         if is_data_array(mask):
-            mask = alignment.matched(mask, values, "reference_mask")
+            mask = alignment.align_by_labels(mask, values, "reference_mask")
         return Reference(values, mask, channels)
 
     def _find_channels(self, X: Array, channel_axis: ChannelAxis) -> Array:
@@ -100,7 +102,7 @@ class Reference(NamedTuple):
         values = self.values
         if not is_data_array(values) or values.ndim < 3 or channel_axis is None:
             return self.channels
-        channel_axes = Axes.of(values.shape, channel_axis).all_kept
+        channel_axes = Axes.from_shape(values.shape, channel_axis).kept_axes
         for axis in channel_axes:
             dim = values.dims[axis]
             reference_labels = values.indexes.get(dim)
@@ -125,7 +127,7 @@ class Reference(NamedTuple):
         It raises if the user's ``channels`` says otherwise.
         """
         n_channels = len(reference_labels)
-        order = labels.order_for(
+        order = labels.find_reordering(
             reference_labels, X_labels, "reference", "the channels"
         )
         if order is None:
@@ -146,9 +148,9 @@ def _find_channel_labels(X: Array, dim: str, reference_labels: Array) -> Array:
     ``reference_labels``. It returns None if X has no such labels."""
     if is_data_array(X):
         return X.indexes.get(dim)
-    columns = alignment.labels_along(X, 1)
+    columns = alignment.axis_labels(X, 1)
     # A frame's columns are time steps, unless they are all among the channels.
-    if columns and (labels.positions(reference_labels, columns) < 0).any():
+    if columns and (labels.find_positions(reference_labels, columns) < 0).any():
         return None
     return columns
 
@@ -157,8 +159,8 @@ def _check_dimension_order(X: Array, reference: Array) -> None:
     """Raise if two DataArrays that are read by position have a dimension in different
     places. If X has fewer axes, as targets may, only the samples' place is checked."""
     compared_dims = X.dims if X.ndim == reference.ndim else X.dims[:1]
-    coordinates.check_unmoved(compared_dims, reference.dims, "X", "the reference")
-    coordinates.check_unmoved(reference.dims[:1], X.dims, "The reference", "X")
+    coordinates.check_dims_unmoved(compared_dims, reference.dims, "X", "the reference")
+    coordinates.check_dims_unmoved(reference.dims[:1], X.dims, "The reference", "X")
 
 
 def _check_listed_channels(
@@ -171,4 +173,6 @@ def _check_listed_channels(
         reference_coords = reference.coords(axes)
         X_coords = source.coords(axes)
         # Only the check is wanted: by position, this raises if any label has moved.
-        coordinates.places(reference_coords, X_coords, axes.lengths, by_name=False)
+        coordinates.find_fitted_positions(
+            reference_coords, X_coords, axes.kept_lengths, by_name=False
+        )

@@ -8,14 +8,15 @@ import numpy as np
 
 from sklearn_normkit._engines import compiled, devices
 from sklearn_normkit._engines.batch import Batch
-from sklearn_normkit._engines.cells.batch import Cells, cells_of
-from sklearn_normkit._engines.choice import choose
+from sklearn_normkit._engines.cells.batch import Cells, cell_indices
+from sklearn_normkit._engines.choice import choose_engine
 from sklearn_normkit._engines.devices import Array
+from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._inputs import names
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit._inputs.container import Container, recognize
-from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._inputs.container import Container, as_container
+from sklearn_normkit._math import Affine, Interval
 from sklearn_normkit._math.summary import Summary
 from sklearn_normkit._warnings import warn
 from sklearn_normkit.scalers import Strategy
@@ -36,11 +37,11 @@ from sklearn_normkit.scopes._input import (
 
 # The most entries and cells in one block of samples. A block this large is still in the
 # cache when its statistics are known, and repays the Python between the two passes.
-_ENTRIES = 1 << 20
+_BLOCK_ENTRIES = 1 << 20
 _BLOCK_CELLS = 1 << 15
 _MAX_THREADS = 4
 
-_MAP_WITHOUT_CHANNELS = Affine.of(Frame(), Frame(), 0)
+_MAP_WITHOUT_CHANNELS = Affine.from_intervals(Interval(), Interval(), 0)
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ class ChunkScaler:
             reference_data = data
             channel_indices = None
         else:
-            reference_source = recognize(reference, "reference").naming(source.dims)
+            reference_source = as_container(reference, "reference").assign_dims(
+                source.dims
+            )
             reference_data = self.read_samples(reference_source, reference_mask)
             data, channel_indices = self._read_to_match(source, mask, reference_data)
         reference_batch = self.select_window(reference_data.batch)
@@ -166,7 +169,7 @@ class ChunkScaler:
         dtype_name = common.output(data.batch.values).dtype
         # A tensor on the CPU is seen as a NumPy array, if NumPy has the result's dtype.
         allow_numpy_view = dtype_name != "bfloat16"
-        batch = choose(Cells.of_each_row(data.batch), allow_numpy_view)[1]
+        batch = choose_engine(Cells.from_rows(data.batch), allow_numpy_view)[1]
         if is_own_reference:
             reference = batch
         n_samples = batch.values.shape[0]
@@ -185,18 +188,20 @@ class ChunkScaler:
             """Scale the block that begins at this sample. Also count its cells that
             have values, but no statistics to scale them by."""
             samples = slice(start, min(start + block_size, n_samples))
-            cells = Cells.of_each_row(_slice_batch(batch, 0, samples))
+            cells = Cells.from_rows(_slice_batch(batch, 0, samples))
             if is_own_reference:
-                if out is not None and cells.size <= compiled.STAGED_BLOCK:
+                if out is not None and cells.size <= compiled.blocking.STAGED_BLOCK:
                     # One copy here spares each pass from making its own.
                     cells.values = np.ascontiguousarray(cells.values)
                 reference_cells = cells
             else:
-                reference_cells = Cells.of_each_row(_slice_batch(reference, 0, samples))
+                reference_cells = Cells.from_rows(_slice_batch(reference, 0, samples))
 
             affine = self._compute_cell_map(reference_cells)
             if channel_indices is not None:
-                selected = cells_of(cells.codes, reference.channels, channel_indices)
+                selected = cell_indices(
+                    cells.codes, reference.channels, channel_indices
+                )
                 affine = affine.take(selected)
             n_unscalable = 0
             if not is_own_reference and not affine.complete:
@@ -226,15 +231,15 @@ class ChunkScaler:
     @np.errstate(all="ignore")
     def _compute_cell_map(self, cells: Cells) -> Affine:
         """Summarize each channel of each sample, and apply the strategy's rule."""
-        statistics_type = self.strategy._kind()
+        statistics_type = self.strategy._statistics_type()
         spread_rule = SpreadRule(float(self.strategy.min_divisor))
         if statistics_type is QuantileStatistics:
             # These are never merged, so sorted values can stand in for a summary.
-            quantiles = QuantileStatistics.of_each_row(cells, spread_rule)
-            return self.strategy._affine(cast(Statistics[Summary], quantiles))
+            quantiles = QuantileStatistics.from_sorted_cells(cells, spread_rule)
+            return self.strategy._compute_affine(cast(Statistics[Summary], quantiles))
         summary = statistics_type.summarize(cells)
         is_from_stats = False
-        return self.strategy._affine(
+        return self.strategy._compute_affine(
             statistics_type(summary, is_from_stats, spread_rule)
         )
 
@@ -263,11 +268,11 @@ def _samples_per_block(batch: Batch, reference: Batch) -> int:
     and no more than stay in the cache from one pass to the next."""
     values = batch.values
     is_contiguous = isinstance(values, np.ndarray) and values.flags.c_contiguous
-    if compiled.kernels and is_contiguous:
-        max_entries = _ENTRIES
+    if loading.kernels and is_contiguous:
+        max_entries = _BLOCK_ENTRIES
     else:
         # The engine works on copies of such a block, which must fit in the cache too.
-        max_entries = compiled.STAGED_BLOCK
+        max_entries = compiled.blocking.STAGED_BLOCK
     sample_size = max(
         math.prod(values.shape[1:]), math.prod(reference.values.shape[1:]), 1
     )
@@ -282,5 +287,5 @@ def _slice_batch(batch: Batch, axis: int, span: slice) -> Batch:
     box = tuple(slices)
     # A mask stays whole along its axes of length 1, which broadcast. The values do not
     # broadcast, so they are sliced directly.
-    sliced = batch._with(lambda array: batch.part(array, box))
+    sliced = batch.map_arrays(lambda array: batch.crop(array, box))
     return replace(sliced, values=batch.values[box])

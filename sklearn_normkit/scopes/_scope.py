@@ -12,8 +12,8 @@ from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.scalers import StandardizeStrategy, Strategy
-from sklearn_normkit.scalers._learning import Fitted
 from sklearn_normkit.scalers._scaling import Direction
+from sklearn_normkit.scalers._state import ScalerState
 
 
 class Scope(StreamingTransformer[S]):
@@ -57,7 +57,7 @@ class Scope(StreamingTransformer[S]):
             params = params | {"strategy": StandardizeStrategy()}
         super()._set_params(params)
 
-    def _rules(self) -> Strategy:
+    def _resolved_strategy(self) -> Strategy:
         """Check the parameters, and return the strategy, or the default one for None.
 
         It raises for a strategy that cannot work in a scope.
@@ -83,7 +83,7 @@ class Scope(StreamingTransformer[S]):
     def _independent_copy(self) -> Self:
         """Copy the scope and its strategy, so that ``set_params`` on either scope
         leaves the other as it is."""
-        scope = self._copy()
+        scope = self._shallow_copy()
         scope.strategy = clone(self.strategy, safe=False)
         return scope
 
@@ -99,10 +99,10 @@ class Scope(StreamingTransformer[S]):
                 )
         # Strategies compare their own parameters before a merge, but only once they
         # have a state. So each clone gets an empty one.
-        empty_state = Fitted(Schema(), False)
-        strategy = clone(self._rules())._take(empty_state)
-        other_strategy = clone(other._rules())._take(empty_state)
-        strategy._check_partner(other_strategy)
+        empty_state = ScalerState(Schema(), False)
+        strategy = clone(self._resolved_strategy())._set_state(empty_state)
+        other_strategy = clone(other._resolved_strategy())._set_state(empty_state)
+        strategy._check_merge_partner(other_strategy)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

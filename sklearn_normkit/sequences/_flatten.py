@@ -11,10 +11,14 @@ from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._base.transformer import Names, Transformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, names, several
-from sklearn_normkit._inputs.arrangements import Arrangements, arrangements_of, restored
+from sklearn_normkit._inputs import frames, multi_input, names
+from sklearn_normkit._inputs.arrangements import (
+    Arrangements,
+    record_arrangements,
+    restore_arrangements,
+)
 from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit._inputs.container import as_array, nan_for_masked
+from sklearn_normkit._inputs.container import as_array, fill_masked_with_nan
 from sklearn_normkit._inputs.containers import dask
 from sklearn_normkit._saving import Saved
 
@@ -74,19 +78,23 @@ class Flatten(Transformer[FlattenState]):
         -------
         self : Flatten
         """
-        with self._fitting(X, y):
+        with self._fit_transaction(X, y):
             inputs, arrays = _read_inputs(X)
             if any(array.shape[0] == 0 for array in arrays.values()):
                 raise ValueError("X has no samples, so there is nothing to fit.")
             shapes = {key: tuple(array.shape[1:]) for key, array in arrays.items()}
-            container = several.kind_of(X)
+            container = multi_input.collection_kind(X)
             n_features_in = len(arrays) if container else arrays[None].shape[1]
-            schema = Schema.of(n_features_in, frames.labels(X))
-            schema = schema.counting(_find_foreign_array(arrays))
-            schema = schema._replace(arrangements=arrangements_of(inputs) or None)
-            state = FlattenState(schema, shapes, several.columns_of(inputs), container)
+            schema = Schema.from_labels(n_features_in, frames.unique_column_labels(X))
+            schema = schema.mark_has_data(_find_foreign_array(arrays))
+            schema = schema._replace(arrangements=record_arrangements(inputs) or None)
+            state = FlattenState(
+                schema, shapes, multi_input.column_labels_by_input(inputs), container
+            )
             n_features_out = sum(math.prod(shape) for shape in shapes.values())
-            return self._assign(state, {"n_features_out_": n_features_out})
+            return self._set_fitted_attributes(
+                state, {"n_features_out_": n_features_out}
+            )
 
     def transform(self, X: Array) -> Array:
         """Flatten X.
@@ -100,31 +108,31 @@ class Flatten(Transformer[FlattenState]):
         -------
         X_new : array of shape (n_samples, `n_features_out_`)
         """
-        state = self._fitted()
+        state = self._fitted_state()
         inputs, arrays = _read_inputs(X, state.schema.arrangements)
         involves_frame = frames.is_frame(X) or state.schema.feature_names is not None
-        several.check_keys(arrays, state.shapes, framed=involves_frame)
+        multi_input.check_input_keys(arrays, state.shapes, framed=involves_frame)
         foreign_array = _find_foreign_array(arrays)
-        state.schema.check_home(foreign_array, self._name, "transform")
-        state.schema.check_labels(frames.labels(X), self._name)
+        state.schema.check_same_device(foreign_array, self._name, "transform")
+        state.schema.check_labels(frames.unique_column_labels(X), self._name)
 
-        columns = several.columns_of(inputs)
+        columns = multi_input.column_labels_by_input(inputs)
         tables = []
         for key, fitted_shape in state.shapes.items():
             array = arrays[key]
             if key is not None:  # The schema has checked the columns of a lone frame.
-                names.check_same(state.columns[key], columns[key])
+                names.check_same_names(state.columns[key], columns[key])
             self._check_sample_shape(key, tuple(array.shape[1:]), fitted_shape)
             if devices.is_foreign(foreign_array):
                 # Other libraries have no masked arrays, so NaN marks what is masked.
-                array = devices.move(nan_for_masked(array), foreign_array)
+                array = devices.move(fill_masked_with_nan(array), foreign_array)
             tables.append(_reshape_samples(array, (math.prod(fitted_shape),)))
 
         if any(map(devices.is_dask, tables)):
-            return dask.side_by_side(tables)
+            return dask.concatenate_columns(tables)
         # A frame that set_output asks for takes the index of the first pandas input.
         pandas_inputs = (value for value in inputs.values() if hasattr(value, "iloc"))
-        return self._as_requested(_join_tables(tables), next(pandas_inputs, None))
+        return self._wrap_output(_join_tables(tables), next(pandas_inputs, None))
 
     def inverse_transform(self, X: Array) -> Array:
         """Give each row its shape back.
@@ -137,12 +145,12 @@ class Flatten(Transformer[FlattenState]):
         -------
         X_original : array, or the fitted kind of container
         """
-        state = self._fitted()
-        column_names = names.feature_names(frames.labels(X))
+        state = self._fitted_state()
+        column_names = names.feature_names(frames.unique_column_labels(X))
         if column_names is not None:
-            names.check_same(self.get_feature_names_out(), column_names)
+            names.check_same_names(self.get_feature_names_out(), column_names)
         table = _as_array_or_dask(X, "X")
-        state.schema.check_home(table, self._name, "inverse_transform")
+        state.schema.check_same_device(table, self._name, "inverse_transform")
         if table.ndim != 2:
             raise ValueError(f"X must be 2-D, but has shape {tuple(table.shape)}.")
         check_width(table.shape[1], self.n_features_out_, self._name)
@@ -154,11 +162,11 @@ class Flatten(Transformer[FlattenState]):
             arrays[key] = _reshape_samples(table[:, start:stop], shape)
             start = stop
         if state.container:
-            return several.build(state.container, arrays)
+            return multi_input.pack_inputs(state.container, arrays)
         if column_names is None:
             return arrays[None]
         # Only a frame that came with names may go back as the frame of set_output.
-        return self._as_requested(arrays[None], X)
+        return self._wrap_output(arrays[None], X)
 
     def get_feature_names_out(
         self, input_features: Sequence[str] | Names | None = None
@@ -175,7 +183,7 @@ class Flatten(Transformer[FlattenState]):
         names : ndarray of str objects, of shape (`n_features_out_`,)
         """
         stems = super().get_feature_names_out(input_features)
-        state = self._fitted()
+        state = self._fitted_state()
         # Each part is a stem, and the shape whose indices are appended to it.
         parts = []
         if state.container is None:
@@ -216,7 +224,7 @@ class Flatten(Transformer[FlattenState]):
             f"{subject} {detail} Give sequences one length with PadSequences."
         )
 
-    def _saved(self, state: FlattenState) -> Saved:
+    def _dump_state(self, state: FlattenState) -> Saved:
         """Return the fields to save, with each dict as a list of pairs.
 
         skops stores a dict's keys as text, from which None would not come back.
@@ -227,7 +235,7 @@ class Flatten(Transformer[FlattenState]):
             "container": state.container,
         }
 
-    def _loaded(self, fields: Saved) -> FlattenState:
+    def _load_state(self, fields: Saved) -> FlattenState:
         """Rebuild the state from its saved fields, whose dicts are lists of pairs."""
         return FlattenState(
             schema=fields["schema"],
@@ -245,14 +253,18 @@ def _read_inputs(
     A lone array has the key None. ``arrangements`` is the fitted order of dimensions
     and labels, into which a ``DataArray`` is put first. With None it stays as it is.
     """
-    inputs = several.inputs_of(X)
+    inputs = multi_input.unpack_inputs(X)
     if inputs is None:
-        inputs = restored({None: X}, arrangements)
+        inputs = restore_arrangements({None: X}, arrangements)
         array = _as_array_or_dask(inputs[None], "X")
-        Axes.of(array.shape)  # This raises for fewer than two axes, or no features.
+        Axes.from_shape(
+            array.shape
+        )  # This raises for fewer than two axes, or no features.
         return inputs, {None: array}
-    inputs = restored(inputs, arrangements)
-    several.count_samples(inputs)  # This raises if the inputs differ in length.
+    inputs = restore_arrangements(inputs, arrangements)
+    multi_input.count_shared_samples(
+        inputs
+    )  # This raises if the inputs differ in length.
     arrays = {
         key: _as_array_or_dask(value, f"Input {key!r}") for key, value in inputs.items()
     }
@@ -307,5 +319,5 @@ def _join_tables(tables: list[Array]) -> Array:
     if any(isinstance(table, np.ma.MaskedArray) for table in tables):
         return np.ma.concatenate(tables, axis=1)
     xp = devices.namespace(tables[0])
-    dtype = several.common_dtype(tables)
+    dtype = multi_input.common_dtype(tables)
     return xp.concat([xp.astype(table, dtype, copy=False) for table in tables], axis=1)

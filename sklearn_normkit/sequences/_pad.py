@@ -13,9 +13,9 @@ from sklearn_normkit._base.transformer import Names, Transformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import masks
-from sklearn_normkit._inputs.alignment import mask_beside
+from sklearn_normkit._inputs.alignment import align_mask
 from sklearn_normkit._inputs.container import as_array
-from sklearn_normkit._inputs.coordinates import places
+from sklearn_normkit._inputs.coordinates import find_fitted_positions
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule
 from sklearn_normkit.sequences._ragged import SequenceList, other_axis, read_sequences
@@ -130,7 +130,7 @@ class PadSequences(Transformer[PadState]):
         -------
         self : PadSequences
         """
-        with self._fitting(X, y):
+        with self._fit_transaction(X, y):
             sequences = read_sequences(X, self._time_axis)
             if not sequences.lengths:
                 raise ValueError("X holds no sequences, so there is nothing to fit.")
@@ -143,15 +143,15 @@ class PadSequences(Transformer[PadState]):
             self._check_lengths(sequences, length)
 
             n_features_in = sequences.table_width or sequences.n_channels
-            schema = Schema.of(n_features_in, sequences.labels)
-            schema = schema._replace(coords=sequences.coords).arranged_as(X)
+            schema = Schema.from_labels(n_features_in, sequences.labels)
+            schema = schema._replace(coords=sequences.coords).record_arrangement(X)
             state = PadState(
-                schema.counting(sequences.first_piece),
+                schema.mark_has_data(sequences.first_piece),
                 flat=sequences.is_flat,
                 tabular=sequences.table_width is not None,
             )
             attributes = {"length_": length, "n_channels_": sequences.n_channels}
-            return self._assign(state, attributes)
+            return self._set_fitted_attributes(state, attributes)
 
     def transform(self, X: Array) -> Array:
         """Pad the sequences, and stack them.
@@ -166,7 +166,7 @@ class PadSequences(Transformer[PadState]):
             Or (n_samples, length, n_channels) with ``channel_axis=-1``. If any
             sequence is a masked array so is the result, and its padding is masked.
         """
-        state = self._fitted()
+        state = self._fitted_state()
         self._check_params()
         sequences = read_sequences(X, self._time_axis, self.n_channels_)
         self._check_schema(state, X, sequences)
@@ -191,11 +191,11 @@ class PadSequences(Transformer[PadState]):
         sequences : list of arrays
             1-D if the fitted sequences were.
         """
-        state = self._fitted()
+        state = self._fitted_state()
         self._check_params()
-        mask = mask_beside(mask, X)
+        mask = align_mask(mask, X)
         X = as_array(X)
-        state.schema.check_home(X, self._name, "inverse_transform")
+        state.schema.check_same_device(X, self._name, "inverse_transform")
         if X.ndim != 3:
             raise ValueError(
                 f"X must be 3-D, as from transform, but has shape {tuple(X.shape)}."
@@ -242,7 +242,9 @@ class PadSequences(Transformer[PadState]):
         names : ndarray of str objects, of shape (`n_channels_`,)
         """
         names = super().get_feature_names_out(input_features)
-        if self._fitted().tabular:  # The table's columns were steps of one channel.
+        if (
+            self._fitted_state().tabular
+        ):  # The table's columns were steps of one channel.
             return np.array(["x0"], dtype=object)
         return names
 
@@ -274,7 +276,7 @@ class PadSequences(Transformer[PadState]):
             differs = X == X
         else:
             # This is None if the dtype of X cannot hold the value.
-            padding = masks.padding_value(self.pad_value, X)
+            padding = masks.cast_mask_value(self.pad_value, X)
             differs = None if padding is None else padding != X
         if not isinstance(X, np.ma.MaskedArray):
             return differs
@@ -289,12 +291,14 @@ class PadSequences(Transformer[PadState]):
         If a table was fitted, they must also have its width.
         """
         schema = state.schema
-        schema.check_home(sequences.first_piece, self._name, "transform")
+        schema.check_same_device(sequences.first_piece, self._name, "transform")
         if sequences.lengths:  # An empty list has no labels to compare.
             schema.check_labels(sequences.labels, self._name, not state.tabular)
         # This raises if the channels of a DataArray are labelled differently.
-        places(schema.coords, sequences.coords, (sequences.n_channels,), by_name=False)
-        schema.check_unmoved(X)
+        find_fitted_positions(
+            schema.coords, sequences.coords, (sequences.n_channels,), by_name=False
+        )
+        schema.check_arrangement(X)
         if state.tabular:
             check_width(sequences.table_width, schema.width, self._name)
 
@@ -314,7 +318,7 @@ class PadSequences(Transformer[PadState]):
                 "truncate=True to cut it."
             )
 
-    def _loaded(self, fields: Saved) -> PadState:
+    def _load_state(self, fields: Saved) -> PadState:
         """Rebuild the state from its saved fields."""
         return PadState(**fields)
 

@@ -7,10 +7,15 @@ import numpy as np
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, masks, several
+from sklearn_normkit._inputs import frames, masks, multi_input
 from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit._inputs.container import as_array, nan_for_masked
-from sklearn_normkit._inputs.coordinates import Coords, along, is_data_array, places
+from sklearn_normkit._inputs.container import as_array, fill_masked_with_nan
+from sklearn_normkit._inputs.coordinates import (
+    Coords,
+    coords_for_axes,
+    find_fitted_positions,
+    is_data_array,
+)
 
 
 def other_axis(axis: int) -> int:
@@ -123,9 +128,9 @@ class SequenceList(NamedTuple):
         xp = devices.namespace(self.first_piece)
         # An empty list has no dtype of its own, and must not widen the others'.
         nonempty = [piece for piece in self.pieces if piece.shape[self.time_axis]]
-        dtype = several.common_dtype(nonempty or self.pieces)
+        dtype = multi_input.common_dtype(nonempty or self.pieces)
         template = xp.empty(0, dtype=dtype, device=devices.device(self.first_piece))
-        fill = masks.padding_value(pad_value, template)
+        fill = masks.cast_mask_value(pad_value, template)
         if fill is None:
             return devices.widest_float(self.first_piece), float(pad_value)
         if np.isinf(fill) and not np.isinf(pad_value):
@@ -164,20 +169,22 @@ def _list_items(X: Any) -> list[Any] | None:
 def _read_stacked_sequences(X: Any, time_axis: int) -> SequenceList:
     """Read sequences of one length: a 3-D array, or a table with one in each row."""
     array = as_array(X)
-    Axes.of(array.shape, 1)  # This raises for fewer than two axes, or an empty axis 1.
+    Axes.from_shape(
+        array.shape, 1
+    )  # This raises for fewer than two axes, or an empty axis 1.
     if array.ndim > 3:
         raise ValueError(
             f"X has shape {tuple(array.shape)}, but a sequence has one or two axes."
         )
     if array.ndim == 3:
-        coords = along(X, [other_axis(time_axis)])
+        coords = coords_for_axes(X, [other_axis(time_axis)])
         return SequenceList([array], time_axis, is_flat=False, coords=coords)
     return SequenceList(
         [_ensure_channel_axis(array, time_axis)],
         time_axis,
         is_flat=True,
         table_width=array.shape[1],
-        labels=frames.labels(X),
+        labels=frames.unique_column_labels(X),
     )
 
 
@@ -210,7 +217,7 @@ def _read_listed_sequences(items: list[Any], time_axis: int) -> SequenceList:
     foreign_piece = next(filter(devices.is_foreign, pieces), None)
     if foreign_piece is not None:
         pieces = [
-            devices.move(nan_for_masked(piece), foreign_piece) for piece in pieces
+            devices.move(fill_masked_with_nan(piece), foreign_piece) for piece in pieces
         ]
     # A frame's columns are channels only if its rows are the steps.
     labels = _find_shared_columns(items) if time_axis == 1 else None
@@ -235,7 +242,7 @@ def _find_shared_columns(items: list[Any]) -> list[Any] | None:
     """
     shared = None
     for index, item in enumerate(items):
-        columns = frames.labels(item)
+        columns = frames.unique_column_labels(item)
         if not shared:
             shared = columns
         elif columns is not None and columns != shared:
@@ -256,8 +263,8 @@ def _find_shared_coords(
     """
     if not (is_data_array(items[0]) and items[0].ndim == 2):
         return None
-    shared = along(items[0], [channel_axis])
+    shared = coords_for_axes(items[0], [channel_axis])
     for item in filter(is_data_array, items):
-        coords = along(item, [channel_axis]) if item.ndim == 2 else None
-        places(shared, coords, (n_channels,), by_name=False)
+        coords = coords_for_axes(item, [channel_axis]) if item.ndim == 2 else None
+        find_fitted_positions(shared, coords, (n_channels,), by_name=False)
     return shared

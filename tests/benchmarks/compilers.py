@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 import sklearn_normkit as nk
-from sklearn_normkit._engines import compiled
 from sklearn_normkit._engines.kernels import loading
 
 from measure import Workload
@@ -43,18 +42,15 @@ def calls(scale):
 
 
 def workloads(options):
-    spec = util.spec_from_file_location(compiled.kernels.__name__, options.kernels)
+    spec = util.spec_from_file_location(loading.kernels.__name__, options.kernels)
     other = util.module_from_spec(spec)
     spec.loader.exec_module(other)
-    assert other.apply is not compiled.kernels.apply
+    assert other.apply is not loading.kernels.apply
 
     for name, call in calls(options.scale):
 
         def with_other(call=call):
-            with (
-                mock.patch.object(compiled, "kernels", other),
-                mock.patch.object(loading, "kernels", other),
-            ):
+            with mock.patch.object(loading, "kernels", other):
                 return call()
 
         peers = {"the other build": with_other}

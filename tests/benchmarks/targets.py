@@ -17,7 +17,8 @@ from sklearn_normkit import (
     StandardizeStrategy,
     TruncatedNormal,
 )
-from sklearn_normkit._engines import choice, compiled
+from sklearn_normkit._engines import choice
+from sklearn_normkit._engines.kernels import loading
 
 from measure import Workload, threaded_copy, threaded_read
 
@@ -256,7 +257,7 @@ def truncated_normal(shape):
 def portable(X):
     def fit():
         with (
-            mock.patch.object(compiled, "kernels", None),
+            mock.patch.object(loading, "kernels", None),
             mock.patch.object(choice, "_warned", True),
         ):
             return moments(StandardizeStrategy().fit(X))

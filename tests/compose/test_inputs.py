@@ -213,7 +213,7 @@ def test_other_inputs_than_in_the_fit(X):
 
 def fixed(count):
     member = StandardizeStrategy.from_stats([4, 5], [1, 1])
-    return MultiInputHybrid._of_fixed({1: member}, count)
+    return MultiInputHybrid._from_fixed_members({1: member}, count)
 
 
 @pytest.mark.parametrize("count", [2, None])

@@ -21,7 +21,6 @@ from sklearn_normkit import Flatten, RobustStrategy
 from sklearn_normkit import MinMaxStrategy as M
 from sklearn_normkit import MultiInputHybrid as H
 from sklearn_normkit import StandardizeStrategy as S
-from sklearn_normkit.compose.hybrid import _splitters
 
 LOG = FunctionTransformer(np.log, np.exp)
 
@@ -172,7 +171,7 @@ def test_pipelines_with_other_steps_do_not_merge():
 
 
 def test_a_quantile_stays_exact_on_scattered_columns(rng, monkeypatch):
-    monkeypatch.setattr(_splitters, "GATHERED", 600)
+    monkeypatch.setattr("sklearn_normkit._inputs.splitting.base.ENTRIES_PER_BLOCK", 600)
     X, picked = rng.normal(size=(5000, 4)), [3, 0, 1]
     for member in (
         RobustStrategy(),

@@ -15,7 +15,6 @@ from sklearn.preprocessing import (
 )
 
 from sklearn_normkit import MinMaxStrategy, MultiInputHybrid, StandardizeStrategy
-from sklearn_normkit.compose.hybrid import _splitters
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
@@ -292,7 +291,9 @@ def test_a_member_may_not_reorder_its_columns(frame, container, method):
 
 
 def test_a_tall_frame_is_taken_apart_into_views(frame, monkeypatch):
-    monkeypatch.setattr(_splitters, "TALL", 1)
+    monkeypatch.setattr(
+        "sklearn_normkit._inputs.splitting.data_frames.MIN_ROWS_FOR_VIEWS", 1
+    )
     frame.index = [3, 1] * 10
     before, picked = frame.copy(), ["e", "a", "b"]
     result = standardizing(picked).fit_transform(frame)
@@ -324,7 +325,7 @@ def test_bad_tables(frame):
 
 @pytest.mark.parametrize("container", [np.array, pd.DataFrame])
 def test_scattered_columns_fitted_in_blocks_give_the_same(rng, monkeypatch, container):
-    monkeypatch.setattr(_splitters, "GATHERED", 12)
+    monkeypatch.setattr("sklearn_normkit._inputs.splitting.base.ENTRIES_PER_BLOCK", 12)
     X, weight = rng.normal(size=(30, 5)), rng.uniform(size=30)
     keep, picked = rng.uniform(size=X.shape) < 0.7, [4, 0, 1]
     keep[:4] = False

@@ -29,7 +29,7 @@ def cube(seed=0, shape=SHAPE):
 @pytest.mark.parametrize("axes", AXES, ids=str)
 @pytest.mark.parametrize("order", "CF")
 def test_several_axes(kind, axes, order, monkeypatch):
-    monkeypatch.setattr(folding, "SMALL", 0)
+    monkeypatch.setattr(folding, "MAX_COPIED_ENTRIES", 0)
     X = np.asarray(cube(), order=order)
     center, divisor = expected_by_entry(kind, X, axes)
     scaler = kind(channel_axis=axes).fit(X)
@@ -48,7 +48,7 @@ def test_several_axes(kind, axes, order, monkeypatch):
 def test_a_folded_array_gives_any_box():
     rng = np.random.default_rng(0)
     array = np.arange(4 * 3 * 5 * 2 * 6).reshape(4, 3, 5, 2, 6).transpose(3, 0, 2, 4, 1)
-    whole, lazy = array.reshape(2, -1, 3), folding.Folded(array, 1, 3)
+    whole, lazy = array.reshape(2, -1, 3), folding.FoldedArray(array, 1, 3)
     for _ in range(200):
         order = rng.permutation(3).tolist()
         expected = whole.transpose(order)
@@ -203,7 +203,7 @@ def test_one_series_is_no_table():
 @pytest.mark.parametrize("axes", [(1, 3), (3, 1), (2, 1)], ids=str)
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 2, 1), (2, 0, 1, 3)], ids=str)
 def test_many_samples_with_axes_apart(kind, axes, order, monkeypatch):
-    monkeypatch.setattr(folding, "SMALL", 0)
+    monkeypatch.setattr(folding, "MAX_COPIED_ENTRIES", 0)
     X = cube(0, (70, 3, 4, 5)).transpose(order).copy().transpose(np.argsort(order))
     X[::3, 1, 2] = np.nan
     center, divisor = expected_by_entry(kind, X, axes)

@@ -30,7 +30,7 @@ def table(rng):
 
 @pytest.fixture
 def path(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(lazy_frame, "BATCH", 500)
+    monkeypatch.setattr(lazy_frame, "CHUNK_ENTRIES", 500)
     pq.write_table(table.to_arrow(), tmp_path / "table.parquet", row_group_size=13)
     return tmp_path / "table.parquet"
 
@@ -105,7 +105,7 @@ def test_every_way_to_read_a_frame_agrees(make, name, rows, monkeypatch):
     scaler = MinMaxStrategy.from_stats(np.zeros(len(lists)), 3)
     quick = [scaler.transform(data) for data in (frame, X.tolist())]
     monkeypatch.setattr(Scaling, "apply_to_rows", lambda self, X: None)
-    monkeypatch.setattr(columns, "SMALL", 0)
+    monkeypatch.setattr(columns, "MAX_COPIED_ENTRIES", 0)
     for found in (*quick, scaler.transform(frame)):
         assert_array_equal(found, X / 3, strict=True)
 

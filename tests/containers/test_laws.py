@@ -106,8 +106,8 @@ CASES = [
 def small_blocks(monkeypatch):
     monkeypatch.setattr(disk, "BLOCK_BYTES", 2000)
     monkeypatch.setattr(disk, "_RUN_BYTES", 100)
-    monkeypatch.setattr(lazy_frame, "BATCH", 500)
-    monkeypatch.setattr(columns, "SMALL", 0)
+    monkeypatch.setattr(lazy_frame, "CHUNK_ENTRIES", 500)
+    monkeypatch.setattr(columns, "MAX_COPIED_ENTRIES", 0)
 
 
 def scaler_for(kind, source, axes, **params):

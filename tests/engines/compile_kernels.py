@@ -14,12 +14,12 @@ from triton.backends.compiler import GPUTarget
 
 from sklearn_normkit._engines.batch import Batch, Output
 from sklearn_normkit._engines.gpu import launch, passes
-from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._math import Affine, Interval
 
-PLAIN = Affine.of(Frame(1.0, 0.5, 3.0), Frame(), 4)
-CLIPPED = Affine.of(Frame(1.0, 0.5, 3.0), Frame.between(1, 2), 4, (1, 2))._replace(
-    clip=True
-)
+PLAIN = Affine.from_intervals(Interval(1.0, 0.5, 3.0), Interval(), 4)
+CLIPPED = Affine.from_intervals(
+    Interval(1.0, 0.5, 3.0), Interval.between(1, 2), 4, (1, 2)
+)._replace(clip=True)
 
 
 def batch(dtype, inner, keep=False, weight=False, step=1):

@@ -149,7 +149,7 @@ def test_the_kernels_round_every_16_bit_tie_once(monkeypatch, tensor, unchecked,
 @pytest.mark.parametrize("library", ["torch-portable", "torch-cuda"], indirect=True)
 def test_torch_rounds_every_16_bit_tie_once(monkeypatch, library, name):
     monkeypatch.setattr(gpu, "accepts", lambda batch: False)
-    monkeypatch.setattr(portable, "DEVICE_BLOCK", 2**22)
+    monkeypatch.setattr(portable.blocking, "DEVICE_BLOCK", 2**22)
     check_every_16_bit_tie(library, name)
 
 

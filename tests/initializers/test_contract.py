@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 import sklearn_normkit as nk
-from sklearn_normkit.initializers._sampling import BLOCK
+from sklearn_normkit.initializers._sampling import BLOCK_SIZE
 
 
 @pytest.mark.parametrize("layout", ["in_out", "out_in"])
@@ -45,7 +45,7 @@ def test_a_seed_repeats_and_global_state_is_untouched(init):
     assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
 
 
-@pytest.mark.parametrize("size", [6, BLOCK + 1])
+@pytest.mark.parametrize("size", [6, BLOCK_SIZE + 1])
 @pytest.mark.parametrize(
     "make",
     [np.random.default_rng, np.random.RandomState, nk.RootRandom, lambda _: None],
@@ -69,10 +69,10 @@ def test_thread_count_changes_no_bit_and_blocks_differ(monkeypatch):
     results = []
     for threads in ("1", "3"):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        results.append(nk.TruncatedNormal()(5 * BLOCK + 7, random_state=0))
+        results.append(nk.TruncatedNormal()(5 * BLOCK_SIZE + 7, random_state=0))
     assert_array_equal(*results)
-    correlations = np.corrcoef(results[0][:-7].reshape(5, BLOCK)) - np.eye(5)
-    assert abs(correlations).max() < 5 / np.sqrt(BLOCK)
+    correlations = np.corrcoef(results[0][:-7].reshape(5, BLOCK_SIZE)) - np.eye(5)
+    assert abs(correlations).max() < 5 / np.sqrt(BLOCK_SIZE)
 
 
 def test_clones_prints_and_saves(init, tmp_path):

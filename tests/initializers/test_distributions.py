@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import sklearn_normkit as nk
-from sklearn_normkit.initializers._sampling import BLOCK
+from sklearn_normkit.initializers._sampling import BLOCK_SIZE
 from sklearn_normkit.initializers._truncated import truncated_std
 
 CUT = stats.truncnorm(-2, 2).std()
@@ -80,7 +80,7 @@ def test_plain_distributions_follow_scipy(rule, reference, make):
 
 
 def test_an_array_of_several_blocks_follows_scipy():
-    W = nk.TruncatedNormal()(2 * BLOCK + 5, random_state=0, dtype="float32")
+    W = nk.TruncatedNormal()(2 * BLOCK_SIZE + 5, random_state=0, dtype="float32")
     assert_follows(W, cut(0.01))
 
 

@@ -9,9 +9,9 @@ from scipy import stats
 from sklearn import clone
 
 import sklearn_normkit as nk
-from sklearn_normkit.initializers._haar import random_orthogonal
+from sklearn_normkit.initializers._haar import draw_orthogonal
 from sklearn_normkit.initializers._precision import PRECISIONS
-from sklearn_normkit.initializers._sampling import QuickGenerator
+from sklearn_normkit.initializers._sampling import BoxMullerGenerator
 
 
 @pytest.mark.parametrize("slope", [0, 0.2, -3])
@@ -78,11 +78,11 @@ def test_a_pickle_that_holds_only_the_gain(cls):
 
 
 def quick(seed=0):
-    return QuickGenerator(np.random.SFC64(seed))
+    return BoxMullerGenerator(np.random.SFC64(seed))
 
 
 def test_quick_normal_draws_are_normal_and_independent():
-    z = quick().box_muller(2**17 + 2**16 + 1)
+    z = quick().draw_normal(2**17 + 2**16 + 1)
     assert stats.kstest(z, "norm").pvalue > 0.01
     assert (abs(z) > 3.5).sum() == pytest.approx(z.size * 2 * stats.norm.sf(3.5), 0.35)
     cosines, sines = z[: 2**17].reshape(2, -1)  # which share their radii
@@ -94,10 +94,7 @@ def test_quick_normal_draws_are_normal_and_independent():
 def test_quick_orthogonal_matrices_are_uniform(shape):
     generator = quick()
     Q = np.array(
-        [
-            random_orthogonal(*shape, generator, PRECISIONS["float64"])
-            for _ in range(800)
-        ]
+        [draw_orthogonal(*shape, generator, PRECISIONS["float64"]) for _ in range(800)]
     )
     assert_allclose(np.linalg.svdvals(Q), 1, rtol=1e-12)
     # Any entry is a coordinate of a uniform point on a sphere.

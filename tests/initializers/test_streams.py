@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sklearn_normkit as nk
-from sklearn_normkit.initializers._sampling import BLOCK
+from sklearn_normkit.initializers._sampling import BLOCK_SIZE
 
 # Printed by clstm itself, with seed 0.1 and scale 1.
 CLSTM = {
@@ -52,7 +52,7 @@ def test_clstm_float32_rounds_its_parameters_first():
 
 
 def test_clstm_period_holds_across_blocks():
-    tail = draw("pos", BLOCK + 80_000)[-200_000:]
+    tail = draw("pos", BLOCK_SIZE + 80_000)[-200_000:]
     assert_array_equal(tail[71_039:], tail[:-71_039])
     assert np.unique(tail).size == 71_039
 

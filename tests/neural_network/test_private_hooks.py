@@ -18,7 +18,7 @@ LEADING_PARAMETERS = {
 
 @pytest.mark.parametrize(("hook", "expected"), LEADING_PARAMETERS.items())
 def test_scikit_learn_has_the_hook_with_our_parameters(MLP, hook, expected):
-    for method in (getattr(MLP._plain, hook), vars(InitializedMLP)[hook]):
+    for method in (getattr(MLP._sklearn_class, hook), vars(InitializedMLP)[hook]):
         names = list(inspect.signature(method).parameters)[1:]
         assert names[: len(expected)] == expected
 
@@ -27,7 +27,7 @@ def test_no_other_private_method_is_overridden(MLP):
     overridden = {
         name
         for name, member in {**vars(InitializedMLP), **vars(MLP)}.items()
-        if inspect.isfunction(member) and hasattr(MLP._plain, name)
+        if inspect.isfunction(member) and hasattr(MLP._sklearn_class, name)
     }
     private = {name for name in overridden if name[0] == "_" and name[1] != "_"}
     assert private == set(LEADING_PARAMETERS)

@@ -1,7 +1,12 @@
 import pytest
 
 from sklearn_normkit._engines.kernels import loading
-from sklearn_normkit._engines.quantiles import binning, passes, reader, sparse_columns
+from sklearn_normkit._engines.quantiles import (
+    binning,
+    reader,
+    second_pass,
+    sparse_columns,
+)
 
 
 @pytest.fixture
@@ -11,7 +16,7 @@ def small_blocks(monkeypatch):
         monkeypatch.setattr(reader, name, 9000)
     monkeypatch.setattr(binning, "SHORTEST", 2000)
     monkeypatch.setattr(binning, "_ENTRIES_PER_TASK", 9000)
-    monkeypatch.setattr(passes, "LEAST_ROOM", 1)
+    monkeypatch.setattr(second_pass, "LEAST_ROOM", 1)
     monkeypatch.setattr(sparse_columns, "BLOCK", 3000)
     monkeypatch.setattr("joblib.cpu_count", lambda: 3)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)

@@ -46,7 +46,7 @@ FRAMES = {
 @pytest.mark.parametrize("axis", [1, None])
 def test_frames(kind, engine, monkeypatch, name, axis):
     if engine.name.endswith("threads"):
-        monkeypatch.setattr(columns, "SMALL", 0)
+        monkeypatch.setattr(columns, "MAX_COPIED_ENTRIES", 0)
     scaler, clean = kind(channel_axis=axis), kind(channel_axis=axis)
     options = {
         "mask": pd.Series(np.arange(36) % 5 > 0),

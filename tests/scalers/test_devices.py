@@ -79,7 +79,7 @@ def test_only_per_channel_results_come_home_and_equally_often(
 ):
     if library.name == "torch":
         monkeypatch.setattr(devices, "numpy_view", lambda array: None)
-    monkeypatch.setattr(portable, "DEVICE_BLOCK", 200)
+    monkeypatch.setattr(portable.blocking, "DEVICE_BLOCK", 200)
     # A kernel's first use on a GPU brings home a small case, to check the kernel.
     kind().fit_transform(library(rng.normal(9, 1, (40, 5))))
     to_host, trips = devices.to_host, {}
@@ -102,7 +102,7 @@ def test_a_fit_asks_a_tensor_for_no_value(kind, torch, monkeypatch):
         raise AssertionError("A value was read, which waits for the device.")
 
     monkeypatch.setattr(devices, "numpy_view", lambda array: None)
-    monkeypatch.setattr(portable, "DEVICE_BLOCK", 50)
+    monkeypatch.setattr(portable.blocking, "DEVICE_BLOCK", 50)
     X = torch.arange(600.0).reshape(20, 3, 10)
     for name in ("__bool__", "__float__", "__int__", "item", "tolist"):
         monkeypatch.setattr(torch.Tensor, name, refuse)
@@ -121,13 +121,13 @@ def test_a_fit_needs_at_most_256_mib_on_a_device(kind, rng):
 
 
 def test_a_cpu_tensor_takes_the_compiled_engine_uncopied(kind, torch, monkeypatch):
-    X, shared, readable = torch.rand(30, 4), [], compiled.readable
+    X, shared, readable = torch.rand(30, 4), [], compiled.reading.to_kernel_input
 
-    def spy(values, halves=False):
+    def spy(values, keep_float16=False):
         shared.append(np.shares_memory(readable(values), X.numpy()))
         return readable(values)
 
-    monkeypatch.setattr(compiled, "readable", spy)
+    monkeypatch.setattr(compiled.reading, "to_kernel_input", spy)
     before = X.clone()
     assert isinstance(kind(copy=False).fit_transform(X), torch.Tensor)
     assert len(shared) >= 2
@@ -137,7 +137,7 @@ def test_a_cpu_tensor_takes_the_compiled_engine_uncopied(kind, torch, monkeypatc
 
 @pytest.mark.parametrize("block", [7, 10**6])
 def test_transforms_keep_autograd(torch, monkeypatch, block):
-    monkeypatch.setattr(portable, "DEVICE_BLOCK", block)
+    monkeypatch.setattr(portable.blocking, "DEVICE_BLOCK", block)
     data = np.array([[0.0, 1], [2, 9], [np.inf, 5], [1, 3]])
     keep = np.isfinite(data)
     for scaler, slope in [

@@ -29,8 +29,8 @@ def grow(request, monkeypatch):
     """Repeats the samples, which changes no mean, variance or extreme."""
     engine, size = request.param
     use_engine(engine, monkeypatch)
-    monkeypatch.setattr(compiled, "DIRECT_BLOCK", portable.HOST_BLOCK)
-    monkeypatch.setattr(compiled, "STAGED_BLOCK", portable.HOST_BLOCK)
+    monkeypatch.setattr(compiled.blocking, "DIRECT_BLOCK", portable.blocking.HOST_BLOCK)
+    monkeypatch.setattr(compiled.blocking, "STAGED_BLOCK", portable.blocking.HOST_BLOCK)
     times = 1 if size == "small" else 400_000
 
     def repeated(X, per=None):

@@ -1,6 +1,6 @@
 import pytest
 
-from sklearn_normkit._engines.cells import ranks, spread
+from sklearn_normkit._engines.cells import flattening, ranks
 from sklearn_normkit.scopes import _samples
 
 from reference import STRATEGIES
@@ -18,6 +18,6 @@ def small_pieces(request, monkeypatch):
     params = getattr(getattr(request.node, "callspec", None), "params", {})
     name = params.get("backend") or params.get("engine") or ""
     if name.endswith(("threads", "device1")):
-        monkeypatch.setattr(_samples, "_ENTRIES", 200)
-        monkeypatch.setattr(spread, "_CHANNELS", 16)
+        monkeypatch.setattr(_samples, "_BLOCK_ENTRIES", 200)
+        monkeypatch.setattr(flattening, "_CHANNELS", 16)
         monkeypatch.setattr(ranks, "_STRIP", 100)

@@ -26,17 +26,17 @@ class Cells(Batch):
     """The number of groups."""
 
     @classmethod
-    def of(cls, batch: Batch, codes: np.ndarray, groups: int) -> Self:
+    def from_codes(cls, batch: Batch, codes: np.ndarray, groups: int) -> Self:
         """Return the cells of a batch whose row i belongs to the group ``codes[i]``."""
         batch_fields = [getattr(batch, each.name) for each in fields(Batch)]
         codes = np.ascontiguousarray(codes, np.intp)
         return cls(*batch_fields, codes=codes, groups=groups)
 
     @classmethod
-    def of_each_row(cls, batch: Batch) -> Self:
+    def from_rows(cls, batch: Batch) -> Self:
         """Return the cells of a batch in which each row is a group of its own."""
         rows = batch.values.shape[0]
-        return cls.of(batch, np.arange(rows), groups=rows)
+        return cls.from_codes(batch, np.arange(rows), groups=rows)
 
     @property
     def width(self) -> int:
@@ -75,7 +75,7 @@ class Cells(Batch):
         return np.ascontiguousarray(by_group[..., columns]).reshape(*leading_shape, -1)
 
 
-def cells_of(
+def cell_indices(
     groups: np.ndarray, width: int, channels: Array = slice(None)
 ) -> np.ndarray:
     """Return the indices of the cells for these channels of these groups, group by

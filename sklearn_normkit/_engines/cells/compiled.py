@@ -10,7 +10,7 @@ import numpy as np
 from sklearn_normkit._engines import portable
 from sklearn_normkit._engines.batch import Box, Output, split_list
 from sklearn_normkit._engines.cells.batch import Cells
-from sklearn_normkit._engines.cells.spread import PORTABLE_CELLS
+from sklearn_normkit._engines.cells.flattening import PORTABLE_CELLS
 from sklearn_normkit._engines.compiled import applying, blocking, reading
 from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.protocol import Traits
@@ -35,9 +35,9 @@ def find_first_values(batch: Cells) -> np.ndarray:
         first_values = np.full(result[:, columns].size, np.nan)
         for box in boxes:
             values, keep, weight = batch.block(box)
-            values = reading.readable(values)
+            values = reading.to_kernel_input(values)
             codes = batch.codes[box[0]]
-            loading.kernels.firsts(values, keep, weight, codes, first_values)
+            loading.kernels.find_first_values(values, keep, weight, codes, first_values)
             is_missing = np.isnan(first_values)
             if not is_missing.any():
                 break
@@ -62,7 +62,7 @@ def shifted_sums(
 
 def extrema(batch: Cells) -> np.ndarray:
     """Return the weight, the minimum and the maximum, in shape (3, cells)."""
-    merge = functools.partial(portable.widen, np)
+    merge = functools.partial(portable.merge_extrema, np)
     return _tally_batch(batch, shift=None, combine=merge)
 
 
@@ -155,8 +155,10 @@ def _tally_boxes(
         shift = batch.take_columns(shift, columns)
     for box in boxes:
         values, keep, weight = batch.block(box)
-        values = reading.readable(values)
-        loading.kernels.tally(values, keep, weight, batch.codes[box[0]], shift, tally)
+        values = reading.to_kernel_input(values)
+        loading.kernels.tally_cells(
+            values, keep, weight, batch.codes[box[0]], shift, tally
+        )
     result = tally[:, :3].T.copy()
     # The rounding error of a sum that is not finite means nothing.
     np.add(result, tally[:, 3:].T, out=result, where=np.isfinite(result))

@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_normkit._engines import devices, summaries
 from sklearn_normkit._engines.batch import Batch, Block
-from sklearn_normkit._engines.cells.batch import Cells, cells_of
+from sklearn_normkit._engines.cells.batch import Cells, cell_indices
 from sklearn_normkit._math.ranks import segment_quantiles
 
 # Groups that are padded to one size together have at most this many entries.
@@ -28,7 +28,7 @@ class SortedCells:
         if keep is not None:
             values = np.where(keep, values, np.nan)
         sorted_values = np.sort(values.reshape(cells.channels, values.shape[2]))
-        self.runs = sorted_values
+        self.sorted_values = sorted_values
         """One row for each cell, which ends in a NaN for each absent entry."""
         if self.weight.sum() == sorted_values.size:
             self._present = sorted_values.ravel()
@@ -55,7 +55,7 @@ def padded_groups(cells: Cells) -> Iterator[tuple[np.ndarray, Batch]]:
     rows_by_group = np.argsort(cells.codes, kind="stable")
     sizes = np.bincount(cells.codes, minlength=cells.groups)
     starts = sizes.cumsum() - sizes
-    for groups in strips(sizes * (width * inner)):
+    for groups in group_by_size(sizes * (width * inner)):
         # rows[i, g] is the i-th row of group g, or any row once that group has ended.
         depth = np.arange(sizes[groups].max())[:, None]
         rows = rows_by_group[np.minimum(starts[groups] + depth, len(rows_by_group) - 1)]
@@ -70,10 +70,10 @@ def padded_groups(cells: Cells) -> Iterator[tuple[np.ndarray, Batch]]:
             weight=weight,
             has_zero_weight=cells.has_zero_weight,
         )
-        yield cells_of(groups, width), batch
+        yield cell_indices(groups, width), batch
 
 
-def strips(sizes: np.ndarray) -> Iterator[np.ndarray]:
+def group_by_size(sizes: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the indices of ``sizes`` from the largest size down, a few at a time, so
     that each lot stays small when all its members are padded to the size of its
     first."""

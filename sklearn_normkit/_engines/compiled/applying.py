@@ -55,7 +55,7 @@ def write_blocks(
     """
     kernels_write_dtype = out.dtype in LARGEST_FLOAT
     scratch_dtype = out.dtype if kernels_write_dtype else FLOAT64
-    limit = rounding.largest(output.dtype, FLOAT64)
+    limit = rounding.largest_finite(output.dtype, FLOAT64)
     if not kernels_write_dtype:
         size = blocking.STAGED_BLOCK // 2
         threads = STAGED_THREADS
@@ -71,7 +71,7 @@ def write_blocks(
         affine, codes = select_map(box)
         writes_directly = kernels_write_dtype and has_kernel_layout(target)
         scratch = target if writes_directly else np.empty(target.shape, scratch_dtype)
-        values = reading.readable(values, halves=codes is None)
+        values = reading.to_kernel_input(values, keep_float16=codes is None)
         peak: float = loading.kernels.apply(
             values, keep, affine, *fills, scratch, codes, limit, marks
         )

@@ -91,13 +91,13 @@ def choose_blocking(
         return staged
     if not isinstance(values, np.ndarray):
         # The columns of a data frame may each be read where they lie.
-        column_length = getattr(values, "run", 0)
-        if column_length >= STAGED_BLOCK // 8 and not batch.expands:
+        column_length = getattr(values, "contiguous_length", 0)
+        if column_length >= STAGED_BLOCK // 8 and not batch.copies_marks:
             return min(column_length, DIRECT_BLOCK), None
         return staged
     if not has_kernel_layout(values.T if by_column else values):
         return staged
-    if not batch.expands:
+    if not batch.copies_marks:
         return DIRECT_BLOCK, None
     if batch.weight is not None:
         return staged

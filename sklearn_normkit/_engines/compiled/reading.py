@@ -19,16 +19,16 @@ def has_kernel_layout(array: np.ndarray) -> bool:
     return flags.c_contiguous and flags.aligned
 
 
-def readable(values: np.ndarray, halves: bool = False) -> np.ndarray:
+def to_kernel_input(values: np.ndarray, keep_float16: bool = False) -> np.ndarray:
     """Return ``values`` C-contiguous, aligned, and of a dtype that the kernels read.
 
     They are copied only if need be. float16 is widened to float32 unless
-    ``halves`` is set, because the kernels for cells cannot read it.
+    ``keep_float16`` is set, because the kernels for cells cannot read it.
     """
     dtype = values.dtype
     if dtype == FLOAT16:
         values = np.require(values, requirements=["C", "A"])
-        if halves:
+        if keep_float16:
             return values
         widened = np.empty(values.shape, FLOAT32)
         loading.kernels.convert_half(values, widened)

@@ -36,7 +36,7 @@ def shifted_sums(
         # Both loops give the same bits without NaN, so the race for the flag is benign.
         nonlocal skip_nan
         values, keep, weight = block
-        values = reading.readable(values, halves=True)
+        values = reading.to_kernel_input(values, keep_float16=True)
         sums = np.empty((3, values.shape[1]))
         met_nan = kernel(values, keep, weight, shift[channels], sums, skip_nan, marks)
         if met_nan:
@@ -58,16 +58,16 @@ def extrema(batch: Batch) -> np.ndarray:
     batch, marks, size, threads = blocking.plan_pass(batch)
 
     def find_block_extrema(block: Block, channels: slice) -> np.ndarray:
-        values = reading.readable(block.values, halves=True)
+        values = reading.to_kernel_input(block.values, keep_float16=True)
         result = np.empty((3, values.shape[1]))
         loading.kernels.extrema(values, block.keep, block.weight, result, marks)
         return result
 
-    merge = functools.partial(portable.widen, np)
+    merge = functools.partial(portable.merge_extrema, np)
     return batch.reduce(find_block_extrema, merge, size, threads)
 
 
-def moments_of_rows(X: np.ndarray) -> Moments | None:
+def table_moments(X: np.ndarray) -> Moments | None:
     """Return the moments of the columns of a float table, from a single kernel call.
 
     Returns None if the kernel cannot read X as it lies, or if the values need more care
@@ -83,7 +83,7 @@ def moments_of_rows(X: np.ndarray) -> Moments | None:
         return None
     # The rows are the weight, the shift, the residual and the variance.
     fields = np.empty((4, X.shape[1]))
-    if not kernels.moments(X, fields):
+    if not kernels.fill_table_moments(X, fields):
         return None
     exponent = np.zeros(X.shape[1], np.int32)
     return Moments(fields[0], fields[1], fields[2], fields[3], exponent)
@@ -96,9 +96,9 @@ def _subdivide_channels(batch: Batch) -> tuple[Batch, np.ndarray] | None:
     into several subchannels. Returns the view, and the indices of the subchannels in
     shape (channels, subchannels of each); or None if the batch has no such view.
     """
-    if not hasattr(batch.values, "spanning") or batch.is_marked:
+    if not hasattr(batch.values, "widened_view") or batch.is_marked:
         return None
-    subdivision = batch.values.spanning()
+    subdivision = batch.values.widened_view()
     if subdivision is None:
         return None
     view, subchannels = subdivision

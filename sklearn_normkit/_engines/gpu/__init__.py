@@ -16,8 +16,11 @@ from sklearn_normkit._engines import devices, portable
 from sklearn_normkit._engines.batch import Batch, Output
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.gpu import check, launch, passes
+from sklearn_normkit._engines.protocol import Traits
 from sklearn_normkit._math import Affine
 from sklearn_normkit._warnings import warn
+
+TRAITS = Traits()
 
 _MAX_FAILURE_LENGTH = 300
 
@@ -97,7 +100,7 @@ def _run_pass(name: str, options: Hashable, batch: Batch, *arguments: object) ->
     is_unweighted = batch.weight is None
     device_name = str(devices.device(values))
     variant = (name, options, device_name, values.dtype, is_unmasked, is_unweighted)
-    with devices.current(values):
+    with devices.use_device(values):
         if _failure is None:
             try:
                 if variant not in _checked:

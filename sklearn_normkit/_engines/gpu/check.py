@@ -12,7 +12,7 @@ from sklearn_normkit._engines import devices, portable
 from sklearn_normkit._engines.batch import Batch, Output
 from sklearn_normkit._engines.gpu import passes
 from sklearn_normkit._engines.gpu.launch import KernelError
-from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._math import Affine, Interval
 
 _N_CHANNELS = 3
 # The kernels read the first shape by rows of samples, and the second along its runs.
@@ -45,9 +45,9 @@ def apply(like: Batch, affine: Affine, output: Output) -> None:
     """
     origins = np.array([0.1, 50.3, -7.0])
     widths = np.array([0.7, 3.0, 110.0])
-    source = Frame(origin=origins, width=widths)
-    target = Frame() if affine.plain else Frame.between(-0.3, 9.1)
-    trial_map = Affine.of(source, target, _N_CHANNELS, bounds=(-0.3, 99.1))
+    source = Interval(origin=origins, width=widths)
+    target = Interval() if affine.plain else Interval.between(-0.3, 9.1)
+    trial_map = Affine.from_intervals(source, target, _N_CHANNELS, bounds=(-0.3, 99.1))
     trial_map = trial_map._replace(clip=affine.clip)
     # The fills differ, to show a mix-up, and are not NaN, which would equal nothing.
     output = Output(output.dtype, hidden_fill=1.0, nan_fill=2.0)

@@ -129,7 +129,7 @@ def extrema(batch: Batch) -> np.ndarray:
         reducers = (xp.sum, xp.min, xp.max)
         return _summarize_block(block, reducers, shifts=None, units=None)
 
-    merge = functools.partial(portable.widen, xp)
+    merge = functools.partial(portable.merge_extrema, xp)
     return batch.reduce(find_block_extrema, merge, _block_size(batch), threads=1)
 
 
@@ -151,7 +151,7 @@ def apply(batch: Batch, affine: Affine, output: Output) -> tuple[Array, bool]:
         "high": float(affine.bounds[1]),
         "hidden_fill": float(output.hidden_fill),
         "nan_fill": float(output.nan_fill),
-        "limit": rounding.largest(output.dtype, xp.float64),
+        "limit": rounding.largest_finite(output.dtype, xp.float64),
         "PLAIN": bool(affine.plain),
         "CLIP": bool(affine.clip),
     }
@@ -207,7 +207,7 @@ def _summarize_block(
 
     partials = partials.reshape(_SUMMARY_ROWS, -1, n_channels, partials_per_run)
     rows = [
-        portable.per_channel(xp, reducer, row_partials)
+        portable.reduce_per_channel(xp, reducer, row_partials)
         for reducer, row_partials in zip(reducers, partials, strict=True)
     ]
     return xp.stack(rows)
@@ -312,7 +312,7 @@ def _block_size(batch: Batch) -> int:
     Blocks are small if what is allocated for one grows in step with it.
     """
     values = batch.values
-    needs_copies = batch.expands or not batch.is_grouped(values)
+    needs_copies = batch.copies_marks or not batch.has_block_view(values)
     sample_size = int(np.prod(values.shape[batch.axis :]))
     inner = sample_size // batch.channels
     # Unless the walk goes along runs, each entry of a sample gets a partial result.

@@ -219,7 +219,7 @@ def count_bytes(const uint8_t[:, :, ::1] values, uint32_t[:, ::1] counts):
                 has_tile = advance_tile(&job, &tile)
 
 
-def knots_of_bins(
+def summarize_bins(
     const double[:, :, :] bins,
     double bin_unit,
     bint is_weighted,

@@ -125,7 +125,7 @@ def shifted_sums(values, mask, weight, shift, out, bint skip_nan, mask_options):
     )
 
 
-def moments(values, double[:, ::1] out):
+def fill_table_moments(values, double[:, ::1] out):
     """Fill `out`, of shape (4, channels), with the moments of a small float table.
 
     Its rows get the weight, the shift, the residual (the mean minus the shift) and the
@@ -177,7 +177,7 @@ def extrema(values, mask, weight, out, mask_options):
     )
 
 
-def tally(values, mask, weight, groups, shift, out):
+def tally_cells(values, mask, weight, groups, shift, out):
     """Add each cell's shifted sums to `out`, or if `shift` is None, update its weight,
     minimum and maximum there.
 
@@ -194,7 +194,7 @@ def tally(values, mask, weight, groups, shift, out):
     run_job(&job, values, mask, weight, parameters, out, groups)
 
 
-def firsts(values, mask, weight, groups, out):
+def find_first_values(values, mask, weight, groups, out):
     """Replace each NaN in `out`, of shape (cells,), by the cell's first finite value.
 
     Entries that are hidden or weigh 0 do not count. A cell without any stays NaN.
@@ -240,7 +240,7 @@ def apply(
     return job.peak
 
 
-def any_channel(flags, Py_ssize_t n_channels, Py_ssize_t n_steps):
+def merge_channel_flags(flags, Py_ssize_t n_channels, Py_ssize_t n_steps):
     """Write flags.any(axis=1) into flags[:, 0], and leave the rest meaningless.
 
     The booleans are C-contiguous, and are seen as (rows, n_channels, n_steps).

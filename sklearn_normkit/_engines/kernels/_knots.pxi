@@ -101,7 +101,7 @@ cdef uint32_t find_key_at_rank(
     return result
 
 
-def search(
+def search_knots(
     const double[:, :, ::1] knots,
     Py_ssize_t field,
     const double[:, :] keys,

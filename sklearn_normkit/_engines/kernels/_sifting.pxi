@@ -86,7 +86,7 @@ cdef Py_ssize_t sift_strip(
     return n_hits
 
 
-def sift(
+def sift_brackets(
     values,
     weight,
     const double[:, :, ::1] brackets,

@@ -217,7 +217,7 @@ cdef inline Py_ssize_t collapse_equal_keys(
     return n_distinct
 
 
-def knots_of_entries(
+def summarize_by_sorting(
     values,
     weight,
     const Py_ssize_t[::1] channels,

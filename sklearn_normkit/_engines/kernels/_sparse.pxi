@@ -112,7 +112,7 @@ cdef bint sum_sparse_entries(
     return True
 
 
-def stored_sums(data, indices, double[:, ::1] columns, double[:, ::1] out):
+def sum_stored_entries(data, indices, double[:, ::1] columns, double[:, ::1] out):
     """Add the shifted sums of the stored entries of a CSR matrix to `out`.
 
     `data` is float32 or float64, and `indices` int32 or int64. Each row of `columns` is

@@ -13,9 +13,9 @@ from sklearn_normkit._engines.portable.arithmetic import (
 )
 from sklearn_normkit._engines.portable.summarizing import (
     extrema,
-    per_channel,
+    merge_extrema,
+    reduce_per_channel,
     shifted_sums,
-    widen,
 )
 from sklearn_normkit._engines.protocol import Traits
 
@@ -26,14 +26,10 @@ __all__ = [
     "extrema",
     "float32_table",
     "map_values",
+    "merge_extrema",
     "needed_steps",
-    "per_channel",
+    "reduce_per_channel",
     "shifted_sums",
-    "widen",
 ]
 
 TRAITS = Traits()
-
-# Aliases for callers outside the engines.
-HOST_BLOCK = blocking.HOST_BLOCK
-DEVICE_BLOCK = blocking.DEVICE_BLOCK

@@ -33,11 +33,14 @@ class _Recipe(NamedTuple):
         bounds = self.bounds
         if bounds is not None:
             low, high = bounds
-            bounds = (rounding.nearest(low, dtype), rounding.nearest(high, dtype))
+            bounds = (
+                rounding.round_scalar(low, dtype),
+                rounding.round_scalar(high, dtype),
+            )
         nan_fill = self.nan_fill
         if nan_fill is not None:
-            nan_fill = rounding.nearest(nan_fill, dtype)
-        hidden_fill = rounding.nearest(self.hidden_fill, dtype)
+            nan_fill = rounding.round_scalar(nan_fill, dtype)
+        hidden_fill = rounding.round_scalar(self.hidden_fill, dtype)
         return self._replace(bounds=bounds, hidden_fill=hidden_fill, nan_fill=nan_fill)
 
 

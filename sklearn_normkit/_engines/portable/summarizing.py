@@ -32,7 +32,7 @@ class _Settings(NamedTuple):
 
     def reduce(self, reduction: Callable[..., Array], array: Array) -> Array:
         """Reduce every axis but the channel axis with ``xp.sum`` or the like."""
-        return per_channel(self.xp, reduction, array, self.axis)
+        return reduce_per_channel(self.xp, reduction, array, self.axis)
 
 
 def shifted_sums(
@@ -47,11 +47,11 @@ def shifted_sums(
 
 def extrema(batch: Batch) -> np.ndarray:
     """Return the weight, the minimum and the maximum, in shape (3, channels)."""
-    merge = functools.partial(widen, devices.namespace(batch.values))
+    merge = functools.partial(merge_extrema, devices.namespace(batch.values))
     return _summarize_batch(batch, _find_block_extrema, merge, parameters=[])
 
 
-def widen(xp: Any, first: Array, second: Array) -> Array:
+def merge_extrema(xp: Any, first: Array, second: Array) -> Array:
     """Merge two arrays whose three rows are weights, minima and maxima."""
     weight = first[0, :] + second[0, :]
     low = xp.minimum(first[1, :], second[1, :])
@@ -179,7 +179,7 @@ def _find_present(xp: Any, x: Array, block: Block) -> tuple[Array, Array]:
     return present, xp.where(present, block.weight, 0.0)
 
 
-def per_channel(
+def reduce_per_channel(
     xp: Any, reduction: Callable[..., Array], array: Array, axis: int = 1
 ) -> Array:
     """Reduce (outer, channels, inner) to (channels,) with ``xp.sum`` or the like.

@@ -1,7 +1,10 @@
 """Quantiles: one pass over the data for a summary, and a second to make them exact."""
 
 from sklearn_normkit._engines.quantiles.first_pass import summarize
-from sklearn_normkit._engines.quantiles.passes import Rereading, exact
+from sklearn_normkit._engines.quantiles.second_pass import (
+    RereadableData,
+    exact_quantiles,
+)
 from sklearn_normkit._engines.quantiles.summary import Quantiles
 
-__all__ = ["Quantiles", "Rereading", "exact", "summarize"]
+__all__ = ["Quantiles", "RereadableData", "exact_quantiles", "summarize"]

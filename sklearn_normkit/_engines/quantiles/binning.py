@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sklearn_normkit._engines.batch import Box, fold, split_list
+from sklearn_normkit._engines.batch import Box, merge_pairwise, split_list
 from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.quantiles import sorting
 from sklearn_normkit._engines.quantiles.bin_layout import (
@@ -76,7 +76,7 @@ def summarize_bytes(reader: Reader) -> Iterator[Quantiles]:
             results, lambda pair: reader.channels_in(pair[0])
         )
         for _, group in by_channels:
-            counts = fold(np.add, (box_counts for _, box_counts in group))
+            counts = merge_pairwise(np.add, (box_counts for _, box_counts in group))
             # A byte that never occurs is put at infinity, where it makes no knot.
             values = np.where(counts, np.arange(float(_BYTE_VALUES)), np.inf)
             through = counts.cumsum(axis=1)
@@ -203,7 +203,7 @@ def _make_knots(
     channels, bin_count, _ = bins.shape
     knots = np.empty((channels, FIELDS, min(bin_count, MOST_KNOTS) + 1))
     per_channel = np.empty((4, channels))
-    is_finite = loading.kernels.knots_of_bins(
+    is_finite = loading.kernels.summarize_bins(
         bins, unit, is_weighted, SHARES, knots, per_channel
     )
     if not is_finite:

@@ -6,16 +6,20 @@ This is the spread of a channel so full of one value that its percentiles are eq
 import numpy as np
 
 from sklearn_normkit._engines.quantiles.knots import BELOW, OWN, VALUE
-from sklearn_normkit._engines.quantiles.passes import Rereading, exact, summarize_again
 from sklearn_normkit._engines.quantiles.reader import Centers
+from sklearn_normkit._engines.quantiles.second_pass import (
+    RereadableData,
+    exact_quantiles,
+    summarize_again,
+)
 from sklearn_normkit._engines.quantiles.summary import Quantiles
 from sklearn_normkit._math.ranks import segment_quantiles
 
 _MEDIAN = np.array([0.5])
 
 
-def of_summary(
-    summary: Quantiles, centers: Centers, data: Rereading | None
+def median_distance_from_summary(
+    summary: Quantiles, centers: Centers, data: RereadableData | None
 ) -> np.ndarray:
     """Return each channel's median distance from its center, among differing values.
 
@@ -31,12 +35,12 @@ def of_summary(
     if data is not None and is_estimated.any():
         centers = centers._replace(value=np.where(is_estimated, centers.value, np.nan))
         distance_summary = summarize_again(data, centers)
-        medians = exact(data, distance_summary, _MEDIAN, centers)[0]
+        medians = exact_quantiles(data, distance_summary, _MEDIAN, centers)[0]
         result[is_estimated] = medians[is_estimated]
     return result
 
 
-def of_values(values: np.ndarray, centers: Centers) -> np.ndarray:
+def median_distance_from_values(values: np.ndarray, centers: Centers) -> np.ndarray:
     """Return each row's median distance from its center, among the values that differ
     from it. NaN is absent. The result is NaN where the center is, or none differs."""
     rows = np.flatnonzero(~np.isnan(centers.value))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from sklearn_normkit._engines import summaries
-from sklearn_normkit._engines.batch import Batch, fold
+from sklearn_normkit._engines.batch import Batch, merge_pairwise
 from sklearn_normkit._engines.quantiles import binning, sorting
 from sklearn_normkit._engines.quantiles.knots import FIELDS, MOST_KNOTS
 from sklearn_normkit._engines.quantiles.reader import Centers, Reader, make_readers
@@ -52,7 +52,7 @@ def run_first_pass(
     readers = make_readers(batch, pooled=pooled, bracket=bracket, centers=centers)
     parts = (part for _, reader in readers for part in _summarize_reader(reader))
     if pooled:
-        return fold(Quantiles.merge, parts)
+        return merge_pairwise(Quantiles.merge, parts)
     return _join_channels(parts, batch.channels, length=batch.size // batch.channels)
 
 

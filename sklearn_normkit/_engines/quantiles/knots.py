@@ -60,7 +60,7 @@ def search_knots(knots: np.ndarray, field: int, keys: np.ndarray) -> np.ndarray:
     if loading.kernels is None:
         return np.array(list(map(np.searchsorted, knots[:, field], keys)))
     indices = np.empty(keys.shape, np.intp)
-    loading.kernels.search(knots, field, keys, indices)
+    loading.kernels.search_knots(knots, field, keys, indices)
     return indices
 
 

@@ -10,10 +10,10 @@ from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.batch import Batch, Box
-from sklearn_normkit._engines.choice import choose
+from sklearn_normkit._engines.choice import choose_engine
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.quantiles.sparse_columns import dense_batches
-from sklearn_normkit._math.ranks import CLOSE
+from sklearn_normkit._math.ranks import CLOSE_RTOL
 
 # This many channels of a float32 table share a cache line, and are best read together.
 STRIP = 16
@@ -51,7 +51,7 @@ class Centers(NamedTuple):
         if (self.factor != 1).any():
             values = values * devices.move(self.factor[:, None], values, values.dtype)
         distance = xp.abs(values - center)
-        return xp.where(distance > CLOSE * xp.abs(center), distance, math.nan)
+        return xp.where(distance > CLOSE_RTOL * xp.abs(center), distance, math.nan)
 
 
 @dataclass(frozen=True)
@@ -237,7 +237,7 @@ def make_readers(
         return
     # Ranks have a unit of their own, so the weights are read as they were given.
     batch = replace(batch, values=devices.detached(batch.values), weight_unit=1.0)
-    _, batch, _ = choose(batch)
+    _, batch, _ = choose_engine(batch)
     batch = _convert_padding_to_mask(batch)
     parts = dense_batches(batch) if issparse(batch.values) else [batch]
     start = 0
@@ -261,7 +261,7 @@ def _convert_padding_to_mask(batch: Batch) -> Batch:
     shape[batch.axis] = 1
     is_padding = np.empty(shape, bool)
     for box in batch.boxes(STAGED):
-        flags = batch.part(is_padding, box)
+        flags = batch.crop(is_padding, box)
         keep: Array = batch.block(box).keep
         flags[...] = ~keep.any(axis=1).reshape(flags.shape)
     if batch.keep is None:

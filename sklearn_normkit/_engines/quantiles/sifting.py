@@ -11,10 +11,10 @@ from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.quantiles.reader import Reader
 from sklearn_normkit._engines.threads import ordered_map
 from sklearn_normkit._math.ranks import (
-    first_reaching,
     interpolate,
-    rank_of,
-    running_sums,
+    quantile_rank,
+    search_segments,
+    segment_cumsum,
 )
 
 # This many brackets share one reading of the data. The kernels have the same number.
@@ -88,7 +88,7 @@ class Collector:
         """
         values, weights, count = self._pop_sorted_hits()
         first = count.cumsum() - count
-        rank = rank_of(np.asarray(level), total)
+        rank = quantile_rank(np.asarray(level), total)
         below = self.weight_below
         # The quantile lies between two neighbouring values. ``index`` is that of the
         # lower among its channel's hits, and ``reached`` is the weight up to it.
@@ -96,9 +96,9 @@ class Collector:
             index = np.clip(np.floor(rank - below), -1, count).astype(np.intp)
             reached = below + index + 1
         else:
-            cumulative = running_sums(weights, count)
+            cumulative = segment_cumsum(weights, count)
             cumulative = np.append(cumulative + below.repeat(count), np.inf)
-            flat_index = first_reaching(cumulative, first, first + count, rank)
+            flat_index = search_segments(cumulative, first, first + count, rank)
             reached = np.where(rank <= below, below, cumulative[flat_index])
             index = np.where(rank <= below, -1, flat_index - first)
         # The spare entry keeps every look-up in range, and adding 0 turns -0 into 0.
@@ -209,7 +209,7 @@ def _sift_with_kernel(
     indices = np.empty(capacity + 1, np.intp)
     # The kernel takes a fixed number of brackets, so fewer are repeated.
     repeated = np.resize(brackets, (BRACKETS, *brackets.shape[1:]))
-    count = loading.kernels.sift(x, weight, repeated, weights_below, indices)
+    count = loading.kernels.sift_brackets(x, weight, repeated, weights_below, indices)
     if count > capacity:
         return _sift_with_kernel(x, weight, brackets, capacity=count)
     return weights_below[: len(brackets)], indices[:count]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sklearn_normkit._engines import devices
-from sklearn_normkit._engines.batch import Box, fold
+from sklearn_normkit._engines.batch import Box, merge_pairwise
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.quantiles.knots import (
@@ -58,7 +58,7 @@ def summarize(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
 
     results = ordered_map(sort_block, _plan_tasks(reader, channels, size), threads)
     for _, group in itertools.groupby(results, lambda result: result[0]):
-        yield fold(Quantiles.merge, (summary for _, summary in group))
+        yield merge_pairwise(Quantiles.merge, (summary for _, summary in group))
 
 
 def _plan_tasks(reader: Reader, channels: np.ndarray, size: int) -> list[_Task]:
@@ -114,7 +114,7 @@ def _summarize_with_kernel(
     knots = np.empty((len(channels), FIELDS, min(length, MOST_KNOTS) + 1))
     scratch = np.empty((2 if weight is None else 4, length))
     unit_and_slack = np.empty((2, len(channels)))
-    is_finite = loading.kernels.knots_of_entries(
+    is_finite = loading.kernels.summarize_by_sorting(
         values, weight, channels, SHARES, scratch, knots, unit_and_slack
     )
     if not is_finite:

@@ -16,7 +16,7 @@ from sklearn_normkit._engines.quantiles.knots import (
     search_knots,
     trim_fillers,
 )
-from sklearn_normkit._math.ranks import interpolate, rank_of
+from sklearn_normkit._math.ranks import interpolate, quantile_rank
 from sklearn_normkit._math.summary import take
 
 # Querying this many channels at a time bounds the temporaries.
@@ -112,7 +112,7 @@ class Quantiles(NamedTuple):
             )
             return np.hstack([part.quantile(levels) for part in parts])
 
-        low, high = self._find_neighbours(rank_of(levels, self.total[:, None]))
+        low, high = self._find_neighbours(quantile_rank(levels, self.total[:, None]))
         # One knot gives way to the next over one rank, plus the weight dropped between.
         dropped = np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (self.slack > 0)
         ramp = 1 + dropped

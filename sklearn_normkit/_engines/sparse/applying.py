@@ -25,7 +25,7 @@ def apply(
         data = np.empty(X.nnz, output.dtype)
         out = type(X)((data, X.indices[: X.nnz].copy(), X.indptr.copy()), shape=X.shape)
     steps = _list_scaling_steps(affine)
-    limit = rounding.largest(output.dtype, np.float64)
+    limit = rounding.largest_finite(output.dtype, np.float64)
     overflows = False
     for start, stop in chunks.cut_into_chunks(X, chunks.CHUNK):
         chunk = chunks.Chunk(batch, start, stop)

@@ -48,7 +48,7 @@ class Chunk:
         """Which of the matrix's columns the chunk holds."""
         self.stored = slice(X.indptr[start], X.indptr[stop])
         """Where the chunk's entries lie in the matrix's ``data`` and ``indices``."""
-        self.keep = None if batch.keep is None else batch.part(batch.keep, box) != 0
+        self.keep = None if batch.keep is None else batch.crop(batch.keep, box) != 0
         """Booleans that broadcast to the chunk's shape, or None without a mask."""
         self.weight = None if batch.weight is None else batch.scaled_weight(box)[:, 0]
         """The weight of each row, or None."""
@@ -115,7 +115,7 @@ class Chunk:
         if self.weight is not None:
             weight = self.look_up_by_row(self.weight)[:, None]
         batch = Batch(self.values[:, None], axis=1, keep=keep, weight=weight)
-        return Cells.of(batch, self.entry_columns, groups=self.shape[1])
+        return Cells.from_codes(batch, self.entry_columns, groups=self.shape[1])
 
     def weigh_implicit_zeros(self, present_weight: np.ndarray) -> np.ndarray:
         """Return each column's weight of the entries that are not stored, nor masked.

@@ -7,9 +7,9 @@ from typing import cast
 import numpy as np
 
 from sklearn_normkit._engines import portable
-from sklearn_normkit._engines.batch import Batch, fold
+from sklearn_normkit._engines.batch import Batch, merge_pairwise
 from sklearn_normkit._engines.cells import compiled as compiled_cells
-from sklearn_normkit._engines.cells.spread import PORTABLE_CELLS
+from sklearn_normkit._engines.cells.flattening import PORTABLE_CELLS
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.kernels import loading
 from sklearn_normkit._engines.protocol import Engine
@@ -70,7 +70,7 @@ def extrema(batch: Batch) -> np.ndarray:
         zero = np.where(zero_weight > 0, 0.0, np.nan)
         return np.stack([weight + zero_weight, np.fmin(low, zero), np.fmax(high, zero)])
 
-    merge = functools.partial(portable.widen, np)
+    merge = functools.partial(portable.merge_extrema, np)
     return _summarize_chunks(batch, find_chunk_extrema, merge, chunks.CHUNK)
 
 
@@ -103,7 +103,7 @@ def _sum_plain_csr(X: Array, shift: np.ndarray, chunk: Chunk) -> np.ndarray:
     workspace[:, 0] = shift
     values = X.data[chunk.stored]
     indices = X.indices[chunk.stored]
-    if not loading.kernels.stored_sums(values, indices, workspace, sums):
+    if not loading.kernels.sum_stored_entries(values, indices, workspace, sums):
         raise chunks.damaged_matrix_error(X)
     # The kernel leaves the count of numbers in row 0, and that of NaN in row 3.
     zero_count = chunk.shape[0] - sums[0] - sums[3]
@@ -159,7 +159,7 @@ def _summarize_chunks(
     threads = 1 if is_marked else _THREADS
     parts = ordered_map(summarize_chunk, chunks.cut_into_chunks(X, size), threads)
     if is_csr:
-        return fold(combine, parts)
+        return merge_pairwise(combine, parts)
     return np.hstack(list(parts))
 
 

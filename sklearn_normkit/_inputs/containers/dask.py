@@ -308,11 +308,3 @@ def _label_like_partition(result: Array, partition: Array) -> Array:
     if partition.ndim == 1:
         return type(partition)(result, index=partition.index, name=partition.name)
     return type(partition)(result, index=partition.index, columns=partition.columns)
-
-
-# Former names.
-from sklearn_normkit._inputs.dask_tasks import call_or_defer as _call_or_defer  # noqa: E402
-
-after = _call_or_defer
-side_by_side = concatenate_columns
-# End of former names.

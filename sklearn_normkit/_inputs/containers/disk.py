@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from sklearn_normkit._engines.batch import Box, fold
+from sklearn_normkit._engines.batch import Box, merge_pairwise
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.threads import ordered_map, single_threaded
 from sklearn_normkit._inputs import masks
@@ -112,7 +112,7 @@ class DiskContainer(Container):
         # The blocks that hold the same channels follow one another.
         blocks_per_channel_box = len(boxes) // len(channel_boxes)
         merged_results = [
-            fold(
+            merge_pairwise(
                 reduction.merge, itertools.islice(block_results, blocks_per_channel_box)
             )
             for _ in channel_boxes

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from sklearn_normkit._engines.batch import fold
+from sklearn_normkit._engines.batch import merge_pairwise
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.threads import single_threaded
 from sklearn_normkit._extras import check_version
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 # A chunk has up to this many entries. Each column of each chunk costs a call, so the
 # chunks are tall.
-BATCH = 1 << 23
+CHUNK_ENTRIES = 1 << 23
 # A narrower frame gets no taller chunks than a frame with this many columns.
 _NARROW_WIDTH = 32
 _ROW_NUMBER_COLUMN = "sklearn_normkit row"
@@ -90,7 +90,7 @@ class LazyFrameContainer(Container):
         def chunk_results() -> Iterator[T]:
             """Yield the result of each chunk, or of an empty one if X has no rows."""
             width = max(self.in_memory_part.width, _NARROW_WIDTH)
-            chunk_rows = max(BATCH // width, 1)
+            chunk_rows = max(CHUNK_ENTRIES // width, 1)
             n_rows_seen = 0
             for chunk in self.X.collect_batches(
                 chunk_size=chunk_rows, engine="streaming"
@@ -102,7 +102,7 @@ class LazyFrameContainer(Container):
 
         # polars is already reading on all the cores.
         with single_threaded():
-            return fold(reduction.merge, chunk_results())
+            return merge_pairwise(reduction.merge, chunk_results())
 
     def map_samples(
         self,

@@ -162,8 +162,3 @@ def _positions_to_samples(array: Array, axes: Axes) -> Array:
     xp = devices.namespace(array)
     channels_last = xp.permute_dims(array, (*other_axes, *sorted(kept_axes)))
     return xp.reshape(channels_last, (n_positions, *sample_shape))
-
-
-# Former names.
-shape_of_item = nested_shape
-# End of former names.

@@ -79,9 +79,3 @@ def wrap_if_one_sample(source: Container, channel_axis: ChannelAxis) -> Containe
     if implies_one_sample(source.ndim, channel_axis) and source.may_be_one_sample:
         return OneSampleContainer(source)
     return source
-
-
-# Former names.
-OneSample = OneSampleContainer
-perhaps_one = wrap_if_one_sample
-# End of former names.

@@ -7,8 +7,8 @@ The hybrid hands each part to a member, and ``PerGroup`` sets its key aside.
 from collections.abc import Mapping
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, several
-from sklearn_normkit._inputs.alignment import mask_beside
+from sklearn_normkit._inputs import frames, multi_input
+from sklearn_normkit._inputs.alignment import align_mask
 from sklearn_normkit._inputs.splitting.arrays import ArraySplitter
 from sklearn_normkit._inputs.splitting.base import (
     ALL,
@@ -51,11 +51,11 @@ def make_splitter(
     ``named_masks`` holds each mask of X under the keyword that it came by, and they are
     cut as X is. Unless ``keep_frames`` is set, a data frame is read as an array.
     """
-    inputs = several.inputs_of(X)
+    inputs = multi_input.unpack_inputs(X)
     if inputs is not None:
         return InputSplitter(X, inputs, named_masks)
     aligned_masks = {
-        name: mask_beside(mask, X, name) for name, mask in named_masks.items()
+        name: align_mask(mask, X, name) for name, mask in named_masks.items()
     }
     if keep_frames and frames.is_frame(X):
         return make_frame_splitter(X, aligned_masks, channel_axis)

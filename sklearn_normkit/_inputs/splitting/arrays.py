@@ -7,8 +7,8 @@ import numpy as np
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, several
-from sklearn_normkit._inputs.alignment import labels_along
+from sklearn_normkit._inputs import frames, multi_input
+from sklearn_normkit._inputs.alignment import axis_labels
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._inputs.integers import as_objects_if_rounded
@@ -33,7 +33,7 @@ class ArraySplitter(ChannelSplitter):
     def __init__(
         self, X: Array, named_masks: Mapping[str, Array], channel_axis: int
     ) -> None:
-        self.labels = frames.labels(X)
+        self.labels = frames.unique_column_labels(X)
         self.like = as_array(X)
         super().__init__(self.like, named_masks, channel_axis)
         self.original = X
@@ -42,7 +42,7 @@ class ArraySplitter(ChannelSplitter):
 
     def selectable_labels(self) -> list[Hashable] | None:
         if is_data_array(self.original):
-            index = labels_along(self.original, self.axis)
+            index = axis_labels(self.original, self.axis)
             if index is not None:
                 return list(index.tolist())
         return self.labels
@@ -62,7 +62,7 @@ class ArraySplitter(ChannelSplitter):
             leading_axes = (ALL,) * self.axis
             return self.X[(*leading_axes, slice(0), ...)]
         arrays = [piece.values for piece in filled]
-        dtype = several.common_dtype(arrays)
+        dtype = multi_input.common_dtype(arrays)
         if untouched.source:
             self._check_integers_survive(untouched.source, dtype)
         xp = devices.namespace(self.X)
@@ -112,7 +112,7 @@ class ArraySplitter(ChannelSplitter):
                 return []
             return [take_channels(self.X, positions, self.axis)]
         # X was a frame, and only the original still has a dtype for each column.
-        all_columns = list(frames.wrapped(self.original).iter_columns())
+        all_columns = list(frames.to_narwhals(self.original).iter_columns())
         columns = [all_columns[position] for position in positions]
         return [
             column.drop_nulls().to_numpy()

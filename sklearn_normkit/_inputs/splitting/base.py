@@ -107,7 +107,7 @@ class ChannelSplitter(Splitter):
         self.original = X
         self.shape = tuple(X.shape)
         self.n_samples = self.shape[0] if self.shape else 0
-        self.axis = Axes.of(self.shape, channel_axis).columns
+        self.axis = Axes.from_shape(self.shape, channel_axis).column_axis
         self.width = self.shape[self.axis]
         self.noun = "column" if len(self.shape) == 2 else "channel"
         self._masks = {}
@@ -122,7 +122,7 @@ class ChannelSplitter(Splitter):
     def take_masks(self, location: list[int], rows: slice = ALL) -> dict[str, Array]:
         part_masks = {}
         for name, mask in self._masks.items():
-            if masks.is_given(mask):
+            if masks.is_array_mask(mask):
                 # An axis of length 1 broadcasts, and so is not cut.
                 if mask.shape[0] > 1:
                     mask = mask[rows, ...]

@@ -34,7 +34,7 @@ class FrameSplitter(ChannelSplitter):
     def __init__(
         self, X: Array, named_masks: Mapping[str, Array], channel_axis: int
     ) -> None:
-        self.labels = frames.labels(X) or []
+        self.labels = frames.unique_column_labels(X) or []
         super().__init__(X, named_masks, channel_axis)
 
     def take_series(self, position: int) -> Array:
@@ -125,13 +125,13 @@ class ColumnarSplitter(FrameSplitter):
     """Splits a polars frame or an Arrow table. Columns are shared, and never copied."""
 
     def take_series(self, position: int) -> Array:
-        table = frames.wrapped(self.X)
+        table = frames.to_narwhals(self.X)
         return table[self.labels[position]].to_native()
 
     def take_values(self, location: list[int], rows: slice = ALL) -> Array:
-        columns = [frames.column(self.X, position) for position in location]
+        columns = [frames.get_column(self.X, position) for position in location]
         labels = [self.labels[position] for position in location]
-        return frames.from_columns(columns, labels, self.X)
+        return frames.frame_from_columns(columns, labels, self.X)
 
     def row_blocks(self, location: list[int]) -> list[slice]:
         return []
@@ -148,20 +148,24 @@ class ColumnarSplitter(FrameSplitter):
         for source, target, values in widest_first:
             piece_labels = [labels[position] for position in target]
             if values is None:
-                piece_columns = [frames.column(self.X, position) for position in source]
+                piece_columns = [
+                    frames.get_column(self.X, position) for position in source
+                ]
             else:
                 if row_frame is None:
-                    row_frame = frames.polars_row(values, self.X, piece_labels)
+                    row_frame = frames.try_make_polars_row(values, self.X, piece_labels)
                     if row_frame is not None:
                         continue
-                piece_columns = frames.columns_for(values, self.X, piece_labels)
+                piece_columns = frames.to_series_list(values, self.X, piece_labels)
             columns.update(zip(piece_labels, piece_columns, strict=True))
         if row_frame is not None:
             others = [column.alias(label) for label, column in columns.items()]
             return row_frame.hstack(others)[list(labels)]
         if not columns:
-            return frames.wrapped(self.X).select().to_native()
-        return frames.from_columns([columns[label] for label in labels], labels, self.X)
+            return frames.to_narwhals(self.X).select().to_native()
+        return frames.frame_from_columns(
+            [columns[label] for label in labels], labels, self.X
+        )
 
 
 def _take_pandas_columns(frame: Array, positions: list[int]) -> Array:

@@ -6,13 +6,13 @@ import numpy as np
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import masks, several
+from sklearn_normkit._inputs import masks, multi_input
 from sklearn_normkit._inputs.arrangements import (
     Arrangements,
-    check_mask_follows,
-    restored,
+    check_mask_can_be_reordered,
+    restore_arrangements,
 )
-from sklearn_normkit._inputs.labels import brief
+from sklearn_normkit._inputs.labels import format_short_list
 from sklearn_normkit._inputs.splitting.base import (
     ALL,
     ColumnLabels,
@@ -38,7 +38,7 @@ class InputSplitter(Splitter):
         self.original = X
         self.keys = list(inputs)
         self.width = len(inputs)
-        self.n_samples = several.samples_in(X)
+        self.n_samples = multi_input.num_samples(X)
         self.like = next(filter(devices.is_foreign, inputs.values()), None)
         self._inputs = inputs
         self._masks = {
@@ -51,9 +51,9 @@ class InputSplitter(Splitter):
 
         Raise if that would move an input away from a mask that goes by position.
         """
-        rearranged = restored(self._inputs, fitted)
+        rearranged = restore_arrangements(self._inputs, fitted)
         for name, input_masks in self._masks.items():
-            check_mask_follows(input_masks, self._inputs, rearranged, name)
+            check_mask_can_be_reordered(input_masks, self._inputs, rearranged, name)
         self._inputs = rearranged
 
     def selectable_labels(self) -> list[Hashable]:
@@ -80,14 +80,14 @@ class InputSplitter(Splitter):
                 is_untouched = new_values[key] is None
                 inputs[key] = old_values if is_untouched else new_values[key]
         if len(inputs) == self.width:
-            return several.rebuilt(self.X, inputs)
+            return multi_input.pack_inputs_like(self.X, inputs)
         if not inputs:
             raise ValueError('Every input is dropped. Set remainder="passthrough".')
-        kind = several.kind_of(self.X)
+        kind = multi_input.collection_kind(self.X)
         if kind != "dict" and self.keys == list(range(self.width)):
             # Inputs that are known by position close the gaps that dropped ones leave.
             inputs = dict(enumerate(inputs.values()))
-        return several.build(kind, inputs)
+        return multi_input.pack_inputs(kind, inputs)
 
 
 def masks_by_input(
@@ -98,11 +98,12 @@ def masks_by_input(
     ``mask`` is a container of masks; or one that serves all the inputs, which must be
     None, True or of shape (n_samples,). ``name`` is its keyword, for messages.
     """
-    input_masks = several.inputs_of(mask, name)
+    input_masks = multi_input.unpack_inputs(mask, name)
     if input_masks is None:
-        if masks.is_given(mask) and np.ndim(mask) != 1:
+        if masks.is_array_mask(mask) and np.ndim(mask) != 1:
             raise ValueError(
-                f"There are several inputs, {brief(keys)}, so {name} must be the same "
+                f"There are several inputs, {format_short_list(keys)}, so {name} must "
+                f"be the same "
                 "kind of container, with an array for each input that needs one; or "
                 "have shape (n_samples,)."
             )
@@ -111,7 +112,8 @@ def masks_by_input(
     unknown_keys = [key for key in input_masks if key not in known_keys]
     if unknown_keys:
         raise ValueError(
-            f"{name} has the entries {unknown_keys}, but the inputs are {brief(keys)}. "
+            f"{name} has the entries {unknown_keys}, but the inputs are "
+            f"{format_short_list(keys)}. "
             "Give it the same kind of container."
         )
     return input_masks

@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._engines.entry import jobs_for
+from sklearn_normkit._engines.entry import limit_jobs_on_gpu
 from sklearn_normkit._inputs import frames, rows
 from sklearn_normkit._inputs.splitting import ChannelSplitter, ColumnLabels, Piece
 from sklearn_normkit.compose.hybrid._layout import Job
@@ -50,7 +50,7 @@ def apply_members(
     if shortcut is not None:
         scaled_piece, remaining_jobs = shortcut
         ready_pieces.insert(0, scaled_piece)
-    n_jobs = jobs_for(splitter.X, settings.n_jobs)
+    n_jobs = limit_jobs_on_gpu(splitter.X, settings.n_jobs)
     return map_in_parallel(run_job, remaining_jobs, n_jobs) + ready_pieces
 
 
@@ -75,7 +75,7 @@ def _scale_single_row(
     if not plain_jobs:
         return None
     sources = [column for job in plain_jobs for column in job.source]
-    row = rows.of_frame(splitter.X, sources)
+    row = rows.read_single_row(splitter.X, sources)
     if row is None:
         return None
     # The row is scaled in place, and may be the frame's own memory.
@@ -119,5 +119,5 @@ def _rename_columns(frame: Array, labels: list[str]) -> Array:
     """Return a frame of any library with these column labels."""
     if frames.is_pandas(frame):
         return frame.set_axis(labels, axis=1)
-    table = frames.wrapped(frame)
+    table = frames.to_narwhals(frame)
     return table.rename(dict(zip(table.columns, labels, strict=True))).to_native()

@@ -9,12 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._inputs.splitting import ChannelSplitter, Location, Splitter
 from sklearn_normkit.compose._steps import (
+    find_conflicting_axis,
     first_step,
-    is_all_ours,
-    other_axis,
-    own_learners,
-    steps_of,
-    strategy_of,
+    has_only_normkit_steps,
+    iter_steps,
+    streaming_steps,
+    unwrap_scope,
 )
 from sklearn_normkit.compose.hybrid._parameters import DROP, Triple
 from sklearn_normkit.compose.hybrid._selectors import SelectorResolver
@@ -30,7 +30,7 @@ class Group(NamedTuple):
     """
 
     name: str
-    where: Location
+    location: Location
     """The positions of its columns in the fitted X, or the key of its input."""
     transformer: BaseEstimator
     """The fitted transformer; or "passthrough" or "drop"."""
@@ -55,29 +55,29 @@ class Group(NamedTuple):
     @property
     def identifier(self) -> tuple[str, Hashable]:
         """The name and the location, as a key that finds this group in another fit."""
-        if isinstance(self.where, list):
-            return self.name, tuple(self.where)
-        return self.name, self.where
+        if isinstance(self.location, list):
+            return self.name, tuple(self.location)
+        return self.name, self.location
 
     @property
     def used_columns(self) -> list[int]:
         """The positions in X of the group's columns, less any that its member drops
         because that member is, or starts with, a hybrid itself."""
         if self.names is None:
-            return list(self.where)
+            return list(self.location)
         first = first_step(self.transformer)
         # Only the state of a hybrid has used_columns.
         inner_columns = getattr(getattr(first, "_state", None), "used_columns", None)
         # A frozen hybrid was fitted on other columns, and is not among the learners.
-        if inner_columns is not None and first in own_learners(self.transformer):
-            return [self.where[column] for column in inner_columns]
-        return list(self.where)
+        if inner_columns is not None and first in streaming_steps(self.transformer):
+            return [self.location[column] for column in inner_columns]
+        return list(self.location)
 
     def make_member(self, channel_axis: int) -> Member:
         """Return the transformer in the adapter through which the hybrid calls it."""
         title = f"the group {self.name!r}"
-        if not isinstance(self.where, list):
-            title += f" (input {self.where!r})"
+        if not isinstance(self.location, list):
+            title += f" (input {self.location!r})"
         return as_member(self.transformer, title, channel_axis, self.masked)
 
     def replace_member(self, member: Member) -> "Group":
@@ -85,7 +85,7 @@ class Group(NamedTuple):
         return self._replace(transformer=member.transformer, masked=member.masked)
 
 
-def lay_out(
+def make_groups(
     triples: Sequence[Triple], remainder: BaseEstimator, splitter: Splitter
 ) -> list[Group]:
     """Return an unfitted group for each part of X that a selector picks, and for the
@@ -133,15 +133,17 @@ def check_members_suit_split(groups: Sequence[Group], splitter: Splitter) -> Non
         return
     axis_from_end = splitter.axis - len(splitter.shape)
     for group in groups:
-        wrong_axis = other_axis(group.transformer, splitter.axis, axis_from_end)
-        if wrong_axis is not None and is_all_ours(group.transformer):
+        wrong_axis = find_conflicting_axis(
+            group.transformer, splitter.axis, axis_from_end
+        )
+        if wrong_axis is not None and has_only_normkit_steps(group.transformer):
             raise ValueError(
                 f"The member of the group {group.name!r} has "
                 f"channel_axis={wrong_axis}, but the hybrid splits axis "
                 f"{splitter.axis} of X, whose shape is {splitter.shape}. Give both the "
                 "same channel_axis."
             )
-        steps = steps_of(group.transformer)
+        steps = iter_steps(group.transformer)
         if len(groups) > 1 and any(list(mask_values(step)) for step in steps):
             raise ValueError(
                 f"The member of the group {group.name!r} has a mask_value, but sees "
@@ -154,9 +156,9 @@ def mask_values(transformer: BaseEstimator) -> Iterator[float]:
     """Yield the ``mask_value`` of the transformer's first step, if that has one. For a
     hybrid, yield those of its members, at any depth."""
     step = first_step(transformer)
-    scaler = strategy_of(step)
+    scaler = unwrap_scope(step)
     if isinstance(scaler, Strategy) and scaler.mask_value is not None:
         yield scaler.mask_value
     if isinstance(step, StreamingTransformer):
-        for member in step._templates():
+        for member in step._unfitted_members():
             yield from mask_values(member)

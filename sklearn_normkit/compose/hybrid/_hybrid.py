@@ -12,23 +12,28 @@ from sklearn.utils.metadata_routing import MetadataRouter
 
 from sklearn_normkit import _sklearn
 from sklearn_normkit._base.estimator import overrides
-from sklearn_normkit._base.parameters import Constraints, all_or_nothing, is_integer
+from sklearn_normkit._base.parameters import Constraints, is_integer, restore_on_error
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._base.transformer import Names
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import several
-from sklearn_normkit._inputs.container import Container, Pending, computed, recognize
+from sklearn_normkit._inputs import multi_input
+from sklearn_normkit._inputs.container import (
+    Container,
+    Pending,
+    as_container,
+    compute_if_pending,
+)
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit._saving import Saved
 from sklearn_normkit._sklearn import Rule, VisualBlock
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._availability import if_parts_have
-from sklearn_normkit.compose._routing import NOTHING, Metadata
-from sklearn_normkit.compose._steps import own_learners
+from sklearn_normkit.compose._routing import NO_METADATA, Metadata
+from sklearn_normkit.compose._steps import streaming_steps
 from sklearn_normkit.compose.hybrid import _lazy, _naming
 from sklearn_normkit.compose.hybrid._applying import apply_members
-from sklearn_normkit.compose.hybrid._groups import Group, lay_out
+from sklearn_normkit.compose.hybrid._groups import Group, make_groups
 from sklearn_normkit.compose.hybrid._inverting import invert_channels, invert_inputs
 from sklearn_normkit.compose.hybrid._learning import fit_members, nothing_to_fit_error
 from sklearn_normkit.compose.hybrid._matching import split_as_fitted
@@ -126,7 +131,9 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         self.n_jobs = n_jobs
 
     @classmethod
-    def _of_fixed(cls, members: dict[int, BaseEstimator], count: int | None) -> Self:
+    def _from_fixed_members(
+        cls, members: dict[int, BaseEstimator], count: int | None
+    ) -> Self:
         """Return a hybrid over several inputs that needs no fit, since its ``members``,
         given by the position of their input, have fixed statistics.
 
@@ -136,11 +143,11 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         triples = [(f"input_{index}", members[index], index) for index in positions]
         groups = [Group(name, index, member) for name, member, index in triples]
         plan = Plan(Schema(count), groups, keys=[*positions], framed=False, fixed=True)
-        return cls(triples)._take(plan)
+        return cls(triples)._set_state(plan)
 
     @property
     def named_transformers_(self) -> Bunch:
-        plan = self._fitted()
+        plan = self._fitted_state()
         if plan.keys is None:
             return Bunch(**{group.name: group.transformer for group in plan.groups})
         # With several inputs, each group has a clone for every input that it selects.
@@ -148,12 +155,12 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             name: {} for name in self._group_names()
         }
         for group in plan.groups:
-            clones.setdefault(group.name, {})[group.where] = group.transformer
+            clones.setdefault(group.name, {})[group.location] = group.transformer
         return Bunch(**clones)
 
     @property
     def input_transformers_(self) -> dict[Hashable, BaseEstimator]:
-        plan = self._fitted()
+        plan = self._fitted_state()
         if plan.keys is None:
             raise AttributeError(
                 "input_transformers_ exists after a fit on several inputs. For columns "
@@ -164,11 +171,11 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             # A fixed plan has keys only for the inputs that it scales.
             keys = range(plan.schema.width)
         groups = plan.get_input_groups(keys, self.remainder)
-        return {group.where: group.transformer for group in groups}
+        return {group.location: group.transformer for group in groups}
 
     @property
     def output_indices_(self) -> dict[str, slice | list[Hashable]]:
-        return self._fitted().get_output_indices(self._group_names())
+        return self._fitted_state().get_output_indices(self._group_names())
 
     def fit(
         self,
@@ -202,7 +209,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         if not params:
             return super().fit(X, y, sample_weight, mask=mask)
         self._check_routed_params("fit", params)
-        with self._fitting(X, y):
+        with self._fit_transaction(X, y):
             self._fit(Data(X, y, sample_weight, mask), params)
             self._mark_finished(True)
         return self
@@ -230,9 +237,9 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         """
         self._check_routed_params("partial_fit", params)
         data = Data(X, y, sample_weight, mask)
-        with self._fitting(X, y):
-            state = self._learned(self._state, data, whole=False, params=params)
-            return self._take(computed(state))
+        with self._fit_transaction(X, y):
+            state = self._update_state(self._state, data, whole=False, params=params)
+            return self._set_state(compute_if_pending(state))
 
     fit_batches = if_parts_have("partial_fit")(StreamingTransformer.fit_batches)
     merge = if_parts_have("merge")(StreamingTransformer.merge)
@@ -259,7 +266,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             As from :meth:`transform`.
         """
         self._check_routed_params("fit_transform", params)
-        with all_or_nothing(self):
+        with restore_on_error(self):
             return self._fit_transform(Data(X, y, sample_weight, mask), params)
 
     def transform(self, X: Array, *, mask: Array = None, **params: Array) -> Array:
@@ -281,14 +288,14 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         plan = self._get_plan_for_inputs(X)
         settings = self._make_settings()
         self._check_routed_params("transform", params)
-        source = recognize(X)
+        source = as_container(X)
         if source.lazy:
             return self._apply_lazily("transform", source, mask, params)
-        metadata = params | _routing.given(mask=mask)
+        metadata = params | _routing.drop_none(mask=mask)
         data = split_as_fitted(plan, X, metadata, settings, "transform")
         jobs = plan.make_transform_jobs(data.splitter)
         pieces = apply_members("transform", data, jobs, settings)
-        return self._as_requested(data.splitter.join(pieces, plan.output_labels), X)
+        return self._wrap_output(data.splitter.join(pieces, plan.output_labels), X)
 
     @if_parts_have("inverse_transform")
     def inverse_transform(
@@ -313,15 +320,15 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         X_original : X's kind of container
             The fitted columns or inputs, less the dropped ones.
         """
-        plan = self._fitted()
+        plan = self._fitted_state()
         settings = self._make_settings()
         self._check_routed_params("inverse_transform", params)
-        metadata = params | _routing.given(mask=mask)
+        metadata = params | _routing.drop_none(mask=mask)
         if plan.keys is not None:
             if channels is None:
                 plan = self._get_plan_for_inputs(X)
             return invert_inputs(plan, X, metadata, channels, settings, self.remainder)
-        source = recognize(X)
+        source = as_container(X)
         if source.lazy:
             return self._apply_lazily(
                 "inverse_transform", source, mask, params, channels=channels
@@ -329,7 +336,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         result, column_names = invert_channels(plan, X, metadata, channels, settings)
         if column_names is None:
             return result
-        return self._as_requested(result, X, column_names)
+        return self._wrap_output(result, X, column_names)
 
     def get_feature_names_out(
         self, input_features: Sequence[str] | Names | None = None
@@ -348,7 +355,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         names : ndarray of str objects
         """
         input_names = list(super().get_feature_names_out(input_features))
-        plan = self._fitted()
+        plan = self._fitted_state()
         if plan.keys is None:
             groups = [
                 _naming.rename_new_columns(group, input_names) for group in plan.groups
@@ -373,7 +380,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         calls = {method: (method,) for method in _METHODS}
         members = self._members_by_name()
         parts = {name: (member, calls) for name, member in members.items()}
-        return _routing.router_of(self, parts)
+        return _routing.build_router(self, parts)
 
     def get_params(self, deep: bool = True) -> dict[str, object]:
         """The parameters; if ``deep``, each member too, and its own as name__param.
@@ -439,11 +446,11 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         triples = [*self._triples(), ("remainder", self.remainder, None)]
         return {name: member for name, member, _ in triples if hasattr(member, "fit")}
 
-    def _templates(self) -> list[BaseEstimator]:
+    def _unfitted_members(self) -> list[BaseEstimator]:
         """Return the transformers as the user gave them, which a fit clones."""
         return list(self._members_by_name().values())
 
-    def _titled_parts(self) -> dict[str, BaseEstimator]:
+    def _parts_by_title(self) -> dict[str, BaseEstimator]:
         """Return the user's transformers, under the words that errors use for them."""
         members = self._members_by_name()
         return {f"the group {name!r}": member for name, member in members.items()}
@@ -460,7 +467,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         mask_names = {"mask"}
         if _routing.is_on():
             # A member may have requested its mask under an alias.
-            for member in self._templates():
+            for member in self._unfitted_members():
                 mask_names |= _routing.mask_names(member)
         return Settings(self._name, self.channel_axis, self.n_jobs, mask_names)
 
@@ -477,11 +484,16 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         if plan is not None and plan.schema.has_data:
             return plan, split_as_fitted(plan, X, metadata, settings, "partial_fit")
         data = split_data(X, metadata, settings)
-        groups = lay_out(self._triples(), self.remainder, data.splitter)
+        groups = make_groups(self._triples(), self.remainder, data.splitter)
         return Plan.from_groups(groups, data.splitter), data
 
-    def _learned(
-        self, state: Plan | None, data: Data, *, whole: bool, params: Metadata = NOTHING
+    def _update_state(
+        self,
+        state: Plan | None,
+        data: Data,
+        *,
+        whole: bool,
+        params: Metadata = NO_METADATA,
     ) -> Plan | Pending[Plan]:
         """Return the plan after one more batch, or a task for it if the data is lazy.
 
@@ -493,13 +505,13 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         if state is not None and is_lazy:
             # The plan may be pickled for a cluster, and must keep its summaries then.
             state = state.mark_members(finished=False)
-        source = recognize(data.X)
+        source = as_container(data.X)
         if source.lazy:
             # A bad axis is reported here with the shape of X, and not that of its head.
             source.axes(self.channel_axis)
-            plan, _ = self._plan_and_split(state, source.head, {}, settings)
+            plan, _ = self._plan_and_split(state, source.in_memory_part, {}, settings)
             return _lazy.fit_chunks(plan, source, data, params, settings)
-        metadata = {**params, **data.keywords}
+        metadata = {**params, **data.keyword_arguments}
         plan, parts = self._plan_and_split(state, data.X, metadata, settings)
         if is_lazy:
             return _lazy.fit_lazy_inputs(plan, parts, settings, whole=whole)
@@ -507,41 +519,45 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         plan, _ = fit_members(plan, parts, data.y, settings, method)
         return plan
 
-    def _fit(self, data: Data, params: Metadata = NOTHING) -> None:
+    def _fit(self, data: Data, params: Metadata = NO_METADATA) -> None:
         """Fit anew on all the data, with the routed metadata in ``params``."""
-        self._take(computed(self._learned(None, data, whole=True, params=params)))
+        self._set_state(
+            compute_if_pending(
+                self._update_state(None, data, whole=True, params=params)
+            )
+        )
         # On data in memory, each member's own fit has checked that it had enough.
         if _lazy.holds_lazy_data(data.X):
-            self._check_learned()
+            self._check_enough_data()
 
-    def _fit_transform(self, data: Data, params: Metadata = NOTHING) -> Array:
+    def _fit_transform(self, data: Data, params: Metadata = NO_METADATA) -> Array:
         """Fit anew and return the transformed data, through each member's own
         ``fit_transform``, which may differ on purpose, as TargetEncoder's does."""
         is_lazy = _lazy.holds_lazy_data(data.X)
         if is_lazy or overrides(self, "fit", "partial_fit", "transform"):
             # Lazy data takes two passes, and a subclass's methods must not be skipped.
-            fit_params = _routing.arguments(self, "fit", params)
-            transform_params = _routing.arguments(self, "transform", params)
+            fit_params = _routing.select_metadata(self, "fit", params)
+            transform_params = _routing.select_metadata(self, "transform", params)
             fit: Callable[..., Self] = self.fit
-            fit(*data.positional, **data.keywords, **fit_params)
-            mask_argument = _routing.given(mask=data.mask)
+            fit(*data.positional_arguments, **data.keyword_arguments, **fit_params)
+            mask_argument = _routing.drop_none(mask=data.mask)
             return self.transform(data.X, **mask_argument, **transform_params)
-        with self._fitting(data.X, data.y):
+        with self._fit_transaction(data.X, data.y):
             settings = self._make_settings()
-            metadata = {**params, **data.keywords}
+            metadata = {**params, **data.keyword_arguments}
             plan, parts = self._plan_and_split(None, data.X, metadata, settings)
             plan, pieces = fit_members(plan, parts, data.y, settings, "fit_transform")
             result = parts.splitter.join(pieces, plan.output_labels)
-            return self._take(plan)._as_requested(result, data.X)
+            return self._set_state(plan)._wrap_output(result, data.X)
 
-    def _check_learned(self) -> None:
+    def _check_enough_data(self) -> None:
         """Raise or warn if all the data has come, and some member had too little."""
         if self._state is None or not self._state.schema.has_data:
             raise nothing_to_fit_error(self._name)
         for member in self._state.make_members(self.channel_axis):
             member.check_learned()
 
-    def _unpack(self, batch: Array, batches: Iterable[Array]) -> dict[str, Array]:
+    def _unpack_batch(self, batch: Array, batches: Iterable[Array]) -> dict[str, Array]:
         """Return the arguments of ``partial_fit`` for one batch of ``fit_batches``, if
         the user gave no ``unpack``. A tuple or a list is ambiguous, and is refused."""
         if isinstance(batch, tuple | list):
@@ -560,39 +576,42 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     def _check_can_stream(self) -> None:
         """Raise if batches would skip a user's ``fit``, here or in a member."""
         super()._check_can_stream()
-        for member in self._templates():
-            for step in own_learners(member):
+        for member in self._unfitted_members():
+            for step in streaming_steps(member):
                 step._check_can_stream()
 
     def _check_mergeable(self, other: Self) -> None:
         """Raise unless both hybrids have the same groups, and their members merge."""
         check_plans_can_merge(
-            self._started(), other._started(), self.channel_axis, other.channel_axis
+            self._mergeable_state(),
+            other._mergeable_state(),
+            self.channel_axis,
+            other.channel_axis,
         )
 
-    def _merged(self, other: Self) -> Self:
+    def _merge_unchecked(self, other: Self) -> Self:
         """Return a new hybrid that has learned the data of both."""
         # A hybrid that is itself a member has no state until it has met a chunk.
         if other._state is None:
-            return self._copy()
+            return self._shallow_copy()
         if self._state is None:
-            return other._copy()
-        merged = self._copy()
+            return other._shallow_copy()
+        merged = self._shallow_copy()
         # It gets clones of the user's transformers, so that set_params on it changes
         # neither of the two.
         merged.__dict__.update(vars(clone(self)))
         plan = merge_plans(self._state, other._state, self._make_settings())
-        return merged._take(plan)
+        return merged._set_state(plan)
 
     # Transforming -------------------------------------------------------------------
 
     def _get_plan_for_inputs(self, X: Array) -> Plan:
         """Return the fitted plan. If that is fixed, and so has met no data, check the
         inputs in X and return a plan that has a group for each of them."""
-        plan = self._fitted()
+        plan = self._fitted_state()
         if not plan.fixed:
             return plan
-        inputs = several.inputs_of(X)
+        inputs = multi_input.unpack_inputs(X)
         if inputs is None:
             raise ValueError(
                 "X is a single array, but this hybrid scales several inputs. Pass them "
@@ -616,9 +635,11 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     ) -> Array:
         """Return the lazy result of "transform" or "inverse_transform" on each chunk of
         ``source``. That method gets the ``options``; routed ``params`` are refused."""
-        _lazy.check_members_take_chunks(self._fitted(), params, self._make_settings())
+        _lazy.check_members_take_chunks(
+            self._fitted_state(), params, self._make_settings()
+        )
         # The chunks are computed later, so they need a copy that no later fit changes.
-        snapshot = self._copy().set_output(transform="default")
+        snapshot = self._shallow_copy().set_output(transform="default")
         # A subclass's override has already run, and must not run again on each chunk.
         base_method = getattr(MultiInputHybrid, method).__get__(snapshot)
         function = functools.partial(base_method, **options)
@@ -639,14 +660,14 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        set_tags_from_members(tags, self._templates())
+        set_tags_from_members(tags, self._unfitted_members())
         return tags
 
-    def _saved(self, state: Plan) -> Saved:
+    def _dump_state(self, state: Plan) -> Saved:
         """Return the plan's fields for a pickle, which must name no private class."""
         return state._asdict() | {"groups": [tuple(group) for group in state.groups]}
 
-    def _loaded(self, fields: Saved) -> Plan:
+    def _load_state(self, fields: Saved) -> Plan:
         """Rebuild the plan from a pickle's fields, where groups are plain tuples."""
         plan = Plan(**fields)
         return plan._replace(groups=[Group(*group) for group in plan.groups])

@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn_normkit._base.schema import Schema, check_width
 from sklearn_normkit._base.transformer import Names
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, names, several
-from sklearn_normkit._inputs.axes import Axes, axes_to_add
+from sklearn_normkit._inputs import frames, multi_input, names
+from sklearn_normkit._inputs.axes import Axes, count_axes_to_add
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._inputs.splitting import ColumnLabels, Splitter
@@ -38,14 +38,14 @@ def invert_channels(
     width = output_schema.width or 0
     chosen = None
     if channels is not None:
-        chosen = names.channel_indices(channels, width, output_schema.names)
+        chosen = names.channel_indices(channels, width, output_schema.channel_names)
         _refuse_repeats(chosen, channels)
         width = len(chosen)
     # This refuses several inputs. The key None stands for a single array.
-    several.check_keys(several.inputs_of(X) or [None], [None])
+    multi_input.check_input_keys(multi_input.unpack_inputs(X) or [None], [None])
 
     if is_data_array(X) and X.ndim > 1:
-        axis = Axes.of(X.shape, settings.channel_axis).columns
+        axis = Axes.from_shape(X.shape, settings.channel_axis).column_axis
         output_schema.check_columns(X, axis, chosen)
         table = X
     elif frames.is_frame(X):
@@ -54,12 +54,12 @@ def invert_channels(
         table = as_array(X)
     is_lone_column = width == 1 and len(table.shape) == 1
     if is_lone_column:
-        n_added_axes = axes_to_add(settings.channel_axis)
+        n_added_axes = count_axes_to_add(settings.channel_axis)
         table = table[:, *[np.newaxis] * n_added_axes]
 
     data = split_data(table, metadata, settings, keep_frames=plan.framed)
     splitter = data.splitter
-    plan.schema.check_home(splitter.like, settings.owner, "inverse_transform")
+    plan.schema.check_same_device(splitter.like, settings.owner, "inverse_transform")
     jobs, restored_columns = make_inverse_jobs(plan.groups, chosen)
     has_names = any(isinstance(label, str) for label in splitter.labels or ())
     output_names = output_schema.feature_names
@@ -104,7 +104,11 @@ def invert_inputs(
         fitted_keys: Sequence[Hashable] = plan.kept_keys
     else:
         fitted_keys = _resolve_input_keys(plan, channels)
-    is_bare = channels is not None and len(fitted_keys) == 1 and not several.kind_of(X)
+    is_bare = (
+        channels is not None
+        and len(fitted_keys) == 1
+        and not multi_input.collection_kind(X)
+    )
     if is_bare:
         # The input and its masks are put into tuples, to be split like any others.
         X = (X,)
@@ -113,16 +117,18 @@ def invert_inputs(
             for name, value in metadata.items()
         }
     data = split_data(X, metadata, settings)
-    plan.schema.check_home(data.splitter.like, settings.owner, "inverse_transform")
+    plan.schema.check_same_device(
+        data.splitter.like, settings.owner, "inverse_transform"
+    )
 
     # Inputs that have only a position stand for the chosen ones, in order. Any others
     # must have the fitted keys.
     keys_in_X: Sequence[Hashable] = data.splitter.keys or [None]
     is_numbered = keys_in_X == list(range(len(fitted_keys)))
-    is_positional = is_numbered and several.kind_of(X) != "dict"
+    is_positional = is_numbered and multi_input.collection_kind(X) != "dict"
     was_fitted_by_position = plan.keys == list(range(len(plan.keys or ())))
     if not (is_positional and (channels is not None or was_fitted_by_position)):
-        several.check_keys(keys_in_X, fitted_keys)
+        multi_input.check_input_keys(keys_in_X, fitted_keys)
         keys_in_X = fitted_keys
     groups = plan.get_input_groups(fitted_keys, remainder)
     jobs = [Job(group, key, key) for group, key in zip(groups, keys_in_X, strict=True)]
@@ -140,9 +146,9 @@ def _make_output_schema(plan: Plan) -> Schema:
     if labels is None:
         # No member makes new columns, so the result has the fitted ones that are kept.
         fitted_labels = plan.schema.other_labels or plan.names_in
-        kept = sorted(column for group in plan.kept_groups for column in group.where)
+        kept = sorted(column for group in plan.kept_groups for column in group.location)
         labels = [fitted_labels[column] for column in kept]
-    return Schema.of(len(labels), labels if plan.framed else None)
+    return Schema.from_labels(len(labels), labels if plan.framed else None)
 
 
 def _find_sources_by_name(

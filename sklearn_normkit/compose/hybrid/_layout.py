@@ -37,16 +37,16 @@ def keeps_layout(groups: Sequence[Group]) -> bool:
 def output_positions(groups: Sequence[Group]) -> list[list[int]]:
     """Return the positions of each group's columns or channels in the result."""
     if keeps_layout(groups):
-        return [group.where for group in groups]
+        return [group.location for group in groups]
     sort_keys: list[list[SortKey]] = []
     for group in groups:
         if group.names is not None:
-            leftmost = min(group.where)
+            leftmost = min(group.location)
             sort_keys.append([(leftmost, index) for index in range(len(group.names))])
         elif group.dropped:
             sort_keys.append([])
         else:
-            sort_keys.append([(column, 0) for column in group.where])
+            sort_keys.append([(column, 0) for column in group.location])
     return _rank_keys(sort_keys)
 
 
@@ -109,7 +109,7 @@ def _restored_columns(group: Group, subset: Subset | None) -> list[int]:
             f"The group {group.name!r} can invert only all of its {subset.width} "
             "columns together. Add the others to X and to channels."
         )
-    return [group.where[index] for index in subset.channels]
+    return [group.location[index] for index in subset.channels]
 
 
 def _rank_keys(sort_keys: list[list[SortKey]]) -> list[list[int]]:

@@ -6,10 +6,16 @@ from sklearn import clone
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import masks, several
-from sklearn_normkit._inputs.container import Container, Pending, Reduction, recognize
-from sklearn_normkit._inputs.containers.dask import after
+from sklearn_normkit._inputs import multi_input
+from sklearn_normkit._inputs.container import (
+    Container,
+    Pending,
+    Reduction,
+    as_container,
+)
+from sklearn_normkit._inputs.dask_tasks import call_or_defer
 from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.weights import read_weights
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
 from sklearn_normkit.compose.hybrid._learning import fit_members, members_have_data
@@ -24,10 +30,10 @@ from sklearn_normkit.compose.members._members import Member, NativeMember
 
 def holds_lazy_data(X: Array) -> bool:
     """Return whether X, or one of its inputs, is in a lazy container."""
-    if several.kind_of(X):
-        inputs = several.inputs_of(X) or {}
+    if multi_input.collection_kind(X):
+        inputs = multi_input.unpack_inputs(X) or {}
         return any(map(holds_lazy_data, inputs.values()))
-    return recognize(X).lazy
+    return as_container(X).lazy
 
 
 def check_members_take_chunks(plan: Plan, params: Metadata, settings: Settings) -> None:
@@ -42,7 +48,7 @@ def check_members_take_chunks(plan: Plan, params: Metadata, settings: Settings) 
         _refuse_foreign_member(member)
     for member in members:
         has_special_request = any(
-            _routing.requests_for(member.transformer, name) - {True}
+            _routing.find_requests(member.transformer, name) - {True}
             for name in (WEIGHT, "mask")
         )
         if has_special_request or params:
@@ -64,12 +70,15 @@ def fit_chunks(
     check_members_take_chunks(plan, params, settings)
     for member in plan.make_members(settings.channel_axis):
         member.transformer._check_can_stream()
-    unfitted_plan = plan.changed(lambda group: clone(group.transformer))
+    unfitted_plan = plan.replace_transformers(lambda group: clone(group.transformer))
 
     def fit_chunk(chunk: Container, chunk_data: Data) -> Plan:
         """Return a plan that is fitted on this chunk alone."""
         split_chunk = split_data(
-            chunk.head, chunk_data.keywords, settings, keep_frames=plan.framed
+            chunk.in_memory_part,
+            chunk_data.keyword_arguments,
+            settings,
+            keep_frames=plan.framed,
         )
         splitter = split_chunk.splitter
         if plan.schema.feature_names is not None and splitter.labels is not None:
@@ -83,10 +92,10 @@ def fit_chunks(
         return merge_plans(first, second, settings)
 
     # A trial on the head raises any error before the long pass over the data.
-    fit_chunk(source, Data(source.head))
+    fit_chunk(source, Data(source.in_memory_part))
     axes = source.axes(settings.channel_axis)
     plan_of_chunks = source.reduce(Reduction[Plan](fit_chunk, merge), data, axes)
-    return after(lambda new_plan: merge(plan, new_plan), plan_of_chunks)
+    return call_or_defer(lambda new_plan: merge(plan, new_plan), plan_of_chunks)
 
 
 def fit_lazy_inputs(
@@ -103,26 +112,28 @@ def fit_lazy_inputs(
         _refuse_foreign_member(member)
     if WEIGHT in data.shared_metadata and splitter.n_samples and not members:
         # No member is there to validate the weights.
-        masks.read_weights(data.shared_metadata[WEIGHT], splitter.n_samples, None)
+        read_weights(data.shared_metadata[WEIGHT], splitter.n_samples, None)
     tasks = {}
     for group in plan.groups:
         member = group.make_member(settings.channel_axis)
         if isinstance(member, NativeMember):
-            part, metadata = data.take_part(group.where)
-            tasks[group.where] = member.learn_lazily(part, metadata, whole=whole)
+            part, metadata = data.take_part(group.location)
+            tasks[group.location] = member.learn_lazily(part, metadata, whole=whole)
     # The function below may travel to a cluster, so it must not refer to the data.
     keys = list(tasks)
-    schema_with_data = plan.schema.counting(splitter.like)
+    schema_with_data = plan.schema.mark_has_data(splitter.like)
 
     def assemble_plan(*transformers: BaseEstimator) -> Plan:
         """Return the plan with these fitted transformers, one for each of the keys."""
         transformer_by_key = dict(zip(keys, transformers, strict=True))
-        fitted = plan.changed(lambda group: transformer_by_key[group.where])
+        fitted = plan.replace_transformers(
+            lambda group: transformer_by_key[group.location]
+        )
         if members_have_data(fitted, settings):
             return fitted._replace(schema=schema_with_data)
         return fitted
 
-    return after(assemble_plan, *tasks.values())
+    return call_or_defer(assemble_plan, *tasks.values())
 
 
 def map_chunks(
@@ -132,12 +143,12 @@ def map_chunks(
     ``source``. Every chunk holds all the channels, and their number may change."""
     # The head shows the result's width. It also raises now for a lost mask, so that
     # the chunks need not look for one.
-    head_result = function(source.head, mask=None if mask is None else True)
+    head_result = function(source.in_memory_part, mask=None if mask is None else True)
 
     def apply_to_chunk(chunk: Container, keep: Array, channels: object) -> Array:
         return function(chunk.X, mask=True if keep is None else keep)
 
-    axis = source.axes(channel_axis).kept if source.ndim > 1 else None
+    axis = source.axes(channel_axis).single_kept_axis if source.ndim > 1 else None
     result = source.map(apply_to_chunk, mask, axis, split_channels=False)
     is_dask_array = hasattr(result, "map_blocks") and not hasattr(result, "dims")
     if axis is None or not is_dask_array:
@@ -166,5 +177,5 @@ def _refuse_foreign_member(member: Member) -> None:
     cannot work on Dask data."""
     if isinstance(member, ForeignMember):
         raise member.dask_error()
-    for inner in member.transformer._templates():
+    for inner in member.transformer._unfitted_members():
         _refuse_foreign_member(as_member(inner, member.title))

@@ -6,12 +6,13 @@ from sklearn.base import BaseEstimator
 from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._engines.entry import jobs_for
-from sklearn_normkit._inputs import masks, several
-from sklearn_normkit._inputs.alignment import by_samples
-from sklearn_normkit._inputs.arrangements import labelled_in
+from sklearn_normkit._engines.entry import limit_jobs_on_gpu
+from sklearn_normkit._inputs import multi_input
+from sklearn_normkit._inputs.alignment import align_samples
+from sklearn_normkit._inputs.arrangements import find_labelled_input
 from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._inputs.splitting import ChannelSplitter, Location, Piece
+from sklearn_normkit._inputs.weights import read_weights
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT
 from sklearn_normkit.compose.hybrid import _naming
@@ -34,8 +35,8 @@ def fit_members(
     Return the new plan and the pieces of the result, which only "fit_transform" has.
     """
     splitter = data.splitter
-    if y is not None and not several.is_dataset(splitter.original):
-        y = by_samples(y, labelled_in(splitter.original), "y")
+    if y is not None and not multi_input.is_xarray_dataset(splitter.original):
+        y = align_samples(y, find_labelled_input(splitter.original), "y")
     data, has_weight = _validate_weights(data)
     if not has_weight and method != "partial_fit":
         raise nothing_to_fit_error(settings.owner)
@@ -45,7 +46,7 @@ def fit_members(
         if not group.active:
             return group, None
         member = group.make_member(settings.channel_axis)
-        location = splitter.locate(group.where)
+        location = splitter.locate(group.location)
         member, result = _fit_member(member, data, location, y, method)
         group = group.replace_member(member)
         if isinstance(splitter, ChannelSplitter):
@@ -54,12 +55,12 @@ def fit_members(
             group = group._replace(flat=has_one_axis(splitter.take_values(location)))
         return group, result
 
-    n_jobs = jobs_for(splitter.X, settings.n_jobs)
+    n_jobs = limit_jobs_on_gpu(splitter.X, settings.n_jobs)
     groups_and_results = map_in_parallel(fit_group, plan.groups, n_jobs)
     fitted = plan._replace(groups=[group for group, _ in groups_and_results])
     # A member's partial_fit accepts a batch in which every value is absent.
     if has_weight and (method != "partial_fit" or members_have_data(fitted, settings)):
-        fitted = fitted._replace(schema=fitted.schema.counting(splitter.like))
+        fitted = fitted._replace(schema=fitted.schema.mark_has_data(splitter.like))
     if not fitted.keeps_layout and fitted.keys is None:
         # This raises if names clash, which is better now than at the first transform.
         _naming.output_names(fitted.groups, fitted.names_in)
@@ -97,10 +98,10 @@ def _validate_weights(data: SplitData) -> tuple[SplitData, bool]:
     weight: Array = data.shared_metadata.get(WEIGHT)
     if weight is None:
         return data, splitter.n_samples > 0
-    if is_data_array(weight) and several.is_dataset(splitter.X):
+    if is_data_array(weight) and multi_input.is_xarray_dataset(splitter.X):
         # The weights keep their labels, since the members match them by name.
         return data, bool((weight > 0).any())
-    weight = masks.read_weights(weight, splitter.n_samples, splitter.like).values
+    weight = read_weights(weight, splitter.n_samples, splitter.like).values
     has_weight = bool(devices.namespace(weight).any(weight > 0))
     shared_metadata = data.shared_metadata | {WEIGHT: weight}
     return data._replace(shared_metadata=shared_metadata), has_weight
@@ -124,7 +125,7 @@ def _fit_member(
         part, metadata = data.take_block(location, rows)
         # The requests of the user's method decide, not those of partial_fit. So the
         # metadata is routed here, and routing is off for the call itself.
-        metadata = _routing.arguments(member.transformer, method, metadata)
+        metadata = _routing.select_metadata(member.transformer, method, metadata)
         with config_context(enable_metadata_routing=False):
             member, _ = member.learn("partial_fit", part, y=None, metadata=metadata)
     if method == "fit":
@@ -137,7 +138,7 @@ def _streams_exactly(transformer: BaseEstimator) -> bool:
     all the rows would."""
     return (
         isinstance(transformer, Strategy)
-        and transformer._kind().merges_exactly
+        and transformer._statistics_type().merges_exactly
         and not overrides(transformer, "fit", "partial_fit")
     )
 
@@ -151,7 +152,7 @@ def _record_output_columns(
     On N-D data a member may not change the shape, so that is only checked.
     """
     is_strategy = isinstance(member.transformer, Strategy)
-    width = len(group.where)
+    width = len(group.location)
     # Without a result, only a fitted scope or hybrid has names that tell its columns.
     if result is None and (
         is_strategy or not member.has_data or isinstance(member, ForeignMember)
@@ -165,9 +166,9 @@ def _record_output_columns(
         return group._replace(names=None)
     feature_names = plan.schema.feature_names
     if feature_names is None:
-        input_names = [f"x{column}" for column in group.where]
+        input_names = [f"x{column}" for column in group.location]
     else:
-        input_names = [feature_names[column] for column in group.where]
+        input_names = [feature_names[column] for column in group.location]
     names = _naming.find_new_column_names(group, input_names, result)
     return group._replace(names=names)
 

@@ -4,11 +4,11 @@ from collections.abc import Hashable, Sequence
 
 from sklearn_normkit._base.schema import check_width
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import several
-from sklearn_normkit._inputs.labels import brief
+from sklearn_normkit._inputs import multi_input
+from sklearn_normkit._inputs.labels import format_short_list
 from sklearn_normkit._inputs.splitting import ChannelSplitter, InputSplitter, Splitter
 from sklearn_normkit.compose._routing import Metadata
-from sklearn_normkit.compose._steps import takes_series
+from sklearn_normkit.compose._steps import contains_per_sample
 from sklearn_normkit.compose.hybrid._groups import Group, check_members_suit_split
 from sklearn_normkit.compose.hybrid._plan import Plan
 from sklearn_normkit.compose.hybrid._split_data import Settings, SplitData, split_data
@@ -21,7 +21,7 @@ def split_as_fitted(
     """Split data that comes after the fit, and raise unless it holds all that the
     plan's groups need. ``method`` is the public method that messages name."""
     data = split_data(X, metadata, settings, keep_frames=plan.framed)
-    plan.schema.check_home(data.splitter.like, settings.owner, method)
+    plan.schema.check_same_device(data.splitter.like, settings.owner, method)
     match_to_plan(plan, data.splitter, settings.owner)
     check_members_suit_split(plan.groups, data.splitter)
     return data
@@ -48,7 +48,9 @@ def match_to_plan(plan: Plan, splitter: Splitter, owner: str) -> None:
     # To a PerSample, the columns of a table are time steps, and may have new labels.
     are_channels = True
     if labels:
-        are_channels = not any(takes_series(group.transformer) for group in plan.groups)
+        are_channels = not any(
+            contains_per_sample(group.transformer) for group in plan.groups
+        )
     plan.schema.check_labels(splitter.labels, owner, are_channels)
     check_width(splitter.width, plan.schema.width, owner)
 
@@ -64,7 +66,7 @@ def _match_inputs(plan: Plan, splitter: Splitter) -> None:
     excused_keys = {key for key in dropped_and_missing if isinstance(key, str)}
     required_keys = [key for key in fitted_keys if key not in excused_keys]
     involves_frame = plan.framed or splitter.labels is not None
-    several.check_keys(present_keys, required_keys, framed=involves_frame)
+    multi_input.check_input_keys(present_keys, required_keys, framed=involves_frame)
     if isinstance(splitter, InputSplitter):
         splitter.restore_arrangements(plan.schema.arrangements)
 
@@ -89,8 +91,9 @@ def find_moved_columns(
         missing = [name for name in names if name not in position_by_label]
         if missing:
             raise ValueError(
-                f"The group {group.name!r} needs the columns {brief(missing)}, which "
-                f"are missing from X. It has {brief(labels)}."
+                f"The group {group.name!r} needs the columns "
+                f"{format_short_list(missing)}, which "
+                f"are missing from X. It has {format_short_list(labels)}."
             )
         for column, name in zip(columns, names, strict=True):
             moved_columns[column] = position_by_label[name]

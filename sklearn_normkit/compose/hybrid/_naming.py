@@ -7,8 +7,8 @@ from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames
-from sklearn_normkit._inputs.labels import brief
-from sklearn_normkit.compose._steps import steps_of
+from sklearn_normkit._inputs.labels import format_short_list
+from sklearn_normkit.compose._steps import iter_steps
 from sklearn_normkit.compose.hybrid._groups import Group
 from sklearn_normkit.compose.hybrid._layout import output_positions
 
@@ -62,7 +62,7 @@ def find_new_column_names(
             return None
     if member_names is not None:
         return member_names
-    labels = frames.labels(result)
+    labels = frames.unique_column_labels(result)
     if labels and all(isinstance(label, str) for label in labels):
         return [str(label) for label in labels]
     return [f"{group.name}{index}" for index in range(width)]
@@ -73,7 +73,7 @@ def rename_new_columns(group: Group, input_names: Sequence[str]) -> Group:
     of X were called ``input_names`` instead of what they were called in the fit."""
     if group.names is None:
         return group
-    group_inputs = [input_names[column] for column in group.where]
+    group_inputs = [input_names[column] for column in group.location]
     names = _ask_for_feature_names(group.transformer, group_inputs, len(group.names))
     return group._replace(names=names or group.names)
 
@@ -84,7 +84,7 @@ def _unprefixed_names(group: Group, input_names: Sequence[str]) -> list[str]:
         return group.names
     if group.dropped:
         return []
-    return [input_names[column] for column in group.where]
+    return [input_names[column] for column in group.location]
 
 
 def _ask_for_feature_names(
@@ -97,7 +97,7 @@ def _ask_for_feature_names(
     """
     names = input_names
     try:
-        for step in steps_of(transformer):
+        for step in iter_steps(transformer):
             if hasattr(step, "get_feature_names_out"):
                 # A step that was fitted with names accepts no others.
                 step_inputs = getattr(step, "feature_names_in_", names)
@@ -118,7 +118,8 @@ def _check_same_order(
     if sorted(member_names) == sorted(input_names):
         raise ValueError(
             f"The member of the group {group.name!r} gives its columns in the order "
-            f"{brief(member_names)}, so they would return to the wrong places. Select "
+            f"{format_short_list(member_names)}, so they would return to the wrong "
+            f"places. Select "
             "them in that order."
         )
 
@@ -131,7 +132,7 @@ def _mixes_columns(
     """Return whether a transformer that happens to keep the width would put one
     column's values under another's name, as when it drops one column and makes two of
     the next. ``member_names`` are the names of its outputs, if it has any."""
-    for step in steps_of(transformer):
+    for step in iter_steps(transformer):
         # A hybrid among the steps knows the answer, and has it in its state.
         state = getattr(step, "_state", None)
         if not getattr(state, "keeps_layout", True):

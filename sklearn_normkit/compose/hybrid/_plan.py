@@ -9,14 +9,14 @@ from sklearn.base import BaseEstimator
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._inputs import coordinates
-from sklearn_normkit._inputs.arrangements import arrangements_of
+from sklearn_normkit._inputs.arrangements import record_arrangements
 from sklearn_normkit._inputs.splitting import (
     ChannelSplitter,
     ColumnLabels,
     Location,
     Splitter,
 )
-from sklearn_normkit.compose._steps import is_all_ours, own_learners
+from sklearn_normkit.compose._steps import has_only_normkit_steps, streaming_steps
 from sklearn_normkit.compose.hybrid import _layout, _naming
 from sklearn_normkit.compose.hybrid._groups import Group, check_members_suit_split
 from sklearn_normkit.compose.hybrid._layout import Job
@@ -43,19 +43,21 @@ class Plan(NamedTuple):
     def from_groups(cls, groups: list[Group], splitter: Splitter) -> Self:
         """Return a plan of unfitted groups, with the schema of the splitter's X."""
         check_members_suit_split(groups, splitter)
-        schema = Schema.of(splitter.width, splitter.labels)
+        schema = Schema.from_labels(splitter.width, splitter.labels)
         if isinstance(splitter, ChannelSplitter):
-            coords = coordinates.along(splitter.original, [splitter.axis])
-            schema = schema._replace(coords=coords).arranged_as(splitter.original)
+            coords = coordinates.coords_for_axes(splitter.original, [splitter.axis])
+            schema = schema._replace(coords=coords).record_arrangement(
+                splitter.original
+            )
         else:
             # Our own members, and an input that is passed on, keep track of labels.
             # Other members read by position, so the plan remembers their inputs' order.
             positional_inputs = {
-                group.where: splitter.take_values(group.where)
+                group.location: splitter.take_values(group.location)
                 for group in groups
-                if not is_all_ours(group.transformer)
+                if not has_only_normkit_steps(group.transformer)
             }
-            arrangements = arrangements_of(positional_inputs)
+            arrangements = record_arrangements(positional_inputs)
             schema = schema._replace(arrangements=arrangements or None)
         return cls(schema, groups, splitter.keys, framed=splitter.labels is not None)
 
@@ -65,11 +67,11 @@ class Plan(NamedTuple):
         return _layout.keeps_layout(self.groups)
 
     @property
-    def places(self) -> list[Location]:
+    def output_locations(self) -> list[Location]:
         """For each group, its positions in the result, or the key of its input."""
         if self.keys is None:
             return _layout.output_positions(self.groups)
-        return [group.where for group in self.groups]
+        return [group.location for group in self.groups]
 
     @property
     def kept_groups(self) -> list[Group]:
@@ -79,7 +81,7 @@ class Plan(NamedTuple):
     @property
     def kept_keys(self) -> list[Hashable]:
         """The keys of the inputs that are not dropped, in the fitted order."""
-        dropped_keys = {group.where for group in self.groups if group.dropped}
+        dropped_keys = {group.location for group in self.groups if group.dropped}
         return [key for key in self.keys or () if key not in dropped_keys]
 
     @property
@@ -113,8 +115,8 @@ class Plan(NamedTuple):
         """Return, for each group that is not dropped, where its part lies in the
         splitter's X and where its result goes."""
         return [
-            Job(group, splitter.locate(group.where), target)
-            for group, target in zip(self.groups, self.places, strict=True)
+            Job(group, splitter.locate(group.location), target)
+            for group, target in zip(self.groups, self.output_locations, strict=True)
             if not group.dropped
         ]
 
@@ -126,7 +128,7 @@ class Plan(NamedTuple):
         A fixed plan lists only the inputs that it scales, so the others get a new group
         with the hybrid's ``remainder``.
         """
-        listed = {group.where: group for group in self.groups}
+        listed = {group.location: group for group in self.groups}
         return [listed.get(key) or Group("remainder", key, remainder) for key in keys]
 
     def get_output_indices(
@@ -138,7 +140,7 @@ class Plan(NamedTuple):
         positions. Inputs come as a list of keys.
         """
         indices: dict[str, list[Location]] = {name: [] for name in group_names}
-        for group, target in zip(self.groups, self.places, strict=True):
+        for group, target in zip(self.groups, self.output_locations, strict=True):
             if group.dropped:
                 continue
             group_indices = indices.setdefault(group.name, [])
@@ -153,7 +155,9 @@ class Plan(NamedTuple):
             for name, positions in indices.items()
         }
 
-    def changed(self, make_transformer: Callable[[Group], BaseEstimator]) -> Self:
+    def replace_transformers(
+        self, make_transformer: Callable[[Group], BaseEstimator]
+    ) -> Self:
         """Return a copy in which ``make_transformer(group)`` replaces each group's
         transformer. Groups that are passed through or dropped stay as they are."""
         groups = []
@@ -166,7 +170,7 @@ class Plan(NamedTuple):
     def mark_members(self, *, finished: bool) -> Self:
         """Return a copy whose members know whether all the data has come, which decides
         how much of their summaries a pickle holds."""
-        return self.changed(
+        return self.replace_transformers(
             lambda group: _copy_and_mark(group.transformer, finished=finished)
         )
 
@@ -174,14 +178,14 @@ class Plan(NamedTuple):
 def _copy_and_mark(transformer: BaseEstimator, *, finished: bool) -> BaseEstimator:
     """Return a copy of a transformer in which this package's steps know whether all the
     data has come. A transformer that has no such step is returned as it is."""
-    if not own_learners(transformer):
+    if not streaming_steps(transformer):
         return transformer
     if isinstance(transformer, StreamingTransformer):
         # Its state is immutable, so a shallow copy is enough.
-        marked = transformer._copy()
+        marked = transformer._shallow_copy()
     else:
         marked = copy.deepcopy(transformer)
-    for step in own_learners(marked):
+    for step in streaming_steps(marked):
         step._mark_finished(finished)
     return marked
 

@@ -8,7 +8,7 @@ from sklearn.compose import make_column_selector
 from sklearn_normkit._base.parameters import is_bool, is_integer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames
-from sklearn_normkit._inputs.labels import brief, check_position
+from sklearn_normkit._inputs.labels import check_unambiguous_position, format_short_list
 
 Selector = Any
 """What a user selects with: whatever ``ColumnTransformer`` takes."""
@@ -70,7 +70,8 @@ class SelectorResolver:
         ]
         if len(set(positions)) < len(positions):
             raise ValueError(
-                f"{subject} selects the same {self._noun} twice: {brief(items)}."
+                f"{subject} selects the same {self._noun} twice: "
+                f"{format_short_list(items)}."
             )
         return positions
 
@@ -128,7 +129,7 @@ class SelectorResolver:
             if item in self._position_by_label:
                 return self._position_by_label[item]
         elif -self._width <= item < self._width:
-            check_position(
+            check_unambiguous_position(
                 item, self._width, self._position_by_label, f"{subject} selects with"
             )
             return int(item) % self._width
@@ -139,7 +140,7 @@ class SelectorResolver:
         if self._labels is None:
             available = f"X has {self._width} {self._noun}s, without names"
         else:
-            available = f"X has the {self._noun}s {brief(self._labels)}"
+            available = f"X has the {self._noun}s {format_short_list(self._labels)}"
         hint = ""
         if item in self._position_by_label:
             hint = " An integer means a position."

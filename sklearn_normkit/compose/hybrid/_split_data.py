@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import several
-from sklearn_normkit._inputs.alignment import by_samples
-from sklearn_normkit._inputs.arrangements import labelled_in
+from sklearn_normkit._inputs import multi_input
+from sklearn_normkit._inputs.alignment import align_samples
+from sklearn_normkit._inputs.arrangements import find_labelled_input
 from sklearn_normkit._inputs.splitting import Location, Splitter, make_splitter
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
 from sklearn_normkit.compose._samples import take_metadata
@@ -62,6 +62,8 @@ def split_data(
         X, named_masks, settings.channel_axis, keep_frames=keep_frames
     )
     # The members of a Dataset match the weights to their own variables by name.
-    if WEIGHT in metadata and not several.is_dataset(X):
-        shared_metadata[WEIGHT] = by_samples(metadata[WEIGHT], labelled_in(X), WEIGHT)
+    if WEIGHT in metadata and not multi_input.is_xarray_dataset(X):
+        shared_metadata[WEIGHT] = align_samples(
+            metadata[WEIGHT], find_labelled_input(X), WEIGHT
+        )
     return SplitData(splitter, shared_metadata, bool(metadata))

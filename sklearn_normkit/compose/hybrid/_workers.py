@@ -8,8 +8,8 @@ import joblib
 from sklearn import config_context, get_config
 
 from sklearn_normkit._engines.threads import single_threaded
-from sklearn_normkit._saving import staying_in_program
-from sklearn_normkit.compose._weights import may_repeat_rows, repeating_rows
+from sklearn_normkit._saving import pickling_in_memory
+from sklearn_normkit.compose._weights import allow_repeated_rows, may_repeat_rows
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -32,7 +32,7 @@ def map_in_parallel(
         with (
             config_context(**config),
             single_threaded(),
-            repeating_rows(allows_repeated_rows),
+            allow_repeated_rows(allows_repeated_rows),
         ):
             return _LosslessPickle(function(item.content))
 
@@ -52,7 +52,7 @@ class _LosslessPickle(Generic[T]):
         """Pickle the content as for a copy, which keeps more than a saved file does."""
         # joblib's wrapper uses cloudpickle, so that members may hold lambdas.
         wrapped = joblib.wrap_non_picklable_objects([self.content], keep_wrapper=False)
-        with staying_in_program():
+        with pickling_in_memory():
             return _unpickle_content, (pickle.dumps(wrapped),)
 
 

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import lost_mask, several
+from sklearn_normkit._inputs import lost_mask, multi_input
 from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose.members._foreign import ForeignMember
 from sklearn_normkit.compose.members._members import Member, NativeMember, Subset
@@ -48,11 +48,11 @@ class FrozenMember(ForeignMember):
         transform of the part: all of it for "fit_transform", or else a few rows."""
         check_is_fitted(self.transformer.estimator)
         self._check_keeps_column_order()
-        masked = self.masked or lost_mask.hides_something(metadata.get("mask"))
+        masked = self.masked or lost_mask.user_mask_hides_any(metadata.get("mask"))
         result = None
         if method == "fit_transform":
             result = self._apply_transformer("transform", part, metadata, subset=None)
-        elif several.samples_in(part):
+        elif multi_input.num_samples(part):
             result = self._probe_output(part, metadata)
         return replace(self, masked=masked), result
 

@@ -24,8 +24,8 @@ from sklearn_normkit._base.streaming import StreamingTransformer
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, lost_mask, masks, several
-from sklearn_normkit._inputs.alignment import by_samples, mask_beside
+from sklearn_normkit._inputs import frames, lost_mask, masks, multi_input
+from sklearn_normkit._inputs.alignment import align_mask, align_samples
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit.compose import _routing
@@ -33,19 +33,19 @@ from sklearn_normkit.compose._routing import WEIGHT, Metadata
 from sklearn_normkit.compose._samples import take_metadata, take_samples
 from sklearn_normkit.compose._steps import (
     Call,
-    calls_of,
-    channel_axis_of,
+    find_conflicting_axis,
     first_step,
-    is_all_ours,
-    learners,
+    get_channel_axis,
+    has_only_normkit_steps,
+    iter_steps,
+    learning_steps,
     learns,
-    other_axis,
+    plan_calls,
     requires_mask,
-    steps_of,
 )
 from sklearn_normkit.compose._weights import fit_with_weights
 from sklearn_normkit.compose.members import _comparing, _masking, _tables
-from sklearn_normkit.compose.members._members import Member, Subset, with_mask
+from sklearn_normkit.compose.members._members import Member, Subset, add_default_mask
 from sklearn_normkit.scalers import Strategy
 
 # This many rows are transformed after a fit, to see which columns come out.
@@ -62,7 +62,7 @@ class ForeignMember(Member):
     @property
     def has_data(self) -> bool:
         try:
-            for step in learners(self.transformer):
+            for step in learning_steps(self.transformer):
                 check_is_fitted(step)
         except NotFittedError:
             return False
@@ -75,9 +75,9 @@ class ForeignMember(Member):
                 "zero."
             )
         with self._name_member_in_errors():
-            for step in learners(self.transformer):
+            for step in learning_steps(self.transformer):
                 if isinstance(step, StreamingTransformer):
-                    step._check_learned()
+                    step._check_enough_data()
 
     def check_can_merge(self, other: Member) -> None:
         """Raise unless the steps that learn nothing are the same in both members."""
@@ -95,7 +95,9 @@ class ForeignMember(Member):
         base = self if self.has_data else other
         merged = copy.deepcopy(base.transformer)
         if self.has_data and other.has_data:
-            pairs = zip(learners(merged), learners(other.transformer), strict=True)
+            pairs = zip(
+                learning_steps(merged), learning_steps(other.transformer), strict=True
+            )
             with self._name_member_in_errors():
                 for step, other_step in pairs:
                     # The step is changed in place, since a Pipeline may hold it.
@@ -120,7 +122,7 @@ class ForeignMember(Member):
         X, aligned_metadata = self._prepare_input(devices.detached(part), metadata)
         mask = aligned_metadata.get("mask")
         weight = aligned_metadata.get(WEIGHT)
-        if several.samples_in(part) == 0 or (
+        if multi_input.num_samples(part) == 0 or (
             self.needs_data and _has_nothing_to_learn(part, mask, weight)
         ):
             if method == "partial_fit":
@@ -128,9 +130,9 @@ class ForeignMember(Member):
             raise ValueError(f"{self} has nothing to fit: every value is masked.")
 
         masked = self.masked
-        if masks.is_given(mask) and masks.hides(mask):
+        if masks.is_array_mask(mask) and masks.hides_any_entry(mask):
             # A step that reads masks itself also remembers that it needs one.
-            masked = masked or not all(map(_reads_masks, steps_of(self.transformer)))
+            masked = masked or not all(map(_reads_masks, iter_steps(self.transformer)))
         transformer = copy.deepcopy(self.transformer)
         member = replace(self, transformer=transformer, masked=masked)
 
@@ -153,14 +155,14 @@ class ForeignMember(Member):
 
     def _transform_fitted_data(self, part: Array, metadata: Metadata) -> Array:
         """Return the transform of data that was just fitted, and so lost no mask."""
-        metadata = with_mask(metadata)
+        metadata = add_default_mask(metadata)
         return self._apply_transformer("transform", part, metadata, subset=None)
 
     def _probe_output(self, part: Array, metadata: Metadata) -> Array:
         """Return the transform of enough rows of the fitted part to show which columns
         the transformer makes."""
         part = devices.detached(part)
-        n_samples = several.samples_in(part)
+        n_samples = multi_input.num_samples(part)
         rows: slice | np.ndarray = slice(_PROBE_ROWS)
         weight: Array = metadata.get(WEIGHT)
         if np.shape(weight) == (n_samples,):
@@ -173,7 +175,10 @@ class ForeignMember(Member):
         result = self._transform_fitted_data(head, head_metadata)
 
         keeps_shape = getattr(result, "shape", None) == getattr(head, "shape", None)
-        if keeps_shape and frames.labels(result) in (None, frames.labels(head)):
+        if keeps_shape and frames.unique_column_labels(result) in (
+            None,
+            frames.unique_column_labels(head),
+        ):
             return result
         if hasattr(self.transformer, "get_feature_names_out"):
             return result
@@ -207,7 +212,7 @@ class ForeignMember(Member):
 
         Zeros stand in for the others, which is sound only if no step mixes its columns.
         """
-        if not all(map(_keeps_columns_apart, steps_of(self.transformer))):
+        if not all(map(_keeps_columns_apart, iter_steps(self.transformer))):
             raise self._partial_inverse_error()
         axis = self._find_channel_axis(X)
         leading_axes = (slice(None),) * axis
@@ -224,7 +229,7 @@ class ForeignMember(Member):
         values = as_array(X)
         full_metadata = dict(metadata)
         for name in metadata.keys() & _routing.mask_names(self.transformer):
-            if masks.is_given(metadata[name]):
+            if masks.is_array_mask(metadata[name]):
                 full_metadata[name] = embed(metadata[name], np.ones(full_shape, bool))
         # An empty slice tells the dtype without a copy from the device.
         float_dtype = np.result_type(devices.to_host(values[:0, ...]), 0.0)
@@ -243,14 +248,14 @@ class ForeignMember(Member):
     def _refuse_lost_mask(self, metadata: Metadata) -> None:
         """Raise if a mask hid something in fitting, and this call has no mask."""
         needs_mask = self.masked and requires_mask(self.transformer)
-        lost_mask.check_mask(metadata.get("mask"), needs_mask, str(self))
+        lost_mask.check_mask_not_lost(metadata.get("mask"), needs_mask, str(self))
 
     def _prepare_input(self, part: Array, metadata: Metadata) -> tuple[Array, Metadata]:
         """Return a copy of the part that the transformer can take, and the metadata
         with its weights and masks lined up with that copy, on its device."""
         if devices.is_dask(part):
             raise self.dask_error()
-        if several.kind_of(part):
+        if multi_input.collection_kind(part):
             raise TypeError(
                 f"{self} takes one array, but got several. Give each its own clone "
                 "with MultiInputHybrid(remainder=...)."
@@ -258,11 +263,11 @@ class ForeignMember(Member):
         X = self._copy_part(part)
         aligned = dict(metadata)
         if WEIGHT in aligned:
-            weight = by_samples(aligned[WEIGHT], part, WEIGHT)
+            weight = align_samples(aligned[WEIGHT], part, WEIGHT)
             aligned[WEIGHT] = devices.move(weight, X)
         for name in aligned.keys() & _routing.mask_names(self.transformer):
-            if masks.is_given(aligned[name]) and hasattr(X, "shape"):
-                mask = mask_beside(aligned[name], part, name)
+            if masks.is_array_mask(aligned[name]) and hasattr(X, "shape"):
+                mask = align_mask(aligned[name], part, name)
                 axis = self._find_channel_axis(X)
                 aligned[name] = masks.read_mask(mask, tuple(X.shape), axis, X)
         return X, aligned
@@ -293,14 +298,14 @@ class ForeignMember(Member):
         shape = tuple(X.shape)
         model = self.transformer
         member_axis = self.channel_axis if len(shape) > 2 else 1
-        if len(shape) <= 2 or is_all_ours(model):
-            step_axis = channel_axis_of(first_step(model))
+        if len(shape) <= 2 or has_only_normkit_steps(model):
+            step_axis = get_channel_axis(first_step(model))
             if is_integer(step_axis):
-                return Axes.of(shape, step_axis).columns
-            return Axes.of(shape, member_axis).columns
-        axis = Axes.of(shape, member_axis).columns
+                return Axes.from_shape(shape, step_axis).column_axis
+            return Axes.from_shape(shape, member_axis).column_axis
+        axis = Axes.from_shape(shape, member_axis).column_axis
         # The table has its channels on axis 1. Any other value was meant for N-D data.
-        wrong_axis = other_axis(model, 1, axis, axis - len(shape))
+        wrong_axis = find_conflicting_axis(model, 1, axis, axis - len(shape))
         if wrong_axis is not None:
             raise ValueError(
                 f"{self} has a step with channel_axis={wrong_axis}, but gets the data "
@@ -337,7 +342,7 @@ class ForeignMember(Member):
                     return _tables.call_on_table(call_steps, X, y, metadata, axis)
                 result = call_steps(X, y, metadata)
             if result is not None:
-                _tables.check_row_count(result, several.samples_in(X))
+                _tables.check_row_count(result, multi_input.num_samples(X))
         except _tables.RowCountError as error:
             raise ValueError(
                 f"{self} {error}, but must give one row for each that it gets. Select "
@@ -351,7 +356,7 @@ class ForeignMember(Member):
         It can if all the steps are ours. It also can if some are, on X's channel axis,
         and the others learn nothing: each of those then gets a table of its own.
         """
-        steps = list(steps_of(self.transformer))
+        steps = list(iter_steps(self.transformer))
         foreign_steps = [step for step in steps if not isinstance(step, Transformer)]
         if not foreign_steps:
             return True
@@ -359,7 +364,7 @@ class ForeignMember(Member):
         return (
             len(foreign_steps) < len(steps)
             and not any(map(learns, foreign_steps))
-            and other_axis(self.transformer, axis, axis - X.ndim) is None
+            and find_conflicting_axis(self.transformer, axis, axis - X.ndim) is None
         )
 
     def _call_steps_in_order(
@@ -368,7 +373,7 @@ class ForeignMember(Member):
         """Do the transformer's ``method`` step by step, and pass each result and its
         mask on to the next step. Return the last result; None if it only fits."""
         model = self.transformer
-        calls = calls_of(model, method, metadata)
+        calls = plan_calls(model, method, metadata)
         is_table = frames.is_frame(X) or (type(X) is np.ndarray and X.ndim == 2)
         is_plain_fit = is_table and not metadata and method in ("fit", "fit_transform")
         if is_plain_fit and isinstance(model, Pipeline):
@@ -376,7 +381,7 @@ class ForeignMember(Member):
             calls = [Call(model, method, metadata)]
         mask = metadata.get("mask")
         for call in calls:
-            step_metadata = {**call.offered, **_routing.given(mask=mask)}
+            step_metadata = {**call.metadata, **_routing.drop_none(mask=mask)}
             call = Call(call.step, call.method, step_metadata)
             if WEIGHT in step_metadata and "fit" in call.method:
                 result = fit_with_weights(self._call_step, call, X, y, self.title)
@@ -413,12 +418,12 @@ class ForeignMember(Member):
                 subject=f"{type(step).__name__} in {self.title}",
             )
 
-        if getattr(X, "ndim", 0) > 2 and not is_all_ours(step):
+        if getattr(X, "ndim", 0) > 2 and not has_only_normkit_steps(step):
             axis = self._find_channel_axis(X)
             return _tables.call_on_table(
-                call_with_mask, X, y=None, metadata=call.offered, axis=axis
+                call_with_mask, X, y=None, metadata=call.metadata, axis=axis
             )
-        return call_with_mask(X, y, call.offered)
+        return call_with_mask(X, y, call.metadata)
 
     # After the steps ----------------------------------------------------------------
 
@@ -430,8 +435,8 @@ class ForeignMember(Member):
         if frames.is_series(result):
             result = nw.from_native(result, series_only=True).to_frame().to_native()
         if frames.is_frame(result) and frames.is_frame(part):
-            part_labels = frames.labels(part) or []
-            result_labels = frames.labels(result) or []
+            part_labels = frames.unique_column_labels(part) or []
+            result_labels = frames.unique_column_labels(result) or []
             fitted_labels = getattr(self.transformer, "feature_names_in_", part_labels)
             has_known_order = result_labels in (part_labels, list(fitted_labels))
             if not has_known_order and set(result_labels) == set(part_labels):
@@ -477,7 +482,7 @@ class ForeignMember(Member):
 def check_has_inverse(model: BaseEstimator, title: str) -> None:
     """Raise if a step is a FunctionTransformer with a ``func`` but no ``inverse_func``,
     whose inverse would silently change nothing. ``title`` names the model's place."""
-    for step in steps_of(model):
+    for step in iter_steps(model):
         if not isinstance(step, FunctionTransformer):
             continue
         if step.func and not step.inverse_func:
@@ -491,13 +496,13 @@ def check_has_inverse(model: BaseEstimator, title: str) -> None:
 def _reads_masks(step: BaseEstimator) -> bool:
     """Return whether a step takes masks itself, so that it needs no NaN for them."""
     if isinstance(step, Transformer):
-        return _routing.takes(step, "transform", "mask")
-    return bool(_routing.requests_for(step, "mask"))
+        return _routing.accepts_keyword(step, "transform", "mask")
+    return bool(_routing.find_requests(step, "mask"))
 
 
 def _requires_y(model: BaseEstimator) -> bool:
     """Return whether some step of the model needs y to be fitted."""
-    return any(get_tags(step).target_tags.required for step in steps_of(model))
+    return any(get_tags(step).target_tags.required for step in iter_steps(model))
 
 
 def _keeps_columns_apart(step: BaseEstimator) -> bool:
@@ -521,7 +526,7 @@ def _adapt_table_to_step(step: BaseEstimator, method: str, X: Array) -> Array:
             return np.asarray(X)[:, 0]
         return X
     # The step may be a Pipeline, whose inverse starts with its last step.
-    inner_steps = list(steps_of(step))
+    inner_steps = list(iter_steps(step))
     last_step = inner_steps[-1] if inner_steps else None
     fitted_names = getattr(last_step, "feature_names_in_", ())
     library = sys.modules.get("pandas") or sys.modules.get("polars")
@@ -551,7 +556,7 @@ def _has_nothing_to_learn(part: Array, mask: Array, weight: Array) -> bool:
     return (
         math.prod(getattr(part, "shape", ())) == 0
         or (weight is not None and not devices.to_host(weight).any())
-        or (masks.is_given(mask) and not devices.namespace(mask).any(mask))
+        or (masks.is_array_mask(mask) and not devices.namespace(mask).any(mask))
         or (isinstance(part, np.ma.MaskedArray) and part.count() == 0)
     )
 

@@ -15,7 +15,7 @@ from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._inputs import frames, masks
 from sklearn_normkit._inputs.container import as_array
-from sklearn_normkit.compose._routing import all_in
+from sklearn_normkit.compose._routing import walk_estimators
 from sklearn_normkit.compose._steps import Call, learns
 from sklearn_normkit.compose.members._tables import as_dense_array, check_row_count
 
@@ -46,7 +46,7 @@ def call_with_nan_for_hidden(
             "cannot leave them out. Use one of this package's scalers."
         )
     values = _replace_hidden_by_nan(unmasked_X, visible)
-    step_input = frames.frame_like(values, X) if frames.is_frame(X) else values
+    step_input = frames.make_frame_like(values, X) if frames.is_frame(X) else values
     if is_stateless:
         # Such a step treats each row by itself, so its check for NaN may be skipped,
         # provided that it would find none but those that stand for hidden entries.
@@ -72,7 +72,7 @@ def call_with_nan_for_hidden(
         hidden = ~mask_for_result(~np.ma.getmaskarray(X), X, output)
         return np.ma.MaskedArray(output, np.broadcast_to(hidden, output.shape).copy())
     if frames.is_frame(result):
-        return frames.frame_like(output, result)
+        return frames.make_frame_like(output, result)
     return output
 
 
@@ -83,7 +83,7 @@ def mask_for_result(mask: Array, X: Array, result: Array) -> Array:
     only the rows that were wholly hidden stay hidden.
     """
     shape = tuple(getattr(result, "shape", ()))
-    if not masks.is_given(mask) or shape == tuple(X.shape):
+    if not masks.is_array_mask(mask) or shape == tuple(X.shape):
         return mask
     xp = devices.namespace(mask)
     return _any_in_row(xp.astype(mask, xp.bool), len(shape))
@@ -101,7 +101,7 @@ def suspend_inverse_checks(
     if has_hidden or (frames.is_frame(X) and not frames.is_pandas(X)):
         suspended = [
             step
-            for step in all_in(model)
+            for step in walk_estimators(model)
             if isinstance(step, FunctionTransformer) and step.check_inverse
         ]
     try:
@@ -117,7 +117,7 @@ def _find_visible(X: Array, mask: Array) -> Array:
     """Return booleans that broadcast to X, and are True where neither ``mask`` nor
     ``numpy.ma`` hides it. Return None if nothing is hidden."""
     visible = None
-    if masks.is_given(mask) and masks.hides(mask):
+    if masks.is_array_mask(mask) and masks.hides_any_entry(mask):
         xp = devices.namespace(mask)
         visible = xp.astype(mask, xp.bool)
     if not (isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X)):

@@ -15,14 +15,14 @@ from sklearn.base import BaseEstimator
 from sklearn_normkit import _sklearn
 from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, several
+from sklearn_normkit._inputs import frames, multi_input
 from sklearn_normkit._inputs.container import Pending
-from sklearn_normkit._inputs.containers import dask
+from sklearn_normkit._inputs.dask_tasks import call_or_defer
 from sklearn_normkit._inputs.data import Data
-from sklearn_normkit._inputs.names import Positions
+from sklearn_normkit._inputs.names import ChannelPositions
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
-from sklearn_normkit.compose._steps import learners
+from sklearn_normkit.compose._steps import learning_steps
 from sklearn_normkit.compose.members._parts import as_series, ensure_two_axes
 from sklearn_normkit.scalers import Strategy
 
@@ -91,7 +91,7 @@ class Member:
     @property
     def needs_data(self) -> bool:
         """Whether some step of the transformer learns from the data."""
-        return bool(learners(self.transformer))
+        return bool(learning_steps(self.transformer))
 
     @property
     def has_data(self) -> bool:
@@ -151,13 +151,13 @@ class Member:
             if isinstance(self, NativeMember) and frames.is_frame(result):
                 # A hybrid or a scope has named its columns already.
                 return result
-            labels = frames.all_labels(part)
+            labels = frames.column_labels(part)
             if is_forward and all(isinstance(label, str) for label in labels):
                 # One that finds its columns by name gives them in the fitted order.
                 labels = list(getattr(self.transformer, "feature_names_in_", labels))
             if result.shape != (len(part), len(labels)):
                 return result
-            return frames.frame_like(result, part, labels)
+            return frames.make_frame_like(result, part, labels)
         if not was_flat or tuple(result.shape[1:]) != (1,):
             return result
         if frames.is_dask_frame(part):
@@ -175,15 +175,15 @@ class NativeMember(Member):
 
     def check_learned(self) -> None:
         with self._name_member_in_errors():
-            self.transformer._check_learned()
+            self.transformer._check_enough_data()
 
     def check_can_merge(self, other: Member) -> None:
         with self._name_member_in_errors():
-            self.transformer._check_partner(other.transformer)
+            self.transformer._check_merge_partner(other.transformer)
 
     def merge(self, other: Member) -> Self:
         with self._name_member_in_errors():
-            merged = self.transformer._merged(other.transformer)
+            merged = self.transformer._merge_unchecked(other.transformer)
         return replace(self, transformer=merged)
 
     def learn_lazily(
@@ -198,13 +198,13 @@ class NativeMember(Member):
             return member.transformer
         with self._name_member_in_errors():
             self._refuse_several_inputs(part)
-            transformer = self.transformer._copy()
+            transformer = self.transformer._shallow_copy()
             transformer._check_params()
-            keywords = _routing.arguments(transformer, method, metadata)
+            keywords = _routing.select_metadata(transformer, method, metadata)
             table, _ = ensure_two_axes(part)
             data = Data(table, None, keywords.get(WEIGHT), keywords.get("mask"))
-            state = transformer._learned(transformer._state, data, whole=whole)
-            return dask.after(transformer._take, state)
+            state = transformer._update_state(transformer._state, data, whole=whole)
+            return call_or_defer(transformer._set_state, state)
 
     def _fit_transformer(
         self, method: str, part: Array, y: Array, metadata: Metadata
@@ -213,7 +213,9 @@ class NativeMember(Member):
         it is None, unless ``method`` is "fit_transform"."""
         self._refuse_several_inputs(part)
         transformer = self._copy_for_call()
-        result = _routing.call(transformer, method, Data(part, y).positional, metadata)
+        result = _routing.call_with_metadata(
+            transformer, method, Data(part, y).positional_arguments, metadata
+        )
         # The user sees the fitted transformer, so it gets its own settings back.
         del transformer._sklearn_output_config
         original_attributes = vars(self.transformer)
@@ -235,32 +237,32 @@ class NativeMember(Member):
         works_in_place = not getattr(transformer, "copy", True)
         if sets_container or works_in_place:
             transformer = self._copy_for_call()
-        keywords = _routing.arguments(transformer, method, metadata)
+        keywords = _routing.select_metadata(transformer, method, metadata)
         # One statistic for all of an N-D array has no channels to choose from.
-        if subset is not None and transformer._fitted().schema.width is not None:
+        if subset is not None and transformer._fitted_state().schema.width is not None:
             if "channels" not in signature(transformer.inverse_transform).parameters:
                 raise self._partial_inverse_error()
-            keywords["channels"] = Positions(subset.channels)
+            keywords["channels"] = ChannelPositions(subset.channels)
         return getattr(transformer, method)(part, **keywords)
 
     def _copy_for_call(self) -> BaseEstimator:
         """Return a copy of the transformer that does not write into its input, and
         ignores the output container that ``set_output`` or the global config chose."""
-        transformer = self.transformer._copy().set_output(transform="default")
+        transformer = self.transformer._shallow_copy().set_output(transform="default")
         if isinstance(transformer, Strategy):
             transformer.copy = True
         return transformer
 
     def _refuse_several_inputs(self, part: Array) -> None:
         """Raise if a strategy gets several inputs, which it would stack as samples."""
-        if isinstance(self.transformer, Strategy) and several.kind_of(part):
+        if isinstance(self.transformer, Strategy) and multi_input.collection_kind(part):
             raise TypeError(
                 f"{self} scales one array, but got several. Give each its own clone "
                 "with MultiInputHybrid(remainder=...)."
             )
 
 
-def with_mask(metadata: Metadata) -> Metadata:
+def add_default_mask(metadata: Metadata) -> Metadata:
     """Return the metadata with ``mask=True`` added, unless it has a mask.
 
     That tells a transform that nothing is hidden, and that no mask was lost. It suits

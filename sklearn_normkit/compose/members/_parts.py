@@ -4,7 +4,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, several
+from sklearn_normkit._inputs import frames, multi_input
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._inputs.integers import as_objects_if_rounded
@@ -16,7 +16,7 @@ def ensure_two_axes(part: Array) -> tuple[Array, bool]:
     A part with one axis is one channel, and gets the shape (n_samples, 1). Text and
     large integer ids stay as they are. So do several inputs, and ragged sequences.
     """
-    if several.kind_of(part) or _is_ragged(part):
+    if multi_input.collection_kind(part) or _is_ragged(part):
         return part, False
     if frames.is_dask_frame(part) and part.ndim == 1:
         return part.to_frame(), True

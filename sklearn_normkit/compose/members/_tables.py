@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import several
+from sklearn_normkit._inputs import multi_input
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit.compose._routing import Metadata
@@ -41,7 +41,7 @@ def call_on_table(
     def repeat_for_rows(value: Array) -> Array:
         """Give a value that has one entry for each sample one for each table row."""
         if is_per_sample(value, n_samples):
-            return several.take_rows(value, sample_of_row)
+            return multi_input.take_rows(value, sample_of_row)
         return value
 
     def reshape_for_table(value: Array) -> Array:

@@ -9,16 +9,20 @@ from typing import NamedTuple, Self
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import arrangements, several
-from sklearn_normkit._inputs.alignment import by_samples, mask_beside
-from sklearn_normkit._inputs.arrangements import Arrangements, by_key, labelled_in
-from sklearn_normkit._inputs.axes import names_in
+from sklearn_normkit._inputs import arrangements, multi_input
+from sklearn_normkit._inputs.alignment import align_mask, align_samples
+from sklearn_normkit._inputs.arrangements import (
+    Arrangements,
+    find_labelled_input,
+    inputs_by_key,
+)
+from sklearn_normkit._inputs.axes import named_dims
 from sklearn_normkit._inputs.coordinates import is_data_array
 from sklearn_normkit._inputs.data import Data
 from sklearn_normkit.compose._steps import (
-    channel_axis_of,
+    contains_per_sample,
     first_step,
-    takes_series,
+    get_channel_axis,
 )
 
 
@@ -35,8 +39,8 @@ class FirstArrangements(NamedTuple):
             X = X.transpose(_find_sample_dim(X, y, input_transformer), ...)
         targets = _align_targets_with_samples(y, X)
         return cls(
-            X=arrangements.arrangements_of(by_key(X)),
-            y=arrangements.arrangements_of(targets),
+            X=arrangements.record_arrangements(inputs_by_key(X)),
+            y=arrangements.record_arrangements(targets),
         )
 
     def arrange_inputs(
@@ -47,10 +51,10 @@ class FirstArrangements(NamedTuple):
             return X, mask
         # Features must have the fitted labels, whereas time may have new ones.
         strict = _has_features_on_axis_1(X, input_transformer)
-        before = by_key(X)
-        after = arrangements.restored(before, self.X, "X", strict)
+        before = inputs_by_key(X)
+        after = arrangements.restore_arrangements(before, self.X, "X", strict)
         mask = _realign_mask(mask, before, after, "mask")
-        return arrangements.replaced(X, after), mask
+        return arrangements.replace_inputs(X, after), mask
 
     def arrange_targets(
         self, y: Array, target_mask: Array, X: Array, input_transformer: BaseEstimator
@@ -59,9 +63,9 @@ class FirstArrangements(NamedTuple):
         # Features must have the fitted labels, whereas time may have new ones.
         strict = _has_features_on_axis_1(y, input_transformer)
         aligned = _align_targets_with_samples(y, X)
-        after = arrangements.restored(aligned, self.y, "y", strict)
-        target_mask = _realign_mask(target_mask, by_key(y), after, "target_mask")
-        return arrangements.replaced(y, after), target_mask
+        after = arrangements.restore_arrangements(aligned, self.y, "y", strict)
+        target_mask = _realign_mask(target_mask, inputs_by_key(y), after, "target_mask")
+        return arrangements.replace_inputs(y, after), target_mask
 
     def arrange_data(
         self, data: Data, target_mask: Array, input_transformer: BaseEstimator
@@ -69,11 +73,11 @@ class FirstArrangements(NamedTuple):
         """Return X, y, the weights and both masks of a call in the fitted order."""
         X, mask = self.arrange_inputs(data.X, data.mask, input_transformer)
         y, target_mask = self.arrange_targets(data.y, target_mask, X, input_transformer)
-        labelled_input = labelled_in(X)
-        weight = by_samples(data.weight, labelled_input, "sample_weight")
+        labelled_input = find_labelled_input(X)
+        weight = align_samples(data.weight, labelled_input, "sample_weight")
         if not is_data_array(labelled_input):
             # X names no dimension to line the weights up with, but y may.
-            weight = by_samples(weight, labelled_in(y), "sample_weight")
+            weight = align_samples(weight, find_labelled_input(y), "sample_weight")
         return Data(X, y, weight, mask), target_mask
 
 
@@ -83,7 +87,7 @@ def _find_sample_dim(X: Array, y: Array, input_transformer: BaseEstimator) -> Ha
     That is the first one which the transformer does not name in its ``channel_axis``.
     One that y has too is preferred.
     """
-    channel_dims = names_in(channel_axis_of(first_step(input_transformer)))
+    channel_dims = named_dims(get_channel_axis(first_step(input_transformer)))
     candidates: list[Hashable] = [dim for dim in X.dims if dim not in channel_dims]
     if not candidates:
         candidates = list(X.dims)
@@ -101,33 +105,33 @@ def _has_features_on_axis_1(data: Array, input_transformer: BaseEstimator) -> bo
     more axes, any of them may be time.
     """
     is_table = len(getattr(data, "shape", ())) == 2
-    return is_table and not takes_series(input_transformer)
+    return is_table and not contains_per_sample(input_transformer)
 
 
-def _align_targets_with_samples(y: Array, X: Array) -> several.Inputs:
+def _align_targets_with_samples(y: Array, X: Array) -> multi_input.Inputs:
     """Return each target array by its key, with its samples in the order of X's."""
-    labelled_input = labelled_in(X)
+    labelled_input = find_labelled_input(X)
     return {
-        key: by_samples(target, labelled_input, "y")
-        for key, target in by_key(y).items()
+        key: align_samples(target, labelled_input, "y")
+        for key, target in inputs_by_key(y).items()
     }
 
 
 def _realign_mask(
-    mask: Array, before: several.Inputs, after: several.Inputs, name: str
+    mask: Array, before: multi_input.Inputs, after: multi_input.Inputs, name: str
 ) -> Array:
     """Line a mask up, by position, with arrays that may have been reordered.
 
     ``before`` and ``after`` hold those arrays by key, with None as the key of a lone
     one. ``name`` is the mask's name in errors.
     """
-    arrangements.check_mask_follows(mask, before, after, name)
-    masks_by_key = by_key(mask)
+    arrangements.check_mask_can_be_reordered(mask, before, after, name)
+    masks_by_key = inputs_by_key(mask)
     if None in masks_by_key and None not in after:
         # One mask stands for the samples of several arrays.
-        return mask_beside(mask, labelled_in(after), name)
+        return align_mask(mask, find_labelled_input(after), name)
     aligned = {
-        key: mask_beside(array_mask, after.get(key), name)
+        key: align_mask(array_mask, after.get(key), name)
         for key, array_mask in masks_by_key.items()
     }
-    return arrangements.replaced(mask, aligned)
+    return arrangements.replace_inputs(mask, aligned)

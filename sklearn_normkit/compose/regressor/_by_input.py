@@ -14,19 +14,26 @@ from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit._base.parameters import is_integer
 from sklearn_normkit._engines import devices
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import coordinates, frames, labels, masks, names, several
-from sklearn_normkit._inputs.alignment import labels_along
+from sklearn_normkit._inputs import (
+    coordinates,
+    frames,
+    labels,
+    masks,
+    multi_input,
+    names,
+)
+from sklearn_normkit._inputs.alignment import axis_labels
 from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit._inputs.container import as_array, recognize
+from sklearn_normkit._inputs.container import as_array, as_container
 from sklearn_normkit._inputs.coordinates import is_data_array
-from sklearn_normkit.compose._steps import channel_axis_of, strategy_of
+from sklearn_normkit.compose._steps import get_channel_axis, unwrap_scope
 from sklearn_normkit.scalers import StandardizeStrategy, Strategy
 from sklearn_normkit.scalers._scaling import Direction
 from sklearn_normkit.scopes import PerGroup, PerSample
-from sklearn_normkit.scopes._keyed import take_apart
+from sklearn_normkit.scopes._keyed import split_off_keys
 
 
-def check_lender(transformer: BaseEstimator) -> None:
+def check_can_scale_targets(transformer: BaseEstimator) -> None:
     """Raise unless the transformer of X has statistics that can scale y too."""
     if not isinstance(transformer, Strategy | PerSample | PerGroup):
         raise ValueError(
@@ -40,34 +47,36 @@ def check_lender(transformer: BaseEstimator) -> None:
         )
 
 
-def layout_of(transformer: BaseEstimator, y: Array) -> Strategy:
+def make_target_layout(transformer: BaseEstimator, y: Array) -> Strategy:
     """Return an unfitted strategy whose ``channel_axis`` says where y has its channels:
     where the transformer of X has them, or in the columns if y has under three axes."""
-    if several.kind_of(y):
+    if multi_input.collection_kind(y):
         raise TypeError('With target_transformer="input", y must be one array.')
     if np.ndim(y) > 2:
-        return StandardizeStrategy(channel_axis=channel_axis_of(transformer))
+        return StandardizeStrategy(channel_axis=get_channel_axis(transformer))
     return StandardizeStrategy(channel_axis=1)
 
 
-def padding_in(
+def find_target_padding(
     y: Array, X: Array, transformer: BaseEstimator, channels: Array
 ) -> np.ndarray | None:
     """Find where all the channels of y hold the ``mask_value`` of X's transformer.
 
     It returns booleans of y's shape, or None if no entry can be padding.
     """
-    mask_value = getattr(strategy_of(transformer), "mask_value", None)
+    mask_value = getattr(unwrap_scope(transformer), "mask_value", None)
     if mask_value is None:
         return None
     values = devices.to_host(as_array(y, "y"))
-    padding = masks.padding_value(mask_value, values)
+    padding = masks.cast_mask_value(mask_value, values)
     if padding is None:  # The dtype of y cannot hold the mask_value.
         return None
 
     channel_axes: tuple[int, ...] = ()
     if values.ndim > 2:
-        channel_axes = Axes.of(values.shape, channel_axis_of(transformer)).all_kept
+        channel_axes = Axes.from_shape(
+            values.shape, get_channel_axis(transformer)
+        ).kept_axes
     elif values.ndim == 2 and _count_target_channels(X, transformer, channels) > 1:
         # For a single channel, the columns would be the steps of a horizon instead.
         channel_axes = (1,)
@@ -81,23 +90,23 @@ def check_target_labels(
     """Raise if a channel of y is labelled as one channel of X, but would be scaled with
     the statistics of another. ``channels`` lists X's that y holds; None is all."""
     X = _without_key_input(X, transformer)
-    channel_axis = channel_axis_of(transformer)
+    channel_axis = get_channel_axis(transformer)
     y_ndim = np.ndim(y)
     X_has_labels = frames.is_frame(X) or is_data_array(X)
     if not (X_has_labels and is_integer(channel_axis) and y_ndim > 1):
         return
     if is_data_array(X) and is_data_array(y) and y_ndim == X.ndim:
-        coordinates.check_unmoved(y.dims, X.dims, "y", "X")
+        coordinates.check_dims_unmoved(y.dims, X.dims, "y", "X")
 
     X_labels = _channel_labels(X, transformer, channel_axis)
     y_channel_axis = channel_axis % y_ndim if y_ndim > 2 else 1
-    y_labels = labels_along(y, y_channel_axis)
+    y_labels = axis_labels(y, y_channel_axis)
     if X_labels is None or y_labels is None:
         return
     # This is the channel of X that each label of y names, or -1 if it names none.
-    by_label = labels.positions(X_labels, y_labels)
+    by_label = labels.find_positions(X_labels, y_labels)
     # The labels 0, 1, 2 and so on are only a frame's default, and name nothing.
-    if labels.is_count(y_labels) or (by_label < 0).all():
+    if labels.is_default_index(y_labels) or (by_label < 0).all():
         return
 
     by_position = list(range(len(X_labels)))
@@ -109,8 +118,10 @@ def check_target_labels(
     if ((by_label >= 0) & (by_label != by_position)).any():
         used_labels = [X_labels[index] for index in by_position]
         raise ValueError(
-            f"y has the labels {labels.brief(y_labels)}, but would get the statistics "
-            f"of {labels.brief(used_labels)}. Reorder y, or list its channels in "
+            f"y has the labels {labels.format_short_list(y_labels)}, but would get the "
+            f"statistics "
+            f"of {labels.format_short_list(used_labels)}. Reorder y, or list its "
+            f"channels in "
             "target_channels."
         )
 
@@ -124,10 +135,10 @@ def _channel_labels(
     if isinstance(transformer, PerSample) and ndim == 2:
         # The columns are time steps, and not channels.
         return None
-    axis_labels = labels_along(X, channel_axis % ndim)
-    if axis_labels is None:
+    labels_on_axis = axis_labels(X, channel_axis % ndim)
+    if labels_on_axis is None:
         return None
-    channel_labels = list(axis_labels)
+    channel_labels = list(labels_on_axis)
     has_key_column = isinstance(transformer, PerGroup) and ndim == 2
     if has_key_column and transformer.by in channel_labels:
         channel_labels.remove(transformer.by)
@@ -137,8 +148,8 @@ def _channel_labels(
 def _without_key_input(X: Array, transformer: BaseEstimator) -> Array:
     """Return the input that a ``PerGroup`` scales, if X holds it and the key as
     separate inputs. Any other X is returned as it is."""
-    if isinstance(transformer, PerGroup) and several.kind_of(X):
-        scaled_inputs = take_apart(X, transformer.by, None).inputs
+    if isinstance(transformer, PerGroup) and multi_input.collection_kind(X):
+        scaled_inputs = split_off_keys(X, transformer.by, None).inputs
         return next(iter(scaled_inputs.values()))
     return X
 
@@ -148,8 +159,8 @@ def _count_target_channels(
 ) -> int:
     """Return how many channels of X a padded y holds: those listed in ``channels``, or
     all of them if that is None."""
-    channel_axis = channel_axis_of(transformer)
-    source = recognize(_without_key_input(X, transformer))
+    channel_axis = get_channel_axis(transformer)
+    source = as_container(_without_key_input(X, transformer))
     # A table can be padded only under PerSample, to which each row is one channel.
     if channel_axis is None or source.ndim == 2:
         return 1
@@ -158,7 +169,7 @@ def _count_target_channels(
     return int(source.axes(channel_axis).width or 1)
 
 
-def by_input(
+def scale_targets_by_input(
     transformer: BaseEstimator,
     direction: Direction,
     y: Array,
@@ -176,7 +187,7 @@ def by_input(
     return transformer._scale_by_reference(direction, y, target_mask, X, mask, channels)
 
 
-def beside_key(
+def attach_key(
     transformer: BaseEstimator, y: Array, mask: Array, X: Array, columns: Array
 ) -> tuple[Array, Array, Callable[[Array], Array]]:
     """Put the key of X beside y, if the target transformer is a ``PerGroup``.
@@ -187,13 +198,13 @@ def beside_key(
     """
     if not isinstance(transformer, PerGroup):
         return y, mask, lambda result: result
-    if several.kind_of(y):
+    if multi_input.collection_kind(y):
         raise TypeError("With a PerGroup as target_transformer, y must be one array.")
     y = as_array(y, "y")
     key_name = transformer.by
     # The two inputs need different names.
     y_name = "target" if key_name == "y" else "y"
-    key = take_apart(X, key_name, None, columns).keys
+    key = split_off_keys(X, key_name, None, columns).keys
     if y.ndim == 1:
         # A transformer needs two axes, so y goes through it as a column.
         inputs = {key_name: key, y_name: y[:, None]}

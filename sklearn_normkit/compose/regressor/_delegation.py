@@ -10,8 +10,9 @@ from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
-from sklearn_normkit.compose._steps import Call, calls_of, learns
+from sklearn_normkit.compose._steps import Call, learns, plan_calls
 from sklearn_normkit.compose._weights import (
+    allow_repeated_rows,
     check_repeatable,
     declines_weights,
     find_unweighted,
@@ -21,7 +22,6 @@ from sklearn_normkit.compose._weights import (
     is_pairwise,
     learns_from_each_row_once,
     repeat_row_indices,
-    repeating_rows,
     weights_error,
 )
 from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
@@ -39,7 +39,7 @@ def call_regressor(
     Fitting changes the regressor in place. Only the result of "predict" has a meaning.
     """
     for call in _plan_regressor_calls(regressor, method, metadata):
-        if WEIGHT in call.offered and "fit" in call.method:
+        if WEIGHT in call.metadata and "fit" in call.method:
             result = _fit_step_with_weights(call, X, y)
         else:
             result = call(X, y)
@@ -52,7 +52,8 @@ def accepts_mask(regressor: BaseEstimator, method: str, name: str) -> bool:
     """Whether a mask of this ``name`` would reach any step, in a call of ``method``."""
     calls = _plan_regressor_calls(regressor, method, {name: True})
     return any(
-        _routing.arguments(call.step, call.method, call.offered) for call in calls
+        _routing.select_metadata(call.step, call.method, call.metadata)
+        for call in calls
     )
 
 
@@ -84,11 +85,11 @@ def _plan_regressor_calls(
         return [Call(regressor, method, metadata)]  # A Pipeline can do this by itself.
     calls = []
     mask_is_stale = False
-    for call in calls_of(regressor, method, metadata):
-        step_metadata = dict(call.offered)
+    for call in plan_calls(regressor, method, metadata):
+        step_metadata = dict(call.metadata)
         if mask_is_stale:
             step_metadata.pop("mask", None)
-        calls.append(call._replace(offered=step_metadata))
+        calls.append(call._replace(metadata=step_metadata))
         if call.has_result and not _routing.is_on() and not _keeps_positions(call.step):
             mask_is_stale = True
     return calls
@@ -115,13 +116,13 @@ def _fit_step_with_weights(call: Call, X: Array, y: Array) -> Array:
     """
     step = call.step
     if isinstance(step, StreamingTransformer):
-        with repeating_rows():
+        with allow_repeated_rows():
             return call(X, y)
     unweighted = list(find_unweighted(step))
     if not unweighted or declines_weights(step):
         return call(X, y)
 
-    rows = repeat_row_indices(np.asarray(call.offered[WEIGHT]))
+    rows = repeat_row_indices(np.asarray(call.metadata[WEIGHT]))
     predictor = next(
         (inner for inner in unweighted if _acts_as_predictor(inner, call)), None
     )

@@ -6,18 +6,19 @@ from typing import NamedTuple
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, masks, several
+from sklearn_normkit._inputs import frames, multi_input
 from sklearn_normkit._inputs.axes import Axes
-from sklearn_normkit._inputs.container import as_array, recognize
+from sklearn_normkit._inputs.container import as_array, as_container
 from sklearn_normkit._inputs.data import Data
+from sklearn_normkit._inputs.weights import read_weights
 from sklearn_normkit.compose._routing import Metadata
 from sklearn_normkit.compose._samples import map_arrays, take_metadata, take_samples
 from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
 from sklearn_normkit.compose.regressor._arranging import FirstArrangements
 from sklearn_normkit.compose.regressor._by_input import (
     check_target_labels,
-    layout_of,
-    padding_in,
+    find_target_padding,
+    make_target_layout,
 )
 from sklearn_normkit.compose.regressor._rows import UsableRows
 from sklearn_normkit.compose.regressor._targets import Presence, find_present
@@ -51,18 +52,18 @@ class RowReader(NamedTuple):
         )
         X, y, weight, mask = data
         self.check_input(X)
-        if self._targets_use_input_statistics and not several.kind_of(y):
+        if self._targets_use_input_statistics and not multi_input.collection_kind(y):
             check_target_labels(y, X, self.input_transformer, self.target_channels)
         y = map_arrays(_as_frame_or_array, y)
         presence = self.find_presence(X, y, target_mask)
         n_samples = len(presence.table)
-        n_samples_in_X = several.samples_in(X)
+        n_samples_in_X = multi_input.num_samples(X)
         if n_samples_in_X != n_samples:
             raise ValueError(f"X has {n_samples_in_X} samples, but y has {n_samples}.")
 
         candidates = None
         if weight is not None:
-            weight = masks.read_weights(weight, n_samples, None).values
+            weight = read_weights(weight, n_samples, None).values
             if drop_zero_weight:
                 candidates = weight > 0
         advice = "Hide such rows whole, or use a regressor whose fit takes target_mask."
@@ -84,12 +85,16 @@ class RowReader(NamedTuple):
         """Find where y holds a target, rather than NaN, a masked entry or padding."""
         if self._targets_use_input_statistics:
             # The transformer of X says where y has its channels, and what pads it.
-            scaler = layout_of(self.input_transformer, y)
-            is_padding = padding_in(y, X, self.input_transformer, self.target_channels)
+            scaler = make_target_layout(self.input_transformer, y)
+            is_padding = find_target_padding(
+                y, X, self.input_transformer, self.target_channels
+            )
             return find_present(y, target_mask, scaler, is_padding)
         transformer = self.target_transformer
         if isinstance(transformer, PerGroup):
-            transformer = transformer._rules()  # Its strategy has the axis and padding.
+            transformer = (
+                transformer._resolved_strategy()
+            )  # Its strategy has the axis and padding.
         return find_present(y, target_mask, transformer)
 
     def check_input(self, X: Array) -> None:
@@ -98,15 +103,17 @@ class RowReader(NamedTuple):
         The adapter around a transformer reads a 1-D array as one column, for example.
         That suits y, but in X it is an error.
         """
-        if self.input_transformer is None or several.kind_of(X):
+        if self.input_transformer is None or multi_input.collection_kind(X):
             return
         # The results of the calls below are not needed, only their usual errors.
         if isinstance(self.input_transformer, MultiInputHybrid):
-            several.inputs_of(X)  # It refuses a list of arrays, which is ambiguous.
+            multi_input.unpack_inputs(
+                X
+            )  # It refuses a list of arrays, which is ambiguous.
         shape = X.shape if hasattr(X, "shape") else as_array(X).shape
         if len(shape) < 2:
-            recognize(X).axes(None)  # Its error suits the kind of container.
-        Axes.of(shape)
+            as_container(X).axes(None)  # Its error suits the kind of container.
+        Axes.from_shape(shape)
 
     @property
     def _targets_use_input_statistics(self) -> bool:

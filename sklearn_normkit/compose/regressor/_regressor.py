@@ -26,7 +26,7 @@ from sklearn_normkit.compose._steps import requires_mask
 from sklearn_normkit.compose._weights import must_drop_zero_weight_rows
 from sklearn_normkit.compose.members._foreign import check_has_inverse
 from sklearn_normkit.compose.regressor._arranging import FirstArrangements
-from sklearn_normkit.compose.regressor._by_input import check_lender
+from sklearn_normkit.compose.regressor._by_input import check_can_scale_targets
 from sklearn_normkit.compose.regressor._delegation import accepts_mask, call_regressor
 from sklearn_normkit.compose.regressor._reading import RowReader
 from sklearn_normkit.compose.regressor._rows import PrepareRows, UsableRows
@@ -188,7 +188,7 @@ class NormalizedRegressor(
         -------
         self : NormalizedRegressor
         """
-        with self._fitting(X, y):
+        with self._fit_transaction(X, y):
             parts = self._clone_parts()
             rows = self._read_rows(
                 parts, "fit", X, y, sample_weight, mask, target_mask, **params
@@ -222,7 +222,7 @@ class NormalizedRegressor(
         -------
         self : NormalizedRegressor
         """
-        with self._fitting(X, y):
+        with self._fit_transaction(X, y):
             parts = self._clone_parts() if self._state is None else self._fitted_parts()
             rows = self._read_rows(
                 parts, "partial_fit", X, y, sample_weight, mask, target_mask, **params
@@ -292,7 +292,7 @@ class NormalizedRegressor(
                 X, y = parts.scale_rows(rows)
                 parts = parts.train_regressor("partial_fit", rows, X, y)
 
-        with self._fitting(X=None, y=None):
+        with self._fit_transaction(X=None, y=None):
             parts = self._clone_parts()
             for step in parts.find_streaming_steps():
                 step._check_can_stream()
@@ -341,7 +341,7 @@ class NormalizedRegressor(
 
         scaled_X = X
         if parts.input_member is not None:
-            metadata = for_transformers | _routing.given(mask=mask)
+            metadata = for_transformers | _routing.drop_none(mask=mask)
             scaled_X = parts.input_member.apply("transform", X, metadata)
         answer = call_regressor(
             parts.regressor, "predict", scaled_X, y=None, metadata=for_regressor
@@ -382,8 +382,12 @@ class NormalizedRegressor(
             parts, "score", X, y, sample_weight, mask, target_mask, **params
         )
         transformers = (self.input_transformer_, self.target_transformer_)
-        needs_mask = self._fitted().masked and all(map(requires_mask, transformers))
-        lost_mask.check_mask(target_mask, needs_mask, self._name, "target_mask")
+        needs_mask = self._fitted_state().masked and all(
+            map(requires_mask, transformers)
+        )
+        lost_mask.check_mask_not_lost(
+            target_mask, needs_mask, self._name, "target_mask"
+        )
         if rows.is_empty:
             raise ValueError(
                 "Nothing to score: every target is absent or has zero weight."
@@ -402,8 +406,8 @@ class NormalizedRegressor(
             "input_transformer": _INPUT_TRANSFORMER_CALLS,
             "target_transformer": _TARGET_TRANSFORMER_CALLS,
         }
-        parts = self._titled_parts()
-        return _routing.router_of(
+        parts = self._parts_by_title()
+        return _routing.build_router(
             self, {name: (parts[name], calls[name]) for name in parts}
         )
 
@@ -417,7 +421,7 @@ class NormalizedRegressor(
             self.input_transformer, self.target_transformer, self.target_channels
         )
 
-    def _titled_parts(self) -> dict[str, BaseEstimator]:
+    def _parts_by_title(self) -> dict[str, BaseEstimator]:
         """Return the unfitted parts by parameter name. "input" counts as None."""
         target_transformer = self.target_transformer
         if isinstance(target_transformer, str):
@@ -434,13 +438,13 @@ class NormalizedRegressor(
         """Return y and its mask in the order of the predictions for X, for a scorer."""
         arrangements = self._fitted_parts().first_arrangements
         assert arrangements is not None
-        self._fitted().check_targets(y)
+        self._fitted_state().check_targets(y)
         return arrangements.arrange_targets(y, target_mask, X, self.input_transformer_)
 
     def _clone_parts(self) -> Parts:
         """Check that the parts suit one another, and return unfitted clones of them."""
         if isinstance(self.target_transformer, str):  # It can only be "input".
-            check_lender(self.input_transformer)
+            check_can_scale_targets(self.input_transformer)
         elif self.target_channels is not None:
             raise ValueError('target_channels needs target_transformer="input".')
         check_has_inverse(self.target_transformer, "target_transformer")
@@ -453,7 +457,7 @@ class NormalizedRegressor(
 
     def _fitted_parts(self) -> Parts:
         """Return the fitted parts, or raise NotFittedError."""
-        state = self._fitted()
+        state = self._fitted_state()
         return Parts.from_estimators(
             self.regressor_,
             self.input_transformer_,
@@ -485,7 +489,7 @@ class NormalizedRegressor(
             fitted["target_transformer_"] = "input"
         elif parts.target_member is not None:
             fitted["target_transformer_"] = parts.target_member.transformer
-        return self._assign(parts.state._replace(schema=schema), fitted)
+        return self._set_fitted_attributes(parts.state._replace(schema=schema), fitted)
 
     def _read_rows(
         self,
@@ -518,7 +522,7 @@ class NormalizedRegressor(
         drop_zero_weight = False
         if sample_weight is not None and method != "score":
             drop_zero_weight = must_drop_zero_weight_rows(
-                *self._titled_parts().values()
+                *self._parts_by_title().values()
             )
         data = Data(X, y, sample_weight, mask)
         rows = self._row_reader.read_rows(
@@ -564,7 +568,7 @@ class NormalizedRegressor(
             y_is_tuple=isinstance(training.y, tuple),
         )
 
-    def _loaded(self, fields: Saved) -> RegressorState:
+    def _load_state(self, fields: Saved) -> RegressorState:
         return RegressorState(**fields)
 
     def __sklearn_tags__(self) -> Tags:

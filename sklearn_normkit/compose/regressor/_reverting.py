@@ -30,26 +30,30 @@ def reverter(transformer: BaseEstimator, spread: bool) -> BaseEstimator:
     if spread and (not ours or overrides(transformer, "inverse_transform")):
         return _without_offsets(transformer)
     if isinstance(transformer, MultiInputHybrid):
-        plan = transformer._fitted()
+        plan = transformer._fitted_state()
         if spread and plan.fixed:  # each call would clone its members
             raise ValueError(
                 "return_std needs a hybrid that was fitted on targets. This one has "
                 "fixed statistics, so pass it without FrozenEstimator."
             )
-        plan = plan.changed(lambda group: reverter(group.transformer, spread))
-        return transformer._copy()._take(plan)
+        plan = plan.replace_transformers(
+            lambda group: reverter(group.transformer, spread)
+        )
+        return transformer._shallow_copy()._set_state(plan)
     if isinstance(transformer, PerGroup):
-        scope, groups = transformer._copy(), transformer._fitted()
-        scope.strategy = clone(transformer._rules()).set_params(fill_value=None)
+        scope, groups = transformer._shallow_copy(), transformer._fitted_state()
+        scope.strategy = clone(transformer._resolved_strategy()).set_params(
+            fill_value=None
+        )
         scope._state = groups.linear() if spread else groups
         return scope
     if isinstance(transformer, Strategy) and (
         spread or transformer.fill_value is not None
     ):
-        scaler, state = transformer._copy(), transformer._fitted()
+        scaler, state = transformer._shallow_copy(), transformer._fitted_state()
         scaler.fill_value = None
         if spread and state.affine is not None:
-            scaler._take(state._replace(affine=state.affine.linear()))
+            scaler._set_state(state._replace(affine=state.affine.without_offsets()))
         return scaler
     return transformer
 

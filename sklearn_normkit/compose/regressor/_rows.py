@@ -35,7 +35,7 @@ class UsableRows(NamedTuple):
 
     def transformer_metadata(self, mask: Array) -> Metadata:
         """Return the metadata for the transformer of X or of y, given its ``mask``."""
-        weight_and_mask = _routing.given(sample_weight=self.weight, mask=mask)
+        weight_and_mask = _routing.drop_none(sample_weight=self.weight, mask=mask)
         if _routing.is_on():
             return {**self.params, **weight_and_mask}
         # Without routing, further keywords are for the wrapped regressor alone.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import names, several
+from sklearn_normkit._inputs import multi_input, names
 from sklearn_normkit._inputs.arrangements import Arrangements
 from sklearn_normkit.sequences import Flatten
 
@@ -37,9 +37,9 @@ class RegressorState(NamedTuple):
         """Raise unless y has the fitted target arrays, with the fitted column names."""
         new_columns = read_target_columns(y)
         fitted_columns = dict(self.columns)
-        several.check_keys(new_columns, fitted_columns, "y")
+        multi_input.check_input_keys(new_columns, fitted_columns, "y")
         for key, columns in new_columns.items():
-            names.check_same(fitted_columns[key], columns)
+            names.check_same_names(fitted_columns[key], columns)
 
 
 def read_target_columns(y: Array) -> dict[Hashable, list[Hashable] | None]:
@@ -47,4 +47,6 @@ def read_target_columns(y: Array) -> dict[Hashable, list[Hashable] | None]:
 
     A lone array has the key None.
     """
-    return several.columns_of(several.inputs_of(y, "y") or {None: y})
+    return multi_input.column_labels_by_input(
+        multi_input.unpack_inputs(y, "y") or {None: y}
+    )

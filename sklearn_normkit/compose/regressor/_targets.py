@@ -9,16 +9,16 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines import devices
-from sklearn_normkit._engines.batch import without_padding
+from sklearn_normkit._engines.batch import mask_padding
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import frames, masks, several
-from sklearn_normkit._inputs.alignment import mask_beside
+from sklearn_normkit._inputs import frames, masks, multi_input
+from sklearn_normkit._inputs.alignment import align_mask
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
+from sklearn_normkit._inputs.splitting import make_splitter, masks_by_input
 from sklearn_normkit.compose._steps import first_step
-from sklearn_normkit.compose.hybrid._groups import lay_out, mask_values
+from sklearn_normkit.compose.hybrid._groups import make_groups, mask_values
 from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
-from sklearn_normkit.compose.hybrid._splitters import masks_by_input, split
 
 
 class Presence(NamedTuple):
@@ -85,13 +85,13 @@ def find_present(
     target_masks: dict[Hashable, Array]
     scalers: dict[Hashable, BaseEstimator]
     transformer = first_step(transformer)
-    targets = several.inputs_of(y, "y")
+    targets = multi_input.unpack_inputs(y, "y")
     if targets is None:
         targets = {None: y}
         target_masks = {None: target_mask}
         scalers = {None: transformer}
     else:
-        several.count_samples(targets)  # It raises if their lengths differ.
+        multi_input.count_shared_samples(targets)  # It raises if their lengths differ.
         target_masks = masks_by_input(target_mask, list(targets), "target_mask")
         scalers = _find_member_for_each_target(transformer, y)
 
@@ -128,8 +128,10 @@ def _find_member_for_each_target(
     """
     if not isinstance(transformer, MultiInputHybrid):
         return {}
-    groups = lay_out(transformer._triples(), transformer.remainder, split(y, {}, 1))
-    return {group.where: group.transformer for group in groups}
+    groups = make_groups(
+        transformer._triples(), transformer.remainder, make_splitter(y, {}, 1)
+    )
+    return {group.location: group.transformer for group in groups}
 
 
 def _find_kept_and_valid(
@@ -144,14 +146,14 @@ def _find_kept_and_valid(
     axes = None
     channel_axes = None
     if values.ndim > 1:
-        axes = Axes.of(values.shape, channel_axis)
-        channel_axes = axes.all_kept
+        axes = Axes.from_shape(values.shape, channel_axis)
+        channel_axes = axes.kept_axes
     # A masked array carries a mask of its own, apart from ``mask``.
     unmasked = ~np.ma.getmaskarray(target) if np.ma.isMaskedArray(target) else True
     has_value &= unmasked
 
     kept_by_mask = np.ones(values.shape, bool)
-    mask = mask_beside(mask, target, "target_mask")
+    mask = align_mask(mask, target, "target_mask")
     mask = masks.read_mask(mask, values.shape, channel_axes, values, "target_mask")
     if mask is not None:
         kept_by_mask &= mask != 0
@@ -159,9 +161,9 @@ def _find_kept_and_valid(
     if axes is not None and axes.has_positions:
         visible = kept_by_mask & unmasked
         for mask_value in mask_values(scaler):
-            padding = masks.padding_value(mask_value, values)
+            padding = masks.cast_mask_value(mask_value, values)
             if padding is not None:
-                has_value &= without_padding(values, axes.columns, padding, visible)
+                has_value &= mask_padding(values, axes.column_axis, padding, visible)
     return kept_by_mask, has_value
 
 
@@ -190,9 +192,9 @@ def as_table(targets: Array, like: Array) -> np.ndarray:
     ``like`` holds the true targets. It gives the order of several arrays, and the keys
     and shapes that they must have.
     """
-    true_arrays = several.inputs_of(like, "y") or {None: like}
-    arrays = several.inputs_of(targets, "y") or {None: targets}
-    several.check_keys(true_arrays, arrays, "y")
+    true_arrays = multi_input.unpack_inputs(like, "y") or {None: like}
+    arrays = multi_input.unpack_inputs(targets, "y") or {None: targets}
+    multi_input.check_input_keys(true_arrays, arrays, "y")
     tables = []
     for key, true_array in true_arrays.items():
         array = devices.to_host(as_array(arrays[key], "y"))

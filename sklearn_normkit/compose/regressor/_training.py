@@ -8,16 +8,19 @@ from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit._inputs import masks, several
+from sklearn_normkit._inputs import masks, multi_input
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import Metadata
-from sklearn_normkit.compose._steps import own_learners
-from sklearn_normkit.compose._weights import repeating_rows
+from sklearn_normkit.compose._steps import streaming_steps
+from sklearn_normkit.compose._weights import allow_repeated_rows
 from sklearn_normkit.compose.members._adapters import as_member
-from sklearn_normkit.compose.members._members import Member, with_mask
+from sklearn_normkit.compose.members._members import Member, add_default_mask
 from sklearn_normkit.compose.regressor._arranging import FirstArrangements
-from sklearn_normkit.compose.regressor._by_input import beside_key, by_input
+from sklearn_normkit.compose.regressor._by_input import (
+    attach_key,
+    scale_targets_by_input,
+)
 from sklearn_normkit.compose.regressor._delegation import (
     accepts_mask,
     call_regressor,
@@ -103,7 +106,7 @@ class Parts(NamedTuple):
     def find_streaming_steps(self) -> list[BaseEstimator]:
         """Return this package's streaming transformers among the steps of all parts."""
         models = [self.regressor, *(member.transformer for member in self.members)]
-        return [step for model in models for step in own_learners(model)]
+        return [step for model in models for step in streaming_steps(model)]
 
     # The transformers ---------------------------------------------------------------
 
@@ -120,13 +123,13 @@ class Parts(NamedTuple):
         parts = self._replace(first_arrangements=rows.first_arrangements)
         if self.input_member is not None:
             metadata = rows.transformer_metadata(rows.mask)
-            with repeating_rows():
+            with allow_repeated_rows():
                 input_member, X = self.input_member.learn(method, X, y, metadata)
             parts = parts._replace(input_member=input_member)
         if self.target_member is not None:
             y, mask, remove_key = parts._add_group_key(y, rows.target_mask, rows.X)
             metadata = rows.transformer_metadata(mask)
-            with repeating_rows():
+            with allow_repeated_rows():
                 # The targets are this transformer's X, so it gets no y.
                 target_member, y = self.target_member.learn(method, y, None, metadata)
             parts = parts._replace(target_member=target_member)
@@ -140,7 +143,7 @@ class Parts(NamedTuple):
         """Return X and y of the rows, scaled by the fitted transformers."""
         X = rows.X
         if self.input_member is not None:
-            metadata = with_mask(rows.transformer_metadata(rows.mask))
+            metadata = add_default_mask(rows.transformer_metadata(rows.mask))
             X = self.input_member.apply("transform", X, metadata)
         return X, self._scale_targets(rows)
 
@@ -148,7 +151,7 @@ class Parts(NamedTuple):
         """Return y of the rows, scaled by X's statistics or the target transformer."""
         if self.targets_use_input_statistics and self.input_member is not None:
             transformer = self.input_member.transformer
-            return by_input(
+            return scale_targets_by_input(
                 transformer,
                 "targets",
                 rows.y,
@@ -160,7 +163,7 @@ class Parts(NamedTuple):
         if self.target_member is None:
             return rows.y
         y, mask, remove_key = self._add_group_key(rows.y, rows.target_mask, rows.X)
-        metadata = with_mask(rows.transformer_metadata(mask))
+        metadata = add_default_mask(rows.transformer_metadata(mask))
         return remove_key(self.target_member.apply("transform", y, metadata))
 
     def unscale_predictions(
@@ -180,7 +183,7 @@ class Parts(NamedTuple):
         if self.targets_use_input_statistics and self.input_member is not None:
             transformer = self.input_member.transformer
             direction: Direction = "spread" if spread else "predictions"
-            return by_input(
+            return scale_targets_by_input(
                 transformer, direction, scaled, X, mask, self.target_channels
             )
         if self.target_member is None:
@@ -206,7 +209,7 @@ class Parts(NamedTuple):
             transformer = self.target_member.transformer
         # These names locate the key if X is a plain array.
         columns = getattr(self.first_estimator, "feature_names_in_", None)
-        return beside_key(transformer, y, target_mask, X, columns)
+        return attach_key(transformer, y, target_mask, X, columns)
 
     # The regressor ------------------------------------------------------------------
 
@@ -224,7 +227,7 @@ class Parts(NamedTuple):
         if rows.presence.needs_mask:
             state = state._replace(masked=True)
 
-        metadata = {**rows.params, **_routing.given(sample_weight=rows.weight)}
+        metadata = {**rows.params, **_routing.drop_none(sample_weight=rows.weight)}
         metadata |= self.mask_keyword(method, rows.mask)
         metadata |= self._target_mask_keyword(method, rows, state)
         if rows.validation_keywords is not None:
@@ -238,7 +241,7 @@ class Parts(NamedTuple):
     def _make_first_state(self, rows: UsableRows, scaled_y: Array) -> RegressorState:
         """Record the layout of the first targets that the regressor is trained on."""
         flatten = None
-        is_several_or_nd = several.kind_of(scaled_y) or scaled_y.ndim > 2
+        is_several_or_nd = multi_input.collection_kind(scaled_y) or scaled_y.ndim > 2
         if is_several_or_nd and needs_flat_targets(self.regressor):
             flatten = Flatten().set_output(transform="default").fit(scaled_y)
         # A container of several targets has no ndim.
@@ -246,7 +249,7 @@ class Parts(NamedTuple):
         columns = list(read_target_columns(rows.y).items())
         schema = Schema(arrangements=rows.first_arrangements.X or None)
         return RegressorState(
-            schema=schema.counting(X=None),
+            schema=schema.mark_has_data(X=None),
             flatten=flatten,
             columns=columns,
             widened=widened,
@@ -269,7 +272,7 @@ class Parts(NamedTuple):
         """
         if mask is not None and accepts_mask(self.regressor, method, "mask"):
             return {"mask": mask}
-        if masks.is_given(mask) and self.input_member is None:
+        if masks.is_array_mask(mask) and self.input_member is None:
             raise ValueError(
                 "mask was given, but no part takes it: there is no input_transformer, "
                 f"and {type(self.regressor).__name__}.{method} has no such argument."
@@ -283,7 +286,9 @@ class Parts(NamedTuple):
 
         The dict is empty if the method takes none, or if there is nothing to tell it.
         """
-        is_needed = masks.is_given(rows.target_mask) or not rows.presence.table.all()
+        is_needed = (
+            masks.is_array_mask(rows.target_mask) or not rows.presence.table.all()
+        )
         if not (is_needed and accepts_mask(self.regressor, method, "target_mask")):
             return {}
         if state.flatten is None:

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import Metadata
-from sklearn_normkit.compose._steps import steps_of
+from sklearn_normkit.compose._steps import iter_steps
 from sklearn_normkit.compose.regressor._rows import PrepareRows, UsableRows
 
 _DATA_NAMES = ("X_val", "y_val", "eval_set", "eval_X", "eval_y")
@@ -52,7 +52,7 @@ class ValidationSets(NamedTuple):
         name_by_alias = {
             alias: name
             for name in _ALL_NAMES
-            for alias in _routing.requests_for(regressor, name)
+            for alias in _routing.find_requests(regressor, name)
         }
         keywords: dict[str, str] = {}
         for keyword, value in params.items():
@@ -86,8 +86,8 @@ class ValidationSets(NamedTuple):
         pass the validation data to its last step as it is."""
         name = next(name for name in _DATA_NAMES if name in self.values)
         keyword = self.keywords[name]
-        for inner in _routing.all_in(regressor):
-            if not isinstance(inner, Pipeline) or len(list(steps_of(inner))) < 2:
+        for inner in _routing.walk_estimators(regressor):
+            if not isinstance(inner, Pipeline) or len(list(iter_steps(inner))) < 2:
                 continue
             # A Pipeline heeds its transform_input only while routing is on.
             transformed = set(inner.transform_input or ()) if _routing.is_on() else ()

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, NoReturn, cast
 import numpy as np
 
 from sklearn_normkit._inputs.axes import ChannelAxis
-from sklearn_normkit._inputs.labels import brief
-from sklearn_normkit._math import Frame
+from sklearn_normkit._inputs.labels import format_short_list
+from sklearn_normkit._math import Interval
 from sklearn_normkit._plain_form import steps
 from sklearn_normkit._plain_form.steps import Step
 from sklearn_normkit.interop.nd4j._stats import FLOOR, Range, Stats
@@ -65,7 +65,7 @@ class ChannelMap(NamedTuple):
 
     def _require(self, valid: np.ndarray, complaint: str) -> None:
         if not valid.all():
-            channels = brief(np.flatnonzero(~valid).tolist())
+            channels = format_short_list(np.flatnonzero(~valid).tolist())
             refuse(self.title, f"the channels {channels} {complaint}")
 
 
@@ -168,14 +168,16 @@ def _scale_to_rows(step: steps.Scale, title: str) -> np.ndarray:
     source = scaling.affine.source
     empty = np.flatnonzero(np.isnan(source.origin + source.width))
     if empty.size:
-        refuse(title, f"the channels {brief(empty.tolist())} have seen no data")
+        refuse(
+            title, f"the channels {format_short_list(empty.tolist())} have seen no data"
+        )
     low, high = _end_points(source)
     start, end = _end_points(scaling.affine.target)
     min_max = np.full_like(low, is_min_max(step))
     return np.stack([low, high, source.width / source.unit, start, end, min_max])
 
 
-def _end_points(interval: Frame) -> tuple[np.ndarray, np.ndarray]:
+def _end_points(interval: Interval) -> tuple[np.ndarray, np.ndarray]:
     far_end = interval.origin + interval.width + interval.excess
     return interval.origin / interval.unit, far_end / interval.unit
 

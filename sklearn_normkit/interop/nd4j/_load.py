@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from sklearn_normkit._inputs.labels import brief
+from sklearn_normkit._inputs.labels import format_short_list
 from sklearn_normkit.compose import MultiInputHybrid
 from sklearn_normkit.interop.nd4j import _files
 from sklearn_normkit.interop.nd4j._stats import (
@@ -244,7 +244,8 @@ def _build_scaler(stats: Stats) -> Strategy:
     if nonfinite.size:
         raise ValueError(
             f"The ND4J normalizer has NaN or infinity among the statistics of the "
-            f"channels {brief(nonfinite.tolist())}. It was fitted on such values, or "
+            f"channels {format_short_list(nonfinite.tolist())}. It was fitted on such "
+            f"values, or "
             "is damaged."
         )
     # Rounding may leave a divisor below ND4J's floor, and ours must not raise that one.
@@ -270,7 +271,7 @@ def _build_hybrid(stats_by_index: dict[int, Stats], n_arrays: int | None) -> Sid
     if not stats_by_index:
         return None
     members = {index: _build_scaler(stats) for index, stats in stats_by_index.items()}
-    return MultiInputHybrid._of_fixed(members, n_arrays)
+    return MultiInputHybrid._from_fixed_members(members, n_arrays)
 
 
 def _build_hybrid_side(

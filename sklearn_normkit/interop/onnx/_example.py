@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines.devices import Array, to_host
-from sklearn_normkit._inputs import frames, names, several
+from sklearn_normkit._inputs import frames, multi_input, names
 from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._inputs.container import as_array
 from sklearn_normkit.interop.onnx._graph import (
@@ -51,7 +51,7 @@ class Example(NamedTuple):
 
 def read_example(model: BaseEstimator, X: Array) -> Example:
     """Return the example, once it is known that a graph can take its like."""
-    inputs = several.inputs_of(X)
+    inputs = multi_input.unpack_inputs(X)
     example = _read(X) if inputs is None else _read_several(X, inputs)
     for values in example.feeds.values():
         if isinstance(values, np.ma.MaskedArray):
@@ -64,7 +64,9 @@ def read_example(model: BaseEstimator, X: Array) -> Example:
     if inputs is None:
         # A ColumnTransformer finds its columns by name, but the graph by position.
         fitted = getattr(model, "feature_names_in_", None)
-        names.check_same(fitted, names.feature_names(frames.labels(X)))
+        names.check_same_names(
+            fitted, names.feature_names(frames.unique_column_labels(X))
+        )
     return example
 
 
@@ -99,13 +101,13 @@ def _read(X: Array) -> Example:
         if not frames.is_frame(X) and not _holds_text(X):
             raise
     else:
-        Axes.of(array.shape)
+        Axes.from_shape(array.shape)
         array = as_host_array(array)
         return Example(X if frames.is_frame(X) else array, {"X": array}, False)
     columns = columns_of(X)
     if not frames.is_frame(X) and np.ndim(X) == 1:  # documents
         return Example(X, {"X": columns[0][:, 0]}, False)
-    labels = names.feature_names(frames.labels(X))
+    labels = names.feature_names(frames.unique_column_labels(X))
     given = [f"x{at}" for at in range(len(columns))] if labels is None else list(labels)
     return Example(X, dict(zip(_input_names(given), columns, strict=True)), True)
 
@@ -115,7 +117,7 @@ def columns_of(X: Array) -> list[np.ndarray]:
     if frames.is_frame(X):
         parts = [
             (column.to_numpy(), column.is_null().to_numpy())
-            for column in frames.wrapped(X).iter_columns()
+            for column in frames.to_narwhals(X).iter_columns()
         ]
     else:
         table = np.asarray(X, object).reshape(len(X), -1)

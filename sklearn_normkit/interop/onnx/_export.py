@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, is_regressor
 
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._extras import require
-from sklearn_normkit._inputs import frames, several
+from sklearn_normkit._inputs import frames, multi_input
 from sklearn_normkit.interop.onnx import _example, _runtime
 from sklearn_normkit.interop.onnx._emit import emit_outputs, exportable_steps
 from sklearn_normkit.interop.onnx._graph import Outputs, Proto
@@ -98,7 +98,7 @@ def _expected_outputs(
     """Return the model's own values for those outputs that it has a method for."""
     if result is None:
         return {}
-    results = several.inputs_of(result)
+    results = multi_input.unpack_inputs(result)
     if results is not None:
         return {
             f"variable_{key}": _example.as_host_array(values)

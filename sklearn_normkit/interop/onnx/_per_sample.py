@@ -80,7 +80,9 @@ def revert(
         ]
         sample_map = SampleMap(*fields)
     if len(y.shape) > 2:
-        channel_axes = Axes.of((1,) * len(y.shape), step.scaling.channel_axis).all_kept
+        channel_axes = Axes.from_shape(
+            (1,) * len(y.shape), step.scaling.channel_axis
+        ).kept_axes
         sample_map = _align(graph, sample_map, y, channel_axes)
     else:
         # The shape (samples, channels) broadcasts to columns of channels, and with one
@@ -107,7 +109,7 @@ def _find_channel_axes(step: steps.ScaleEachSample, x: Tensor) -> tuple[int, ...
     if len(x.shape) == 2:
         check_series(channel_axis, step.fitted_ndim, "X")
         return ()
-    return Axes.of((1,) * len(x.shape), channel_axis).all_kept
+    return Axes.from_shape((1,) * len(x.shape), channel_axis).kept_axes
 
 
 def _fit_map(graph: Graph, step: steps.ScaleEachSample, x: Tensor) -> SampleMap:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_normkit._engines.portable import map_values, needed_steps
 from sklearn_normkit._inputs.axes import Axes, Shape
-from sklearn_normkit._inputs.masks import padding_value
+from sklearn_normkit._inputs.masks import cast_mask_value
 from sklearn_normkit._math import Affine
 from sklearn_normkit._math.elementwise import Array, ElementwiseMap
 from sklearn_normkit._plain_form import steps
@@ -28,7 +28,7 @@ def scale(
     the value that holds each sample's group."""
     scaling = step.inverse if is_inverse else step.scaling
     ndim = len(x.shape)
-    channel_axes = Axes.of((1,) * ndim, scaling.channel_axis).all_kept
+    channel_axes = Axes.from_shape((1,) * ndim, scaling.channel_axis).kept_axes
     fix_channels(graph, x, channel_axes, step.schema.width)
     table_axes = channel_axes if groups is None else (0, *channel_axes)
     table = align_rows(scaling.affine.table, step.table_shape, table_axes, ndim)
@@ -130,7 +130,7 @@ def find_padding(
     """Return True where every channel holds ``mask_value``; None if none can."""
     if scaling.mask_value is None:
         return None
-    padding = padding_value(scaling.mask_value, np.empty(0, x.dtype))
+    padding = cast_mask_value(scaling.mask_value, np.empty(0, x.dtype))
     if padding is None:
         return None
     # float64 would round a large integer onto its neighbours.

@@ -98,7 +98,7 @@ class ChannelHybrid(StepModule):
         """Split a batch that should have ``width`` channels, run each member, and join
         the results."""
         shape = shape_of(x)
-        axis = Axes.of(shape, self.channel_axis).columns
+        axis = Axes.from_shape(shape, self.channel_axis).column_axis
         is_whole = is_inverse or shape[axis] != self._width_without_dropped
         if is_whole:
             check_width(shape[axis], width, self.owner)

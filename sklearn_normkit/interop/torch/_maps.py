@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sklearn_normkit._engines.portable import float32_table, map_values, needed_steps
 from sklearn_normkit._inputs.axes import Shape
-from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._math import Affine, Interval
 from sklearn_normkit._math.elementwise import ElementwiseMap
 from sklearn_normkit.interop.torch._buffers import (
     ExactNumbers,
@@ -106,7 +106,9 @@ class AffineModule(KeepsDtypes):
         if self.table.is_meta:
             return
         exact = self.terms.cpu().double().sum(0).reshape(8, -1).numpy()
-        affine = Affine.of(Frame(*exact[:4]), Frame(*exact[4:]), exact.shape[1])
+        affine = Affine.from_intervals(
+            Interval(*exact[:4]), Interval(*exact[4:]), exact.shape[1]
+        )
         table = self.table.cpu().float().reshape(len(self.table), -1).numpy()
         self._rows = NeededRows.find(affine, table).union(self._typical_rows)
 

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from torch import Tensor, nn
 
-from sklearn_normkit._inputs.several import MultiInput
+from sklearn_normkit._inputs.multi_input import MultiInput
 from sklearn_normkit._plain_form.steps import Step
 from sklearn_normkit.interop.torch._tensors import Mask, is_given
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from sklearn_normkit._base.schema import check_width
 from sklearn_normkit._inputs import lost_mask
-from sklearn_normkit._inputs.axes import Axes, is_one_sample
-from sklearn_normkit._inputs.reading import check_padding
+from sklearn_normkit._inputs.axes import Axes, implies_one_sample
+from sklearn_normkit._inputs.reading import check_mask_value_applies
 from sklearn_normkit._plain_form import steps
 from sklearn_normkit._plain_form.formula import Formula
 from sklearn_normkit._plain_form.sample_maps import SampleMap, fit_sample_map
@@ -100,8 +100,8 @@ class SampleScaler(StepModule):
         reference_mask: Mask = None,
     ) -> Tensor:
         """As ``PerSample.transform``."""
-        lost_mask.check_mask(mask, self.needs_mask, self.owner)
-        if is_one_sample(x.ndim, self.channel_axis):
+        lost_mask.check_mask_not_lost(mask, self.needs_mask, self.owner)
+        if implies_one_sample(x.ndim, self.channel_axis):
             arguments = (x, mask, reference, reference_mask)
             return self.forward(*[as_one_sample(item) for item in arguments])[0]
         data = self._read(x, mask)
@@ -131,7 +131,7 @@ class SampleScaler(StepModule):
         channels: int | Sequence[int] | None = None,
     ) -> Tensor:
         """As ``PerSample.revert``. The result is as wide as x or the reference."""
-        if is_one_sample(reference.ndim, self.channel_axis):
+        if implies_one_sample(reference.ndim, self.channel_axis):
             return self.revert(
                 x[None],
                 reference[None],
@@ -161,7 +161,7 @@ class SampleScaler(StepModule):
         channel_axis = self.channel_axis
         if x.ndim == 2:  # Its columns are time steps if there is only one channel.
             channel_axis = None if shape_of(sample_map.width)[1] == 1 else 1
-        channel_axes = Axes.of(shape_of(x), channel_axis).all_kept
+        channel_axes = Axes.from_shape(shape_of(x), channel_axis).kept_axes
         data = MaskedTensor(x, channel_axes, broadcast_mask(mask, x, channel_axes))
         mapped = self.before_unscale(self._inverse_surroundings.prepare(x, data.keep))
         if self.unscale is not None:
@@ -178,7 +178,7 @@ class SampleScaler(StepModule):
             and is_given(mask)
             and shape_of(x)[1:] == shape_of(reference)[1:]
         )
-        lost_mask.check_reference_mask(
+        lost_mask.check_reference_mask_not_lost(
             reference_mask, self.needs_mask, is_masked_alike, self.owner
         )
 
@@ -187,19 +187,19 @@ class SampleScaler(StepModule):
         shape = shape_of(x)
         if len(shape) == 2:
             check_series(self.channel_axis, self._fitted_ndim, "x")
-        return Axes.of(shape, self.channel_axis if len(shape) > 2 else None)
+        return Axes.from_shape(shape, self.channel_axis if len(shape) > 2 else None)
 
     def _read(self, x: Tensor, mask: Mask) -> MaskedTensor:
         """Check x, and combine its mask with its padding."""
         axes = self._find_axes(x)
-        channel_axes = axes.all_kept
+        channel_axes = axes.kept_axes
         if x.ndim == len(channel_axes) + 1:
             raise ValueError(
                 f"channel_axis={self.channel_axis} keeps every axis of a sample, "
                 "which leaves one value to take each statistic from."
             )
         if self._mask_value is not None and x.ndim > 2:
-            check_padding(self._mask_value, axes, self.channel_axis)
+            check_mask_value_applies(self._mask_value, axes, self.channel_axis)
         keep = broadcast_mask(mask, x, channel_axes)
         keep = self._surroundings.hide_padding(x, keep, channel_axes)
         return MaskedTensor(x, channel_axes, keep)

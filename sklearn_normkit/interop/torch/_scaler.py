@@ -3,9 +3,9 @@
 from torch import Tensor
 
 from sklearn_normkit._inputs import lost_mask
-from sklearn_normkit._inputs.axes import Axes, axes_to_add, is_one_sample
-from sklearn_normkit._inputs.reading import check_padding
-from sklearn_normkit._math import Affine, Frame
+from sklearn_normkit._inputs.axes import Axes, count_axes_to_add, implies_one_sample
+from sklearn_normkit._inputs.reading import check_mask_value_applies
+from sklearn_normkit._math import Affine, Interval
 from sklearn_normkit._plain_form import steps
 from sklearn_normkit.interop.torch._maps import (
     AffineModule,
@@ -24,7 +24,7 @@ from sklearn_normkit.interop.torch._tensors import (
 )
 
 # A center and a divisor that float32 cannot hold, as those of most fits.
-_TYPICAL = Affine.of(Frame(1.0, 0.1, 0.3), Frame(), 1)
+_TYPICAL = Affine.from_intervals(Interval(1.0, 0.1, 0.3), Interval(), 1)
 
 
 class Scaler(StepModule):
@@ -40,19 +40,19 @@ class Scaler(StepModule):
         self.scale = AffineModule(scaling.affine, shape, _TYPICAL)
         self.after = MapSequence(scaling.after, shape)
         self.before_unscale = MapSequence(inverse.before, shape)
-        self.unscale = AffineModule(inverse.affine, shape, _TYPICAL.inverse())
+        self.unscale = AffineModule(inverse.affine, shape, _TYPICAL.inverted())
         self.after_unscale = MapSequence(inverse.after, shape)
         self._surroundings = Surroundings.from_scaling(scaling)
         self._inverse_surroundings = Surroundings.from_scaling(inverse)
         self._schema = step.schema
         self._mask_value = scaling.mask_value
-        self._axes_after_samples = axes_to_add(scaling.channel_axis)
+        self._axes_after_samples = count_axes_to_add(scaling.channel_axis)
 
     def forward(
         self, x: Tensor, mask: Mask = None, groups: Tensor | None = None
     ) -> Tensor:
         """As ``transform``. A scaler of groups also gets the group of each sample."""
-        lost_mask.check_mask(mask, self.needs_mask, self.owner)
+        lost_mask.check_mask_not_lost(mask, self.needs_mask, self.owner)
         return self._map_any_shape(x, mask, groups, is_inverse=False)
 
     def inverse(
@@ -69,7 +69,7 @@ class Scaler(StepModule):
         if x.ndim == 1 and self._schema.width in (1, None):
             column = x[(slice(None),) + (None,) * self._axes_after_samples]
             return self._map_batch(column, mask, groups, is_inverse).flatten()
-        if x.ndim == 1 or is_one_sample(x.ndim, self.channel_axis):
+        if x.ndim == 1 or implies_one_sample(x.ndim, self.channel_axis):
             if isinstance(mask, Tensor) and mask.ndim != x.ndim:
                 raise ValueError(
                     f"x is one sample of shape {shape}, so mask must have as many "
@@ -81,7 +81,7 @@ class Scaler(StepModule):
     def _map_batch(
         self, x: Tensor, mask: Mask, groups: Tensor | None, is_inverse: bool
     ) -> Tensor:
-        axes = Axes.of(shape_of(x), self.channel_axis)
+        axes = Axes.from_shape(shape_of(x), self.channel_axis)
         self._schema.check_axes(axes, self.owner, "")
         if is_inverse:
             surroundings = self._inverse_surroundings
@@ -94,9 +94,9 @@ class Scaler(StepModule):
             surroundings = self._surroundings
             before, affine, after = self.before, self.scale, self.after
             if self._mask_value is not None:
-                check_padding(self._mask_value, axes, self.channel_axis)
+                check_mask_value_applies(self._mask_value, axes, self.channel_axis)
 
-        channel_axes = axes.all_kept
+        channel_axes = axes.kept_axes
         keep = broadcast_mask(mask, x, channel_axes)
         keep = surroundings.hide_padding(x, keep, channel_axes)
         mapped = before(surroundings.prepare(x, keep), channel_axes)

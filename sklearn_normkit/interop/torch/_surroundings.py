@@ -98,7 +98,7 @@ def _padding_by_dtype(
         return None
     padding: dict[torch.dtype, float | None] = {}
     for dtype in _FLOATS:
-        padding[dtype] = rounding.nearest(float(mask_value), dtype)
+        padding[dtype] = rounding.round_scalar(float(mask_value), dtype)
     for dtype in _INTEGERS + _UNSIGNED:
-        padding[dtype] = masks.padding_value(mask_value, torch.empty(0, dtype=dtype))
+        padding[dtype] = masks.cast_mask_value(mask_value, torch.empty(0, dtype=dtype))
     return padding

@@ -93,7 +93,7 @@ class TableAdapter(StepModule):
         self._layout = replace(step, step=steps.Step(owner=step.owner))
 
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
-        lost_mask.check_mask(mask, self.needs_mask, self.owner)
+        lost_mask.check_mask_not_lost(mask, self.needs_mask, self.owner)
         return self._run_on_any_shape(x, mask, is_inverse=False)
 
     def inverse(self, x: Tensor, mask: Mask = None) -> Tensor:

@@ -44,7 +44,7 @@ def broadcast_mask(
         return None
     shape = shape_of(x)
     keep: Tensor = mask
-    masks.aligned_shape(shape_of(keep), shape, channel_axes, "mask")
+    masks.aligned_mask_shape(shape_of(keep), shape, channel_axes, "mask")
     if keep.dtype != torch.bool:
         if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
             # This refuses all values but 0 and 1.

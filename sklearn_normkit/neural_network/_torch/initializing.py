@@ -10,7 +10,7 @@ from torch import nn
 from sklearn_normkit.initializers import Constant, Uniform
 from sklearn_normkit.initializers._sampling import (
     AnyGenerator,
-    QuickGenerator,
+    BoxMullerGenerator,
     make_spawner,
 )
 from sklearn_normkit.initializers._streams import Stream
@@ -74,7 +74,7 @@ def initialize_weights(
         weights_at_risk = [weight for weight in changed_weights if weight.is_computed]
 
     # Each weight has its own child generator, and torch's seed comes from one more.
-    spawn_child = make_spawner(generator, QuickGenerator)
+    spawn_child = make_spawner(generator, BoxMullerGenerator)
     torch_seed = _draw_torch_seed(spawn_child(len(weights)))
     with torch.no_grad(), ExitStack() as stack:
         if weights_at_risk:

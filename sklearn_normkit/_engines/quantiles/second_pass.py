@@ -15,7 +15,7 @@ from sklearn_normkit._engines.quantiles.first_pass import run_first_pass
 from sklearn_normkit._engines.quantiles.reader import Centers, make_readers
 from sklearn_normkit._engines.quantiles.sifting import Collector
 from sklearn_normkit._engines.quantiles.summary import Quantiles
-from sklearn_normkit._math.ranks import rank_of
+from sklearn_normkit._math.ranks import quantile_rank
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 LEAST_ROOM = 1 << 17
 
 
-class Rereading(Protocol):
+class RereadableData(Protocol):
     """Data that can be read again, in batches that each have all the channels."""
 
     @property
@@ -40,8 +40,8 @@ class Rereading(Protocol):
         """Call ``summarize`` on each batch, and return the results merged into one."""
 
 
-def exact(
-    data: Rereading,
+def exact_quantiles(
+    data: RereadableData,
     summary: Quantiles,
     levels: np.ndarray,
     centers: Centers | None = None,
@@ -66,7 +66,7 @@ def exact(
 
 
 def summarize_again(
-    data: Rereading, centers: Centers | None, bracket: np.ndarray | None = None
+    data: RereadableData, centers: Centers | None, bracket: np.ndarray | None = None
 ) -> Quantiles:
     """Read the data again for a summary of its distances from ``centers``, or of its
     values if that is None. A ``bracket`` limits it to those between its two rows."""
@@ -80,7 +80,10 @@ def summarize_again(
 
 
 def _run_second_pass(
-    data: Rereading, summary: Quantiles, levels: np.ndarray, centers: Centers | None
+    data: RereadableData,
+    summary: Quantiles,
+    levels: np.ndarray,
+    centers: Centers | None,
 ) -> np.ndarray:
     """Return a few quantiles in shape (len(levels), channels), by collecting the values
     that the summary leaves possible for each. Channels without slack are not computed.
@@ -88,7 +91,7 @@ def _run_second_pass(
     Where the values are too many to hold, a summary of them alone narrows the bracket,
     and the data is read once more.
     """
-    ranks = rank_of(levels[:, None], summary.total)
+    ranks = quantile_rank(levels[:, None], summary.total)
     brackets = np.array([summary.bracket(rank) for rank in ranks])
     # A channel that is exact already gets an empty bracket, which collects nothing.
     brackets[:, 1] = np.where(summary.slack > 0, brackets[:, 1], brackets[:, 0])
@@ -116,7 +119,7 @@ def _run_second_pass(
 
 
 def _collect(
-    data: Rereading,
+    data: RereadableData,
     brackets: np.ndarray,
     unit: np.ndarray,
     capacity: int,
@@ -143,7 +146,7 @@ def _collect(
 
 
 def _narrow_bracket(
-    data: Rereading,
+    data: RereadableData,
     bracket: np.ndarray,
     rank: np.ndarray,
     unit: np.ndarray,

@@ -12,7 +12,7 @@ import numpy as np
 
 from sklearn_normkit._engines import devices, portable
 from sklearn_normkit._engines.batch import Batch, Box, Output
-from sklearn_normkit._engines.cells.batch import Cells, cells_of
+from sklearn_normkit._engines.cells.batch import Cells, cell_indices
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._engines.protocol import Engine, Traits
 from sklearn_normkit._math import Affine
@@ -101,7 +101,7 @@ def _flatten_rows(batch: Cells) -> Iterator[tuple[Box, Batch, np.ndarray]]:
             _flatten_leading_axes(xp, array, block.values.shape) for array in block
         )
         flat = Batch(values, axis=1, keep=keep, weight=weight)
-        yield box, flat, cells_of(batch.codes[box[0]], batch.width)
+        yield box, flat, cell_indices(batch.codes[box[0]], batch.width)
 
 
 def _flatten_leading_axes(

@@ -372,16 +372,3 @@ def count_shared_samples(inputs: Inputs) -> int:
         )
     check_input_labels_agree(inputs)
     return next(iter(counts.values()), 0)
-
-
-# Former names.
-inputs_of = unpack_inputs
-is_dataset = is_xarray_dataset
-kind_of = collection_kind
-build = pack_inputs
-rebuilt = pack_inputs_like
-check_keys = check_input_keys
-columns_of = column_labels_by_input
-samples_in = num_samples
-count_samples = count_shared_samples
-# End of former names.
