@@ -4,7 +4,7 @@ Only the last step of a launch is replaced. The kernels get the raw addresses, a
 argument types, that a GPU would get.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -61,6 +61,12 @@ def interpret(monkeypatch):
             return access(builder, pointers, *rest)
 
         return run
+
+    # Outside debug mode, Triton computes its overflow checks and then ignores them.
+    # They take nearly half of the interpreter's time.
+    shared_builder = interpreter.interpreter_builder
+    options = replace(shared_builder.options, sanitize_overflow=False)
+    monkeypatch.setattr(shared_builder, "options", options)
 
     builder = interpreter.InterpreterBuilder
     for name, mask_at in (("create_masked_load", 0), ("create_masked_store", 1)):
