@@ -12,7 +12,14 @@ import sklearn_normkit
 ROOT = Path(sklearn_normkit.__file__).parent
 FILES = [path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py"]
 LAYERS = [
-    *("_show_versions", "interop", "inspection", "neural_network", "compose"),
+    *(
+        "_show_versions",
+        "interop",
+        "inspection",
+        "_plain_form",
+        "neural_network",
+        "compose",
+    ),
     *("scopes", "scalers", "sequences", "initializers", "_base"),
     *("_inputs", "_engines", "_math", "_sklearn", "_saving", "_extras", "_version"),
     "_warnings",

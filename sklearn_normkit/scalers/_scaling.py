@@ -104,8 +104,7 @@ class Scaling:
 
     def without_offsets(self) -> Self:
         """Return the scaling of a spread, such as a standard deviation."""
-        if not self.is_affine:
-            raise ValueError("return_std needs an affine target transformer.")
+        check_is_affine(self.before, self.after)
         return replace(self, affine=self.affine.without_offsets())
 
     def take(self, channels: Channels | list[int] | None) -> Self:
@@ -255,6 +254,14 @@ def _invert_maps(maps: tuple[ElementwiseMap, ...]) -> tuple[ElementwiseMap, ...]
     if not maps:
         return maps
     return tuple(step.inverted() for step in reversed(maps))
+
+
+def check_is_affine(
+    before: Sequence[ElementwiseMap], after: Sequence[ElementwiseMap]
+) -> None:
+    """Raise if there are maps beside the affine one, since no spread can pass them."""
+    if before or after:
+        raise ValueError("return_std needs an affine target transformer.")
 
 
 def _take_names(names: ChannelNames, channels: Channels | list[int]) -> ChannelNames:

@@ -114,7 +114,7 @@ class PerGroupState(NamedTuple):
         inputs = {name: fitted.compute_map() for name, fitted in self.inputs.items()}
         return self._replace(inputs=inputs)
 
-    def linear(self) -> "PerGroupState":
+    def without_offsets(self) -> "PerGroupState":
         """Return a copy whose maps have no offsets, which is how a spread, such as a
         standard deviation, is scaled."""
         inputs = dict(self.inputs)

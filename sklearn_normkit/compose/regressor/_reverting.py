@@ -12,53 +12,79 @@ from sklearn_normkit._base.estimator import overrides
 from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit.compose.hybrid._hybrid import MultiInputHybrid
 from sklearn_normkit.scalers import Strategy
+from sklearn_normkit.scalers._scaling import check_is_affine
 from sklearn_normkit.scopes import PerGroup
 
 
-def reverter(transformer: BaseEstimator, spread: bool) -> BaseEstimator:
-    """A twin whose inverse hides no NaN prediction behind ``fill_value``. For a
-    ``spread``, such as a standard deviation, it also leaves the offsets out."""
-    if transformer is None or isinstance(transformer, str):  # a Pipeline's idle step
+def copy_for_predictions(transformer: BaseEstimator, spread: bool) -> BaseEstimator:
+    """Return a copy of a fitted target transformer whose inverse suits predictions.
+
+    It hides no NaN behind ``fill_value``. For a ``spread``, such as a standard
+    deviation, it also leaves the offsets out. What needs no change is not copied.
+    """
+    if transformer is None or isinstance(transformer, str):  # It is an idle step.
         return transformer
     if isinstance(transformer, FrozenEstimator):
-        return reverter(transformer.estimator, spread)
+        return copy_for_predictions(transformer.estimator, spread)
     if isinstance(transformer, Pipeline):
         pipeline = copy.copy(transformer)
-        pipeline.steps = [(n, reverter(step, spread)) for n, step in transformer.steps]
+        pipeline.steps = [
+            (name, copy_for_predictions(step, spread))
+            for name, step in transformer.steps
+        ]
         return pipeline
-    ours = isinstance(transformer, Transformer)
-    if spread and (not ours or overrides(transformer, "inverse_transform")):
-        return _without_offsets(transformer)
+    is_ours = isinstance(transformer, Transformer)
+    if spread and (not is_ours or overrides(transformer, "inverse_transform")):
+        return _copy_foreign_without_offsets(transformer)
     if isinstance(transformer, MultiInputHybrid):
-        plan = transformer._fitted_state()
-        if spread and plan.fixed:  # each call would clone its members
-            raise ValueError(
-                "return_std needs a hybrid that was fitted on targets. This one has "
-                "fixed statistics, so pass it without FrozenEstimator."
-            )
-        plan = plan.replace_transformers(
-            lambda group: reverter(group.transformer, spread)
-        )
-        return transformer._shallow_copy()._set_state(plan)
+        return _copy_hybrid(transformer, spread)
     if isinstance(transformer, PerGroup):
-        scope, groups = transformer._shallow_copy(), transformer._fitted_state()
-        scope.strategy = clone(transformer._resolved_strategy()).set_params(
-            fill_value=None
-        )
-        scope._state = groups.linear() if spread else groups
-        return scope
-    if isinstance(transformer, Strategy) and (
-        spread or transformer.fill_value is not None
-    ):
-        scaler, state = transformer._shallow_copy(), transformer._fitted_state()
-        scaler.fill_value = None
-        if spread and state.affine is not None:
-            scaler._set_state(state._replace(affine=state.affine.without_offsets()))
-        return scaler
+        return _copy_per_group(transformer, spread)
+    if isinstance(transformer, Strategy):
+        return _copy_strategy(transformer, spread)
     return transformer
 
 
-def _without_offsets(transformer: BaseEstimator) -> BaseEstimator:
+def _copy_hybrid(hybrid: MultiInputHybrid, spread: bool) -> MultiInputHybrid:
+    """Return a hybrid whose members all went through ``copy_for_predictions``."""
+    plan = hybrid._fitted_state()
+    if spread and plan.fixed:  # Each call would clone the original members again.
+        raise ValueError(
+            "return_std needs a hybrid that was fitted on targets. This one has "
+            "fixed statistics, so pass it without FrozenEstimator."
+        )
+    plan = plan.replace_transformers(
+        lambda group: copy_for_predictions(group.transformer, spread)
+    )
+    return hybrid._shallow_copy()._set_state(plan)
+
+
+def _copy_per_group(scope: PerGroup, spread: bool) -> PerGroup:
+    """Return the scope without ``fill_value``, and for a spread without offsets."""
+    duplicate = scope._shallow_copy()
+    strategy = clone(scope._resolved_strategy())
+    duplicate.strategy = strategy.set_params(fill_value=None)
+    if spread:
+        check_is_affine(strategy._maps_before(), strategy._maps_after())
+        duplicate._state = scope._fitted_state().without_offsets()
+    return duplicate
+
+
+def _copy_strategy(strategy: Strategy, spread: bool) -> Strategy:
+    """Return the strategy without ``fill_value``, and for a spread without offsets."""
+    if not spread and strategy.fill_value is None:
+        return strategy
+    duplicate = strategy._shallow_copy()
+    duplicate.fill_value = None
+    state = strategy._fitted_state()
+    if spread and state.affine is not None:
+        check_is_affine(strategy._maps_before(), strategy._maps_after())
+        duplicate._set_state(state._replace(affine=state.affine.without_offsets()))
+    return duplicate
+
+
+def _copy_foreign_without_offsets(transformer: BaseEstimator) -> BaseEstimator:
+    """Return one of scikit-learn's affine scalers with its shift switched off."""
     scaler = copy.copy(transformer)
     if isinstance(scaler, preprocessing.StandardScaler):
         scaler.with_mean = False

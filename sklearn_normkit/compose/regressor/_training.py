@@ -26,7 +26,7 @@ from sklearn_normkit.compose.regressor._delegation import (
     call_regressor,
     needs_flat_targets,
 )
-from sklearn_normkit.compose.regressor._reverting import reverter
+from sklearn_normkit.compose.regressor._reverting import copy_for_predictions
 from sklearn_normkit.compose.regressor._rows import UsableRows
 from sklearn_normkit.compose.regressor._state import RegressorState, read_target_columns
 from sklearn_normkit.scalers._scaling import Direction
@@ -188,7 +188,7 @@ class Parts(NamedTuple):
             )
         if self.target_member is None:
             return scaled
-        transformer = reverter(self.target_member.transformer, spread)
+        transformer = copy_for_predictions(self.target_member.transformer, spread)
         member = as_member(transformer, self.target_member.title)
         scaled, _, remove_key = self._add_group_key(scaled, target_mask=None, X=X)
         y = remove_key(member.apply("inverse_transform", scaled, metadata))
