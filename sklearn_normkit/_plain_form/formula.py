@@ -33,6 +33,8 @@ class Input(NamedTuple):
 class Constant(NamedTuple):
     value: object
     """A float, or nested lists of floats."""
+    is_float64: bool
+    """Whether NumPy widens a float32 array that meets it. A Python number does not."""
 
 
 class Call(NamedTuple):
@@ -53,6 +55,12 @@ class Formula(NamedTuple):
     @property
     def input_names(self) -> list[Hashable]:
         return [item.name for item in self.instructions if isinstance(item, Input)]
+
+    @property
+    def gives_float64(self) -> bool:
+        """Whether a constant makes NumPy compute in float64, whatever the input."""
+        constants = [item for item in self.instructions if isinstance(item, Constant)]
+        return any(constant.is_float64 for constant in constants)
 
     def evaluate(
         self, xp: Namespace, inputs: Mapping[Hashable, Array], like: Array
@@ -99,7 +107,8 @@ class Recorder:
         """Return the instruction that gives the operand; a number gets a new one."""
         if not isinstance(operand, Symbol):
             numbers = np.asarray(operand).astype(np.float64, casting="same_kind")
-            operand = self._append(Constant(numbers.tolist()))
+            is_float64 = (np.float32(0) + operand).dtype == np.float64
+            operand = self._append(Constant(numbers.tolist(), is_float64))
         return int(operand.position)
 
     def _append(self, instruction: Instruction) -> "Symbol":
@@ -124,6 +133,12 @@ class FormulaMap(ElementwiseMap):
 
     formula: Formula
     inverse_formula: Formula | None
+
+    @property
+    def gives_float64(self) -> bool:
+        """Whether the direction that ``apply`` takes widens its input."""
+        formula = self.inverse_formula if self.is_inverted else self.formula
+        return formula is not None and formula.gives_float64
 
     def forward(self, xp: Namespace, x: Array, *parameters: Array) -> Array:
         return self.formula.evaluate(xp, {"x": x}, like=x)[0]

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.schema import Schema
 from sklearn_normkit._inputs.axes import Shape
-from sklearn_normkit._math.elementwise import ElementwiseMap
+from sklearn_normkit._plain_form.formula import FormulaMap
 from sklearn_normkit._plain_form.sample_maps import SampleRule
 from sklearn_normkit.scalers._scaling import Scaling
 
@@ -95,7 +95,7 @@ class ScaleEachSample(Step):
 class ApplyMap(Step):
     """Put every entry through one function."""
 
-    map: ElementwiseMap
+    map: FormulaMap
     has_inverse: bool
 
 
@@ -345,6 +345,16 @@ class Regress(Step):
     @property
     def children(self) -> list[Step]:
         return [self.input, self.regressor, self.target]
+
+
+def takes_several_inputs(root: Step) -> bool:
+    """Whether some step of a model was fitted on several inputs."""
+    return any(
+        isinstance(step, SplitInputs)
+        or (isinstance(step, Reshape) and step.container is not None)
+        or (isinstance(step, ScaleByKey) and None not in step.parts)
+        for step in all_steps(root)
+    )
 
 
 # Steps that have no plain form ------------------------------------------------------

@@ -29,7 +29,7 @@ def test_a_duplicate_is_still_frozen(model, duplicate):
     model = clone(model).fit(X)
     expected = model.transform(X)
     frozen = duplicate(FrozenEstimator(model))
-    assert_array_equal(frozen.fit(X * [1, 5]).transform(X), expected)
+    assert_array_equal(frozen.fit(X * [1, 5], None).transform(X), expected)
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)

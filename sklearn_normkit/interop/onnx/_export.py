@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, is_regressor
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit._extras import require
 from sklearn_normkit._inputs import frames, multi_input
+from sklearn_normkit._plain_form import steps
 from sklearn_normkit.interop.onnx import _example, _runtime
 from sklearn_normkit.interop.onnx._emit import emit_outputs, exportable_steps
-from sklearn_normkit.interop.onnx._graph import Outputs, Proto
+from sklearn_normkit.interop.onnx._graph import Outputs, Proto, cannot_export
 
 
 def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
@@ -67,6 +68,8 @@ def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
         require("skl2onnx", extra="onnx", needed_by="to_onnx")
     root = exportable_steps(model)
     example = _example.read_example(model, X)
+    if multi_input.collection_kind(X) and not steps.takes_several_inputs(root):
+        raise cannot_export(root.title, "X holds several inputs, but it takes one.")
     # The model goes first, so that it checks X as it always does.
     result = _run_model(model, example.X)
     graph, x = example.start_graph()

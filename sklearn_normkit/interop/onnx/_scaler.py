@@ -52,10 +52,11 @@ def scale(
 def apply_map(
     graph: Graph, step: steps.ApplyMap, x: Tensor, *, is_inverse: bool
 ) -> Tensor:
-    """Return x after one function or its inverse. Floats keep their dtype."""
+    """Return x after one function or its inverse, in the dtype that NumPy gives."""
     elementwise_map = step.map.inverted() if is_inverse else step.map
     mapped = elementwise_map.apply(np, trace(graph, x))
-    dtype = x.dtype if x.dtype.kind == "f" else np.float64
+    keeps_dtype = x.dtype.kind == "f" and not elementwise_map.gives_float64
+    dtype = x.dtype if keeps_dtype else np.float64
     return graph.cast(Tensor(mapped.name, mapped.dtype, x.shape), dtype)
 
 

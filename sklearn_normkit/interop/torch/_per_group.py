@@ -66,11 +66,12 @@ class GroupFinder(KeepsDtypes):
             fitted = self.key_terms.double().sum(0)
         else:
             fitted = self.key_terms[0]
-        keys = keys.detach().to(fitted.dtype)
+        # The search wants contiguous keys, and under vmap only a copy is sure to be.
+        keys = keys.detach().to(fitted.dtype, copy=True)
         groups = torch.where(keys.isnan(), self.missing_group, self.unseen_group)
         if not self._n_keys:
             return groups
-        positions = torch.searchsorted(fitted, keys.contiguous())
+        positions = torch.searchsorted(fitted, keys)
         positions = positions.clamp(max=self._n_keys - 1)
         return torch.where(fitted[positions] == keys, positions, groups)
 

@@ -1,5 +1,6 @@
 """The modules that scale by fitted statistics, or apply one function."""
 
+import torch
 from torch import Tensor
 
 from sklearn_normkit._inputs import lost_mask
@@ -7,9 +8,9 @@ from sklearn_normkit._inputs.axes import Axes, count_axes_to_add, implies_one_sa
 from sklearn_normkit._inputs.reading import check_mask_value_applies
 from sklearn_normkit._math import Affine, Interval
 from sklearn_normkit._plain_form import steps
+from sklearn_normkit._plain_form.formula import FormulaMap
 from sklearn_normkit.interop.torch._maps import (
     AffineModule,
-    ElementwiseModule,
     MapSequence,
 )
 from sklearn_normkit.interop.torch._module import StepModule
@@ -19,6 +20,7 @@ from sklearn_normkit.interop.torch._tensors import (
     as_one_sample,
     broadcast_mask,
     floating_dtype,
+    has_float64,
     shape_of,
     widen,
 )
@@ -109,25 +111,26 @@ class Function(StepModule):
 
     def __init__(self, step: steps.ApplyMap) -> None:
         super().__init__(step)
-        self.function = ElementwiseModule(step.map)
-        self.inverse_function = None
-        if step.has_inverse:
-            self.inverse_function = ElementwiseModule(step.map.inverted())
+        self._map = step.map
+        self._inverse_map = step.map.inverted() if step.has_inverse else None
 
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
         """As ``transform``."""
-        return self._run(self.function, x, mask)
+        return self._run(self._map, x, mask)
 
     def inverse(self, x: Tensor, mask: Mask = None) -> Tensor:
         """As ``inverse_transform``."""
-        if self.inverse_function is None:
+        if self._inverse_map is None:
             raise TypeError(
                 f"{self.owner} has no inverse_func made of elementwise functions."
             )
-        return self._run(self.inverse_function, x, mask)
+        return self._run(self._inverse_map, x, mask)
 
-    def _run(self, function: ElementwiseModule, x: Tensor, mask: Mask) -> Tensor:
+    def _run(self, function: FormulaMap, x: Tensor, mask: Mask) -> Tensor:
+        """Apply one direction, in float64 wherever NumPy would and the device can."""
         self._refuse_mask(mask)
         shape_of(x)  # This refuses anything but a tensor.
         dtype = floating_dtype(x)
-        return function(widen(x, dtype)).to(dtype)
+        if function.gives_float64 and has_float64(x):
+            dtype = torch.float64
+        return function.apply(torch, widen(x, dtype)).to(dtype)
