@@ -347,7 +347,7 @@ class Regress(Step):
         return [self.input, self.regressor, self.target]
 
 
-def takes_several_inputs(root: Step) -> bool:
+def was_fitted_on_several_inputs(root: Step) -> bool:
     """Whether some step of a model was fitted on several inputs."""
     return any(
         isinstance(step, SplitInputs)

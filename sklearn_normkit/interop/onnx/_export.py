@@ -68,7 +68,7 @@ def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
         require("skl2onnx", extra="onnx", needed_by="to_onnx")
     root = exportable_steps(model)
     example = _example.read_example(model, X)
-    if multi_input.collection_kind(X) and not steps.takes_several_inputs(root):
+    if multi_input.collection_kind(X) and not steps.was_fitted_on_several_inputs(root):
         raise cannot_export(root.title, "X holds several inputs, but it takes one.")
     # The model goes first, so that it checks X as it always does.
     result = _run_model(model, example.X)
