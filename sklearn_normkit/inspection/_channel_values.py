@@ -1,7 +1,7 @@
-"""The values of each channel, before and after a transformer, less the absent ones."""
+"""Collects the values that each channel has before and after a transformer."""
 
 import copy
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -26,30 +26,54 @@ from sklearn_normkit._plain_form.steps import Step
 from sklearn_normkit._plain_form.walker import to_steps
 from sklearn_normkit._sklearn import check_feature_names_in
 from sklearn_normkit.compose._steps import first_step, iter_steps
+from sklearn_normkit.inspection._channel_destinations import follow_channels
+
+# These are NumPy's three kinds of string, its dates and its durations.
+_TEXT_AND_TIME_KINDS = "USTMm"
+_MAX_NAMES_IN_MESSAGE = 3
 
 
 class Channel(NamedTuple):
+    """One channel's values before and after a transformer, as two 1-D arrays.
+
+    Both lack the entries that were absent in the input, however they were filled.
+    """
+
     name: str
     before: np.ndarray
     after: np.ndarray
-    scaled: bool
-    """False if it is text, or if every step passed it through."""
+    is_scaled: bool
+    """False if the channel is text, or if every step passed it through."""
 
 
-def channels(transformer: BaseEstimator, X: Array, mask: Array) -> list[Channel]:
-    """Those that were scaled, which others could dwarf; all, if none was."""
-    found = list(_every_channel(transformer, X, mask))
-    if not found:
+def collect_channels(
+    transformer: BaseEstimator, X: Array, mask: Array
+) -> list[Channel]:
+    """Transform X, and return the values before and after for each scaled channel.
+
+    Channels that are passed through are left out, since they could dwarf the others in
+    a plot. If none is scaled, all are returned. ``mask`` is None, or True keeps.
+    """
+    _check_comparable(transformer, X)
+    inputs = multi_input.unpack_inputs(X)
+    result = _transform_copy(transformer, X, mask)
+    if inputs is None:
+        channels = list(
+            _iter_array_channels(transformer, X, result, mask, default_axis=1)
+        )
+    else:
+        channels = list(_iter_multi_input_channels(transformer, inputs, result, mask))
+    if not channels:
         raise ValueError(
             f"{type(transformer).__name__} drops or replaces every channel, so none "
             "can be compared."
         )
-    return [channel for channel in found if channel.scaled] or found
+    scaled_channels = [channel for channel in channels if channel.is_scaled]
+    return scaled_channels or channels
 
 
-def _every_channel(
-    transformer: BaseEstimator, X: Array, mask: Array
-) -> Iterator[Channel]:
+def _check_comparable(transformer: BaseEstimator, X: Array) -> None:
+    """Raise unless X is in memory, and the transformer is fitted and keeps columns."""
     if not hasattr(transformer, "transform"):
         raise TypeError(
             f"ChannelDisplay needs a transformer, got {type(transformer).__name__}. "
@@ -58,184 +82,232 @@ def _every_channel(
     check_is_fitted(transformer)
     if as_container(X).lazy:
         raise TypeError("ChannelDisplay needs X in memory. Compute a sample of it.")
-    steps = list(iter_steps(transformer))
-    for step in steps:
-        _check_in_place(step)
-    takes_mask = any(has_fit_parameter(step, "mask") for step in steps)
-    options = {"mask": mask} if mask is not None and takes_mask else {}
-    inputs = multi_input.unpack_inputs(X)
-    result = transformer.transform(_private(X), **options)
-    if inputs is None:
-        yield from _of_array(transformer, X, result, mask, 1)
+    for step in iter_steps(transformer):
+        _check_columns_stay_in_place(step)
+
+
+def _check_columns_stay_in_place(step: BaseEstimator) -> None:
+    """Raise if the feature names of a foreign step show that it moves or mixes columns.
+
+    Our own transformers may move columns, because their plain form tells where to.
+    """
+    if isinstance(step, Transformer) or not hasattr(step, "get_feature_names_out"):
         return
-    results = multi_input.unpack_inputs(result)
-    if results is None:
-        raise _reshaped(transformer, "several inputs", np.shape(result))
+    names_in = list(check_feature_names_in(step))
+    names_out = list(step.get_feature_names_out())
+    if names_out != names_in:
+        raise _layout_changed_error(
+            step,
+            f"the columns {format_short_list(names_in, _MAX_NAMES_IN_MESSAGE)}",
+            format_short_list(names_out, _MAX_NAMES_IN_MESSAGE),
+        )
+
+
+def _transform_copy(transformer: BaseEstimator, X: Array, mask: Array) -> Array:
+    """Return a transformed copy of X. The mask is passed only if a step takes one."""
+    takes_mask = any(
+        has_fit_parameter(step, "mask") for step in iter_steps(transformer)
+    )
+    X_copy = _copy_inputs(X)  # A transformer with copy=False writes into its input.
+    if mask is not None and takes_mask:
+        return transformer.transform(X_copy, mask=mask)
+    return transformer.transform(X_copy)
+
+
+def _copy_inputs(X: Array) -> Array:
+    """Return a deep copy of one array or of several inputs, without any gradients."""
+    collection_kind = multi_input.collection_kind(X)
+    if collection_kind is None:
+        return copy.deepcopy(detached(X))
+    inputs = multi_input.unpack_inputs(X) or {}
+    copies = {key: _copy_inputs(values) for key, values in inputs.items()}
+    return multi_input.pack_inputs(collection_kind, copies)
+
+
+def _iter_multi_input_channels(
+    transformer: BaseEstimator,
+    inputs: dict[Hashable, Array],
+    result: Array,
+    mask: Array,
+) -> Iterator[Channel]:
+    """Yield the channels of several inputs, each named after its input.
+
+    ``result`` is what the transformer made of the ``inputs``. An input that it drops
+    or encodes yields nothing.
+    """
+    outputs = multi_input.unpack_inputs(result)
+    if outputs is None:
+        raise _layout_changed_error(transformer, "several inputs", np.shape(result))
+    # Only a hybrid has a member for each input. Any other transformer serves them all.
     hybrid = first_step(transformer)
     members = getattr(hybrid, "input_transformers_", {})
-    axis = getattr(hybrid, "channel_axis", 1)
+    default_axis = getattr(hybrid, "channel_axis", 1)
+    has_later_steps = len(list(iter_steps(transformer))) > 1
     masks = masks_by_input(mask, list(inputs))
-    kept = [key for key in inputs if members.get(key) != "drop"]
-    if len(kept) != len(results):
-        raise _reshaped(transformer, f"{len(kept)} inputs", len(results))
-    for key, result in zip(kept, results.values(), strict=True):
-        member, value = members.get(key, transformer), inputs[key]
-        if key in members and np.shape(result) != np.shape(value) and len(steps) == 1:
-            continue  # an encoder's
-        found = list(_of_array(member, value, result, masks.get(key), axis))
-        stem = key if isinstance(key, str) else f"input {key}"
-        for channel in found:
-            name = stem if len(found) == 1 else f"{stem}: {channel.name}"
-            yield channel._replace(name=name, scaled=channel.scaled or len(steps) > 1)
-
-
-def _private(X: Array) -> Array:
-    """A copy, since a transformer with ``copy=False`` writes into its input."""
-    if kind := multi_input.collection_kind(X):
-        inputs = multi_input.unpack_inputs(X) or {}
-        return multi_input.pack_inputs(
-            kind, {key: _private(x) for key, x in inputs.items()}
+    kept_keys = [key for key in inputs if members.get(key) != "drop"]
+    if len(kept_keys) != len(outputs):
+        raise _layout_changed_error(
+            transformer, f"{len(kept_keys)} inputs", len(outputs)
         )
-    return copy.deepcopy(detached(X))
+
+    for key, after in zip(kept_keys, outputs.values(), strict=True):
+        before = inputs[key]
+        # If no later step can have changed the shape, then the member is an encoder.
+        if (
+            key in members
+            and np.shape(after) != np.shape(before)
+            and not has_later_steps
+        ):
+            continue
+        member = members.get(key, transformer)
+        channels = list(
+            _iter_array_channels(member, before, after, masks.get(key), default_axis)
+        )
+        input_name = key if isinstance(key, str) else f"input {key}"
+        for channel in channels:
+            name = input_name
+            if len(channels) > 1:
+                name = f"{input_name}: {channel.name}"
+            # A later step may scale what the member passed through.
+            is_scaled = channel.is_scaled or has_later_steps
+            yield channel._replace(name=name, is_scaled=is_scaled)
 
 
-def _of_array(
+def _iter_array_channels(
     transformer: BaseEstimator, X: Array, result: Array, mask: Array, default_axis: int
 ) -> Iterator[Channel]:
-    before, after = _numbers(X), _numbers(result)
+    """Yield each channel of one array or frame X that is still a channel of ``result``.
+
+    ``result`` is what the transformer made of X. If X has more than two axes and the
+    transformer names no channel axis, the channels are on ``default_axis``.
+    """
+    before = _to_numeric_array(X)
+    after = _to_numeric_array(result)
     plain_form = to_steps(transformer, with_inverse=False)
-    axis = _first_setting(plain_form, "channel_axis") if before.ndim > 2 else 1
-    axis = Axes.from_shape(
-        before.shape, default_axis if axis is None else axis
-    ).column_axis
+    axis = _find_channel_axis(plain_form, before.shape, default_axis)
     labels = frames.unique_column_labels(X) or list(range(before.shape[axis]))
-    places, width = _follow_channels(plain_form, labels)
-    if after.shape != (*before.shape[:axis], width, *before.shape[axis + 1 :]):
-        raise _reshaped(transformer, before.shape, after.shape)
-    padding = _first_setting(plain_form, "mask_value")
-    batch = read_batch(as_container(before), axis, padding, mask)
-    block = batch.block((slice(None),) * before.ndim)
-    present = ~np.isnan(block.values)
-    if block.keep is not None:
-        present &= block.keep
-    after = after.reshape(len(present), width, *present.shape[2:])
-    text = _text_in(X)
-    for at, (place, scaled) in sorted(places.items()):
-        shown = present[:, at]
-        values = block.values[:, at][shown], after[:, place][shown]
-        yield Channel(str(labels[at]), *values, scaled and at not in text)
+    destinations, result_width = follow_channels(plain_form, labels)
+    expected_shape = (*before.shape[:axis], result_width, *before.shape[axis + 1 :])
+    if after.shape != expected_shape:
+        raise _layout_changed_error(transformer, before.shape, after.shape)
+
+    # From here on, both arrays have three axes, with the channels in the middle.
+    mask_value = _find_first_setting(plain_form, "mask_value")
+    before, is_present = _read_present_values(before, axis, mask_value, mask)
+    n_leading, _, n_trailing = before.shape
+    after = after.reshape(n_leading, result_width, n_trailing)
+    non_numeric_columns = _find_non_numeric_columns(X)
+    for channel, destination in sorted(destinations.items()):
+        is_shown = is_present[:, channel]
+        yield Channel(
+            name=str(labels[channel]),
+            before=before[:, channel][is_shown],
+            after=after[:, destination.position][is_shown],
+            is_scaled=destination.is_scaled and channel not in non_numeric_columns,
+        )
 
 
-class Destination(NamedTuple):
-    """What becomes of one channel in a transformer's result."""
+def _find_channel_axis(
+    plain_form: Step, shape: tuple[int, ...], default_axis: int
+) -> int:
+    """Return the axis, from 0 up, on which data of this shape has its channels.
 
-    position: int
-    is_scaled: bool
-
-
-def _follow_channels(
-    step: Step, labels: Sequence[Hashable]
-) -> tuple[dict[int, Destination], int]:
-    """Return where each channel that lives on ends up, by its position among the
-    ``labels``; and the number of channels in the result."""
-    if isinstance(step, plain_steps.AsTable):
-        return _follow_channels(step.step, labels)
-    if isinstance(step, plain_steps.SplitChannels):
-        return _follow_branches(step, labels)
-    is_chain = isinstance(step, plain_steps.Chain)
-    destinations = {
-        channel: Destination(channel, is_scaled=not is_chain)
-        for channel in range(len(labels))
-    }
-    if not is_chain:
-        return destinations, len(labels)
-
-    for child in step.children:
-        moves, width = _follow_channels(child, labels)
-        destinations = {
-            channel: Destination(
-                moves[position].position, is_scaled or moves[position].is_scaled
-            )
-            for channel, (position, is_scaled) in destinations.items()
-            if position in moves
-        }
-        if isinstance(child, plain_steps.SplitChannels) or width != len(labels):
-            labels = range(width)  # The names no longer say where a channel is.
-    return destinations, len(labels)
+    For a table that is 1. Otherwise it is the first ``channel_axis`` that any step of
+    the transformer's ``plain_form`` has, or else ``default_axis``.
+    """
+    channel_axis = 1
+    if len(shape) > 2:
+        channel_axis = _find_first_setting(plain_form, "channel_axis")
+    if channel_axis is None:
+        channel_axis = default_axis
+    return Axes.from_shape(shape, channel_axis).column_axis
 
 
-def _follow_branches(
-    step: plain_steps.SplitChannels, labels: Sequence[Hashable]
-) -> tuple[dict[int, Destination], int]:
-    """As ``_follow_channels``, for a hybrid, which finds named columns in any order."""
-    position_of = {label: position for position, label in enumerate(labels)}
-    destinations = {}
-    for branch in step.branches:
-        if not branch.keeps_channels:  # An encoder's columns cannot be compared.
+def _find_first_setting(plain_form: Step, name: str) -> Array:
+    """Return the setting ``name`` of the first step that has it; None if none does.
+
+    ``name`` is "channel_axis" or "mask_value". Steps at any depth are searched.
+    """
+    for step in plain_steps.all_steps(plain_form):
+        # This wrapper only repeats the axis of the composer around it.
+        if isinstance(step, plain_steps.AsTable):
             continue
-        moves, _ = _follow_channels(branch.step, range(len(branch.places)))
-        for index, (position, is_scaled) in moves.items():
-            fitted = branch.channels[index]
-            channel = position_of.get(step.column_names[fitted], fitted)
-            destinations[channel] = Destination(branch.places[position], is_scaled)
-    return destinations, sum(len(branch.places) for branch in step.branches)
+        # A step that scales keeps its settings in its scaling.
+        settings = getattr(step, "scaling", step)
+        value = getattr(settings, name, None)
+        if value is not None:
+            return value
+    return None
 
 
-def _text_in(X: Array) -> set[int]:
-    """The columns of a frame that are no numbers."""
-    columns = frames.to_narwhals(X).iter_columns() if frames.is_frame(X) else ()
-    return {at for at, column in enumerate(columns) if _column(column) is None}
+def _read_present_values(
+    X: np.ndarray, channel_axis: int, mask_value: float | None, mask: Array
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values of X, and flags that are False for NaN, masked or padding.
+
+    Both have three axes: all those before the channels merged into one, the channels,
+    and all those after them merged into one.
+    """
+    batch = read_batch(as_container(X), channel_axis, mask_value, mask)
+    whole_array = (slice(None),) * X.ndim
+    block = batch.block(whole_array)
+    is_present = ~np.isnan(block.values)
+    if block.keep is not None:
+        is_present &= block.keep
+    return block.values, is_present
 
 
-def _numbers(X: Array) -> np.ndarray:
-    """X on the host with two or more axes. Text and dates are absent, like NaN."""
+def _to_numeric_array(X: Array) -> np.ndarray:
+    """Return X as a NumPy array with two or more axes.
+
+    Text, dates and masked entries become NaN, and so count as absent.
+    """
     if frames.is_series(X):
         X = nw.from_native(X, series_only=True).to_frame().to_native()
     if frames.is_frame(X):
-        columns, blank = (
-            map(_column, frames.to_narwhals(X).iter_columns()),
-            np.full(len(X), np.nan),
-        )
-        return np.column_stack([blank if each is None else each for each in columns])
-    if isinstance(X, np.ndarray) and X.dtype.kind in "USTMm":
+        columns = []
+        for column in frames.to_narwhals(X).iter_columns():
+            numbers = _read_numeric_column(column)
+            if numbers is None:
+                numbers = np.full(len(X), np.nan)
+            columns.append(numbers)
+        return np.column_stack(columns)
+
+    if isinstance(X, np.ndarray) and X.dtype.kind in _TEXT_AND_TIME_KINDS:
         X = np.full(X.shape, np.nan)
     array: np.ndarray = to_host(fill_masked_with_nan(as_array(X)))
-    return array[:, None] if array.ndim == 1 else array
+    if array.ndim == 1:
+        return array[:, np.newaxis]
+    return array
 
 
-def _column(column: Array) -> Array:
+def _find_non_numeric_columns(X: Array) -> set[int]:
+    """Return the positions of the columns that hold no numbers, if X is a frame."""
+    if not frames.is_frame(X):
+        return set()
+    return {
+        position
+        for position, column in enumerate(frames.to_narwhals(X).iter_columns())
+        if _read_numeric_column(column) is None
+    }
+
+
+def _read_numeric_column(column: Array) -> Array:
+    """Return a narwhals series as an array of numbers; None if it is not numeric."""
     try:
         return as_array(column.to_native())
     except (TypeError, ValueError):
         return None
 
 
-def _check_in_place(step: BaseEstimator) -> None:
-    """Refuse a step that moves or mixes the columns, as its names for them show."""
-    if isinstance(step, Transformer) or not hasattr(step, "get_feature_names_out"):
-        return
-    given = list(check_feature_names_in(step))
-    if (found := list(step.get_feature_names_out())) != given:
-        raise _reshaped(
-            step,
-            f"the columns {format_short_list(given, 3)}",
-            format_short_list(found, 3),
-        )
+def _layout_changed_error(
+    transformer: BaseEstimator, before: object, after: object
+) -> ValueError:
+    """Return the error for a transformer whose result does not line up with its input.
 
-
-def _first_setting(root: Step, name: str) -> Array:
-    """Return "channel_axis" or "mask_value" from the first step that has set it."""
-    for step in plain_steps.all_steps(root):
-        if isinstance(step, plain_steps.AsTable):  # Its axis is its composer's.
-            continue
-        value = getattr(getattr(step, "scaling", step), name, None)
-        if value is not None:
-            return value
-    return None
-
-
-def _reshaped(transformer: BaseEstimator, given: object, found: object) -> ValueError:
+    ``before`` and ``after`` describe the two in the message, as shapes or in words.
+    """
     return ValueError(
-        f"{type(transformer).__name__} turned {given} into {found}, so its channels "
+        f"{type(transformer).__name__} turned {before} into {after}, so its channels "
         "cannot be compared. Pass only the steps that keep each in its place."
     )

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._engines.devices import Array
-from sklearn_normkit.inspection._channel_values import channels
+from sklearn_normkit.inspection._channel_values import collect_channels
 from sklearn_normkit.inspection._figure import LITERAL_TEXT, import_pyplot
 
 Axes = Any
@@ -95,7 +95,7 @@ class ChannelDisplay:
         names = []
         before = []
         after = []
-        for channel in channels(transformer, X, mask):
+        for channel in collect_channels(transformer, X, mask):
             names.append(channel.name)
             before.append(_compute_finite_quantiles(channel.before))
             after.append(_compute_finite_quantiles(channel.after))

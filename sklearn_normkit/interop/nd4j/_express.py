@@ -1,9 +1,10 @@
-"""A fitted transformer in ND4J's terms, or the reason why it has none."""
+"""Expresses a fitted transformer as ND4J's statistics, or raises why it cannot be."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import NamedTuple, NoReturn, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from sklearn_normkit._inputs.axes import ChannelAxis
 from sklearn_normkit._inputs.labels import format_short_list
@@ -12,99 +13,152 @@ from sklearn_normkit._plain_form import steps
 from sklearn_normkit._plain_form.steps import Step
 from sklearn_normkit.interop.nd4j._stats import FLOOR, Range, Stats
 
-# How far the file's rounding may move a result, in units of the channel's spread.
+# The file's rounding may move a result this far, in units of the channel's spread.
 # float32 gets there once the values are some 10,000 times as large as their spread.
-_ROUNDING = 1e-3
+_MAX_ROUNDING_ERROR = 1e-3
+# A divisor may be below FLOOR by this fraction, which is about one float32 rounding.
+_FLOOR_TOLERANCE = 1e-7
 
 _CHANGES_LAYOUT = "it drops columns or inputs, or changes the number of columns"
 
 
 class ChannelMap(NamedTuple):
-    """Takes ``low`` to ``start``, and ``low + width`` to ``end``, in each channel."""
+    """An affine map that takes ``low`` to ``start``, and ``high`` to ``end``.
+
+    Each array has one entry for each channel.
+    """
 
     title: str
     """How errors name the transformer."""
     low: np.ndarray
     high: np.ndarray
     width: np.ndarray
+    """The distance from ``low`` to ``high``, which a subtraction could round away."""
     start: np.ndarray
     end: np.ndarray
-    min_max: np.ndarray
-    """Whether the channel is scaled by a MinMaxStrategy."""
+    is_min_max: np.ndarray
+    """1 if the channel is scaled by a MinMaxStrategy, and otherwise 0."""
+
+    @property
+    def table(self) -> np.ndarray:
+        """The six arrays as rows, from which ``ChannelMap(title, *table)`` is made."""
+        return np.stack(
+            [self.low, self.high, self.width, self.start, self.end, self.is_min_max]
+        )
 
     def stats(self, feature_range: Range | None) -> Stats:
-        """As a min-max to its own range; or as a mean and a std, which any map has."""
+        """Return the statistics with which ND4J would apply this map, unrounded.
+
+        With a ``feature_range``, which must be the map's ``(start, end)``, they are
+        minima and maxima. With None, they are means and standard deviations, which can
+        express any map.
+        """
         if feature_range is not None:
             return Stats(self.low, self.high, feature_range)
         std = self.width / (self.end - self.start)
-        return Stats(self.low - self.start * std, std)
+        mean = self.low - self.start * std
+        return Stats(mean, std)
 
-    def stored(self, feature_range: Range | None, dtype: Any) -> Stats:
-        """``stats`` in the file's dtype, if ND4J will then scale as we do."""
+    def stored(self, feature_range: Range | None, dtype: DTypeLike) -> Stats:
+        """Return the map's statistics as a file holds them, rounded to ``dtype``.
+
+        They are a min-max to ``feature_range``, or a standardization if that is None.
+        Raise if ND4J would then scale differently, because of its floor or of rounding.
+        """
         exact = self.stats(feature_range)
-        stats = Stats(
+        rounded = Stats(
             exact.first.astype(dtype), exact.second.astype(dtype), feature_range
         )
-        loaded = stats.floored()
+        loaded = rounded.floored()
         if loaded.feature_range != feature_range:
             refuse(self.title, f"ND4J widens a feature_range narrower than {FLOOR}")
-        wanted = exact.second if feature_range is None else self.width
-        change = np.abs(loaded.divisor / wanted - 1)
-        self._require(
-            (wanted >= FLOOR) | (change < 1e-7),
+
+        # ND4J subtracts the first statistic: the mean, or else the minimum.
+        if feature_range is None:
+            divisor = exact.second
+            subtrahend_error = self.low - rounded.first - self.start * divisor
+        else:
+            divisor = self.width
+            subtrahend_error = self.low - rounded.first
+        scale_error = np.abs(loaded.divisor / divisor - 1)
+        shift_error = np.abs(subtrahend_error) / self.width
+        self._check_channels(
+            (divisor >= FLOOR) | (scale_error < _FLOOR_TOLERANCE),
             f"have a divisor below {FLOOR}, to which ND4J would raise it. Fit with "
             f"min_divisor={FLOOR}, or change their unit",
         )
-        offset = self.start * wanted if feature_range is None else 0
-        shift = np.abs(self.low - stats.first - offset) / self.width
-        self._require(
-            change + shift < _ROUNDING,
+        self._check_channels(
+            scale_error + shift_error < _MAX_ROUNDING_ERROR,
             f"have statistics that {np.dtype(dtype)} cannot hold",
         )
-        return stats
+        return rounded
 
-    def _require(self, valid: np.ndarray, complaint: str) -> None:
-        if not valid.all():
-            channels = format_short_list(np.flatnonzero(~valid).tolist())
+    def _check_channels(self, is_valid: np.ndarray, complaint: str) -> None:
+        """Raise if any channel is invalid, with their indices and the ``complaint``."""
+        if not is_valid.all():
+            channels = format_short_list(np.flatnonzero(~is_valid).tolist())
             refuse(self.title, f"the channels {channels} {complaint}")
 
 
 def refuse(title: str, reason: str) -> NoReturn:
+    """Raise the error that the transformer named by ``title`` cannot be saved."""
     raise ValueError(f"Cannot save {title} in ND4J's format: {reason}.")
 
 
 def shared_range(maps: Sequence[ChannelMap]) -> Range | None:
-    """The range to which a min-max takes every channel, if there is one."""
-    if not all(one.min_max.all() for one in maps):
+    """Return the one target range of a min-max that serves every channel of the maps.
+
+    The result is None if some channel is not scaled by a min-max, or the ranges differ.
+    """
+    ranges: set[Range] = set()
+    for array_map in maps:
+        if not array_map.is_min_max.all():
+            return None
+        ranges.update(zip(array_map.start, array_map.end, strict=True))
+    if len(ranges) != 1:
         return None
-    ranges = {pair for one in maps for pair in zip(one.start, one.end, strict=True)}
-    return ranges.pop() if len(ranges) == 1 else None
+    return ranges.pop()
 
 
 def takes_several(step: Step | None) -> bool:
+    """Return whether a step takes several inputs, and not one array."""
     return isinstance(step, steps.SplitInputs)
 
 
-def maps_by_position(step: steps.SplitInputs, name: str) -> dict[int, ChannelMap]:
-    """Return the map of each scaled input. Named inputs count in the fit's order."""
+def is_min_max(step: steps.Scale) -> bool:
+    """Return whether a step takes each channel to a range with two finite bounds."""
+    return bool(np.isfinite(step.scaling.affine.bounds).all())
+
+
+def maps_by_position(step: steps.SplitInputs, side_name: str) -> dict[int, ChannelMap]:
+    """Return the map of each input that a step scales, by the input's position.
+
+    Named inputs count in the order of the fit. ``side_name`` is "inputs" or "outputs",
+    for errors.
+    """
     if not step.keeps_layout:
-        refuse(f"the {step.owner} of {name}", _CHANGES_LAYOUT)
-    is_numbered = all(isinstance(key, int) and key >= 0 for key in step.inputs)
+        refuse(f"the {step.owner} of {side_name}", _CHANGES_LAYOUT)
+    # A model that was loaded from a file may have numbers with gaps, which must stay.
+    keys_are_positions = all(isinstance(key, int) and key >= 0 for key in step.inputs)
     maps = {}
     for index, key in enumerate(step.inputs):
         member = step.steps[key]
-        if not steps.is_idle(member):
-            position = cast(int, key) if is_numbered else index
-            maps[position] = channel_map(member, f"{name}[{key!r}]")
+        if steps.is_idle(member):
+            continue
+        position = cast(int, key) if keys_are_positions else index
+        maps[position] = channel_map(member, f"{side_name}[{key!r}]")
     return dict(sorted(maps.items()))
 
 
 def channel_map(step: Step, place: str, n_channels: int = 0) -> ChannelMap:
     """Return the map of a scaler, or of a hybrid over the channels of one array.
 
-    ``n_channels`` is the number that a scaler without a channel axis is to serve.
+    Raise for a step that ND4J cannot express; ``place`` says where it is, as in
+    "inputs". A scaler without a channel axis is repeated for ``n_channels``, where 0
+    means as many as it was fitted on.
     """
-    while isinstance(step, steps.AsTable):  # The step inside is the one to name.
+    # ND4J lays out the array itself, so only the step inside such a wrapper counts.
+    while isinstance(step, steps.AsTable):
         step = step.step
     title = f"the {step.owner} of {place}"
     if isinstance(step, steps.Unsupported):
@@ -113,7 +167,7 @@ def channel_map(step: Step, place: str, n_channels: int = 0) -> ChannelMap:
         refuse(title, "it takes several inputs, where ND4J has one array")
     if isinstance(step, steps.SplitChannels):
         _check_channel_axis(step.channel_axis, title)
-        return ChannelMap(title, *_join_branches(step, place, title))
+        return _join_branch_maps(step, place, title)
     if not (isinstance(step, steps.Scale) and step.scaling.is_affine):
         refuse(
             title,
@@ -122,25 +176,22 @@ def channel_map(step: Step, place: str, n_channels: int = 0) -> ChannelMap:
         )
 
     _check_channel_axis(step.scaling.channel_axis, title)
-    table = _scale_to_rows(step, title)
-    if step.scaling.channel_axis is None:
-        n_channels = n_channels or step.schema.width or 0
-        if not n_channels:
-            refuse(
-                title,
-                "it has channel_axis=None, and the file needs the number of channels. "
-                "Repeat its statistics for each of them with from_stats",
-            )
-        table = np.repeat(table, n_channels, axis=1)
-    return ChannelMap(title, *table)
-
-
-def is_min_max(step: steps.Scale) -> bool:
-    """Whether the step takes each channel to a fixed range."""
-    return bool(np.isfinite(step.scaling.affine.bounds).all())
+    _check_no_clip_or_fill(step, title)
+    fitted_map = _read_affine_map(step, title)
+    if step.scaling.channel_axis is not None:
+        return fitted_map
+    n_repeats = n_channels or step.schema.width
+    if not n_repeats:
+        refuse(
+            title,
+            "it has channel_axis=None, and the file needs the number of channels. "
+            "Repeat its statistics for each of them with from_stats",
+        )
+    return ChannelMap(title, *np.repeat(fitted_map.table, n_repeats, axis=1))
 
 
 def _check_channel_axis(channel_axis: ChannelAxis, title: str) -> None:
+    """Raise unless the channels are on axis 1, as in ND4J, or are all scaled alike."""
     if channel_axis not in (1, None):
         refuse(
             title,
@@ -149,8 +200,8 @@ def _check_channel_axis(channel_axis: ChannelAxis, title: str) -> None:
         )
 
 
-def _scale_to_rows(step: steps.Scale, title: str) -> np.ndarray:
-    """Return the arrays of the step's ``ChannelMap``, as the rows of one table."""
+def _check_no_clip_or_fill(step: steps.Scale, title: str) -> None:
+    """Raise if a scaler clips, looks for padding or fills, none of which ND4J does."""
     scaling = step.scaling
     settings = {
         "clip": step.clip if scaling.affine.clip else None,
@@ -158,52 +209,80 @@ def _scale_to_rows(step: steps.Scale, title: str) -> np.ndarray:
         "fill_value": scaling.fill_value,
     }
     for name, value in settings.items():
-        if value is not None:
-            switched_off = False if isinstance(value, bool | np.bool_) else None
-            refuse(
-                title,
-                f"ND4J has nothing like {name}={value!r}. If you will do that step "
-                f"yourself there, call set_params({name}={switched_off}) first",
-            )
-    source = scaling.affine.source
-    empty = np.flatnonzero(np.isnan(source.origin + source.width))
-    if empty.size:
+        if value is None:
+            continue
+        off_value = False if isinstance(value, bool | np.bool_) else None
         refuse(
-            title, f"the channels {format_short_list(empty.tolist())} have seen no data"
+            title,
+            f"ND4J has nothing like {name}={value!r}. If you will do that step "
+            f"yourself there, call set_params({name}={off_value}) first",
         )
-    low, high = _end_points(source)
-    start, end = _end_points(scaling.affine.target)
-    min_max = np.full_like(low, is_min_max(step))
-    return np.stack([low, high, source.width / source.unit, start, end, min_max])
 
 
-def _end_points(interval: Interval) -> tuple[np.ndarray, np.ndarray]:
+def _read_affine_map(step: steps.Scale, title: str) -> ChannelMap:
+    """Return a scaler's fitted affine map. Raise if a channel has no statistics."""
+    affine = step.scaling.affine
+    source = affine.source
+    empty_channels = np.flatnonzero(np.isnan(source.origin + source.width))
+    if empty_channels.size:
+        channels = format_short_list(empty_channels.tolist())
+        refuse(title, f"the channels {channels} have seen no data")
+    low, high = _compute_end_points(source)
+    start, end = _compute_end_points(affine.target)
+    return ChannelMap(
+        title,
+        low=low,
+        high=high,
+        width=np.asarray(source.width / source.unit),
+        start=start,
+        end=end,
+        is_min_max=np.full_like(low, is_min_max(step)),
+    )
+
+
+def _compute_end_points(interval: Interval) -> tuple[np.ndarray, np.ndarray]:
+    """Return where each channel's interval starts and ends, in the data's units."""
+    # The excess is what rounding took from the width. Every field was multiplied by
+    # the unit, a power of two that guards against overflow.
     far_end = interval.origin + interval.width + interval.excess
     return interval.origin / interval.unit, far_end / interval.unit
 
 
-def _join_branches(step: steps.SplitChannels, place: str, title: str) -> np.ndarray:
-    """Return the rows of a hybrid's ``ChannelMap``, from those of its members."""
-    width = len(step.column_names)
-    n_kept = sum(len(branch.channels) for branch in step.branches)
-    if n_kept < width or not all(branch.keeps_channels for branch in step.branches):
-        refuse(title, _CHANGES_LAYOUT)
-    identity = np.array([[0.0], [1.0], [1.0], [0.0], [1.0], [False]])
-    table = np.repeat(identity, width, axis=1)
-    scaled = [branch for branch in step.branches if not steps.is_idle(branch.step)]
-    for branch in scaled:
-        where = f"the group {branch.name!r} in {place}"
-        member = channel_map(branch.step, where, len(branch.channels))
-        table[:, branch.channels] = member[1:]
+def _join_branch_maps(step: steps.SplitChannels, place: str, title: str) -> ChannelMap:
+    """Return one map for all of a hybrid's channels, made from its members' maps.
 
-    was_masked = any(
+    Errors call the hybrid ``title``, and say that a member is in ``place``.
+    """
+    n_channels = len(step.column_names)
+    n_kept = sum(len(branch.channels) for branch in step.branches)
+    keeps_channels = all(branch.keeps_channels for branch in step.branches)
+    if n_kept < n_channels or not keeps_channels:
+        refuse(title, _CHANGES_LAYOUT)
+
+    # A channel that no member scales keeps the identity, from [0, 1] to [0, 1].
+    zeros = np.zeros(n_channels)
+    ones = np.ones(n_channels)
+    identity = ChannelMap(
+        title, low=zeros, high=ones, width=ones, start=zeros, end=ones, is_min_max=zeros
+    )
+    table = identity.table
+    n_scaled = 0
+    for branch in step.branches:
+        if steps.is_idle(branch.step):
+            continue
+        member_place = f"the group {branch.name!r} in {place}"
+        member_map = channel_map(branch.step, member_place, len(branch.channels))
+        table[:, branch.channels] = member_map.table
+        n_scaled += len(branch.channels)
+
+    was_fitted_with_mask = any(
         isinstance(inner, steps.Scale) and inner.schema.masked
         for inner in steps.all_steps(step)
     )
-    if was_masked and sum(len(branch.channels) for branch in scaled) < width:
+    if was_fitted_with_mask and n_scaled < n_channels:
         refuse(
             title,
             "it was fitted with a mask, and ND4J would also zero the hidden steps of "
             "the channels that it passes through. Give those a scaler too",
         )
-    return table
+    return ChannelMap(title, *table)

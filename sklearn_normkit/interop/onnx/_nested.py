@@ -1,4 +1,4 @@
-"""Our steps inside an estimator that skl2onnx converts, such as an ensemble."""
+"""Converts our steps where skl2onnx meets them inside an ensemble or the like."""
 
 from collections.abc import Callable, Iterator
 from importlib import import_module
@@ -22,60 +22,81 @@ from sklearn_normkit.interop.onnx._graph import (
 )
 from sklearn_normkit.neural_network import MLPClassifier, MLPRegressor
 
-Walk = Callable[[Graph, BaseEstimator, Value], Outputs]
-"""Adds a model's nodes to a graph."""
-Theirs = Any
+EmitModel = Callable[[Graph, BaseEstimator, Value], Outputs]
+"""Adds the nodes that apply a fitted model to a value, and returns their outputs."""
+Skl2onnxObject = Any
 """One of skl2onnx's scopes, operators, containers or types."""
 
+# skl2onnx knows all our classes under this one name.
 _ALIAS = "SklearnNormkit"
-_TYPES: dict[np.dtype, str] = {
+
+# These are the names of classes in skl2onnx.common.data_types.
+_TYPE_NAME_BY_DTYPE: dict[np.dtype, str] = {
     np.dtype(np.float32): "FloatTensorType",
     np.dtype(np.float64): "DoubleTensorType",
     np.dtype(np.int64): "Int64TensorType",
     TEXT: "StringTensorType",
 }
+_DTYPE_BY_TYPE_NAME = {name: dtype for dtype, name in _TYPE_NAME_BY_DTYPE.items()}
 
 
-def tensor_type(skl2onnx: ModuleType, dtype: np.dtype, shape: object) -> Theirs:
-    return getattr(skl2onnx.common.data_types, _TYPES[dtype])(shape)
+def make_tensor_type(
+    skl2onnx: ModuleType, dtype: np.dtype, shape: object
+) -> Skl2onnxObject:
+    """Return the object by which skl2onnx describes a tensor's dtype and shape."""
+    type_class = getattr(skl2onnx.common.data_types, _TYPE_NAME_BY_DTYPE[dtype])
+    return type_class(shape)
 
 
-class Converter:
-    """Answers skl2onnx when it meets one of our steps, with a graph of that step."""
+class NestedConverter:
+    """The two callbacks through which skl2onnx converts one of our steps.
 
-    def __init__(self, skl2onnx: ModuleType, walk: Walk) -> None:
-        self._skl2onnx, self._walk = skl2onnx, walk
-        # Its ensembles look a member's class up in this table, and in no argument.
-        aliases = import_module("skl2onnx._supported_operators")
-        known = aliases.sklearn_operator_name_map
-        for cls in (*_family(Estimator), *_family(MLPRegressor)):
-            if cls not in known:
-                skl2onnx.update_registered_converter(
-                    cls, _ALIAS, self.set_types, self.add_nodes
-                )
-        # An ensemble passes options to a classifier, which only skl2onnx's own takes.
-        for cls in _family(MLPClassifier):
-            if not overrides(cls, "predict", "predict_proba"):
-                known.setdefault(cls, known[neural_network.MLPClassifier])
-        self.overrides = {
-            "custom_shape_calculators": {SimpleImputer: self.set_types},
+    For each step, skl2onnx makes an *operator*, which holds the estimator and its input
+    and output variables. It calls ``set_output_type`` with that, and then
+    ``add_nodes``. Making a converter registers the callbacks for our classes.
+    """
+
+    def __init__(self, skl2onnx: ModuleType, emit_model: EmitModel) -> None:
+        self._skl2onnx = skl2onnx
+        self._emit_model = emit_model
+        self._register_classes()
+
+    @property
+    def conversion_options(self) -> dict[str, object]:
+        """The arguments that make ``convert_sklearn`` leave ``SimpleImputer`` to us.
+
+        Its own imputer would round to float32. The class is not ours to register.
+        """
+        return {
+            "custom_shape_calculators": {SimpleImputer: self.set_output_type},
             "custom_conversion_functions": {SimpleImputer: self.add_nodes},
         }
 
-    def set_types(self, operator: Theirs) -> None:
-        y = self._graph(operator)[1]
-        kind = tensor_type(self._skl2onnx, y.dtype, [None, *y.shape[1:]])
-        operator.outputs[0].set_type(kind)
+    def set_output_type(self, operator: Skl2onnxObject) -> None:
+        """Tell skl2onnx the dtype and shape of the result of the operator's step."""
+        _, result = self._build_graph(operator)
+        shape = [None, *result.shape[1:]]
+        output_type = make_tensor_type(self._skl2onnx, result.dtype, shape)
+        operator.outputs[0].set_type(output_type)
 
-    def add_nodes(self, scope: Theirs, operator: Theirs, container: Theirs) -> None:
-        graph, y = self._graph(operator)
-        model = graph.finish(_ALIAS, {"variable": y})
+    def add_nodes(
+        self, scope: Skl2onnxObject, operator: Skl2onnxObject, container: Skl2onnxObject
+    ) -> None:
+        """Add the nodes of the operator's step to the model that skl2onnx is building.
+
+        ``container`` collects that model's nodes, and ``scope`` hands out its names.
+        """
+        graph, result = self._build_graph(operator)
+        model = graph.finish(_ALIAS, {"variable": result})
+        # The prefix keeps the names of this step apart from those of other steps.
         prefix = scope.get_unique_operator_name(f"{PREFIX}member") + "_"
         inner = graph.onnx.compose.add_prefix_graph(model.graph, prefix)
         for constant in inner.initializer:
             container.initializers.append(constant)
-        for outer, own in zip(operator.inputs, inner.input, strict=True):
-            container.add_node("Identity", outer.full_name, own.name)
+
+        # Identity nodes tie the step's inputs and output to skl2onnx's variables.
+        for variable, inner_input in zip(operator.inputs, inner.input, strict=True):
+            container.add_node("Identity", variable.full_name, inner_input.name)
         container.nodes += inner.node
         container.add_node(
             "Identity", inner.output[0].name, operator.outputs[0].full_name
@@ -84,35 +105,66 @@ class Converter:
             (opset.domain, opset.version) for opset in model.opset_import
         }
 
-    def _graph(self, operator: Theirs) -> tuple[Graph, Tensor]:
-        step, dtypes = operator.raw_operator, {n: d for d, n in _TYPES.items()}
-        inputs = []
-        for at, given in enumerate(operator.inputs):
-            shape = list(given.type.shape or [None, None])
-            if shape[1:] == [None]:
-                shape[1] = getattr(step, "n_features_in_", None)
-            dtype = dtypes[type(given.type).__name__]
-            inputs.append(Tensor(f"input_{at}", dtype, (None, *shape[1:])))
-        graph = Graph(inputs, {})
+    def _register_classes(self) -> None:
+        """Make our estimators and their subclasses known to skl2onnx, for good."""
+        # Its ensembles look a member's class up in this table, and in no argument.
+        supported_operators = import_module("skl2onnx._supported_operators")
+        alias_by_class = supported_operators.sklearn_operator_name_map
+        for cls in _iter_class_and_subclasses(Estimator, MLPRegressor):
+            if cls not in alias_by_class:
+                self._skl2onnx.update_registered_converter(
+                    cls, _ALIAS, self.set_output_type, self.add_nodes
+                )
+        # An ensemble passes options to a classifier, which only skl2onnx's own
+        # converter takes. That one serves any subclass that predicts as its base does.
+        for cls in _iter_class_and_subclasses(MLPClassifier):
+            if not overrides(cls, "predict", "predict_proba"):
+                mlp_alias = alias_by_class[neural_network.MLPClassifier]
+                alias_by_class.setdefault(cls, mlp_alias)
+
+    def _build_graph(self, operator: Skl2onnxObject) -> tuple[Graph, Tensor]:
+        """Return a new graph of only the operator's step, and that step's result."""
+        estimator = operator.raw_operator
+        inputs = _read_inputs(operator)
+        graph = Graph(inputs, example_lengths={})
         x = inputs[0] if len(inputs) == 1 else graph.join(inputs)
-        parts = list(self._walk(graph, step, x).values())
-        if len({part.dtype == TEXT for part in parts}) > 1:
+        outputs = list(self._emit_model(graph, estimator, x).values())
+        is_text = [output.dtype == TEXT for output in outputs]
+        if any(is_text) and not all(is_text):
             raise cannot_export(
-                type(step).__name__,
+                type(estimator).__name__,
                 "inside an ensemble, a step cannot pass on both text and numbers. "
                 "Let it encode the text, or drop it.",
             )
-        y = graph.as_tensor(parts)
-        if is_regressor(step) and len(y.shape) == 1:
-            y = graph.reshape_samples(y, (1,))
-        # The steps around it expect the precision that they gave it.
-        double = any(part.dtype == np.float64 for part in inputs)
-        number = np.float64 if double else np.float32
-        return graph, y if y.dtype == TEXT else graph.cast(y, number)
+
+        result = graph.as_tensor(outputs)
+        if is_regressor(estimator) and len(result.shape) == 1:
+            # In skl2onnx, a regressor with one target gives a column.
+            result = graph.reshape_samples(result, (1,))
+        if result.dtype == TEXT:
+            return graph, result
+        # The steps around this one expect the precision that they gave it.
+        if any(tensor.dtype == np.float64 for tensor in inputs):
+            return graph, graph.cast(result, np.float64)
+        return graph, graph.cast(result, np.float32)
 
 
-def _family(cls: type) -> Iterator[type]:
-    yield cls
-    children: list[type] = cls.__subclasses__()
-    for child in children:
-        yield from _family(child)
+def _read_inputs(operator: Skl2onnxObject) -> list[Tensor]:
+    """Return a tensor for each input variable of one of skl2onnx's operators."""
+    inputs = []
+    for index, variable in enumerate(operator.inputs):
+        # A variable that has no shape is taken for a table of unknown size.
+        shape = list(variable.type.shape or [None, None])
+        sample_shape = shape[1:]
+        if sample_shape == [None]:
+            sample_shape = [getattr(operator.raw_operator, "n_features_in_", None)]
+        dtype = _DTYPE_BY_TYPE_NAME[type(variable.type).__name__]
+        inputs.append(Tensor(f"input_{index}", dtype, (None, *sample_shape)))
+    return inputs
+
+
+def _iter_class_and_subclasses(*classes: type) -> Iterator[type]:
+    """Yield each of the classes, followed by its subclasses at any depth."""
+    for cls in classes:
+        yield cls
+        yield from _iter_class_and_subclasses(*cls.__subclasses__())
