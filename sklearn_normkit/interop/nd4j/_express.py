@@ -46,7 +46,7 @@ class ChannelMap(NamedTuple):
             [self.low, self.high, self.width, self.start, self.end, self.is_min_max]
         )
 
-    def stats(self, feature_range: Range | None) -> Stats:
+    def to_exact_stats(self, feature_range: Range | None) -> Stats:
         """Return the statistics with which ND4J would apply this map, unrounded.
 
         With a ``feature_range``, which must be the map's ``(start, end)``, they are
@@ -59,13 +59,13 @@ class ChannelMap(NamedTuple):
         mean = self.low - self.start * std
         return Stats(mean, std)
 
-    def stored(self, feature_range: Range | None, dtype: DTypeLike) -> Stats:
+    def to_stored_stats(self, feature_range: Range | None, dtype: DTypeLike) -> Stats:
         """Return the map's statistics as a file holds them, rounded to ``dtype``.
 
         They are a min-max to ``feature_range``, or a standardization if that is None.
         Raise if ND4J would then scale differently, because of its floor or of rounding.
         """
-        exact = self.stats(feature_range)
+        exact = self.to_exact_stats(feature_range)
         rounded = Stats(
             exact.first.astype(dtype), exact.second.astype(dtype), feature_range
         )
@@ -120,7 +120,7 @@ def shared_range(maps: Sequence[ChannelMap]) -> Range | None:
     return ranges.pop()
 
 
-def takes_several(step: Step | None) -> bool:
+def takes_several_inputs(step: Step | None) -> bool:
     """Return whether a step takes several inputs, and not one array."""
     return isinstance(step, steps.SplitInputs)
 
@@ -163,7 +163,7 @@ def channel_map(step: Step, place: str, n_channels: int = 0) -> ChannelMap:
     title = f"the {step.owner} of {place}"
     if isinstance(step, steps.Unsupported):
         refuse(title, step.reason.removesuffix("."))
-    if takes_several(step):
+    if takes_several_inputs(step):
         refuse(title, "it takes several inputs, where ND4J has one array")
     if isinstance(step, steps.SplitChannels):
         _check_channel_axis(step.channel_axis, title)

@@ -21,7 +21,7 @@ from sklearn_normkit.interop.nd4j._express import (
     maps_by_position,
     refuse,
     shared_range,
-    takes_several,
+    takes_several_inputs,
 )
 from sklearn_normkit.interop.nd4j._stats import NONE, Range, Stats
 from sklearn_normkit.interop.nd4j._stream import (
@@ -95,7 +95,7 @@ def save_nd4j(
     input_step = _plain_form_of(inputs, "inputs")
     output_step = _plain_form_of(outputs, "outputs")
     with np.errstate(all="ignore"):
-        if takes_several(input_step) or takes_several(output_step):
+        if takes_several_inputs(input_step) or takes_several_inputs(output_step):
             kind, body = _pack_several_arrays(input_step, output_step, dtype)
         elif input_step is None:
             raise ValueError(
@@ -243,10 +243,14 @@ def _convert_to_stats(
     """
     pairs = list(zip(maps, feature_ranges, strict=True))
     if dtype is None:
-        exact = [array_map.stats(feature_range) for array_map, feature_range in pairs]
+        exact = [
+            array_map.to_exact_stats(feature_range)
+            for array_map, feature_range in pairs
+        ]
         dtype = np.float32 if all(map(_fits_float32, exact)) else np.float64
     return [
-        array_map.stored(feature_range, dtype) for array_map, feature_range in pairs
+        array_map.to_stored_stats(feature_range, dtype)
+        for array_map, feature_range in pairs
     ]
 
 

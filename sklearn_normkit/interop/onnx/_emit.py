@@ -23,7 +23,7 @@ from sklearn_normkit.interop.onnx._graph import (
     Value,
     cannot_export,
     has_text,
-    single,
+    require_one_input,
 )
 
 
@@ -50,9 +50,9 @@ def emit_outputs(graph: Graph, step: Step, x: Data) -> Outputs:
             x = _emit_forward(graph, earlier, x)
         return emit_outputs(graph, step.steps[-1], x)
     if isinstance(step, steps.Network):
-        return _mlp.predict(graph, step, graph.as_tensor(single(x)))
+        return _mlp.predict(graph, step, graph.as_tensor(require_one_input(x)))
     if isinstance(step, steps.Foreign) and _is_predictor(step.estimator):
-        outputs = _foreign.convert(graph, step, single(x), _emit_nested)
+        outputs = _foreign.convert(graph, step, require_one_input(x), _emit_nested)
         if is_regressor(step.estimator):
             return {"variable": next(iter(outputs.values()))}
         return outputs
@@ -82,17 +82,19 @@ def _emit_forward(graph: Graph, step: Step, x: Data) -> Data:
                 x = _emit_forward(graph, child, x)
             return x
         case steps.ScaleEachSample():
-            return _per_sample.scale(graph, step, graph.as_tensor(single(x)))
+            return _per_sample.scale(graph, step, graph.as_tensor(require_one_input(x)))
         case steps.Impute():
-            return _imputer.impute(graph, step, single(x))
+            return _imputer.impute(graph, step, require_one_input(x))
         case steps.Reshape():
             return _splitting.flatten(graph, step, x)
         case steps.Concatenate():
-            return _splitting.concatenate(graph, step, single(x), _emit_forward)
+            return _splitting.concatenate(
+                graph, step, require_one_input(x), _emit_forward
+            )
         case steps.Regress():
             return _emit_regression(graph, step, x)
         case steps.Foreign():
-            return _emit_foreign_transform(graph, step, single(x))
+            return _emit_foreign_transform(graph, step, require_one_input(x))
     return _emit_either_way(graph, step, x, is_inverse=False)
 
 
@@ -106,7 +108,9 @@ def _emit_inverse(graph: Graph, step: Step, y: Data) -> Data:
         case steps.Impute():  # Nothing tells which entries were filled.
             return y
         case steps.Reshape():
-            return _splitting.unflatten(graph, step, graph.as_tensor(single(y)))
+            return _splitting.unflatten(
+                graph, step, graph.as_tensor(require_one_input(y))
+            )
     return _emit_either_way(graph, step, y, is_inverse=True)
 
 
@@ -115,10 +119,10 @@ def _emit_either_way(graph: Graph, step: Step, x: Data, is_inverse: bool) -> Dat
     emit = _emit_inverse if is_inverse else _emit_forward
     match step:
         case steps.Scale():
-            values = graph.as_tensor(single(x))
+            values = graph.as_tensor(require_one_input(x))
             return _scaler.scale(graph, step, values, is_inverse=is_inverse)
         case steps.ApplyMap():
-            values = graph.as_tensor(single(x))
+            values = graph.as_tensor(require_one_input(x))
             return _scaler.apply_map(graph, step, values, is_inverse=is_inverse)
         case steps.ScaleByKey():
             return _per_group.scale(graph, step, x, is_inverse=is_inverse)
@@ -126,7 +130,7 @@ def _emit_either_way(graph: Graph, step: Step, x: Data, is_inverse: bool) -> Dat
             return _splitting.run_as_table(graph, step, x, emit)
         case steps.SplitChannels():
             return _splitting.split_channels(
-                graph, step, single(x), emit, is_inverse=is_inverse
+                graph, step, require_one_input(x), emit, is_inverse=is_inverse
             )
         case steps.SplitInputs() if isinstance(x, dict):
             return _splitting.split_inputs(graph, step, x, emit)
@@ -162,15 +166,15 @@ def _emit_regression(graph: Graph, step: steps.Regress, x: Data) -> Data:
 
     if step.reverts_by_sample:
         assert isinstance(step.input, steps.ScaleEachSample)
-        reference = graph.as_tensor(single(x))
-        values = graph.as_tensor(single(y))
+        reference = graph.as_tensor(require_one_input(x))
+        values = graph.as_tensor(require_one_input(y))
         return _per_sample.revert(
             graph, step.input, values, reference, step.sample_channels
         )
     if step.target_lookup is not None:
         assert isinstance(step.target, steps.Scale)
         groups = _per_group.find_groups(graph, step.target, step.target_lookup, x)
-        values = graph.as_tensor(single(y))
+        values = graph.as_tensor(require_one_input(y))
         return _scaler.scale(graph, step.target, values, is_inverse=True, groups=groups)
     y = _emit_inverse(graph, step.target, y)
-    return graph.take(single(y), [0]) if step.has_extra_columns else y
+    return graph.take(require_one_input(y), [0]) if step.has_extra_columns else y

@@ -122,7 +122,7 @@ def _read_non_numeric_input(X: Array) -> Example:
 
     Text with one axis, such as the documents for a vectorizer, is the one feed "X".
     """
-    columns = columns_of(X)
+    columns = split_into_columns(X)
     if not frames.is_frame(X) and np.ndim(X) == 1:
         documents = columns[0][:, 0]
         return Example(X, {"X": documents})
@@ -151,7 +151,7 @@ def as_host_array(values: Array) -> np.ndarray:
     return on_host.astype(on_host.dtype.newbyteorder("="), copy=False)
 
 
-def columns_of(X: Array) -> list[np.ndarray]:
+def split_into_columns(X: Array) -> list[np.ndarray]:
     """Return each column of a frame or table as an array of shape (samples, 1).
 
     Each has a dtype of its own, so that text and numbers can stand side by side.

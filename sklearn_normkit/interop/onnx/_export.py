@@ -82,7 +82,7 @@ def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
     exported = graph.finish(title, outputs)
     if check:
         expected = _expected_outputs(model, example.X, result, outputs)
-        _runtime.compare(title, exported, example.feeds, expected)
+        _runtime.check_graph_outputs(title, exported, example.feeds, expected)
     return exported
 
 
@@ -108,11 +108,11 @@ def _expected_outputs(
             for key, values in results.items()
         }
     if "variable_0" in outputs:
-        return dict(zip(outputs, _example.columns_of(result), strict=True))
+        return dict(zip(outputs, _example.split_into_columns(result), strict=True))
     if frames.is_frame(result):
-        result = np.hstack(_example.columns_of(result))
-    expected = {next(iter(outputs)): _runtime.dense(result)}
+        result = np.hstack(_example.split_into_columns(result))
+    expected = {next(iter(outputs)): _runtime.to_dense_array(result)}
     if "probabilities" in outputs and hasattr(model, "predict_proba"):
         probabilities = model.predict_proba(copy.deepcopy(X))
-        expected["probabilities"] = _runtime.dense(probabilities)
+        expected["probabilities"] = _runtime.to_dense_array(probabilities)
     return expected

@@ -61,7 +61,7 @@ def cannot_export(title: str, reason: str) -> ExportError:
     return ExportError(f"Cannot export {title} to ONNX: {reason}")
 
 
-def single(x: Data) -> Value:
+def require_one_input(x: Data) -> Value:
     """Return x unchanged, or raise if it is a dict of several inputs."""
     if isinstance(x, dict):
         raise ExportError(

@@ -39,7 +39,7 @@ def start_session(graph: Proto) -> Session:
     )
 
 
-def compare(
+def check_graph_outputs(
     title: str,
     graph: Proto,
     feeds: Mapping[str, Array],
@@ -116,14 +116,14 @@ def _run_in_batches(
     outputs_by_batch = []
     for start in range(0, n_samples, batch_size):
         rows = slice(start, start + batch_size)
-        batch = {name: dense(values[rows]) for name, values in inputs.items()}
+        batch = {name: to_dense_array(values[rows]) for name, values in inputs.items()}
         outputs = session.run(output_names, batch)
-        outputs_by_batch.append([dense(output) for output in outputs])
+        outputs_by_batch.append([to_dense_array(output) for output in outputs])
     batches_by_output = zip(*outputs_by_batch, strict=True)
     return [np.concatenate(batches) for batches in batches_by_output]
 
 
-def dense(values: Array) -> np.ndarray:
+def to_dense_array(values: Array) -> np.ndarray:
     """Return an array, a sparse matrix or a list of tables as one dense NumPy array.
 
     A classifier of several targets gives such a list. Its tables go side by side.

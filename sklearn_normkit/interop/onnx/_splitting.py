@@ -12,7 +12,7 @@ from sklearn_normkit.interop.onnx._graph import (
     Table,
     Tensor,
     Value,
-    single,
+    require_one_input,
 )
 
 Emit = Callable[[Graph, steps.Step, Data], Data]
@@ -30,7 +30,7 @@ def split_channels(
         sources = branch.places if is_inverse else branch.channels
         targets = branch.restored if is_inverse else branch.places
         part = graph.take(x, sources, axis)
-        result = single(emit(graph, branch.step, part))
+        result = require_one_input(emit(graph, branch.step, part))
         if isinstance(result, Tensor):  # skl2onnx may not have known its lengths.
             shape = list((part[0] if isinstance(part, list) else part).shape)
             shape[axis] = len(targets)
@@ -52,10 +52,10 @@ def split_inputs(
     for name, member in step.steps.items():
         value = x[name]
         if isinstance(value, list) or len(value.shape) > 1:
-            results[name] = single(emit(graph, member, value))
+            results[name] = require_one_input(emit(graph, member, value))
             continue
         column = graph.reshape_samples(value, (1,))
-        result = graph.as_tensor(single(emit(graph, member, column)))
+        result = graph.as_tensor(require_one_input(emit(graph, member, column)))
         if result.shape[1:] == (1,):
             result = graph.reshape_samples(result, ())
         results[name] = result
@@ -73,7 +73,7 @@ def concatenate(graph: Graph, step: steps.Concatenate, x: Value, emit: Emit) -> 
     results = []
     for branch in step.branches:
         part = x if branch.columns is None else graph.take(x, branch.columns)
-        result = single(emit(graph, branch.step, part))
+        result = require_one_input(emit(graph, branch.step, part))
         if branch.weight is not None:
             result = _multiply(graph, graph.as_tensor(result), branch.weight)
         results.append(result)
@@ -97,7 +97,7 @@ def run_as_table(graph: Graph, step: steps.AsTable, x: Data, emit: Emit) -> Data
     channels_last = graph.op("Transpose", x.name, perm=order)
     flat = graph.op("Flatten", channels_last, axis=ndim - 1)
     table = Tensor(flat, x.dtype, (None, x.shape[axis]))
-    result = graph.as_tensor(single(emit(graph, step.step, table)))
+    result = graph.as_tensor(require_one_input(emit(graph, step.step, table)))
 
     positions = graph.op("Shape", channels_last, end=-1)
     width = graph.op("Shape", result.name, start=1)
