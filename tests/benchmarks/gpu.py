@@ -8,6 +8,7 @@ import functools
 import os
 import subprocess
 import sys
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -35,7 +36,8 @@ def main(options):
     sys.stdout.flush()
     if find_spec("triton"):
         command = [sys.executable, __file__, str(options.scale)]
-        subprocess.run(command, env=environment, check=True)
+        # The times below do not need the interpreter, which fails in an old Triton.
+        subprocess.run(command, env=environment, check=False)
     device = torch.device(options.device)
     if device.type == "cuda" and not torch.cuda.is_available():
         print("\nThere is no GPU, so no time was measured.")
@@ -131,6 +133,8 @@ def count_bytes(scale):
 
     patch = pytest.MonkeyPatch()
     launches = interpreter.interpret(patch)
+    # If the interpreter fails, the portable engine's bytes must not pass as fused.
+    warnings.filterwarnings("error", ".*GPU kernels do not work")
     print(f"Counted on {4 * scale:.2g} MB. Fixed costs weigh more on less.\n")
     print("| Bytes moved, in units of X | Engine | Fit | Transform | Inverse |")
     print("|---|---|---|---|---|")
