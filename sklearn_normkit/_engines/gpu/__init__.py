@@ -62,6 +62,7 @@ def shifted_sums(
     Here w is the weight of a value x, and d is ``x * unit - shift``. Both ``shift`` and
     ``unit`` have one entry per channel, and a ``unit`` of None is 1.
     """
+    # The kernel is compiled, and so checked, separately with and without a unit.
     options = (unit is None,)
     return np.asarray(_run_pass("shifted_sums", options, batch, shift, unit))
 
@@ -82,9 +83,10 @@ def apply(
     # The kernels write only into a new array, of a dtype that Triton has.
     if out is not None or devices.dtype_name(output.dtype) not in launch.TYPES:
         return portable.apply(batch, affine, output, out)
+    # Each combination of these is compiled, and so checked, separately.
     options = (output.dtype, affine.plain, affine.clip)
-    result, is_suspect = _run_pass("apply", options, batch, affine, output)
-    return result, is_suspect
+    result, is_too_large = _run_pass("apply", options, batch, affine, output)
+    return result, is_too_large
 
 
 def _run_pass(name: str, options: Hashable, batch: Batch, *arguments: object) -> Any:
@@ -92,7 +94,8 @@ def _run_pass(name: str, options: Hashable, batch: Batch, *arguments: object) ->
 
     The modules ``check``, ``passes`` and ``portable`` each have a function of the name.
     ``options`` holds whatever among the ``arguments`` selects other machine code, so
-    that each variant of the pass is checked before its first use.
+    that each variant of the pass is checked before its first use. After one failure,
+    the portable engine serves for the rest of the process.
     """
     global _failure
     values = batch.values

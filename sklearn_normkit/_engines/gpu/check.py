@@ -22,7 +22,11 @@ _TOLERANCE = 1e-13
 
 
 def shifted_sums(like: Batch, shift: np.ndarray, unit: np.ndarray | None) -> None:
-    """Raise KernelError if the kernels get the sums wrong for batches like this one."""
+    """Raise KernelError if the kernels get the sums wrong for batches like this one.
+
+    It tries made-up data, so ``shift`` is ignored, and ``unit`` matters only in whether
+    it is None. They are taken to match the signature of the real pass.
+    """
     shift = np.array([40.0, 50.0, 60.0])
     if unit is not None:
         unit = np.array([1.0, 0.5, 2.0])
@@ -39,9 +43,11 @@ def extrema(like: Batch) -> None:
 
 
 def apply(like: Batch, affine: Affine, output: Output) -> None:
-    """Raise KernelError unless the kernels map such batches exactly as they should.
+    """Raise KernelError unless the kernels and the portable engine transform alike.
 
-    The map that is tried is plain, or clips, if ``affine`` does.
+    It tries made-up data and a made-up map. The arguments only select the variant of
+    the kernel: the kind of batch, the output's dtype, whether the map clips, and
+    whether it is plain, which means that it only subtracts and divides.
     """
     origins = np.array([0.1, 50.3, -7.0])
     widths = np.array([0.7, 3.0, 110.0])

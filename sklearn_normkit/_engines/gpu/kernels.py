@@ -54,10 +54,13 @@ def summarize(
 ):
     """Summarize this program's chunk of x, and write the result into ``partial``.
 
-    That has three rows of ``partial_size`` entries: the weight w, and then the sums of
-    w * d and w * d * d, where d is ``x * units - shifts``. If ``shifts`` is None, the
-    last two rows are the minimum and the maximum. None for ``weight`` or ``units``
-    stands for 1.
+    The chunk is ``depth`` rows of LANES entries, loaded HEIGHT rows at a time. With
+    ``RUNS`` all those lanes read one channel, and otherwise each keeps to its own.
+
+    ``partial`` has three rows of ``partial_size`` entries: the weight w, and then the
+    sums of w * d and w * d * d, where d is ``x * units - shifts``. If ``shifts`` is
+    None, the last two rows are the minimum and the maximum. None for ``weight`` or
+    ``units`` stands for 1.
     """
     chunk, column, lanes = _locate_program(channels, inner, strips, RUNS, LANES)
     channel = lanes[1]
@@ -83,7 +86,8 @@ def summarize(
             weight_offsets = _strided_offsets(starts, lanes, weight_strides)
             w = tl.load(weight + weight_offsets, present)
 
-        # An entry is absent if it is masked, is NaN, or has no weight.
+        # So far ``present`` means in bounds. Now it also drops the entries that are
+        # masked, are NaN, or have no weight.
         if keep is not None:
             keep_offsets = _strided_offsets(starts, lanes, keep_strides)
             kept = tl.load(keep + keep_offsets, present)
@@ -96,7 +100,7 @@ def summarize(
         else:
             total_weight += tl.sum(present.to(tl.int32), 0).to(tl.float64)
 
-        # An absent entry is replaced by a value that changes no result.
+        # A dropped entry is replaced by a value that changes no result.
         if shifts is not None:
             d = value.to(tl.float64)
             if units is not None:
@@ -162,12 +166,16 @@ def transform(
     HEIGHT: tl.constexpr,
     LANES: tl.constexpr,
 ):
-    """Map this program's chunk of x into ``out``, by the steps that ``Affine`` lists.
+    """Apply each channel's affine map to this program's chunk of x, into ``out``.
 
-    ``table`` points into the map's table at the block's first channel, and its rows
-    are ``table_pitch`` apart. ``CLIP`` clips to ``low`` and ``high``. The first of the
-    ``flags`` is set to 1 by a result beyond ``limit`` in magnitude, and the second by
-    NaN that would have to be stored as an integer.
+    The chunk is ``depth`` rows of LANES entries, loaded HEIGHT rows at a time. NaN
+    becomes ``nan_fill``, and a masked entry ``hidden_fill``.
+
+    ``table`` points into the map's table at the block's first channel, and its rows are
+    ``table_pitch`` apart. A ``PLAIN`` map only subtracts and divides. ``CLIP`` clips to
+    ``low`` and ``high``. The first of the ``flags`` is set to 1 by a result beyond
+    ``limit`` in magnitude, and the second by NaN that would have to be stored as an
+    integer.
     """
     chunk, column, lanes = _locate_program(channels, inner, strips, RUNS, LANES)
     # Rows 0 to 3 hold the source's unit, origin, width and excess; 4 to 7 the target's.
@@ -200,6 +208,8 @@ def transform(
             y = (value.to(tl.float64) - origin) / divisor
         else:
             t = (value.to(tl.float64) * unit - origin) / divisor
+            # The excess is what rounding took from the target's far end, so that t = 1
+            # lands exactly on it.
             y = t * target_width + target_origin + tl.where(t == 1, excess, 0.0)
             y = y * per_target_unit
         # This comes before the clipping, which would hide infinity in x.
@@ -232,15 +242,17 @@ def _locate_program(
 ):
     """Return which part of the block this program reads: ``chunk, column, lanes``.
 
-    ``chunk`` numbers its rows in steps of the walk's depth. ``column`` has each lane's
-    place in a row, in shape (1, LANES). ``lanes`` has how far each lane lies from the
-    start of a row, along the three axes (outer, channels, inner).
+    The block is seen as rows, cut into ``strips`` of LANES entries, and programs take
+    the strips in turn. ``chunk`` numbers this program's range of rows. ``column`` has
+    each lane's place in a row, in shape (1, LANES). ``lanes`` has how far each lane
+    lies from the start of a row, along the three axes (outer, channels, inner).
     """
+    # Indices take the type of the integer arguments, which is int32 or int64.
     program = tl.program_id(0).to(inner.dtype)
     strip = program % strips
     column = tl.arange(0, LANES).to(inner.dtype)[None, :]
     if RUNS:
-        # The strip is a channel, and the lanes lie side by side in one of its runs.
+        # The strip is a channel, and the lanes lie side by side along inner.
         lanes = (0, strip, column)
     else:
         # A row holds whole samples in C order, so a column unravels into three indices.
@@ -271,13 +283,14 @@ def _locate_tile(
     """
     row = first_row + tl.arange(0, HEIGHT).to(inner.dtype)[:, None]
     if RUNS:
-        # Each run is cut into ``ratio`` rows, of which the last may be short.
+        # A run is one channel's ``inner`` entries in a sample of ``width`` entries. It
+        # is cut into ``ratio`` rows, of which the last may be short.
         starts = (row // ratio, row % ratio * LANES)
         run_start = starts[0] * width + lanes[1] * inner
         flat = run_start + starts[1] + column
         in_bounds = (run_start < size) & (starts[1] + column < inner)
     else:
-        # Each row holds ``ratio`` samples, but the last row may be short.
+        # Each row holds ``ratio`` samples in ``width`` entries; the last may be short.
         starts = (row * ratio, 0)
         flat = row * width + column
         in_bounds = (column < width) & (flat < size)

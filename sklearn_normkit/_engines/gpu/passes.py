@@ -57,13 +57,20 @@ class Walk(NamedTuple):
 
     @classmethod
     def over(cls, values: Array, bytes_per_lane: int) -> Self:
-        """Plan the walk over a block, in which a program's lane reads so many bytes."""
+        """Plan how a kernel's programs divide an (outer, channels, inner) block.
+
+        The block is seen as rows, cut into strips of ``LANES`` entries. A program reads
+        ``depth`` rows of one strip, which is ``bytes_per_lane`` in each lane. A row is
+        a piece of one run (one channel's ``inner`` entries) if runs are long, and
+        otherwise whole samples.
+        """
         outer, n_channels, inner = values.shape
         # The depth is rounded up to a whole number of steps of HEIGHT rows.
         depth = _ceil_div(bytes_per_lane // values.itemsize, HEIGHT) * HEIGHT
         sample_size = n_channels * inner
 
-        # Short runs leave lanes idle, but few rows leave many partial results.
+        # Going along short runs leaves lanes idle. But going by samples writes a
+        # partial result for each column, which few rows do not repay.
         has_few_rows = 2 * outer < depth
         if _is_long_run(inner) or (2 * inner >= LANES and has_few_rows):
             rows_per_run = _ceil_div(inner, LANES)
@@ -141,7 +148,8 @@ def apply(batch: Batch, affine: Affine, output: Output) -> tuple[Array, bool]:
     values = batch.values
     xp = devices.namespace(values)
     out = xp.empty(values.shape, dtype=output.dtype, device=devices.device(values))
-    # The two flags travel with the table, which spares the launch that would zero them.
+    # The kernel sets two flags: for overflow, and for NaN in an integer dtype. They are
+    # sent as zeros after the table, which saves a launch to zero them.
     flat_table = devices.move(np.append(affine.table, [0.0, 0.0]), values)
     flags = flat_table[-2:]
     shared_arguments = {
@@ -178,9 +186,10 @@ def _summarize_block(
 ) -> Array:
     """Return the summary of one block, in shape (3, n_channels), on its device.
 
-    The rows are the weight and the two sums about ``shifts``; or, if that is None, the
-    weight, the minimum and the maximum. The kernel leaves many partial results for each
-    row, which that row's function in ``reducers`` then combines.
+    The rows are the sums of w, w * d and w * d * d, where w is the weight and d is
+    ``x * units - shifts``. If ``shifts`` is None, they are the weight, the minimum and
+    the maximum. The kernel leaves many partial results for each row, which that row's
+    function in ``reducers`` then combines.
     """
     x = block.values
     xp = devices.namespace(x)
@@ -191,6 +200,7 @@ def _summarize_block(
         n_partials = walk.n_chunks * n_channels
         partials_per_run = 1
     else:
+        # A program reads many channels, so it writes a result for each column.
         n_partials = walk.n_chunks * walk.width
         partials_per_run = inner
     device = devices.device(x)
@@ -228,6 +238,8 @@ def _start(
     x: Array = arrays["x"]
     outer, n_channels, inner = x.shape
     size = outer * n_channels * inner
+    # These have the block's full shape. If they lie in C order, the kernel needs no
+    # strides for them, and may load or store several entries at once.
     full_arrays = {"x": x}
     if "out" in arrays:
         full_arrays["out"] = arrays["out"]
@@ -275,6 +287,7 @@ def _find_alignment(
     once. The result is empty unless all are divisible, which keeps the variants few.
     """
     multiples = {"width": _VECTOR, "size": _VECTOR}
+    # A kernel that reads a channel at a time also starts rows at multiples of inner.
     if arguments["RUNS"]:
         multiples["inner"] = _VECTOR
     if any(arguments[name] % _VECTOR for name in multiples):
@@ -309,13 +322,15 @@ def _entry_strides(array: Array | None) -> tuple[int, ...] | None:
 def _block_size(batch: Batch) -> int:
     """Return how many entries a block of this batch may have.
 
-    Blocks are small if what is allocated for one grows in step with it.
+    A block may be huge if the kernel reads it in place. It is kept small if it needs
+    temporary memory in proportion to its size: copies of the values, the mask or the
+    weights, or partial results.
     """
     values = batch.values
     needs_copies = batch.copies_marks or not batch.has_block_view(values)
     sample_size = int(np.prod(values.shape[batch.axis :]))
     inner = sample_size // batch.channels
-    # Unless the walk goes along runs, each entry of a sample gets a partial result.
+    # Unless inner is long, the kernel writes a partial result per entry of a sample.
     has_many_partials = not _is_long_run(inner) and sample_size > STAGED_BLOCK
     if needs_copies or has_many_partials:
         return STAGED_BLOCK

@@ -76,12 +76,16 @@ cdef void bin_strip(
     real* bins,
     Tile first_tile,
 ) noexcept nogil:
-    """Add each entry of a strip of channels to its bin.
+    """Add each entry of the channels of `first_tile` to its bin in their histograms.
 
-    The rows of job.parameters are the centers, the scales, and `n_ties` values with a
-    bin each. An entry of `buckets` holds the bucket's first bin in its high 16 bits,
-    and its number of bins in the low ones. Each stage is a loop of its own, so that all
-    but the look-ups vectorize.
+    The high bits of an entry, once it is centered and scaled, name a bucket. The next
+    bits choose among that bucket's bins. Work goes in tiles of consecutive entries, and
+    each place in a tile (a lane) keeps to one channel.
+
+    The rows of job.parameters are the centers, the scales, and `n_ties` frequent values
+    with a bin each. An entry of `buckets` holds the bucket's first bin in its high 16
+    bits, and its number of bins in the low ones. Each stage is a loop of its own, so
+    that all but the look-ups vectorize.
     """
     cdef real[LANES] centers, scales, entries
     cdef real[TIE_BINS][LANES] tie_values
@@ -144,6 +148,7 @@ cdef void bin_strip(
         if job.is_marked:
             weights = read_weights(weight_scratch, job, &tile)
         for row in range(n_rows):
+            # The same row of the tile after next is prefetched.
             later_row = start + (row + 2 * n_rows) * values.row_stride
             NORMKIT_PREFETCH(later_row)
             NORMKIT_PREFETCH(later_row + row_bytes - 1)
@@ -208,6 +213,8 @@ def count_bytes(const uint8_t[:, :, ::1] values, uint32_t[:, ::1] counts):
     with nogil:
         for strip in range(count_strips(&job)):
             tile = make_first_tile(&job, strip)
+            # Each place in a tile (a lane) keeps to one channel throughout the strip,
+            # so its row of `counts` is found only once.
             for lane in range(tile.size):
                 channel_starts[lane] = find_lane_channel(&tile, lane) * counts.shape[1]
             has_tile = True
@@ -227,11 +234,14 @@ def summarize_bins(
     double[:, :, ::1] knots,
     double[:, ::1] out,
 ):
-    """Fill `knots` with a summary of each channel's bins, whose weights are in units of
-    `bin_unit`. The knots are the channel's minimum, and the maxima of some bins.
+    """Turn each channel's histogram into `knots`: sorted values with their ranks.
 
-    `shares` are the shares of the weight at which knots are wanted. The four rows of
-    `out` get each channel's unit of weight, its slack, the most weight in a bin of
+    The knots are the channel's minimum, and the maxima of some bins. The bins' weights
+    are in units of `bin_unit`, and `shares` are the fractions of the total weight at
+    which knots are wanted.
+
+    The four rows of `out` get each channel's unit (the weight that counts as one
+    entry), its slack (the most weight between two knots), the most weight in a bin of
     unequal values, and the number of distinct values that the bins show. It returns
     False if a value is infinite.
     """
@@ -243,6 +253,7 @@ def summarize_bins(
     cdef bint is_mixed
     with nogil:
         for channel in range(bins.shape[0]):
+            # The range of the weights in the bins that are not empty sets the unit.
             lightest = INFINITY
             heaviest = 0
             if is_weighted:

@@ -32,7 +32,7 @@ cdef enum:
 cdef inline double read_entry_weight(
     const Job* job, Py_ssize_t row, Py_ssize_t channel, Py_ssize_t step
 ) noexcept nogil:
-    """Return the weight of one entry: 0 if it is hidden, and 1 without weights."""
+    """Return the weight of one entry: 0 if it is masked, and 1 without weights."""
     if job.mask.data != NULL and not locate_entry(&job.mask, row, channel, step)[0]:
         return 0
     if job.weight.data == NULL:
@@ -43,9 +43,9 @@ cdef inline double read_entry_weight(
 # Sums and extrema ---------------------------------------------------------------
 
 cdef inline void add_compensated(double* total, double term) noexcept nogil:
-    """Add a term to one sum of a tally, and what rounding loses to that sum's error.
+    """Add a term to total[0], and the rounding error to total[TO_ROUNDING_ERROR].
 
-    A cell may get millions of terms, one after another, so a plain sum would drift.
+    This is compensated summation: over millions of terms, a simple sum would drift.
     """
     cdef double before = total[0]
     total[0] = before + term
@@ -66,7 +66,9 @@ cdef inline bint sum_run(
     Py_ssize_t size,
     double shift,
 ) noexcept nogil:
-    """Add the shifted sums of up to LANES entries of one cell to its tally.
+    """Add the sums of w, w * d and w * d * d over up to LANES entries to `tally`.
+
+    Here w is an entry's weight, and d is the entry minus `shift`.
 
     With weights, NaN is left out. If `weights` is NULL, each entry weighs 1, and a NaN
     may make this add nothing and return False: call it again with weights of 1.
@@ -76,6 +78,8 @@ cdef inline bint sum_run(
     cdef Py_ssize_t layer_size = choose_layer_size(size)
     cdef double deviation, weight, total_weight, total, squares
 
+    # The entries are viewed as a (LAYERS, layer_size) matrix, whose columns (lanes) are
+    # reduced side by side so that the loop vectorizes.
     if weights == NULL:
         for lane in range(layer_size):
             total = 0
@@ -130,15 +134,18 @@ cdef inline void find_run_extrema(
     Py_ssize_t size,
     double nan,
 ) noexcept nogil:
-    """Update a cell's weight, minimum and maximum with up to LANES of its entries.
+    """Update the weight, minimum and maximum in `tally` with up to LANES entries.
 
-    NaN and entries of weight 0 are left out. The argument `nan` must be NaN.
+    NaN and entries of weight 0 are left out. The argument `nan` must be NaN: adding it
+    leaves an entry out without a branch.
     """
     cdef double[MAX_LAYER_SIZE] lane_weights, lane_minima, lane_maxima
     cdef Py_ssize_t lane, layer, index
     cdef Py_ssize_t layer_size = choose_layer_size(size)
     cdef double value, weight, total_weight, minimum, maximum
 
+    # The entries are viewed as a (LAYERS, layer_size) matrix, whose columns (lanes) are
+    # reduced side by side so that the loop vectorizes.
     for lane in range(layer_size):
         total_weight = 0
         minimum = INFINITY
@@ -175,9 +182,10 @@ cdef inline void find_run_extrema(
 
 
 cdef void tally_runs(const Job* job, const number* values) noexcept nogil:
-    """Update each cell's sums or extrema in job.out, from a block of several steps.
+    """Update the sums or extrema in job.out from a (rows, channels, steps) block.
 
-    Each run, which is one channel of one row, goes in tiles of up to LANES steps.
+    job.out has one record of results, a tally, for each pair of a group and a channel
+    (a cell). The steps of one channel of one row are read in tiles of up to LANES.
     """
     cdef double[MARK_LANES] weight_scratch
     cdef const double* weights = weight_scratch
@@ -190,7 +198,7 @@ cdef void tally_runs(const Job* job, const number* values) noexcept nogil:
     tile.offset = 0
     tile.prefetch_distance = PREFETCH_ENTRIES
     for lane in range(LANES):
-        weight_scratch[lane] = 1  # These are the weights if the job has no marks.
+        weight_scratch[lane] = 1  # These serve if there is no mask and no weights.
 
     for row in range(job.n_rows):
         for channel in range(job.n_channels):
@@ -223,7 +231,7 @@ cdef void tally_runs(const Job* job, const number* values) noexcept nogil:
 
 
 cdef inline void add_deviation(double* tally, double deviation) noexcept nogil:
-    """Add one deviation of weight 1 to the sums of a cell, unless it is NaN."""
+    """Add 1, the deviation and its square to the sums in `tally`, unless it is NaN."""
     if not is_nan(deviation):
         tally[TALLY_WEIGHT] += 1
         add_compensated(tally + TALLY_SUM, deviation)
@@ -231,40 +239,44 @@ cdef inline void add_deviation(double* tally, double deviation) noexcept nogil:
 
 
 cdef void sum_column(const Job* job, const number* values) noexcept nogil:
-    """Add one unmarked column to the shifted sums of its rows' groups, in job.out.
+    """Add each group's count, sum of d and sum of d * d in one column to job.out.
 
-    It serves a frame's column, or a sparse matrix's entries.
+    Here d is a value minus the shift of its row's group. NaN is skipped, and there is
+    no mask or weight. job.out has a record of TALLY_SIZE numbers for each group.
     """
     cdef double* tallies = <double*> job.out
     cdef const double* shifts = job.parameters
     cdef const Py_ssize_t* groups = job.groups
     cdef Py_ssize_t n_rows = job.n_rows
-    cdef Py_ssize_t row, cell, cell0, cell1, cell2, cell3
+    cdef Py_ssize_t row, group, group0, group1, group2, group3
     cdef double deviation0, deviation1, deviation2, deviation3
-    # The look-ups of four rows come first, so that none of them waits to learn where
-    # the last sum was stored.
+    # The loop is unrolled by four, with the rows' loads ahead of the stores. A load
+    # that follows a store to a computed address can stall, in case the two overlap.
     for row in range(0, n_rows - 3, 4):
-        cell0 = groups[row]
-        cell1 = groups[row + 1]
-        cell2 = groups[row + 2]
-        cell3 = groups[row + 3]
-        deviation0 = values[row] - shifts[cell0]
-        deviation1 = values[row + 1] - shifts[cell1]
-        deviation2 = values[row + 2] - shifts[cell2]
-        deviation3 = values[row + 3] - shifts[cell3]
-        add_deviation(tallies + TALLY_SIZE * cell0, deviation0)
-        add_deviation(tallies + TALLY_SIZE * cell1, deviation1)
-        add_deviation(tallies + TALLY_SIZE * cell2, deviation2)
-        add_deviation(tallies + TALLY_SIZE * cell3, deviation3)
+        group0 = groups[row]
+        group1 = groups[row + 1]
+        group2 = groups[row + 2]
+        group3 = groups[row + 3]
+        deviation0 = values[row] - shifts[group0]
+        deviation1 = values[row + 1] - shifts[group1]
+        deviation2 = values[row + 2] - shifts[group2]
+        deviation3 = values[row + 3] - shifts[group3]
+        add_deviation(tallies + TALLY_SIZE * group0, deviation0)
+        add_deviation(tallies + TALLY_SIZE * group1, deviation1)
+        add_deviation(tallies + TALLY_SIZE * group2, deviation2)
+        add_deviation(tallies + TALLY_SIZE * group3, deviation3)
+    # Up to three rows are left over.
     for row in range(n_rows - n_rows % 4, n_rows):
-        cell = groups[row]
-        add_deviation(tallies + TALLY_SIZE * cell, values[row] - shifts[cell])
+        group = groups[row]
+        add_deviation(tallies + TALLY_SIZE * group, values[row] - shifts[group])
 
 
 cdef void tally_table(const Job job, const number* values) noexcept nogil:
-    """Update each cell's sums or extrema in job.out, from a block of one step.
+    """Update the sums or extrema in job.out from a (rows, channels) table.
 
-    The job is passed by value, so that no store can make its fields be read again.
+    job.out has one record of results, a tally, for each pair of a group and a channel
+    (a cell). The job is passed by value, so that the compiler knows that writing
+    results cannot change its fields, and need not reload them.
     """
     cdef double* tally
     cdef double deviation, value, weight
@@ -291,8 +303,11 @@ cdef void tally_table(const Job job, const number* values) noexcept nogil:
 
 
 cdef void fill_first_values(Job* job, const number* values) noexcept nogil:
-    """Replace each NaN in job.out, which has a value for each cell, by the cell's first
-    finite entry of positive weight. It stops reading once no NaN is left."""
+    """Replace each NaN in job.out by its cell's first finite entry of positive weight.
+
+    job.out has one value for each cell, which is a pair of a group and a channel.
+    Reading stops once no NaN is left.
+    """
     cdef double* first_values = <double*> job.out
     cdef double value
     cdef Py_ssize_t row, channel, step, cell
@@ -308,7 +323,7 @@ cdef void fill_first_values(Job* job, const number* values) noexcept nogil:
             step = 0
             while is_nan(first_values[cell]) and step < job.n_steps:
                 value = values[(row * job.n_channels + channel) * job.n_steps + step]
-                is_finite = value - value == 0
+                is_finite = value - value == 0  # Infinity and NaN give NaN.
                 if is_finite and read_entry_weight(job, row, channel, step) > 0:
                     first_values[cell] = value
                     n_missing -= 1
@@ -349,16 +364,17 @@ cdef inline bint map_run(
     Py_ssize_t size,
     const double* parameters,
 ) noexcept nogil:
-    """Apply one cell's affine map to `size` entries, and write them to `out`.
+    """Map `size` entries from one source interval to its target, into `out`.
 
-    `parameters` points at the cell's column in the first row of the Affine's table.
-    It returns whether any magnitude, before clipping, was above job.limit.
+    `parameters` points at the top of this map's column in a table job.n_cells wide. A
+    plain map is only (value - origin) / width. It returns whether any magnitude, before
+    clipping, was above job.limit.
     """
     cdef Py_ssize_t index
     cdef Py_ssize_t n_cells = job.n_cells
     cdef double origin = parameters[SOURCE_ORIGIN * n_cells]
     cdef double width = parameters[SOURCE_WIDTH * n_cells]
-    cdef double unit, to_factor, to_origin, to_width, to_excess
+    cdef double unit, target_factor, target_origin, target_width, end_correction
     cdef double value, fraction, result
     cdef double clip_low = job.clip_low
     cdef double clip_high = job.clip_high
@@ -369,7 +385,7 @@ cdef inline bint map_run(
     if job.is_plain:
         if real is float and size >= MIN_VECTOR_RUN:
             if scale_run_by_reciprocals(entries, out, size, origin, width):
-                return False
+                return False  # Every result is a finite float32.
         for index in range(size):
             value = entries[index]
             result = (value - origin) / width
@@ -378,17 +394,18 @@ cdef inline bint map_run(
         return is_over_limit
 
     unit = parameters[SOURCE_UNIT * n_cells]
-    # This is exact, because a unit is a power of two.
-    to_factor = 1 / parameters[TARGET_UNIT * n_cells]
-    to_origin = parameters[TARGET_ORIGIN * n_cells]
-    to_width = parameters[TARGET_WIDTH * n_cells]
-    to_excess = parameters[TARGET_EXCESS * n_cells]
+    # Units are powers of two that prevent overflow, so the reciprocal is exact.
+    target_factor = 1 / parameters[TARGET_UNIT * n_cells]
+    target_origin = parameters[TARGET_ORIGIN * n_cells]
+    target_width = parameters[TARGET_WIDTH * n_cells]
+    end_correction = parameters[TARGET_EXCESS * n_cells]
     for index in range(size):
         value = entries[index]
         fraction = (value * unit - origin) / width
-        result = fraction * to_width + to_origin
-        result += to_excess if fraction == 1 else 0
-        result *= to_factor
+        result = fraction * target_width + target_origin
+        # Rounding must not make the source's far end miss the target's.
+        result += end_correction if fraction == 1 else 0
+        result *= target_factor
         is_over_limit |= fabs(result) > limit
         result = clip_low if result < clip_low else result
         result = clip_high if result > clip_high else result
@@ -408,9 +425,10 @@ cdef inline void fill_hidden(
 
 
 cdef bint map_column(const Job* job, const number* values, real* out) noexcept nogil:
-    """Write (value - origin) / width for one unmarked column, by each row's group.
+    """Write (value - origin) / width for one column, by the group of each row.
 
-    It returns whether any magnitude was above job.limit.
+    There is no mask, and NaN becomes job.nan_fill. It returns whether any magnitude was
+    above job.limit.
     """
     cdef double[LANES] origins, widths
     cdef double value, result
@@ -441,10 +459,11 @@ cdef bint map_column(const Job* job, const number* values, real* out) noexcept n
 
 
 cdef bint map_cells(const Job job, const number* values, real* out) noexcept nogil:
-    """Apply to each entry of the block the affine map of its cell, and write to `out`.
+    """Apply to each entry the affine map of its group and channel, and write to `out`.
 
-    It returns whether any magnitude, before clipping, was above job.limit. The job is
-    passed by value, so that no store can make its fields be read again.
+    Masked entries become job.hidden_fill. It returns whether any magnitude, before
+    clipping, was above job.limit. The job is passed by value, so that the compiler
+    knows that writing results cannot change its fields, and need not reload them.
     """
     cdef Py_ssize_t row, channel
     cdef Py_ssize_t keep_stride = job.mask.step_stride
@@ -453,6 +472,7 @@ cdef bint map_cells(const Job job, const number* values, real* out) noexcept nog
     cdef double origin, width, result
     cdef real fill = <real> job.hidden_fill
     cdef bint is_over_limit = False
+    # A plain map is only (value - origin) / width, and a table has one step.
     cdef bint is_plain_table = job.is_plain and job.n_steps == 1
     if is_plain_table and job.n_channels == 1 and not job.is_marked:
         return map_column(&job, values, out)
@@ -461,7 +481,7 @@ cdef bint map_cells(const Job job, const number* values, real* out) noexcept nog
         for channel in range(job.n_channels):
             parameters = job.parameters + job.groups[row] * job.n_channels + channel
             if is_plain_table:
-                # Setting up a run would take longer than this one division.
+                # Setting up map_run would take longer than this one division.
                 origin = parameters[SOURCE_ORIGIN * job.n_cells]
                 width = parameters[SOURCE_WIDTH * job.n_cells]
                 result = (values[0] - origin) / width

@@ -39,6 +39,7 @@ cdef inline Py_ssize_t space_by_rank(
     cdef Py_ssize_t index = 0
     cdef Py_ssize_t n_gaps = 0
     spaced[0] = 0
+    # Room is left for the indices that cut_gap adds later.
     for knot in range(1, TARGET_KNOTS - WORST_GAPS * CUTS_PER_GAP):
         # The last share takes the maximum, even if its weight is lost in rounding.
         while index < size - 1 and (
@@ -68,15 +69,15 @@ cdef inline double measure_gap_harm(
     cdef Py_ssize_t end = spaced[gap + 1]
     cdef double previous_width = INFINITY
     cdef double next_width = INFINITY
-    cdef double leap = 0
+    cdef double log_ratio = 0
     if gap > 0:
         previous_width = values[start] - values[spaced[gap - 1]]
     if gap + 1 < n_gaps:
         next_width = values[spaced[gap + 2]] - values[end]
     cdef double ratio = (values[end] - values[start]) / min(previous_width, next_width)
     if ratio > 1 and end > start + 1:
-        leap = log(ratio)
-    return leap * (cumulative[end - 1] - cumulative[start]) / total_weight
+        log_ratio = log(ratio)
+    return log_ratio * (cumulative[end - 1] - cumulative[start]) / total_weight
 
 
 cdef Py_ssize_t cut_gap(
@@ -125,6 +126,8 @@ cdef Py_ssize_t choose_indices(
     cdef Py_ssize_t gap
     cdef Py_ssize_t n_gaps = space_by_rank(cumulative, size, shares, spaced)
     cdef double total_weight = cumulative[size - 1]
+    # A gap's harm is how badly its values would interpolate. It is stored as an integer
+    # that sorts alike, which is what find_key_at_rank takes.
     for gap in range(n_gaps):
         harms[gap] = make_sort_key(
             measure_gap_harm(values, cumulative, total_weight, spaced, gap, n_gaps)
@@ -155,7 +158,10 @@ cdef double choose_knots(
     Knots knots,
     Py_ssize_t width,
 ) noexcept nogil:
-    """Fill one channel's knots from `size` distinct, sorted values; return their slack.
+    """Keep some of `size` distinct, sorted values as knots, each with its rank.
+
+    All are kept if they fit, and otherwise those near the given `shares` of the weight.
+    It returns the slack: the most weight that lies between two knots.
 
     `cumulative` is the weight up to and including each value, and `own_weights` the
     weight that is known to be at it. Where that is 0, or the array is NULL, all the
@@ -177,6 +183,7 @@ cdef double choose_knots(
 
     for knot in range(n_chosen):
         index = chosen[knot]
+        # This is the weight of the smaller values.
         below = cumulative[index - 1] if index > 0 else 0
         if own_weights != NULL and own_weights[index] != 0:
             below = max(cumulative[index] - own_weights[index], below)

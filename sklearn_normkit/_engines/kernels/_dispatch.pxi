@@ -32,7 +32,11 @@ cdef void run_on_cells(Job* job, const number* values) noexcept nogil:
 
 
 cdef void run_on_strips(Job* job, const number* values) noexcept nogil:
-    """Do the job's task on each strip of channels, by the fastest kernel that can."""
+    """Do the job's task by the fastest kernel that can, a strip at a time.
+
+    A strip is as many channels as fit in one tile, in all rows. job.is_marked says that
+    there is a mask, padding or weights.
+    """
     cdef Py_ssize_t strip
     cdef Tile first_tile
     cdef bint has_weights = job.weight.data != NULL
@@ -43,7 +47,7 @@ cdef void run_on_strips(Job* job, const number* values) noexcept nogil:
         elif job.task == MAP_TO_DOUBLE:
             map_strip(job, values, <double*> job.out, first_tile)
         elif job.task == EXTREMA:
-            # Integers have no NaN to put in the place of hidden entries.
+            # Integers have no NaN to put in the place of masked entries.
             if has_weights or (job.is_marked and number not in real):
                 find_weighted_strip_extrema(job, values, first_tile)
             else:
@@ -53,12 +57,12 @@ cdef void run_on_strips(Job* job, const number* values) noexcept nogil:
         elif has_only_row_weights(job):
             sum_row_weighted_strip(job, values, first_tile)
         elif has_weights or not sum_strip(job, values, first_tile):
-            # This also serves where sum_strip has declined the shifts.
+            # sum_strip does nothing if the entries' type cannot hold the shifts.
             sum_weighted_strip(job, values, first_tile)
 
 
 cdef void run_typed_slab(Job* job, const number* values) noexcept nogil:
-    """Do the job's task on the current slab, whose values now have their C type."""
+    """Do the job's task on its current rows, whose values now have their C type."""
     if job.groups != NULL:
         run_on_cells(job, values)
     else:
@@ -66,7 +70,10 @@ cdef void run_typed_slab(Job* job, const number* values) noexcept nogil:
 
 
 cdef void run_slab(Job* job, Py_UCS4 kind) noexcept nogil:
-    """Do the job's task on the current slab, whose NumPy dtype is of this kind."""
+    """Cast the values of the job's current rows to their C type, and do its task.
+
+    `kind` is NumPy's dtype.kind. The caller has converted any dtype not listed here.
+    """
     cdef const void* values = job.values
     cdef Py_ssize_t itemsize = job.itemsize
     if kind == "f" and itemsize <= 4:  # read_tile widens float16 to float.
@@ -86,7 +93,7 @@ cdef void run_slab(Job* job, Py_UCS4 kind) noexcept nogil:
 
 
 cdef inline void advance_slab(Job* job) noexcept nogil:
-    """Move the job's pointers past the rows of the current slab."""
+    """Move the job's pointers past the job.n_rows rows (a slab) just worked on."""
     job.values += count_entries(job) * job.itemsize
     if job.task == MAP_TO_FLOAT:
         job.out = <float*> job.out + count_entries(job)
@@ -102,8 +109,13 @@ cdef inline void advance_slab(Job* job) noexcept nogil:
 cdef void run_slabs(Job* job, Py_UCS4 kind) noexcept nogil:
     """Do the job's task on the whole block, a slab of rows at a time.
 
-    So memory is read in order, and once: a slab's padding is found and its strips are
-    worked on in cache, while the next slab is fetched. `kind` is that of the dtype.
+    A slab stays in cache for all the work on it, so memory is read in order, and once.
+    `kind` is NumPy's dtype.kind.
+
+    Padding is the (row, step) positions at which every channel holds the padding value.
+    Normally a slab's mask is built before the kernel runs. With `hides_each_entry`, the
+    kernel instead skips every entry of that value, and those that were not padding are
+    added back at the end.
     """
     cdef Py_ssize_t rows_left = job.n_rows
     cdef Py_ssize_t n_real_positions = 0
@@ -142,9 +154,10 @@ cdef run_job(
     """Complete a job from these arrays, and run it without the GIL.
 
     The caller has set the task, and the fields that only that task reads. `parameters`
-    has a column for each channel, or for each cell if `groups` gives each row's group.
-    The mask, the weights and the groups may be None. `mask_options` is a pair: whether
-    the mask is inverted, and the padding value as a 0-D array or None.
+    has a column for each channel, or for each pair of a group and a channel (a cell) if
+    `groups` gives each row's group. The mask, the weights and the groups may be None.
+    `mask_options` is a pair: whether the mask is inverted, and the padding value as a
+    0-D array or None.
     """
     mask_is_inverted, padding_value = mask_options
     # Each buffer has a name so that its memory is held until the function returns.
@@ -182,6 +195,7 @@ cdef run_job(
             value=padding_buffer.view.buf,
             value_as_double=float(padding_value),
             ignores_sign=kind == "f" and padding_value == 0,
+            # Unweighted sums can skip every entry of that value, and be fixed later.
             hides_each_entry=job.task == SUMS and weight is None and not job.skip_nan,
         )
     plan_slabs(job)
@@ -189,7 +203,8 @@ cdef run_job(
     cdef Py_ssize_t row_size = job.n_channels * job.n_steps
     cdef char* flags
     if padding_value is not None:
-        # The flags are counted eight at a time, which may read past the last.
+        # The mask becomes a buffer that run_slabs fills for each slab of rows. Its
+        # flags are counted eight at a time, which may read past the last.
         flag_buffer = bytearray(job.slab_rows * row_size + 8)
         flags = flag_buffer
         job.mask = StridedArray(

@@ -11,8 +11,12 @@ cdef void find_strip_extrema(
 ) noexcept nogil:
     """Update job.out with the count, minimum and maximum of a strip of channels.
 
+    A strip is the channels of `first_tile`, in all rows. It is read in tiles of
+    consecutive entries, and each place in a tile (a lane) keeps to one channel.
+    Draining adds the lanes' running sums to their channels' totals.
+
     It compares in the entries' own type, and takes no weights. Only floats may have a
-    mask, because hidden entries are replaced by NaN.
+    mask, because masked entries are replaced by NaN, which loses every comparison.
     """
     cdef number[LANES] minima, maxima, absent_counts
     cdef number[LANES] nans, half_scratch, hidden_scratch
@@ -29,7 +33,7 @@ cdef void find_strip_extrema(
         if number in real:
             minima[lane] = INFINITY
             maxima[lane] = -INFINITY
-            nans[lane] = job.nan_fill
+            nans[lane] = job.nan_fill  # This is always NaN for extrema.
         else:
             # Integers have no infinity, so they start from the first entries.
             minima[lane] = values[first_tile.offset + lane]
@@ -64,7 +68,11 @@ cdef void find_weighted_strip_extrema(
 ) noexcept nogil:
     """Update job.out with the weight, minimum and maximum of a strip of channels.
 
-    It compares in float64, and leaves out NaN and whatever is hidden or weighs 0. The
+    A strip is the channels of `first_tile`, in all rows. It is read in tiles of
+    consecutive entries, and each place in a tile (a lane) keeps to one channel.
+    Draining adds the lanes' running sums to their channels' totals.
+
+    It compares in float64, and leaves out NaN and whatever is masked or weighs 0. The
     job must have a mask, padding or weights.
     """
     cdef double[LANES] weight_sums, minima, maxima
@@ -77,7 +85,7 @@ cdef void find_weighted_strip_extrema(
     cdef Py_ssize_t n_tiles = 0
     cdef const number* entries
     cdef double value, weight
-    cdef double nan = job.nan_fill
+    cdef double nan = job.nan_fill  # This is always NaN for extrema.
     cdef bint has_tile = True
 
     for lane in range(first_tile.span):

@@ -52,7 +52,9 @@ cdef void convert_half_to_float(
         magnitude = halves[index] & HALF_MAGNITUDE
         # Infinity and NaN are rebiased twice, which sets all their exponent bits.
         rebias = 2 * FLOAT_REBIAS if magnitude >= HALF_INFINITY else FLOAT_REBIAS
+        # The fraction grows from 10 bits to 23, and the exponent gets float32's bias.
         result.bits = (magnitude << (23 - 10)) + rebias
+        # A subnormal is its bits times 2**-24. Both cases are computed, to vectorize.
         subnormal.value = <int> magnitude * subnormal_spacing
         if magnitude < HALF_SMALLEST_NORMAL:
             result.bits = subnormal.bits
@@ -77,11 +79,13 @@ cdef void convert_double_to_half(
         # Subnormal halves have the same last place as the smallest normal one.
         normal.value = magnitude if magnitude > smallest_normal else smallest_normal
         exponent = normal.bits >> 52
-        # Adding 2**52 last places of the half rounds to a whole number of them.
+        # The addend is a power of two whose last place is that of the float16. So the
+        # addition rounds, and the difference of the bits counts those last places.
         addend.bits = (exponent + (52 - 10)) << 52
         total.value = magnitude + addend.value
         last_places = total.bits - addend.bits
-        # Those include the implicit leading bit, which adds 1 to the exponent.
+        # The exponent's bias goes from 1023 to 15. The count includes the implicit
+        # leading bit, which adds 1 to the exponent, so 1 more is taken off.
         bits = ((exponent - (1023 - 15 + 1)) << 10) + last_places
         if is_nan(source.value):
             bits = HALF_NAN

@@ -89,10 +89,12 @@ cdef summarize_channels(
     bint skip_nan,
     mask_options=NO_MASK_OPTIONS,
 ):
-    """Fill `out`, of shape (3, channels), with a block's shifted sums or its extrema.
+    """Fill `out`, of shape (3, channels), with each channel's sums or extrema.
 
-    For sums, `parameters` are the shifts. It returns whether a result is NaN though
-    `skip_nan` is off, so that turning it on may help.
+    For SUMS, the rows are the sums of w, w * d and w * d * d, where w is an entry's
+    weight and d is the entry minus its channel's value in `parameters`. For EXTREMA,
+    they are the weight, the minimum and the maximum. It returns whether a result is NaN
+    though `skip_nan` is off, so that turning it on may help.
     """
     cdef Job job
     cdef Buffer out_buffer = acquire_buffer(out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
@@ -158,7 +160,8 @@ def fill_table_moments(values, double[:, ::1] out):
         out[1, channel] = shift
         out[2, channel] = residual
         out[3, channel] = variance
-        # The shift must be near the mean, and the squares far from overflowing.
+        # Cancellation spoils the variance if the shift is far from the mean. The upper
+        # bound rejects squares that come near overflow.
         if not (residual * residual <= 2 * variance < 1e280):
             return False
         # Squares of float64 may have underflowed, which matters only near a mean of 0.
@@ -169,7 +172,7 @@ def fill_table_moments(values, double[:, ::1] out):
 
 def extrema(values, mask, weight, out, mask_options):
     """Fill `out`, of shape (3, channels), with each channel's weight, minimum and
-    maximum. NaN and hidden entries are left out."""
+    maximum. NaN and masked entries are left out."""
     # Extrema have no parameters, so `out` stands in for them, with the right width.
     summarize_channels(
         EXTREMA, values, mask, weight, out, out, skip_nan=False,
@@ -178,10 +181,12 @@ def extrema(values, mask, weight, out, mask_options):
 
 
 def tally_cells(values, mask, weight, groups, shift, out):
-    """Add each cell's shifted sums to `out`, or if `shift` is None, update its weight,
-    minimum and maximum there.
+    """Update `out` with the sums or extrema of each cell: one channel of one group.
 
-    `out` has shape (cells, 6): the three results, and what rounding took from each.
+    `out` has shape (cells, 6): three results, and the rounding error of each. They are
+    the sums of w, w * d and w * d * d, where w is an entry's weight and d is the entry
+    minus its cell's `shift`. If `shift` is None, they are the weight, the minimum and
+    the maximum.
     """
     cdef Job job
     job.nan_fill = NAN
@@ -197,7 +202,8 @@ def tally_cells(values, mask, weight, groups, shift, out):
 def find_first_values(values, mask, weight, groups, out):
     """Replace each NaN in `out`, of shape (cells,), by the cell's first finite value.
 
-    Entries that are hidden or weigh 0 do not count. A cell without any stays NaN.
+    A cell is one channel of one group. Entries that are masked or weigh 0 do not count,
+    and a cell without any other stays NaN.
     """
     cdef Job job
     job.task = FIRST_VALUES
@@ -218,7 +224,7 @@ def apply(
 ):
     """Write the affine map of `values` to `out`, which is float32 or float64.
 
-    Hidden entries become `hidden_fill`, and NaN becomes `nan_fill`. It returns the
+    Masked entries become `hidden_fill`, and NaN becomes `nan_fill`. It returns the
     largest magnitude before clipping, by which the caller notices overflow. Results
     that are known to be finite in float32 may be left out of that.
 

@@ -129,8 +129,11 @@ cdef inline Py_ssize_t append_knots_before(
     """Append the knots of `source`, from `index` on, that lie below the knot
     `other_index` of `other`. Return the index of the first that does not.
 
-    Their ranks are raised by the weight that `other` has below them. The weight between
-    two knots of `other` is taken to be spread evenly, and widens the bounds.
+    A knot is a value with its estimated rank, `below`, and that estimate's error
+    bounds, `over` and `under`. The ranks are raised by the weight that `other` has
+    below them. The weight between two knots of `other` is taken to be spread evenly,
+    and widens the bounds. There is none if `other_is_exact`, since all its values are
+    then knots.
     """
     cdef Py_ssize_t previous = max(other_index - 1, 0)
     cdef double gap_end = other.value[other_index]
@@ -168,7 +171,9 @@ cdef void interleave_knots(
 ) noexcept nogil:
     """Append the knots of two summaries of one channel to `merged`, in order of value.
 
-    Each gets its rank in the data of both. A value that both have becomes one knot.
+    A knot is a value with bounds on its rank, and gets its rank in the data of both. A
+    value that both have becomes one knot. A summary is exact if all its values are
+    knots, and each ends with a filler at infinity.
     """
     cdef Py_ssize_t in_first = 0
     cdef Py_ssize_t in_second = 0
@@ -203,13 +208,16 @@ cdef inline double stretch_tails(double share) noexcept nogil:
 
 
 cdef double prune_knots(Knots knots, double total_weight, Knots* pruned) noexcept nogil:
-    """Append to `pruned` the knots whose loss would cost most, and return their slack.
+    """Thin out a quantile summary, and append the knots that are kept to `pruned`.
 
-    Each round drops the cheapest knots, but never two neighbours. A knot's cost is the
-    gap in rank that it would leave, plus how badly its neighbours would estimate it.
+    A knot is a value with bounds on its rank. Each round drops the cheapest knots, but
+    never two neighbours. A knot's cost is the gap in rank that it would leave, plus how
+    badly its neighbours would estimate it. It returns the slack: the most weight that
+    may lie between two kept knots.
     """
     # These describe the knots that are left. A knot's own weight lies from its start to
-    # its end, as shares of the total. `lowest` and `highest` are stretched bounds.
+    # its end, as shares of the total. `lowest` bounds its end from below and `highest`
+    # its start from above, on a scale that magnifies the tails.
     cdef double[2 * MAX_KNOTS] values, starts, ends, lowest, highest
     cdef uint32_t[2 * MAX_KNOTS + 1] costs, source_indices
     cdef Py_ssize_t index, source, n_kept
@@ -227,6 +235,7 @@ cdef double prune_knots(Knots knots, double total_weight, Knots* pruned) noexcep
 
     while count > ENOUGH_KNOTS:
         for index in range(1, count - 1):
+            # This interpolates the knot's rank from its two neighbours.
             fraction = (
                 (values[index] - values[index - 1])
                 / (values[index + 1] - values[index - 1])
@@ -253,6 +262,7 @@ cdef double prune_knots(Knots knots, double total_weight, Knots* pruned) noexcep
             has_costly_neighbours = (
                 (costs[index - 1] > cost_limit) & (costs[index + 1] > cost_limit)
             )
+            # Of cheap neighbours, only those at even indices are dropped.
             is_dropped = is_cheap & (is_even | has_costly_neighbours)
             source_indices[n_kept] = source_indices[index]
             values[n_kept] = values[index]
@@ -263,7 +273,7 @@ cdef double prune_knots(Knots knots, double total_weight, Knots* pruned) noexcep
             n_kept += not is_dropped
         count = n_kept
 
-    cdef double slack = 1
+    cdef double slack = 1  # A slack of 0 would claim that every value is a knot.
     cdef double least_weight_so_far = 0
     for index in range(count):
         source = source_indices[index]
@@ -292,10 +302,12 @@ def merge_knots(
     double[:, :, ::1] out_knots,
     double[::1] out_slack,
 ):
-    """Merge two summaries, whose weights are in the same units, channel by channel.
+    """Merge two quantile summaries, whose weights are in the same units, by channel.
 
-    Knots have shape (channels, 5, width), and slacks (channels,). `scratch` has five
-    rows, as wide as both sets of knots. A channel of more than MAX_KNOTS is pruned.
+    Knots are sorted values with bounds on their ranks, in shape (channels, 5, width),
+    and are followed by fillers at infinity. A channel's slack is the most weight that
+    may lie between two of its knots. `scratch` has five rows, as wide as both sets of
+    knots. A channel of more than MAX_KNOTS is pruned.
     """
     cdef Py_ssize_t channel
     cdef Py_ssize_t width = out_knots.shape[2]

@@ -36,10 +36,10 @@ cdef inline bint scale_by_reciprocals(
 ) noexcept nogil:
     """Try to write (entry - origin) / width as float32, without the slow division.
 
-    Multiplying by a little less and a little more than 1 / width brackets the quotient.
-    If both products round to one finite float32, so does the quotient. If any pair does
-    not, as for NaN or one value in ten million, this returns False: the caller must
-    then divide.
+    The two reciprocals are a little less and a little more than 1 / width, so their
+    products bracket the quotient. If both round to one finite float32, so does the
+    quotient. If any pair does not, as for NaN or one value in ten million, this returns
+    False: the caller must then divide.
     """
     cdef Py_ssize_t lane
     cdef double deviation
@@ -65,14 +65,21 @@ cdef inline void spread_parameter(
 cdef void map_strip(
     Job* job, const number* values, real* out, Tile first_tile
 ) noexcept nogil:
-    """Apply the job's affine map to a strip of channels, and write it to `out`.
+    """Map each entry of a strip from its source interval to its target, into `out`.
 
-    NaN becomes job.nan_fill, and a hidden entry job.hidden_fill. job.peak is raised to
+    A strip is the channels of `first_tile`, in all rows. It is read in tiles of
+    consecutive entries, and each place in a tile (a lane) keeps to one channel.
+
+    A plain map is only (value - origin) / width. It multiplies by reciprocals where
+    that provably gives the same float32, and otherwise divides. Any other map takes the
+    full formula, and clips.
+
+    NaN becomes job.nan_fill, and a masked entry job.hidden_fill. job.peak is raised to
     the largest magnitude before clipping, by which the caller notices infinity and
     overflow. Tiles that prove finite in float32 may be left out of the peak.
     """
     cdef double[LANES] units, origins, widths
-    cdef double[LANES] to_factors, to_origins, to_widths, to_excesses
+    cdef double[LANES] target_factors, target_origins, target_widths, end_corrections
     cdef double[LANES] peaks, reciprocals_below, reciprocals_above
     cdef number[LANES] half_scratch
     cdef uint8_t[MARK_LANES] keep_scratch
@@ -81,7 +88,7 @@ cdef void map_strip(
     cdef Py_ssize_t lane
     cdef const number* entries
     cdef real* results
-    cdef double value, fraction, result, excess
+    cdef double value, fraction, result, end_correction
     cdef double clip_low = job.clip_low
     cdef double clip_high = job.clip_high
     cdef double nan_fill = job.nan_fill
@@ -89,8 +96,9 @@ cdef void map_strip(
     cdef real written
     cdef bint has_tile = True
     cdef bint is_mapped
-    cdef int n_divided = 0
-    # Multiplying may fail, and input that it had overwritten could not be divided.
+    cdef int n_tiles_divided = 0
+    # Multiplying is faster than dividing, but a short strip does not repay its set-up.
+    # It cannot work in place, since a tile on which it fails must be read again.
     cdef bint may_multiply = (
         real is float
         and job.is_plain
@@ -99,17 +107,18 @@ cdef void map_strip(
         > MIN_TILES_TO_MULTIPLY * first_tile.n_rows * first_tile.n_steps
     )
 
+    # Each lane gets a copy of its channel's parameters, so the loops are elementwise.
     spread_parameter(origins, job, SOURCE_ORIGIN, &first_tile)
     spread_parameter(widths, job, SOURCE_WIDTH, &first_tile)
     if not job.is_plain:
         spread_parameter(units, job, SOURCE_UNIT, &first_tile)
-        spread_parameter(to_factors, job, TARGET_UNIT, &first_tile)
-        spread_parameter(to_origins, job, TARGET_ORIGIN, &first_tile)
-        spread_parameter(to_widths, job, TARGET_WIDTH, &first_tile)
-        spread_parameter(to_excesses, job, TARGET_EXCESS, &first_tile)
+        spread_parameter(target_factors, job, TARGET_UNIT, &first_tile)
+        spread_parameter(target_origins, job, TARGET_ORIGIN, &first_tile)
+        spread_parameter(target_widths, job, TARGET_WIDTH, &first_tile)
+        spread_parameter(end_corrections, job, TARGET_EXCESS, &first_tile)
         for lane in range(first_tile.size):
-            # This is exact, because a unit is a power of two.
-            to_factors[lane] = 1 / to_factors[lane]
+            # Units are powers of two that prevent overflow, so this is exact.
+            target_factors[lane] = 1 / target_factors[lane]
     for lane in range(first_tile.size):
         peaks[lane] = 0
     if may_multiply:
@@ -118,20 +127,23 @@ cdef void map_strip(
             reciprocals_above[lane] = reciprocal_above(widths[lane])
 
     while has_tile:
-        # One strip that reads straight through is prefetched better by the hardware.
+        # The hardware prefetches better if one strip reads memory straight through. A
+        # distance of 0 asks for the next slab of rows, which is always prefetched.
         if first_tile.n_channels < job.n_channels or job.prefetch_distance == 0:
             prefetch_later_tile(job, values, tile)
         entries = read_tile(job, values, &tile, half_scratch)
         results = out + tile.offset
 
         is_mapped = False
-        if may_multiply and n_divided == 0:
+        if may_multiply and n_tiles_divided == 0:
             is_mapped = scale_by_reciprocals(
                 entries, origins, reciprocals_below, reciprocals_above, results,
                 tile.size,
             )
         if not is_mapped and job.is_plain:
-            n_divided = (n_divided + 1) % TILES_TO_DIVIDE
+            # Multiplying fails at NaN, and one NaN often means more. So it is tried
+            # again only when this count wraps to 0.
+            n_tiles_divided = (n_tiles_divided + 1) % TILES_TO_DIVIDE
             for lane in range(tile.size):
                 value = entries[lane]
                 result = (value - origins[lane]) / widths[lane]
@@ -140,16 +152,18 @@ cdef void map_strip(
         elif not is_mapped:
             for lane in range(tile.size):
                 value = entries[lane]
-                excess = to_excesses[lane]
+                end_correction = end_corrections[lane]
                 fraction = (value * units[lane] - origins[lane]) / widths[lane]
-                result = fraction * to_widths[lane] + to_origins[lane]
-                result += excess if fraction == 1 else 0
-                result *= to_factors[lane]
+                result = fraction * target_widths[lane] + target_origins[lane]
+                # Rounding must not make the source's far end miss the target's.
+                result += end_correction if fraction == 1 else 0
+                result *= target_factors[lane]
                 peaks[lane] = max(peaks[lane], fabs(result))
                 result = clip_low if result < clip_low else result
                 result = clip_high if result > clip_high else result
                 results[lane] = <real> (nan_fill if is_nan(value) else result)
 
+        # Masked entries were mapped like the rest, and are now overwritten.
         if job.is_marked:
             keep = read_keep_flags(keep_scratch, job, &tile)
             for lane in range(tile.size):

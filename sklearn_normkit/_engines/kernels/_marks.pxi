@@ -63,15 +63,16 @@ cdef inline void repeat_row_marks(
     Py_ssize_t row_size,
     Py_ssize_t store_size,
 ) noexcept nogil:
-    """Write the one mark of each row into all `row_size` lanes of that row.
+    """Write np.repeat(marks, row_size) to `lanes`; a mark is a mask byte or a weight.
 
     The marks are `row_stride` bytes apart. Each row takes one store of `store_size`
-    lanes, which is at least `row_size` and should be a constant.
+    lanes, which is at least `row_size` and should be a constant. The next row
+    overwrites the surplus.
     """
     cdef Py_ssize_t group, row
     cdef mark[4] row_marks
     cdef mark row_mark
-    # Rows go four at a time, or the loop would take as long as its body.
+    # The loop is unrolled by four, or its overhead would cost as much as the stores.
     for group in range(n_rows >> 2):
         for row in range(4):
             row_marks[row] = (<const mark*> (marks + row * row_stride))[0]
@@ -93,7 +94,8 @@ cdef inline void repeat_bytes_by_shuffle(
     """
     cdef Py_ssize_t lane, row
     for lane in range(0, n_lanes, 32):
-        # Each vector of lanes is shuffled out of the marks from its first row on.
+        # The table holds lane // row_size. One shuffle fills 32 bytes from the 16 marks
+        # that start at `row`, and `order` says which of them each byte takes.
         row = ROW_BY_LANE[row_size][lane]
         NORMKIT_SHUFFLE(
             out=<char*> lanes + lane,
@@ -109,9 +111,10 @@ cdef inline void copy_line(
     Py_ssize_t length,
     const char* last_entry,
 ) noexcept nogil:
-    """Copy `length` marks, which are `stride` bytes apart, into consecutive lanes.
+    """Copy `length` mask bytes or weights, `stride` bytes apart, side by side.
 
-    It may write up to a vector too much, but reads nothing beyond `last_entry`.
+    It copies whole vectors where it can, since that is faster for short lines. So it
+    may write up to a vector too much to `lanes`, but reads nothing beyond `last_entry`.
     """
     cdef Py_ssize_t lane = 0
     cdef Py_ssize_t itemsize = sizeof(mark)
@@ -133,10 +136,12 @@ cdef inline void copy_line(
 cdef const mark* gather_marks(
     mark* lanes, const StridedArray* array, const Job* job, const Tile* tile
 ) noexcept nogil:
-    """Return a pointer to the tile's part of a mask or of weights, one mark a lane.
+    """Return the tile's part of a mask or of weights, broadcast and made contiguous.
 
-    It points into the array if the marks lie side by side there. Otherwise they are
-    copied into `lanes`, which must have room for MARK_LANES.
+    A mark is one mask byte or weight. The result points into the array if the marks lie
+    side by side there. Otherwise they are copied into `lanes`, which must have room for
+    MARK_LANES. The last branch copies any layout, and the others are faster ways for
+    common ones.
     """
     cdef const char* start = locate_entry(array, tile.row, tile.channel, tile.step)
     cdef const char* last_entry = array.last_entry
@@ -147,8 +152,8 @@ cdef const mark* gather_marks(
     cdef Py_ssize_t row_stride = array.row_stride
     cdef Py_ssize_t line_stride = array.channel_stride
 
-    # Each row has n_lines lines, and each line `length` marks, `stride` bytes apart.
-    # A line starts as one channel, and grows for as long as the distances stay even.
+    # Axes are merged wherever their strides allow. Each row then has n_lines lines, and
+    # each line `length` marks, `stride` bytes apart. A line starts as one channel.
     cdef Py_ssize_t n_rows = tile.n_rows
     cdef Py_ssize_t n_lines = tile.n_channels
     cdef Py_ssize_t length = tile.n_steps
@@ -166,13 +171,15 @@ cdef const mark* gather_marks(
         length *= n_rows
         n_rows = 1
 
+    # This is the distance in bytes from the tile's first mark to its last.
     cdef Py_ssize_t extent = (
         (n_rows - 1) * row_stride + (n_lines - 1) * line_stride + (length - 1) * stride
     )
     cdef bint can_read_past = (
         row_stride >= 0 and last_entry - start >= extent + SHORT_LINE_BYTES
     )
-    # Marks that lie close together are prefetched, unless several strips share them.
+    # Marks that lie close together are prefetched, unless several strips of channels
+    # share them, and so would each fetch the same bytes.
     if 0 < extent < LANES * itemsize:
         if array.channel_stride != 0 or tile.n_channels == job.n_channels:
             prefetch_bytes(start + tile.prefetch_distance * itemsize, extent + itemsize)
@@ -223,11 +230,12 @@ cdef const mark* gather_marks(
 cdef inline const uint8_t* read_keep_flags(
     uint8_t* scratch, const Job* job, const Tile* tile
 ) noexcept nogil:
-    """Return a byte for each lane of the tile, which is 0 where the entry is hidden.
+    """Return a byte for each entry of the tile, which is 0 where it is masked.
 
     The job must have a mask or padding. The result may lie in `scratch`, which must
     have room for MARK_LANES.
     """
+    # In this mode, every entry that equals the padding value counts as masked.
     if job.padding.hides_each_entry:
         return flag_differing_entries(job, tile.offset, tile.span)
     cdef const uint8_t* mask = gather_marks(scratch, &job.mask, job, tile)
@@ -242,7 +250,7 @@ cdef inline const uint8_t* read_keep_flags(
 cdef inline const double* read_weights(
     double* scratch, const Job* job, const Tile* tile
 ) noexcept nogil:
-    """Return the weight of each entry of the tile, which is 0 where it is hidden.
+    """Return the weight of each entry of the tile, which is 0 where it is masked.
 
     The job must have a mask, padding or weights. Without weights, a kept entry weighs
     1. The result may lie in `scratch`, which must have room for MARK_LANES.
@@ -277,13 +285,13 @@ cdef inline const number* replace_hidden(
     number* scratch,
     int16_t* counts,
 ) noexcept nogil:
-    """Return the tile's entries, with its lane's neutral value for each hidden one.
+    """Return the tile's entries, with neutral[i] in the place of each masked entry i.
 
-    The loops for plain data can then take them, and need no weights. The result is
-    `entries` if none is hidden, and otherwise `scratch`.
+    A neutral value changes no result, so loops that know no mask can then take them.
+    The result is `entries` if none is masked, and otherwise `scratch`.
 
-    `counts` may be NULL. If it is not, each hidden entry takes 1 from its lane's count,
-    and the result is NULL for a tile that is wholly hidden.
+    `counts` may be NULL. If it is not, each masked entry i takes 1 from counts[i], and
+    the result is NULL for a tile that is wholly masked.
     """
     cdef uint8_t[MARK_LANES] keep_scratch
     cdef const uint8_t* keep = read_keep_flags(keep_scratch, job, tile)
@@ -308,9 +316,9 @@ cdef inline const real* replace_nan(
     real* out,
     int32_t* counts,
 ) noexcept nogil:
-    """Copy the entries to `out`, with its lane's neutral value for each NaN.
+    """Copy the entries to `out`, with neutral[i] in the place of each NaN entry i.
 
-    Each NaN takes 1 from its lane's count. It returns `out`.
+    Each such NaN takes 1 from counts[i]. It returns `out`.
     """
     cdef real value
     cdef Py_ssize_t lane

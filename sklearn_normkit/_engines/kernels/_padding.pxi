@@ -61,10 +61,12 @@ cdef inline void flag_differing_words(
 ) noexcept nogil:
     """Set each flag to 1 if its word's bits differ from the padding's, or else to 0."""
     cdef word value = (<const word*> padding.value)[0]
-    # The sign is the highest bit, so a shift by one leaves it out.
+    # If the padding is a floating 0, -0 must match too. Shifting this all-ones mask by
+    # one then leaves out the sign bit.
     cdef word compared_bits = (<word> -1) >> padding.ignores_sign
     cdef Py_ssize_t index
     cdef Py_ssize_t n_done = 0
+    # With AVX2, intrinsics do this in fewer instructions than the compiled loop below.
     if word is uint32_t and NORMKIT_HAS_PACK:
         while n_done + 32 <= size:
             normkit_flag_32_words(words + n_done, value, compared_bits, flags + n_done)
@@ -94,19 +96,20 @@ cdef const uint8_t* flag_differing_entries(
 cdef void merge_into_first_channel(
     uint8_t* flags, Py_ssize_t size, Py_ssize_t n_channels, Py_ssize_t n_steps
 ) noexcept nogil:
-    """Set the first channel's flag wherever that of any channel is set.
+    """Write flags.any(axis=1) into flags[:, 0], and leave the rest meaningless.
 
-    The `size` flags have shape (rows, n_channels, n_steps). Those of the other channels
-    are left meaningless. Each round lays the four quarters of the channels over the
-    first quarter. It runs through short rows as one line, so that it vectorizes however
-    short they are.
+    The `size` flags have shape (rows, n_channels, n_steps). Each round ORs the four
+    quarters of the channels into the first quarter, until one channel is left. It
+    treats the flags of all rows as one flat array, so that it vectorizes however short
+    the rows are.
     """
     cdef uint8_t[LANES] merged
     cdef uint8_t* piece
     cdef Py_ssize_t index, piece_size, quarter_channels
     cdef Py_ssize_t to_second, to_third, to_fourth
     cdef Py_ssize_t row_size = n_channels * n_steps
-    # Long rows go one at a time, because a single row gets shorter with each round.
+    # Long rows go one at a time: within one row, a round skips the channels that are
+    # already merged, but across rows it cannot.
     while size > row_size and n_steps >= LONG_ROW_STEPS:
         size -= row_size
         merge_into_first_channel(flags + size, row_size, n_channels, n_steps)
@@ -134,9 +137,9 @@ cdef void merge_into_first_channel(
 
 
 cdef Py_ssize_t count_real_positions(const Job* job) noexcept nogil:
-    """Return how many positions of the slab are not padding.
+    """Return how many (row, step) positions of the job's current rows are not padding.
 
-    The flags in job.mask must have been merged into the first channel.
+    The first channel of job.mask must hold 1 at those positions, and 0 elsewhere.
     """
     cdef const char* flags = job.mask.data
     cdef Py_ssize_t row, step
@@ -163,8 +166,9 @@ cdef Py_ssize_t count_real_positions(const Job* job) noexcept nogil:
 cdef void add_back_real_entries(Job* job, Py_ssize_t n_real_positions) noexcept nogil:
     """Add to the sums the entries that equal the padding value but are not padding.
 
-    The sums in job.out left out every entry with that value. A channel has one entry
-    at each real position, so as many as its count falls short were left out wrongly.
+    A (row, step) position is padding only if every channel holds that value, but the
+    sums in job.out left out every such entry. Each channel should have counted
+    `n_real_positions` entries, so its shortfall is the number to add back.
     """
     cdef double* counts = <double*> job.out
     cdef double* sums = counts + job.n_channels

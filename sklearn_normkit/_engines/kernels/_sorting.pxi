@@ -228,10 +228,11 @@ def summarize_by_sorting(
 ):
     """Sort some channels of a 3-D float block, and fill `knots` with a summary of each.
 
-    `weight` is None or broadcasts to the block. Knots are wanted at these `shares` of
-    the total weight. `scratch` has two rows of a channel's length, or four with
-    weights. The two rows of `out` get each channel's unit of weight, and its slack. It
-    returns False if a value is infinite.
+    Knots are sorted values with their ranks, and are wanted at these `shares` of the
+    total weight. `weight` is None or broadcasts to the block. `scratch` has two rows of
+    a channel's length, or four with weights. The two rows of `out` get each channel's
+    unit (the weight that counts as one entry), and its slack (the most weight between
+    two knots). It returns False if a value is infinite.
     """
     cdef StridedArray value_array, weight_array
     cdef Buffer value_buffer = acquire_strided(&value_array, values)

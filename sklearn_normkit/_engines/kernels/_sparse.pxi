@@ -55,7 +55,8 @@ cdef inline bint sum_sparse_bundle(
     cdef double[BUNDLE_SIZE] deviations
     cdef ColumnSums* column
     cdef Py_ssize_t entry
-    # The look-ups come first, so that none waits to learn where a sum was stored.
+    # The loads come before all the stores, because a load that follows a store to a
+    # computed address can stall, in case the two overlap.
     for entry in range(size):
         checked_indices[entry] = indices[entry]
         # The comparison is unsigned, so it also catches a negative index.
@@ -83,16 +84,18 @@ cdef bint sum_sparse_entries(
     double* out,
     size_t n_columns,
 ) noexcept nogil:
-    """Add the shifted sums of `size` stored entries to `out`, of shape (4, n_columns).
+    """Add each column's sums over `size` stored CSR entries to the four rows of `out`.
 
-    `columns` holds the shifts, and zeroed running sums. It returns False if an index is
-    out of bounds.
+    They are the count, the sums of d and of d * d, and the count of NaN, where d is an
+    entry minus its column's shift. `columns` holds the shifts, and zeroed running sums.
+    It returns False if an index is out of bounds.
     """
     cdef Py_ssize_t bundle, start, ahead, entry, column
     cdef size_t address
     for bundle in range(size // BUNDLE_SIZE):
         start = bundle * BUNDLE_SIZE
         ahead = start + BUNDLES_AHEAD * BUNDLE_SIZE
+        # If the columns' sums outgrow the cache, those needed soon are prefetched.
         if n_columns > MAX_CACHED_COLUMNS and ahead + BUNDLE_SIZE <= size:
             for entry in range(ahead, ahead + BUNDLE_SIZE):
                 # The index is not checked yet, so this avoids pointer arithmetic.
@@ -113,12 +116,12 @@ cdef bint sum_sparse_entries(
 
 
 def sum_stored_entries(data, indices, double[:, ::1] columns, double[:, ::1] out):
-    """Add the shifted sums of the stored entries of a CSR matrix to `out`.
+    """Add each column's sums over the stored entries of a CSR matrix to `out`.
 
     `data` is float32 or float64, and `indices` int32 or int64. Each row of `columns` is
     a column's shift and three zeros. `out` has shape (4, columns): the count, the sums
-    of the deviations and of their squares, and the count of NaN. It returns False if an
-    index is out of bounds.
+    of d and of d * d, and the count of NaN, where d is an entry minus the shift. It
+    returns False if an index is out of bounds.
     """
     cdef Buffer value_buffer = acquire_buffer(data, PyBUF_C_CONTIGUOUS)
     cdef Buffer index_buffer = acquire_buffer(indices, PyBUF_C_CONTIGUOUS)

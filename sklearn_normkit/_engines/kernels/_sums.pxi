@@ -15,9 +15,10 @@ cdef enum:
 
 
 cdef inline bint can_represent(const number* values, double shift) noexcept nogil:
-    """Return whether the type of `values`, which are not read, holds `shift` exactly.
+    """Return whether the element type of `values` holds `shift` exactly.
 
-    The magnitude is checked first, because a cast that is out of range is undefined.
+    `values` is not read: it only selects the fused type. The magnitude is checked
+    first, because a cast that is out of range is undefined.
     """
     cdef double float32_limit = 3e38
     cdef double int64_limit = 9e18
@@ -30,14 +31,20 @@ cdef inline bint can_represent(const number* values, double shift) noexcept nogi
 cdef bint sum_strip(
     const Job* job, const number* values, Tile first_tile
 ) noexcept nogil:
-    """Add the shifted sums of a strip of channels without weights to job.out.
+    """Add each channel's count, sum of d and sum of d * d to the three rows of job.out.
 
-    An absent entry is replaced by its channel's shift, and so adds 0. If that is needed
-    and the entries' type cannot hold a shift, this does nothing and returns False.
+    Here d is an entry minus its channel's shift. A strip is the channels of
+    `first_tile`, in all rows. It is read in tiles of consecutive entries, and each
+    place in a tile (a lane) keeps to one channel. Draining adds the lanes' running sums
+    to their channels' totals.
+
+    A masked entry, or a NaN that is to be skipped, is replaced by the shift, and so
+    adds 0. If that is needed and the entries' type cannot hold a shift, this does
+    nothing and returns False.
     """
     cdef double[LANES] shifts, sums, squares
     cdef number[LANES] neutral, half_scratch, hidden_scratch, nan_scratch
-    # These count downwards, so draining them takes absent entries off the total count.
+    # These count downwards, so draining them takes skipped entries off the total.
     cdef int32_t[LANES] nan_counts
     cdef int16_t[LANES] hidden_counts
     cdef double* out = <double*> job.out
@@ -68,13 +75,13 @@ cdef bint sum_strip(
                 job, entries, &tile, neutral, hidden_scratch, hidden_counts
             )
         n_lanes = tile.span
-        if entries == NULL:  # The tile is wholly hidden.
+        if entries == NULL:  # Every entry of the tile is masked.
             n_lanes = 0
         if number in real and job.skip_nan:
             entries = replace_nan(
                 entries, n_lanes, &neutral[0], &nan_scratch[0], &nan_counts[0]
             )
-        # This comes only now, or the reads above would queue behind it.
+        # Prefetching any earlier would delay the reads above.
         prefetch_later_tile(job, values, tile)
         for lane in range(n_lanes):
             deviation = entries[lane] - shifts[lane]
@@ -83,6 +90,7 @@ cdef bint sum_strip(
 
         has_tile = advance_tile(job, &tile)
         n_tiles += 1
+        # Short running sums keep the rounding error small.
         if n_tiles % TERMS_PER_DRAIN == 0 or not has_tile:
             drain_sums(out + job.n_channels, &sums[0], &first_tile)
             drain_sums(out + 2 * job.n_channels, &squares[0], &first_tile)
@@ -97,7 +105,12 @@ cdef bint sum_strip(
 cdef void sum_weighted_strip(
     const Job* job, const number* values, Tile first_tile
 ) noexcept nogil:
-    """Add the shifted sums of a strip of channels to job.out, with any mask or weights.
+    """Add each channel's sums of w, w * d and w * d * d to the three rows of job.out.
+
+    Here w is an entry's weight, or 0 if it is masked, and d is the entry minus its
+    channel's shift. A strip is the channels of `first_tile`, in all rows. It is read in
+    tiles of consecutive entries, and each place in a tile (a lane) keeps to one
+    channel. Draining adds the lanes' running sums to their channels' totals.
 
     Without a mask, an infinite entry makes the sums NaN even where its weight is 0.
     """
@@ -114,8 +127,9 @@ cdef void sum_weighted_strip(
     cdef bint has_tile = True
     cdef bint has_mask = job.mask.data != NULL
     cdef bint skips_entries = has_mask or job.skip_nan
-    # add_back_real_entries would take a skipped NaN for the padding value, so there a
-    # NaN has to keep its weight, and make the sums NaN.
+    # In this mode, entries that equal the padding value are left out, and
+    # add_back_real_entries later infers their number from the count. It would mistake a
+    # skipped NaN for one, so NaN keeps its weight and makes the sums NaN.
     cdef bint nan_has_weight = job.padding.hides_each_entry
 
     spread_to_lanes(shifts, job.parameters, &first_tile)
@@ -135,7 +149,7 @@ cdef void sum_weighted_strip(
                 deviation = entries[lane] - shifts[lane]
                 weight = weights[lane]
                 weight = weight if (not is_nan(deviation)) | nan_has_weight else 0
-                # A weight of 0 does not cancel NaN, nor the infinity that a mask hides.
+                # 0 * NaN and 0 * inf are NaN, so a skipped deviation is zeroed too.
                 deviation = (
                     deviation
                     if weight > 0 or (not is_nan(deviation) and not has_mask)
@@ -161,9 +175,14 @@ cdef void sum_weighted_strip(
 
 
 cdef inline bint has_only_row_weights(const Job* job) noexcept nogil:
-    """Return whether rows are long, have one weight each, and hold nothing absent."""
+    """Return whether the faster kernel sum_row_weighted_strip can do the job's sums.
+
+    It needs one weight for each row, rows that are long enough to gain from it, and no
+    entries to leave out: no mask, and no skipping of NaN.
+    """
     if job.weight.data == NULL:
         return False
+    # A stride of 0 broadcasts one weight along that axis of the row.
     if job.weight.channel_stride != 0 or job.weight.step_stride != 0:
         return False
     if job.n_channels * job.n_steps < MIN_WEIGHTED_ROW_SIZE:
@@ -195,6 +214,8 @@ cdef inline double add_weighted_rows(
     for row in range(n_rows):
         row_weights[row] = (<const double*> (weights + row * weight_stride))[0]
         total_weight += row_weights[row]
+    # A lane is a place in the row. Its sums are loaded and stored once for all the
+    # rows, which is why several rows are taken together.
     for lane in range(n_lanes):
         lane_sum = sums[lane]
         lane_squares = squares[lane]
@@ -210,7 +231,12 @@ cdef inline double add_weighted_rows(
 cdef void sum_row_weighted_strip(
     const Job* job, const number* values, Tile first_tile
 ) noexcept nogil:
-    """Add the shifted sums of a strip of channels to job.out, with one weight a row.
+    """Add each channel's sums of w, w * d and w * d * d to the three rows of job.out.
+
+    Here w is the weight of the entry's row, and d is the entry minus its channel's
+    shift. A strip is the channels of `first_tile`, in all rows. It is read in tiles of
+    consecutive entries, and each place in a tile (a lane) keeps to one channel.
+    Draining adds the lanes' running sums to their channels' totals.
 
     All the rows of a tile add to the lanes of its first row. The weights need no lanes,
     since every channel has the same total.
@@ -240,7 +266,8 @@ cdef void sum_row_weighted_strip(
         entries = read_tile(job, values, &tile, half_scratch)
         weights = locate_entry(&job.weight, tile.row, 0, 0)
         row_size = tile.n_channels * tile.n_steps
-        # A row runs on to a multiple of 8 lanes, if what follows it can be read.
+        # Rounding up to a multiple of 8 avoids a scalar tail, where it is safe to read
+        # past the row. The extra lanes never reach the totals.
         n_lanes = row_size
         if tile.size == tile.full_size:
             if tile.offset + MARK_LANES <= count_entries(job):
@@ -280,7 +307,12 @@ cdef void sum_row_weighted_strip(
 cdef void sum_byte_strip(
     const Job* job, const uint8_t* values, Tile first_tile
 ) noexcept nogil:
-    """Add the shifted sums of a strip of unmarked uint8 channels to job.out.
+    """Add the count, sum of d and sum of d * d of each uint8 channel to job.out.
+
+    Here d is an entry minus its channel's shift, and there is no mask or weight. A
+    strip is the channels of `first_tile`, in all rows. It is read in tiles of
+    consecutive entries, and each place in a tile (a lane) keeps to one channel.
+    Draining adds the lanes' running sums to their channels' totals.
 
     It sums the bytes themselves in integers, and applies the shift at the end. That is
     exact, since the shift of integer data is a whole number.
@@ -305,6 +337,7 @@ cdef void sum_byte_strip(
         lane_squares[lane] = 0
         sums[lane] = 0
         squares[lane] = 0
+    # This makes drain_sums index `sums` and `squares` from 0.
     renumbered_tile.channel = 0
 
     while has_tile:
@@ -315,10 +348,12 @@ cdef void sum_byte_strip(
             lane_squares[lane] += <uint16_t> (entries[lane] * entries[lane])
         has_tile = advance_tile(job, &tile)
         n_tiles += 1
+        # The lanes are drained before their 16-bit sums can overflow.
         if n_tiles % BYTES_PER_DRAIN == 0 or not has_tile:
             drain_sums(sums, &lane_sums[0], &renumbered_tile)
             drain_sums(squares, &lane_squares[0], &renumbered_tile)
 
+    # These expand sum(x - shift) and sum((x - shift)**2).
     for channel in range(first_tile.n_channels):
         shift = job.parameters[first_tile.channel + channel]
         shifted_sums[channel] += sums[channel] - count * shift

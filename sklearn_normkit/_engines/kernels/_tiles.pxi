@@ -62,7 +62,8 @@ cdef struct Tile:
 cdef void plan_tiles(Job* job, const Py_ssize_t* shape) noexcept nogil:
     """Set the job's shape to (rows, channels, steps), and choose that of its tiles.
 
-    It also gives defaults to the fields that only some callers set afterwards.
+    A tile is the up to LANES consecutive entries that a kernel's inner loop covers.
+    This also gives defaults to the fields that only some callers set afterwards.
     """
     job.n_rows = shape[0]
     job.n_channels = shape[1]
@@ -90,9 +91,10 @@ cdef void plan_tiles(Job* job, const Py_ssize_t* shape) noexcept nogil:
 cdef void plan_slabs(Job* job) noexcept nogil:
     """Choose how many rows are worked on together, and how far ahead to prefetch.
 
-    Each strip of channels walks over all the rows. So a block of several strips is cut
-    into slabs of rows that fit in cache, to be read from memory only once. A block
-    with padding is always cut, since there is room only for the flags of one slab.
+    A kernel walks over all the rows once for each strip, which is as many channels as
+    fit in a tile. So a block of several strips is cut into slabs of rows that fit in
+    cache, to be read from memory only once. A block with padding is always cut, since
+    its mask is built in a buffer for one slab.
     """
     cdef Py_ssize_t row_size = job.n_channels * job.n_steps
     cdef Py_ssize_t row_bytes = row_size * job.itemsize
@@ -126,7 +128,11 @@ cdef inline Py_ssize_t count_strips(const Job* job) noexcept nogil:
 
 
 cdef inline void measure_tile(const Job* job, Tile* tile) noexcept nogil:
-    """Fill in a tile's other fields from the row, channel and step where it starts."""
+    """Fill in a tile's other fields from the row, channel and step where it starts.
+
+    A tile is a piece of consecutive entries. Its `size` counts them, its `span` is how
+    far loops over it may run, and `full_size` is the largest size so far.
+    """
     cdef Py_ssize_t n_visited
     tile.n_rows = min(job.tile_rows, job.n_rows - tile.row)
     tile.n_channels = min(job.tile_channels, job.n_channels - tile.channel)
@@ -135,15 +141,16 @@ cdef inline void measure_tile(const Job* job, Tile* tile) noexcept nogil:
     tile.size = tile.n_rows * tile.n_channels * tile.n_steps
     tile.full_size = max(tile.full_size, tile.size)
 
-    # Loops may run on to a whole vector, unless that would read past the block, or
-    # touch lanes that larger tiles use.
+    # The span is rounded up to whole vectors, to avoid a scalar tail. That must not
+    # read past the block, nor add to running sums that larger tiles use.
     tile.span = tile.size
     if tile.size == tile.full_size and tile.offset + LANES <= count_entries(job):
         tile.span = (tile.size + (VECTOR_BYTES - 1)) & -VECTOR_BYTES
 
     tile.prefetch_distance = job.prefetch_distance
     if job.prefetch_distance == 0:
-        # The tiles share out the next slab, so that it is fetched in memory order.
+        # 0 asks to prefetch the next slab of rows, in memory order. So a tile fetches
+        # as far into that slab as the number of entries visited in this one.
         n_visited = (
             tile.channel * job.n_rows + tile.row * tile.n_channels
         ) * job.n_steps + tile.step
@@ -210,7 +217,10 @@ cdef inline const number* read_tile(
 cdef void spread_to_lanes(
     double* lanes, const double* per_channel, const Tile* tile
 ) noexcept nogil:
-    """Give each lane of the tile the value of its channel, and each spare lane 0."""
+    """Broadcast one value for each channel to the tile's shape, flattened in `lanes`.
+
+    That shape is (rows, channels, steps). The spare places up to tile.span get 0.
+    """
     cdef Py_ssize_t channel, step, lane
     cdef Py_ssize_t row_size = tile.n_channels * tile.n_steps
     cdef double value
@@ -228,7 +238,7 @@ cdef void spread_to_lanes(
 cdef void spread_to_real_lanes(
     real* lanes, const double* per_channel, const Tile* tile
 ) noexcept nogil:
-    """Give each lane of the tile the value of its channel, cast to the lanes' type."""
+    """Broadcast each channel's value to its places in the tile, as float or double."""
     cdef double[LANES] doubles
     cdef Py_ssize_t lane
     memset(doubles, 0, sizeof(doubles))
@@ -260,7 +270,10 @@ cdef inline double sum_lanes(const number* lanes, Py_ssize_t n_lanes) noexcept n
 
 
 cdef void drain_sums(double* totals, number* lanes, const Tile* tile) noexcept nogil:
-    """Add each lane of the tile to the total of its channel, and zero the lanes."""
+    """Add the running sums in `lanes` to their channels' totals, and zero them.
+
+    `lanes` has the tile's shape (rows, channels, steps), flattened.
+    """
     cdef Py_ssize_t row, channel, first_lane
     cdef Py_ssize_t n_channels = tile.n_channels
     cdef Py_ssize_t n_steps = tile.n_steps
@@ -283,7 +296,10 @@ cdef void drain_extrema(
     const number* lane_maxima,
     const Tile* tile,
 ) noexcept nogil:
-    """Widen each channel's minimum and maximum to take in those of its lanes."""
+    """Update each channel's minimum and maximum with the running ones of a tile.
+
+    Those have the tile's shape (rows, channels, steps), flattened.
+    """
     cdef Py_ssize_t row, channel, step
     cdef Py_ssize_t lane = 0
     for row in range(tile.n_rows):
@@ -297,7 +313,7 @@ cdef void drain_extrema(
 cdef inline void count_every_entry(const Job* job, const Tile* tile) noexcept nogil:
     """Add a channel's number of entries to the weight of each channel of the tile.
 
-    The weights are the first row of job.out. Callers subtract the absent entries.
+    The weights are the first row of job.out. Callers subtract those they skip.
     """
     cdef double* weights = <double*> job.out
     cdef Py_ssize_t channel
