@@ -97,7 +97,12 @@ class Batch:
 
     @property
     def copies_marks(self) -> bool:
-        """Whether ``block`` may allocate a mask or weights as large as the block."""
+        """Whether reading a block may allocate a mask or weights as large as the block.
+
+        It need not if the mask is boolean, the weights are float64 and need no
+        rescaling, and both can be reshaped without a copy.
+        """
+        # A masked array's mask must be inverted, and that of padding computed.
         if self.hidden is not None or self.padding is not None:
             return True
         if self.keep is None and self.weight is None:
@@ -105,12 +110,12 @@ class Batch:
         if self.weight_unit != 1:
             return True
         xp = devices.namespace(self.values)
-        for mark, block_dtype in ((self.keep, xp.bool), (self.weight, xp.float64)):
-            if mark is None:
+        for array, block_dtype in ((self.keep, xp.bool), (self.weight, xp.float64)):
+            if array is None:
                 continue
-            is_aligned = xp is not np or mark.flags.aligned
+            is_aligned = xp is not np or array.flags.aligned
             if not (
-                mark.dtype == block_dtype and is_aligned and self.has_block_view(mark)
+                array.dtype == block_dtype and is_aligned and self.has_block_view(array)
             ):
                 return True
         return False
@@ -145,6 +150,7 @@ class Batch:
         order = list(range(values.ndim))
         if isinstance(values, np.ndarray) and values.flags.c_contiguous:
             return self, order
+        # Of the other libraries' arrays, only ordinary tensors and CuPy's have strides.
         if devices.is_tensor(values) and devices.has_plain_memory(values):
             strides = values.stride()
         elif devices.is_foreign(values) and not devices.is_cupy(values):
@@ -164,7 +170,8 @@ class Batch:
         return batch, order
 
     def subsample(self) -> "Batch":
-        """Return a batch of a few dozen positions, spread evenly over this one."""
+        """Return a batch with all the channels but only a few dozen entries of each,
+        spread evenly over the other axes."""
         shape = self.values.shape
         axes = [axis for axis in range(len(shape)) if axis != self.axis]
         box = [_ALL] * len(shape)
@@ -172,6 +179,7 @@ class Batch:
         # Short axes go first, so that long ones make up for what they cannot give.
         for done, axis in enumerate(sorted(axes, key=shape.__getitem__)):
             axes_left = len(axes) - done
+            # The entries still wanted are shared equally among the remaining axes.
             count = min(shape[axis], math.ceil(wanted ** (1 / axes_left)))
             step = shape[axis] // count
             box[axis] = slice(step // 2, step * count, step)
@@ -179,12 +187,12 @@ class Batch:
         return self.map_arrays(lambda array: self.crop(array, tuple(box)))
 
     def boxes(self, size: int) -> list[Box]:
-        """Cut the batch into boxes of at most about ``size`` entries.
+        """Cut the batch into boxes (tuples of slices) of up to about ``size`` entries.
 
-        Each box is one stretch of a C-ordered array, except that with a padding value
-        it holds all the channels, which the search for padding needs. The cut depends
-        on the shape alone, so no result depends on the threads. Boxes over the same
-        channels follow each other.
+        Each box is contiguous in a C-ordered array. With a padding value, a box holds
+        all the channels instead, since a position is padding only if all of them have
+        that value. The cut depends on the shape alone, so no result depends on the
+        threads. Boxes over the same channels are consecutive.
         """
         shape = self.values.shape
         if self.size <= size:
@@ -195,7 +203,7 @@ class Batch:
             axes.remove(self.axis)
             cuts[self.axis] = [_ALL]
             size //= self.channels
-        # The last axis takes as much of the size as it can, and passes on the rest.
+        # From the last axis back, ``size`` is how many indices of the axis fit a box.
         for axis in axes:
             cuts[axis] = _cut_evenly(shape[axis], max(size, 1))
             size //= shape[axis]
@@ -213,7 +221,11 @@ class Batch:
         return tuple(len(range(length)[cut]) for cut, length in axes)
 
     def block(self, box: Box) -> Block:
-        """Return the values, mask and weights in ``box``, each with three axes."""
+        """Return the values, mask and weights in ``box``, a tuple of slices.
+
+        Each is reshaped to three axes: those before the channel axis merged into one,
+        the channel axis, and those after it merged into one.
+        """
         values = self.values[box]
         xp = devices.namespace(values)
         shape = tuple(values.shape)
@@ -224,9 +236,9 @@ class Batch:
         weight = None
         if self.weight is not None:
             weight = _merge_axes(xp, self.scaled_weight(box), groups)
-        shape = tuple(map(math.prod, groups))
+        merged = tuple(map(math.prod, groups))
         # NumPy's method is three times as quick as its function, which small fits feel.
-        values = values.reshape(shape) if xp is np else xp.reshape(values, shape)
+        values = values.reshape(merged) if xp is np else xp.reshape(values, merged)
         return Block(values, keep, weight)
 
     def combined_mask(self, values: Array, box: Box | None = None) -> Array | None:
@@ -240,6 +252,7 @@ class Batch:
         if self.keep is not None:
             keep = xp.astype(self.crop(self.keep, box), xp.bool, copy=False)
         if self.hidden is not None:
+            # This is a masked array's mask, in which True means masked.
             shown = ~self.crop(self.hidden, box)
             keep = shown if keep is None else keep & shown
         if self.padding is not None:
@@ -256,8 +269,9 @@ class Batch:
         weight = xp.astype(weight, wide_dtype, copy=is_unaligned)
         if self.weight_unit == 1:
             return weight
-        # When the unit was chosen for light channels, the weights of the other
-        # channels could overflow in it. Their results are not used.
+        # A tiny weight_unit is chosen only to redo the channels with tiny weights. The
+        # other channels' results are then unused, so their weights are capped to keep
+        # the division from overflowing.
         largest_float = float(xp.finfo(wide_dtype).max)
         cap = min(self.weight_unit * _LARGEST_SCALED_WEIGHT, largest_float)
         return xp.where(weight > cap, cap, weight) / self.weight_unit
@@ -285,13 +299,16 @@ class Batch:
         else:
             boxes_per_task = 1
             if self.box_shape(boxes[0])[self.axis] == 1:
-                # A short column takes less time than handing it over to a thread.
+                # Each box is a single channel, and may take less time than handing it
+                # to a thread, so a task gets several.
                 boxes_per_task = max(_ENTRIES_PER_TASK // size, 1)
             tasks = split_list(boxes, boxes_per_task)
             results = ordered_map(
                 lambda task: [summarize_box(box) for box in task], tasks, threads
             )
             parts = zip(boxes, itertools.chain.from_iterable(results), strict=True)
+            # Boxes over the same channels are consecutive. Their results are merged,
+            # and those for different channels are then set side by side.
             columns = []
             for _, group in itertools.groupby(parts, lambda pair: pair[0][self.axis]):
                 columns.append(merge_pairwise(combine, (part for _, part in group)))
@@ -326,6 +343,7 @@ def mask_padding(values: Array, axis: int, padding: Any, keep: Array | None) -> 
         # Beside a Python number, CuPy would widen both sides of the comparison.
         padding = values.dtype.type(padding)
     padding_is_nan = padding != padding
+    # A value differs from a padding of NaN exactly if it equals itself.
     differs = values == values if padding_is_nan else values != padding
     if keep is None:
         return _any_channel(differs, axis)
@@ -340,7 +358,7 @@ def _any_channel(flags: Array, axis: int) -> Array:
     kernels = loading.kernels
     if not (xp is np and kernels and flags.size and flags.flags.c_contiguous):
         return xp.any(flags, axis=axis, keepdims=True)
-    # NumPy takes longer to reduce short rows than the kernels take for the whole fit.
+    # NumPy's any is very slow over a short axis, so a Cython kernel does it in place.
     inner = math.prod(flags.shape[axis + 1 :])
     kernels.merge_channel_flags(flags, flags.shape[axis], inner)
     # The kernel leaves its result in the first channel.
@@ -386,9 +404,9 @@ def _cut_evenly(length: int, longest: int) -> list[slice]:
 def _merge_axes(xp: Any, array: Array, groups: tuple[tuple[int, ...], ...]) -> Array:
     """Reshape a mask or weights so that each group of consecutive axes becomes one.
 
-    ``groups`` holds the lengths that the values have in each group. A group along which
-    ``array`` is constant gets the length 1, and any other is broadcast to those
-    lengths.
+    ``array`` broadcasts to some values, whose shape is given in pieces as ``groups``,
+    such as ((2, 3), (4,), (5, 6)). A group in which all its lengths are 1 becomes an
+    axis of length 1. In any other, it is broadcast to the full lengths first.
     """
     shape = tuple(array.shape)
     expanded_shape: tuple[int, ...] = ()

@@ -51,7 +51,8 @@ def choose_engine(
 
 
 def _view_cpu_tensor_as_numpy(batch: Batch) -> Batch:
-    """Return the batch in NumPy if its values are a plain CPU tensor, else as it is."""
+    """Return the batch with NumPy arrays, if its values are a CPU tensor that NumPy can
+    view and that needs no gradient. Any other batch is returned as it is."""
     view = devices.numpy_view(batch.values)
     if view is None:
         return batch
@@ -62,13 +63,16 @@ def _view_cpu_tensor_as_numpy(batch: Batch) -> Batch:
 
 def _choose_cells_engine(batch: Cells) -> Engine:
     # The casts are needed because these engines take only Cells, not every Batch.
+    """Return the engine for a batch that has separate statistics for each group of
+    rows: the Cython one if it can read the values, or else an adapter to the others."""
     if loading.kernels is not None and not devices.is_foreign(batch.values):
         return cast(Engine, compiled_cells)
     return cast(Engine, FlatteningEngine(_choose_dense_engine))
 
 
 def _choose_dense_engine(batch: Batch) -> Engine:
-    """Return the fastest engine that can read a dense batch without cells."""
+    """Return the fastest engine for a dense batch whose rows are not grouped."""
+    # A foreign array is one of a library other than NumPy, such as torch.
     if devices.is_foreign(batch.values):
         if not batch.is_traced and gpu.accepts(batch):
             return gpu

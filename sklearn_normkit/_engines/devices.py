@@ -65,8 +65,9 @@ def is_traced(obj: Any) -> bool:
 
 
 def has_plain_memory(tensor: Array) -> bool:
-    """Return whether a tensor is no more than its memory and its autograd history, so
-    that a kernel of ours may stand in for torch's operations."""
+    """Return whether a tensor is an ordinary strided one, whose memory our kernels may
+    read directly. Tracing, dispatch subclasses, functorch and forward-mode autograd all
+    need to see torch's own operations."""
     torch = sys.modules["torch"]
     return (
         not is_traced(tensor)
@@ -188,6 +189,7 @@ def widest_float(array: Array) -> Any:
         return np.float64
     if not is_tensor(array):
         return _widest_listed_float(xp, device(array))
+    # These devices always have float64, so they need not be asked.
     if array.device.type in ("cpu", "cuda", "meta"):
         return xp.float64
     return _widest_torch_float(xp, array.device)
@@ -232,6 +234,7 @@ def dtype_named(name: str, like: Any) -> Any:
     xp = namespace(like)
     if xp is np and name != "bfloat16":
         return np.dtype(name)
+    # CuPy has no bfloat16 of its own, and uses that of ml_dtypes.
     if name == "bfloat16" and is_cupy(like) and find_spec("ml_dtypes"):
         return np.dtype(import_module("ml_dtypes").bfloat16)
     lacks_float64 = name == "float64" and widest_float(like) != xp.float64
@@ -264,7 +267,7 @@ def copied(array: Array) -> Array:
 
 
 def numpy_view(array: Array) -> np.ndarray | None:
-    """Return a NumPy array that shares the memory of a plain CPU tensor.
+    """Return a NumPy array that shares the memory of an ordinary CPU tensor.
 
     Returns None for any other array, and if a gradient is needed or the dtype is
     bfloat16, which NumPy lacks.
@@ -322,6 +325,8 @@ def move(array: Any, like: Any, dtype: Any = None) -> Array:
             dtype = widest_float(like)
         # Unlike a trip through the host, this keeps the autograd history.
         return array.to(target_device, dtype)
+    # Within one library, an array on the right device needs only a cast. So does one
+    # under tracing, where nothing can be moved.
     if namespace(array) is xp and (
         device(array) == target_device or is_traced(like) or is_traced(array)
     ):
@@ -329,11 +334,12 @@ def move(array: Any, like: Any, dtype: Any = None) -> Array:
             return array
         with use_device(array):
             return xp.astype(array, dtype, copy=False)
+    # Everything else goes through a NumPy array on the host.
     host = to_host(array)
     if dtype is None and host.dtype == np.float64:
         dtype = widest_float(like)
     if host.dtype == np.bool_:
-        # Only NumPy reads every byte but 0 as True.
+        # NumPy reads any non-zero byte as True, but other libraries need exactly 1.
         host = host.view(np.uint8) != 0
     # A fresh copy is made because torch refuses negative strides and swapped bytes, and
     # warns of read-only memory.

@@ -18,11 +18,12 @@ _GRAPH_BREAK_REASON = (
 
 
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:
-    """Decorate a function to run on the GPU of its first CuPy array, and uncompiled.
+    """Decorate a function to run on the right GPU, and outside ``torch.compile``.
 
-    CuPy works on the current GPU, wherever an array lies. And ``torch.compile`` would
-    take many seconds to replace NumPy's arithmetic with its own, so it is told to call
-    the function between two graphs. Where it must make one, its error gives the reason.
+    CuPy computes on the current GPU, wherever an array lies, so the GPU of the first
+    CuPy argument is made current. ``torch.compile`` would take many seconds to trace
+    the function's NumPy code, so a graph break is forced. With ``fullgraph=True`` that
+    is an error, which shows ``_GRAPH_BREAK_REASON``.
     """
 
     @functools.wraps(function)
@@ -53,7 +54,8 @@ def _is_compiler_watching() -> bool:
     torch = sys.modules["torch"]
     if torch.compiler.is_dynamo_compiling():
         return True
-    # It passes over a function in which it sees no tensor, but not over its callees.
+    # Dynamo runs a function without tensors uncompiled, but keeps its frame hook
+    # installed, and so would still trace the functions that this one calls.
     hook = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", None)
     return hook is not None and bool(hook())
 

@@ -38,7 +38,11 @@ def _make_autograd_function() -> Any:
             keep: Array | None,
             backward: Backward,
         ) -> Array:
-            """Return the one tensor in ``results``, which torch then links to ``x``."""
+            """Return ``results[0]``, which was computed from ``x`` outside autograd.
+
+            ``x`` is an argument only so that torch links the result to it. The mask
+            ``keep`` and the function ``backward`` are saved for the backward pass.
+            """
             context.save_for_backward(keep)
             context.compute_gradient = backward
             return results[0].detach()

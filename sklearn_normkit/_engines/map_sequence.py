@@ -23,29 +23,33 @@ def apply(
     after: Sequence[ElementwiseMap],
     output: Output,
 ) -> Array:
-    """Return the batch's values after the maps ``before``, ``affine`` and ``after``.
+    """Apply the elementwise functions ``before``, then ``affine``, then ``after``.
 
-    They are computed in the device's widest float, and rounded once at the end.
+    The values are computed in the device's widest float, and rounded once at the end.
+    NaN in the input becomes ``output.nan_fill``, and masked or padding entries become
+    ``output.hidden_fill``.
     """
     if issparse(batch.values):
         raise TypeError("Only an affine map keeps X sparse. Pass a dense array.")
-    # The first pass widens the values, refuses infinity, and makes absent entries NaN.
+    # An identity transform widens the values, raises for infinity, and turns masked and
+    # padding entries into NaN.
     wide_dtype = devices.dtype_name(devices.widest_float(batch.values))
-    widened = Output(wide_dtype, hidden_fill=math.nan, nan_fill=math.nan)
+    wide_output = Output(wide_dtype, hidden_fill=math.nan, nan_fill=math.nan)
     identity = Affine.from_intervals(Interval(), Interval(), batch.channels)
-    values = transforms.apply(batch, identity, widened)
+    values = transforms.apply(batch, identity, wide_output)
     xp = devices.namespace(values)
     is_absent = xp.isnan(values)
 
     for elementwise_map in before:
         values = _apply_map(elementwise_map, values, batch.axis)
     unmasked = replace(batch, values=values, keep=None, hidden=None, padding=None)
-    values = transforms.apply(unmasked, affine, widened)
+    values = transforms.apply(unmasked, affine, wide_output)
     for elementwise_map in after:
         values = _apply_map(elementwise_map, values, batch.axis)
 
     values = xp.where(is_absent, output.nan_fill, values)
     everything = (slice(None),) * values.ndim
+    # Slicing turns a lazy reader, such as that of a data frame, into an array.
     keep = batch.combined_mask(batch.values[everything], everything)
     if keep is not None:
         values = xp.where(keep, values, output.hidden_fill)

@@ -29,7 +29,9 @@ class Precision(NamedTuple):
 
     @classmethod
     def for_batch(cls, batch: Batch) -> Self:
-        """Return the precision that suits a batch's device, dtype and weights."""
+        """Return the float type in which a batch is summed, and what follows from it:
+        how the shift (the estimated mean that is subtracted first) must be rounded, and
+        whether squares can underflow."""
         values = batch.values
         on_device = devices.namespace(values) is not np
         sum_dtype: Any = np.float64
@@ -39,17 +41,19 @@ class Precision(NamedTuple):
         sums_in_float32 = info.bits == 32
         is_integer = not devices.is_floating(values)
         is_weighted = batch.weight is not None
+        # Wide floats have more range than float32, and narrow ones at most as much.
         is_wide = not is_integer and _exceeds_float32(values.dtype)
         is_narrow = not is_integer and not is_wide
-        # The kernels put the shift in the place of absent entries, in the values' type.
+        # Without weights, the kernels replace masked and NaN entries by the shift, so
+        # the values' own type must hold it exactly.
         needs_float32_shift = sums_in_float32 or (is_narrow and not is_weighted)
-        # Squares of numbers narrower than the sums fit, unless weights scale them down.
+        # The square of a float32 always fits float64, unless a weight scales it down.
         can_underflow = is_weighted or is_wide or (is_narrow and sums_in_float32)
         return cls(info, on_device, is_integer, needs_float32_shift, can_underflow)
 
     def for_scaled_values(self) -> Self:
-        """Return the precision for values that were multiplied by a unit, and so are
-        floats as wide as the sums."""
+        """Return the precision for rescaled values. Multiplying them by a scale factor
+        has made them floats as wide as the sums, whatever their dtype was."""
         return self._replace(
             needs_integer_shift=False, needs_float32_shift=self.info.bits == 32
         )
@@ -76,10 +80,12 @@ class Precision(NamedTuple):
         if not self.can_underflow:
             return out_of_range
         eps = float(self.info.eps)
+        # Above this floor, terms that underflowed are far too small to affect a sum.
         floor = float(self.info.tiny) / eps**2
         is_small = squares < floor
         if np.count_nonzero(is_small):
-            # Around a large mean, what underflows is below its rounding anyway.
+            # This is the sum of squares that rounding the values alone would cause. If
+            # it is above the floor, whatever underflowed was below their precision.
             noise = moments.weight * (eps * moments.shift) ** 2
             out_of_range |= is_small & (noise < floor) & (moments.weight > 0)
         return out_of_range

@@ -83,8 +83,9 @@ def round_to_dtype(xp: Any, y: Array, dtype: Any) -> Array:
     result = xp.astype(y, dtype, copy=False)
     if not rounds_twice(xp, y.dtype, dtype):
         return result
-    # The cast may have landed on a tie in float32, and broken it the wrong way. The
-    # tie's other side is the mirror image of the result, so the nearer one is taken.
+    # The cast went through float32, where y may have landed exactly halfway between two
+    # 16-bit floats, and then gone to the wrong one. Reflecting the result about the
+    # float32 value gives the other candidate, and the one nearer to y is taken.
     widened = xp.astype(result, y.dtype)
     mirror = xp.astype(
         2 * xp.astype(xp.astype(y, xp.float32), y.dtype) - widened, dtype
@@ -96,18 +97,19 @@ def round_to_dtype(xp: Any, y: Array, dtype: Any) -> Array:
 def rounds_twice(xp: Any, wide_dtype: Any, dtype: Any) -> bool:
     """Return whether a cast from ``wide_dtype`` to ``dtype`` goes by way of float32.
 
-    It can then land on a tie, and break it the wrong way. All libraries but NumPy reach
-    16 bits like that.
+    All libraries but NumPy cast float64 to 16 bits like that. The first rounding can
+    produce a tie, which the second may break the wrong way.
     """
     has_16_bits = devices.dtype_name(dtype) in ("float16", "bfloat16")
     return has_16_bits and xp is not np and wide_dtype != xp.float32
 
 
 def round_to_odd(xp: Any, y: Array) -> None:
-    """Cut the float64 ``y`` to 13 bits in place, and set the last if anything was lost.
+    """Truncate the float64 ``y`` in place to 13 significant bits, rounding to odd.
 
-    A cast to 16 bits is then right by any route, at a third of the memory traffic of
-    ``round_to_dtype``.
+    The last bit kept is set if any dropped bit was. A later cast to a 16-bit float is
+    then correctly rounded, even if it goes through float32. This takes a third of the
+    memory traffic of ``round_to_dtype``.
     """
     bits = y.view(xp.int64)
     # The sum carries into the last bit that is kept, unless the dropped ones are all 0.

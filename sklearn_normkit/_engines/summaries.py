@@ -38,7 +38,7 @@ class InfinityError(ValueError):
 def extrema(batch: Batch) -> Extrema:
     """Return the weight, minimum and maximum of each channel.
 
-    Raises InfinityError if a value that is not hidden is infinite.
+    Raises InfinityError for infinity, unless it is masked or padding.
     """
     if batch.size == 0:
         return Extrema.empty(batch.channels)
@@ -46,7 +46,8 @@ def extrema(batch: Batch) -> Extrema:
         engine, batch = _prepare_for_statistics(batch)
         _refuse_weightless_infinity(engine, batch)
         if batch.weight_unit != 1:
-            # In other units, a weight far below the largest could round to 0.
+            # Engines divide the weights by weight_unit. That is turned off here, since
+            # a tiny weight could round to 0, and its value would then be ignored.
             batch = replace(batch, weight_unit=1.0)
         weight, low, high = _find_finite_extrema(engine, batch)
     # Adding 0 turns -0 into 0, which the engines would otherwise pick differently.
@@ -61,16 +62,19 @@ def moments(batch: Batch) -> Moments:
     One pass sums x - shift and its square. That is as accurate as two passes if the
     shift is near the mean, so a subsample supplies the shift, and the pass is repeated
     only if it turns out to be far off, or the squares leave the floating-point range.
-    Raises InfinityError if a value that is not hidden is infinite.
+    Raises InfinityError for infinity, unless it is masked or padding.
     """
     if batch.size == 0:
         return Moments.empty(batch.channels)
+    # A small table without groups, masks, padding or weights has a shortcut.
     if type(batch) is Batch and batch.axis == 1 and not batch.is_marked:
         result = small_table_moments(batch.values)
         if result is not None:
             return result
     with devices.use_device(batch.values):
         engine, batch = _prepare_for_statistics(batch)
+        # Infinity is an error even at weight 0. Some engines' sums reveal it, if
+        # nothing is masked; otherwise it takes a pass of its own.
         if batch.hides_entries or not engine.TRAITS.exposes_weightless_infinity:
             _refuse_weightless_infinity(engine, batch)
         result = _compute_moments(engine, batch)
@@ -92,10 +96,10 @@ def small_table_moments(X: Array) -> Moments | None:
 def _compute_moments(
     engine: Engine, batch: Batch, wanted: np.ndarray | bool = True
 ) -> Moments:
-    """Return a batch's moments, summed in its weight unit but with the true weights.
+    """Return the total weight, the mean and the variance of each channel.
 
-    Channels of extreme magnitude are computed again in a safe unit, but only those that
-    the booleans ``wanted`` select. The moments of the others may be wrong.
+    A channel whose squares overflow or underflow is summed again after rescaling.
+    ``wanted`` limits that repair to some channels, and the others may then be wrong.
     """
     precision = Precision.for_batch(batch)
     shift = _guess_shift(engine, batch, precision)
@@ -104,15 +108,18 @@ def _compute_moments(
     if np.count_nonzero(out_of_range):
         result = _redo_extreme_channels(engine, batch, precision, result, out_of_range)
     if batch.weight_unit != 1:
+        # The engine summed weights that were divided by weight_unit.
         result = result._replace(weight=result.weight * batch.weight_unit)
     return result
 
 
 def _guess_shift(engine: Engine, batch: Batch, precision: Precision) -> np.ndarray:
-    """Return a finite number near the mean of each channel, to shift its values by."""
+    """Return a finite estimate of each channel's mean. It is subtracted from the values
+    before they are squared, which avoids cancellation in the variance."""
     if engine.TRAITS.first_shift is not None:
         return engine.TRAITS.first_shift(batch)
-    # A subsample of a sharded array would be gathered, and one of cells miss most.
+    # Subsampling a sharded array would move data between devices, and a subsample of
+    # grouped rows (Cells) would miss most groups.
     takes_subsample = (
         (precision.on_device or batch.size > _WORTH_SAMPLING)
         and not devices.is_sharded(batch.values)
@@ -125,6 +132,7 @@ def _guess_shift(engine: Engine, batch: Batch, precision: Precision) -> np.ndarr
         rounds = 2
     shift = np.zeros(batch.channels)
     for _ in range(rounds):
+        # Row 0 is the total weight, and row 1 the weighted sum of x - shift.
         sums = engine.shifted_sums(batch, shift)
         shift = precision.round_shift(shift + sums[1] / sums[0])
         shift[~np.isfinite(shift)] = 0
@@ -138,33 +146,36 @@ def _sum_until_shift_settles(
     first_shift: np.ndarray,
     unit: np.ndarray | None = None,
 ) -> tuple[Moments, np.ndarray]:
-    """Pass over the batch until each channel's shift is near enough to its mean.
+    """Compute moments from sums of ``x * unit - shift`` and of its square.
 
-    Returns the moments of ``x * unit`` (of x, if ``unit`` is None), and the sums of
-    squares about the last shift, by which underflow can be detected.
+    A shift far from the mean costs digits of the variance, so it is moved to the mean
+    just found, and the pass is repeated. ``unit`` is a scale factor for each channel,
+    or None for 1. Also returns the last sums of squares, which reveal underflow.
     """
-    near_enough = _NEAR_SHIFT
+    tolerance = _NEAR_SHIFT
     if engine.TRAITS.compensates_sums and unit is None:
-        near_enough = _NEAR_SHIFT_IF_COMPENSATED
+        tolerance = _NEAR_SHIFT_IF_COMPENSATED
     next_shift = first_shift
     for _ in range(_MOST_PASSES):
         shift = next_shift
         sums = engine.shifted_sums(batch, shift, unit)
         weight = sums[0]
         squares = sums[2]
-        # The floor makes an empty channel give zeros.
+        # The floor makes an empty channel give zeros, and not 0 / 0.
         divisor = np.maximum(weight, _SMALLEST_FLOAT)
         residual = sums[1] / divisor
-        bias = residual * residual
-        variance = squares / divisor - bias
-        is_far = bias > variance * near_enough
+        squared_residual = residual * residual
+        variance = squares / divisor - squared_residual
+        is_far = squared_residual > variance * tolerance
         if not np.count_nonzero(is_far):
             break
         next_shift = np.where(is_far, precision.round_shift(shift + residual), shift)
+        # The engine's precision may allow no nearer shift.
         if (next_shift == shift).all():
             break
     if engine.TRAITS.reports_stored_weight:
-        # A channel of only implicit zeros has no squares that could have underflowed.
+        # Row 3 is the weight of a sparse column's stored entries. Without any, the
+        # column is all zeros, so an infinite sum exempts it from the underflow test.
         squares = np.where(sums[3] > 0, squares, np.inf)
     exponent = np.zeros(len(weight), np.int32)
     variance = np.maximum(variance, 0.0)
@@ -178,8 +189,11 @@ def _redo_extreme_channels(
     first_result: Moments,
     out_of_range: np.ndarray,
 ) -> Moments:
-    """Return a batch's moments, where each channel whose squares were ``out_of_range``
-    in the first result is scaled by a power of two that brings its values near 1."""
+    """Return the moments again, mending channels whose squares over- or underflowed.
+
+    ``out_of_range`` flags those channels of ``first_result``. Their values are
+    multiplied by a power of two that brings them near 1, and summed once more.
+    """
     # Infinity puts the squares out of range too, and is an error.
     _refuse_weightless_infinity(engine, batch)
     _, low, high = _find_finite_extrema(engine, batch)
@@ -189,30 +203,34 @@ def _redo_extreme_channels(
     if not needs_scaling.any():
         return first_result
     exponent = np.where(needs_scaling, precision.choose_exponent(magnitude), 0)
-    unit = np.ldexp(1.0, -exponent)
-    shift = np.where(needs_scaling, low * unit, first_result.shift)
+    scale = np.ldexp(1.0, -exponent)
+    shift = np.where(needs_scaling, low * scale, first_result.shift)
     scaled, _ = _sum_until_shift_settles(
-        engine, batch, precision.for_scaled_values(), shift, unit
+        engine, batch, precision.for_scaled_values(), shift, scale
     )
-    # The two parts are added before scaling back, or the residual might overflow.
+    # The mean is held as shift + residual. The residual is reduced to the rounding
+    # error of that sum before the scale is undone, or it might overflow.
     mean = scaled.shift + scaled.residual
     residual = scaled.residual - (mean - scaled.shift)
     return Moments(
-        scaled.weight, mean / unit, residual / unit, scaled.variance, exponent
+        scaled.weight, mean / scale, residual / scale, scaled.variance, exponent
     )
 
 
 def _redo_light_channels(engine: Engine, batch: Batch, result: Moments) -> Moments:
-    """Return the moments ``result``, with the light channels computed again.
+    """Return ``result`` with the channels of tiny total weight computed again.
 
-    A channel is light if all its weights lie so far below the batch's weight unit that
-    their products lose digits. It is summed again in a smaller weight unit.
+    Engines divide all weights by one ``weight_unit``. In a light channel, whose weights
+    lie far below it, the weighted sums underflow. Such channels are summed again with a
+    smaller ``weight_unit``, the heaviest of them first.
     """
     precision = Precision.for_batch(batch)
+    # This is about the cube root of the smallest normal float.
     negligible = 2.0 ** (precision.info.minexp // 3)
     is_light = result.weight / batch.weight_unit < negligible
     if not np.count_nonzero(is_light):
         return result
+    # Row 0 is each channel's total weight, which cannot underflow if left undivided.
     true_weight = engine.extrema(replace(batch, weight_unit=1.0))[0]
     is_light &= true_weight > 0
     while is_light.any():
@@ -243,10 +261,10 @@ def _prepare_for_statistics(batch: Batch) -> tuple[Engine, Batch]:
 
 
 def _refuse_weightless_infinity(engine: Engine, batch: Batch) -> None:
-    """Raise InfinityError for infinity in a batch with weights that an engine may skip.
+    """Raise InfinityError for an infinite value that a weight of 0 would conceal.
 
-    A weight that is 0, or rounds to 0 in its unit, does not hide its row, so infinity
-    there is still an error.
+    Engines may skip rows of weight 0, but infinity there is still an error. A weight
+    can also round to 0 when it is divided by a ``weight_unit`` above 1.
     """
     may_skip_rows = batch.has_zero_weight or batch.weight_unit > 1
     if may_skip_rows and devices.is_floating(batch.values):

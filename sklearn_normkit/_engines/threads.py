@@ -99,6 +99,7 @@ def _map_on_threads(
             future: Future[Result] = Future()
             running.append(future)
             tasks.put((future, item))
+            # Two items for each thread keep them all busy, and bound the memory.
             if len(running) > 2 * threads:
                 yield running.popleft().result()
         while running:

@@ -25,11 +25,12 @@ def apply(
     in_place: bool = False,
     out: np.ndarray | None = None,
 ) -> Array:
-    """Return the mapped values, in the library and the memory order of the batch.
+    """Return the values after an affine map, in the batch's library and memory order.
 
-    ``output.dtype`` is a name. With ``in_place`` the results overwrite the batch, if it
-    is writable host memory of that dtype. Cells on the host may be written into
-    ``out``. Infinite input is an error, and results that overflow give a warning.
+    ``output.dtype`` is a name, such as "float32". With ``in_place`` the results
+    overwrite the batch, if it is writable host memory of that dtype. ``out`` is an
+    array to write into, which is meant for NumPy batches with grouped rows. Infinite
+    input is an error, and results that overflow give a warning.
     """
     with devices.use_device(batch.values):
         return _map_batch(
@@ -78,10 +79,13 @@ def _map_batch(
         result, _ = engine.apply(batch, affine, output, values)
     else:
         result, may_overflow = engine.apply(batch, affine, output, out)
-        # A channel without statistics gives NaN even for infinity, so it sets no flag.
+        # The full check costs a pass, so it runs only if the engine saw an overflow, or
+        # could have missed one: an incomplete map has channels of NaN coefficients,
+        # which turn even infinity into NaN.
         if check_finite and (may_overflow or not affine.complete):
             _check_infinity_and_overflow(batch, affine, output)
 
+    # choose_engine may have transposed the batch into memory order.
     if axis_order != sorted(axis_order):
         result = permute_axes(result, np.argsort(axis_order).tolist())
     if devices.namespace(result) is not xp:
@@ -101,10 +105,10 @@ def _make_empty_result(values: Array, dtype: Any) -> Array:
 def _map_with_gradient(
     batch: Batch, affine: Affine, output: Output, *, check_finite: bool
 ) -> Array:
-    """Map a tensor that needs a gradient with any engine, and attach a backward pass.
+    """Apply an affine map to a tensor outside autograd, and attach a backward pass.
 
-    That pass is a transform too: the gradient goes through the map's linear part, and
-    is 0 wherever the input did not reach the result.
+    That pass applies the same map without its offsets to the gradient. It gives 0 for
+    entries that were masked, clipped or filled.
     """
     x = batch.values
     batch = replace(batch, values=x.detach())
@@ -114,9 +118,14 @@ def _map_with_gradient(
 
     # The backward pass holds this batch without values, so that x can be freed.
     template = replace(batch, values=None, keep=None, padding=None)
-    gradient_output = Output(devices.dtype_name(x.dtype), 0.0, math.nan)
+    # Masked entries get a gradient of 0, and a NaN in the gradient stays NaN.
+    gradient_output = Output(
+        devices.dtype_name(x.dtype), hidden_fill=0.0, nan_fill=math.nan
+    )
 
     def backward(gradient: Array, keep: Array | None) -> Array:
+        """Return the input's gradient: the result's gradient times the map's slope, and
+        0 where ``keep`` is False."""
         gradients_batch = replace(template, values=gradient, keep=keep)
         return _map_batch(
             gradients_batch,
@@ -132,18 +141,22 @@ def _map_with_gradient(
 def _find_entries_with_gradient(
     batch: Batch, affine: Affine, output: Output
 ) -> Array | None:
-    """Return a mask that is False where a tensor's entry does not reach the result,
-    because it is hidden, clipped, or a NaN that is filled. None means that all do."""
+    """Return a mask that is False where a tensor's entry gets no gradient.
+
+    Such an entry is masked, padding, clipped, or a NaN that is filled. None means that
+    there is no such entry.
+    """
     keep = batch.combined_mask(batch.values)
     replaced = None
     if not math.isnan(output.nan_fill):
         replaced = batch.values.isnan()
     if affine.clip:
+        # The map is applied again without clipping, to see what exceeds the bounds.
         wide_dtype = devices.dtype_name(devices.widest_float(batch.values))
         unclipped = _map_batch(
             replace(batch, keep=None, padding=None),
             affine._replace(clip=False),
-            Output(wide_dtype, 0.0, math.nan),
+            Output(wide_dtype, hidden_fill=0.0, nan_fill=math.nan),
             check_finite=False,
         )
         low, high = affine.bounds
@@ -164,10 +177,10 @@ def _can_overwrite(values: Array, dtype: Any) -> bool:
     ):
         return False
     if data.dtype.kind != "f":
-        # NaN could yet stop the rounding to integers, halfway through the array.
+        # A NaN result raises for integers, which would leave the array half written.
         return False
-    # The entries of sliding windows share memory, and would be scaled many times. None
-    # is shared if each axis steps over all the bytes that the later axes span.
+    # In a view such as sliding windows, entries share memory, and would be scaled many
+    # times. There is no overlap if each stride clears all that the later axes span.
     spanned_bytes = data.itemsize
     for length, stride in zip(data.shape[::-1], data.strides[::-1], strict=True):
         if length > 1 and abs(stride) < spanned_bytes:
@@ -177,7 +190,8 @@ def _can_overwrite(values: Array, dtype: Any) -> bool:
 
 
 def _check_infinity_and_overflow(batch: Batch, affine: Affine, output: Output) -> None:
-    """Raise if a value that counts is infinite, and warn if mapping one overflows."""
+    """Raise if an unmasked value is infinite, and warn if mapping one overflows."""
+    # This raises for infinity. The weights are dropped so that no row is skipped.
     _, low, high = summaries.extrema(replace(batch, weight=None))
     float_format = rounding.float_format(output.dtype)
     if float_format is None:
@@ -187,7 +201,7 @@ def _check_infinity_and_overflow(batch: Batch, affine: Affine, output: Output) -
     ends = Batch(np.where(low <= high, np.stack([low, high]), np.nan), axis=1)
     mapped_ends, _ = portable.apply(ends, affine, Output(np.float64, 0.0, np.nan))
     limit = rounding.largest_finite(output.dtype, devices.widest_float(batch.values))
-    # Up to half a last place beyond the largest number, a result rounds back to it.
+    # A result less than half an ulp beyond the largest float still rounds down to it.
     half_last_place = limit * 2.0 ** -(float_format.digits + 1)
     if (np.abs(mapped_ends) - limit >= half_last_place).any():
         warn(

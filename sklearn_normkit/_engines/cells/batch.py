@@ -50,16 +50,20 @@ class Cells(Batch):
 
     @property
     def lies_by_column(self) -> bool:
-        """Whether this is a tall table that lies column by column, as frames do."""
+        """Whether the values are a 2-D table of many rows in column-major order, as in
+        a data frame. Such a table is best read one column at a time."""
         strides = list(getattr(self.values, "strides", ()))
         is_tall_table = len(strides) == 2 and len(self.codes) >= _TALL
         return is_tall_table and bool(strides[0] < strides[1])
 
     def boxes(self, size: int) -> list[Box]:
-        """Cut the values into boxes of at most about ``size`` entries, each of them one
-        stretch of memory. Boxes over the same columns follow each other."""
+        """Cut the values into boxes (tuples of slices) of up to about ``size`` entries.
+
+        Each is contiguous in memory, and those over the same columns are consecutive.
+        """
         if not self.lies_by_column:
-            # A plain batch is cut, because ``self.channels`` counts cells.
+            # The base class does the cutting on an ungrouped batch, because here
+            # ``self.channels`` is groups times columns, not the length of an axis.
             return Batch(self.values, axis=1, padding=self.padding).boxes(size)
         return [
             (slice(start, start + size), slice(column, column + 1))
@@ -69,7 +73,10 @@ class Cells(Batch):
 
     def take_columns(self, per_cell: np.ndarray, columns: slice) -> np.ndarray:
         """Return the part of an array that belongs to these columns of every group.
-        Both the array and the contiguous result have cells on their last axis."""
+
+        The last axis of ``per_cell`` has one item for each pair of a group and a
+        column, group by group. So has that of the contiguous result.
+        """
         leading_shape = per_cell.shape[:-1]
         by_group = per_cell.reshape(*leading_shape, self.groups, self.width)
         return np.ascontiguousarray(by_group[..., columns]).reshape(*leading_shape, -1)
@@ -78,6 +85,6 @@ class Cells(Batch):
 def cell_indices(
     groups: np.ndarray, width: int, channels: Array = slice(None)
 ) -> np.ndarray:
-    """Return the indices of the cells for these channels of these groups, group by
-    group. ``width`` is the number of channels that each group has."""
+    """Return the flat indices of these channels of these groups, group by group, in a
+    table of shape (all groups, width). ``width`` is the number of all channels."""
     return np.ravel(groups[:, None] * width + np.arange(width)[channels])

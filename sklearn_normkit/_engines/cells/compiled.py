@@ -24,9 +24,11 @@ _MOST_TALLIES = 16
 
 
 def find_first_values(batch: Cells) -> np.ndarray:
-    """Return each cell's first finite value that is present, or 0 if it has none.
+    """Return the first finite, unmasked value of each cell, or 0 if it has none.
 
-    They serve as shifts, because a subsample of the batch would miss most cells.
+    A cell is one channel of one group of rows. Rows of weight 0 are skipped. These
+    values are subtracted before sums are taken. The mean of a subsample would not do,
+    since it would miss most cells.
     """
     result = np.empty((batch.groups, batch.width))
     size, _ = _choose_blocking(batch)
@@ -52,10 +54,13 @@ TRAITS = Traits(first_shift=find_first_values, compensates_sums=True)
 def shifted_sums(
     batch: Cells, shift: np.ndarray, unit: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return the sums of w, w * d and w * d * d, in shape (3, cells), where w is an
-    entry's weight and d is ``x * unit - shift``. A ``unit`` of None stands for 1."""
+    """Return the sums of w, w * d and w * d * d, in shape (3, cells).
+
+    A cell is one channel of one group of rows. w is an entry's weight, and d is
+    ``x * unit - shift``. A ``unit`` of None stands for 1.
+    """
     if unit is not None:
-        # Only extreme magnitudes need a unit, and they are too rare for a kernel.
+        # Only extreme magnitudes are rescaled, and they are too rare for a kernel.
         return PORTABLE_CELLS.shifted_sums(batch, shift, unit)
     return _tally_batch(batch, shift, combine=np.add)
 
@@ -69,20 +74,23 @@ def extrema(batch: Cells) -> np.ndarray:
 def apply(
     batch: Cells, affine: Affine, output: Output, out: np.ndarray | None = None
 ) -> tuple[np.ndarray, bool]:
-    """Return the values, each mapped as its cell is, and whether any was infinite or
-    too large for the output dtype. They are written into ``out``, unless that is
-    None."""
+    """Return the values after an affine map, and whether any result overflowed.
+
+    ``affine`` has coefficients for each channel of each group of rows. An infinite
+    result counts as an overflow. The values are written into ``out``, if it is given.
+    """
     if out is None:
         out = _allocate_result(batch, output)
 
-    # Boxes over the same columns follow each other, and slices cannot be hashed.
+    # Consecutive blocks share their columns, so their part of the map is cached. The
+    # key is start and stop, because slices cannot be hashed.
     @functools.lru_cache(maxsize=4)
     def map_for_columns(start: int | None, stop: int | None) -> Affine:
         table = batch.take_columns(affine.table, slice(start, stop))
         return affine._replace(table=table)
 
     def select_map(box: Box) -> tuple[Affine, np.ndarray]:
-        """Return the map of the cells in a box's columns, and its rows' groups."""
+        """Return every group's map for a block's columns, and each row's group."""
         rows, columns = box[:2]
         return map_for_columns(columns.start, columns.stop), batch.codes[rows]
 
@@ -91,7 +99,7 @@ def apply(
 
 
 def _allocate_result(batch: Cells, output: Output) -> np.ndarray:
-    """Return an empty array for the mapped values, in the order that they are read."""
+    """Return an empty array for the mapped values, in the memory order of the input."""
     if isinstance(batch.values, np.ndarray) and batch.values.ndim > 2:
         return np.empty_like(batch.values, output.dtype, subok=False)
     if batch.lies_by_column:
@@ -104,14 +112,18 @@ def _tally_batch(
     shift: np.ndarray | None,
     combine: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """Return each cell's sums about ``shift``, or if that is None its weight, minimum
-    and maximum, in shape (3, cells). ``combine`` merges two such results."""
+    """Return three statistics for each channel of each group, in shape (3, cells).
+
+    They are the weighted sums of 1, ``x - shift`` and its square; or, if ``shift`` is
+    None, the total weight, the minimum and the maximum. ``combine`` merges two results.
+    """
     size, threads = _choose_blocking(batch)
     tasks = _plan_tasks(batch, size)
     if len(tasks) == 1:
         return _tally_boxes(batch, shift, tasks[0]).reshape(3, -1)
     results = ordered_map(functools.partial(_tally_boxes, batch, shift), tasks, threads)
     total = np.empty((3, batch.groups, batch.width))
+    # Tasks over the same columns are consecutive, and their results are merged.
     previous_columns = None
     for boxes, result in zip(tasks, results, strict=True):
         columns = boxes[0][1]
@@ -123,8 +135,12 @@ def _tally_batch(
 
 
 def _plan_tasks(batch: Cells, size: int) -> list[list[Box]]:
-    """Cut cells into boxes of ``size`` entries, in lists that each share their columns
-    and add to one tally. The plan does not depend on the number of threads."""
+    """Cut a batch of grouped rows into boxes of ``size`` entries, in tasks for threads.
+
+    The boxes of a task share their columns, and add to one tally: an array of running
+    results for every group. The plan does not depend on the number of threads.
+    """
+    # Each tally must be allocated and merged, so it needs enough entries to repay that.
     affordable = batch.size // (_ENTRIES_PER_CELL * batch.channels)
     tallies = min(max(affordable, 1), _MOST_TALLIES)
     if batch.lies_by_column:
@@ -141,12 +157,16 @@ def _plan_tasks(batch: Cells, size: int) -> list[list[Box]]:
 def _tally_boxes(
     batch: Cells, shift: np.ndarray | None, boxes: list[Box]
 ) -> np.ndarray:
-    """Return the sums about ``shift`` of the cells in boxes that share their columns,
-    in shape (3, groups, columns). With None, return weights, minima and maxima
-    instead."""
+    """Return three statistics of some blocks, in shape (3, groups, columns).
+
+    They are the weighted sums of 1, ``x - shift`` and its square; or, if ``shift`` is
+    None, the total weight, the minimum and the maximum. ``boxes`` are the blocks'
+    slices, which all cover the same columns.
+    """
     columns = boxes[0][1]
     cell_count = batch.groups * len(range(batch.width)[columns])
-    # Each cell has three running results, and then the rounding error of each.
+    # A cell is one column of one group. Each has three running results, and then the
+    # rounding error of each, for compensated summation.
     tally = np.zeros((cell_count, 6))
     if shift is None:
         tally[:, 1] = np.inf

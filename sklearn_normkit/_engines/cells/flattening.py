@@ -36,8 +36,12 @@ class FlatteningEngine:
     def shifted_sums(
         self, batch: Cells, shift: np.ndarray, unit: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return the sums of w, w * d and w * d * d, in shape (3, cells), where w is an
-        entry's weight and d is ``x * unit - shift``. A unit of None stands for 1."""
+        """Return the sums of w, w * d and w * d * d, in shape (3, cells).
+
+        A cell is one channel of one group of rows. w is an entry's weight, and d is
+        ``x * unit - shift``, where a ``unit`` of None stands for 1. Each channel of
+        each row is summed alone, and then added to its cell.
+        """
         total = np.zeros((3, batch.channels))
         for _, flat, cells in _flatten_rows(batch):
             engine = self.choose_dense_engine(flat)
@@ -47,7 +51,11 @@ class FlatteningEngine:
         return total
 
     def extrema(self, batch: Cells) -> np.ndarray:
-        """Return the weight, the minimum and the maximum, in shape (3, cells)."""
+        """Return the weight, the minimum and the maximum, in shape (3, cells).
+
+        A cell is one channel of one group of rows. Each channel of each row is reduced
+        alone, and then merged into its cell.
+        """
         total = np.repeat([[0.0], [np.inf], [-np.inf]], batch.channels, axis=1)
         for _, flat, cells in _flatten_rows(batch):
             result = self.choose_dense_engine(flat).extrema(flat)
@@ -57,14 +65,15 @@ class FlatteningEngine:
     def apply(
         self, batch: Cells, affine: Affine, output: Output, out: Array | None = None
     ) -> tuple[Array, bool]:
-        """Return the values, each mapped as its cell is, and whether any may be
-        infinite or too large for the dtype. They go into ``out``, unless that is
-        None."""
+        """Return the values after an affine map, and whether any may have overflowed.
+
+        ``affine`` has coefficients for each cell, which is one channel of one group of
+        rows. The values are written into ``out``, if it is given.
+        """
         xp = devices.namespace(batch.values)
         if xp is np and out is None:
             out = np.empty(batch.values.shape, output.dtype)
-        # Other libraries' arrays may be immutable, so their pieces are joined at the
-        # end.
+        # Other libraries' arrays may be immutable, so their pieces are concatenated.
         pieces = []
         may_overflow = False
         for box, flat, cells in _flatten_rows(batch):
@@ -86,10 +95,15 @@ PORTABLE_CELLS = FlatteningEngine(lambda batch: portable)
 
 
 def _flatten_rows(batch: Cells) -> Iterator[tuple[Box, Batch, np.ndarray]]:
-    """Yield a few rows at a time: their box, their values as a batch of shape
-    (1, rows * channels, inner), and the cell of each channel of that batch."""
+    """Yield a few rows at a time, with each channel of each row as a separate channel.
+
+    An item holds the rows' slices, their values as a batch of shape (1, rows *
+    channels, inner), and for each of its channels the index of its cell, which is
+    ``group * channels + channel``.
+    """
     xp = devices.namespace(batch.values)
     rows, *row_shape = batch.values.shape
+    # Both the channels and the entries of a piece are limited, to bound the memory.
     most_entries = _HOST_ENTRIES if xp is np else _DEVICE_ENTRIES
     rows_that_fit = min(_CHANNELS // batch.width, most_entries // math.prod(row_shape))
     step = max(rows_that_fit, 1)

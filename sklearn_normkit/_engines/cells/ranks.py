@@ -22,6 +22,7 @@ class SortedCells:
 
     def __init__(self, cells: Cells) -> None:
         # Taking the extrema counts the values that are present, and refuses infinity.
+        """Sort the values of each cell (one channel of one row) on the host."""
         self.weight = summaries.extrema(cells).weight
         self.rank_error = np.zeros_like(self.weight)
         values, keep, _ = _read_to_host(cells)
@@ -29,7 +30,8 @@ class SortedCells:
             values = np.where(keep, values, np.nan)
         sorted_values = np.sort(values.reshape(cells.channels, values.shape[2]))
         self.sorted_values = sorted_values
-        """One row for each cell, which ends in a NaN for each absent entry."""
+        """One row for each cell, which ends in a NaN for each masked or NaN entry."""
+        # The values that are not NaN are laid end to end, with each cell's start.
         if self.weight.sum() == sorted_values.size:
             self._present = sorted_values.ravel()
         else:
@@ -42,14 +44,16 @@ class SortedCells:
 
 
 def padded_groups(cells: Cells) -> Iterator[tuple[np.ndarray, Batch]]:
-    """Yield the indices of some cells, with a host batch that has them as channels.
+    """Yield NumPy batches that hold a few groups of rows side by side.
 
-    Each batch holds groups of like size side by side. Its mask hides the rows that pad
-    the smaller groups to the size of the largest.
+    Each channel of each group (a cell) becomes a channel, and each batch comes with the
+    indices of its cells. Groups of like size go together. The smaller ones are padded
+    to the size of the largest, with rows that the batch's mask hides.
     """
     if cells.has_zero_weight:
-        # This raises for infinity, which a weight of 0 does not excuse.
+        # This is called only to raise for infinity, even in rows of weight 0.
         summaries.extrema(replace(cells, weight=None))
+    # A weight_unit of 1 reads the weights as they were given, without rescaling.
     block = _read_to_host(replace(cells, weight_unit=1.0))
     _, width, inner = block.values.shape
     rows_by_group = np.argsort(cells.codes, kind="stable")
@@ -74,9 +78,11 @@ def padded_groups(cells: Cells) -> Iterator[tuple[np.ndarray, Batch]]:
 
 
 def group_by_size(sizes: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the indices of ``sizes`` from the largest size down, a few at a time, so
-    that each lot stays small when all its members are padded to the size of its
-    first."""
+    """Yield the indices of ``sizes`` in lots, from the largest size down.
+
+    A lot has at most ``_STRIP`` entries when all its members are padded to the size of
+    its first, unless that one alone has more.
+    """
     order = np.argsort(-sizes, kind="stable")
     start = 0
     while start < len(order):
@@ -89,8 +95,12 @@ def group_by_size(sizes: np.ndarray) -> Iterator[np.ndarray]:
 def _take_rows_side_by_side(
     array: np.ndarray | None, block_shape: tuple[int, ...], rows: np.ndarray
 ) -> np.ndarray | None:
-    """Take the (depth, groups) ``rows`` of an array that broadcasts to a block's shape.
-    The result has the shape (depth, groups * channels, inner). None stays None."""
+    """Gather the rows of several groups, so that the groups lie side by side.
+
+    ``array`` broadcasts to ``block_shape``, which is (all rows, channels, inner).
+    ``rows[i, g]`` is the index of the i-th row of group g. The result has the shape
+    (len(rows), groups * channels, inner). None stays None.
+    """
     if array is None:
         return None
     taken: np.ndarray = np.broadcast_to(array, block_shape)[rows]

@@ -28,9 +28,11 @@ def apply(
         out = np.empty(batch.values.shape, output.dtype)
 
     def select_map(box: Box) -> tuple[Affine, None]:
+        """Return the map of a box's channels, and None, as rows are not grouped."""
         return affine.take(box[batch.axis]), None
 
-    # A row must fit in the smallest block that write_blocks may choose.
+    # The kernel can find padding only in whole rows, so a row must fit in the smallest
+    # block that write_blocks may choose. ``marks`` tells it what to treat as masked.
     batch, marks, size, threads = blocking.plan_pass(
         batch, longest_row=blocking.STAGED_BLOCK // 2
     )
@@ -46,13 +48,15 @@ def write_blocks(
     threads: int | None,
     marks: Marks = NO_MARKS,
 ) -> bool:
-    """Map the batch into ``out``, and return whether any result was infinite or too
-    large for the output dtype.
+    """Write the batch's affine map into ``out``, a block at a time on threads.
 
-    ``select_map`` gives the map for a box, and the group of each of the box's rows if
-    the batch has cells (else None). ``size`` and ``threads`` are the blocking for
-    reading the batch, which is reduced here if writing needs a copy.
+    Returns whether any result was infinite or too large for the output dtype.
+    ``select_map`` takes a block's slices, and gives its map and the group of each of
+    its rows (None without groups). ``size`` is the entries per block. ``marks`` tells
+    the kernel of a padding value or an inverted mask.
     """
+    # The kernel writes only contiguous float32 or float64. Other output goes through a
+    # scratch array, so blocks are then smaller and threads fewer, to bound the memory.
     kernels_write_dtype = out.dtype in LARGEST_FLOAT
     scratch_dtype = out.dtype if kernels_write_dtype else FLOAT64
     limit = rounding.largest_finite(output.dtype, FLOAT64)
@@ -65,17 +69,20 @@ def write_blocks(
     fills = (output.hidden_fill, output.nan_fill)
 
     def write_box(box: Box) -> float:
-        """Map one box into ``out``, and return the largest magnitude in the result."""
+        """Map the block at the slices ``box`` into ``out``, by way of a scratch array
+        if need be. Returns the largest magnitude in the result."""
         values, keep, _ = batch.block(box)
         target = out[box]
-        affine, codes = select_map(box)
+        affine, row_groups = select_map(box)
         writes_directly = kernels_write_dtype and has_kernel_layout(target)
         scratch = target if writes_directly else np.empty(target.shape, scratch_dtype)
-        values = reading.to_kernel_input(values, keep_float16=codes is None)
+        # The kernel for grouped rows cannot read float16.
+        values = reading.to_kernel_input(values, keep_float16=row_groups is None)
         peak: float = loading.kernels.apply(
-            values, keep, affine, *fills, scratch, codes, limit, marks
+            values, keep, affine, *fills, scratch, row_groups, limit, marks
         )
         if out.dtype == FLOAT16 and has_kernel_layout(target):
+            # This kernel rounds the float64 scratch array to float16.
             loading.kernels.convert_half(scratch, target)
         elif not writes_directly:
             with np.errstate(over="ignore"):
@@ -89,7 +96,8 @@ def apply_to_rows(X: np.ndarray, affine: Affine, nan_fill: float) -> np.ndarray 
     """Map a few rows of floats with next to no overhead, as serving a model needs.
 
     Returns None, so that the caller takes the full path, unless X is a small contiguous
-    table of the map's width, every channel has statistics, and no result overflows.
+    table with a column for each channel, the map has no NaN coefficients (it is
+    ``complete``), and no result overflows.
     """
     kernels = loading.kernels
     limit = LARGEST_FLOAT.get(X.dtype)

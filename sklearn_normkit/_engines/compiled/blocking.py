@@ -41,12 +41,13 @@ NO_MARKS = Marks()
 def plan_pass(
     batch: Batch, longest_row: int | None = None
 ) -> tuple[Batch, Marks, int, int | None]:
-    """Decide how the kernels go over a batch.
+    """Choose how the kernels read a batch: its masking, block size and threads.
 
-    Returns the batch without the marks that the kernels handle themselves, those marks,
-    the block size, and the most threads (None for no limit). The kernels handle padding
-    only if a row fits in a block, and has at most ``longest_row`` entries if that is
-    given. A row here is the channel axis and all the axes after it.
+    To spare building a mask, the kernels can invert a masked array's mask, or find
+    padding, as they go. Returns the batch without what they take over, the ``Marks``
+    that tell them of it, the entries per block, and the most threads (None for no
+    limit). They find padding only if a row (the channel axis and all later axes) fits
+    in a block, and has at most ``longest_row`` entries if that is given.
     """
     if batch.keep is None and batch.padding is None and batch.hidden is not None:
         batch = replace(batch, keep=batch.hidden, hidden=None)
@@ -54,11 +55,12 @@ def plan_pass(
     if batch.padding is not None and _kernels_can_find_padding(batch):
         unpadded = replace(batch, padding=None)
         size, threads = choose_blocking(unpadded)
-        row = math.prod(batch.values.shape[batch.axis :])
-        if row <= size and (longest_row is None or row <= longest_row):
+        row_size = math.prod(batch.values.shape[batch.axis :])
+        if row_size <= size and (longest_row is None or row_size <= longest_row):
             if threads is None:
-                # Each thread keeps a byte for every entry that it is searching.
-                flag_bytes = max(STAGED_BLOCK, _ROWS_PER_PADDING_SEARCH * row)
+                # Each thread keeps a byte for every entry that it searches for padding.
+                # The threads are limited to keep those within 3 * DIRECT_BLOCK bytes.
+                flag_bytes = max(STAGED_BLOCK, _ROWS_PER_PADDING_SEARCH * row_size)
                 threads = 3 * DIRECT_BLOCK // min(size, flag_bytes)
             marks = Marks(padding=np.array(batch.padding, batch.values.dtype))
             return unpadded, marks, size, threads
@@ -80,6 +82,8 @@ def choose_blocking(
 ) -> tuple[int, int | None]:
     """Return the entries per block, and the most threads (None for no limit).
 
+    Blocks that the kernels read in place are large (direct). Those that must be copied
+    or converted first (staged) are small and get few threads, to bound the memory.
     ``by_column`` says that the blocks are single columns of a table, and
     ``reads_float16`` that the kernel to be called takes float16 as it is.
     """
@@ -90,7 +94,9 @@ def choose_blocking(
     ):
         return staged
     if not isinstance(values, np.ndarray):
-        # The columns of a data frame may each be read where they lie.
+        # This is a data frame, whose columns may each be read in place if they are long
+        # enough to repay a call. ``copies_marks`` says that a block's mask or weights
+        # would have to be allocated.
         column_length = getattr(values, "contiguous_length", 0)
         if column_length >= STAGED_BLOCK // 8 and not batch.copies_marks:
             return min(column_length, DIRECT_BLOCK), None
@@ -102,8 +108,8 @@ def choose_blocking(
     if batch.weight is not None:
         return staged
     # With padding a block holds all the channels, so that of a long row is a copy.
-    row = math.prod(values.shape[batch.axis :])
-    if batch.padding is not None and row > STAGED_BLOCK:
+    row_size = math.prod(values.shape[batch.axis :])
+    if batch.padding is not None and row_size > STAGED_BLOCK:
         return staged
     # Only a mask is allocated, which takes one byte for each entry.
     return 4 * STAGED_BLOCK, STAGED_THREADS

@@ -23,7 +23,7 @@ def to_kernel_input(values: np.ndarray, keep_float16: bool = False) -> np.ndarra
     """Return ``values`` C-contiguous, aligned, and of a dtype that the kernels read.
 
     They are copied only if need be. float16 is widened to float32 unless
-    ``keep_float16`` is set, because the kernels for cells cannot read it.
+    ``keep_float16`` is set, because the kernels for grouped rows cannot read it.
     """
     dtype = values.dtype
     if dtype == FLOAT16:

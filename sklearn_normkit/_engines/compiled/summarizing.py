@@ -17,10 +17,12 @@ def shifted_sums(
     """Return the sums of w, w * d and w * d * d, in shape (3, channels), where w is an
     entry's weight and d is ``x * unit - shift``. A ``unit`` of None stands for 1."""
     if unit is not None:
-        # Only extreme magnitudes need a unit, and they are too rare for a kernel.
+        # Only extreme magnitudes are rescaled, and they are too rare for a kernel.
         return portable.shifted_sums(batch, shift, unit)
     subdivision = _subdivide_channels(batch)
     if subdivision is not None:
+        # To avoid a copy, each channel is read as several subchannels, whose indices
+        # are its row of ``subchannels``. Their sums are then added up.
         subdivided, subchannels = subdivision
         subchannel_shift = np.empty(subchannels.size)
         subchannel_shift[subchannels] = shift[:, None]
@@ -32,8 +34,13 @@ def shifted_sums(
     skip_nan = False
 
     def sum_block(block: Block, channels: slice) -> np.ndarray:
-        """Sum with the quick loop until a block holds NaN; skip NaN from then on."""
-        # Both loops give the same bits without NaN, so the race for the flag is benign.
+        """Return a block's (3, channels) sums of w, w * d and w * d * d.
+
+        The kernel first runs a faster loop that only detects NaN. Once a block has held
+        one, that block and all later ones take the loop that skips NaN.
+        """
+        # Threads share this flag. The race is harmless, because both loops give the
+        # same bits on data without NaN.
         nonlocal skip_nan
         values, keep, weight = block
         values = reading.to_kernel_input(values, keep_float16=True)
@@ -51,6 +58,8 @@ def extrema(batch: Batch) -> np.ndarray:
     """Return the weight, the minimum and the maximum, in shape (3, channels)."""
     subdivision = _subdivide_channels(batch)
     if subdivision is not None:
+        # To avoid a copy, each channel is read as several subchannels, whose indices
+        # are its row of ``subchannels``. Their results are then merged.
         subdivided, subchannels = subdivision
         weight, low, high = extrema(subdivided)[:, subchannels]
         return np.stack([weight.sum(axis=1), low.min(axis=1), high.max(axis=1)])
@@ -81,7 +90,8 @@ def table_moments(X: np.ndarray) -> Moments | None:
         or not reading.has_kernel_layout(X)
     ):
         return None
-    # The rows are the weight, the shift, the residual and the variance.
+    # The rows are the count, the mean in two parts (shift + residual), and the
+    # variance. The exponent below is 0 because no channel was rescaled.
     fields = np.empty((4, X.shape[1]))
     if not kernels.fill_table_moments(X, fields):
         return None
@@ -90,11 +100,13 @@ def table_moments(X: np.ndarray) -> Moments | None:
 
 
 def _subdivide_channels(batch: Batch) -> tuple[Batch, np.ndarray] | None:
-    """View a batch whose channels come from axes that lie apart, without gathering it.
+    """Return a view that spares copying a batch whose channels span several axes.
 
-    In the view, the axes between those count as channels too, so each channel falls
-    into several subchannels. Returns the view, and the indices of the subchannels in
-    shape (channels, subchannels of each); or None if the batch has no such view.
+    If other axes lie between those in memory, merging them would need a copy. The view
+    counts the axes between as channel axes too, which splits each channel into
+    subchannels. Returns it with the subchannels' indices, in shape (channels,
+    subchannels of each). Returns None if there is no such view, or if the batch has a
+    mask, padding or weights.
     """
     if not hasattr(batch.values, "widened_view") or batch.is_marked:
         return None

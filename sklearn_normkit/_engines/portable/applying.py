@@ -47,32 +47,40 @@ class _Recipe(NamedTuple):
 def apply(
     batch: Batch, affine: Affine, output: Output, out: Array | None = None
 ) -> tuple[Array, bool]:
-    """Return the mapped values, and whether any was infinite or too large for the
-    output dtype. A plain, mutable array is mapped into ``out``, unless that is None."""
+    """Return the batch after an affine map, and whether any result overflowed.
+
+    An infinite result counts as an overflow, and under tracing the flag is False.
+    ``out`` receives the result if given, but is ignored for JAX arrays, traced arrays
+    and tensors that autograd follows.
+    """
     values = batch.values
     recipe, table = _prepare_map(batch, affine, output)
     is_jax = array_api_compat.is_jax_array(values)
     if not (is_jax or batch.is_traced or _is_tracked_tensor(values)):
         return _map_in_blocks(recipe, batch, table, out)
 
-    # An array that is immutable or being recorded is mapped whole, in one expression.
+    # Those three kinds cannot be written block by block, so they are mapped whole.
     map_whole = _map_as_expression
     if is_jax and not rounding.is_integral(output.dtype):
-        # Integers are left out, because compiled code could not refuse NaN for them.
+        # Integer output is not compiled, since jitted code cannot raise for NaN.
         map_whole = fusing.compile_with_jax(_map_as_expression)
     result, overflows = map_whole(recipe, values, batch.combined_mask(values), table)
     return result, not devices.is_traced(overflows) and bool(overflows)
 
 
 def _prepare_map(batch: Batch, affine: Affine, output: Output) -> tuple[_Recipe, Array]:
-    """Return the recipe of a transform, and the map's table on the batch's device,
-    shaped so that each of its rows broadcasts to the values."""
+    """Return the scalar settings of a transform, and its table of coefficients.
+
+    The table has one row for each arithmetic step of the affine map. It lies on the
+    batch's device, shaped so that each row broadcasts to the values.
+    """
     xp = devices.namespace(batch.values)
     wide_dtype = devices.widest_float(batch.values)
     lacks_float64 = xp is not np and wide_dtype == xp.float32
     table = arithmetic.make_table(affine, in_float32=lacks_float64)
     if batch.is_traced and (table == table[:, :1]).all():
-        # One map for all the channels must not fix any length in the trace.
+        # All the channels have the same map. A single column broadcasts, so the trace
+        # does not fix the number of channels.
         table = table[:, :1]
     recipe = _Recipe(
         xp,
@@ -95,6 +103,7 @@ def _map_in_blocks(
     values = batch.values
     if out is None:
         out = xp.empty(values.shape, dtype=recipe.dtype, device=devices.device(values))
+    # torch and CuPy cast floats as they store them, which spares a temporary array.
     rounds_on_store = devices.is_tensor(values) or devices.is_cupy(values)
     writes_directly = rounds_on_store and not rounding.is_integral(recipe.dtype)
 
@@ -147,14 +156,17 @@ def _map_as_expression(
 def _map_into(
     recipe: _Recipe, x: Array, keep: Array | None, table: Array, out: Array
 ) -> Array:
-    """Map, clip and fill ``x`` into ``out``, a float array of torch or CuPy.
+    """Write the affine map of ``x`` into ``out``, a float array of torch or CuPy.
 
+    ``table`` holds the coefficients, and ``keep`` is False at masked entries, or None.
     Returns a boolean scalar array that is True if any value may have become infinite.
-    These libraries round as they store. Rounding keeps order, so clipping and filling
-    can follow it, and then move fewer bytes.
+    Clipping and filling come after the cast to the dtype of ``out``, which gives the
+    same result and moves fewer bytes.
     """
     xp = recipe.xp
     promotable = fusing.make_promotable(xp, x, table.dtype)
+    # A cast from float64 to 16 bits goes through float32. Rounding to odd beforehand
+    # keeps that double rounding from changing the result.
     if rounding.rounds_twice(xp, table.dtype, out.dtype):
         y = arithmetic.map_values(xp, promotable, table, recipe.steps)
         rounding.round_to_odd(xp, y)
@@ -193,8 +205,8 @@ def _clip_and_fill(recipe: _Recipe, y: Array, x: Array, keep: Array | None) -> A
 
 
 def _is_tracked_tensor(array: Array) -> bool:
-    """Return whether ``array`` is a tensor whose operations torch must see, because it
-    needs a gradient or is more than plain memory."""
+    """Return whether ``array`` is a tensor that only torch's own operations may handle:
+    it needs a gradient, or is special, such as a traced or a dual tensor."""
     if not devices.is_tensor(array):
         return False
     return not devices.has_plain_memory(array) or bool(array.requires_grad)

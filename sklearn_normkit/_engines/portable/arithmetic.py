@@ -48,12 +48,12 @@ def map_values(
     steps: tuple[int, ...] | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the floats ``x`` mapped as ``Affine`` specifies, but not yet clipped.
+    """Return the floats ``x`` mapped linearly from a source onto a target interval.
 
-    ``table`` is ``Affine.table`` or its ``float32_table``, shaped so that each row
-    broadcasts to ``x``. ``steps`` comes from ``needed_steps``, and None means all of
-    them. The last step may write into ``out``, which is then the result. No branch
-    depends on a value, so the function can be traced.
+    Each row of ``table`` holds the operand of one step, and broadcasts to ``x``. The
+    two units are powers of two that prevent overflow. ``steps`` lists the rows to use,
+    and None means all. The last step may write into ``out``, which is then the result.
+    Nothing is clipped. No branch depends on a value, so the function can be traced.
     """
     steps = steps or tuple(row for row in _STEPS_IN_ORDER if row < table.shape[0])
 
@@ -66,7 +66,8 @@ def map_values(
         return operation(y, table[row, ...])
 
     divide = _make_jax_divide() if xp.__name__ == "jax.numpy" else xp.divide
-    # The fraction is 0 at the source's origin, and 1 at its far end.
+    # The fraction is 0 at the source's origin, and 1 at its far end. In float32, the
+    # origin is subtracted in two parts, for accuracy.
     fraction = take_step(xp.multiply, x, _UNIT)
     fraction = take_step(xp.subtract, fraction, _ORIGIN)
     fraction = take_step(xp.subtract, fraction, _ORIGIN_REMAINDER)
@@ -74,7 +75,8 @@ def map_values(
     y = take_step(xp.multiply, fraction, _TARGET_WIDTH)
     y = take_step(xp.add, y, _TARGET_ORIGIN)
     if _TARGET_EXCESS in steps:
-        # This lands the source's far end exactly on the target's.
+        # Rounding may make origin + width miss the target's far end. The excess is that
+        # error, and adding it maps the source's far end exactly onto it.
         y = y + xp.where(fraction == 1, table[_TARGET_EXCESS, ...], 0.0)
     if _TARGET_END in steps:
         # Rounding in float32 must not carry a value inside the range past its end.
@@ -84,9 +86,11 @@ def map_values(
 
 
 def needed_steps(table: np.ndarray, plain: bool) -> tuple[int, ...]:
-    """Return the rows of a table whose steps change any value, in the order of use.
+    """Return which rows of an affine map's table must be applied, in the order of use.
 
-    ``plain`` is the map's flag that it only subtracts and divides.
+    Each row holds one step's operand for every channel. A step that only multiplies by
+    1 or adds 0 is left out. ``plain`` says that the map is just
+    ``(x - origin) / width``.
     """
     # One step is always taken, so that the result is never the input itself.
     always_taken = _WIDTH if plain else _TARGET_ORIGIN
@@ -95,6 +99,7 @@ def needed_steps(table: np.ndarray, plain: bool) -> tuple[int, ...]:
         if row == always_taken:
             return True
         if row == _TARGET_END:
+            # This step caps results at the target's end, which a plain map lacks.
             return not plain
         identity = 1 if row in _FACTORS else 0
         # -0 equals 0, but can change the sign of a result that is zero.
@@ -106,19 +111,22 @@ def needed_steps(table: np.ndarray, plain: bool) -> tuple[int, ...]:
 def make_table(affine: Affine, *, in_float32: bool) -> np.ndarray:
     """Return a new table for ``map_values``, on the host, in float64 or float32."""
     table = float32_table(affine) if in_float32 else affine.table.copy()
-    # This turns -0 into 0, as adding an excess of 0 would if that step were taken.
+    # Adding 0 turns -0 into 0. Results then have the same sign of zero whether or not
+    # later steps that only add 0 are skipped.
     table[_TARGET_ORIGIN] += 0.0
     return table
 
 
 @np.errstate(all="ignore")
 def float32_table(affine: Affine) -> np.ndarray:
-    """Return a map's table for a device without float64, in shape (10, channels).
+    """Return an affine map's coefficients in float32, for a device without float64.
 
-    The two added rows hold what rounding takes from the source's origin, and the far
-    end of the target. Raises ValueError if float32 cannot hold the map.
+    The shape is (10, channels): the 8 rows of ``affine.table``, then the rounding error
+    of the source's origin, and the far end of the target interval. Raises ValueError if
+    float32 cannot hold the map.
     """
-    # The source and the target each have a unit, an origin, a width and an excess.
+    # The source and the target interval each have four rows: a scale factor (the unit),
+    # an origin, a width, and the rounding error of origin + width (the excess).
     sides = affine.table.reshape(2, 4, -1)
     magnitude = np.maximum(np.abs(sides[:, _ORIGIN]), sides[:, _WIDTH])
     # A power of two moves extreme magnitudes away from the limits of float32. It scales
@@ -135,6 +143,7 @@ def float32_table(affine: Affine) -> np.ndarray:
         )
     exact_end = exact[_TARGET_ORIGIN] + exact[_TARGET_WIDTH] + exact[_TARGET_EXCESS]
     end = exact_end.astype(np.float32)
+    # The excess is computed anew, since origin + width rounds differently in float32.
     table[_TARGET_EXCESS] = end - (table[_TARGET_ORIGIN] + table[_TARGET_WIDTH])
     origin_remainder = exact[_ORIGIN] - table[_ORIGIN]
     return np.vstack([table, origin_remainder, end], dtype=np.float32)
@@ -150,6 +159,11 @@ def _make_jax_divide() -> Any:
     def divide(x: Array, width: Array) -> Array:
         # XLA multiplies by the reciprocal of a divisor that it sees to be broadcast.
         # This one seems to depend on x, though infinity has one quotient by either.
+        """Return ``x / width`` for a positive width. The quotient is exactly 1 where
+        they are equal, at most 1 where x is less, and at least 1 where x is greater."""
+        # XLA turns division by a broadcast array into an inexact multiplication by its
+        # reciprocal. Making the divisor depend on x prevents that, and changes no
+        # result: inf / (2 * width) is still inf.
         quotient = x / xp.where(x == math.inf, 2 * width, width)
         # On a GPU, the float32 division may still be off in the last place.
         quotient = xp.minimum(quotient, xp.where(x <= width, 1, math.inf))

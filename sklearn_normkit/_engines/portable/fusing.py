@@ -23,7 +23,8 @@ def compile_with_jax(function: Callable[..., Any]) -> Any:
 def make_promotable(xp: Any, x: Array, wide_dtype: Any) -> Array:
     """Return ``x`` in a dtype that can be combined with floats of ``wide_dtype``.
 
-    A device widens most dtypes as it reads them, so those are spared a pass for a cast.
+    Libraries other than NumPy promote the dtypes below within the next operation, so
+    casting those would only cost an extra pass over memory.
     """
     if xp is not np:
         name = devices.dtype_name(x.dtype)

@@ -81,7 +81,8 @@ def _summarize_batch(
     ]
 
     def summarize_whole(*, skip_absent: bool) -> np.ndarray:
-        """Take the batch as one block, since a cut would send data between devices."""
+        """Summarize a sharded JAX array as a single block, since slicing it would send
+        data between devices. ``skip_absent`` minds NaN, masks and weights."""
         weight = None if batch.weight is None else batch.scaled_weight()
         block = Block(values, batch.combined_mask(values), weight)
         settings = _Settings(xp, wide_dtype, batch.axis, skip_absent)
@@ -89,6 +90,8 @@ def _summarize_batch(
         return devices.to_host(result).astype(np.float64)
 
     def summarize_in_blocks(*, skip_absent: bool) -> np.ndarray:
+        """Summarize the batch a block at a time, and combine the results.
+        ``skip_absent`` minds NaN, masks and weights, which is slower."""
         settings = _Settings(xp, wide_dtype, axis=1, skip_absent=skip_absent)
 
         @np.errstate(all="ignore")
@@ -100,7 +103,8 @@ def _summarize_batch(
 
     run_pass = summarize_whole if is_sharded else summarize_in_blocks
     if not batch.is_marked:
-        # Most data has no NaN, and any NaN shows in the result of the quicker pass.
+        # There is no mask, padding or weight, so a quicker pass that assumes no NaN is
+        # tried first. Any NaN shows in its result.
         result = run_pass(skip_absent=False)
         if not np.isnan(result).any():
             return result
@@ -123,6 +127,7 @@ def _sum_block(
         deviation = deviation - shift
 
     if not settings.skip_absent:
+        # This is the fast path, for data without NaN, masks or weights.
         total = settings.reduce(xp.sum, deviation)
         deviation *= deviation
         count = _count_entries(xp, block, like=total)
@@ -131,7 +136,8 @@ def _sum_block(
     present, terms = _find_present(xp, deviation, block)
     deviation = xp.where(present, deviation, 0.0)
     weight = settings.reduce(xp.sum, terms)
-    # The terms go from w to w * d under one name, which frees a block of memory.
+    # ``terms`` held each entry's w, and now holds w * d. Reusing the name frees the
+    # first array.
     terms = deviation if block.weight is None else terms * deviation
     total = settings.reduce(xp.sum, terms)
     squares = settings.reduce(xp.sum, terms * deviation)
@@ -144,8 +150,9 @@ def _find_block_extrema(settings: _Settings, block: Block) -> Array:
     wide_dtype = settings.wide_dtype
     x = block.values
     if not settings.skip_absent:
+        # This is the fast path, for data without NaN, masks or weights.
         if xp is not np and not devices.is_floating(x):
-            # Not every library orders every kind of integer.
+            # Some libraries lack min and max for some integer dtypes.
             x = xp.astype(x, wide_dtype)
         low = xp.astype(settings.reduce(xp.min, x), wide_dtype)
         high = xp.astype(settings.reduce(xp.max, x), wide_dtype)
@@ -195,12 +202,14 @@ def reduce_per_channel(
     if devices.is_cupy(array) and array.shape[2] >= _LONG_INNER:
         array = _reduce_inner_axis_in_pieces(xp, reduction, array)
     _, channels, inner = array.shape
+    # Each stage reduces sets of _ROWS_PER_STAGE rows to one row, which forms a tree.
     while array.shape[0] > _MOST_ROWS_AT_ONCE:
         split = array.shape[0] // _ROWS_PER_STAGE * _ROWS_PER_STAGE
         stacked_shape = (_ROWS_PER_STAGE, -1, channels, inner)
         reduced = reduction(xp.reshape(array[:split, ...], stacked_shape), axis=0)
         leftover = array[split:, ...]
         array = xp.concat([reduced, leftover]) if leftover.shape[0] else reduced
+    # Reducing a short last axis is slow, so in that case the rows go first.
     if inner < _LONG_INNER:
         return reduction(reduction(array, axis=0), axis=1)
     return reduction(reduction(array, axis=2), axis=0)

@@ -39,9 +39,11 @@ class Layout(NamedTuple):
 
 @np.errstate(all="ignore")
 def lay_out_bins(subsample: np.ndarray) -> Layout:
-    """Return the bins for channels, given one row of values from each. NaN is absent.
+    """Return histogram bins that suit each channel, given a row of its values.
 
-    Each bucket gets one bin, and about as many again are shared out by need.
+    A value's bucket is the top bits of ``(value - center) * scale`` as a float32. Each
+    bucket gets one bin, and about as many again go to the buckets that need them most.
+    Very frequent values, the ties, get a bin each. NaN is ignored.
     """
     subsample = np.sort(np.ascontiguousarray(subsample))
     is_present = ~np.isnan(subsample)
@@ -52,11 +54,13 @@ def lay_out_bins(subsample: np.ndarray) -> Layout:
     is_distinct = is_present.copy()
     is_distinct[:, 1:] &= subsample[:, 1:] != subsample[:, :-1]
     offsets = (subsample - center[:, None]) * scale[:, None]
-    # The power favours the tails, where the subsample is thin and knots are dense.
+    # A power below 1 favours the tails, where the subsample is thin and the quantile
+    # summary keeps the most values.
     need = _count_per_bucket(offsets, is_distinct).astype(np.float32) ** 0.75
 
-    # A few distinct values most often lie on a grid, with rare ones beyond the
-    # subsample's. So nine tenths of the spare bins are spaced evenly, and further out.
+    # A few distinct values most often lie on a grid, with rare ones beyond those seen.
+    # So nine tenths of the spare bins are spaced evenly, out to 1.6 times the largest
+    # distance from the center.
     has_few_values = np.count_nonzero(is_distinct, axis=1) <= KNOTS
     if has_few_values.any():
         has_negative_offsets = quartiles[0] < center
@@ -82,26 +86,31 @@ def _choose_center_and_scale(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each channel's center, scale, and largest distance from that center.
 
-    ``quartiles`` has five rows, from the minimum to the maximum. The scale is a power
-    of two that brings the distances into the range of float32.
+    ``quartiles`` has five rows, from the minimum to the maximum. Values will be binned
+    by ``(value - center) * scale`` as a float32. The scale is a power of two that
+    brings float64 data into that range.
     """
     low, lower_quartile, median, upper_quartile, high = quartiles
-    spread = upper_quartile - lower_quartile
-    # Floats are dense near 0, which suits all data but that at an offset.
-    center = np.where(spread < abs(median) / 2, median, 0)
+    iqr = upper_quartile - lower_quartile
+    # Floats are densest near 0, so data that lies far from 0 is centered on its median.
+    center = np.where(iqr < abs(median) / 2, median, 0)
     reach = np.maximum(high - center, center - low)
     scale = np.ones_like(center)
     if quartiles.dtype == np.float64:
-        magnitude = np.where(upper_quartile > lower_quartile, spread, reach)
+        magnitude = np.where(upper_quartile > lower_quartile, iqr, reach)
+        # The clip keeps the scale itself well within the range of float64.
         scale = np.ldexp(scale, np.clip(-np.frexp(magnitude)[1], -1000, 1000))
     return center, scale, reach
 
 
 def _count_per_bucket(offsets: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """Return how many of each row's ``counted`` offsets lie in each bucket, in shape
-    (rows, buckets). An offset is ``(value - center) * scale``."""
+    """Return a histogram of each row's ``counted`` offsets, in shape (rows, buckets).
+
+    An offset's bucket is given by its top bits as a float32.
+    """
     bits = offsets.astype(np.float32).view(np.uint32)
-    # With this change, the bits of a float rise with it when read as an integer.
+    # Setting the sign bit of positive floats, and inverting negative ones, makes the
+    # integers sort as the floats do.
     bucket = np.where(bits < _SIGN_BIT, bits + _SIGN_BIT, ~bits) >> _BUCKET_SHIFT
     rows = len(offsets)
     flat_bucket = (bucket + np.arange(rows)[:, None] * _BUCKETS)[counted]
@@ -109,9 +118,14 @@ def _count_per_bucket(offsets: np.ndarray, counted: np.ndarray) -> np.ndarray:
 
 
 def _measure_buckets(limit: np.ndarray, has_negative: np.ndarray) -> np.ndarray:
-    """Return how much of each bucket's width lies within each channel's ``limit`` of 0,
-    in shape (channels, buckets). Those below 0 count only where ``has_negative``."""
+    """Return the length of each bucket's overlap with the range from -limit to limit.
+
+    A bucket is all the float32 numbers that share their top bits. The result has the
+    shape (channels, buckets), in ascending order. Negative buckets count only in the
+    channels that are flagged in ``has_negative``.
+    """
     edge_bits = np.arange(_BUCKETS // 2, dtype=np.uint32) << _BUCKET_SHIFT
+    # The last bit patterns are infinity and NaN, which fmin replaces by the limit.
     edges = np.fmin(edge_bits.view(np.float32), limit[:, None])
     positive = np.nan_to_num(np.diff(edges, append=0), posinf=0).clip(0)
     negative = positive[:, ::-1] * has_negative[:, None]
@@ -119,24 +133,26 @@ def _measure_buckets(limit: np.ndarray, has_negative: np.ndarray) -> np.ndarray:
 
 
 def _share_out_bins(need: np.ndarray) -> np.ndarray:
-    """Give each bucket one bin, and the spare ones in proportion to its ``need``.
+    """Share a histogram's bins among buckets, which are coarse ranges of values.
 
-    Returns a row for each channel, in which a bucket's high 16 bits are its first bin
-    and the low ones its number of bins.
+    Each bucket gets one bin, and spare ones in proportion to its ``need``, of shape
+    (channels, buckets). In the result, a bucket's high 16 bits are its first bin, and
+    the low ones its number of bins. The first ``TIE_BINS`` bins are reserved.
     """
     spare_bins = BINS - TIE_BINS - _BUCKETS
     bin_count = 1 + (spare_bins * _normalize_rows(need)).astype(np.uint32)
     first_bin = bin_count.cumsum(axis=1, dtype=np.uint32) - bin_count + TIE_BINS
+    # The padding keeps the channels' rows from contending for the same cache sets.
     buckets = np.zeros((len(need), _BUCKETS + _BUCKET_PADDING), np.uint32)
     buckets[:, :_BUCKETS] = (first_bin << 16) | bin_count
     return buckets
 
 
 def _find_ties(sorted_rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Return the values in each ``wanted`` row that repeat often enough to crowd a bin.
+    """Return the very frequent values (ties) of each sorted row that is ``wanted``.
 
-    The result has one row for each row, of at most ``TIE_BINS`` values, padded with
-    NaN.
+    A tie makes up more than half of ``CROWDED``, the share of a channel that one
+    histogram bin may hold. Each row gets at most ``TIE_BINS``, padded with NaN.
     """
     repeats = max(int(sorted_rows.shape[1] * CROWDED / 2), 2)
     candidates = sorted_rows[:, :-repeats]

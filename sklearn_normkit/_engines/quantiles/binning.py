@@ -51,18 +51,20 @@ def is_worthwhile(reader: Reader) -> bool:
 
 
 def can_count_bytes(reader: Reader) -> bool:
-    """Return whether the data is plain uint8, so that each value can have a bin."""
+    """Return whether the data is uint8 that can be counted just as it is stored."""
     return reader.batch.values.dtype == np.uint8 and not reader.is_marked
 
 
 def summarize_bytes(reader: Reader) -> Iterator[Quantiles]:
-    """Yield the exact summaries of uint8 data, a few channels at a time."""
+    """Yield exact quantile summaries of uint8 data, a few channels at a time, from
+    counts of each of the 256 values."""
 
     def count_values(box: Box) -> np.ndarray:
         """Return how often each byte occurs in a box, in shape (channels, 256)."""
         values = np.ascontiguousarray(reader.batch.block(box).values)
         if reader.pooled:
             values = values.reshape(1, 1, -1)
+        # The padding keeps the channels from contending for the same cache sets.
         counts = np.zeros((values.shape[1], _BYTE_VALUES + _BYTE_PADDING), np.uint32)
         loading.kernels.count_bytes(values, counts)
         return counts[:, :_BYTE_VALUES].astype(np.float64)
@@ -77,7 +79,7 @@ def summarize_bytes(reader: Reader) -> Iterator[Quantiles]:
         )
         for _, group in by_channels:
             counts = merge_pairwise(np.add, (box_counts for _, box_counts in group))
-            # A byte that never occurs is put at infinity, where it makes no knot.
+            # A byte that never occurs is put at infinity, which from_ranks leaves out.
             values = np.where(counts, np.arange(float(_BYTE_VALUES)), np.inf)
             through = counts.cumsum(axis=1)
             unit = np.ones(len(counts))
@@ -85,10 +87,13 @@ def summarize_bytes(reader: Reader) -> Iterator[Quantiles]:
 
 
 def summarize(reader: Reader) -> Iterator[tuple[Quantiles, np.ndarray]]:
-    """Yield the summaries of a few channels at a time, each with booleans that say
-    which of its channels had bins too coarse for the summary to be used."""
+    """Yield quantile summaries made from histograms, a few channels at a time.
+
+    Each comes with booleans that flag the channels whose bins were too coarse, and
+    which the caller must sort instead.
+    """
     unit = _choose_weight_unit(reader.batch.weight)
-    # A strip is the channels that share one cache line of a table's row.
+    # A strip is the channels that share one cache line (4 * STRIP bytes) of a row.
     strips = reader.split_channels(4 * STRIP // reader.dtype.itemsize)
     summarize_bins = functools.partial(
         _summarize_bins, unit=unit, is_weighted=reader.batch.weight is not None
@@ -99,7 +104,10 @@ def summarize(reader: Reader) -> Iterator[tuple[Quantiles, np.ndarray]]:
 
 
 def _choose_weight_unit(weight: np.ndarray | None) -> float:
-    """Return the weight that counts as 1 in the bins, which is 1 without weights."""
+    """Return the number that weights are divided by before they are added to bins.
+
+    It is about the least positive weight, but at most 1. Without weights it is 1.
+    """
     if weight is None:
         return 1.0
     heaviest = weight.max()
@@ -111,11 +119,15 @@ def _choose_weight_unit(weight: np.ndarray | None) -> float:
 def _count_strips(
     reader: Reader, strips: list[slice], unit: float
 ) -> Iterator[np.ndarray]:
-    """Yield the filled bins of each slice of channels, in shape (channels, bins, 4).
-    Weights are counted in ``unit``."""
+    """Yield a histogram for each strip, which is a slice of neighbouring channels.
+
+    The shape is (channels, bins, 4): a bin has its total weight, divided by ``unit``,
+    and three running maxima. Threads fill separate histograms, which are then merged.
+    """
     size, threads = reader.choose_blocking()
     lay_out = functools.partial(_lay_out_strip, reader)
     layouts = list(ordered_map(lay_out, strips, threads))
+    # A task's bins may be float32, which counts exactly only so many entries.
     boxes_per_task = max(_ENTRIES_PER_TASK // size, 1)
     tasks = [
         (index, boxes)
@@ -143,8 +155,11 @@ def _lay_out_strip(reader: Reader, strip: slice) -> Layout:
 def _fill_bins(
     reader: Reader, strip: slice, layout: Layout, boxes: list[Box], unit: float
 ) -> np.ndarray:
-    """Drop the values of these boxes into new bins for the channels of ``strip``, and
-    return the bins in shape (channels, bins, 4). Weights are counted in ``unit``."""
+    """Return a histogram of the blocks at ``boxes``, for the channels in ``strip``.
+
+    The shape is (channels, bins, 4). A bin holds its total weight, divided by ``unit``,
+    and the maxima of -weight, -value and value. ``layout`` says which bin a value gets.
+    """
     bins = np.full((len(layout.buckets), BINS, _BIN_FIELDS), -np.inf, reader.dtype)
     bins[..., _WEIGHT] = 0
     for box in boxes:
@@ -156,6 +171,7 @@ def _fill_bins(
             weight = weight / unit
         channels = reader.channels_in(box)
         in_strip = slice(channels.start - strip.start, channels.stop - strip.start)
+        # The copy makes the slice contiguous, as the kernel needs.
         parameters = layout.parameters[:, in_strip].copy()
         loading.kernels.fill_bins(
             values, weight, parameters, layout.buckets[in_strip], bins[in_strip]
@@ -176,8 +192,11 @@ def _merge_bins(bins: np.ndarray, more: np.ndarray) -> np.ndarray:
 def _summarize_bins(
     bins: np.ndarray, unit: float, *, is_weighted: bool
 ) -> tuple[Quantiles, np.ndarray]:
-    """Return the summary of filled bins, and for each channel whether it is too coarse.
-    The bins' weights are counted in ``unit``."""
+    """Return a quantile summary from histograms, and which channels were too coarse.
+
+    ``bins`` has the shape (channels, bins, 4), with weights divided by ``unit``. The
+    first ``TIE_BINS`` each hold one very frequent value (a tie), and the rest ascend.
+    """
     bins = bins.astype(np.float64, copy=False)
     summary, fullest, distinct = _make_knots(bins[:, TIE_BINS:], unit, is_weighted)
     tie_bins = bins[:, :TIE_BINS]
@@ -186,8 +205,9 @@ def _summarize_bins(
         tie_summary, _, tie_count = _make_knots(tie_bins, unit, is_weighted)
         summary = summary.merge(tie_summary)
         distinct = distinct + tie_count
+    # ``fullest`` is the weight of the heaviest bin that mixes different values.
     is_crowded = fullest > CROWDED * summary.weight
-    # Sorting may give an exact summary of so few values, which a shared bin does not.
+    # With so few distinct values, sorting may keep them all, which mixed bins cannot.
     could_be_exact = (fullest > 0) & (distinct <= KNOTS)
     return summary, is_crowded | could_be_exact
 
@@ -195,12 +215,14 @@ def _summarize_bins(
 def _make_knots(
     bins: np.ndarray, unit: float, is_weighted: bool
 ) -> tuple[Quantiles, np.ndarray, np.ndarray]:
-    """Turn bins that are in rising order, with weights in ``unit``, into a summary.
+    """Turn ascending histogram bins into a quantile summary, whose points are knots.
 
-    Also returns, for each channel, the weight of its fullest bin of unequal values, and
-    how many distinct values were seen at the ends of its bins.
+    The bins' weights were divided by ``unit``. Also returns, for each channel, the
+    weight of its fullest bin of unequal values, and how many distinct values were seen
+    at the ends of its bins. Raises InfiniteKnotError for an infinite value.
     """
     channels, bin_count, _ = bins.shape
+    # The extra knot is the sentinel at infinity that ends every channel.
     knots = np.empty((channels, FIELDS, min(bin_count, MOST_KNOTS) + 1))
     per_channel = np.empty((4, channels))
     is_finite = loading.kernels.summarize_bins(

@@ -21,10 +21,11 @@ _MEDIAN = np.array([0.5])
 def median_distance_from_summary(
     summary: Quantiles, centers: Centers, data: RereadableData | None
 ) -> np.ndarray:
-    """Return each channel's median distance from its center, among differing values.
+    """Return each channel's median of ``|x - center|``, over the x that differ from it.
 
-    It is NaN where the center is NaN, or no value differs. It is exact where the
-    summary holds every value, or if the summarized ``data`` is given to be read again.
+    It is NaN where the center is NaN, or no value differs. It is estimated from the
+    quantile summary, which is exact where that holds every value (``slack`` is 0). If
+    the summarized ``data`` is given, it is read again to make the rest exact.
     """
     channels = np.flatnonzero(~np.isnan(centers.value))
     values, weights = _approximate_values(summary, channels)
@@ -33,6 +34,7 @@ def median_distance_from_summary(
 
     is_estimated = ~np.isnan(result) & (summary.slack > 0)
     if data is not None and is_estimated.any():
+        # A center of NaN keeps a channel from being read.
         centers = centers._replace(value=np.where(is_estimated, centers.value, np.nan))
         distance_summary = summarize_again(data, centers)
         medians = exact_quantiles(data, distance_summary, _MEDIAN, centers)[0]
@@ -41,8 +43,10 @@ def median_distance_from_summary(
 
 
 def median_distance_from_values(values: np.ndarray, centers: Centers) -> np.ndarray:
-    """Return each row's median distance from its center, among the values that differ
-    from it. NaN is absent. The result is NaN where the center is, or none differs."""
+    """Return each row's median of ``|x - center|``, over the x that differ from it.
+
+    NaN values are ignored. The result is NaN where the center is, or no value differs.
+    """
     rows = np.flatnonzero(~np.isnan(centers.value))
     result = np.full(len(values), np.nan)
     result[rows] = _median_distances(values[rows], centers.take(rows), weights=None)
@@ -52,14 +56,17 @@ def median_distance_from_values(values: np.ndarray, centers: Centers) -> np.ndar
 def _approximate_values(
     summary: Quantiles, channels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return values and weights that stand for the data of some channels, a row for
-    each. The weight that the summary dropped between two knots is put halfway."""
+    """Return weighted values that stand for some channels' data, a row for each.
+
+    They are the values that the quantile summary kept (its knots), and the midpoints
+    between those, which get the weight of all that was dropped there.
+    """
     knots = summary.knots[channels]
     knot_values = knots[:, VALUE]
     knot_weights = knots[:, OWN]
     halfway = knot_values[:, :-1] / 2 + knot_values[:, 1:] / 2
     dropped = np.maximum(np.diff(knots[:, BELOW]) - knot_weights[:, :-1], 0)
-    # Without slack nothing was dropped, and any difference is only rounding.
+    # A slack of 0 means that nothing was dropped, so any difference is only rounding.
     dropped *= summary.slack[channels, None] > 0
     return np.hstack([knot_values, halfway]), np.hstack([knot_weights, dropped])
 
@@ -70,6 +77,7 @@ def _median_distances(
     """Return each row's median distance from its center, among the finite values that
     differ from it; NaN if there are none. ``weights`` has the same shape, or is
     None."""
+    # A value equal to its center gives NaN, which sorts last and is left out below.
     distances = centers.distances(values[None].astype(np.float64))[0]
     order = np.argsort(distances, axis=1)
     distances = np.take_along_axis(distances, order, axis=1)

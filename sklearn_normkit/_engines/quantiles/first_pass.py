@@ -21,7 +21,7 @@ _GROWTH_STEP = 128
 def summarize(batch: Batch, pooled: bool = False) -> Quantiles:
     """Return the quantile summary of each channel, or with ``pooled`` of all as one.
 
-    Raises InfinityError if a value that is not hidden is infinite.
+    Raises InfinityError for infinity, unless it is masked or padding.
     """
     if batch.has_zero_weight or batch.is_traced:
         # This is called for its errors. It refuses a traced batch, and infinity in a
@@ -44,8 +44,9 @@ def run_first_pass(
 ) -> Quantiles:
     """Return the quantile summary of each channel, or with ``pooled`` of all as one.
 
-    With ``centers`` it is a summary of the distances from them. With a ``bracket`` of
-    shape (2, channels), only what lies strictly between its rows counts.
+    With ``centers`` it is a summary of ``|x - center|``. A ``bracket`` holds each
+    channel's low and high bound, in shape (2, channels), and only what lies strictly
+    between them counts.
     """
     if batch.size == 0:
         return Quantiles.empty(1 if pooled else batch.channels)
@@ -57,7 +58,11 @@ def run_first_pass(
 
 
 def _summarize_reader(reader: Reader) -> Iterator[Quantiles]:
-    """Yield the summaries of a reader's channels in order, a few channels at a time."""
+    """Yield the quantile summaries of a reader's channels in order, a few at a time.
+
+    Long channels of NumPy data are counted into histogram bins, which is faster than
+    sorting. Other data, and distances from centers, are sorted.
+    """
     if reader.centers is not None:
         yield _summarize_distances(reader, reader.centers)
     elif not binning.is_worthwhile(reader):
@@ -77,15 +82,17 @@ def _summarize_by_bins_or_sorting(reader: Reader) -> Iterator[Quantiles]:
             redone = sorting.summarize(reader, start + np.flatnonzero(is_coarse))
             part = concatenate([take(part, ~is_coarse), *redone])
             # The sorted channels now come last, and must go back to their places.
-            present_order = np.argsort(is_coarse, kind="stable")
-            part = take(part, np.argsort(present_order))
+            current_order = np.argsort(is_coarse, kind="stable")
+            part = take(part, np.argsort(current_order))
         start += len(is_coarse)
         yield part
 
 
 def _summarize_distances(reader: Reader, centers: Centers) -> Quantiles:
-    """Return the summary of a reader of distances. Only the channels that have a center
-    are read, and the others are left empty."""
+    """Return the quantile summary of ``|x - center|``, which is what the reader gives.
+
+    A channel whose center is NaN is not read, and gets an empty summary.
+    """
     has_center = ~np.isnan(centers.value)
     parts = sorting.summarize(reader, np.flatnonzero(has_center))
     # Channel 0 of this is the empty one, and the channels that were read follow it.
@@ -94,10 +101,12 @@ def _summarize_distances(reader: Reader, centers: Centers) -> Quantiles:
 
 
 def _join_channels(parts: Iterable[Quantiles], channels: int, length: int) -> Quantiles:
-    """Return one summary with the channels of all the parts, side by side.
+    """Return one quantile summary with the channels of all the parts, side by side.
 
-    Each part is copied as it arrives, so that the summary is never held twice. There
-    are ``channels`` in all, and each was made from ``length`` entries.
+    Each part is copied as it arrives, so that the summary is never held twice. A part's
+    knots, the values that it keeps, have the shape (channels, fields, width), and
+    narrower parts are padded. There are ``channels`` in all, of ``length`` entries
+    each.
     """
     weight, unit, slack = np.empty((3, channels))
     knots = np.empty((channels, FIELDS, 0))
@@ -107,7 +116,8 @@ def _join_channels(parts: Iterable[Quantiles], channels: int, length: int) -> Qu
         if count == channels:
             return part
         if width > knots.shape[2]:
-            # Spare knots make widening rare. A channel also needs one filler.
+            # The width is rounded up so that widening is rare, but not beyond the most
+            # knots possible. The 1 is for the sentinel that ends a channel.
             rounded_up = math.ceil((width - 1) / _GROWTH_STEP) * _GROWTH_STEP
             new_width = max(width, min(rounded_up, length, MOST_KNOTS) + 1)
             if done:
@@ -124,8 +134,11 @@ def _join_channels(parts: Iterable[Quantiles], channels: int, length: int) -> Qu
 
 
 def _widen_in_place(knots: np.ndarray, width: int, filled_channels: int) -> None:
-    """Grow the last axis of (channels, fields, knots) to ``width`` without a second
-    array. The first ``filled_channels`` keep their knots, and get more fillers."""
+    """Grow the last axis of a (channels, fields, knots) array to ``width``, in place.
+
+    The first ``filled_channels`` keep their contents, padded by repeating the last
+    entry. No second array is allocated.
+    """
     channels, fields, old_width = knots.shape
     knots.resize((channels, fields, width), refcheck=False)
     # Resizing moves nothing, so the data still lies as the old shape had it.

@@ -2,10 +2,10 @@
 
 A knot is one of a channel's values, with what is known of its rank. Knots are held in
 an array of shape (channels, 5 fields, width). They are distinct and sorted, and include
-the extremes. Each channel ends in one or more fillers, which lie at infinity and have
-the whole weight below them. A channel's slack is the most weight that may lie between
-two neighbouring knots. The kernels take the same steps as the functions here, but
-faster.
+the extremes. Each channel ends in one or more fillers, sentinels that lie at infinity
+and have the whole weight below them. A channel's slack is the most weight that may lie
+between two neighbouring knots. The kernels take the same steps as the functions here,
+but faster.
 """
 
 import numpy as np
@@ -38,7 +38,11 @@ evenly spaced on the scale of ``_stretch_tails``."""
 
 
 def make_fillers(total: np.ndarray, width: int) -> np.ndarray:
-    """Return ``width`` fillers, and no knots, for each channel of this total weight."""
+    """Return an array of shape (channels, fields, width) that holds only fillers.
+
+    A filler pads a channel of a quantile summary. Its value is infinity, and the
+    channel's whole weight, ``total``, lies below it.
+    """
     knots = np.zeros((len(total), FIELDS, width))
     knots[:, VALUE] = np.inf
     knots[:, BELOW] = total[:, None]
@@ -56,7 +60,7 @@ def trim_fillers(knots: np.ndarray) -> np.ndarray:
 
 
 def search_knots(knots: np.ndarray, field: int, keys: np.ndarray) -> np.ndarray:
-    """Return ``np.searchsorted`` of each channel's row of keys in one of its fields."""
+    """Return ``np.searchsorted(knots[c, field], keys[c])`` for each channel c."""
     if loading.kernels is None:
         return np.array(list(map(np.searchsorted, knots[:, field], keys)))
     indices = np.empty(keys.shape, np.intp)
@@ -70,8 +74,14 @@ def merge_knots(
     second: np.ndarray,
     second_slack: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the knots and the slack for two sets of data together, given those of
-    each. Both must count their weight in the same units."""
+    """Merge two quantile summaries, and return the knots and the slack of the union.
+
+    Knots are sorted values with bounds on their ranks, in shape (channels, fields,
+    width). A channel's slack is the most weight that may lie between two of its knots.
+    Both summaries must count weight in the same units. A channel with more than
+    ``MOST_KNOTS`` is pruned.
+    """
+    # The 1 is for the sentinel at infinity that ends every channel.
     width = min((count_knots(first) + count_knots(second)).max(), MOST_KNOTS) + 1
     knots = np.empty((len(first), FIELDS, width))
     slack = first_slack + second_slack
@@ -81,6 +91,7 @@ def merge_knots(
             first, first_slack, second, second_slack, scratch, knots, slack
         )
         return knots, slack
+    # This is the same algorithm as the kernel's, for when that was not built.
     for channel, (ours, theirs) in enumerate(zip(first, second, strict=True)):
         merged = np.hstack(
             [
@@ -101,15 +112,21 @@ def merge_knots(
 def _add_other_ranks(
     ours: np.ndarray, theirs: np.ndarray, their_slack: float
 ) -> np.ndarray:
-    """Return one channel's knots ``ours``, with ranks that also count the data that the
-    knots ``theirs`` stand for. Each has the shape (fields, knots)."""
+    """Return the knots ``ours``, with ranks that also count the data of ``theirs``.
+
+    Each is one channel's quantile summary, in shape (fields, knots). A knot has a
+    VALUE, the weight at it (OWN), the estimated weight BELOW it, and how far the true
+    rank may lie OVER or UNDER that estimate. ``their_slack`` is 0 if ``theirs`` holds
+    every value of its data, so that no weight lies between its knots.
+    """
     # Each of our knots lies above one of theirs, and at or below the next.
     index = theirs[VALUE].searchsorted(ours[VALUE])
     low = theirs[:, np.maximum(index - 1, 0)]
     high = theirs[:, index]
     gap_weight = np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (their_slack > 0)
-    # The weight in that gap is taken to be spread evenly, so some lies above our knot.
-    # Halves cannot overflow, and fmin turns NaN, from infinity or from 0 / 0, into 1.
+    # The weight between those two is taken to be spread evenly, so some lies above our
+    # knot. Values are halved so that no difference overflows, and fmin turns NaN, from
+    # infinity or from 0 / 0, into 1.
     half_high = high[VALUE] / 2
     share_above = (half_high - ours[VALUE] / 2) / (half_high - low[VALUE] / 2)
     weight_above = gap_weight * np.fmin(share_above, 1)
@@ -130,13 +147,16 @@ def _add_other_ranks(
 
 @np.errstate(all="ignore")
 def _prune_knots(knots: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return about ``KNOTS`` of one channel's (fields, knots), and their new slack.
+    """Thin out one channel's quantile summary, (fields, knots), to about ``KNOTS``.
 
-    Each round drops the knots whose loss costs least, but never two neighbours. Going
-    by the guaranteed gap keeps old knots, whose ranks are well known. Taking those
-    nearest to a fixed grid of ranks would let the estimates drift, to 3e-3.
+    Also returns the most weight that may now lie between two knots. Each round drops
+    the knots whose loss costs least, but never two neighbours. That favours knots whose
+    ranks are well known. Keeping those nearest to a fixed grid of ranks would let the
+    rank error drift to 3e-3.
     """
-    # Ranks are taken as shares of the whole weight, which the last filler holds.
+    # A knot's own weight is estimated to span the ranks from start to end, and over and
+    # under bound the error. All are divided by the whole weight, which is held by the
+    # last column, a sentinel.
     own, start, over, under = knots[OWN:, :-1] / knots[BELOW, -1]
     end = start + own
     # The values are halved, so that no difference of two overflows.
@@ -149,8 +169,8 @@ def _prune_knots(knots: np.ndarray) -> tuple[np.ndarray, float]:
         cost = _cost_of_dropping(*fields[:, kept])
         surplus = len(kept) - KNOTS
         threshold = np.partition(cost, surplus - 1)[surplus - 1]
-        # The negation drops a knot whose cost is NaN, and the padding keeps the
-        # extremes.
+        # The negation drops a knot whose cost is NaN. Padding with False keeps the
+        # first and the last knot.
         is_dropped = np.pad(~(cost > threshold), 1)
         # A knot at an odd index stays if either of its neighbours goes.
         is_dropped[1:-1:2] &= ~(is_dropped[:-2:2] | is_dropped[2::2])
@@ -169,11 +189,12 @@ def _cost_of_dropping(
     least_end: np.ndarray,
     most_start: np.ndarray,
 ) -> np.ndarray:
-    """Return the cost of dropping each of a channel's knots but the first and the last.
+    """Return the cost of dropping each inner point of a sorted quantile summary.
 
-    A knot's own weight is estimated to span the ranks from ``start`` to ``end``. It is
-    sure to start by ``most_start``, and not to end before ``least_end``. The cost is
-    the gap that the knot would leave, plus the error of interpolating across it.
+    The entries equal to ``value`` are estimated to span the ranks from ``start`` to
+    ``end``. ``most_start`` is an upper bound on the first, and ``least_end`` a lower
+    bound on the second. The cost is the largest possible gap in rank between the
+    point's neighbours, plus the error of interpolating its rank from them.
     """
     fraction = np.fmin((value[1:-1] - value[:-2]) / (value[2:] - value[:-2]), 1.0)
     interpolated = end[:-2] + fraction * (start[2:] - end[:-2])

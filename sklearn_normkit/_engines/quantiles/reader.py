@@ -82,7 +82,8 @@ class Reader:
 
     @property
     def is_marked(self) -> bool:
-        """Whether anything but NaN can make an entry absent, or weigh it."""
+        """Whether values are masked, weighted, limited to bounds or turned into
+        distances as they are read."""
         if self.bracket is not None or self.centers is not None:
             return True
         return self.batch.is_marked
@@ -96,14 +97,19 @@ class Reader:
     def dtype(self) -> np.dtype:
         """The dtype that NumPy data is read as: float32 where that loses nothing."""
         dtype = self.batch.values.dtype
+        # float32 holds every float of up to 4 bytes, and every integer of up to 2.
         fits_float32 = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
         if fits_float32 and not self.needs_float64:
             return np.dtype(np.float32)
         return np.dtype(np.float64)
 
     def choose_blocking(self, *, caller_copies: bool = False) -> tuple[int, int]:
-        """Return the entries per block, and as many threads as keep their copies within
-        5% of the input, or 16 MiB. ``caller_copies`` says that each block is copied."""
+        """Return the entries per block, and the number of threads.
+
+        Blocks that are read in place are large (DIRECT), and those that may be copied
+        are small (STAGED). The threads keep their copies within 5% of the input, or 16
+        MiB. ``caller_copies`` says that the caller will copy each block in any case.
+        """
         if not self.on_host:
             return DEVICE_BLOCK, 1
         values = self.batch.values
@@ -113,15 +119,17 @@ class Reader:
             flags = getattr(values, "flags", None)
             if flags and flags.c_contiguous and flags.aligned:
                 return DIRECT, 2 * threads
-            # Such a block is most often one copy, or a view of a data frame's column.
+            # Without masking or conversion, a block is most often copied only once, or
+            # is a view of a data frame's column. So it may be larger.
             size *= 2
         if self.needs_float64:
+            # Entries of float64 take twice the memory.
             size //= 2
         return size, threads
 
     def split_channels(self, width: int) -> list[slice]:
-        """Cut the channels into slices of this width. With a padding value they stay
-        together, because the search for padding needs them all."""
+        """Cut the channels into slices of this width. With a padding value there is one
+        slice, since a position is padding only if all the channels have that value."""
         count = self.channels
         if self.batch.padding is not None:
             width = count
@@ -129,17 +137,18 @@ class Reader:
         return [slice(start, min(start + width, count)) for start in starts]
 
     def boxes(self, channels: slice, size: int, *, together: bool = False) -> list[Box]:
-        """Cover these channels with boxes of about ``size`` entries.
+        """Cover these channels with boxes, tuples of slices, of about ``size`` entries.
 
         With ``together``, or with a padding value, every box holds all these channels.
+        A pooled reader treats all entries as one channel, and ignores ``channels``.
         """
         if self.pooled:
             return self.batch.boxes(size)
         axis = self.batch.axis
         together = together or self.batch.padding is not None
         indices = range(channels.start, channels.stop)
-        # The cutting is left to an empty stand-in for these channels. If they are to
-        # stay together, it has a single channel in their place.
+        # Batch.boxes does the cutting, on a dummy array with only these channels. If
+        # they must stay together, it has one channel in their place.
         shape = list(self.batch.values.shape)
         if together:
             shape[axis] = 1
@@ -165,7 +174,7 @@ class Reader:
         # Short axes go first, so that long ones make up for what they cannot give.
         for done, axis in enumerate(sorted(axes, key=shape.__getitem__)):
             count = wanted ** (1 / (len(axes) - done))
-            # The step is made odd, since an odd one meets every phase of most periods.
+            # An odd step is less likely to fall in phase with periodic data.
             step = int(shape[axis] / count) | 1
             box[axis] = slice(step // 2, None, step)
             wanted /= len(range(shape[axis])[box[axis]])
@@ -176,9 +185,12 @@ class Reader:
         return slice(0, 1) if self.pooled else box[self.batch.axis]
 
     def read(self, box: Box) -> tuple[Array, Array | None]:
-        """Return the values in a box as floats of shape (outer, channels, inner), with
-        NaN for each that does not count; and weights that broadcast to them, or
-        None."""
+        """Return the values at the slices ``box`` as floats, and their weights or None.
+
+        The shape is (outer, channels, inner), or (1, 1, n) if all channels are pooled.
+        An entry is NaN if it is masked, weighs 0, or is not strictly between the bounds
+        in ``self.bracket``. With ``self.centers``, the values are ``|x - center|``.
+        """
         values, keep, weight = self.batch.block(box)
         xp = devices.namespace(values)
         values = self._convert_to_floats(values)
@@ -216,6 +228,7 @@ class Reader:
                 return values.astype(self.dtype)
         # float32 holds every value of a dtype with 8 or 16 bits.
         fits_float32 = devices.dtype_name(values.dtype).endswith(("float32", "16", "8"))
+        # Distances from centers are computed in the widest float.
         if fits_float32 and self.centers is None:
             return xp.astype(values, xp.float32, copy=False)
         return xp.astype(values, devices.widest_float(values), copy=False)
@@ -230,13 +243,16 @@ def make_readers(
 ) -> Iterator[tuple[int, Reader]]:
     """Yield readers that cover a batch, each with the index of its first channel.
 
-    A dense batch has one reader, a sparse one many, and an empty one none. The keywords
-    are the fields of ``Reader``, given for all the channels.
+    A dense batch has one reader, a sparse one many, and an empty one none. ``pooled``
+    treats all the entries as one channel. ``bracket`` holds (2, channels) bounds
+    outside which values are ignored. With ``centers``, values are read as
+    ``|x - center|``.
     """
     if batch.size == 0:
         return
-    # Ranks have a unit of their own, so the weights are read as they were given.
+    # Quantiles rescale the weights themselves, so the batch's rescaling is turned off.
     batch = replace(batch, values=devices.detached(batch.values), weight_unit=1.0)
+    # Only the batch is wanted: in memory order, and in NumPy if it is a CPU tensor.
     _, batch, _ = choose_engine(batch)
     batch = _convert_padding_to_mask(batch)
     parts = dense_batches(batch) if issparse(batch.values) else [batch]
@@ -250,8 +266,11 @@ def make_readers(
 
 
 def _convert_padding_to_mask(batch: Batch) -> Batch:
-    """Return a batch of many channels with a mask in place of its padding value, so
-    that a few channels can be read alone. Any other batch is returned as it is."""
+    """Return a batch of many channels with a mask in place of its padding value.
+
+    Finding padding takes all the channels, while a mask lets a few be read alone. A
+    batch without padding, or with few channels, is returned as it is.
+    """
     if batch.padding is None or batch.channels <= STRIP:
         return batch
     if devices.is_foreign(batch.values):
@@ -266,5 +285,7 @@ def _convert_padding_to_mask(batch: Batch) -> Batch:
         flags[...] = ~keep.any(axis=1).reshape(flags.shape)
     if batch.keep is None:
         return replace(batch, keep=~is_padding, padding=None)
+    # Combining with ``keep`` could broadcast to the full shape. So the padding goes
+    # into the batch's other mask, ``hidden``, in which True means masked.
     hidden = is_padding if batch.hidden is None else is_padding | batch.hidden
     return replace(batch, hidden=hidden, padding=None)

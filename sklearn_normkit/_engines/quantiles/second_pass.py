@@ -48,16 +48,18 @@ def exact_quantiles(
 ) -> np.ndarray:
     """Return the exact quantiles of the data, in shape (len(levels), channels).
 
-    ``summary`` must be that of the same data, and ``levels`` lie from 0 to 1. With
-    ``centers``, both the summary and the quantiles are those of the distances from
-    them.
+    ``summary`` is an approximate quantile sketch of the same data, which is read again
+    where the sketch is inexact. ``levels`` lie from 0 to 1. With ``centers``, both the
+    summary and the quantiles are those of ``|x - center|``.
     """
     result = summary.quantile(levels)
-    # The summary is exact at the extremes, and in a channel whose every value it holds.
+    # Levels 0 and 1 are always exact. So is a channel with a slack of 0, which means
+    # that the summary holds all its values.
     is_estimated = summary.slack > 0
     if not is_estimated.any():
         return result
     inner_levels = np.flatnonzero((levels > 0) & (levels < 1))
+    # One reading of the data serves up to BRACKETS levels.
     for start in range(0, len(inner_levels), sifting.BRACKETS):
         rows = inner_levels[start : start + sifting.BRACKETS]
         quantiles = _run_second_pass(data, summary, levels[rows], centers)
@@ -68,8 +70,11 @@ def exact_quantiles(
 def summarize_again(
     data: RereadableData, centers: Centers | None, bracket: np.ndarray | None = None
 ) -> Quantiles:
-    """Read the data again for a summary of its distances from ``centers``, or of its
-    values if that is None. A ``bracket`` limits it to those between its two rows."""
+    """Read the data again, and return a new quantile summary.
+
+    It is of ``|x - center|``, or of x if ``centers`` is None. A ``bracket`` holds each
+    channel's low and high bound, and only what lies strictly between them counts.
+    """
 
     def summarize(batch: Batch) -> Quantiles:
         return run_first_pass(
@@ -85,18 +90,19 @@ def _run_second_pass(
     levels: np.ndarray,
     centers: Centers | None,
 ) -> np.ndarray:
-    """Return a few quantiles in shape (len(levels), channels), by collecting the values
-    that the summary leaves possible for each. Channels without slack are not computed.
+    """Return a few exact quantiles in shape (len(levels), channels).
 
-    Where the values are too many to hold, a summary of them alone narrows the bracket,
-    and the data is read once more.
+    The summary gives each a bracket: two values that are sure to enclose it. A pass
+    over the data collects the values inside, and the quantile is picked from those. If
+    they are too many to hold, the bracket is narrowed and the pass repeated. The result
+    is meaningless for channels that the summary holds exactly (``slack`` is 0).
     """
     ranks = quantile_rank(levels[:, None], summary.total)
     brackets = np.array([summary.bracket(rank) for rank in ranks])
     # A channel that is exact already gets an empty bracket, which collects nothing.
     brackets[:, 1] = np.where(summary.slack > 0, brackets[:, 1], brackets[:, 0])
-    # This keeps three brackets within 5% of the data. A narrowed bracket holds about
-    # two values of each channel.
+    # This is how many values a bracket may collect. It keeps three brackets within 5%
+    # of the data's memory, yet fits a narrowed one, of about two values per channel.
     capacity = max(LEAST_ROOM, data.nbytes // 1000, 8 * len(summary.unit))
     result = np.empty(ranks.shape)
     pending = list(range(len(levels)))
@@ -125,10 +131,11 @@ def _collect(
     capacity: int,
     centers: Centers | None,
 ) -> list[Collector]:
-    """Read the data once, and return a filled collector for each (2, channels) bracket.
+    """Read the data once, and return a filled collector for each bracket.
 
-    Each holds up to ``capacity`` values, and counts weight in each channel's ``unit``.
-    With ``centers``, the values are the distances from them.
+    A bracket holds each channel's low and high bound, in shape (2, channels). Its
+    collector keeps up to ``capacity`` values between them, and totals the weight below,
+    divided by ``unit``. With ``centers``, the values are ``|x - center|``.
     """
 
     def collect_batch(batch: Batch) -> list[Collector]:
@@ -152,10 +159,11 @@ def _narrow_bracket(
     unit: np.ndarray,
     centers: Centers | None,
 ) -> np.ndarray:
-    """Return a tighter (2, channels) bracket, from a summary of the values inside.
+    """Return tighter (2, channels) bounds on a quantile than those in ``bracket``.
 
-    It encloses each channel's ``rank`` among those values, which is counted in
-    ``unit``. With ``centers``, the values are the distances from them.
+    They come from a new summary of only the values inside the bracket. ``rank`` is the
+    quantile's rank among those, where a weight of ``unit`` counts as one rank. With
+    ``centers``, the values are ``|x - center|``.
     """
     inside = summarize_again(data, centers, bracket)
     with np.errstate(over="ignore"):

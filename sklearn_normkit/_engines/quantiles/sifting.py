@@ -36,10 +36,12 @@ class Collector:
     """Gathers the values strictly inside one bracket, and the weight below them."""
 
     def __init__(self, bracket: np.ndarray, unit: np.ndarray, capacity: int) -> None:
+        """Prepare to collect the values strictly between two bounds for each channel,
+        and to total the weight of those at or below the low one."""
         self.bracket = bracket
         """Each channel's low and high end, in shape (2, channels)."""
         self.unit = unit
-        """The weight that counts as 1 in each channel."""
+        """The weight that counts as one rank in each channel."""
         self.capacity = capacity
         """How many values it may hold, of all channels together."""
         self.weight_below = np.zeros(len(unit))
@@ -53,10 +55,11 @@ class Collector:
         return self._hit_count > self.capacity
 
     def add(self, channels: slice, weight_below: np.ndarray, hits: Hits) -> None:
-        """Add what was found in a block of these channels.
+        """Keep a block's values that lie strictly inside this collector's bounds.
 
-        ``hits`` count their channels from the block's first. They are those of all the
-        brackets, and only the ones inside this bracket are kept.
+        ``hits`` are the candidates, found for several collectors at once. Their channel
+        numbers start at ``channels.start``. ``weight_below`` is the block's weight at
+        or below the low bound, for each of these channels.
         """
         low, high = self.bracket[:, channels]
         is_inside = (hits.value > low[hits.channel]) & (hits.value < high[hits.channel])
@@ -81,17 +84,20 @@ class Collector:
             self._hits.clear()
 
     def pop_quantile(self, level: float, total: np.ndarray) -> np.ndarray:
-        """Return each channel's quantile at ``level``, and let go of the values.
+        """Return each channel's quantile at ``level``, and free the collected values.
 
-        ``total`` is each channel's whole weight, in units. All of it that was found
-        neither below the bracket nor inside it is taken to lie at the high end.
+        Those values, the hits, are all that lie strictly inside ``self.bracket``, whose
+        two bounds enclose the quantile. ``total`` is each channel's whole weight, in
+        ranks. Weight that is neither below nor inside is taken to lie at the high
+        bound.
         """
         values, weights, count = self._pop_sorted_hits()
         first = count.cumsum() - count
         rank = quantile_rank(np.asarray(level), total)
         below = self.weight_below
         # The quantile lies between two neighbouring values. ``index`` is that of the
-        # lower among its channel's hits, and ``reached`` is the weight up to it.
+        # lower among its channel's hits, or -1 for the low bound, and ``reached`` is
+        # the weight up to and including it.
         if weights is None:
             index = np.clip(np.floor(rank - below), -1, count).astype(np.intp)
             reached = below + index + 1
@@ -105,13 +111,15 @@ class Collector:
         values = np.append(values, 0.0) + 0.0
 
         def look_up(index: np.ndarray) -> np.ndarray:
-            """Return one hit of each channel; or, past its hits, the bracket's end."""
+            """Return each channel's collected value at ``index``; or, before the first
+            or past the last, the bracket's low or high bound."""
             hit = values[first + np.clip(index, 0, count)]
             return np.select([index < 0, index >= count], list(self.bracket), hit)
 
         low = look_up(index)
         high = look_up(index + 1)
-        # An infinite end is reached only by rounding, and its neighbour is the extreme.
+        # An infinite bound is reached only through rounding of the ranks. The value
+        # next to it is then the channel's minimum or maximum, and is used instead.
         low = np.select(
             [low == np.inf, low == -np.inf], [look_up(index - 1), high], default=low
         )
@@ -119,8 +127,10 @@ class Collector:
         return interpolate(np.asarray(level), total, low, high, reached)
 
     def _pop_sorted_hits(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        """Remove the hits, and return their values sorted by channel and then by value,
-        their weights in that order (or None), and how many each channel has."""
+        """Remove the collected values, and return them sorted by channel and value.
+
+        With them come their weights in that order (or None), and each channel's count.
+        """
         channel_parts, value_parts, weight_parts = zip(*self._hits, strict=True)
         self._hits = []
         is_weighted = weight_parts[0] is not None
@@ -141,19 +151,23 @@ class Collector:
 
 
 def sift(reader: Reader, collectors: list[Collector], first_channel: int) -> None:
-    """Pass all of a reader's data through the collectors' brackets, and fill them.
+    """Read all of a reader's data once, and fill the collectors from it.
 
-    The reader's channel 0 is the collectors' ``first_channel``.
+    Each collector has a bracket: a low and a high bound for each channel. It gets the
+    values strictly inside, and the total weight up to the low bound. The reader's
+    channel 0 is the collectors' ``first_channel``.
     """
     size, threads = reader.choose_blocking(caller_copies=loading.kernels is None)
     brackets = np.array([collector.bracket for collector in collectors])
 
     def sift_box(box: Box) -> tuple[slice, np.ndarray, Hits]:
-        """Return a box's channels, the weight below each bracket, and the hits."""
+        """Return a block's channels, its weight up to each bracket's low bound, and its
+        entries that lie between the bounds of any bracket."""
         held = reader.channels_in(box)
         channels = slice(first_channel + held.start, first_channel + held.stop)
         values, weight = reader.read(box)
         if weight is not None:
+            # All the collectors have the same unit, the weight of one rank.
             weight = _divide_by_unit(weight, collectors[0].unit[channels])
         weights_below, hits = _sift_block(values, weight, brackets[:, :, channels])
         return channels, weights_below, hits
@@ -176,15 +190,17 @@ def _divide_by_unit(weight: Array, unit: np.ndarray) -> Array:
 def _sift_block(
     x: Array, weight: Array | None, brackets: np.ndarray
 ) -> tuple[np.ndarray, Hits]:
-    """Return the weight up to each bracket's low end, and the entries inside any.
+    """Return the weight up to each bracket's low bound, and the entries inside any.
 
-    ``x`` has the shape (outer, channels, inner), ``brackets`` (brackets, 2, channels),
-    and the weights returned (brackets, channels). All results are on the host.
+    ``x`` has the shape (outer, channels, inner). ``brackets`` holds low and high bounds
+    in shape (brackets, 2, channels), and the weights returned have the shape (brackets,
+    channels). All results are on the host.
     """
     xp = devices.namespace(x)
     _, channels, inner = x.shape
     if xp is np and loading.kernels is not None:
         x = np.ascontiguousarray(x)
+        # This guesses how many entries lie inside. Too low a guess costs a second read.
         capacity = x.size // _ENTRIES_PER_HIT
         weights_below, indices = _sift_with_kernel(x, weight, brackets, capacity)
     else:
@@ -203,8 +219,12 @@ def _sift_block(
 def _sift_with_kernel(
     x: np.ndarray, weight: np.ndarray | None, brackets: np.ndarray, capacity: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each channel's weight up to each bracket's low end, and the flat indices
-    of the entries inside any bracket. If those exceed ``capacity``, x is read twice."""
+    """Return the weight up to each bracket's low bound, and the indices inside any.
+
+    ``brackets`` holds low and high bounds, in shape (brackets, 2, channels). The
+    indices are flat ones into ``x``. If there are more than ``capacity``, the kernel
+    only counts them, and is run again with enough room.
+    """
     weights_below = np.zeros((BRACKETS, x.shape[1]))
     indices = np.empty(capacity + 1, np.intp)
     # The kernel takes a fixed number of brackets, so fewer are repeated.
@@ -218,8 +238,12 @@ def _sift_with_kernel(
 def _sift_portably(
     x: Array, weight: Array | None, brackets: np.ndarray
 ) -> tuple[np.ndarray, Array]:
-    """Return each channel's weight up to each bracket's low end, on the host, and the
-    flat indices of the entries inside any bracket, on the device of ``x``."""
+    """Return the weight up to each bracket's low bound, and the indices inside any.
+
+    ``x`` has the shape (outer, channels, inner), and ``brackets`` holds low and high
+    bounds in shape (brackets, 2, channels). The weights come back on the host, and the
+    flat indices on the device of ``x``.
+    """
     xp = devices.namespace(x)
     ends = devices.move(brackets[..., None], x, x.dtype)
     weights_below = []

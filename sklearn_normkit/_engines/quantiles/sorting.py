@@ -43,12 +43,18 @@ class _Task(NamedTuple):
 
 
 def summarize(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
-    """Yield the summaries of these channels, whose indices rise, a few at a time."""
+    """Yield quantile summaries of these channels, a few channels at a time.
+
+    ``channels`` are ascending indices. Each block of the data is sorted and summarized,
+    and the summaries of blocks with the same channels are merged.
+    """
     size, threads = reader.choose_blocking(caller_copies=True)
     if reader.batch.size <= size:
         threads = 1
 
     def sort_block(task: _Task) -> tuple[int, Quantiles]:
+        """Return the number of the task's set of channels, and the quantile summary of
+        its block, from the Cython kernel if that can read it."""
         values, weight = reader.read(task.box)
         if loading.kernels is not None and reader.on_host:
             return task.group, _summarize_with_kernel(values, weight, task.channels)
@@ -62,19 +68,21 @@ def summarize(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
 
 
 def _plan_tasks(reader: Reader, channels: np.ndarray, size: int) -> list[_Task]:
-    """Cover these channels, whose indices rise, with blocks of ``size`` entries."""
-    # A short channel's knots take more room than its entries, so they count too. Long
-    # channels go few to a block, or merging their pieces would cost more than sorting.
+    """Return tasks that cover these ascending channels with blocks of about ``size``
+    entries. Tasks with the same first field have the same channels."""
+    # A channel needs memory for its entries and for its summary, which may be larger.
     room_per_channel = reader.length + FIELDS * min(reader.length, MOST_KNOTS)
-    width = max(size // room_per_channel, STRIP // 4)
+    # Long channels go only a few to a block. With more, each would be cut into so many
+    # pieces that merging their summaries would cost more than sorting.
+    channels_per_block = max(size // room_per_channel, STRIP // 4)
     tasks = []
-    for group, span in enumerate(reader.split_channels(width)):
+    for group, span in enumerate(reader.split_channels(channels_per_block)):
         first, stop = channels.searchsorted([span.start, span.stop])
         chosen = channels[first:stop]
         if len(chosen) == 0:
             continue
         if reader.batch.padding is None:
-            # Only the search for padding would need the channels beyond these.
+            # The other channels need not be read, unless padding must be found.
             span = slice(int(chosen[0]), int(chosen[-1]) + 1)
         for box in reader.boxes(span, size, together=True):
             tasks.append(_Task(group, box, chosen - span.start))
@@ -105,12 +113,18 @@ def channels_to_rows(
 def _summarize_with_kernel(
     values: np.ndarray, weight: np.ndarray | None, channels: np.ndarray
 ) -> Quantiles:
-    """Return the summary of these channels of (outer, channels, inner) NumPy floats."""
+    """Return the quantile summary of these channels of (outer, channels, inner) floats.
+
+    The kernel sorts each channel, and keeps some values with their ranks: the knots. It
+    also gives the weight that counts as one rank (the unit), and the most weight
+    between two knots (the slack). Raises InfiniteKnotError for an infinite value.
+    """
     outer, _, inner = values.shape
     if inner < STRIP:
-        # From a compact copy, each channel is picked out of the cache.
+        # Channels are interleaved, so gathering each is faster from a compact copy.
         values = np.ascontiguousarray(values)
     length = outer * inner
+    # The extra knot is the sentinel at infinity that ends every channel.
     knots = np.empty((len(channels), FIELDS, min(length, MOST_KNOTS) + 1))
     scratch = np.empty((2 if weight is None else 4, length))
     unit_and_slack = np.empty((2, len(channels)))
@@ -125,10 +139,10 @@ def _summarize_with_kernel(
 
 @np.errstate(all="ignore")
 def _summarize_rows(values: Array, weight: Array | None) -> Quantiles:
-    """Return a summary with one channel for each row of ``values``, in any library.
+    """Return a quantile summary with one channel for each row of ``values``.
 
-    NaN is absent, and ``weight`` has the same shape or is None. The ranks of the knots
-    are exact.
+    Each row is sorted, in any array library, and some of its values are kept with their
+    exact ranks: the knots. NaN is ignored. ``weight`` has the same shape, or is None.
     """
     rows, length = values.shape
     if length <= KNOTS:
@@ -140,17 +154,18 @@ def _summarize_rows(values: Array, weight: Array | None) -> Quantiles:
     if xp is np:
         # NumPy sorts in place below, so it needs a copy.
         values = np.array(values, order="C")
-    absent = xp.isnan(values)
+    is_nan = xp.isnan(values)
     count = np.full(rows, length)
-    if xp.any(absent):
-        count -= devices.to_host(xp.count_nonzero(absent, axis=1))
-        # Infinity sorts last in every library.
-        values = xp.where(absent, math.inf, values)
+    if xp.any(is_nan):
+        count -= devices.to_host(xp.count_nonzero(is_nan, axis=1))
+        # NaN is replaced by infinity, which sorts last in every library.
+        values = xp.where(is_nan, math.inf, values)
 
+    # This is the weight that counts as one rank in each row.
     unit = np.ones(rows)
     cumulative = None
     if weight is not None:
-        unit, weight = _convert_to_rank_units(xp, weight, absent)
+        unit, weight = _convert_to_rank_units(xp, weight, is_nan)
         order = xp.argsort(values, axis=1, stable=False)
         values = xp.take_along_axis(values, order, axis=1)
         cumulative = xp.cumulative_sum(
@@ -161,6 +176,7 @@ def _summarize_rows(values: Array, weight: Array | None) -> Quantiles:
     else:
         values = xp.sort(values, axis=1, stable=False)
 
+    # A knot stands for a run of equal values, from the index first to last.
     first, last = _choose_runs(values, count, cumulative)
     knot_values = _take_from_rows(values, last).astype(np.float64)
     if np.isinf(knot_values[count > 0]).any():
@@ -172,15 +188,16 @@ def _summarize_rows(values: Array, weight: Array | None) -> Quantiles:
 def _choose_runs(
     values: Array, count: np.ndarray, cumulative: Array | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Choose which runs of equal values become knots: all of them, if there is room.
+    """Choose the runs of equal values that a quantile summary keeps, as its knots.
 
-    Each row of ``values`` is sorted, and has ``count`` entries present. ``cumulative``
-    is their running weight, or None. Returns the first and the last index of each
-    chosen run, in shape (rows, knots). A row may repeat a run.
+    Each row of ``values`` is sorted, and its first ``count`` entries are valid.
+    ``cumulative`` is their running weight, or None. A row with at most ``KNOTS`` runs
+    keeps all, and any other a selection spaced by rank. Returns the first and the last
+    index of each chosen run, in shape (rows, knots). A row may repeat a run.
     """
     xp = devices.namespace(values)
     rows, length = values.shape
-    # The runs of all rows are numbered together, and known by their last flat index.
+    # The runs of all rows are numbered together. Run i ends at flat index run_ends[i].
     row_ends = xp.ones((rows, 1), dtype=xp.bool, device=devices.device(values))
     ends_run = xp.concat([values[:, :-1] != values[:, 1:], row_ends], axis=1)
     run_ends = xp.nonzero(xp.reshape(ends_run, (-1,)))[0]
@@ -191,12 +208,14 @@ def _choose_runs(
     last_run = outermost[:, 1:]
     run_count = last_run - first_run + 1
 
+    # Each row takes its runs in order, and repeats the last to fill the array.
     runs = np.minimum(first_run + np.arange(min(run_count.max(), KNOTS)), last_run)
     if run_count.max() > KNOTS:
         indices = _space_knots(last_index, cumulative)
         indices = _add_knots_at_leaps(values, indices)
         spaced_runs = _search_sorted(run_ends, row_start + indices)
         runs = np.where(run_count > KNOTS, spaced_runs, runs)
+    # A run starts just after the previous one ends.
     previous_end = _take_flat(run_ends, np.maximum(runs - 1, 0))
     run_start = np.where(runs > 0, previous_end + 1, 0)
     return run_start - row_start, _take_flat(run_ends, runs) - row_start
@@ -205,10 +224,10 @@ def _choose_runs(
 def _weigh_runs(
     first: np.ndarray, last: np.ndarray, cumulative: Array | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weight below each run of a sorted row, and that through its end.
+    """Return the total weight before each run of a sorted row, and that up to its end.
 
-    The runs go from the index ``first`` to ``last``. ``cumulative`` is each row's
-    running weight, or None if every entry weighs 1.
+    A run of equal values goes from the index ``first`` to ``last``, both included.
+    ``cumulative`` is each row's running weight, or None if every entry weighs 1.
     """
     if cumulative is None:
         return first, last + 1
@@ -218,10 +237,11 @@ def _weigh_runs(
 
 
 def _space_knots(last_index: np.ndarray, cumulative: Array | None) -> np.ndarray:
-    """Return the indices at which each sorted row reaches the ``SHARES`` of its weight.
+    """Return the indices at which each sorted row reaches fixed shares of its weight.
 
-    They run from 0 to the row's ``last_index``, which has the shape (rows, 1).
-    ``cumulative`` is each row's running weight, or None if every entry weighs 1.
+    ``SHARES`` holds those fractions, from 0 to 1. The indices run from 0 to the row's
+    ``last_index``, which has the shape (rows, 1). ``cumulative`` is each row's running
+    weight, or None if every entry weighs 1.
     """
     if cumulative is None:
         indices = (SHARES * last_index).astype(int)
@@ -231,8 +251,8 @@ def _space_knots(last_index: np.ndarray, cumulative: Array | None) -> np.ndarray
         row = np.arange(rows)[:, None]
         total = cumulative[:, -1:]
         shares = cumulative / xp.where(total > 0, total, 1.0)
-        # Each row is raised above the one before, so that one search serves them all.
-        # The rounding that this costs only moves a knot a little.
+        # Adding 2 * row makes the flattened array ascending, so that one search serves
+        # all rows. The rounding that this costs only moves an index a little.
         shares += devices.move(2.0 * row, cumulative, cumulative.dtype)
         flat_indices = _search_sorted(xp.reshape(shares, (-1,)), 2 * row + SHARES)
         indices = flat_indices - row * length
@@ -242,14 +262,15 @@ def _space_knots(last_index: np.ndarray, cumulative: Array | None) -> np.ndarray
 
 
 def _add_knots_at_leaps(values: Array, indices: np.ndarray) -> np.ndarray:
-    """Return these knots' indices into sorted rows, with more where the values leap.
+    """Return ``indices`` into sorted rows, with more added where the values jump.
 
-    Interpolating across the edge of a cluster, or of the outliers, would be off by all
-    the weight between two knots.
+    Quantiles are later interpolated between the values at these indices, which fails
+    across a jump, as at the edge of a cluster. So the ``WORST_GAPS`` worst gaps each
+    get ``CUTS_PER_GAP`` more indices, evenly spaced.
     """
     gap = np.diff(_take_from_rows(values, indices).astype(np.float64))
-    # A leap is a gap wider than a neighbour. It does more harm the more weight it
-    # spans.
+    # A gap's harm is the log of its ratio to its narrower neighbour, if positive, times
+    # the share of the weight that it spans.
     leap = np.log(gap[:, 1:-1] / np.minimum(gap[:, :-2], gap[:, 2:]))
     harm = np.where(leap > 0, leap, 0) * np.diff(SHARES)[1:-1]
     # The first gap was left out above, since it has only one neighbour.
@@ -263,14 +284,17 @@ def _add_knots_at_leaps(values: Array, indices: np.ndarray) -> np.ndarray:
 def _convert_to_rank_units(
     xp: Any, weight: Array, absent: Array
 ) -> tuple[np.ndarray, Array]:
-    """Return the weight that counts as one rank in each row, and the row's weights in
-    that unit, with 0 where an entry is absent."""
+    """Return the weight that counts as one rank in each row, and the weights over it.
+
+    That unit is about the row's least weight, but at most 1. Entries that are flagged
+    in ``absent`` get the weight 0.
+    """
     lightest = devices.to_host(xp.min(xp.where(absent, 1.0, weight), axis=1))
     weight = xp.where(absent, 0.0, weight)
     heaviest = devices.to_host(xp.max(weight, axis=1))
     unit = rank_unit(lightest, heaviest)
     divisor = devices.move(unit[:, None], weight, weight.dtype)
-    # XLA would multiply by the reciprocal of a divisor that it broadcasts itself.
+    # The divisor is broadcast here, or XLA would multiply by its inexact reciprocal.
     return unit.astype(np.float64), weight / xp.broadcast_to(divisor, weight.shape)
 
 

@@ -18,10 +18,10 @@ _MOST_CUTS = 64
 
 
 def dense_batches(batch: Batch) -> Iterator[Batch]:
-    """Yield weighted dense batches for a few columns of a sparse batch at a time.
+    """Yield small weighted dense batches with the quantiles of a sparse one's columns.
 
     Each column becomes a row, and a channel: two zeros that carry the weight of all its
-    implicit zeros, then its stored values, then entries of no weight to fill the row.
+    implicit zeros, then its stored values, then entries of weight 0 to fill the row.
     """
     X = batch.values
     weight = None if batch.weight is None else batch.weight[:, 0].astype(np.float64)
@@ -44,6 +44,7 @@ def dense_batches(batch: Batch) -> Iterator[Batch]:
             row_weights = _RowWeights(_mask_weights(weight, keep[:, columns.start]))
         values, weights = _pack_columns(matrix, row_weights)
         if not varies_by_row:
+            # Such a mask hides whole columns, which get the weight 0.
             weights *= keep[0, columns, None] != 0
         yield Batch(values, axis=0, weight=weights, has_zero_weight=True)
 
@@ -57,6 +58,8 @@ class _RowWeights:
     """The weight of each row, in a form that says quickly what a column leaves out."""
 
     def __init__(self, weight: np.ndarray) -> None:
+        """Sort a sparse matrix's row weights, so that the lightest row that a column
+        does not store can be found quickly."""
         self.weight = weight
         order = np.argsort(weight)[np.count_nonzero(weight == 0) :]
         # These are the positive weights from the lightest up, and then a 0 for "none".
@@ -64,20 +67,21 @@ class _RowWeights:
         # This is each row's index among them, or the number of rows if it weighs 0.
         self._rank = np.full(len(weight), len(weight))
         self._rank[order] = np.arange(len(order))
-        # In this unit equal weights are ones, whose sums are exact.
+        # Weights are summed after division by this, which is about the least of them,
+        # but at most 1. Equal fractions then become ones, whose sums are exact.
         self._unit = float(rank_unit(self._sorted[0], weight.max())) or 1.0
         self._total = (weight / self._unit).sum()
 
     def weigh_unstored_rows(
         self, rows: np.ndarray, is_stored: np.ndarray
     ) -> np.ndarray:
-        """Weigh the rows that each column does not store, in shape (2, columns).
+        """Weigh the implicit zeros of each sparse column, in shape (2, columns).
 
-        The results are their least positive weight, and the sum of the other weights.
-        ``rows`` lists the rows that are stored, column after column. ``is_stored`` has
-        a row for each column, which begins with one True for each of its stored
-        entries.
+        Row 0 is their least positive weight, and row 1 the sum of the others. ``rows``
+        lists the stored entries' rows, column after column. ``is_stored`` has a row for
+        each column, which begins with one True for each of its stored entries.
         """
+        # A row's rank is its place among the positive weights, from the lightest up.
         no_rank = len(self.weight)
         ranks: np.ndarray = np.full(is_stored.shape, no_rank)
         ranks[is_stored] = self._rank[rows]
@@ -102,8 +106,9 @@ def _pack_columns(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return dense values and weights with one row for each column of a CSC matrix.
 
-    A row holds two zeros for the implicit ones, and then the stored values. Without
-    ``row_weights``, each row of the matrix weighs 1.
+    A row begins with two zeros that stand for all the implicit ones, and goes on with
+    the stored values. One zero carries their least weight, on which weighted quantiles
+    depend, and the other the rest. Without ``row_weights``, each matrix row weighs 1.
     """
     lengths = np.diff(matrix.indptr)
     is_stored = np.arange(lengths.max()) < lengths[:, None]
@@ -124,11 +129,12 @@ def _pack_columns(
 def _cut_into_columns(X: Array, most_columns: int) -> Iterator[tuple[slice, Array]]:
     """Yield slices of a sparse matrix's columns, each with those columns as CSC.
 
-    A slice has up to ``most_columns``, and as many as fill a block when each is padded
-    to the length of the longest.
+    A slice has up to ``most_columns``, and as many as fit in ``BLOCK`` entries when
+    each is padded to the length of the longest. It has at least one.
     """
     lengths = _count_stored_per_column(X)
-    # The matrix is first cut into a few large pieces, each converted to CSC once.
+    # Slicing columns out of CSR reads the whole matrix, so it is first cut into a few
+    # large pieces, each converted to CSC once.
     offsets = np.arange(0, X.nnz, max(BLOCK, X.nnz // _MOST_CUTS))[1:]
     piece_stops = [*lengths.cumsum().searchsorted(offsets).tolist(), X.shape[1]]
     start = 0

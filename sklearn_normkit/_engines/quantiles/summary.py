@@ -46,14 +46,19 @@ class Quantiles(NamedTuple):
 
     @classmethod
     def empty(cls, channels: int) -> Self:
-        """Return the summary of no data."""
+        """Return the quantile summary of no data: each channel has a weight of 0, a
+        rank unit of 1, no error (slack), and only the sentinel that ends its values."""
         weight = np.zeros(channels)
         knots = make_fillers(weight, width=1)
         return cls(weight, np.ones(channels), np.zeros(channels), knots)
 
     @classmethod
     def from_knots(cls, knots: np.ndarray, unit: np.ndarray, slack: np.ndarray) -> Self:
-        """Return the summary with these knots, whose last fillers give the weight."""
+        """Return the quantile summary with these knots: sorted values with their ranks.
+
+        Each channel ends in a sentinel, which has the whole weight below it, in
+        ``unit``.
+        """
         with np.errstate(over="ignore"):
             weight = knots[:, BELOW, -1] * unit
         return cls(weight, unit, slack, trim_fillers(knots))
@@ -66,26 +71,29 @@ class Quantiles(NamedTuple):
         through: np.ndarray,
         unit: np.ndarray,
     ) -> Self:
-        """Return a summary from values whose ranks are known exactly.
+        """Return a quantile summary from values whose ranks are known exactly.
 
         ``values`` has a sorted row for each channel, which includes its extremes.
-        ``below`` is the weight of all smaller values, in ``unit``, and ``through`` adds
-        the value's own. A value may be repeated, and one at infinity is left out.
+        ``below`` is the weight of all smaller values, as a multiple of ``unit``, and
+        ``through`` adds the value's own. The distinct, finite values are kept, and are
+        called knots.
         """
         is_knot = values < np.inf
         is_knot[:, 1:] &= values[:, 1:] != values[:, :-1]
         count = np.count_nonzero(is_knot, axis=1)
         total = through.max(axis=1, where=is_knot, initial=0.0)
         knots = make_fillers(total, width=count.max() + 1)
-        # Each channel's knots take the place of its first fillers.
+        # The array starts as all padding (fillers), and knots overwrite its start.
         is_filled = np.arange(knots.shape[2]) < count[:, None]
         # Adding 0 turns -0 into 0, since a sort leaves the sign of zero to chance.
         knots[:, VALUE][is_filled] = values[is_knot] + 0.0
+        # This is a view, so writing to it fills the field BELOW.
         starts = knots[:, BELOW]
         ends = starts.copy()
         starts[is_filled] = below[is_knot]
         ends[is_filled] = through[is_knot]
         knots[:, OWN] = ends - starts
+        # The slack is the most weight that lies between two neighbouring knots.
         slack = (starts[:, 1:] - ends[:, :-1]).max(axis=1, initial=0.0)
         return cls.from_knots(knots, unit, slack)
 
@@ -98,12 +106,16 @@ class Quantiles(NamedTuple):
     def rank_error(self) -> np.ndarray:
         """Each channel's bound e, such that the estimate of quantile q lies between the
         exact quantiles at q - e and q + e."""
+        # The slack is the most weight that may lie between two values that were kept.
         share = (self.slack + 1) / np.maximum(self.total - 1, 1)
         return np.where(self.slack > 0, np.minimum(share, 1.0), 0.0)
 
     def quantile(self, levels: np.ndarray) -> np.ndarray:
-        """Return the estimated quantiles at levels from 0 to 1, in shape (len(levels),
-        channels). They are exact without slack, and NaN for a channel without data."""
+        """Estimate the quantiles at levels from 0 to 1, in shape (levels, channels).
+
+        They are interpolated between the values that the summary kept, its knots. They
+        are exact if it dropped none (``slack`` is 0), and NaN for an empty channel.
+        """
         channels = len(self.weight)
         if channels > _CHANNELS_AT_ONCE:
             parts = (
@@ -113,23 +125,24 @@ class Quantiles(NamedTuple):
             return np.hstack([part.quantile(levels) for part in parts])
 
         low, high = self._find_neighbours(quantile_rank(levels, self.total[:, None]))
-        # One knot gives way to the next over one rank, plus the weight dropped between.
+        # OWN is the weight at a knot, and BELOW the weight under it. The estimate rises
+        # from low to high over one rank, plus the weight dropped between them.
         dropped = np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (self.slack > 0)
         ramp = 1 + dropped
         ends = np.array([low[VALUE], high[VALUE]])
         estimate = interpolate(
             levels[:, None], self.total, ends[0], ends[1], high[BELOW], ramp
         )
-        # What was dropped between whole numbers is most likely whole too, and repeated.
-        # Landing on it halves the rank error.
+        # Values dropped between two integers were most likely repeated integers, so the
+        # estimate is rounded. That halves the rank error.
         is_whole = (ends == np.rint(ends)).all(axis=0) & (ramp > 1)
         return np.where(is_whole, np.rint(estimate), estimate)
 
     def bracket(self, rank: np.ndarray, length: np.ndarray | float = 1.0) -> np.ndarray:
-        """Return the values of each channel's nearest two knots that are sure to
-        enclose the ranks from ``rank`` to ``rank + length``.
+        """Return bounds on the values at the ranks from ``rank`` to ``rank + length``.
 
-        The shape is (2, channels). An end for which no knot is sure is infinite.
+        They are the nearest values kept in the summary (knots) that are sure to enclose
+        those ranks. The shape is (2, channels). A bound is infinite if no knot is sure.
         """
         tolerance = _RANK_TOLERANCE * self.total
         start = rank - tolerance
@@ -147,11 +160,15 @@ class Quantiles(NamedTuple):
             high = high + unsure
         channels = np.arange(len(rank))
         low_value = np.where(low < 0, -np.inf, self.knots[channels, VALUE, low])
-        # Past the last knot lies a filler, whose value is infinite already.
+        # Past the last knot lies a sentinel, whose value is infinite already.
         return np.array([low_value, self.knots[channels, VALUE, high]])
 
     def merge(self, other: "Quantiles") -> "Quantiles":
-        """Return the summary of both sets of data. Bounds and estimates add up."""
+        """Return the quantile summary of both sets of data together.
+
+        Each counts ranks in multiples of its own ``unit`` of weight, so both are first
+        converted to a common one.
+        """
         with np.errstate(all="ignore"):
             weight = self.weight + other.weight
             unit = self.unit
@@ -163,11 +180,11 @@ class Quantiles(NamedTuple):
         return Quantiles(weight, unit, slack, knots)
 
     def _find_neighbours(self, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the last knot that starts below each rank, and the knot after it.
+        """Return the two knots (values kept in the summary) that lie around each rank.
 
         ``ranks`` has the shape (channels, n). Each result has the shape (3, n,
-        channels), for the fields VALUE, OWN and BELOW. Neither goes beyond a channel's
-        extremes.
+        channels), for a knot's value, its own weight and the weight below it. Neither
+        goes beyond a channel's extremes.
         """
         last = np.maximum(count_knots(self.knots) - 1, 0)[:, None]
         following = search_knots(self.knots, BELOW, ranks)
@@ -189,17 +206,22 @@ class Quantiles(NamedTuple):
         return np.asarray(knot[BELOW] + knot[OWN] - knot[UNDER])
 
     def _choose_common_unit(self, other: "Quantiles", weight: np.ndarray) -> np.ndarray:
-        """Return each channel's unit for merging two summaries of this joint
-        ``weight``: the smaller unit of those that have data, or 1 if neither has."""
+        """Return the weight that will count as one rank once two summaries are merged.
+
+        For each channel it is the smaller unit of those that have data, or 1 if neither
+        has. ``weight`` is their joint total weight.
+        """
         unit = np.minimum(
             np.where(self.weight > 0, self.unit, np.inf),
             np.where(other.weight > 0, other.unit, np.inf),
         )
         unit = np.where(unit < np.inf, unit, 1.0)
+        # The floor keeps the largest rank, weight / unit, from overflowing.
         return np.asarray(np.maximum(unit, np.nan_to_num(weight) * _LEAST_UNIT_SHARE))
 
     def _convert_to_unit(self, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the knots and the slack, with weights counted in another unit."""
+        """Return the summary's ``knots`` and ``slack``, rescaled so that the weights in
+        them are multiples of ``unit`` instead of ``self.unit``."""
         factor = np.where(self.weight > 0, self.unit / unit, 1.0)
         if not np.count_nonzero(factor != 1):
             return self.knots, self.slack

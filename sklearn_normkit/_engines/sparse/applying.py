@@ -27,6 +27,8 @@ def apply(
     steps = _list_scaling_steps(affine)
     limit = rounding.largest_finite(output.dtype, np.float64)
     overflows = False
+    # A chunk is some rows of CSR, or some columns of CSC. Its values are 1-D, and hold
+    # only the stored entries.
     for start, stop in chunks.cut_into_chunks(X, chunks.CHUNK):
         chunk = chunks.Chunk(batch, start, stop)
         y = chunk.values

@@ -34,6 +34,8 @@ class Chunk:
     """The rows of a CSR batch, or the columns of a CSC one, from start up to stop."""
 
     def __init__(self, batch: Batch, start: int, stop: int) -> None:
+        """Describe rows ``start`` to ``stop`` of a batch's CSR matrix, or those columns
+        of its CSC matrix, with their share of the mask and the row weights."""
         X = batch.values
         self._matrix = X
         self._indptr = X.indptr[start : stop + 1]
@@ -106,8 +108,9 @@ class Chunk:
         return np.asarray(per_row[self.indices])
 
     def to_cells(self) -> Cells:
-        """Return the stored entries as a table of one channel, grouped by their
-        columns. Each column of the chunk is then one cell."""
+        """Return the stored entries as a dense table of one column, in which each
+        entry's group is its column in the matrix. Statistics by group are then those of
+        the matrix's columns, without the implicit zeros."""
         keep = None
         if self.entry_keep is not None:
             keep = self.entry_keep[:, None]
@@ -118,9 +121,10 @@ class Chunk:
         return Cells.from_codes(batch, self.entry_columns, groups=self.shape[1])
 
     def weigh_implicit_zeros(self, present_weight: np.ndarray) -> np.ndarray:
-        """Return each column's weight of the entries that are not stored, nor masked.
+        """Return the total weight of each column's implicit zeros that are not masked.
 
-        ``present_weight`` is each column's weight of stored entries that are present.
+        ``present_weight`` is each column's total weight of the stored entries that are
+        neither NaN nor masked. Without weights, a total weight is a count.
         """
         rows, columns = self.shape
         if self.keep is None and self.weight is None:
@@ -130,8 +134,9 @@ class Chunk:
                 stored_count = np.bincount(self.entry_columns, minlength=columns)
             return np.asarray(rows - stored_count)
 
-        # The result is the weight of all rows less that of the stored ones. It must be
-        # exactly 0 for a full column, so the weights are taken a few bits at a time.
+        # The result is the weight of all rows less that of the stored ones, and must be
+        # exactly 0 for a full column. So the weights are split into pieces of
+        # _EXACT_BITS bits, whose sums have no rounding error.
         zero_weight = np.zeros(columns)
         remainder = np.ones(rows) if self.weight is None else self.weight
         while remainder.any():
@@ -154,6 +159,7 @@ class Chunk:
         not. The result broadcasts to the columns."""
         if self.keep is None:
             return np.asarray(row_weight.sum())
+        # A mask of one row is broadcast over all the rows.
         if len(self.keep) == 1:
             return np.asarray(row_weight.sum() * self.keep[0])
         return np.asarray(np.einsum("r,rc->c", row_weight, self.keep))

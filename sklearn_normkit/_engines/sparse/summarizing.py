@@ -37,11 +37,14 @@ def shifted_sums(
     A ``unit`` of None stands for 1.
     """
     if unit is None and _is_plain_csr(batch):
+        # A CSR matrix of floats without mask or weights has a kernel of its own.
         sum_plain_chunk = functools.partial(_sum_plain_csr, batch.values, shift)
         # Nothing is copied for these chunks, so they may be larger.
         return _summarize_chunks(batch, sum_plain_chunk, np.add, 8 * chunks.CHUNK)
 
     def sum_chunk(chunk: Chunk) -> np.ndarray:
+        """Return the (4, columns) shifted sums of a chunk of a sparse matrix: first of
+        its stored entries, grouped by column, and then with its implicit zeros."""
         chunk_shift = shift[chunk.channels]
         chunk_unit = None if unit is None else unit[chunk.channels]
         entries = chunk.to_cells()
@@ -58,6 +61,8 @@ def extrema(batch: Batch) -> np.ndarray:
     """Return the weight, the minimum and the maximum, in shape (3, columns)."""
 
     def find_chunk_extrema(chunk: Chunk) -> np.ndarray:
+        """Return the weight, the minimum and the maximum of each column of a chunk of a
+        sparse matrix, with its implicit zeros counted as data."""
         entries = chunk.to_cells()
         if entries.size:
             weight, low, high = _cells_engine().extrema(entries)
@@ -65,8 +70,7 @@ def extrema(batch: Batch) -> np.ndarray:
             columns = chunk.shape[1]
             weight, low, high = np.repeat([[0], [np.inf], [-np.inf]], columns, axis=1)
         zero_weight = chunk.weigh_implicit_zeros(weight)
-        # fmin and fmax pass over NaN, so 0 counts only where a column has implicit
-        # ones.
+        # fmin and fmax ignore NaN, so 0 counts only in columns with implicit zeros.
         zero = np.where(zero_weight > 0, 0.0, np.nan)
         return np.stack([weight + zero_weight, np.fmin(low, zero), np.fmax(high, zero)])
 
@@ -122,8 +126,11 @@ def _zeros_at_cache_line(length: int) -> np.ndarray:
 def _add_implicit_zeros(
     sums: np.ndarray, zero_weight: np.ndarray, shift: np.ndarray
 ) -> None:
-    """Add zeros of this weight to the stored entries' sums of w, w * d and w * d * d,
-    where d is ``x - shift``. The fourth row of ``sums`` is set to the former weight."""
+    """Add each column's implicit zeros, of total ``zero_weight``, to ``sums`` in place.
+
+    Rows 0 to 2 are the sums of w, w * d and w * d * d, where w is an entry's weight and
+    d is ``x - shift``. Row 3 receives the weight of the stored entries alone.
+    """
     sums[3] = sums[0]
     weighted_shift = zero_weight * shift
     sums[0] += zero_weight
@@ -144,19 +151,21 @@ def _summarize_chunks(
     """
     X = batch.values
     is_csr = X.format == "csr"
-    is_marked = batch.keep is not None or batch.weight is not None
-    # A chunk costs time in proportion to its long side, so none holds fewer entries.
+    has_mask_or_weight = batch.keep is not None or batch.weight is not None
+    # Each CSR chunk makes a result for every column, and each masked or weighted CSC
+    # chunk goes over every row. Chunks are made large enough to repay that fixed cost.
     if is_csr:
         size = max(size, 16 * X.shape[1])
-    elif is_marked:
+    elif has_mask_or_weight:
         size = max(size, X.shape[0])
 
     @np.errstate(all="ignore")
     def summarize_chunk(edges: tuple[int, int]) -> np.ndarray:
+        # The chunks share out the threads, so a chunk must not start more.
         with single_threaded():
             return summarize(Chunk(batch, *edges))
 
-    threads = 1 if is_marked else _THREADS
+    threads = 1 if has_mask_or_weight else _THREADS
     parts = ordered_map(summarize_chunk, chunks.cut_into_chunks(X, size), threads)
     if is_csr:
         return merge_pairwise(combine, parts)
