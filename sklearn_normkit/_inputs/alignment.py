@@ -63,7 +63,8 @@ def align_mask(mask: Array, X: Array, name: str = "mask") -> Array:
     if is_data_array(mask) and is_data_array(X):
         return _align_and_expand_dims(mask, X, name)
     x_rows, mask_rows = _read_row_labels(X, mask)
-    # A frame made from an array of booleans is numbered, whatever the index of X.
+    # A mask frame that was made from an array has the default index 0, 1, 2, whatever
+    # the index of X. Such row labels are not compared.
     if not _is_incidental_index(mask_rows, x_rows):
         _check_same_row_labels(x_rows, mask_rows, "X", name)
     if _has_two_axes(mask) and _has_two_axes(X):
@@ -197,7 +198,8 @@ def _check_same_row_labels(
 def _is_incidental_index(mask_rows: Labels, x_rows: Labels) -> bool:
     """Tell whether a mask's rows are labelled 0, 1, 2 and so on only by default.
 
-    If X has those same labels, in any order, they are taken to be meant.
+    If X has those same labels, in any order, they count as real labels that must match,
+    and the answer is False.
     """
     if mask_rows is None or x_rows is None or labels.are_equal(mask_rows, x_rows):
         return False

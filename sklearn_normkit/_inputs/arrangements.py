@@ -29,9 +29,10 @@ def record_arrangements(inputs: Inputs) -> Arrangements:
 def restore_arrangements(
     inputs: Inputs, fitted: Arrangements | None, name: str = "X", strict: bool = True
 ) -> Inputs:
-    """Return the inputs, with each DataArray arranged as it was in the fit.
+    """Return the inputs, with each DataArray's dimensions and labels in fitted order.
 
-    A frame whose columns have moved is refused instead. If ``strict``, other names or
+    ``fitted`` pairs each input's key with that order, and a lone input has the key
+    None. A frame whose columns have moved raises instead. If ``strict``, other names or
     labels than the fit's are an error too.
     """
     restored = dict(inputs)
@@ -78,7 +79,8 @@ def replace_inputs(X: Array, inputs: Inputs) -> Array:
     """
     if all(value is inputs[key] for key, value in inputs_by_key(X).items()):
         return X
-    # A Dataset cannot hold variables that differ in the order of their labels.
+    # A Dataset cannot hold variables that differ in the order of their labels, so it
+    # becomes a dict.
     if multi_input.is_xarray_dataset(X):
         return inputs
     if None in inputs:

@@ -57,7 +57,7 @@ class Axes(NamedTuple):
                 "Reshape your data with X.reshape(-1, 1) if it has a single channel, "
                 "or X.reshape(1, -1) if it is a single sample."
             )
-        # The usual case comes first, because a small fit would notice the others' cost.
+        # A positive axis number is the usual case, and skips the slower general search.
         if type(channel_axis) is int and 0 < channel_axis < len(shape):
             kept_axes: tuple[int, ...] = (channel_axis,)
         elif named_dims(channel_axis):
@@ -104,10 +104,10 @@ class Axes(NamedTuple):
 
     @property
     def width(self) -> int | None:
-        """Return the number of channels.
+        """Return the number of channels: the product of the channel axes' lengths.
 
-        Without a kept axis, that is the number of columns of a 2-D table, and None for
-        any other shape.
+        With ``channel_axis=None`` there are no such axes. It is then the number of
+        columns of a 2-D table, and None for any other shape.
         """
         if self.kept_axes:
             return math.prod(self.kept_lengths)
@@ -172,7 +172,8 @@ def implies_one_sample(ndim: int, channel_axis: ChannelAxis) -> bool:
 def count_axes_to_add(channel_axis: ChannelAxis) -> int:
     """Return how many axes of length 1 must be appended to 1-D data of one channel, so
     that ``channel_axis`` fits it. At least one always is."""
-    # The 0 stands for the axis of the samples, which no kept axis may land on.
+    # With the sample axis 0 among them, the span of the numbers is enough axes for none
+    # to be out of range, or to land on the samples or on another.
     numbers = [0, *_axis_numbers(channel_axis)]
     return max(max(numbers) - min(numbers), 1)
 

@@ -43,6 +43,8 @@ def read_frame_values(frame: Frame, name: str) -> "np.ndarray | FrameReader":
     reader = _make_frame_reader(frame, name)
     n_rows, n_columns = reader.shape
     max_entries = MAX_COPIED_ENTRIES
+    # The reader makes a call for each column, which short columns do not repay. So a
+    # frame of few rows is copied up to a larger size.
     if n_rows <= _SHORT_FRAME_ROWS:
         max_entries *= _SHORT_FRAME_SIZE_FACTOR
     if n_rows * n_columns <= max_entries or reader.is_one_array():
@@ -84,7 +86,8 @@ class FrameReader:
         self._transposed = False
         self._cached_columns: dict[int, Array] = {}
         self.shape: tuple[int, ...] = tuple(frame.shape)
-        # The strides only have to show that the entries of a column are adjacent.
+        # These dummy strides only tell callers that the layout is column-major. The 2
+        # keeps them unequal if there is a single row.
         self.strides: tuple[int, ...] = (1, max(self.shape[0], 2))
 
         self._column_types = self._read_column_types()
@@ -120,7 +123,11 @@ class FrameReader:
         return self.shape[1] if self._transposed else self.shape[0]
 
     def transpose(self, order: list[int]) -> Self:
-        """Return a reader with the two axes swapped. ``order`` is taken to say so."""
+        """Return a reader with the two axes swapped.
+
+        ``order`` only mirrors the signature of ``ndarray.transpose``. It is assumed to
+        be [1, 0], and is not read.
+        """
         flipped = copy.copy(self)
         flipped._transposed = not self._transposed
         flipped.shape = self.shape[::-1]
@@ -140,7 +147,7 @@ class FrameReader:
         n_rows, n_columns = self.shape[::-1] if self._transposed else self.shape
         rows = range(n_rows)[row_slice]
         columns = range(n_columns)[column_slice]
-        # Most boxes of a tall frame lie in one column, and can often be a view.
+        # A tall frame is mostly read one column at a time, which can often be a view.
         if len(columns) == 1:
             column = self._read_column_values(columns[0], rows)
             return column.astype(self.dtype, copy=False)[:, None]
@@ -226,10 +233,13 @@ class FrameReader:
         column."""
         raise NotImplementedError
 
-    def _rows_to_numpy(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
+    def _rows_to_numpy(
+        self, column: Array, rows: range, column_dtype: np.dtype
+    ) -> np.ndarray:
         """Convert some rows of one of the library's columns to a 1-D array.
 
-        ``dtype`` is the one that is nearest to the column's type.
+        ``column_dtype`` is the NumPy dtype nearest to the column's type. It only
+        chooses how to convert, and the result may have another.
         """
         raise NotImplementedError
 
@@ -244,7 +254,8 @@ class _PandasReader(FrameReader):
 
     def is_one_array(self) -> bool:
         """Tell whether pandas can give the whole frame as a view of one NumPy array."""
-        # This first look also has pandas build its lazy index before any thread does.
+        # Fetching a column also makes pandas build its lazy internal index now, before
+        # several threads read the frame. So it comes before the early return.
         first_column = self._fetch_column(0)
         if self._may_have_nulls() or self._has_objects:
             return False
@@ -274,14 +285,23 @@ class _PandasReader(FrameReader):
         """Return a column as a NumPy view, or as an extension array if it is one."""
         return self._frame.iloc[:, position].values
 
-    def _rows_to_numpy(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
-        """Convert some rows of an extension array, with NaN for its nulls."""
-        target_dtype = _OBJECT if dtype == _OBJECT else self.dtype
+    def _rows_to_numpy(
+        self, column: Array, rows: range, column_dtype: np.dtype
+    ) -> np.ndarray:
+        """Convert some rows of a pandas extension array to NumPy, with NaN for nulls.
+
+        ``column_dtype`` is the NumPy dtype nearest to this column's type, and only
+        tells whether it holds objects. Those stay objects, for the caller to validate.
+        Numbers are converted to ``self.dtype``, the common dtype of all the frame's
+        columns, which is a float so that it can hold NaN.
+        """
+        target_dtype = _OBJECT if column_dtype == _OBJECT else self.dtype
         part = column[_range_to_slice(rows)]
         return np.asarray(part.to_numpy(target_dtype, na_value=np.nan))
 
     def _try_read_box_at_once(self, rows: range, columns: range) -> np.ndarray | None:
-        """Have pandas convert a box, or return None if a column may hold nulls."""
+        """Have pandas convert these rows and columns to a 2-D array in one call, or
+        return None if a column has an extension type, which may hold nulls."""
         if self._may_have_nulls():
             return None
         frame = self._frame
@@ -311,23 +331,34 @@ class _PolarsReader(FrameReader):
             return column.to_numpy()
         return column
 
-    def _rows_to_numpy(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
-        """Convert some rows of a Series, whose nearest NumPy dtype is ``dtype``."""
-        # A slice with a step would run a query, which is slower than an index array.
+    def _rows_to_numpy(
+        self, column: Array, rows: range, column_dtype: np.dtype
+    ) -> np.ndarray:
+        """Convert some rows of a polars Series to a 1-D NumPy array.
+
+        ``column_dtype`` is the NumPy dtype nearest to the column's type. It only tells
+        objects and booleans apart from numbers, and the result may have another dtype.
+        Nulls become NaN, or None among objects.
+        """
+        # polars runs a query for a slice with a step, so an index array is quicker.
         index = _range_to_slice(rows) if rows.step == 1 else np.array(rows)
         part = column[index]
-        if dtype == _OBJECT:
+        if column_dtype == _OBJECT:
             return np.fromiter(part.to_list(), object)
-        # Booleans with a null would reach NumPy as objects.
-        if dtype.kind == "b":
+        # Booleans with a null would reach NumPy as objects, but integers as floats.
+        if column_dtype.kind == "b":
             part = part.cast(sys.modules["polars"].UInt8)
         return np.asarray(part.to_numpy())
 
     def _try_read_box_at_once(self, rows: range, columns: range) -> np.ndarray | None:
-        """Have polars convert the whole frame, if it has very few rows, or is short and
-        of one type. Return None for any other box."""
+        """Have polars convert these rows and columns to a 2-D array in one call.
+
+        Return None unless they are the whole frame, and that has very few rows, or is
+        short and of one type. The caller then reads column by column.
+        """
         if not self._is_whole_short_frame(rows, columns):
             return None
+        # For so few rows, going through Python's tuples is quicker than to_numpy.
         if len(rows) <= _FEW_ROWS:
             return np.array(self._frame.rows(), self.dtype, order="F")
         if self._has_single_dtype():
@@ -365,20 +396,30 @@ class _ArrowReader(FrameReader):
             return column.to_numpy()
         return column
 
-    def _rows_to_numpy(self, column: Array, rows: range, dtype: np.dtype) -> np.ndarray:
-        """Convert some rows of an Arrow array, whose nearest dtype is ``dtype``."""
+    def _rows_to_numpy(
+        self, column: Array, rows: range, column_dtype: np.dtype
+    ) -> np.ndarray:
+        """Convert some rows of an Arrow array to a 1-D NumPy array.
+
+        ``column_dtype`` is the NumPy dtype nearest to the column's type. It only tells
+        objects and booleans apart from numbers, and the result may have another dtype.
+        Nulls become NaN, or None among objects.
+        """
         part = column[_range_to_slice(rows)]
-        # Arrow's own conversion would turn the nulls of a dictionary into values.
-        if dtype == _OBJECT:
+        # to_numpy would turn the nulls of a dictionary-encoded column into values.
+        if column_dtype == _OBJECT:
             return np.fromiter(part.to_pylist(), object)
-        # Booleans with a null would reach NumPy as objects.
-        if dtype.kind == "b":
+        # Booleans with a null would reach NumPy as objects, but integers as floats.
+        if column_dtype.kind == "b":
             part = part.cast("uint8")
         return np.asarray(part.to_numpy(zero_copy_only=False))
 
     def _try_read_box_at_once(self, rows: range, columns: range) -> np.ndarray | None:
-        """Have Arrow convert the whole frame, if it is one short record batch of
-        float32 or of float64. Return None for any other box."""
+        """Have Arrow convert these rows and columns to a 2-D array in one call.
+
+        Return None unless they are the whole frame, and that is one short record batch
+        of float32 or of float64. The caller then reads column by column.
+        """
         if not self._is_whole_short_frame(rows, columns):
             return None
         if not self._has_single_dtype() or self.dtype.itemsize < 4:

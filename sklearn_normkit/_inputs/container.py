@@ -62,18 +62,18 @@ class Reduction(NamedTuple, Generic[T]):
     def join_channel_boxes(
         self, results: Sequence[T], channels: Sequence[Channels]
     ) -> T:
-        """Join the results of boxes of channels into one, with its channels in order.
+        """Join results that each cover some channels into one, in channel order.
 
-        ``channels[i]`` says which channels ``results[i]`` holds. The boxes come in C
-        order, and together hold every channel once.
+        ``channels[i]`` is the slice or the array of flat indices of the channels in
+        ``results[i]``. Slices come in ascending order, and every channel occurs once.
         """
         if len(results) == 1:
             return results[0]
         assert self.join_channels is not None
         assert self.take_channels is not None
         joined = self.join_channels(results)
-        # Slices of a single axis are already in order. Boxes of several axes are index
-        # arrays, whose channels interleave.
+        # Slices are already in order. Index arrays come from blocks of several channel
+        # axes, whose flat indices interleave.
         index_arrays = [box for box in channels if not isinstance(box, slice)]
         if not index_arrays:
             return joined
@@ -193,9 +193,10 @@ class Container:
         return self
 
     def coords(self, axes: Axes) -> Coords | None:
-        """Return the names and the labels of the kept axes, or None if they have none.
+        """Return the names and labels of the channel axes, or None if they have none.
 
-        A list of labelled samples, such as series, has those of its first sample.
+        An array has none. A list of labelled samples, such as pandas series, has those
+        of its first sample.
         """
         is_list_of_samples = isinstance(self.X, list | tuple) or self.ragged
         if not is_list_of_samples or len(self.X) == 0:
@@ -203,9 +204,9 @@ class Container:
         return coordinates.coords_for_sample(self.X[0], axes.kept_axes)
 
     def as_single_chunk(self, data: Data, axes: Axes) -> "ChunkAndData | None":
-        """Return all of the data in the form that is quickest to read again.
+        """Return a container with all of X in memory, and its ``data``.
 
-        Return None if X is lazy.
+        Return None if X is lazy. ``axes`` is for subclasses that must rearrange X.
         """
         if self.lazy:
             return None
@@ -228,7 +229,9 @@ class Container:
     ) -> Array:
         """Apply ``function(chunk, mask, channels)`` to all of X, and return the result.
 
-        ``split_channels`` allows a chunk to hold only some of the channels.
+        ``channels`` selects the channels that the chunk holds, and ``kept_axes`` are
+        their axes. ``split_channels`` allows a subclass to cut across those axes. It is
+        unused here, where every chunk holds all the channels.
         """
         all_channels = slice(None)
         if not (self.lazy or self.ragged):
@@ -248,24 +251,31 @@ class Container:
     ) -> Array:
         """Apply ``function(chunk, mask, *companions)`` to chunks of whole samples.
 
-        A companion is None, True, or an array with X's samples and any other axes. It
-        reaches the function in memory, cut into the same samples as the chunk.
+        A companion is a further argument: None, True, or an array with X's samples and
+        any other axes. It reaches the function in memory, cut into the same samples as
+        the chunk. Here X is normally a single chunk, and ``kept_axes``, the channel
+        axes, are only for subclasses.
         """
         companions = tuple(map(_compute_if_dask, companions))
         if not any(as_container(array).ragged for array in companions):
             return function(self, mask, *companions)
-        # A ragged companion is no array, so it has to go one sample at a time.
+        # A companion whose samples differ in shape has to go one sample at a time.
         X = as_array(self.X, self.name)
         return concatenate_samples(call_on_each_sample(function, X, mask, *companions))
 
     def _read_values(self) -> ValuesAndHidden:
-        """Read X as real numbers and a ``numpy.ma`` mask, or raise if it holds none."""
+        """Return X as an array of real numbers, and its ``numpy.ma`` mask or None.
+
+        Raise if X holds anything but real numbers.
+        """
         X = self.X
         name = self.name
         if type(X) is np.ndarray:
             return as_real_numbers(X, name), None
         if isinstance(X, np.ma.MaskedArray):
             return _split_masked_array(X, name)
+        # An array of another library, such as torch, stays as it is unless it is
+        # complex. Lists are ruled out first because that test is quicker.
         if type(X) is not list and devices.is_foreign(X):
             if devices.dtype_name(X.dtype).startswith("complex"):
                 check_dtype_kind("c", X.dtype, name)
@@ -290,7 +300,8 @@ def as_container(X: Array, name: str = "X") -> Container:
 
 def _candidate_kinds(X: object) -> list[type[Container]]:
     """Return the kinds of container that are worth asking whether they accept X."""
-    # A single row to serve often comes as a list, and should not wait for all of them.
+    # A list can only be of a ragged kind. Skipping the others speeds up the common call
+    # on a single row.
     if type(X) is list:
         return [kind for kind in Container.kinds if kind.ragged]
     return Container.kinds
@@ -315,8 +326,8 @@ def call_on_each_sample(
 def _split_into_samples(array: Array, n_samples: int) -> list[Array]:
     """Return ``n_samples`` batches of one sample each, from an array or a list.
 
-    None, True and an array with a single sample stand for every sample, and are
-    repeated.
+    None and True, which are valid masks, apply to every sample and are repeated. So is
+    an array with a single sample.
     """
     if array is None or array is True or array is np.True_:
         return [array] * n_samples
@@ -415,6 +426,8 @@ def _check_convertible_to_array(X: object, name: str) -> None:
     # A lazy query, such as those of polars and Spark, has a "collect" method.
     if isinstance(X, str | Iterator | MappingView | None) or hasattr(X, "collect"):
         raise _not_in_memory_error(X, name)
+    # Stacking goes by position, so items that are frames or arrays must agree in the
+    # order of their labels and in their device.
     if isinstance(X, list | tuple) and X and type(X[0]) is not list:
         check_sample_labels_agree(X, name)
         if _are_all_foreign_arrays(X):
@@ -435,7 +448,8 @@ def _stack_nested_lists(X: Array) -> Array:
     if isinstance(X, list | tuple) and X:
         if isinstance(X[0], list | tuple) and X[0]:
             first_entry = X[0][0]
-            # Only a list whose rows hold more than numbers can hide arrays deeper down.
+            # If the rows hold arrays or lists rather than numbers, each row is stacked
+            # first, so that masks and devices deeper down are kept too.
             if type(first_entry) not in (float, int) and np.ndim(first_entry):
                 X = [_stack_nested_lists(item) for item in X]
         if any(isinstance(item, np.ma.MaskedArray) for item in X):

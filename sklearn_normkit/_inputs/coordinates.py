@@ -65,11 +65,13 @@ def dim_names_conflict(first: Hashable, second: Hashable) -> bool:
 def find_fitted_positions(
     fitted: Coords | None, current: Coords | None, kept_lengths: Shape, by_name: bool
 ) -> np.ndarray | None:
-    """Return, for each channel of the current data, its position in the fit.
+    """Return, for each channel of the current data, its flat position in the fit.
 
-    Return None if no channel has moved, or if either side has no coordinates. Raise if
-    the dimensions or the labels differ. Labels in another order are an error too,
-    unless ``by_name`` says that ``channel_axis`` names the dimensions.
+    ``fitted`` and ``current`` map each channel dimension to its labels, and
+    ``kept_lengths`` has the lengths of those dimensions. Return None if no channel has
+    moved, or if either side has no coordinates. Raise if the dimensions or the labels
+    differ. Labels in another order are an error too, unless ``by_name`` says that
+    ``channel_axis`` names the dimensions.
     """
     if fitted is None or current is None:
         return None
@@ -92,9 +94,10 @@ def find_fitted_positions(
 
 
 def sort_channels_as_fitted(result: Array, fitted: Coords | None) -> Array:
-    """Return a DataArray that holds the fitted channels with them in the fitted order.
+    """Reorder a DataArray's channels to the order of the fit.
 
-    Anything but a DataArray is returned as it is.
+    ``fitted`` maps each channel dimension to its labels in the fit. The result is
+    returned as it is if that is None, or if it is not a DataArray.
     """
     if fitted is None or not is_data_array(result):
         return result
@@ -120,8 +123,10 @@ def record_arrangement(X: Array) -> Coords:
 def restore_arrangement(X: Array, fitted: Coords, name: str, strict: bool) -> Array:
     """Return a DataArray with its dimensions and labels in the ``fitted`` order.
 
-    X itself is returned if nothing has to move. If ``strict``, other names or labels
-    than the fit's are an error, unless they belong to a window that has moved on.
+    ``fitted`` maps each dimension to its labels or None. X itself is returned if
+    nothing has to move. If ``strict``, other names or labels than the fit's are an
+    error, except for labels that look like a later time window: dates, or the fitted
+    numbers plus a constant.
     """
     fitted_dims = tuple(fitted)
     if X.dims != fitted_dims and set(X.dims) == set(fitted_dims):
@@ -152,16 +157,19 @@ def restore_arrangement(X: Array, fitted: Coords, name: str, strict: bool) -> Ar
 def check_frame_arrangement(X: Array, fitted: Coords, strict: bool) -> None:
     """Raise if a frame has the fitted columns in another order.
 
-    If ``strict``, other labels than the fit's are an error too, unless they belong to a
-    window that has moved on.
+    ``fitted`` maps each dimension of the fit's data to its labels or None, so the
+    columns come last. If ``strict``, other labels are an error too, except those that
+    look like a later time window: dates, or the fitted numbers plus a constant.
     """
     fitted_labels = list(fitted.values())[-1]
     frame_labels = frames.column_labels(X)
+    # Labels can only be compared with those of a table of as many columns.
     if len(fitted) != 2 or fitted_labels is None:
         return
     if not frame_labels or len(fitted_labels) != len(frame_labels):
         return
-    # scikit-learn's estimators compare feature names, or find their columns by them.
+    # If the fit was on a frame too, string labels are left to scikit-learn's
+    # estimators, which compare them as feature names or select columns by them.
     both_are_text = isinstance(fitted_labels[0], str) and isinstance(
         frame_labels[0], str
     )
@@ -244,7 +252,7 @@ def _different_dims_error(
 
 
 def _is_later_window(fitted: np.ndarray, index: Array) -> bool:
-    """Tell whether a pandas Index looks like a window that has moved on since the fit.
+    """Tell whether a pandas Index looks like the ``fitted`` labels shifted in time.
 
     That is so if its labels are dates, or the fitted numbers plus one constant.
     """

@@ -29,12 +29,13 @@ WHOLE_AXIS = -1
 def align_chunks(
     X: Array, mask: Array, weight: Array, axes: Axes, *, split_channels: bool
 ) -> tuple[Array, Array, Array]:
-    """Return X, and its mask and weights as Dask arrays whose chunks match X's.
+    """Return the Dask array or frame X, its mask and its weights, in matching chunks.
 
-    The mask is None unless it was an array, and a scalar weight is not chunked. Without
-    ``split_channels``, X is rechunked so that every chunk holds all the channels.
+    A mask of None or True is returned as None, and a scalar weight is not chunked.
+    Without ``split_channels``, X is rechunked so that the channel axes,
+    ``axes.kept_axes``, are not cut.
     """
-    # X is no DataArray, so this only checks the labels of the mask.
+    # This is called only to raise if the mask's labels contradict those of X.
     align_mask(mask, X)
     mask = as_dask_or_plain_array(mask, "mask") if masks.is_array_mask(mask) else None
     if weight is not None:
@@ -57,10 +58,11 @@ def align_chunks(
 
 
 def measure_chunks(X: Array, companions: list[Array]) -> tuple[Array, ChunkLengths]:
-    """Return X and the lengths of its chunks.
+    """Return the Dask array or frame X, and the lengths of its chunks along each axis.
 
-    Unknown numbers of rows are computed only if a companion, such as a mask, has to be
-    cut to match them.
+    Unknown numbers of rows stay NaN, since finding them takes a pass over the data.
+    They are computed only if one of the ``companions``, such as a mask, has to be cut
+    to match. The X that is returned may have been rechunked.
     """
     if is_dask_frame(X):
         row_chunks = (math.nan,) * X.npartitions
@@ -74,7 +76,8 @@ def measure_chunks(X: Array, companions: list[Array]) -> tuple[Array, ChunkLengt
     X = compute_unknown_lengths(X, range(1, X.ndim))
     if not all(_shares_unknown_rows(array, X.chunks[0]) for array in companions):
         X = compute_unknown_lengths(X, [0])
-    # A chunk without any columns would be refused, so such an axis is left uncut.
+    # A chunk without any columns would fail validation, so an axis that has one is
+    # merged into a single chunk.
     axes_with_empty_chunks = [axis for axis in range(1, X.ndim) if 0 in X.chunks[axis]]
     if axes_with_empty_chunks:
         X = X.rechunk(dict.fromkeys(axes_with_empty_chunks, WHOLE_AXIS))
@@ -86,6 +89,7 @@ def rechunk_by_rows(array: Array, row_chunks: tuple[float, ...]) -> Array:
 
     The array must have X's samples, or a single one that serves for all.
     """
+    # If neither side knows its numbers of rows, their chunks are assumed to match.
     if _shares_unknown_rows(array, row_chunks):
         array = compute_unknown_lengths(array, range(1, array.ndim))
     else:
@@ -120,11 +124,11 @@ def chunk_slices(X: Array, axis: int) -> list[slice]:
 
 
 def to_chunk_grid(array: Array, *, is_alone: bool = False) -> Array:
-    """Return the chunks of a Dask array or frame as an object array of tasks.
+    """Return the chunks of a Dask array or frame as an object array of delayed tasks.
 
-    Anything else, such as None or a scalar weight, is returned as it is. Only a frame
-    that ``is_alone``, without a mask or weights, is optimized. Otherwise a source that
-    they share would be read for each, and cut into different partitions.
+    Anything else, such as None or a scalar weight, is returned as it is. ``is_alone``
+    says that no mask or weights go with a frame. Only then is its graph optimized,
+    since that could repartition it away from them, and read a shared source twice.
     """
     if not is_dask(array):
         return array
@@ -136,7 +140,8 @@ def to_chunk_grid(array: Array, *, is_alone: bool = False) -> Array:
 def get_matching_chunk(grid: Array, index: tuple[int, ...]) -> Array:
     """Return the chunk of a mask or weights that goes with X's chunk at ``index``.
 
-    None and a scalar weight go with every chunk, and are returned as they are.
+    ``grid`` is an object array with one Dask task for each chunk. It may also be None
+    or a scalar weight, which goes with every chunk and is returned as it is.
     """
     if grid is None or grid.dtype != object:
         return grid
@@ -151,11 +156,11 @@ def get_matching_chunk(grid: Array, index: tuple[int, ...]) -> Array:
 
 
 def _shares_unknown_rows(array: Array, row_chunks: Sequence[float]) -> bool:
-    """Tell whether an array and X's ``row_chunks`` both have unknown numbers of rows,
-    in equally many chunks.
+    """Tell whether an array and X have equally many row chunks, of unknown lengths.
 
-    The two are then taken to come from the same source, and each pair of chunks is
-    checked when it meets.
+    ``row_chunks`` has the length of each of X's chunks, with NaN for unknown ones. If
+    so, the two are assumed to be chunked alike, and their shapes are only compared
+    chunk by chunk, when they are computed.
     """
     if array.ndim == 0:
         return False
@@ -167,6 +172,8 @@ def _rechunk_weights(weight: Array, chunks: ChunkLengths, axes: Axes) -> Array:
     """Check the shape of an array of weights, and cut it into X's ``chunks``."""
     shape: Array = tuple(map(sum, chunks))
     has_valid_ndim = weight.ndim in (1, len(shape))
+    # The check needs known lengths. It is skipped if neither the weights nor X know
+    # their numbers of rows, and they seem to be chunked alike.
     if not (has_valid_ndim and _shares_unknown_rows(weight, chunks[0])):
         weight = compute_unknown_lengths(weight, range(weight.ndim))
         check_weight_shape(weight.shape, shape[0], axes._replace(shape=shape))
@@ -189,13 +196,15 @@ def _rechunk_to_match(
     array_shape = tuple(array.shape)
     data_shape: Array = tuple(map(sum, chunks))
     if rows_are_unknown:
-        # Any length that does not broadcast will do for comparing the shapes.
+        # NaN lengths cannot be compared, so both get a dummy length. It is 2, because 1
+        # would count as broadcasting.
         array_shape = (2, *array_shape[1:])
         data_shape = (2, *data_shape[1:])
     aligned_shape = masks.aligned_mask_shape(array_shape, data_shape, kept_axes, name)
 
     if array.ndim < ndim:
-        # The array has one entry for each sample, or else lacks only the kept axes.
+        # The array has one entry for each sample, or else lacks only the channel axes,
+        # which are the kept_axes.
         new_axes = range(1, ndim) if array.ndim == 1 else kept_axes
         index = tuple(None if axis in new_axes else slice(None) for axis in range(ndim))
         array = array[index]

@@ -24,10 +24,10 @@ _MIN_ENTRIES_PER_CHANNEL = 64
 
 
 def fold_kept_axes(batch: Batch, axes: Axes) -> Batch:
-    """Return the batch with all its kept axes merged into one channel axis.
+    """Return the batch with all its channel axes, ``axes.kept_axes``, merged into one.
 
-    That axis stands where one of the kept axes stood. A batch with fewer than two kept
-    axes is returned as it is.
+    The merged axis stands where one of them stood, and the masks and weights are
+    reshaped alike. A batch with fewer than two channel axes is returned as it is.
     """
     if len(axes.kept_axes) < 2:
         return batch
@@ -43,10 +43,11 @@ def fold_kept_axes(batch: Batch, axes: Axes) -> Batch:
 
 
 def _fold_array(array: Array, axes: Axes, *, avoid_copy: bool = False) -> Array:
-    """Merge the kept axes of X, or of an array that broadcasts to X. None stays None.
+    """Merge the channel axes, ``axes.kept_axes``, of X or of an array that broadcasts
+    to X into one. None stays None.
 
-    With ``avoid_copy``, a large NumPy array that has no such view is wrapped in a
-    ``FoldedArray`` instead of being copied.
+    With ``avoid_copy``, a large NumPy array that cannot be so reshaped as a view is
+    wrapped in a ``FoldedArray``, which copies only the slices that are read.
     """
     if array is None:
         return None
@@ -71,7 +72,8 @@ def _fold_array(array: Array, axes: Axes, *, avoid_copy: bool = False) -> Array:
 
 
 def unfold_kept_axes(result: Array, axes: Axes) -> Array:
-    """Return a result that has the shape of a folded batch as a view in X's shape."""
+    """Split a result's merged channel axis back into ``axes.kept_axes``, and return it
+    as a view in X's shape. This undoes ``fold_kept_axes``."""
     if len(axes.kept_axes) < 2:
         return result
     xp = devices.namespace(result)
@@ -84,12 +86,13 @@ def unfold_kept_axes(result: Array, axes: Axes) -> Array:
 
 
 def _plan_folding(axes: Axes) -> tuple[tuple[int, ...], int]:
-    """Return the permutation that brings the kept axes together, and the position at
-    which the first of them then stands."""
+    """Return the permutation that makes the channel axes, ``axes.kept_axes``, adjacent,
+    and the position at which the first of them then stands."""
     kept_axes = axes.kept_axes
     other_axes = [axis for axis in range(len(axes.shape)) if axis not in kept_axes]
     last_kept = max(kept_axes)
-    # They gather at the last kept axis, unless that gives a copy a short inner loop.
+    # They gather at the last channel axis. If that is short, copying the permuted array
+    # could have a short and slow inner loop, so they gather at the first.
     if axes.shape[last_kept] > _SHORT_LOOP:
         first = last_kept + 1 - len(kept_axes)
     else:
@@ -102,6 +105,7 @@ class FoldedArray:
     single one. Their strides allow no view, so it is gathered a box at a time."""
 
     def __init__(self, array: np.ndarray, axis: int, n_folded: int) -> None:
+        """Present ``n_folded`` adjacent axes, from ``axis`` on, as a single axis."""
         self._array = array
         self._axis = axis
         self._stop = axis + n_folded
@@ -119,7 +123,11 @@ class FoldedArray:
         self.strides = self._replace_folded_axes(array.strides, smallest_stride)
 
     def transpose(self, order: list[int]) -> "FoldedArray":
-        """Permute the axes without a copy. The folded axes move together, as one."""
+        """Permute the axes without a copy.
+
+        The wrapped array's axes from ``_axis`` up to ``_stop`` are presented as one,
+        which ``order`` counts once and which move together.
+        """
         # Each axis here stands for a list of axes in the wrapped array.
         wrapped_axes = [[axis] for axis in range(self._array.ndim)]
         folded_axes = list(range(self._axis, self._stop))
@@ -129,12 +137,13 @@ class FoldedArray:
         return FoldedArray(array, order.index(self._axis), len(folded_axes))
 
     def widened_view(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Return a view with more channels, which can be summarized without gathering.
+        """Return a 3-D view on which statistics can be computed without a copy.
 
-        The view has shape (outer, wide channels, inner): the axes that lie between the
-        kept ones in memory count as channels too. With it comes an array that has, for
-        each true channel, a row of the wide channels that belong to it. Return None
-        unless the array is contiguous, and long enough to repay so many statistics.
+        The channel axes, ``_axis`` up to ``_stop``, cannot be merged as a view if other
+        axes lie between them in memory. Merging those too gives a view of shape (outer,
+        wide channels, inner), where each true channel is several wide ones. With the
+        view come the indices of those, in one row for each true channel. Return None if
+        the array is not contiguous, or if copying it would be quicker.
         """
         negated_strides = [-stride for stride in self._array.strides]
         memory_order = np.argsort(negated_strides, kind="stable")
@@ -145,13 +154,15 @@ class FoldedArray:
         n_wide = math.prod(wide_shape)
         if not array.flags.c_contiguous:
             return None
+        # Each wide channel needs enough entries to repay statistics of its own.
         if n_wide * _MIN_ENTRIES_PER_CHANNEL > array.size:
             return None
+        # So many statistics would leave the cache, while long runs are quick to copy.
         if n_wide > _MAX_CACHED_CHANNELS and wide_shape[-1] >= _LONG_RUN:
             return None
 
         view = array.reshape(math.prod(array.shape[:first]), n_wide, -1)
-        # With the kept axes in front, the wide channels of each true one are adjacent.
+        # With the channel axes in front, each true channel's indices are adjacent.
         wide_channels = np.moveaxis(
             np.arange(n_wide).reshape(wide_shape),
             source=(kept_axes - first).tolist(),
@@ -160,7 +171,11 @@ class FoldedArray:
         return view, wide_channels.reshape(self.shape[self._axis], -1)
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        """Return a copy of the entries in a box, which has one slice for each axis."""
+        """Return a copy of the entries in a box, which has one slice for each axis.
+
+        The slice at ``_axis`` picks channels, which are flat indices into several axes
+        of the wrapped array, whose lengths are ``_lengths``.
+        """
         axis = self._axis
         all_channels = (slice(None),) * len(self._lengths)
         part = self._array[(*box[:axis], *all_channels, *box[axis + 1 :])]
@@ -188,8 +203,8 @@ class FoldedArray:
 
 
 def _boxes_between(start: int, stop: int, shape: Shape) -> Iterator[Box]:
-    """Yield, in order, the few boxes that hold the flat entries from ``start`` up to
-    ``stop`` of a C-ordered array of this shape."""
+    """Yield, in order, the few tuples of slices that cover the flat indices from
+    ``start`` up to ``stop`` of a C-ordered array of this shape."""
     row_size = math.prod(shape[1:])
     while start < stop:
         row, offset = divmod(start, row_size)

@@ -145,12 +145,15 @@ def to_series_list(
     """Return the columns of an array or a frame as series in the library of ``like``,
     which is polars or Arrow.
 
-    narwhals would take longer over each column than a whole row may take.
+    ``names`` has one label for each column, and is given to new polars series. The
+    libraries are called directly, since narwhals' overhead for each column would
+    dominate the transform of a single row.
     """
     if is_frame(values) and type(values).__module__ == type(like).__module__:
         if is_polars(like):
             return list(values.get_columns())
         return list(values.columns)
+    # polars makes one row as a frame quicker than as separate series.
     row = try_make_polars_row(values, like, names)
     if row is not None:
         return list(row.get_columns())
@@ -168,9 +171,10 @@ def to_series_list(
 def try_make_polars_row(
     values: Array, like: Frame, names: Sequence[Hashable]
 ) -> Frame | None:
-    """Return one row of float64 as a polars frame, which is the shortcut for serving.
+    """Return a float64 array of one row as a polars frame with the columns ``names``.
 
-    Return None for any other ``values``, or if ``like`` is not a polars frame.
+    This is a fast path for transforming a single row. Return None for any other
+    ``values``, or if ``like`` is not a polars frame.
     """
     is_one_row = type(values) is np.ndarray and values.shape == (1, len(names))
     if is_one_row and names and values.dtype == np.float64 and is_polars(like):

@@ -98,7 +98,7 @@ def comparable_key(key: Scalar) -> Hashable:
 
 
 def check_time_zones(keys: Iterable[Hashable]) -> None:
-    """Raise if some of the times among comparable keys have a zone, and others not."""
+    """Raise if some of the keys are times with a zone, and others times without one."""
     examples = {key.kind: key for key in keys if type(key) is Time}
     if "naive" in examples and "zoned" in examples:
         raise ValueError(
@@ -116,10 +116,11 @@ def key_to_saved(key: Hashable) -> object:
 
 
 def key_from_saved(saved: Scalar) -> Hashable:
-    """Return the comparable key that a pickle holds, where a dict is a ``Time``."""
+    """Return the hashable group key that a pickle holds, where a dict is a ``Time``."""
     if isinstance(saved, dict):
         return Time(**saved)
-    # Pickles of format 2 hold each library's own objects.
+    # Older pickles, of format 2, hold keys as each library's own objects, which still
+    # have to be normalized.
     return comparable_key(saved)
 
 

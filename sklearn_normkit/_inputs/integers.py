@@ -43,10 +43,11 @@ def is_sensitive_to_integer_rounding(affine: Affine) -> bool:
 
 
 def as_objects_if_rounded(original: Array, values: Array) -> np.ndarray | None:
-    """Return a list or an object array as objects, if reading it as the floats in
+    """Return ``original`` as an object array, if converting it to the floats in
     ``values`` may have rounded an integer. Otherwise return None.
 
-    Such rounding would make one key of two ids.
+    Only lists, tuples and object arrays are considered. The objects keep large integer
+    ids distinct, which could round to the same float.
     """
     is_object_array = isinstance(original, np.ndarray) and original.dtype == object
     if not (is_object_array or isinstance(original, list | tuple)):
@@ -75,8 +76,14 @@ class LargeIntegers:
         self._rounded: _RoundedIntegers | None = None
 
     def check(self, affine: Affine) -> None:
-        """Raise if rounding X's integers would visibly change what the map gives."""
-        # The search needs a form of X that is in memory, and still has exact integers.
+        """Raise if rounding X's integers to floats would visibly change the result.
+
+        ``affine`` holds each channel's center and divisor in ``(x - center) /
+        divisor``. X is only searched if some center is huge beside its divisor.
+        """
+        # The search needs a form of X that is in memory and still has exact integers:
+        # the user's original, or else the array that was read from it. None finds
+        # nothing.
         X = self._original
         if is_data_array(X) and self._values is None:
             in_memory = getattr(X.variable, "_in_memory", False)
@@ -84,10 +91,11 @@ class LargeIntegers:
         elif self._values is not None and not _may_be_read_as_floats(X):
             X = self._values
 
-        # NumPy's integers of fewer than 8 bytes all fit in float64.
+        # Floats need no check, and integers of fewer than 8 bytes all fit in float64.
         if isinstance(X, np.ndarray) and (X.dtype.kind == "f" or X.dtype.itemsize < 8):
             return
         precision = _FLOAT64
+        # An array of another library may be on a device that has no float64.
         if devices.is_foreign(X):
             if devices.is_dask(X) or devices.is_floating(X) or devices.is_traced(X):
                 return
@@ -146,18 +154,26 @@ class _RoundedIntegers(NamedTuple):
         self, center: np.ndarray, divisor: np.ndarray, precision: _Precision
     ) -> int | None:
         """Return an integer whose result ``(x - center) / divisor`` is visibly changed
-        by rounding, or None if there is none. Both arrays have shape (channels,)."""
+        by rounding it to a float, or None if there is none.
+
+        ``center`` and ``divisor`` have shape (channels,). ``self.values`` are the
+        sorted, distinct large integers of all channels, with their ``rounded`` floats,
+        rounding ``errors`` and ``counts``. Those near a center are taken to be of its
+        channel.
+        """
         # This is about the distance between neighbouring floats at each center.
         step = np.abs(center) / precision.exact_up_to
-        # Farther from the center than this, a step is negligible beside the result.
+        # Farther from the center than this, an error of one step is negligible beside x
+        # - center.
         reach = _NOISE_STEPS * step / precision.tolerance
         first_near = self.rounded.searchsorted(center - reach)
         n_near = self.rounded.searchsorted(center + reach, side="right") - first_near
         if not n_near.any():
             return None
 
-        # A channel that only holds its center is constant, and comes out right. One
-        # entry that was rounded onto the center is no evidence of that.
+        # A channel whose only nearby value is its center is constant, and comes out
+        # right. But if that value occurs once and was rounded, it may just have landed
+        # on the center, so the channel counts as varying.
         index = np.minimum(first_near, len(self.values) - 1)
         is_center = self.rounded[index] == center.astype(precision.dtype)
         is_lone_and_rounded = (self.errors[index] > 0) & (self.counts[index] == 1)
@@ -165,9 +181,10 @@ class _RoundedIntegers(NamedTuple):
 
         largest_error = np.minimum(self.errors.max(), step)
         error_is_visible = largest_error > precision.tolerance * divisor
-        # A spread of a few steps is taken for noise, even if no integer was rounded.
-        spread_is_noise = divisor < _NOISE_STEPS * step
-        is_harmed = (n_near > 0) & varies & (error_is_visible | spread_is_noise)
+        # A divisor of only a few float steps cannot be told from rounding noise, even
+        # if no integer was rounded.
+        divisor_is_noise = divisor < _NOISE_STEPS * step
+        is_harmed = (n_near > 0) & varies & (error_is_visible | divisor_is_noise)
         if not is_harmed.any():
             return None
         return int(self.values[first_near[is_harmed][0]])
@@ -183,9 +200,14 @@ def _may_be_read_as_floats(X: Array) -> bool:
 
 
 def _find_channels_at_risk(affine: Affine, precision: _Precision) -> np.ndarray:
-    """Return one boolean for each channel, which is True if the step between two floats
-    at the map's center is not negligible beside its divisor."""
+    """Return, for each channel, whether rounding an integer x to a float could visibly
+    change ``(x - center) / divisor``.
+
+    That is so if the distance between neighbouring floats at the center is not
+    negligible beside the divisor.
+    """
     center_size = np.abs(affine.table[_CENTER_ROW])
+    # Integers near a smaller center are exact. The half leaves a margin.
     at_risk = center_size >= precision.exact_up_to / 2
     # Hardly any center is that large, so the rest is seldom computed.
     if np.count_nonzero(at_risk):

@@ -20,7 +20,7 @@ _TIME_KINDS = {"naive", "zoned", "duration"}
 
 
 def are_equal(first: Labels, second: Labels) -> bool:
-    """Tell whether two rows hold the same labels in the same order."""
+    """Tell whether two sequences hold the same labels in the same order."""
     if len(first) != len(second):
         return False
     # These three quick tests settle most cases, without encoding every label.
@@ -43,7 +43,7 @@ def find_positions(available: Labels, wanted: Labels) -> np.ndarray:
 
 
 def is_reordering(first: Labels, second: Labels) -> bool:
-    """Tell whether two rows hold the same labels, in whichever order."""
+    """Tell whether two sequences hold the same labels, in whichever order."""
     if len(first) != len(second):
         return False
     first_codes, second_codes = _encode_labels(first, second)
@@ -90,9 +90,9 @@ def find_reordering(
 
 
 def check_same_order(first: Labels, second: Labels, problem: str, way_out: str) -> None:
-    """Raise if two rows of labels differ in any position, unless one side has none.
+    """Raise if two sequences of labels differ anywhere, unless one side has none.
 
-    The message states the ``problem``, the difference, and then the ``way_out``.
+    The message states the ``problem``, the difference, and then the advice ``way_out``.
     """
     # A different length is left to a check of the shapes, which has more to say.
     if first is None or second is None or len(first) != len(second):
@@ -102,7 +102,7 @@ def check_same_order(first: Labels, second: Labels, problem: str, way_out: str) 
 
 
 def describe_difference(expected: Labels, actual: Labels) -> str:
-    """Say in words how two rows of labels differ, for an error message."""
+    """Say in words how two sequences of labels differ, for an error message."""
     is_new = find_positions(expected, actual) < 0
     is_missing = find_positions(actual, expected) < 0
     clauses = []
@@ -162,7 +162,7 @@ def _has_duplicates(labels: Labels) -> bool:
 
 
 def _encode_labels(first: Labels, second: Labels) -> tuple[np.ndarray, np.ndarray]:
-    """Return an integer code for each label in two rows, the same for equal labels.
+    """Return an integer code for each label in two sequences, equal for equal labels.
 
     Every code is below the total number of labels.
     """
@@ -170,7 +170,7 @@ def _encode_labels(first: Labels, second: Labels) -> tuple[np.ndarray, np.ndarra
     second_kind, second_array = _as_comparable_array(second)
     both_are_arrays = first_kind is not None and second_kind is not None
     if both_are_arrays and first_kind == second_kind:
-        # NumPy compares arrays of one kind far sooner than keys could be made of them.
+        # For arrays of one kind, np.unique is far quicker than the dict below.
         codes = _encode_array(np.concatenate([first_array, second_array]))
     elif both_are_arrays and {first_kind, second_kind} & _TIME_KINDS:
         # A time equals nothing of another kind, so the two sides share no code.

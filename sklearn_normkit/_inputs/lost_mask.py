@@ -26,10 +26,12 @@ def check_mask_not_lost(
 def check_reference_mask_not_lost(
     reference_mask: Array, masked_fit: bool, masked_alike: bool, owner: str
 ) -> None:
-    """Raise if a reference comes without its mask, although it probably has padding.
+    """Raise if the reference comes without its mask, although it probably has padding.
 
-    ``masked_fit`` says that a mask hid something in the fit. ``masked_alike`` says that
-    X has a mask and the reference's shape, so that the two are probably padded alike.
+    The reference is the array whose statistics are used to scale X. ``masked_fit`` says
+    that a mask hid something in the fit. ``masked_alike`` says that X has a mask and
+    the reference's shape, so that the two are probably padded alike. ``owner`` is the
+    estimator's name, for the message.
     """
     if reference_mask is not None:
         return

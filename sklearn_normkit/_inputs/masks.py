@@ -35,7 +35,7 @@ def aligned_mask_shape(
     """Return the shape that a mask must be given to broadcast to the data.
 
     A mask may already broadcast, or have one entry for each sample, or have the data's
-    shape without the kept axes. Raise for any other shape.
+    shape without the channel axes, ``kept_axes``. Raise for any other shape.
     """
     ndim = len(data_shape)
     kept_axes = kept_axes_as_tuple(kept_axes)
@@ -79,8 +79,9 @@ def read_mask(
 ) -> Array | None:
     """Validate a mask, and return it in the library and on the device of ``like``.
 
-    The result has the data's number of axes, and broadcasts to it. It is None if the
-    mask is None or True.
+    The result has the data's number of axes, and broadcasts to it. The mask itself may
+    lack the channel axes, ``kept_axes``. Return None if it is None or True, which both
+    hide nothing.
     """
     if not is_array_mask(mask):
         return None
@@ -101,6 +102,7 @@ def read_mask(
 def _check_only_zeros_and_ones(keep: Array, name: str) -> None:
     """Raise if a numeric mask holds any value other than 0 and 1."""
     xp = devices.namespace(keep)
+    # The mask is compared in blocks, to keep the temporary arrays small.
     blocks = (keep[box] for box in Batch(keep, 0).boxes(_CHECK_BLOCK_SIZE))
     has_other_values = [xp.any((block != 0) & (block != 1)) for block in blocks]
     if xp.any(xp.stack(has_other_values)):
@@ -130,7 +132,8 @@ def hides_any_entry(keep: Array | None) -> bool:
 
 
 def cast_mask_value(mask_value: float, values: Array) -> float | None:
-    """Return ``mask_value`` as the dtype of ``values`` stores it.
+    """Return the padding value ``mask_value`` as the dtype of ``values`` stores it, so
+    that it can be compared with them.
 
     Return None if no entry can equal it, as no integer can equal 0.5.
     """

@@ -76,8 +76,9 @@ class MultiInput(Versioned):
         n_samples = count_shared_samples(self.inputs)
         if n_samples:
             return n_samples
+        # A count of 0 may also mean that no input knows its length, as with Dask.
         for value in self.inputs.values():
-            # Dask computes a length that it does not know yet, or says how to.
+            # len() then computes the length, or raises an error that says how to.
             if devices.is_dask(value):
                 return len(value)
         return 0
@@ -135,6 +136,7 @@ def take_rows(array: Array, rows: slice | np.ndarray) -> Array:
         return array[rows]
     if issparse(array):
         return array.tocsr()[rows]
+    # Frames and lists go to scikit-learn, which leaves libraries such as torch.
     if not devices.is_foreign(array):
         return safe_indexing(array, rows)
     if isinstance(rows, slice):
@@ -290,9 +292,11 @@ def check_input_keys(
     name: str = "X",
     framed: bool = False,
 ) -> None:
-    """Raise unless the inputs have the same keys as those of the fit, in any order.
+    """Raise unless X's inputs have the same names or positions as in the fit.
 
-    The key None stands for a lone array, or for a data frame if ``framed`` is set.
+    The order of the ``keys`` does not matter. The key None means that the data was not
+    a collection of inputs, but a single array or frame. ``framed`` only changes the
+    message, which then calls that a data frame.
     """
     if set(keys) == set(fitted_keys):
         return

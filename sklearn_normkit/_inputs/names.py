@@ -93,10 +93,11 @@ def check_label_order(
 ) -> None:
     """Raise unless X's columns have the fitted labels, in the fitted order.
 
-    Columns that are not channels, such as the steps of a series, may have new labels,
-    but may not move. A side without labels goes by position.
+    If ``are_channels`` is False, the columns are positions such as time steps, which
+    may have new labels but may not be permuted. Nothing is checked if either side has
+    no labels, or only the default 0, 1, 2 where the other has none of those.
     """
-    # A different number of columns is left to the check of the width.
+    # A different number of columns is reported by a separate check of the shape.
     if not fitted_labels or not labels or len(fitted_labels) != len(labels):
         return
     fitted_labels = to_builtin_labels(fitted_labels)
@@ -117,6 +118,7 @@ def channel_indices(channels: Array, n_channels: int, names: Names) -> list[int]
 
     It may be an index, one of the fitted channels' ``names``, or a list of those.
     """
+    # This subclass of list marks positions that have already been validated.
     if isinstance(channels, ChannelPositions):
         return channels
     requested = [channels] if np.ndim(channels) == 0 else list(channels)
@@ -129,6 +131,7 @@ def channel_indices(channels: Array, n_channels: int, names: Names) -> list[int]
         is_index = isinstance(channel, int | np.integer) and type(channel) is not bool
         if is_index and -n_channels <= channel < n_channels:
             index = int(channel)
+            # This raises if the integer is also the label of another channel.
             check_unambiguous_position(
                 index, n_channels, position_by_name, "channels holds"
             )

@@ -25,11 +25,13 @@ def read_batch(
 ) -> Batch:
     """Validate a scaler's input, and return it as a batch with its mask and weights.
 
-    With ``channel_axis=None`` the batch still has channels, along its shortest axis,
-    which the caller pools. Several kept axes are folded into one, which
+    ``mask_value`` is the value that marks padding, if any. A batch has exactly one
+    channel axis. With ``channel_axis=None`` that is X's shortest axis, whose statistics
+    the caller pools. Several channel axes are merged into one, which
     ``unfold_kept_axes`` undoes in a result.
     """
     X = source.X
+    # True hides an entry in "hidden", X's numpy.ma mask, but keeps one in "keep".
     values, hidden = source.values_and_hidden
     axes = source.axes(channel_axis)
     shape = axes.shape

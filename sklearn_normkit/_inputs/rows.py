@@ -65,7 +65,7 @@ def _read_pandas_row(X: Array, positions: list[int] | None) -> np.ndarray | None
     None unless they are float64 or integers."""
     if positions is not None:
         dtypes = X.dtypes.values
-        # A group of narrower floats would have to keep its dtype.
+        # Other dtypes take the general path, where float32 columns stay float32.
         if not set(dtypes[positions]) <= _DTYPES_READ_AS_FLOAT64:
             return None
         # Selecting in NumPy is quicker, since pandas would select the labels too.

@@ -41,11 +41,13 @@ def check_batch_is_unambiguous(batch: Array, batches: Iterable[Array]) -> None:
         return
     first_shape = nested_shape(batch[0])
     last_shape = nested_shape(batch[-1])
+    # Samples such as sequences have two or more axes, and agree in how many.
     could_be_samples = len(first_shape) >= 2 and len(first_shape) == len(last_shape)
     if not could_be_samples:
         return
     # By convention a tuple means (X, y), and a list means samples.
     means_x_and_y = isinstance(batch, tuple) or _is_default_data_loader(batches)
+    # X and y must also have equally many samples.
     if means_x_and_y and first_shape[0] == last_shape[0]:
         return
     shapes = [nested_shape(item) for item in batch]

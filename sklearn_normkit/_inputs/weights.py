@@ -33,8 +33,8 @@ def check_weight_shape(
 ) -> None:
     """Raise unless there is one weight for each sample.
 
-    If X's ``axes`` are given and X is not a plain table, weights that broadcast to X
-    are accepted too.
+    If X's ``axes`` are given, and X has more than two axes or named dimensions, weights
+    that broadcast to X are accepted too.
     """
     alternative = ""
     if axes is not None and (len(axes.shape) > 2 or axes.dims):
@@ -70,6 +70,7 @@ def read_weights(
     lowest = highest = 1.0
     if 0 not in weight.shape:
         lowest, highest = _find_weight_range(weight)
+    # A weight that is negative only by a rounding error counts as 0.
     if _is_rounded_zero(lowest, highest, original):
         weight = xp.clip(weight, 0, None)
         lowest = 0
@@ -80,6 +81,8 @@ def read_weights(
             f"{culprit}. To leave a sample out, give it weight 0."
         )
 
+    # Sums of huge or tiny weights could overflow or underflow, so they are later
+    # divided by this unit. As a power of two, it adds no rounding error.
     unit = 1.0
     if (
         highest > 0
@@ -130,7 +133,8 @@ def _is_rounded_zero(lowest: float, highest: float, weight: Array) -> bool:
 def _find_weight_range(weight: Array) -> tuple[float, float]:
     """Return the lowest and the highest weight, which are NaN if any weight is."""
     xp = devices.namespace(weight)
-    # The weights of a narrow table are as large as the table, so one pass is worth it.
+    # The compiled kernel finds both ends in one pass, where NumPy takes two. That
+    # matters since the weights can be as large as a table of few columns.
     is_long = xp is np and weight.size > _MAX_SIZE_FOR_NUMPY and weight.ndim == 1
     if is_long and loading.kernels:
         one_channel = Batch(weight[:, None], 1)

@@ -45,7 +45,7 @@ class DaskContainer(Container):
     tabular = False
 
     def __init__(self, X: Array, name: str = "X") -> None:
-        # Only the number of samples may stay unknown.
+        """Wrap X, and compute any unknown lengths other than the number of samples."""
         if not is_dask_frame(X):
             X = dask_chunks.compute_unknown_lengths(X, range(1, X.ndim))
         super().__init__(X, name)
@@ -66,7 +66,7 @@ class DaskContainer(Container):
         return int(self.X.ndim)
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        """Return X's shape and kept axes. A frame's shape is given with no rows."""
+        """Return X's shape and channel axes. A frame's shape is given with no rows."""
         if not is_dask_frame(self.X):
             return Axes.from_shape(self.X.shape, channel_axis, self.dims)
         if self.X.ndim == 1:
@@ -74,7 +74,12 @@ class DaskContainer(Container):
         return Axes.from_shape(self.in_memory_part.shape, channel_axis, self.dims)
 
     def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
-        """Return a task that reduces each chunk, and merges the results in a tree."""
+        """Return a task that reduces each chunk, and merges the results in a tree.
+
+        ``data`` has X's weights and mask. A box is the range that a chunk covers on the
+        channel axes, ``axes.kept_axes``. The chunks of each box are merged, and then
+        the results of the boxes are concatenated.
+        """
         split_channels = reduction.join_channels is not None
         X, mask, weight = dask_chunks.align_chunks(
             self.X, data.mask, data.weight, axes, split_channels=split_channels
@@ -126,18 +131,23 @@ class DaskContainer(Container):
     ) -> Array:
         """Apply ``function(chunk, mask, channels)`` lazily to every chunk.
 
-        The result is of X's kind and shape. ``split_channels`` allows a chunk to hold
-        only some of the channels.
+        The result is of X's kind and shape. ``kept_axes`` are the channel axes, and
+        ``split_channels`` allows chunks to cut them. ``channels`` selects those that a
+        chunk holds.
         """
         axes = Axes(self.in_memory_part.shape, kept_axes_as_tuple(kept_axes))
         kept_lengths = axes.kept_lengths
 
         def map_chunk(
-            chunk: Array, chunk_mask: Array = None, *boxed_slices: Array
+            chunk: Array, chunk_mask: Array = None, *slice_arrays: Array
         ) -> Array:
-            """Map one chunk, whose slice of each kept axis comes in an array of one."""
+            """Apply the function to one chunk.
+
+            Each of the ``slice_arrays`` has one item: the slice that the chunk covers
+            on one channel axis. Without any, the chunk holds all the channels.
+            """
             channels = channels_in_box(
-                [boxed[0] for boxed in boxed_slices], kept_lengths
+                [array[0] for array in slice_arrays], kept_lengths
             )
             return function(as_container(chunk), chunk_mask, channels)
 
@@ -156,6 +166,8 @@ class DaskContainer(Container):
         mask_axes = None if mask is None else all_axes
         arguments = [X, all_axes, mask, mask_axes]
         for axis in axes.kept_axes:
+            # With one slice in each of its chunks, this array tells every task which
+            # channels it has.
             slices = np.fromiter(dask_chunks.chunk_slices(X, axis), object)
             arguments += [da.from_array(slices, chunks=1), (axis,)]
         return da.blockwise(
@@ -175,10 +187,13 @@ class DaskContainer(Container):
         kept_axes: KeptAxes,
         *companions: Array,
     ) -> Array:
-        """Apply ``function(chunk, mask, *companions)`` lazily to chunks of whole
-        samples. The mask and each companion is None, True, or has X's samples."""
+        """Lazily apply ``function(chunk, mask, *companions)`` to whole samples.
+
+        The mask and each companion is None, True, or an array with X's samples.
+        ``kept_axes`` is unused, since only the sample axis is cut.
+        """
         X = _rechunk_to_whole_samples(self.X)
-        # X is no DataArray, so this only checks the labels of the mask.
+        # This is called only to raise if the mask's labels contradict those of X.
         align_mask(mask, X)
 
         # Arrays are cut along with X, while None and True go whole to every chunk.
@@ -196,7 +211,9 @@ class DaskContainer(Container):
         arrays = [dask_chunks.rechunk_by_rows(array, chunks[0]) for array in arrays]
 
         def map_chunk(chunk: Array, *array_chunks: Array) -> Array:
-            """Map one chunk, with each array's chunk back among the constants."""
+            """Call the function on one chunk of X, with the chunk of each array
+            argument put back at its position among the arguments that are None or
+            True."""
             arguments = list(constants)
             for position, array_chunk in zip(
                 array_positions, array_chunks, strict=True

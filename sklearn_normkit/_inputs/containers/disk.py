@@ -85,7 +85,11 @@ class DiskContainer(Container):
         return Axes.from_shape(self.X.shape, channel_axis, self.dims)
 
     def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T:
-        """Read X a block at a time, and merge the results of the blocks."""
+        """Read X from disk a block at a time, and merge the results of the blocks.
+
+        ``data`` has X's weights and mask. A box is the tuple of slices of one block,
+        and a channel box has only those of the channel axes.
+        """
         if math.prod(axes.shape) * self.X.dtype.itemsize <= BLOCK_BYTES:
             return reduction.reduce_chunk(self, data)
         read_mask_box = _make_mask_reader(data.mask, axes)
@@ -101,6 +105,7 @@ class DiskContainer(Container):
                 container = as_container(block, self.name).assign_dims(self.dims)
                 return reduction.reduce_chunk(container, block_data)
 
+        # If results of different channels cannot be joined, no block may split them.
         whole_channels = reduction.join_channels is None
         block_shape = choose_block_shape(self.X, axes.kept_axes, whole_channels)
         channel_boxes, boxes = _cut_into_boxes(axes, block_shape)
@@ -146,7 +151,8 @@ def choose_block_shape(
     """Return the shape of the blocks in which to read X: a whole number of the file's
     chunks, of about ``BLOCK_BYTES``.
 
-    With ``whole_channels``, every block holds all the channels.
+    ``kept_axes`` are the channel axes. With ``whole_channels``, every block spans them
+    fully.
     """
     shape = tuple(max(length, 1) for length in X.shape)
     itemsize = max(X.dtype.itemsize, 1)
@@ -163,7 +169,8 @@ def choose_block_shape(
     if whole_channels:
         for axis in kept_axes:
             smallest_block[axis] = shape[axis]
-    # It grows along the kept axes last, since each of its channels costs a summary.
+    # The block grows along the channel axes last, since every channel in a block adds a
+    # set of statistics to compute and merge.
     growth_order = sorted(last_axis_first, key=lambda axis: axis in kept_axes)
     return _grow_block(
         tuple(smallest_block), shape, growth_order, BLOCK_BYTES // itemsize
@@ -200,9 +207,11 @@ def _grow_block(
 
 
 def _cut_into_boxes(axes: Axes, block_shape: Shape) -> tuple[list[Box], list[Box]]:
-    """Return the boxes into which blocks cut the kept axes, and those of all of X.
+    """Cut X into blocks, and return ``(channel_boxes, boxes)``.
 
-    The boxes of X that hold the first box of channels come first, and so on.
+    Each of the ``boxes`` is a tuple with one block's slice of every axis. Each of the
+    ``channel_boxes`` has slices of only the channel axes, ``axes.kept_axes``. The
+    ``boxes`` are grouped by channel box, in the same order.
     """
     slices_by_axis = [
         [slice(start, min(start + step, length)) for start in range(0, length, step)]
@@ -226,7 +235,8 @@ def _cut_into_boxes(axes: Axes, block_shape: Shape) -> tuple[list[Box], list[Box
 
 
 def _make_mask_reader(mask: Array, axes: Axes) -> BoxReader:
-    """Check a mask's shape, and return a function that reads it for a box of X."""
+    """Check a mask's shape, and return a function from a tuple of slices of X to that
+    part of the mask. A mask of None or True serves for every part."""
     if not masks.is_array_mask(mask):
         return lambda box: mask
     mask = _as_sliceable(mask, "mask")
@@ -237,9 +247,10 @@ def _make_mask_reader(mask: Array, axes: Axes) -> BoxReader:
 
 
 def _make_weight_reader(weight: Array, axes: Axes) -> BoxReader:
-    """Check the shape of weights, and return a function that reads those of a box of X.
+    """Check the shape of weights, and return a function that reads a part of them.
 
-    None and a scalar serve for every box.
+    It takes a box, which is a tuple with a slice of each of X's axes. None and a scalar
+    serve for every box.
     """
     if weight is None:
         return lambda box: None
@@ -256,8 +267,12 @@ def _make_weight_reader(weight: Array, axes: Axes) -> BoxReader:
 
 
 def _as_sliceable(array: Array, name: str) -> Array:
-    """Return a mask or weights as an array, which stays on disk or lazy if it is so."""
+    """Return a mask or weights in a form that can be sliced like an array.
+
+    An array on disk or a lazy array is left unread. Anything else is read into memory.
+    """
     container = as_container(array, name)
+    # Only a frame has column labels, and it cannot be sliced like an array.
     is_lazy_array = container.lazy and container.column_labels is None
     if isinstance(container, DiskContainer) or is_lazy_array:
         return array
@@ -269,11 +284,12 @@ def _make_broadcasting_reader(
 ) -> BoxReader:
     """Return a function that reads the part of a mask or weights for a box of X.
 
-    ``aligned_shape`` is the shape in which the array broadcasts to X. Each part is
-    returned in memory, with X's number of axes.
+    A box is a tuple with one slice for each axis. ``aligned_shape`` is the shape in
+    which the array broadcasts to X. Each part is returned in memory, with X's number of
+    axes.
     """
     all_axes = range(len(aligned_shape))
-    # The array has all of X's axes, or all but the kept ones, or only the first.
+    # The array has all of X's axes, or all but the channel axes, or only the first.
     present_axes = list(all_axes)
     if len(array.shape) < len(aligned_shape):
         other_axes = [axis for axis in all_axes if axis not in axes.kept_axes]

@@ -64,14 +64,18 @@ class LazyFrameContainer(Container):
         return Axes.from_shape(self.in_memory_part.shape, channel_axis)
 
     def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T:
-        """Scan the frame now, and merge the results of its chunks."""
+        """Scan the frame now, and merge the results of its chunks.
+
+        ``data`` has X's weights and mask. ``axes`` is unused, since every chunk holds
+        all the columns.
+        """
         check_version(
             "polars",
             (1, 37),
             "Fitting a LazyFrame",
             "An older one may end the scan at a bad value, and report no error.",
         )
-        # X is no DataArray, so this only checks the labels of the mask.
+        # This is called only to raise if the mask's labels contradict those of X.
         align_mask(data.mask, self.in_memory_part)
         mask, weight = self._read_companions(data.mask, data.weight)
         if np.ndim(weight):
@@ -89,6 +93,7 @@ class LazyFrameContainer(Container):
 
         def chunk_results() -> Iterator[T]:
             """Yield the result of each chunk, or of an empty one if X has no rows."""
+            # Counting a minimum number of columns caps the rows in a chunk.
             width = max(self.in_memory_part.width, _NARROW_WIDTH)
             chunk_rows = max(CHUNK_ENTRIES // width, 1)
             n_rows_seen = 0
@@ -112,8 +117,12 @@ class LazyFrameContainer(Container):
         *companions: Array,
     ) -> Array:
         """Return a LazyFrame that applies ``function(chunk, mask, *companions)`` to
-        each chunk of X when it is collected."""
-        # X is no DataArray, so this only checks the labels of the mask.
+        each chunk of X when it is collected.
+
+        The ``companions`` are further arrays with X's rows, and are cut as the mask is.
+        ``kept_axes`` is unused, since every chunk holds all the columns.
+        """
+        # This is called only to raise if the mask's labels contradict those of X.
         align_mask(mask, self.in_memory_part)
         arguments = self._read_companions(mask, *companions)
         # Chunks may come in any order, so arrays are matched to them by row numbers.
@@ -143,7 +152,8 @@ class LazyFrameContainer(Container):
             map_chunk,
             schema=empty_result.schema,
             streamable=True,
-            # A later filter means the scaled values, so it must not run first.
+            # A later filter refers to the scaled values, and the function needs all the
+            # columns, so polars must not filter or select before it.
             predicate_pushdown=False,
             projection_pushdown=False,
             slice_pushdown=True,

@@ -98,8 +98,9 @@ class RaggedContainer(Container):
         return reduction.reduce_chunk(chunk, chunk_data)
 
     def as_single_chunk(self, data: Data, axes: Axes) -> ChunkAndData:
-        """Return one array, in which each position of each sample is a sample.
+        """Join samples of unequal length into one array, and return it with its data.
 
+        Each position of a sample, such as a time step, becomes one entry along axis 0.
         The mask is rearranged alike, and a sample's weight is repeated for each of its
         positions.
         """
@@ -135,7 +136,11 @@ class RaggedContainer(Container):
         *companions: Array,
     ) -> Array:
         """Apply ``function(sample, mask, *companions)`` to each sample, as a batch of
-        one, and return a list of the results without that batch axis."""
+        one, and return a list of the results without that batch axis.
+
+        The mask and the ``companions``, which are further arrays with X's samples, are
+        cut to the same sample. ``kept_axes`` is unused.
+        """
         results = call_on_each_sample(function, self._sample_arrays, mask, *companions)
         return [result[0, ...] for result in results]
 
@@ -150,8 +155,11 @@ def nested_shape(item: Array) -> Shape:
 
 
 def _positions_to_samples(array: Array, axes: Axes) -> Array:
-    """Move all the axes that are not kept into axis 0, and leave length 1 in their
-    places. With axis 1 kept, (1, channels, time) becomes (time, channels, 1)."""
+    """Flatten all axes but the channel axes, ``axes.kept_axes``, into axis 0.
+
+    The other flattened axes stay, with length 1, so that the channel axes keep their
+    numbers. With axis 1 kept, (1, channels, time) becomes (time, channels, 1).
+    """
     all_axes = range(len(axes.shape))
     kept_axes = axes.kept_axes
     other_axes = [axis for axis in all_axes if axis not in kept_axes]

@@ -29,6 +29,7 @@ class OneSampleContainer(Container):
     tabular = False
 
     def __init__(self, source: Container) -> None:
+        """Wrap ``source``, whose X is one sample, and give it a leading sample axis."""
         super().__init__(source.X, source.name)
         array = source.X if source.lazy else as_array(source.X, source.name)
         self._batch_of_one = as_container(array[None, ...], source.name)

@@ -81,7 +81,7 @@ class DataArrayByNumber(Container):
         return self._data_container.axes(channel_axis)
 
     def coords(self, axes: Axes) -> Coords | None:
-        """Return the names and the labels of the kept axes, or None if none is kept."""
+        """Return the names and labels of the channel axes, or None without any."""
         kept_dims = [self.dim_order[axis] for axis in axes.kept_axes]
         if not kept_dims:
             return None
@@ -92,8 +92,11 @@ class DataArrayByNumber(Container):
         return self._data_container.as_single_chunk(self._unwrap_arguments(data), axes)
 
     def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
-        """Reduce X's bare data, whose chunks are told the names of their axes."""
-        # A task that referred to self would carry all of X with it.
+        """Reduce the array inside the DataArray X, with ``data``'s weights and mask.
+
+        Its chunks are unlabelled arrays, so each is given the names of X's dimensions.
+        """
+        # The closure must not refer to self, or each Dask task would carry all of X.
         dims = self.dims
 
         def reduce_named_chunk(chunk: Container, chunk_data: Data) -> T:
@@ -112,9 +115,10 @@ class DataArrayByNumber(Container):
         return Data(X, weight=weight, mask=mask)
 
     def _unwrap_companion(self, array: Array, name: str) -> Array:
-        """Return a mask or weights as a bare array that matches X's data by position.
+        """Return a mask or weights as an unlabelled array that matches X by position.
 
-        Anything but a DataArray is returned as it is, once a mask's labels agree.
+        A DataArray is aligned with X by its labels first. Anything else is returned as
+        it is, but a mask raises if its labels contradict those of X.
         """
         if not is_data_array(array):
             if name == "mask":
@@ -138,6 +142,11 @@ class DataArrayByName(DataArrayByNumber):
     may_be_one_sample = False
 
     def __init__(self, X: Array, kept_dims: tuple[str, ...], name: str) -> None:
+        """Wrap the DataArray X, whose channels lie along the dimensions ``kept_dims``.
+
+        The first other dimension holds the samples, and is read as axis 0. If there is
+        no other, one of length 1 is added.
+        """
         super().__init__(X, name)
         missing_dims = [dim for dim in kept_dims if dim not in X.dims]
         if missing_dims:
@@ -153,9 +162,10 @@ class DataArrayByName(DataArrayByNumber):
         self._kept_dims = kept_dims
 
     def match_fitted_dims(self, fitted_dims: Dims) -> Container:
-        """Return a container that reads X with its samples along the fit's dimension.
+        """Return a container that reads X with the same sample dimension as the fit.
 
-        If X has just the fitted dimensions, all of them are read in the fitted order.
+        ``fitted_dims`` are the fit's dimensions, samples first, or None if it had no
+        names. If X has exactly those, all of them are read in that order.
         """
         if fitted_dims is None:
             return self
@@ -166,7 +176,8 @@ class DataArrayByName(DataArrayByNumber):
                 f"the dimensions {tuple(self.X.dims)}. If selecting one sample dropped "
                 "it, select a list of one."
             )
-        # A dimension that was added for the samples stays only if the fit had it too.
+        # A dummy sample dimension is added when all of X's own hold channels. It stays
+        # only if the fit had it too.
         dims = [
             dim
             for dim in self.dim_order
@@ -187,9 +198,9 @@ class DataArrayByName(DataArrayByNumber):
         *,
         split_channels: bool,
     ) -> Array:
-        """Apply ``function(chunk, mask, channels)`` to X's bare data, and return the
-        result as a DataArray with X's labels."""
-        # A task that referred to self would carry all of X with it.
+        """Apply ``function(chunk, mask, channels)`` to the array inside the DataArray
+        X, and return the result as a DataArray with X's labels."""
+        # The closure must not refer to self, or each Dask task would carry all of X.
         dims = self.dims
 
         def map_named_chunk(chunk: Container, keep: Array, channels: Channels) -> Array:
@@ -209,15 +220,19 @@ class DataArrayByName(DataArrayByNumber):
         kept_axes: KeptAxes,
         *companions: Array,
     ) -> Array:
-        """Apply ``function(chunk, mask, *companions)`` to whole samples of X's bare
-        data, and return the result as a DataArray with X's labels."""
-        # A task that referred to self would carry all of X with it.
+        """Apply ``function(chunk, mask, *companions)`` to whole samples of the array
+        inside the DataArray X, and return the result with X's labels.
+
+        The ``companions`` are further arrays with X's samples.
+        """
+        # The closure must not refer to self, or each Dask task would carry all of X.
         dims = self.dims
 
         def map_named_chunk(chunk: Container, *arguments: Array) -> Array:
             return function(chunk.assign_dims(dims), *arguments)
 
-        # Along any other dimension, such as time, a companion may have its own labels.
+        # A companion is aligned with X only in its samples and channels. Along any
+        # other dimension, such as time, it may have its own labels.
         shared_dims = (self.dim_order[0], *self._kept_dims)
         bare_companions = [
             self._unwrap_companion(array, "An array beside X", shared_dims)
@@ -232,9 +247,10 @@ class DataArrayByName(DataArrayByNumber):
         return self._data_container.values_and_hidden
 
     def _container_for_mapping(self) -> Container:
-        """Return the container of X's bare data that a transform should run on.
+        """Return the container of the array inside X that a transform should run on.
 
-        Data on disk is left there if Dask is installed, which keeps the result lazy.
+        Data on disk is wrapped in Dask if that is installed, which keeps the result
+        lazy.
         """
         if _is_still_on_disk(self.X) and find_spec("dask"):
             data = _unwrap_data_array(self.X.chunk("auto"), self.dim_order)
@@ -242,12 +258,14 @@ class DataArrayByName(DataArrayByNumber):
         return self._data_container
 
     def _wrap_result(self, result: Array) -> Array:
-        """Return a bare result as a DataArray with X's labels and order of dimensions.
+        """Return an array as a DataArray with X's labels and order of dimensions.
 
-        Attributes and encoding are dropped, as X's units and packing no longer hold.
+        X's attributes and encoding are dropped, since the physical units and the
+        storage format that they describe do not apply to scaled values.
         """
         X = self.X
         dims = self.dim_order
+        # A dummy sample axis was added if all of X's dimensions hold channels.
         if dims[0] == _ADDED_SAMPLE_DIM:
             result = result[0, ...]
             dims = dims[1:]
@@ -257,7 +275,8 @@ class DataArrayByName(DataArrayByNumber):
     def _unwrap_companion(
         self, array: Array, name: str, shared_dims: Sequence[Hashable] | None = None
     ) -> Array:
-        """Return an array that goes with X as a bare one, with axes in ``dim_order``.
+        """Return a mask or another array that goes with X, without labels and with its
+        axes in ``dim_order``, the order in which X is read.
 
         A DataArray is first aligned with X along the ``shared_dims``, or along all of
         its own if that is None. Any other array is taken to have the axes of X.
@@ -266,7 +285,7 @@ class DataArrayByName(DataArrayByNumber):
             array = align_by_labels(array, self.X, name, shared_dims)
             return _unwrap_data_array(array, self.dim_order)
         if name == "mask":
-            # The mask is no DataArray, so this only checks its labels.
+            # This is called only to raise if the mask's labels contradict those of X.
             align_mask(array, self.X)
         if self.dim_order == tuple(self.X.dims) or not masks.is_array_mask(array):
             return array
@@ -299,7 +318,7 @@ def _is_still_on_disk(X: Array) -> bool:
 
 
 def _unwrap_data_array(X: Array, dims: Sequence[Hashable]) -> Array:
-    """Return a DataArray's bare data with these dimensions, without loading it.
+    """Return a DataArray's data with the axes ``dims``, without loading it.
 
     A dimension that X lacks gets length 1.
     """
@@ -316,6 +335,10 @@ class _StoredVariable(StoredArray):
     """
 
     def __init__(self, X: Array, dims: Sequence[Hashable]) -> None:
+        """Present an unloaded DataArray as an array whose axes are ``dims``.
+
+        A dimension that X lacks gets length 1.
+        """
         self._variable = X.variable
         self._dims = tuple(dims)
         self.shape = tuple(X.sizes.get(dim, 1) for dim in dims)
@@ -327,7 +350,7 @@ class _StoredVariable(StoredArray):
             self.chunks = tuple(file_chunks.get(dim, 1) for dim in dims)
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        """Read a box from the file, and return it with its axes in the chosen order."""
+        """Read a slice of each axis from the file, with the axes in ``_dims`` order."""
         # np.index_exp makes a tuple of a lone slice.
         slice_by_dim = dict(zip(self._dims, np.index_exp[box], strict=False))
         part = self._variable.isel(slice_by_dim, missing_dims="ignore").compute()

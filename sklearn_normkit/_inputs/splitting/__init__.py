@@ -46,10 +46,11 @@ def make_splitter(
     *,
     keep_frames: bool = True,
 ) -> Splitter:
-    """Return the splitter for X's kind of container.
+    """Return an object that cuts X into columns, channels or separate inputs.
 
-    ``named_masks`` holds each mask of X under the keyword that it came by, and they are
-    cut as X is. Unless ``keep_frames`` is set, a data frame is read as an array.
+    ``named_masks`` maps the name of each mask argument, such as "mask", to its value.
+    The masks are cut as X is. Unless ``keep_frames`` is set, a data frame is read as an
+    array.
     """
     inputs = multi_input.unpack_inputs(X)
     if inputs is not None:

@@ -33,14 +33,19 @@ class ArraySplitter(ChannelSplitter):
     def __init__(
         self, X: Array, named_masks: Mapping[str, Array], channel_axis: int
     ) -> None:
+        """Read X as numbers, and keep the original for labels and exact integers."""
         self.labels = frames.unique_column_labels(X)
+        # The base class moves the masks to the library and the device of "like".
         self.like = as_array(X)
         super().__init__(self.like, named_masks, channel_axis)
         self.original = X
-        # This is None unless reading X as floats may have rounded some integers.
+        # This is X as Python objects if reading it as floats may have rounded some
+        # integers, and None otherwise.
         self._unrounded: Array = as_objects_if_rounded(X, self.like)
 
     def selectable_labels(self) -> list[Hashable] | None:
+        """Return the labels by which a user can pick channels: a DataArray's
+        coordinates or a frame's column labels. Return None if X has neither."""
         if is_data_array(self.original):
             index = axis_labels(self.original, self.axis)
             if index is not None:
@@ -48,18 +53,27 @@ class ArraySplitter(ChannelSplitter):
         return self.labels
 
     def take_values(self, location: list[int], rows: slice = ALL) -> Array:
-        # Rounding would make one key of two ids, so such channels stay Python objects.
+        """Return these rows of the channels at the positions in ``location``."""
+        # Two large integer ids could round to the same float, so channels that hold
+        # such integers are returned as Python objects.
         if self._has_rounded_integers(location):
             return take_channels(self._unrounded[rows], location, self.axis)
         return take_channels(self.X[rows, ...], location, self.axis)
 
     def join(self, pieces: Sequence[Piece], labels: ColumnLabels = None) -> Array:
+        """Assemble the pieces along the channel axis, into one array of X's library.
+
+        Each piece has ``values`` for the channel positions ``target`` of the result, or
+        None to copy X's channels at ``source`` there. ``labels`` is unused, since an
+        array has no column labels.
+        """
         filled, untouched = separate_untouched(pieces)
         if untouched.source:
             values = take_channels(self.X, untouched.source, self.axis)
             filled.append(Piece(untouched.source, untouched.target, values))
         if not filled:
             leading_axes = (ALL,) * self.axis
+            # Every channel was dropped, so the channel axis gets length 0.
             return self.X[(*leading_axes, slice(0), ...)]
         arrays = [piece.values for piece in filled]
         dtype = multi_input.common_dtype(arrays)
@@ -95,7 +109,8 @@ class ArraySplitter(ChannelSplitter):
         return np.ma.MaskedArray(result, hidden)
 
     def _check_integers_survive(self, positions: list[int], dtype: object) -> None:
-        """Raise if a result of this dtype would round an integer in these channels."""
+        """Raise if a result of this dtype would round an integer in the channels at
+        ``positions``, which are meant to pass through unchanged."""
         arrays = self._integer_arrays(positions)
         are_exact = all(_casts_exactly(integers, dtype) for integers in arrays)
         if not are_exact or self._has_rounded_integers(positions):
@@ -106,7 +121,9 @@ class ArraySplitter(ChannelSplitter):
             )
 
     def _integer_arrays(self, positions: list[int]) -> list[Array]:
-        """Return those of these channels that the user gave in an integer dtype."""
+        """Return, as arrays, those channels at ``positions`` that the user gave in an
+        integer dtype."""
+        # Without column labels, X was an array, whose channels share one dtype.
         if self.labels is None:
             if devices.is_floating(self.X):
                 return []
@@ -123,6 +140,7 @@ class ArraySplitter(ChannelSplitter):
     def _has_rounded_integers(self, positions: list[int]) -> bool:
         """Return whether X was a list or an object array, and some integer in these
         channels lost digits when it was read as a float."""
+        # This holds X's exact Python objects, or is None if none can have been rounded.
         if self._unrounded is None:
             return False
         floats = take_channels(self.X, positions, self.axis)

@@ -65,10 +65,12 @@ class Splitter:
         raise NotImplementedError
 
     def locate(self, fitted_location: Location) -> Location:
-        """Return where X has the part that stood at ``fitted_location`` in the fit.
+        """Return the current positions in X of the columns that stood at
+        ``fitted_location`` during the fit.
 
-        If columns have moved, those that no member uses are left out, since X need not
-        have them.
+        ``moved_columns`` maps fitted positions to current ones, and is None if nothing
+        has moved. It omits columns that no transformer uses, since X need not have
+        them, and so does the result.
         """
         moved = self.moved_columns
         if moved is None:
@@ -84,8 +86,11 @@ class Splitter:
         raise NotImplementedError
 
     def row_blocks(self, location: Location) -> list[slice]:
-        """Return runs of rows in which to take a part, if taking it whole would make a
-        large copy. An empty list means that it should be taken whole."""
+        """Return row slices in which to read the columns at ``location``, if reading
+        them whole would make a large copy.
+
+        An empty list, which is the default, means that they should be read whole.
+        """
         return []
 
     def join(self, pieces: Sequence[Piece], labels: ColumnLabels = None) -> Array:
@@ -103,6 +108,10 @@ class ChannelSplitter(Splitter):
     def __init__(
         self, X: Array, named_masks: Mapping[str, Array], channel_axis: int
     ) -> None:
+        """Find X's channel axis, and validate each mask against X's shape.
+
+        ``named_masks`` maps the name of each mask argument to its value.
+        """
         self.X = X
         self.original = X
         self.shape = tuple(X.shape)
@@ -113,13 +122,16 @@ class ChannelSplitter(Splitter):
         self._masks = {}
         for name, mask in named_masks.items():
             keep = masks.read_mask(mask, self.shape, self.axis, self.like, name)
-            # A mask of True gives no array, but still has to reach the members.
+            # read_mask gives None for mask=True, which means "nothing is hidden". That
+            # True is kept, since the transformers tell it apart from no mask.
             self._masks[name] = mask if keep is None else keep
 
     def part_locations(self, positions: list[int]) -> list[Location]:
         return [positions] if positions else []
 
     def take_masks(self, location: list[int], rows: slice = ALL) -> dict[str, Array]:
+        """Return each mask, by argument name, cut to these rows and to the channel
+        positions in ``location``. A mask of None or True is not cut."""
         part_masks = {}
         for name, mask in self._masks.items():
             if masks.is_array_mask(mask):
@@ -132,7 +144,11 @@ class ChannelSplitter(Splitter):
         return part_masks
 
     def row_blocks(self, location: list[int]) -> list[slice]:
-        # Evenly spaced channels are a view. On a device, each block would cost a wait.
+        """Return row slices in which to copy the channels at ``location``, so that each
+        copy stays small. An empty list means that they should be taken whole."""
+        # Evenly spaced channels are a view, and need no copy. An array of another
+        # library than NumPy may be on a GPU, where each block would cost a
+        # synchronization.
         if as_slice(location) or devices.is_foreign(self.like):
             return []
         entries_per_row = math.prod(self.shape[1:]) // self.width * len(location)
@@ -144,8 +160,12 @@ class ChannelSplitter(Splitter):
 
 
 def separate_untouched(pieces: Sequence[Piece]) -> tuple[list[Piece], Piece]:
-    """Return the pieces that bring new channels, and one piece for all the untouched
-    channels, so that those can be taken from X at once. That piece may be empty."""
+    """Return the pieces that have new values, and one piece that merges all the others.
+
+    A piece takes X's channels at ``source`` to the result's positions ``target``. If
+    its ``values`` are None, they pass through untouched, and merging such pieces lets
+    them be taken from X at once. The merged piece may be empty.
+    """
     computed = []
     target_source_pairs: list[tuple[int, int]] = []
     for piece in pieces:
@@ -167,9 +187,10 @@ def output_order(pieces: Sequence[Piece]) -> list[int]:
 
 
 def source_columns(pieces: Sequence[Piece], order: list[int]) -> list[int]:
-    """Return the column of X behind each column of the result.
+    """Return, for each column of the joined result, its position in X.
 
-    ``order`` is the pieces' ``output_order``. No piece may have changed its width.
+    ``order`` is the permutation that sorts the pieces' concatenated columns into the
+    result's order. Each piece must have as many output as ``source`` columns.
     """
     sources = [position for piece in pieces for position in piece.source]
     return [sources[index] for index in order]

@@ -80,11 +80,17 @@ class PandasSplitter(FrameSplitter):
             return self.X.iloc[:, 1:]
         if position == self.width - 1:
             return self.X.iloc[:, :position]
-        # A view of each column, as take_values gives of a tall frame, made PerGroup's
-        # transform of 300,000 rows a third slower.
+        # This copies the columns. Concatenating a view of each one instead made
+        # PerGroup's transform of 300,000 rows a third slower.
         return self.X.iloc[:, self._other_positions(position)]
 
     def join(self, pieces: Sequence[Piece], labels: ColumnLabels = None) -> Array:
+        """Assemble the pieces into a pandas frame with X's index and ``attrs``.
+
+        Each piece has ``values`` for the column positions ``target`` of the result, or
+        None to copy X's columns at ``source`` there. ``labels`` names the result's
+        columns; if it is None, they keep their labels from X.
+        """
         filled, untouched = separate_untouched(pieces)
         if untouched.source:
             values = self.take_values(untouched.source)
@@ -108,10 +114,10 @@ class PandasSplitter(FrameSplitter):
         return result
 
     def join_around(self, position: int, values: Array) -> Array:
-        """Return X with the array ``values`` in place of all the columns but one.
+        """Return X with ``values`` in place of all columns but that at ``position``.
 
-        That column is inserted at its ``position``, because ``join`` would copy the
-        values to put them in order.
+        That column is inserted into a frame that wraps ``values``, which avoids the
+        copy that concatenating and reordering would make.
         """
         # Labels are slow to edit, so the columns are numbered until all are in place.
         result = type(self.X)(values, self.X.index, copy=False)
@@ -129,6 +135,10 @@ class ColumnarSplitter(FrameSplitter):
         return table[self.labels[position]].to_native()
 
     def take_values(self, location: list[int], rows: slice = ALL) -> Array:
+        """Return a frame that shares X's columns at the positions in ``location``.
+
+        ``rows`` is unused: nothing is copied, so this frame is never read in blocks.
+        """
         columns = [frames.get_column(self.X, position) for position in location]
         labels = [self.labels[position] for position in location]
         return frames.frame_from_columns(columns, labels, self.X)
@@ -137,12 +147,19 @@ class ColumnarSplitter(FrameSplitter):
         return []
 
     def join(self, pieces: Sequence[Piece], labels: ColumnLabels = None) -> Array:
+        """Assemble the pieces into a polars frame or an Arrow table, whichever X is.
+
+        Each piece has ``values`` for the column positions ``target`` of the result, or
+        None to copy X's columns at ``source`` there. ``labels`` names the result's
+        columns; if it is None, they keep their labels from X.
+        """
         if not labels:
             sources = source_columns(pieces, output_order(pieces))
             labels = [self.labels[source] for source in sources]
         columns: dict[Hashable, Array] = {}
-        # A one-row polars frame is quicker to extend than to take apart into columns,
-        # so the widest piece that can become one is kept whole.
+        # For a single row of polars, appending columns to a frame is quicker than
+        # making a series of each. So the piece with the most columns that can become
+        # such a frame is kept whole, and the other columns are appended to it.
         row_frame = None
         widest_first = sorted(pieces, key=lambda piece: -len(piece.target))
         for source, target, values in widest_first:
@@ -171,10 +188,13 @@ class ColumnarSplitter(FrameSplitter):
 def _take_pandas_columns(frame: Array, positions: list[int]) -> Array:
     """Return some columns of a pandas frame, as views where that is quicker than the
     copy that indexing by a list makes."""
+    # A single row is too small for a view to save anything.
     if len(frame) > 1:
         even_steps = as_slice(positions)
         if even_steps is not None:
             return frame.iloc[:, even_steps]
+    # A view of each column pays only in a tall frame, and pandas warns of a frame that
+    # is made of very many.
     if len(frame) < MIN_ROWS_FOR_VIEWS or len(positions) > _MAX_VIEWS:
         return frame.take(positions, axis=1)
     views = [frame.iloc[:, position : position + 1] for position in positions]

@@ -34,11 +34,16 @@ class InputSplitter(Splitter):
         inputs: dict[Hashable, Array],
         named_masks: Mapping[str, Array],
     ) -> None:
+        """Hold the ``inputs`` that were unpacked from X, and find each one's masks.
+
+        ``named_masks`` maps the name of each mask argument to its value.
+        """
         self.X = X
         self.original = X
         self.keys = list(inputs)
         self.width = len(inputs)
         self.n_samples = multi_input.num_samples(X)
+        # The first array that is not NumPy's, if any, gives the library and the device.
         self.like = next(filter(devices.is_foreign, inputs.values()), None)
         self._inputs = inputs
         self._masks = {
@@ -47,9 +52,10 @@ class InputSplitter(Splitter):
         }
 
     def restore_arrangements(self, fitted: Arrangements | None) -> None:
-        """Put the dimensions and labels of inputs back into their ``fitted`` order.
+        """Put each DataArray's dimensions and labels into their ``fitted`` order.
 
-        Raise if that would move an input away from a mask that goes by position.
+        Raise if a reordered input has a mask without labels, which would no longer line
+        up with it.
         """
         rearranged = restore_arrangements(self._inputs, fitted)
         for name, input_masks in self._masks.items():
@@ -66,6 +72,10 @@ class InputSplitter(Splitter):
         return self._inputs[location]
 
     def take_masks(self, location: Location, rows: slice = ALL) -> dict[str, Array]:
+        """Return the masks of the input whose key is ``location``, by argument name.
+
+        ``rows`` is unused, since an input is always taken whole.
+        """
         return {
             name: input_masks[location]
             for name, input_masks in self._masks.items()
@@ -73,19 +83,28 @@ class InputSplitter(Splitter):
         }
 
     def join(self, pieces: Sequence[Piece], labels: ColumnLabels = None) -> Array:
+        """Return a collection like X, such as a dict or a tuple, with new inputs.
+
+        Each piece names one input by its key, ``source``, and has its new ``values``,
+        or None to keep the old ones. An input that has no piece is dropped. ``labels``
+        is unused, since it only names the columns of a frame.
+        """
         new_values = {piece.source: piece.values for piece in pieces}
         inputs = {}
         for key, old_values in self._inputs.items():
             if key in new_values:
                 is_untouched = new_values[key] is None
                 inputs[key] = old_values if is_untouched else new_values[key]
-        if len(inputs) == self.width:
+        n_original_inputs = len(self.keys)
+        if len(inputs) == n_original_inputs:
             return multi_input.pack_inputs_like(self.X, inputs)
         if not inputs:
             raise ValueError('Every input is dropped. Set remainder="passthrough".')
+        # X's exact type, such as a named tuple, may need all its fields, so the
+        # remaining inputs go into a basic collection of the same kind.
         kind = multi_input.collection_kind(self.X)
-        if kind != "dict" and self.keys == list(range(self.width)):
-            # Inputs that are known by position close the gaps that dropped ones leave.
+        if kind != "dict" and self.keys == list(range(n_original_inputs)):
+            # The keys are positions, so the remaining inputs are renumbered from 0.
             inputs = dict(enumerate(inputs.values()))
         return multi_input.pack_inputs(kind, inputs)
 
@@ -93,10 +112,12 @@ class InputSplitter(Splitter):
 def masks_by_input(
     mask: Array, keys: list[Hashable], name: str = "mask"
 ) -> dict[Hashable, Array]:
-    """Return the mask of each input that has one, under the input's key.
+    """Return a dict from the key of each of X's inputs to its mask.
 
-    ``mask`` is a container of masks; or one that serves all the inputs, which must be
-    None, True or of shape (n_samples,). ``name`` is its keyword, for messages.
+    ``mask`` is either a collection of masks, such as a dict or a tuple, in which an
+    input may be missing or None if it has no mask; or a single mask for all the
+    ``keys``, which must be None, True or of shape (n_samples,). ``name`` is the
+    argument's name, for messages.
     """
     input_masks = multi_input.unpack_inputs(mask, name)
     if input_masks is None:
