@@ -84,8 +84,10 @@ class Flatten(Transformer[FlattenState]):
                 raise ValueError("X has no samples, so there is nothing to fit.")
             shapes = {key: tuple(array.shape[1:]) for key, array in arrays.items()}
             container = multi_input.collection_kind(X)
+            # container is None for a lone array, which then has the key None.
             n_features_in = len(arrays) if container else arrays[None].shape[1]
             schema = Schema.from_labels(n_features_in, frames.unique_column_labels(X))
+            # Record the device and the order of any labels, to check later data by.
             schema = schema.mark_has_data(_find_foreign_array(arrays))
             schema = schema._replace(arrangements=record_arrangements(inputs) or None)
             state = FlattenState(
@@ -110,6 +112,7 @@ class Flatten(Transformer[FlattenState]):
         """
         state = self._fitted_state()
         inputs, arrays = _read_inputs(X, state.schema.arrangements)
+        # Check the names of the inputs, the device and the columns against the fit.
         involves_frame = frames.is_frame(X) or state.schema.feature_names is not None
         multi_input.check_input_keys(arrays, state.shapes, framed=involves_frame)
         foreign_array = _find_foreign_array(arrays)
@@ -120,11 +123,13 @@ class Flatten(Transformer[FlattenState]):
         tables = []
         for key, fitted_shape in state.shapes.items():
             array = arrays[key]
-            if key is not None:  # The schema has checked the columns of a lone frame.
+            # A lone array or frame has the key None, and was checked above.
+            if key is not None:
                 names.check_same_names(state.columns[key], columns[key])
             self._check_sample_shape(key, tuple(array.shape[1:]), fitted_shape)
             if devices.is_foreign(foreign_array):
-                # Other libraries have no masked arrays, so NaN marks what is masked.
+                # Some input is not NumPy's, so all move to its library and device.
+                # Masked arrays do not exist there, so masked entries become NaN.
                 array = devices.move(fill_masked_with_nan(array), foreign_array)
             tables.append(_reshape_samples(array, (math.prod(fitted_shape),)))
 
@@ -162,10 +167,11 @@ class Flatten(Transformer[FlattenState]):
             arrays[key] = _reshape_samples(table[:, start:stop], shape)
             start = stop
         if state.container:
+            # The fit was on several inputs. A lone array has the key None instead.
             return multi_input.pack_inputs(state.container, arrays)
         if column_names is None:
             return arrays[None]
-        # Only a frame that came with names may go back as the frame of set_output.
+        # set_output applies only if X came as a frame with column names.
         return self._wrap_output(arrays[None], X)
 
     def get_feature_names_out(
@@ -184,9 +190,10 @@ class Flatten(Transformer[FlattenState]):
         """
         stems = super().get_feature_names_out(input_features)
         state = self._fitted_state()
-        # Each part is a stem, and the shape whose indices are appended to it.
+        # Each part is the start of a name, and a shape whose indices are appended.
         parts = []
         if state.container is None:
+            # A lone array has the key None, and a stem for each index of its axis 1.
             parts = [(stem, state.shapes[None][1:]) for stem in stems]
         else:
             for stem, (key, shape) in zip(stems, state.shapes.items(), strict=True):
@@ -257,14 +264,12 @@ def _read_inputs(
     if inputs is None:
         inputs = restore_arrangements({None: X}, arrangements)
         array = _as_array_or_dask(inputs[None], "X")
-        Axes.from_shape(
-            array.shape
-        )  # This raises for fewer than two axes, or no features.
+        # This raises for fewer than two axes, or no features.
+        Axes.from_shape(array.shape)
         return inputs, {None: array}
     inputs = restore_arrangements(inputs, arrangements)
-    multi_input.count_shared_samples(
-        inputs
-    )  # This raises if the inputs differ in length.
+    # This raises if the inputs differ in length.
+    multi_input.count_shared_samples(inputs)
     arrays = {
         key: _as_array_or_dask(value, f"Input {key!r}") for key, value in inputs.items()
     }
@@ -281,7 +286,8 @@ def _as_array_or_dask(X: Array, name: str) -> Array:
     if frames.is_dask_frame(X):
         raise TypeError(f"{name} is a Dask frame. Convert it with .to_dask_array().")
     as_array(np.empty(0, X.dtype), name)  # This raises if the dtype is not numeric.
-    # Dask gives NaN for a length that it does not know, and finds it out in place.
+    # Dask gives NaN for an unknown length. compute_chunk_sizes finds the lengths, but
+    # works in place, so it gets a copy.
     if math.isnan(math.prod(X.shape[1:])):
         return X.copy().compute_chunk_sizes()
     return X

@@ -142,7 +142,9 @@ class PadSequences(Transformer[PadState]):
                 raise ValueError('Every sequence is empty, so length="longest" is 0.')
             self._check_lengths(sequences, length)
 
+            # table_width is the number of columns if X was 2-D, and otherwise None.
             n_features_in = sequences.table_width or sequences.n_channels
+            # The schema records the labels and the device, to check later data by.
             schema = Schema.from_labels(n_features_in, sequences.labels)
             schema = schema._replace(coords=sequences.coords).record_arrangement(X)
             state = PadState(
@@ -169,7 +171,7 @@ class PadSequences(Transformer[PadState]):
         state = self._fitted_state()
         self._check_params()
         sequences = read_sequences(X, self._time_axis, self.n_channels_)
-        self._check_schema(state, X, sequences)
+        self._check_device_and_labels(state, X, sequences)
         self._check_channels(sequences.n_channels)
         self._check_lengths(sequences, self.length_)
         return sequences.pad(self.length_, self.pad_value, at_end=self.side == "end")
@@ -207,7 +209,8 @@ class PadSequences(Transformer[PadState]):
         n_steps = is_real_step.shape[1]
         if self.side == "start":
             is_real_step = is_real_step[:, ::-1]
-        # A sequence reaches to its last real step, so padding inside it is kept.
+        # Number the real steps from 1, so that the largest number is the length. Any
+        # padding before the last real step stays in the sequence.
         step_numbers = is_real_step * np.arange(1, n_steps + 1)
         lengths = step_numbers.max(axis=1, initial=0).tolist()
 
@@ -242,9 +245,8 @@ class PadSequences(Transformer[PadState]):
         names : ndarray of str objects, of shape (`n_channels_`,)
         """
         names = super().get_feature_names_out(input_features)
-        if (
-            self._fitted_state().tabular
-        ):  # The table's columns were steps of one channel.
+        if self._fitted_state().tabular:
+            # The fit was on a table, whose columns are the time steps of one channel.
             return np.array(["x0"], dtype=object)
         return names
 
@@ -266,6 +268,7 @@ class PadSequences(Transformer[PadState]):
             is_real_entry = self._find_real_entries(X)
         shape = (X.shape[0], X.shape[self._time_axis])
         if is_real_entry is None:
+            # None means that every entry is real.
             return np.ones(shape, bool)
         is_real_step = devices.namespace(X).any(is_real_entry, axis=channel_axis)
         return np.broadcast_to(devices.to_host(is_real_step), shape)
@@ -273,6 +276,7 @@ class PadSequences(Transformer[PadState]):
     def _find_real_entries(self, X: Array) -> Array | None:
         """Return where X is neither ``pad_value`` nor masked; None means everywhere."""
         if math.isnan(self.pad_value):
+            # Only NaN is unequal to itself.
             differs = X == X
         else:
             # This is None if the dtype of X cannot hold the value.
@@ -285,19 +289,27 @@ class PadSequences(Transformer[PadState]):
             return is_unmasked
         return np.asarray(differs) & is_unmasked
 
-    def _check_schema(self, state: PadState, X: Array, sequences: SequenceList) -> None:
-        """Raise if the sequences of X differ from the fitted ones in device or labels.
+    def _check_device_and_labels(
+        self, state: PadState, X: Array, sequences: SequenceList
+    ) -> None:
+        """Raise if the sequences read from X differ from the fitted ones in device or
+        labels.
 
-        If a table was fitted, they must also have its width.
+        If the fit was on a 2-D table (``state.tabular``), X must also have as many
+        columns.
         """
         schema = state.schema
         schema.check_same_device(sequences.first_piece, self._name, "transform")
         if sequences.lengths:  # An empty list has no labels to compare.
-            schema.check_labels(sequences.labels, self._name, not state.tabular)
+            # The columns of a table are time steps, whose labels are checked less
+            # strictly.
+            are_channels = not state.tabular
+            schema.check_labels(sequences.labels, self._name, are_channels)
         # This raises if the channels of a DataArray are labelled differently.
         find_fitted_positions(
             schema.coords, sequences.coords, (sequences.n_channels,), by_name=False
         )
+        # This raises if a DataArray has its dimensions or labels in another order.
         schema.check_arrangement(X)
         if state.tabular:
             check_width(sequences.table_width, schema.width, self._name)
@@ -324,6 +336,7 @@ class PadSequences(Transformer[PadState]):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        # It takes any array, but the tag also promises that the inverse returns one.
+        # Any array API input works, but the tag would also promise that
+        # inverse_transform returns an array, and it returns a list.
         tags.array_api_support = False
         return tags

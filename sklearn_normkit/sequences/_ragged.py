@@ -62,10 +62,12 @@ class SequenceList(NamedTuple):
     def pad(self, length: int, pad_value: float, *, at_end: bool) -> Array:
         """Return all the sequences in one 3-D array, cut or padded to ``length`` steps.
 
-        That happens at their end if ``at_end``, and otherwise at their start.
+        That happens at their end if ``at_end``, and otherwise at their start. Each of
+        ``self.pieces`` is a 3-D array of sequences that have the same length.
         """
         dtype, fill = self._choose_dtype(pad_value)
         if devices.is_foreign(self.first_piece):
+            # Arrays of other libraries than NumPy may not allow writing in place.
             padded_pieces = [
                 self._pad_foreign_piece(piece, length, fill, dtype, at_end)
                 for piece in self.pieces
@@ -81,6 +83,8 @@ class SequenceList(NamedTuple):
         start = 0
         for piece in self.pieces:
             piece = piece[self._index_kept_steps(piece, length, at_end)]
+            # Find the steps of out that the piece fills. The index for axis 0 is
+            # replaced by the piece's own samples.
             _, *steps = self._index_kept_steps(out, piece.shape[self.time_axis], at_end)
             samples = slice(start, start + len(piece))
             out[(samples, *steps)] = piece
@@ -120,7 +124,7 @@ class SequenceList(NamedTuple):
         return tuple(index)
 
     def _choose_dtype(self, pad_value: float) -> tuple[Any, Any]:
-        """Return the dtype of the padded array, and ``pad_value`` as that holds it.
+        """Return the dtype of the padded array, and ``pad_value`` cast to that dtype.
 
         It is the sequences' own dtype, or the widest float if they are integers that
         cannot hold the value.
@@ -130,6 +134,7 @@ class SequenceList(NamedTuple):
         nonempty = [piece for piece in self.pieces if piece.shape[self.time_axis]]
         dtype = multi_input.common_dtype(nonempty or self.pieces)
         template = xp.empty(0, dtype=dtype, device=devices.device(self.first_piece))
+        # This is None if an integer or boolean dtype cannot hold the value.
         fill = masks.cast_mask_value(pad_value, template)
         if fill is None:
             return devices.widest_float(self.first_piece), float(pad_value)
@@ -150,6 +155,7 @@ def read_sequences(X: Any, time_axis: int, n_channels: int = 1) -> SequenceList:
     if items is None:
         return _read_stacked_sequences(X, time_axis)
     if not items:
+        # Either of the last two axes may hold the channels, so both get that length.
         no_sequences = np.empty((0, n_channels, n_channels))
         return SequenceList([no_sequences], time_axis, is_flat=False)
     return _read_listed_sequences(items, time_axis)
@@ -169,9 +175,8 @@ def _list_items(X: Any) -> list[Any] | None:
 def _read_stacked_sequences(X: Any, time_axis: int) -> SequenceList:
     """Read sequences of one length: a 3-D array, or a table with one in each row."""
     array = as_array(X)
-    Axes.from_shape(
-        array.shape, 1
-    )  # This raises for fewer than two axes, or an empty axis 1.
+    # This raises for fewer than two axes, or an empty axis 1.
+    Axes.from_shape(array.shape, 1)
     if array.ndim > 3:
         raise ValueError(
             f"X has shape {tuple(array.shape)}, but a sequence has one or two axes."
@@ -189,7 +194,10 @@ def _read_stacked_sequences(X: Any, time_axis: int) -> SequenceList:
 
 
 def _read_listed_sequences(items: list[Any], time_axis: int) -> SequenceList:
-    """Read one or more separate sequences, and check that their channels agree."""
+    """Read a list of 1-D or 2-D sequences, and check that their channels agree.
+
+    Each becomes a 3-D array of one sample, with its steps on ``time_axis`` (1 or 2).
+    """
     channel_axis = other_axis(time_axis)
     pieces = []
     is_flat = True
@@ -266,5 +274,6 @@ def _find_shared_coords(
     shared = coords_for_axes(items[0], [channel_axis])
     for item in filter(is_data_array, items):
         coords = coords_for_axes(item, [channel_axis]) if item.ndim == 2 else None
+        # This is called only to raise if the labels differ, or are in another order.
         find_fitted_positions(shared, coords, (n_channels,), by_name=False)
     return shared

@@ -19,8 +19,12 @@ from sklearn_normkit.scalers import Strategy
 def apply_members(
     method: str, data: SplitData, jobs: Sequence[Job], settings: Settings
 ) -> list[Piece]:
-    """Call "transform" or "inverse_transform" of each job's member on its part, and
-    return the pieces of the result, with those that pass through untouched."""
+    """Call "transform" or "inverse_transform" of each job's transformer.
+
+    A job says which columns or input to read (``source``), and where the result goes
+    (``target``). Return the pieces from which the caller joins the result. A piece
+    without values stands for a part that passes through unchanged.
+    """
     splitter = data.splitter
     is_inverse = method != "transform"
 
@@ -29,59 +33,62 @@ def apply_members(
         group = job.group
         part, metadata = data.take_part(job.source)
         if is_inverse and group.names and frames.is_frame(part):
-            # The member knows its columns without the prefix that solved a clash.
+            # Restore the transformer's own column names, since the transform may have
+            # put "group__" in front to make them unique.
             part = _rename_columns(part, group.names)
         member = group.make_member(settings.channel_axis)
         result = member.apply(method, part, metadata, job.subset)
         if isinstance(splitter, ChannelSplitter):
             check_result_shape(member, result, len(job.target), splitter)
         elif is_inverse and group.flat:
-            # The input had one axis in the fit, and gets that shape back.
+            # The input was 1-D in the fit, so its one column becomes 1-D again.
             if frames.is_frame(result):
                 result = np.asarray(result)
             result = result[:, 0]
         return Piece(job.source, job.target, result)
 
-    ready_pieces = [
+    # A group that is not active has "passthrough" in place of a transformer.
+    finished_pieces = [
         Piece(job.source, job.target) for job in jobs if not job.group.active
     ]
     remaining_jobs = [job for job in jobs if job.group.active]
     shortcut = None if is_inverse else _scale_single_row(data, remaining_jobs)
     if shortcut is not None:
         scaled_piece, remaining_jobs = shortcut
-        ready_pieces.insert(0, scaled_piece)
+        finished_pieces.insert(0, scaled_piece)
     n_jobs = limit_jobs_on_gpu(splitter.X, settings.n_jobs)
-    return map_in_parallel(run_job, remaining_jobs, n_jobs) + ready_pieces
+    return map_in_parallel(run_job, remaining_jobs, n_jobs) + finished_pieces
 
 
 def _scale_single_row(
     data: SplitData, jobs: list[Job]
 ) -> tuple[Piece, list[Job]] | None:
-    """Do the jobs of all plain strategies at once, if X is a frame of a single row.
+    """Scale a one-row data frame by a fast path, for serving a model.
 
-    This shortcut for serving reads their numbers in one go. It returns them, scaled, as
-    one piece, and the jobs that are left. None means that the shortcut does not apply.
+    Slicing a frame for each transformer is slow, so the columns of all the scalers that
+    need no validation are read into one NumPy row. Return that row, scaled, and the
+    jobs that are left; or None if the fast path does not apply.
     """
     splitter = data.splitter
     if splitter.n_samples != 1 or data.has_metadata or not frames.is_frame(splitter.X):
         return None
-    plain_jobs = []
+    fast_jobs = []
     other_jobs = []
     for job in jobs:
-        if _is_plain_strategy(job, splitter.labels):
-            plain_jobs.append(job)
+        if _can_skip_validation(job, splitter.labels):
+            fast_jobs.append(job)
         else:
             other_jobs.append(job)
-    if not plain_jobs:
+    if not fast_jobs:
         return None
-    sources = [column for job in plain_jobs for column in job.source]
+    sources = [column for job in fast_jobs for column in job.source]
     row = rows.read_single_row(splitter.X, sources)
     if row is None:
         return None
     # The row is scaled in place, and may be the frame's own memory.
     row = row.copy()
     start = 0
-    for job in plain_jobs:
+    for job in fast_jobs:
         stop = start + len(job.source)
         part = row[:, start:stop]
         scaled = _scale_rows(job.group.transformer, part)
@@ -89,7 +96,7 @@ def _scale_single_row(
             return None
         part[:] = scaled
         start = stop
-    targets = [column for job in plain_jobs for column in job.target]
+    targets = [column for job in fast_jobs for column in job.target]
     return Piece(sources, targets, row), other_jobs
 
 
@@ -100,16 +107,21 @@ def _scale_rows(strategy: Strategy, table: np.ndarray) -> np.ndarray | None:
     return scaling.apply_to_rows(table)
 
 
-def _is_plain_strategy(job: Job, labels: ColumnLabels) -> bool:
-    """Return whether the job's member is a strategy whose ``transform`` would only
-    scale the part, with nothing to check or warn of. ``labels`` are X's columns."""
-    member = job.group.transformer
-    if not isinstance(member, Strategy) or overrides(member, "transform"):
+def _can_skip_validation(job: Job, labels: ColumnLabels) -> bool:
+    """Return whether the job's transformer is one of this package's scalers, and its
+    ``transform`` would have no column names or mask to complain of.
+
+    ``labels`` are the column labels of all of X.
+    """
+    scaler = job.group.transformer
+    if not isinstance(scaler, Strategy) or overrides(scaler, "transform"):
         return False
-    state = member._state
+    state = scaler._state
     if state is None or state.schema.feature_names is None or not labels:
         return False
-    if member._needs_mask(state.schema) or state.given_labels:
+    # The full transform checks for a forgotten mask, and against any labels that came
+    # with statistics from the user.
+    if scaler._needs_mask(state.schema) or state.given_labels:
         return False
     part_labels = [labels[column] for column in job.source]
     return bool(part_labels == state.schema.feature_names.tolist())

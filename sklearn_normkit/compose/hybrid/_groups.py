@@ -61,14 +61,19 @@ class Group(NamedTuple):
 
     @property
     def used_columns(self) -> list[int]:
-        """The positions in X of the group's columns, less any that its member drops
-        because that member is, or starts with, a hybrid itself."""
+        """The positions in X of the group's columns that reach the result.
+
+        That is all of them, unless the transformer starts with a nested
+        MultiInputHybrid that drops some.
+        """
+        # Without new column names, the transformer gives one column for each it gets.
         if self.names is None:
             return list(self.location)
         first = first_step(self.transformer)
         # Only the state of a hybrid has used_columns.
         inner_columns = getattr(getattr(first, "_state", None), "used_columns", None)
-        # A frozen hybrid was fitted on other columns, and is not among the learners.
+        # A hybrid inside a FrozenEstimator was fitted on other columns, so its
+        # positions do not apply. streaming_steps leaves it out.
         if inner_columns is not None and first in streaming_steps(self.transformer):
             return [self.location[column] for column in inner_columns]
         return list(self.location)
@@ -88,8 +93,12 @@ class Group(NamedTuple):
 def make_groups(
     triples: Sequence[Triple], remainder: BaseEstimator, splitter: Splitter
 ) -> list[Group]:
-    """Return an unfitted group for each part of X that a selector picks, and for the
-    remainder. Each has its own clone of the transformer. Raise if selectors overlap."""
+    """Resolve the user's (name, transformer, selector) triples on the splitter's X.
+
+    Return unfitted groups, each of which pairs some columns, or one of several inputs,
+    with its own clone of the transformer. What no selector picks goes to ``remainder``.
+    Raise if selectors overlap.
+    """
     resolver = SelectorResolver(
         splitter.width,
         splitter.selectable_labels(),
@@ -124,10 +133,11 @@ def make_groups(
 
 
 def check_members_suit_split(groups: Sequence[Group], splitter: Splitter) -> None:
-    """Raise if a member would be silently wrong on some channels of an array.
+    """Raise if a group's transformer would silently go wrong on a slice of channels.
 
-    That is so if it has its channels on another axis than the hybrid splits, or if it
-    finds padding by a ``mask_value``, which takes all the channels to tell.
+    That is so if its ``channel_axis`` is not the axis that is sliced. It is also so if
+    it has a ``mask_value``: a time step is padding only if all the channels hold that
+    value, which a slice cannot show.
     """
     if not isinstance(splitter, ChannelSplitter):
         return
@@ -136,6 +146,8 @@ def check_members_suit_split(groups: Sequence[Group], splitter: Splitter) -> Non
         wrong_axis = find_conflicting_axis(
             group.transformer, splitter.axis, axis_from_end
         )
+        # With another library's step, N-D data may become a table, so the axis is
+        # checked when the transformer is called.
         if wrong_axis is not None and has_only_normkit_steps(group.transformer):
             raise ValueError(
                 f"The member of the group {group.name!r} has "

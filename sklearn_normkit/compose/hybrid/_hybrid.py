@@ -134,10 +134,11 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     def _from_fixed_members(
         cls, members: dict[int, BaseEstimator], count: int | None
     ) -> Self:
-        """Return a hybrid over several inputs that needs no fit, since its ``members``,
-        given by the position of their input, have fixed statistics.
+        """Return an instance that can transform a tuple of arrays without a fit.
 
-        It takes ``count`` inputs, or any number if that is None.
+        ``members`` maps an input's position to a scaler that already has its
+        statistics. The other inputs pass through. ``count`` is the number of inputs to
+        expect, or None for any number.
         """
         positions = sorted(members)
         triples = [(f"input_{index}", members[index], index) for index in positions]
@@ -150,7 +151,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         plan = self._fitted_state()
         if plan.keys is None:
             return Bunch(**{group.name: group.transformer for group in plan.groups})
-        # With several inputs, each group has a clone for every input that it selects.
+        # The fit was on a collection of inputs, such as a dict of arrays. Each named
+        # group then has a fitted clone for every input that it selects.
         clones: dict[str, dict[Hashable, BaseEstimator]] = {
             name: {} for name in self._group_names()
         }
@@ -168,7 +170,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             )
         keys: Sequence[Hashable] = plan.keys
         if plan.fixed and plan.schema.width:
-            # A fixed plan has keys only for the inputs that it scales.
+            # A plan built from given statistics lists only the inputs that it scales.
+            # Its width is the number of all the inputs.
             keys = range(plan.schema.width)
         groups = plan.get_input_groups(keys, self.remainder)
         return {group.location: group.transformer for group in groups}
@@ -207,6 +210,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             If the call raises, it stays as it was.
         """
         if not params:
+            # The inherited fit takes no routed keywords, so it serves only this case.
             return super().fit(X, y, sample_weight, mask=mask)
         self._check_routed_params("fit", params)
         with self._fit_transaction(X, y):
@@ -325,6 +329,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         self._check_routed_params("inverse_transform", params)
         metadata = params | _routing.drop_none(mask=mask)
         if plan.keys is not None:
+            # The fit was on a collection of inputs, such as a dict of arrays.
             if channels is None:
                 plan = self._get_plan_for_inputs(X)
             return invert_inputs(plan, X, metadata, channels, settings, self.remainder)
@@ -357,13 +362,15 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         input_names = list(super().get_feature_names_out(input_features))
         plan = self._fitted_state()
         if plan.keys is None:
+            # The fit was on one array or frame.
             groups = [
                 _naming.rename_new_columns(group, input_names) for group in plan.groups
             ]
             return np.array(_naming.output_names(groups, input_names), dtype=object)
+        # The fit was on a collection of inputs, so each kept input gets one name.
         names = input_names
         if input_features is None and all(isinstance(key, str) for key in plan.keys):
-            # Inputs that have names are called by them.
+            # Inputs that have string keys are named by those keys.
             names = plan.kept_keys or input_names
         elif not plan.keeps_layout:
             names = [input_names[plan.keys.index(key)] for key in plan.kept_keys]
@@ -463,7 +470,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             _routing.check_requested(self, method, params)
 
     def _make_settings(self) -> Settings:
-        """Return what the work of one call needs to know of the parameters."""
+        """Return the parameters that the helper functions need, and the names of all
+        the keywords under which a mask may be passed."""
         mask_names = {"mask"}
         if _routing.is_on():
             # A member may have requested its mask under an alias.
@@ -476,10 +484,11 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     def _plan_and_split(
         self, plan: Plan | None, X: Array, metadata: Metadata, settings: Settings
     ) -> tuple[Plan, SplitData]:
-        """Return the plan that is to learn X, and X split for it.
+        """Return the plan (which transformer gets which columns or input) to fit on X,
+        and X wrapped so that it can be cut into those parts.
 
-        That is the given plan if it has met data, and X is then checked against it.
-        Otherwise it is a new plan, for which the selectors are resolved on X.
+        If the given ``plan`` has already seen data, it is kept and X is checked against
+        it. Otherwise a new one is made, by resolving the selectors on X.
         """
         if plan is not None and plan.schema.has_data:
             return plan, split_as_fitted(plan, X, metadata, settings, "partial_fit")
@@ -495,25 +504,28 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         whole: bool,
         params: Metadata = NO_METADATA,
     ) -> Plan | Pending[Plan]:
-        """Return the plan after one more batch, or a task for it if the data is lazy.
+        """Return the fitted state after one more batch, or a task for it if X is lazy.
 
         ``state`` is None before the first batch, ``whole`` says that this batch is all
         the data, and ``params`` is the routed metadata.
         """
         settings = self._make_settings()
-        is_lazy = _lazy.holds_lazy_data(data.X)
-        if state is not None and is_lazy:
-            # The plan may be pickled for a cluster, and must keep its summaries then.
+        has_lazy_part = _lazy.holds_lazy_data(data.X)
+        if state is not None and has_lazy_part:
+            # The state may be pickled for a cluster, and the pickle of a finished fit
+            # would leave out the quantile summaries.
             state = state.mark_members(finished=False)
         source = as_container(data.X)
         if source.lazy:
-            # A bad axis is reported here with the shape of X, and not that of its head.
+            # X is a single lazy array or frame. channel_axis is checked on it first, so
+            # that an error shows its shape and not that of the empty stand-in below.
             source.axes(self.channel_axis)
             plan, _ = self._plan_and_split(state, source.in_memory_part, {}, settings)
             return _lazy.fit_chunks(plan, source, data, params, settings)
         metadata = {**params, **data.keyword_arguments}
         plan, parts = self._plan_and_split(state, data.X, metadata, settings)
-        if is_lazy:
+        if has_lazy_part:
+            # X is a collection of inputs, of which some are lazy.
             return _lazy.fit_lazy_inputs(plan, parts, settings, whole=whole)
         method = "fit" if whole else "partial_fit"
         plan, _ = fit_members(plan, parts, data.y, settings, method)
@@ -559,7 +571,10 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
 
     def _unpack_batch(self, batch: Array, batches: Iterable[Array]) -> dict[str, Array]:
         """Return the arguments of ``partial_fit`` for one batch of ``fit_batches``, if
-        the user gave no ``unpack``. A tuple or a list is ambiguous, and is refused."""
+        the user gave no ``unpack``. A tuple or a list is ambiguous, and is refused.
+
+        ``batches`` is unused, and is there for the signature of the base class.
+        """
         if isinstance(batch, tuple | list):
             raise ValueError(
                 f"A batch is a {type(batch).__name__}, which could be several inputs "
@@ -568,13 +583,14 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         return {"X": batch}
 
     def _mark_finished(self, finished: bool) -> None:
-        """Tell the members whether all the data has come, which decides what a pickle
-        of them holds."""
+        """Tell the fitted transformers whether all the data has come. If so, their
+        pickles leave out the training values that they keep for quantiles."""
         if self._state is not None:
             self._state = self._state.mark_members(finished=finished)
 
     def _check_can_stream(self) -> None:
-        """Raise if batches would skip a user's ``fit``, here or in a member."""
+        """Raise if this estimator or a nested one overrides ``fit`` but not
+        ``partial_fit``, since fitting in batches would skip that override."""
         super()._check_can_stream()
         for member in self._unfitted_members():
             for step in streaming_steps(member):
@@ -590,15 +606,16 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         )
 
     def _merge_unchecked(self, other: Self) -> Self:
-        """Return a new hybrid that has learned the data of both."""
-        # A hybrid that is itself a member has no state until it has met a chunk.
+        """Return a new estimator that is as if fitted on the data of both. The caller
+        has checked that they are compatible."""
+        # When nested in another hybrid, either may not have seen any data yet.
         if other._state is None:
             return self._shallow_copy()
         if self._state is None:
             return other._shallow_copy()
         merged = self._shallow_copy()
-        # It gets clones of the user's transformers, so that set_params on it changes
-        # neither of the two.
+        # Replace the parameters by clones, so that set_params on the merged estimator
+        # changes neither of the originals.
         merged.__dict__.update(vars(clone(self)))
         plan = merge_plans(self._state, other._state, self._make_settings())
         return merged._set_state(plan)
@@ -606,8 +623,12 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     # Transforming -------------------------------------------------------------------
 
     def _get_plan_for_inputs(self, X: Array) -> Plan:
-        """Return the fitted plan. If that is fixed, and so has met no data, check the
-        inputs in X and return a plan that has a group for each of them."""
+        """Return the plan, which says which fitted transformer gets which part of X.
+
+        A "fixed" plan was built from given statistics and has seen no data, so it may
+        not list every input. X must then be a collection of the expected number of
+        arrays, and a plan is made that covers them all.
+        """
         plan = self._fitted_state()
         if not plan.fixed:
             return plan
@@ -639,8 +660,10 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             self._fitted_state(), params, self._make_settings()
         )
         # The chunks are computed later, so they need a copy that no later fit changes.
+        # set_output is reset so that each chunk keeps its own container type.
         snapshot = self._shallow_copy().set_output(transform="default")
-        # A subclass's override has already run, and must not run again on each chunk.
+        # Bind this class's own method to the copy. A subclass's override has already
+        # run, and must not run again on each chunk.
         base_method = getattr(MultiInputHybrid, method).__get__(snapshot)
         function = functools.partial(base_method, **options)
         return _lazy.map_chunks(function, source, mask, self.channel_axis)
@@ -648,6 +671,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     # scikit-learn's protocols -------------------------------------------------------
 
     def __sklearn_is_fitted__(self) -> bool:
+        """Return whether it has seen data, or was built from fixed statistics."""
         if self._state is None:
             return False
         return self._state.fixed or self._state.schema.has_data

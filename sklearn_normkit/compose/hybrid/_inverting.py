@@ -35,25 +35,19 @@ def invert_channels(
     None means all of them. A single column may come as a 1-D array or a series.
     """
     output_schema = _make_output_schema(plan)
-    width = output_schema.width or 0
+    n_columns = output_schema.width or 0
     chosen = None
     if channels is not None:
-        chosen = names.channel_indices(channels, width, output_schema.channel_names)
+        chosen = names.channel_indices(channels, n_columns, output_schema.channel_names)
         _refuse_repeats(chosen, channels)
-        width = len(chosen)
-    # This refuses several inputs. The key None stands for a single array.
+        n_columns = len(chosen)
+    # This raises if X is a collection of arrays. The key None stands for a single one.
     multi_input.check_input_keys(multi_input.unpack_inputs(X) or [None], [None])
 
-    if is_data_array(X) and X.ndim > 1:
-        axis = Axes.from_shape(X.shape, settings.channel_axis).column_axis
-        output_schema.check_columns(X, axis, chosen)
-        table = X
-    elif frames.is_frame(X):
-        table = X
-    else:
-        table = as_array(X)
-    is_lone_column = width == 1 and len(table.shape) == 1
+    table = _read_transformed(X, output_schema, chosen, settings.channel_axis)
+    is_lone_column = n_columns == 1 and len(table.shape) == 1
     if is_lone_column:
+        # Append axes of length 1 until the channel axis exists. They are removed below.
         n_added_axes = count_axes_to_add(settings.channel_axis)
         table = table[:, *[np.newaxis] * n_added_axes]
 
@@ -61,19 +55,22 @@ def invert_channels(
     splitter = data.splitter
     plan.schema.check_same_device(splitter.like, settings.owner, "inverse_transform")
     jobs, restored_columns = make_inverse_jobs(plan.groups, chosen)
+    # A frame that has all the columns, with names, may have them in any order. Any
+    # other X is read by position.
     has_names = any(isinstance(label, str) for label in splitter.labels or ())
     output_names = output_schema.feature_names
     if chosen is None and has_names and plan.framed and output_names is not None:
         jobs = _find_sources_by_name(jobs, list(output_names), splitter)
     else:
         output_schema.check_order(splitter.labels, chosen)
-        check_width(splitter.width, width, settings.owner)
+        check_width(splitter.width, n_columns, settings.owner)
     check_members_suit_split(plan.groups, splitter)
 
     input_names = plan.names_in
     labels = None
     if any(job.group.names is not None for job in jobs):
-        # Some members made columns of their own, so X lacks the fitted labels.
+        # A transformer such as an encoder renamed its columns, so the result cannot
+        # take its labels from X.
         fitted_labels = plan.schema.other_labels or input_names
         labels = [fitted_labels[column] for column in restored_columns]
     pieces = apply_members("inverse_transform", data, jobs, settings)
@@ -94,11 +91,12 @@ def invert_inputs(
     settings: Settings,
     remainder: BaseEstimator,
 ) -> Array:
-    """Return the inverse transform of several inputs, in X's kind of container.
+    """Return the inverse transform of a collection of arrays, such as a dict or a
+    tuple, as the same kind of collection.
 
-    ``channels`` names or numbers the inputs that X holds; None means all that are not
-    dropped. A single chosen input may come, and then returns, without a container.
-    ``remainder`` serves the inputs for which a fixed plan has no group.
+    ``channels`` names or numbers the inputs that X holds; None means all that were not
+    dropped. If it picks just one, X and the result may be a bare array. ``remainder``
+    is the transformer for any input that the fitted ``plan`` does not list.
     """
     if channels is None:
         fitted_keys: Sequence[Hashable] = plan.kept_keys
@@ -121,8 +119,8 @@ def invert_inputs(
         data.splitter.like, settings.owner, "inverse_transform"
     )
 
-    # Inputs that have only a position stand for the chosen ones, in order. Any others
-    # must have the fitted keys.
+    # Inputs that have only positions, as in a tuple, are matched in order, if the user
+    # chose channels or the fit was by position too. Otherwise the keys must match.
     keys_in_X: Sequence[Hashable] = data.splitter.keys or [None]
     is_numbered = keys_in_X == list(range(len(fitted_keys)))
     is_positional = is_numbered and multi_input.collection_kind(X) != "dict"
@@ -131,11 +129,29 @@ def invert_inputs(
         multi_input.check_input_keys(keys_in_X, fitted_keys)
         keys_in_X = fitted_keys
     groups = plan.get_input_groups(fitted_keys, remainder)
+    # Each input is read from its key in X, and its result goes under the same key.
     jobs = [Job(group, key, key) for group, key in zip(groups, keys_in_X, strict=True)]
     result = data.splitter.join(
         apply_members("inverse_transform", data, jobs, settings)
     )
     return result[0] if is_bare else result
+
+
+def _read_transformed(
+    X: Array, output_schema: Schema, chosen: list[int] | None, channel_axis: int
+) -> Array:
+    """Return X as an array, unless it is a frame or a DataArray of two or more axes.
+
+    Raise if such a DataArray's labels are not those of the transform's result, which
+    ``output_schema`` describes. ``chosen`` lists the columns in X; None means all.
+    """
+    if is_data_array(X) and X.ndim > 1:
+        axis = Axes.from_shape(X.shape, channel_axis).column_axis
+        output_schema.check_columns(X, axis, chosen)
+        return X
+    if frames.is_frame(X):
+        return X
+    return as_array(X)
 
 
 def _make_output_schema(plan: Plan) -> Schema:
@@ -144,7 +160,8 @@ def _make_output_schema(plan: Plan) -> Schema:
         return plan.schema
     labels: ColumnLabels = plan.output_labels
     if labels is None:
-        # No member makes new columns, so the result has the fitted ones that are kept.
+        # No transformer makes new columns, so the result has the fitted ones that are
+        # not dropped. other_labels holds labels that are not all strings.
         fitted_labels = plan.schema.other_labels or plan.names_in
         kept = sorted(column for group in plan.kept_groups for column in group.location)
         labels = [fitted_labels[column] for column in kept]
@@ -154,8 +171,12 @@ def _make_output_schema(plan: Plan) -> Schema:
 def _find_sources_by_name(
     jobs: list[Job], output_names: list[str], splitter: Splitter
 ) -> list[Job]:
-    """Return the jobs with the positions at which the splitter's frame has their
-    columns. So far, their sources are positions among ``output_names``."""
+    """Return the jobs with each ``source`` changed to the positions of its columns in
+    the frame that ``splitter`` wraps, which may have them in any order.
+
+    On entry, the sources are positions in ``output_names``. The mapping is also stored
+    in the splitter.
+    """
     needed = [(job.group, job.source) for job in jobs]
     labels = splitter.labels or []
     splitter.moved_columns = find_moved_columns(output_names, labels, needed)
@@ -163,7 +184,8 @@ def _find_sources_by_name(
 
 
 def _resolve_input_keys(plan: Plan, channels: Array) -> Sequence[Hashable]:
-    """Return the keys of the fitted inputs that ``channels`` names or numbers."""
+    """Return the keys (dict keys or tuple positions) of the fitted inputs that the
+    user's ``channels`` picks by name or by position."""
     keys: Sequence[Hashable]
     if plan.keys is not None and not plan.fixed:
         kept_keys = plan.kept_keys
@@ -173,7 +195,8 @@ def _resolve_input_keys(plan: Plan, channels: Array) -> Sequence[Hashable]:
         positions = resolver.resolve(channels, X=None, subject="channels")
         keys = [kept_keys[position] for position in positions]
     else:
-        # A fixed plan knows its inputs by position, and may take any number of them.
+        # A fixed plan was built from given statistics, without data. Its keys are
+        # positions, and its width, the number of inputs, is None if any will do.
         n_inputs = plan.schema.width or sys.maxsize
         keys = names.channel_indices(channels, n_inputs, None)
         if plan.schema.width is None and np.min(channels) < 0:

@@ -35,7 +35,12 @@ def keeps_layout(groups: Sequence[Group]) -> bool:
 
 
 def output_positions(groups: Sequence[Group]) -> list[list[int]]:
-    """Return the positions of each group's columns or channels in the result."""
+    """Return the positions of each group's columns or channels in the result.
+
+    Columns keep their order in X, and dropped ones leave no gap. The new columns that a
+    transformer makes (``group.names``) stand together, where its leftmost input column
+    stood.
+    """
     if keeps_layout(groups):
         return [group.location for group in groups]
     sort_keys: list[list[SortKey]] = []
@@ -53,8 +58,10 @@ def output_positions(groups: Sequence[Group]) -> list[list[int]]:
 def make_inverse_jobs(
     groups: Sequence[Group], chosen: Sequence[int] | None
 ) -> tuple[list[Job], list[int]]:
-    """Return the jobs that invert a transformed array, and the fitted position of each
-    column that they give back, in the order of the inverse's result.
+    """Work out which columns each group's inverse transform reads and writes.
+
+    Return a job for each group that has columns in the array to invert, and the
+    position in the fitted X of each column of the inverse's result.
 
     ``chosen`` lists the columns of the transform's result that the array holds, and the
     inverse keeps their order. If it is None, the array holds them all, and the inverse
@@ -65,7 +72,8 @@ def make_inverse_jobs(
     sort_keys: list[list[SortKey]] = []
     keys_and_columns: list[tuple[SortKey, int]] = []
     for group, outputs in zip(groups, output_positions(groups), strict=True):
-        # "present" numbers those of the member's own outputs that the array holds.
+        # "outputs" are the group's positions in the transform's result, "present"
+        # indexes those that the array holds, and "source" is where it holds them.
         present = list(range(len(outputs)))
         source = outputs
         if chosen:
@@ -80,11 +88,15 @@ def make_inverse_jobs(
             subset = Subset(present, len(outputs))
         columns = _restored_columns(group, subset)
 
+        # The sort keys set the order of the restored columns in the result.
         if not chosen:
+            # They get their order in the fitted X.
             group_keys = [(column, 0) for column in columns]
         elif group.names is None:
+            # Each stands where its transformed column stands in the array.
             group_keys = [(position, 0) for position in source]
         else:
+            # They do not map one to one, so all go where the first source column is.
             leftmost = min(source)
             group_keys = [(leftmost, column) for column in columns]
         # The targets are known only once every group has its sort keys.
@@ -105,6 +117,7 @@ def _restored_columns(group: Group, subset: Subset | None) -> list[int]:
     if subset is None:
         return group.used_columns
     if group.names is not None:
+        # The transformer makes new columns, which do not map one to one to its inputs.
         raise ValueError(
             f"The group {group.name!r} can invert only all of its {subset.width} "
             "columns together. Add the others to X and to channels."

@@ -37,16 +37,17 @@ def holds_lazy_data(X: Array) -> bool:
 
 
 def check_members_take_chunks(plan: Plan, params: Metadata, settings: Settings) -> None:
-    """Raise unless every member can work on the chunks of a lazy X.
+    """Raise unless every transformer in the plan can work on the chunks of a lazy X.
 
-    It must be this package's. It must also do without metadata routing, which may be
-    off where the chunks are worked on: so there can be no routed ``params``, and no
-    request to withhold or rename the weights or the mask.
+    Each must be from this package. None may depend on scikit-learn's metadata routing,
+    which may be off in the workers. So ``params``, the extra keywords to route, must be
+    empty, and no transformer may decline or rename the weights or the mask.
     """
     members = plan.make_members(settings.channel_axis)
     for member in members:
         _refuse_foreign_member(member)
     for member in members:
+        # A request is True, False or an alias. Only True needs no routing.
         has_special_request = any(
             _routing.find_requests(member.transformer, name) - {True}
             for name in (WEIGHT, "mask")
@@ -62,10 +63,12 @@ def check_members_take_chunks(plan: Plan, params: Metadata, settings: Settings) 
 def fit_chunks(
     plan: Plan, source: Container, data: Data, params: Metadata, settings: Settings
 ) -> Plan | Pending[Plan]:
-    """Return the plan once it has also learned one lazy array or frame, ``source``.
+    """Return the fitted state ``plan``, updated with the lazy array or frame
+    ``source``; or a pending task that computes it.
 
-    Each chunk fits a whole unfitted plan, and those merge in a tree. ``data`` has the
-    weights and the mask, and ``params`` any routed metadata, which is refused.
+    Fresh clones of the transformers are fitted on each chunk, and those fits are merged
+    in a tree. ``data`` has the weights and the mask. ``params`` holds any other
+    keywords, and is only there to be refused.
     """
     check_members_take_chunks(plan, params, settings)
     for member in plan.make_members(settings.channel_axis):
@@ -91,7 +94,8 @@ def fit_chunks(
     def merge(first: Plan, second: Plan) -> Plan:
         return merge_plans(first, second, settings)
 
-    # A trial on the head raises any error before the long pass over the data.
+    # in_memory_part has the columns of X but no rows. A trial on it raises errors
+    # before the long pass over the data.
     fit_chunk(source, Data(source.in_memory_part))
     axes = source.axes(settings.channel_axis)
     plan_of_chunks = source.reduce(Reduction[Plan](fit_chunk, merge), data, axes)
@@ -101,17 +105,20 @@ def fit_chunks(
 def fit_lazy_inputs(
     plan: Plan, data: SplitData, settings: Settings, *, whole: bool
 ) -> Plan | Pending[Plan]:
-    """Return the plan once it has also learned several inputs, of which some are lazy.
+    """Return the fitted state ``plan``, updated with a collection of arrays of which
+    some are lazy; or a pending task that computes it.
 
-    The member of each lazy input makes a task, and all the tasks run as one graph.
-    ``whole`` says that this is all the data, as in ``fit``, and not one batch.
+    Inputs in memory are fitted at once. Each lazy one makes a task, and all the tasks
+    run as one graph. ``whole`` says that this is all the data, as in ``fit``, and not
+    one batch.
     """
     splitter = data.splitter
     members = plan.make_members(settings.channel_axis)
     for member in members:
         _refuse_foreign_member(member)
     if WEIGHT in data.shared_metadata and splitter.n_samples and not members:
-        # No member is there to validate the weights.
+        # Everything is passed through or dropped, so no transformer will validate the
+        # weights. This call does, and its result is not needed.
         read_weights(data.shared_metadata[WEIGHT], splitter.n_samples, None)
     tasks = {}
     for group in plan.groups:
@@ -119,7 +126,8 @@ def fit_lazy_inputs(
         if isinstance(member, NativeMember):
             part, metadata = data.take_part(group.location)
             tasks[group.location] = member.learn_lazily(part, metadata, whole=whole)
-    # The function below may travel to a cluster, so it must not refer to the data.
+    # assemble_plan may be pickled for a cluster, so what it needs of the data is worked
+    # out here, and its closure holds no arrays of X.
     keys = list(tasks)
     schema_with_data = plan.schema.mark_has_data(splitter.like)
 
@@ -141,19 +149,22 @@ def map_chunks(
 ) -> Array:
     """Return the lazy result of ``function(chunk, mask=...)`` on each chunk of
     ``source``. Every chunk holds all the channels, and their number may change."""
-    # The head shows the result's width. It also raises now for a lost mask, so that
-    # the chunks need not look for one.
-    head_result = function(source.in_memory_part, mask=None if mask is None else True)
+    # in_memory_part has the columns of X but no rows. A call on it shows how many
+    # channels the result has, and raises now if a mask is required but missing.
+    empty_result = function(source.in_memory_part, mask=None if mask is None else True)
 
-    def apply_to_chunk(chunk: Container, keep: Array, channels: object) -> Array:
-        return function(chunk.X, mask=True if keep is None else keep)
+    def apply_to_chunk(chunk: Container, chunk_mask: Array, channels: object) -> Array:
+        """Apply the function. ``channels`` is unused, as a chunk has them all."""
+        # True means that nothing is masked, and skips the check that was made above.
+        return function(chunk.X, mask=True if chunk_mask is None else chunk_mask)
 
     axis = source.axes(channel_axis).single_kept_axis if source.ndim > 1 else None
     result = source.map(apply_to_chunk, mask, axis, split_channels=False)
+    # An xarray DataArray has map_blocks too, and is told apart by its dims.
     is_dask_array = hasattr(result, "map_blocks") and not hasattr(result, "dims")
     if axis is None or not is_dask_array:
         return result
-    return _declare_width(result, axis, head_result.shape[axis])
+    return _declare_width(result, axis, empty_result.shape[axis])
 
 
 def _declare_width(dask_array: Array, axis: int, width: int) -> Array:
@@ -163,6 +174,7 @@ def _declare_width(dask_array: Array, axis: int, width: int) -> Array:
         return dask_array
     chunks = list(dask_array.chunks)
     chunks[axis] = (width,)
+    # Mapping the identity changes only the chunk sizes that Dask has on record.
     return dask_array.map_blocks(
         _return_unchanged, chunks=tuple(chunks), meta=dask_array._meta
     )

@@ -30,9 +30,12 @@ from sklearn_normkit.scalers import Strategy
 def fit_members(
     plan: Plan, data: SplitData, y: Array, settings: Settings, method: str
 ) -> tuple[Plan, list[Piece]]:
-    """Fit every member on its part, by "fit", "partial_fit" or "fit_transform".
+    """Fit each group's transformer on its part of X, by the ``method`` "fit",
+    "partial_fit" or "fit_transform".
 
-    Return the new plan and the pieces of the result, which only "fit_transform" has.
+    ``plan`` holds the groups, and is not changed. Return the fitted plan, and the
+    transformed parts for the caller to join; those are an empty list unless the method
+    is "fit_transform".
     """
     splitter = data.splitter
     if y is not None and not multi_input.is_xarray_dataset(splitter.original):
@@ -52,17 +55,21 @@ def fit_members(
         if isinstance(splitter, ChannelSplitter):
             group = _record_output_columns(plan, group, member, result, splitter)
         elif _has_several_columns(result):
+            # X is a collection of inputs. If this one is 1-D, the inverse must turn its
+            # several columns into a 1-D array again.
             group = group._replace(flat=has_one_axis(splitter.take_values(location)))
         return group, result
 
     n_jobs = limit_jobs_on_gpu(splitter.X, settings.n_jobs)
     groups_and_results = map_in_parallel(fit_group, plan.groups, n_jobs)
     fitted = plan._replace(groups=[group for group, _ in groups_and_results])
-    # A member's partial_fit accepts a batch in which every value is absent.
+    # partial_fit accepts a batch that is all NaN or masked, so the transformers must be
+    # asked whether they learned anything.
     if has_weight and (method != "partial_fit" or members_have_data(fitted, settings)):
         fitted = fitted._replace(schema=fitted.schema.mark_has_data(splitter.like))
     if not fitted.keeps_layout and fitted.keys is None:
-        # This raises if names clash, which is better now than at the first transform.
+        # Columns of a single table were added or dropped. This raises if their names
+        # clash, which is better now than at the first transform.
         _naming.output_names(fitted.groups, fitted.names_in)
     if method != "fit_transform":
         return fitted, []
@@ -77,7 +84,8 @@ def fit_members(
 
 
 def members_have_data(plan: Plan, settings: Settings) -> bool:
-    """Return whether some member has met a present value, or none needs to."""
+    """Return whether some transformer in the plan has had data to learn from (not just
+    NaN or masked values), or none of them needs any."""
     members = plan.make_members(settings.channel_axis)
     learning_members = [member for member in members if member.needs_data]
     return not learning_members or any(member.has_data for member in learning_members)
@@ -110,10 +118,11 @@ def _validate_weights(data: SplitData) -> tuple[SplitData, bool]:
 def _fit_member(
     member: Member, data: SplitData, location: Location, y: Array, method: str
 ) -> tuple[Member, Array]:
-    """Fit a member on the part at ``location``. Return the fitted member, and as much
-    of its result as it gave, which may be None.
+    """Fit a transformer on the columns or the input at ``location``. Return it fitted,
+    with its output: all rows for "fit_transform", and otherwise a few rows or None.
 
-    A part that would take a large copy is fitted in blocks of rows, if that is exact.
+    Scattered columns must be copied out of X. To save memory, a large copy is made and
+    fitted in blocks of rows, if that gives the same statistics.
     """
     blocks = []
     if method != "fit_transform" and _streams_exactly(member.transformer):
@@ -123,8 +132,8 @@ def _fit_member(
         return member.learn(method, part, y, metadata)
     for rows in blocks:
         part, metadata = data.take_block(location, rows)
-        # The requests of the user's method decide, not those of partial_fit. So the
-        # metadata is routed here, and routing is off for the call itself.
+        # Metadata routing must follow the requests for the method that the user called,
+        # not those for partial_fit. So it is done here, and is off for the call.
         metadata = _routing.select_metadata(member.transformer, method, metadata)
         with config_context(enable_metadata_routing=False):
             member, _ = member.learn("partial_fit", part, y=None, metadata=metadata)
@@ -146,23 +155,25 @@ def _streams_exactly(transformer: BaseEstimator) -> bool:
 def _record_output_columns(
     plan: Plan, group: Group, member: Member, result: Array, splitter: ChannelSplitter
 ) -> Group:
-    """Return the group with the names of any new columns that its fitted member makes.
+    """Return the group with ``names`` set to the new columns that its fitted
+    transformer makes, or to None if each column keeps its place and its name.
 
-    ``result`` has some rows of the member's output, or is None if the fit gave none.
-    On N-D data a member may not change the shape, so that is only checked.
+    ``result`` has some rows of the transformer's output, or is None if the fit gave
+    none. N-D data must keep its shape, so there the result is only checked.
     """
-    is_strategy = isinstance(member.transformer, Strategy)
-    width = len(group.location)
-    # Without a result, only a fitted scope or hybrid has names that tell its columns.
+    is_scaler = isinstance(member.transformer, Strategy)
+    n_columns = len(group.location)
+    # Without a result, only get_feature_names_out can tell the columns. It is not asked
+    # of a scaler, which keeps them, nor of an unfitted or third-party transformer.
     if result is None and (
-        is_strategy or not member.has_data or isinstance(member, ForeignMember)
+        is_scaler or not member.has_data or isinstance(member, ForeignMember)
     ):
         return group
     if len(splitter.shape) > 2:
         if result is not None:
-            check_result_shape(member, result, width, splitter)
+            check_result_shape(member, result, n_columns, splitter)
         return group
-    if is_strategy and result.shape[1:] == (width,):
+    if is_scaler and result.shape[1:] == (n_columns,):
         return group._replace(names=None)
     feature_names = plan.schema.feature_names
     if feature_names is None:

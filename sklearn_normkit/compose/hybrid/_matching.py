@@ -18,8 +18,11 @@ from sklearn_normkit.compose.members._members import Member
 def split_as_fitted(
     plan: Plan, X: Array, metadata: Metadata, settings: Settings, method: str
 ) -> SplitData:
-    """Split data that comes after the fit, and raise unless it holds all that the
-    plan's groups need. ``method`` is the public method that messages name."""
+    """Prepare new data to be cut into the parts of the fit, which ``plan`` records.
+
+    Raise if X is on another device, lacks a needed column or input, or does not suit a
+    transformer. ``method`` is the public method's name, for messages.
+    """
     data = split_data(X, metadata, settings, keep_frames=plan.framed)
     plan.schema.check_same_device(data.splitter.like, settings.owner, method)
     match_to_plan(plan, data.splitter, settings.owner)
@@ -28,26 +31,37 @@ def split_as_fitted(
 
 
 def match_to_plan(plan: Plan, splitter: Splitter, owner: str) -> None:
-    """Raise unless the splitter's X has the fitted columns or inputs.
+    """Raise unless new data has the columns, or the separate inputs, of the fit.
 
-    If they can be matched by their labels but have moved, the splitter is updated so
-    that it finds them. ``owner`` is the class that messages name.
+    ``plan`` records the fit, and ``splitter`` wraps the new data. Columns that have
+    names may come in another order: their new positions are then stored in the
+    splitter. ``owner`` is the estimator's class name, for messages.
     """
-    if plan.keys is not None or splitter.keys is not None:
-        _match_inputs(plan, splitter)
-        return
+    # Only a collection of inputs, such as a dict or a tuple of arrays, has keys.
+    has_several_inputs = plan.keys is not None or splitter.keys is not None
     fitted_names = plan.schema.feature_names
     labels = splitter.labels or []
-    if fitted_names is not None and any(isinstance(label, str) for label in labels):
+    if has_several_inputs:
+        _match_inputs(plan, splitter)
+    elif fitted_names is not None and any(isinstance(label, str) for label in labels):
+        # Columns that the transform drops may be missing.
         needed = [(group, group.used_columns) for group in plan.kept_groups]
         splitter.moved_columns = find_moved_columns(list(fitted_names), labels, needed)
-        return
-    # Without names on both sides, the columns go by position.
+    else:
+        _check_columns_by_position(plan, splitter, owner)
+
+
+def _check_columns_by_position(plan: Plan, splitter: Splitter, owner: str) -> None:
+    """Raise unless the new data in ``splitter`` has the fitted number of columns, and
+    any labels that it has agree with the fit. ``owner`` is a class name for messages.
+    """
     assert isinstance(splitter, ChannelSplitter)
+    # This compares the coordinates of an xarray DataArray.
     plan.schema.check_columns(splitter.original, splitter.axis)
-    # To a PerSample, the columns of a table are time steps, and may have new labels.
+    # This compares the column labels of a frame. A PerSample scaler reads columns as
+    # time steps and not as channels, so their labels may then differ from the fit's.
     are_channels = True
-    if labels:
+    if splitter.labels:
         are_channels = not any(
             contains_per_sample(group.transformer) for group in plan.groups
         )
@@ -56,8 +70,12 @@ def match_to_plan(plan: Plan, splitter: Splitter, owner: str) -> None:
 
 
 def _match_inputs(plan: Plan, splitter: Splitter) -> None:
-    """Raise unless the splitter's X has the fitted inputs, and have the splitter put
-    their dimensions and labels into the fitted order."""
+    """Raise unless the new data in ``splitter`` has the same inputs as the fit.
+
+    Inputs are the arrays in a dict or a tuple, known by key or position. Any DataArray
+    whose order of dimensions and labels ``plan`` has recorded is put back into that
+    order.
+    """
     # The key None stands for a single array or frame.
     present_keys = splitter.keys or [None]
     fitted_keys = plan.keys or [None]
@@ -103,8 +121,12 @@ def find_moved_columns(
 def check_result_shape(
     member: Member, result: Array, width: int, splitter: ChannelSplitter
 ) -> None:
-    """Raise unless each sample of a member's result has the shape of a sample of X,
-    but with ``width`` channels. The result may hold only some of the rows."""
+    """Raise unless a transformer's ``result`` has the shape of X, but with ``width``
+    entries on the channel axis.
+
+    ``splitter`` describes X, and ``member`` is the transformer that messages name. Axis
+    0 is not compared, since the result may hold only some of the rows.
+    """
     expected_shape = list(splitter.shape)
     expected_shape[splitter.axis] = width
     shape = tuple(result.shape)

@@ -8,8 +8,11 @@ from sklearn_normkit.compose.hybrid._split_data import Settings
 def check_plans_can_merge(
     first: Plan, second: Plan, first_axis: int, second_axis: int
 ) -> None:
-    """Raise unless two plans have the same groups, in any order, and each pair of
-    members can be merged. The axes are the ``channel_axis`` of the two hybrids."""
+    """Raise unless the fitted states of two hybrids have the same column groups, in any
+    order, with transformers that can be merged.
+
+    ``first_axis`` and ``second_axis`` are the hybrids' ``channel_axis`` parameters.
+    """
     if _group_roles(first) != _group_roles(second) or first_axis != second_axis:
         raise ValueError(
             "Cannot merge hybrids whose groups differ in their names, in what they "
@@ -44,10 +47,11 @@ def _pair_groups(first: Plan, second: Plan) -> list[tuple[Group, Group]]:
 
 
 def _merge_groups(group: Group, partner: Group, channel_axis: int) -> Group:
-    """Return a group whose member has learned the data of both groups' members."""
+    """Return a group whose transformer is as if fitted on the data of both groups. One
+    that is "passthrough" or "drop" is returned as it is."""
     if not group.active:
         return group
     member = group.make_member(channel_axis).merge(partner.make_member(channel_axis))
-    # A member that has met no data does not know its new columns yet.
+    # A transformer that has seen no data has no names for its output columns yet.
     names = partner.names if group.names is None else group.names
     return group.replace_member(member)._replace(names=names)

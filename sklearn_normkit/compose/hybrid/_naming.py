@@ -16,8 +16,8 @@ from sklearn_normkit.compose.hybrid._layout import output_positions
 def output_names(groups: Sequence[Group], input_names: Sequence[str]) -> list[str]:
     """Return the names of the result's columns, given those of X's columns.
 
-    A column that a member has made gets ``group__`` in front if its name clashes with
-    another. Raise if it still clashes then.
+    A new column that a transformer makes (one in ``group.names``) gets the group's name
+    and "__" in front if its name clashes with another. Raise if it still clashes then.
     """
     name_and_group_by_position = {}
     for group, positions in zip(groups, output_positions(groups), strict=True):
@@ -33,9 +33,9 @@ def output_names(groups: Sequence[Group], input_names: Sequence[str]) -> list[st
             name = f"{group.name}__{name}"
         names.append(name)
 
-    name_counts = Counter(names)
+    prefixed_counts = Counter(names)
     for position, (_, group) in name_and_group_by_position.items():
-        if group.names is not None and name_counts[names[position]] > 1:
+        if group.names is not None and prefixed_counts[names[position]] > 1:
             raise ValueError(
                 f"The group {group.name!r} makes a column {names[position]!r}, but "
                 "another has that name too. Rename one of them, or the group."
@@ -46,11 +46,12 @@ def output_names(groups: Sequence[Group], input_names: Sequence[str]) -> list[st
 def find_new_column_names(
     group: Group, input_names: Sequence[str], result: Array
 ) -> list[str] | None:
-    """Return the names of the columns that a group's fitted member makes; None if it
-    gives one column for each that it gets, so that they keep their places and names.
+    """Return the names of the new columns that a group's fitted transformer makes; None
+    if it maps columns one to one, so that they keep their places and names.
 
-    ``input_names`` are those of the group's own columns, and ``result`` has some rows
-    of their transform. If it is None, the member's feature names tell the width.
+    ``input_names`` are those of the group's own columns. ``result`` has some rows of
+    their transform, or is None, in which case ``get_feature_names_out`` tells the
+    number of columns.
     """
     width = None if result is None else result.shape[1]
     member_names = _ask_for_feature_names(group.transformer, input_names, width)
@@ -60,6 +61,7 @@ def find_new_column_names(
         _check_same_order(group, input_names, member_names)
         if not _mixes_columns(group.transformer, input_names, member_names):
             return None
+    # The names come from the transformer, or else the result, or else are made up.
     if member_names is not None:
         return member_names
     labels = frames.unique_column_labels(result)
@@ -129,14 +131,17 @@ def _mixes_columns(
     input_names: Sequence[str],
     member_names: list[str] | None,
 ) -> bool:
-    """Return whether a transformer that happens to keep the width would put one
-    column's values under another's name, as when it drops one column and makes two of
-    the next. ``member_names`` are the names of its outputs, if it has any."""
+    """Return whether a transformer with as many outputs as inputs still does not map
+    them one to one, as when it drops one column and makes two of the next.
+
+    ``member_names`` are the names of its outputs, or None if it has none.
+    """
     for step in iter_steps(transformer):
-        # A hybrid among the steps knows the answer, and has it in its state.
+        # A nested MultiInputHybrid's state says whether it drops or adds columns.
         state = getattr(step, "_state", None)
         if not getattr(state, "keeps_layout", True):
             return True
+    # Look for an output that is named after an input from another position.
     known_names = set(input_names)
     for output_name, input_name in zip(member_names or (), input_names, strict=False):
         origins = known_names.intersection(_possible_origins(output_name))

@@ -41,17 +41,20 @@ class Plan(NamedTuple):
 
     @classmethod
     def from_groups(cls, groups: list[Group], splitter: Splitter) -> Self:
-        """Return a plan of unfitted groups, with the schema of the splitter's X."""
+        """Return a plan of unfitted groups, with a schema that records the size and the
+        labels of the splitter's X, for later data to be checked against."""
         check_members_suit_split(groups, splitter)
         schema = Schema.from_labels(splitter.width, splitter.labels)
         if isinstance(splitter, ChannelSplitter):
+            # X is one array or frame. If it is a DataArray, record its channel labels
+            # and the order of its dimensions.
             coords = coordinates.coords_for_axes(splitter.original, [splitter.axis])
             schema = schema._replace(coords=coords).record_arrangement(
                 splitter.original
             )
         else:
-            # Our own members, and an input that is passed on, keep track of labels.
-            # Other members read by position, so the plan remembers their inputs' order.
+            # X is a collection of inputs. Other libraries' transformers ignore labels,
+            # so the order of their inputs' dimensions and labels is recorded for them.
             positional_inputs = {
                 group.location: splitter.take_values(group.location)
                 for group in groups
@@ -123,10 +126,11 @@ class Plan(NamedTuple):
     def get_input_groups(
         self, keys: Sequence[Hashable], remainder: BaseEstimator
     ) -> list[Group]:
-        """Return the group of the input with each of these keys.
+        """Return the group that handles each input, given the inputs' keys or
+        positions.
 
-        A fixed plan lists only the inputs that it scales, so the others get a new group
-        with the hybrid's ``remainder``.
+        A plan that was built from given statistics lists only the inputs that it
+        scales. Any other input gets a new group, with ``remainder`` as its transformer.
         """
         listed = {group.location: group for group in self.groups}
         return [listed.get(key) or Group("remainder", key, remainder) for key in keys]
@@ -145,8 +149,10 @@ class Plan(NamedTuple):
                 continue
             group_indices = indices.setdefault(group.name, [])
             if self.keys is None:
+                # X was one table, and the target is a list of column positions.
                 group_indices.extend(target)
             else:
+                # X was a collection of inputs, and the target is one input's key.
                 group_indices.append(target)
         if self.keys is not None:
             return dict(indices)
@@ -168,16 +174,22 @@ class Plan(NamedTuple):
         return self._replace(groups=groups)
 
     def mark_members(self, *, finished: bool) -> Self:
-        """Return a copy whose members know whether all the data has come, which decides
-        how much of their summaries a pickle holds."""
+        """Return a copy whose transformers are told whether fitting is ``finished``.
+
+        A finished scaler is pickled without the training values that it keeps for
+        quantiles.
+        """
         return self.replace_transformers(
             lambda group: _copy_and_mark(group.transformer, finished=finished)
         )
 
 
 def _copy_and_mark(transformer: BaseEstimator, *, finished: bool) -> BaseEstimator:
-    """Return a copy of a transformer in which this package's steps know whether all the
-    data has come. A transformer that has no such step is returned as it is."""
+    """Return a copy of a transformer or Pipeline, with ``finished`` set on this
+    package's steps. If it has no such step, it is returned without a copy.
+
+    A finished step is pickled without the training values that it keeps for quantiles.
+    """
     if not streaming_steps(transformer):
         return transformer
     if isinstance(transformer, StreamingTransformer):

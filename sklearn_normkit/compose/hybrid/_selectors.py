@@ -36,6 +36,8 @@ class SelectorResolver:
         self._position_by_label = {
             label: position for position, label in enumerate(labels or ())
         }
+        # In a dict such as {10: a, 20: b}, an integer selector is a key and not a
+        # position. If every integer key equals its position, both readings agree.
         self._integers_are_keys = labels_are_keys and any(
             is_integer(label) and label != position
             for label, position in self._position_by_label.items()
@@ -129,6 +131,7 @@ class SelectorResolver:
             if item in self._position_by_label:
                 return self._position_by_label[item]
         elif -self._width <= item < self._width:
+            # This raises if the integer is also the label of another position.
             check_unambiguous_position(
                 item, self._width, self._position_by_label, f"{subject} selects with"
             )

@@ -46,10 +46,11 @@ class SplitData(NamedTuple):
 def split_data(
     X: Array, metadata: Metadata, settings: Settings, *, keep_frames: bool = True
 ) -> SplitData:
-    """Prepare X and its metadata to be taken part by part.
+    """Wrap X and its metadata so that each transformer can be given its own part.
 
-    Masks are cut as X is, and weights are lined up with its samples. Unless
-    ``keep_frames`` is set, a data frame is read as an array.
+    A part is some columns or channels, or one of several inputs. Masks are cut as X is,
+    and the other metadata is shared whole. DataArray weights are put into the order
+    of X's samples. Unless ``keep_frames`` is set, a data frame is read as an array.
     """
     named_masks = {}
     shared_metadata = {}
@@ -61,7 +62,7 @@ def split_data(
     splitter = make_splitter(
         X, named_masks, settings.channel_axis, keep_frames=keep_frames
     )
-    # The members of a Dataset match the weights to their own variables by name.
+    # For an xarray Dataset, each transformer aligns the weights with its own variable.
     if WEIGHT in metadata and not multi_input.is_xarray_dataset(X):
         shared_metadata[WEIGHT] = align_samples(
             metadata[WEIGHT], find_labelled_input(X), WEIGHT

@@ -29,6 +29,7 @@ def map_in_parallel(
     allows_repeated_rows = may_repeat_rows()
 
     def run_in_worker(item: _LosslessPickle[T]) -> _LosslessPickle[Result]:
+        # Nested threads are off, since the workers already share the cores.
         with (
             config_context(**config),
             single_threaded(),
@@ -36,6 +37,8 @@ def map_in_parallel(
         ):
             return _LosslessPickle(function(item.content))
 
+    # If the workers are processes, items and results are pickled. The wrapper keeps the
+    # fitted state that an ordinary pickle would leave out.
     tasks = (joblib.delayed(run_in_worker)(_LosslessPickle(item)) for item in items)
     results = joblib.Parallel(n_jobs, prefer="threads")(tasks)
     return [result.content for result in results]
@@ -49,7 +52,8 @@ class _LosslessPickle(Generic[T]):
         self.content = content
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
-        """Pickle the content as for a copy, which keeps more than a saved file does."""
+        """Pickle the content with all its state, including the quantile summaries that
+        a model saved to a file leaves out."""
         # joblib's wrapper uses cloudpickle, so that members may hold lambdas.
         wrapped = joblib.wrap_non_picklable_objects([self.content], keep_wrapper=False)
         with pickling_in_memory():

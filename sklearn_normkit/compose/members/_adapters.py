@@ -19,7 +19,8 @@ from sklearn_normkit.compose.members._members import Member, NativeMember, Subse
 def as_member(
     transformer: BaseEstimator, title: str, channel_axis: int = 1, masked: bool = False
 ) -> Member:
-    """Wrap a transformer in the kind of member that can call it.
+    """Wrap a transformer in an adapter (a ``Member``) with one interface for this
+    package's transformers, frozen ones, and those of other libraries.
 
     ``title`` names its place in errors, ``channel_axis`` is where N-D data has its
     channels, and ``masked`` says that a mask hid something when it was fitted.
@@ -44,8 +45,13 @@ class FrozenMember(ForeignMember):
     def _fit_transformer(
         self, method: str, part: Array, y: Array, metadata: Metadata
     ) -> tuple[Self, Array]:
-        """Learn nothing but whether a mask hides something. Return the member, and the
-        transform of the part: all of it for "fit_transform", or else a few rows."""
+        """Stand in for a fit of a FrozenEstimator, which must not learn, so y is
+        unused.
+
+        Return a copy of this adapter that records whether a mask hid any value, and the
+        transform of ``part``: all of it for "fit_transform", otherwise enough rows to
+        show its columns, or None if it has no rows.
+        """
         check_is_fitted(self.transformer.estimator)
         self._check_keeps_column_order()
         masked = self.masked or lost_mask.user_mask_hides_any(metadata.get("mask"))
@@ -59,8 +65,11 @@ class FrozenMember(ForeignMember):
     def _apply_transformer(
         self, method: str, part: Array, metadata: Metadata, subset: Subset | None
     ) -> Array:
-        """Return the transform or the inverse of the part, by the transformer that is
-        frozen. That is called through the kind of member that it needs itself."""
+        """Call "transform" or "inverse_transform" of the estimator inside the
+        FrozenEstimator, through the adapter for its own type.
+
+        For the inverse, ``part`` may hold only a ``subset`` of the fitted channels.
+        """
         if devices.is_dask(part):
             raise self.dask_error()
         if method == "transform":

@@ -61,6 +61,7 @@ class ForeignMember(Member):
 
     @property
     def has_data(self) -> bool:
+        """Whether every step that needs a fit has been fitted."""
         try:
             for step in learning_steps(self.transformer):
                 check_is_fitted(step)
@@ -69,6 +70,8 @@ class ForeignMember(Member):
         return True
 
     def check_learned(self) -> None:
+        """Raise if the finished fit left a step unfitted. This package's steps also
+        raise or warn if they had too little data."""
         if not self.has_data:
             raise ValueError(
                 f"{self} has nothing to fit: every value is masked or has a weight of "
@@ -91,7 +94,8 @@ class ForeignMember(Member):
         )
 
     def merge(self, other: Member) -> Self:
-        """Return a new member in which each step that learns has the data of both."""
+        """Return a new adapter whose transformer is as if fitted on the data of both.
+        If only one has been fitted, that one's transformer is copied."""
         base = self if self.has_data else other
         merged = copy.deepcopy(base.transformer)
         if self.has_data and other.has_data:
@@ -116,9 +120,12 @@ class ForeignMember(Member):
     def _fit_transformer(
         self, method: str, part: Array, y: Array, metadata: Metadata
     ) -> tuple[Self, Array]:
-        """Fit a copy of the transformer on the part, and return it as a member, with a
-        result: the whole transform for "fit_transform", or else a few rows of it, or
-        None while there has been nothing to learn from."""
+        """Fit a copy of the transformer by ``method``, with ``part`` as its X.
+
+        Return a new adapter that holds the copy, and a result: the whole transform for
+        "fit_transform", otherwise enough rows of it to show its columns, or None while
+        there has been nothing to learn from.
+        """
         X, aligned_metadata = self._prepare_input(devices.detached(part), metadata)
         mask = aligned_metadata.get("mask")
         weight = aligned_metadata.get(WEIGHT)
@@ -131,13 +138,15 @@ class ForeignMember(Member):
 
         masked = self.masked
         if masks.is_array_mask(mask) and masks.hides_any_entry(mask):
-            # A step that reads masks itself also remembers that it needs one.
+            # Record that a mask was used, so that a later transform without one can
+            # raise. Steps that take masks record that themselves.
             masked = masked or not all(map(_reads_masks, iter_steps(self.transformer)))
         transformer = copy.deepcopy(self.transformer)
         member = replace(self, transformer=transformer, masked=masked)
 
-        # A step's own fit_transform may differ on purpose, as TargetEncoder's does. But
-        # X is detached, so a tensor with a gradient is fitted and then transformed.
+        # A step's own fit_transform is preferred, since it may differ on purpose, as
+        # TargetEncoder's does. But X was detached from autograd, so to keep a tensor's
+        # gradient, X is only fitted and the original is transformed afterwards.
         fit_method = method
         if method == "fit_transform" and _has_gradient(part):
             fit_method = "fit"
@@ -154,13 +163,15 @@ class ForeignMember(Member):
         return member, None
 
     def _transform_fitted_data(self, part: Array, metadata: Metadata) -> Array:
-        """Return the transform of data that was just fitted, and so lost no mask."""
+        """Return the transform of data that was just fitted with this same metadata,
+        without the check for a forgotten mask."""
         metadata = add_default_mask(metadata)
         return self._apply_transformer("transform", part, metadata, subset=None)
 
     def _probe_output(self, part: Array, metadata: Metadata) -> Array:
-        """Return the transform of enough rows of the fitted part to show which columns
-        the transformer makes."""
+        """Transform a few rows of the data that was just fitted, to show which columns
+        the transformer makes. All rows are used if the columns may depend on the
+        values."""
         part = devices.detached(part)
         n_samples = multi_input.num_samples(part)
         rows: slice | np.ndarray = slice(_PROBE_ROWS)
@@ -182,17 +193,20 @@ class ForeignMember(Member):
             return result
         if hasattr(self.transformer, "get_feature_names_out"):
             return result
-        # A function may make its columns from the values at hand, and needs them all.
+        # The columns changed, and the transformer does not declare them. They may
+        # depend on the values, as with pandas.get_dummies, so all the rows are needed.
         return self._transform_fitted_data(part, metadata)
 
     def _apply_transformer(
         self, method: str, part: Array, metadata: Metadata, subset: Subset | None
     ) -> Array:
-        """Return the "transform" or "inverse_transform" of the part, on its device. For
-        the inverse, the part may hold only a ``subset`` of the fitted channels."""
+        """Return the "transform" or "inverse_transform" of ``part``, on its device. For
+        the inverse, it may hold only a ``subset`` of the fitted channels."""
         if method == "transform":
             self._refuse_lost_mask(metadata)
         X, metadata = self._prepare_input(part, metadata)
+        # X is no longer a tensor if it had to be converted to NumPy for the
+        # transformer.
         if _has_gradient(part) and not devices.is_foreign(X):
             raise ValueError(
                 f"{self} would cut the tensor's gradient. Detach it first, or use one "
@@ -201,7 +215,8 @@ class ForeignMember(Member):
         if subset is not None:
             return self._convert_result(self._invert_subset(X, metadata, subset), part)
         result = self._run_steps(method, X, y=None, metadata=metadata)
-        # The columns of polars and Arrow hold one type each, unlike those of pandas.
+        # An encoder's inverse gives text for rare categories, even in a column of
+        # numbers. Only pandas can hold such a mixed column; polars and Arrow cannot.
         is_inverse = method != "transform"
         if is_inverse and frames.is_frame(part) and not frames.is_pandas(part):
             _set_infrequent_to_null(first_step(self.transformer), result)
@@ -220,7 +235,7 @@ class ForeignMember(Member):
         full_shape = (*X.shape[:axis], subset.width, *X.shape[axis + 1 :])
 
         def embed(narrow: Array, full: Array) -> Array:
-            """Write the subset's channels into a full array, and move that to X."""
+            """Write ``narrow`` into its channels of ``full``, on the device of X."""
             if not np.ma.isMaskedArray(narrow):
                 narrow = devices.to_host(narrow)
             full[subset_index] = narrow
@@ -231,7 +246,8 @@ class ForeignMember(Member):
         for name in metadata.keys() & _routing.mask_names(self.transformer):
             if masks.is_array_mask(metadata[name]):
                 full_metadata[name] = embed(metadata[name], np.ones(full_shape, bool))
-        # An empty slice tells the dtype without a copy from the device.
+        # An empty slice gives the NumPy dtype without copying data from the device, and
+        # the 0.0 promotes integers to floats.
         float_dtype = np.result_type(devices.to_host(values[:0, ...]), 0.0)
         zeros = np.ma.zeros if np.ma.isMaskedArray(values) else np.zeros
         full_X = embed(values, zeros(full_shape, float_dtype))
@@ -290,21 +306,23 @@ class ForeignMember(Member):
         return np.array(devices.to_host(part))
 
     def _find_channel_axis(self, X: Array) -> int:
-        """Return the axis, counted from 0, on which X has its channels.
+        """Return the non-negative axis on which X has its channels (features).
 
-        If the steps get X as it is, a first step of ours decides. If N-D data has to
-        become a table, the member's own axis does, and no step may contradict it.
+        Another library's step takes only 2-D data, so N-D data is reshaped for it along
+        ``self.channel_axis``, and a step with a conflicting axis is an error. If no
+        reshaping is needed, the first step's own ``channel_axis`` wins, if it has one.
         """
         shape = tuple(X.shape)
         model = self.transformer
-        member_axis = self.channel_axis if len(shape) > 2 else 1
+        default_axis = self.channel_axis if len(shape) > 2 else 1
         if len(shape) <= 2 or has_only_normkit_steps(model):
             step_axis = get_channel_axis(first_step(model))
             if is_integer(step_axis):
                 return Axes.from_shape(shape, step_axis).column_axis
-            return Axes.from_shape(shape, member_axis).column_axis
-        axis = Axes.from_shape(shape, member_axis).column_axis
-        # The table has its channels on axis 1. Any other value was meant for N-D data.
+            return Axes.from_shape(shape, default_axis).column_axis
+        axis = Axes.from_shape(shape, default_axis).column_axis
+        # A step may name axis 1, which holds the channels after the reshaping, or the
+        # original axis, counted from either end.
         wrong_axis = find_conflicting_axis(model, 1, axis, axis - len(shape))
         if wrong_axis is not None:
             raise ValueError(
@@ -319,15 +337,16 @@ class ForeignMember(Member):
     def _run_steps(self, method: str, X: Array, y: Array, metadata: Metadata) -> Array:
         """Return the result of the transformer's ``method``; None if that only fits.
 
-        The steps see N-D data as one table, unless ours among them can have it whole.
-        Raise if the result has another number of rows than X.
+        N-D data is reshaped to a 2-D table for the whole call, unless it can pass
+        between the steps as it is. Raise if the result has another number of rows than
+        X.
         """
 
         def call_steps(X: Array, y: Array, metadata: Metadata) -> Array:
             return self._call_steps_in_order(method, X, y, metadata)
 
-        # A function gets an array as it is, and would warn that it returns no frame if
-        # the global config asked for one. None leaves that config alone.
+        # A FunctionTransformer that gets an array returns one, and would warn if the
+        # global transform_output asked for frames. None leaves that setting as it is.
         transform_output = None
         is_function = isinstance(first_step(self.transformer), FunctionTransformer)
         if is_function and not frames.is_frame(X):
@@ -336,7 +355,8 @@ class ForeignMember(Member):
             with config_context(transform_output=transform_output):
                 if getattr(X, "ndim", 0) > 2 and not self._keeps_nd_data_whole(X):
                     if not _requires_y(self.transformer):
-                        # It would be repeated for every row of the table, in vain.
+                        # Repeating an unused y for every row of the table would be
+                        # wasteful.
                         y = None
                     axis = self._find_channel_axis(X)
                     return _tables.call_on_table(call_steps, X, y, metadata, axis)
@@ -351,10 +371,12 @@ class ForeignMember(Member):
         return result
 
     def _keeps_nd_data_whole(self, X: Array) -> bool:
-        """Return whether N-D data can pass from step to step with all its axes.
+        """Return whether N-D data can pass from step to step without being flattened to
+        2-D.
 
-        It can if all the steps are ours. It also can if some are, on X's channel axis,
-        and the others learn nothing: each of those then gets a table of its own.
+        It can if all the steps are this package's. It also can if only some are,
+        provided that they use X's channel axis and that the others learn nothing: the
+        data is then flattened just for each of those others.
         """
         steps = list(iter_steps(self.transformer))
         foreign_steps = [step for step in steps if not isinstance(step, Transformer)]
@@ -375,8 +397,10 @@ class ForeignMember(Member):
         model = self.transformer
         calls = plan_calls(model, method, metadata)
         is_table = frames.is_frame(X) or (type(X) is np.ndarray and X.ndim == 2)
-        is_plain_fit = is_table and not metadata and method in ("fit", "fit_transform")
-        if is_plain_fit and isinstance(model, Pipeline):
+        is_ordinary_fit = (
+            is_table and not metadata and method in ("fit", "fit_transform")
+        )
+        if is_ordinary_fit and isinstance(model, Pipeline):
             # A Pipeline can do this itself, and then uses its cache and its callbacks.
             calls = [Call(model, method, metadata)]
         mask = metadata.get("mask")
@@ -395,12 +419,16 @@ class ForeignMember(Member):
         return X
 
     def _call_step(self, call: Call, X: Array, y: Array) -> Array:
-        """Make one call to one step. If the step needs that, it gets N-D data as a
-        table, and NaN in place of a mask."""
+        """Call one method of one Pipeline step, and return its result.
+
+        A step from another library gets N-D data reshaped to a 2-D table. A step that
+        takes no mask gets NaN in place of the masked entries.
+        """
         step = call.step
         if call.method == "inverse_transform":
+            # Without indicator columns, an imputer cannot tell which values it filled
+            # in, so its inverse is taken to be the identity.
             if isinstance(step, SimpleImputer) and not step.add_indicator:
-                # Nothing tells which values were filled in, so they stay.
                 return X
             check_has_inverse(step, self.title)
 
@@ -428,8 +456,12 @@ class ForeignMember(Member):
     # After the steps ----------------------------------------------------------------
 
     def _convert_result(self, result: Array, part: Array) -> Array:
-        """Return a result on the part's device, with two or more axes. It stays sparse,
-        or a frame, only if the part is so too. Raise if its columns have moved."""
+        """Return a transformer's result in a form that matches its input, ``part``.
+
+        The result stays sparse, or a frame, only if the input is so too. Otherwise it
+        becomes a dense array of two or more axes, on the input's device. Raise if a
+        frame comes back with its columns reordered.
+        """
         if issparse(result) and issparse(part):
             return result
         if frames.is_series(result):
@@ -443,7 +475,7 @@ class ForeignMember(Member):
                 raise self._reordered_columns_error()
             return result
         if isinstance(result, list) and len({np.shape(item) for item in result}) > 1:
-            # These are sequences that have lost their padding.
+            # Sequences of unequal length, as from removing padding, make no array.
             return result
         result = _tables.as_dense_array(result)
         if result.ndim == 1:
@@ -529,6 +561,7 @@ def _adapt_table_to_step(step: BaseEstimator, method: str, X: Array) -> Array:
     inner_steps = list(iter_steps(step))
     last_step = inner_steps[-1] if inner_steps else None
     fitted_names = getattr(last_step, "feature_names_in_", ())
+    # Use a data frame library that is already imported, since both are optional.
     library = sys.modules.get("pandas") or sys.modules.get("polars")
     if library and type(X) is np.ndarray and X.shape[1] == len(fitted_names):
         return nw.from_numpy(X, list(fitted_names), backend=library).to_native()

@@ -23,11 +23,11 @@ from sklearn_normkit.compose.members._tables import as_dense_array, check_row_co
 def call_with_nan_for_hidden(
     call: Call, X: Array, y: Array, mask: Array, subject: str
 ) -> Array:
-    """Make a call to a step that knows no masks, and hide its result as X was hidden.
+    """Call a transformer that takes no mask, with NaN in place of the masked entries.
 
-    Entries that ``mask`` or a masked array hides reach the step as NaN, and are 0 in
-    the result. A masked array gives a masked array. ``subject`` names the step in
-    errors.
+    An entry is masked (hidden) where ``mask`` is False, or where ``numpy.ma`` masks X.
+    Such entries are 0 in the result, and a masked array gives a masked array. A call
+    that only fits has no result to use. ``subject`` names the transformer in errors.
     """
     is_masked_array = isinstance(X, np.ma.MaskedArray)
     unmasked_X = X.data if is_masked_array else X
@@ -48,8 +48,9 @@ def call_with_nan_for_hidden(
     values = _replace_hidden_by_nan(unmasked_X, visible)
     step_input = frames.make_frame_like(values, X) if frames.is_frame(X) else values
     if is_stateless:
-        # Such a step treats each row by itself, so its check for NaN may be skipped,
-        # provided that it would find none but those that stand for hidden entries.
+        # A step that learns nothing treats each row by itself, so scikit-learn's NaN
+        # check is turned off if only the masked entries would fail it. None leaves that
+        # setting as it is.
         assume_finite = True if _are_visible_finite(values, visible) else None
         with config_context(assume_finite=assume_finite):
             result = call(step_input, y)
@@ -77,10 +78,11 @@ def call_with_nan_for_hidden(
 
 
 def mask_for_result(mask: Array, X: Array, result: Array) -> Array:
-    """Return the mask of a step's result, given that of its input X.
+    """Return the mask of a transformer's result, given that of its input X. A mask is
+    True where an entry counts; None or True alone means that all do.
 
-    A result of X's shape has the same mask. In any other, entries cannot be traced, so
-    only the rows that were wholly hidden stay hidden.
+    A result of X's shape has the same mask. In any other, entries cannot be traced to
+    their inputs, so only the rows that were wholly masked stay masked.
     """
     shape = tuple(getattr(result, "shape", ()))
     if not masks.is_array_mask(mask) or shape == tuple(X.shape):
@@ -151,10 +153,11 @@ def _are_visible_finite(values: Array, visible: Array) -> bool:
 def _check_nan_did_not_spread(
     values: Array, output: Array, visible: Array, subject: str
 ) -> None:
-    """Raise if a step turned a number into NaN in a row that has hidden entries.
+    """Raise if the NaN that stands in for masked entries leaked into other entries of
+    their row, which shows that the transformer mixes columns.
 
-    ``values`` is the step's input, with NaN where it is not ``visible``. Only an
-    ``output`` of the same shape can be checked. ``subject`` names the step.
+    ``values`` is its input, with NaN where ``visible`` is False. Only a float
+    ``output`` of the same shape can be checked. ``subject`` names the transformer.
     """
     if not (devices.is_floating(output) and devices.is_floating(values)):
         return

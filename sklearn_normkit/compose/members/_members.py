@@ -60,10 +60,11 @@ class Member:
         self, method: str, part: Array, y: Array, metadata: Metadata
     ) -> tuple[Self, Array]:
         """Call "fit", "partial_fit" or "fit_transform" on a copy of the transformer,
-        and return the fitted member and a result.
+        with ``part`` as its X. Return a new adapter that holds the fitted copy, and a
+        result.
 
-        Only "fit_transform" gives the whole result. The others give None, or its first
-        rows, which show what columns the transformer makes.
+        Only "fit_transform" gives the whole result. The others give None, or a few rows
+        of it, which show what columns the transformer makes.
         """
         with self._name_member_in_errors():
             table, was_flat = ensure_two_axes(part)
@@ -142,18 +143,21 @@ class Member:
     def _restore_container(
         self, result: Array, part: Array, *, was_flat: bool, is_forward: bool
     ) -> Array:
-        """Return the result in the part's container, if it has the part's shape.
+        """Return a transformer's result as the kind of frame, series or 1-D array that
+        its input ``part`` was. A result with another number of columns is returned as
+        it is.
 
-        ``was_flat`` says that the part has one axis, and was passed as one column.
+        ``was_flat`` says that the part is 1-D, and was passed as one column.
         ``is_forward`` says that the result is a transform, and not an inverse.
         """
         if frames.is_frame(part):
             if isinstance(self, NativeMember) and frames.is_frame(result):
-                # A hybrid or a scope has named its columns already.
+                # This package's transformers label their own frames.
                 return result
             labels = frames.column_labels(part)
             if is_forward and all(isinstance(label, str) for label in labels):
-                # One that finds its columns by name gives them in the fitted order.
+                # A transformer that selects columns by name returns them in the order
+                # of its fit, which may not be the order in this part.
                 labels = list(getattr(self.transformer, "feature_names_in_", labels))
             if result.shape != (len(part), len(labels)):
                 return result
@@ -203,20 +207,23 @@ class NativeMember(Member):
             keywords = _routing.select_metadata(transformer, method, metadata)
             table, _ = ensure_two_axes(part)
             data = Data(table, None, keywords.get(WEIGHT), keywords.get("mask"))
+            # This is the core of fit and partial_fit, which leaves lazy work pending.
             state = transformer._update_state(transformer._state, data, whole=whole)
             return call_or_defer(transformer._set_state, state)
 
     def _fit_transformer(
         self, method: str, part: Array, y: Array, metadata: Metadata
     ) -> tuple[Self, Array]:
-        """Fit a copy of the transformer, and return it as a member. The result beside
-        it is None, unless ``method`` is "fit_transform"."""
+        """Fit a copy of the transformer by ``method``. Return a new adapter that holds
+        it, and the transformed part, which is None unless the method is
+        "fit_transform"."""
         self._refuse_several_inputs(part)
         transformer = self._copy_for_call()
         result = _routing.call_with_metadata(
             transformer, method, Data(part, y).positional_arguments, metadata
         )
-        # The user sees the fitted transformer, so it gets its own settings back.
+        # _copy_for_call overrode the copy and set_output settings. The user can inspect
+        # the fitted transformer, so the original settings are put back.
         del transformer._sklearn_output_config
         original_attributes = vars(self.transformer)
         for name in _OVERRIDDEN_ATTRIBUTES:
@@ -238,7 +245,8 @@ class NativeMember(Member):
         if sets_container or works_in_place:
             transformer = self._copy_for_call()
         keywords = _routing.select_metadata(transformer, method, metadata)
-        # One statistic for all of an N-D array has no channels to choose from.
+        # The width is None if one statistic covers the whole array, and then any subset
+        # of the channels can be inverted as it is.
         if subset is not None and transformer._fitted_state().schema.width is not None:
             if "channels" not in signature(transformer.inverse_transform).parameters:
                 raise self._partial_inverse_error()
@@ -254,7 +262,8 @@ class NativeMember(Member):
         return transformer
 
     def _refuse_several_inputs(self, part: Array) -> None:
-        """Raise if a strategy gets several inputs, which it would stack as samples."""
+        """Raise if a scaler gets a dict or a tuple of arrays, which it would stack as
+        if they were samples."""
         if isinstance(self.transformer, Strategy) and multi_input.collection_kind(part):
             raise TypeError(
                 f"{self} scales one array, but got several. Give each its own clone "
@@ -265,7 +274,7 @@ class NativeMember(Member):
 def add_default_mask(metadata: Metadata) -> Metadata:
     """Return the metadata with ``mask=True`` added, unless it has a mask.
 
-    That tells a transform that nothing is hidden, and that no mask was lost. It suits
-    data that was just fitted with this same metadata.
+    True means that nothing is masked, and stops a transform from raising for a
+    forgotten mask. That is safe for data that was just fitted with this same metadata.
     """
     return {"mask": True, **metadata}

@@ -11,10 +11,11 @@ from sklearn_normkit._inputs.integers import as_objects_if_rounded
 
 
 def ensure_two_axes(part: Array) -> tuple[Array, bool]:
-    """Return the part with two or more axes, and whether it had only one.
+    """Return the data with two or more axes, and whether it was 1-D.
 
-    A part with one axis is one channel, and gets the shape (n_samples, 1). Text and
-    large integer ids stay as they are. So do several inputs, and ragged sequences.
+    1-D data gets the shape (n_samples, 1). Text and large integer ids are not converted
+    to floats. A dict or a tuple of arrays, and ragged sequences, are returned
+    unchanged.
     """
     if multi_input.collection_kind(part) or _is_ragged(part):
         return part, False
@@ -30,6 +31,7 @@ def ensure_two_axes(part: Array) -> tuple[Array, bool]:
         part = np.array(part, dtype=object)
     elif not hasattr(part, "shape") or (is_data_array(part) and part.ndim == 1):
         values = as_array(part)
+        # This gives an object array if the conversion rounded an integer, else None.
         objects = as_objects_if_rounded(part, values)
         part = values if objects is None else objects
     if len(part.shape) == 1:

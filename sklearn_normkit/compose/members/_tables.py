@@ -45,7 +45,8 @@ def call_on_table(
         return value
 
     def reshape_for_table(value: Array) -> Array:
-        """Return X, or a value that comes with it, with the rows of the table."""
+        """Reshape X, or a mask with as many axes, to (table rows, channels). Any other
+        value is treated as per-sample data."""
         if getattr(value, "ndim", 0) != len(shape):
             return repeat_for_rows(value)
         xp = devices.namespace(value)
