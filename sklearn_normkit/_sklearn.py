@@ -98,7 +98,10 @@ def has_callbacks(estimator: BaseEstimator) -> bool:
 def reporting_to_callbacks(
     estimator: BaseEstimator, X: object, y: object
 ) -> Iterator[None]:
-    """Report the enclosed fit, as one task, to the estimator's callbacks."""
+    """Report the enclosed fit, as one task, to the estimator's callbacks.
+
+    These are scikit-learn's fit callbacks, which exist from version 1.9 on.
+    """
     if not has_callbacks(estimator):
         yield
         return

@@ -60,8 +60,8 @@ class Estimator(
         constraints = self._parameter_constraints
         for name, rules in constraints.items():
             value = getattr(self, name)
-            # scikit-learn's check takes a fifth of a small fit, so it is skipped if
-            # the first rule accepts the value.
+            # scikit-learn's check costs a fifth of the time of a small fit, so it is
+            # skipped if the first constraint is one of ours and accepts the value.
             if type(rules[0]) is Rule and rules[0].is_satisfied_by(value):
                 continue
             _sklearn.check_constraints(constraints, {name: value}, self._name)
@@ -102,10 +102,10 @@ class Estimator(
     def _set_fitted_attributes(
         self, state: S, reports: Mapping[str, object] = {}
     ) -> Self:
-        """Store a new state, and the public attributes that report on it.
+        """Store the fitted ``state``, and the public attributes derived from it.
 
-        ``n_features_in_`` and ``feature_names_in_`` come from the state's schema, and
-        exist only if it knows them. ``reports`` holds the other attributes by name.
+        ``n_features_in_`` and ``feature_names_in_`` come from ``state.schema``, and are
+        removed if it has None. ``reports`` holds the other fitted attributes by name.
         """
         # Writing into __dict__ gets past the descriptors that make them read-only.
         for name, value in (
@@ -140,17 +140,20 @@ class Estimator(
         raise NotImplementedError
 
     def __getstate__(self) -> Saved:
+        """Return the attributes to pickle, with the fitted ``_state`` as a dict."""
         saved = super().__getstate__()
         state = self._state
         if state is not None:
-            # A pickle must name no private class, so the state goes as plain dicts.
+            # A pickle names no private class, so that those can be moved or renamed.
             saved["_state"] = self._dump_state(state) | {
                 "schema": state.schema._asdict()
             }
         return saved
 
     def __setstate__(self, saved: Saved) -> None:
+        """Load pickled attributes, and rebuild the fitted ``_state`` from its dict."""
         super().__setstate__(saved)
+        # The oldest pickle format had no ``_state``, so one is made from its fields.
         format_1.upgrade(self.__dict__, saved)
         fields = self.__dict__.get("_state")
         if fields is not None:
@@ -158,8 +161,9 @@ class Estimator(
             self._state = self._load_state(fields | {"schema": schema})
 
     def __copy__(self) -> Self:
+        """Return a shallow copy, made by way of the attributes that a pickle holds."""
         duplicate = object.__new__(type(self))
-        # Unlike a file, a copy keeps the training values that the state may hold.
+        # A quantile scaler may hold training values. Pickles drop them, copies do not.
         with pickling_in_memory():
             duplicate.__setstate__(self.__getstate__())
         return duplicate
@@ -167,8 +171,10 @@ class Estimator(
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         """Tell ``pickle`` and ``deepcopy`` to make a blank object, and set its state.
 
-        A ``__deepcopy__`` here would not do. ``FrozenEstimator`` forwards that name, so
-        its copy would be the estimator inside, no longer frozen.
+        The state is wrapped in an object that can tell the two apart, since a copy
+        keeps training values that a pickle leaves out. Defining ``__deepcopy__``
+        instead would break ``FrozenEstimator``: it forwards that name, so its copy
+        would be the estimator inside, no longer frozen.
         """
         make_blank = copyreg.__newobj__  # type: ignore[attr-defined]
         return make_blank, (type(self),), _StateToPickleOrCopy(self)
@@ -181,10 +187,11 @@ class _StateToPickleOrCopy:
         self._estimator = estimator
 
     def __reduce__(self) -> tuple[object, ...]:
+        """Unpickle as a dict, which is filled from the iterator in the fifth item."""
         return dict, (), None, None, iter(self._estimator.__getstate__().items())
 
     def __deepcopy__(self, memo: dict[int, object]) -> Saved:
-        # Unlike a file, a copy keeps the training values that the state may hold.
+        # A quantile scaler may hold training values. Pickles drop them, copies do not.
         with pickling_in_memory():
             return copy.deepcopy(self._estimator.__getstate__(), memo)
 

@@ -4,7 +4,11 @@ from sklearn_normkit._saving import Saved, read_format
 
 
 def upgrade(attributes: Saved, saved: Saved) -> None:
-    """Gather the loose attributes of a format 1 estimator into one ``_state`` dict.
+    """Convert the attributes of an estimator that was pickled in format 1.
+
+    That format kept each fitted value in a private attribute, and later ones keep them
+    in one ``_state`` dict. Its "schema" describes the fitted data, such as the number
+    of features ("width") and an array that records the device ("home").
 
     ``attributes`` is the ``__dict__`` of the estimator, and is changed in place.
     ``saved`` is its pickle. Nothing happens if that has another format.

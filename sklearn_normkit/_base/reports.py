@@ -32,6 +32,10 @@ class _ReadOnlyAttribute:
         self._name = name
 
     def __get__(self, estimator: object, cls: type) -> object:
+        """Return the fitted attribute, with its NumPy arrays made read-only.
+
+        It raises AttributeError before a fit, and when it is read from the class.
+        """
         if estimator is None or self._name not in vars(estimator):
             raise AttributeError(
                 f"{cls.__name__!r} object has no attribute {self._name!r}"

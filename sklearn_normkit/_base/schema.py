@@ -48,7 +48,10 @@ class Schema(NamedTuple):
 
     @classmethod
     def from_labels(cls, width: int | None, labels: Labels) -> Self:
-        """Make the schema of data with this width and these column labels, if any."""
+        """Describe data that has ``width`` features and these column labels, if any.
+
+        Labels that are all strings become feature names. Others are stored apart.
+        """
         feature_names = names.feature_names(labels)
         if labels and feature_names is None:
             return cls(width, other_labels=names.to_builtin_labels(labels))
@@ -61,7 +64,11 @@ class Schema(NamedTuple):
 
     @property
     def channel_names(self) -> np.ndarray | None:
-        """The labels by which a user can ask for channels; None if there are none."""
+        """The labels of the fitted channels (features); None if there are none.
+
+        They are the feature names, or else the xarray coordinates of the first channel
+        dimension, or else the column labels that are not all strings.
+        """
         if self.feature_names is not None:
             return self.feature_names
         if self.coords:
@@ -71,9 +78,10 @@ class Schema(NamedTuple):
         return None
 
     def select_coords(self, chosen: list[int] | None) -> Coords | None:
-        """Return the fitted ``coords``, cut down to the ``chosen`` channel indices.
+        """Return the fitted xarray labels by dimension, for the ``chosen`` channels.
 
-        None chooses all. Channels can be chosen only if they lie on a single axis.
+        ``chosen`` has their indices, and None chooses all. Channels can be chosen only
+        if they lie on a single axis.
         """
         if chosen is None or self.coords is None:
             return self.coords
@@ -85,17 +93,20 @@ class Schema(NamedTuple):
     def match_channels(
         self, source: Container, axes: Axes, chosen: list[int] | None = None
     ) -> np.ndarray | None:
-        """Match the channels in ``source`` to the fitted ones, by their coordinates.
+        """Match the channels (features) of new data to the fitted ones, by label.
 
+        ``source`` wraps the data, and ``axes.kept_axes`` are its axes of channels.
         Return the fitted index of each channel, or None if they are in the fitted
-        order. Raise unless they are the fitted channels, or the ``chosen`` ones.
+        order. Raise unless they are the fitted channels, or those whose indices are in
+        ``chosen``.
         """
         fitted_coords = self.select_coords(chosen)
         new_coords = source.coords(axes)
         if fitted_coords is None and new_coords is None:
             return None
         if len(axes.kept_axes) == 1 and (fitted_coords is None or new_coords is None):
-            # The side without coordinates may be a frame, whose labels are its columns.
+            # Only one of the fit and X has xarray coordinates. The other may be a
+            # frame, so compare them with its column labels.
             fitted_labels = self.channel_names
             if fitted_labels is not None and chosen is not None:
                 fitted_labels = fitted_labels[chosen]
@@ -105,6 +116,7 @@ class Schema(NamedTuple):
             problem = "The labels of the channels in the fit and in X differ"
             advice = "Select the fitted ones, in order."
             check_same_order(fitted_labels, new_labels, problem, advice)
+        # Another order is allowed only if channel_axis gave the dimensions by name.
         by_name = source.dims is not None
         return coordinates.find_fitted_positions(
             fitted_coords, new_coords, axes.kept_lengths, by_name
@@ -113,10 +125,11 @@ class Schema(NamedTuple):
     def check_columns(
         self, X: Array, axis: int, chosen: list[int] | None = None
     ) -> None:
-        """Raise unless X's coordinates along ``axis`` are the fitted ones, in order.
+        """Raise unless X's xarray labels along ``axis`` are the fitted ones, in order.
 
-        This is for data that is split by position. If X holds only some of the fitted
-        channels, ``chosen`` has their indices.
+        This guards code that selects columns by position. A frame is checked only if
+        the fit was on a DataArray. If X holds only some of the fitted columns,
+        ``chosen`` has their indices.
         """
         if is_data_array(X) or (self.coords and frames.is_frame(X)):
             self.match_channels(as_container(X), Axes(tuple(X.shape), (axis,)), chosen)
@@ -126,27 +139,31 @@ class Schema(NamedTuple):
     def record_arrangement(self, X: Array) -> Self:
         """Return a schema that also holds the order of X's dimensions and labels.
 
-        This is for X that is read by position. Only a DataArray has such an order.
+        Only an xarray DataArray has such an order. It is recorded so that later data in
+        another order can be detected, where X is read by position.
         """
         if not is_data_array(X):
             return self
+        # Labels are not stored for the samples, nor for a very long dimension, which is
+        # probably time and would swell the model. Those dimensions get None.
         short_dims = [dim for dim in X.dims[1:] if X.sizes[dim] <= _MAX_RECORDED_LABELS]
         arrangement = dict.fromkeys(X.dims) | coordinates.coords_for_dims(X, short_dims)
-        # A lone input has the key None.
+        # The pairs are (input name, order), and a single input has the name None.
         return self._replace(arrangements=[(None, arrangement)])
 
     def check_arrangement(self, X: Array) -> None:
         """Raise if a DataArray has the fitted dimensions or labels in another order.
 
-        Its result has no labels, so no later step could put that right.
+        The transform's output has no labels, so no later step could correct the order.
         """
         if not (self.arrangements and is_data_array(X)):
             return
-        # A lone input has the key None.
+        # The pairs are (input name, order), and a single input has the name None.
         fitted = dict(self.arrangements).get(None, {})
         if X.ndim != len(fitted):
             return
         strict = False  # New labels are allowed. Only moved ones are refused.
+        # This returns X itself if nothing has to be moved.
         if coordinates.restore_arrangement(X, fitted, "X", strict) is not X:
             raise ValueError(
                 f"X has its dimensions, {X.dims}, or their labels in another order "
@@ -158,11 +175,13 @@ class Schema(NamedTuple):
     def match_schema_channels(
         self, other: "Schema", by_name: bool
     ) -> np.ndarray | None:
-        """Return the index in this schema of each channel of the ``other`` one.
+        """Return the index in this fit of each channel of ``other``, by xarray label.
 
-        None means that both have the same order. Another order is an error, unless
-        the user gave the channel dimensions ``by_name``.
+        None means that both have the same order, or that one has no labels. Another
+        order is an error, unless ``by_name`` says that the user's ``channel_axis`` gave
+        the dimensions by name.
         """
+        # channel_shape is set only if the channels span several axes.
         lengths = other.channel_shape or (other.width or 1,)
         return coordinates.find_fitted_positions(
             self.coords, other.coords, lengths, by_name
@@ -175,8 +194,9 @@ class Schema(NamedTuple):
     def choose_device_marker(self, X: Array) -> Array:
         """Return a tiny array in the library and on the device for fitted attributes.
 
-        The first data decides. With ``array_api_dispatch`` on, the array is put
-        beside X; otherwise it is NumPy's.
+        The first data decides, and ``self.home`` keeps its marker. With scikit-learn's
+        ``array_api_dispatch`` on, the array is put on X's device; otherwise it is
+        NumPy's.
         """
         if self.has_data:
             return self.home
@@ -186,10 +206,12 @@ class Schema(NamedTuple):
         return marker
 
     def merge(self, other: "Schema", owner: str, by_name: bool = False) -> "Schema":
-        """Check that two fits saw the same channels, and keep what either knows.
+        """Check that two fits saw the same channels (features), and merge the schemas.
 
-        Their coordinates may differ in order only if the user gave the channel
-        dimensions ``by_name``. The result then has the order of this schema.
+        A field that is None here is taken from ``other``. ``owner`` is the estimator's
+        name, for errors. The xarray labels may differ in order only if the user gave
+        the channel dimensions ``by_name``. The result then has the order of this
+        schema.
         """
         known_widths = {self.width, other.width} - {None}
         if len(known_widths) > 1:
@@ -221,7 +243,9 @@ class Schema(NamedTuple):
     def check_same_device(self, X: Array, owner: str, method: str) -> None:
         """Raise if X has another array library or device than the fitted data.
 
-        As in scikit-learn, this holds only while ``array_api_dispatch`` is on.
+        ``self.home`` is a tiny array from the device of the fit, or None before it. As
+        in scikit-learn, the check runs only while ``array_api_dispatch`` is on.
+        ``owner`` and ``method`` name the estimator and the call in the error.
         """
         if self.home is None or not _is_array_api_dispatch_on():
             return
@@ -240,11 +264,13 @@ class Schema(NamedTuple):
     def check_labels(
         self, labels: Labels, owner: str, are_channels: bool = True
     ) -> None:
-        """Raise if the column labels differ from the fitted ones, and warn if only one
-        side has feature names.
+        """Raise if the column labels differ from the fitted ones.
 
-        Columns that are not channels, such as the steps of a series, may have new
-        labels of other types than strings, but must not be reordered.
+        It warns if only one of the two has feature names, and names the estimator
+        ``owner`` in that warning.
+
+        ``are_channels=False`` says that the columns are not features but, say, time
+        steps. Labels other than strings may then be new, but must not be reordered.
         """
         fitted = None if self.feature_names is None else self.feature_names.tolist()
         if labels == fitted:
@@ -256,11 +282,13 @@ class Schema(NamedTuple):
     def check_order(
         self, labels: Labels, chosen: list[int] | None = None, are_channels: bool = True
     ) -> None:
-        """Raise if the column labels are not the fitted ones, or the ``chosen`` ones.
+        """Raise unless the column labels are the fitted ones, in the fitted order.
 
-        Missing labels pass with no warning, since predictions come without them.
-        Columns that are not channels, such as the steps of a series, may have new
-        labels of other types than strings, but must not be reordered.
+        If the data holds only some of the fitted columns, ``chosen`` has their indices.
+        ``labels=None`` passes with no warning, since predictions come without labels.
+
+        ``are_channels=False`` says that the columns are not features but, say, time
+        steps. Labels other than strings may then be new, but must not be reordered.
         """
         if labels is None:
             return
@@ -278,16 +306,16 @@ class Schema(NamedTuple):
         names.check_label_order(fitted_labels, labels, are_channels)
 
     def check_axes(self, axes: Axes, owner: str, hint: str) -> None:
-        """Raise unless the channels of X have the fitted number and shape.
+        """Raise unless the channels (features) of X have the fitted number and shape.
 
-        ``axes`` describes X, and ``hint`` is appended to the message.
+        ``axes`` describes X: ``kept_axes`` hold its channels, and ``width`` is their
+        number. The message names the estimator ``owner``, and ends in ``hint``.
         """
         check_width(axes.width, self.width, owner, hint)
         if axes.kept_axes and self.channel_shape != axes.channel_shape:
             raise ValueError(
                 f"The kept axes of X have the shape {axes.kept_lengths}, but {owner} "
-                f"has "
-                f"statistics of shape {self.channel_shape or (self.width,)}.{hint}"
+                f"has statistics of shape {self.channel_shape or (self.width,)}.{hint}"
             )
 
 

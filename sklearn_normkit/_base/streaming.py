@@ -78,7 +78,7 @@ class StreamingTransformer(Transformer[S]):
         with self._fit_transaction(X, y):
             if overrides(self, "partial_fit") and not overrides(self, "fit"):
                 # The override must run, as it would in scikit-learn's scalers, whose
-                # fit is one call of partial_fit.
+                # fit is one call of partial_fit. So the data goes as a single batch.
                 self._fit_stream(lambda learn: learn(*data))
             else:
                 self._fit(data)
@@ -240,7 +240,10 @@ class StreamingTransformer(Transformer[S]):
         return []
 
     def _check_can_stream(self) -> None:
-        """Raise if batches or chunks would skip a user's ``fit``."""
+        """Raise if a user's subclass overrides ``fit`` but not ``partial_fit``.
+
+        Fitting in batches calls only ``partial_fit``, and would skip the override.
+        """
         if overrides(self, "fit") and not overrides(self, "partial_fit"):
             raise TypeError(
                 f"{self._name} overrides fit, but batches and chunks go to "
@@ -261,9 +264,9 @@ class StreamingTransformer(Transformer[S]):
     # Steps that all subclasses share ------------------------------------------------
 
     def _mergeable_state(self) -> S:
-        """Return the state, or raise NotFittedError if there is none.
+        """Return the fitted state for a merge, or raise NotFittedError if it is None.
 
-        A state that has seen only empty batches will do, since it can be merged.
+        Unlike ``_fitted_state``, this accepts a state that has seen only empty batches.
         """
         if self._state is None:
             return self._fitted_state()  # It raises the usual error.
@@ -298,7 +301,10 @@ class StreamingTransformer(Transformer[S]):
             mask: Array = None,
             **params: Array,
         ) -> None:
-            """Pass on the arguments that are not None: an override may lack others."""
+            """Call ``partial_fit`` with only the arguments that are not None.
+
+            A user's override may not have the others in its signature.
+            """
             data = Data(X, y, sample_weight, mask)
             learner.partial_fit(
                 *data.positional_arguments, **data.keyword_arguments | params

@@ -34,8 +34,11 @@ class Transformer(TransformerMixin, Estimator[S]):
     """Base class of the estimators that transform."""
 
     def __init_subclass__(cls, **kwargs: object) -> None:
-        """Make each method of the subclass that takes data an ``entry_point``, which
-        runs on the GPU of that data, and outside ``torch.compile``."""
+        """Wrap each method of the subclass that takes data in ``entry_point``.
+
+        That wrapper runs the method on the GPU that holds the data, if any, and outside
+        ``torch.compile``.
+        """
         # scikit-learn's set_output wrapper is turned off, since it would put N-D
         # results and tuples into frames too.
         super().__init_subclass__(**kwargs | {"auto_wrap_output_keys": None})
@@ -114,7 +117,7 @@ class Transformer(TransformerMixin, Estimator[S]):
             columns = self.get_feature_names_out()
         width = result.shape[1]
         if len(columns) != width:
-            # A fit on N-D data without channels has no names for these columns.
+            # A fit on N-D data with channel_axis=None has no name for each column.
             columns = np.array([f"x{index}" for index in range(width)], object)
         table = devices.to_host(fill_masked_with_nan(result))
         return adapter.create_container(table, X, columns)

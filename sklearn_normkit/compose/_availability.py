@@ -38,7 +38,11 @@ class _ConditionalMethod:
         self.needed = needed
 
     def __get__(self, composer: Composer | None, owner: type) -> object:
-        """Return the method, or raise AttributeError if a part lacks what it needs."""
+        """Bind the method, or raise AttributeError if a wrapped estimator lacks one.
+
+        ``composer`` is the meta-estimator, and each estimator inside it must have the
+        method that ``self.needed`` names. The error makes ``hasattr`` False.
+        """
         # The class itself always has the method, so that it can be documented.
         if composer is not None:
             for title, part in composer._parts_by_title().items():
@@ -55,7 +59,8 @@ class _ConditionalMethod:
 def _explain_missing_method(step: BaseEstimator, method: str) -> str:
     """Return a sentence on why the step lacks the method, to append to an error.
 
-    It is empty unless the step is a Pipeline or one of our composers.
+    It is empty unless the step is a Pipeline, which has ``steps``, or a meta-estimator
+    of this package, which has ``_parts_by_title``.
     """
     if hasattr(step, "steps"):
         return " A Pipeline streams if only one of its steps learns."
@@ -63,6 +68,6 @@ def _explain_missing_method(step: BaseEstimator, method: str) -> str:
         getattr(step, method)
     except AttributeError as error:
         if hasattr(step, "_parts_by_title"):
-            # The error of a nested composer names the part at fault inside it.
+            # Its own error names the estimator at fault inside it.
             return f" {error}"
     return ""

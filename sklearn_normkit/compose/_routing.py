@@ -61,11 +61,14 @@ def drop_none(**metadata: Array) -> dict[str, Array]:
 def build_router(
     composer: BaseEstimator, parts: Mapping[str, tuple[BaseEstimator, Calls]]
 ) -> MetadataRouter:
-    """Build the router that tells scikit-learn which metadata a composer wants.
+    """Build the MetadataRouter of ``composer``, a meta-estimator of this package.
 
-    ``parts`` holds each part by name, with the calls that the composer makes on it.
-    The composer's requests rule the arguments that its methods name, such as ``mask``.
-    If it has set none for weights, it asks for them once any part has set one.
+    ``parts`` maps a name to (inner estimator, calls), where ``calls`` lists the methods
+    of that estimator that each method of the composer calls.
+
+    For the arguments in the composer's own signatures, such as ``mask``, its requests
+    replace those of the parts. If its request for ``sample_weight`` is unset, that
+    becomes True as soon as any part has set one.
     """
     composer_requests = _sklearn.copy_metadata_requests(composer)
     router = MetadataRouter(owner=type(composer).__name__)
@@ -87,20 +90,25 @@ def build_router(
 
 
 def _remove_requests_ruled_by_composer(routing: Routing) -> None:
-    """Delete a part's requests for the arguments that a composer's methods name.
+    """Delete an inner estimator's requests for weights, masks and ``return_std``.
 
-    Requests under an alias stay, since their metadata comes under another keyword.
+    The meta-estimator around it (the composer) has these in its own signatures, so its
+    requests decide. An alias, which is a string, stays, since that metadata comes under
+    another keyword. ``routing`` is changed in place.
     """
     for method, requests in _iter_method_requests(routing):
         for name in {*WEIGHT_AND_MASKS, "return_std"} & requests.keys():
             if name == WEIGHT and "transform" in method:
-                continue  # A composer names weights only where it fits or scores.
+                continue  # The composer takes sample_weight only to fit or score.
             if not isinstance(requests[name], str):
                 del requests[name]
 
 
 def check_requested(composer: BaseEstimator, method: str, params: Metadata) -> None:
-    """With routing on, raise if ``params`` has a keyword that no part has requested."""
+    """Raise if ``params`` has a keyword that no estimator in ``composer`` requests.
+
+    Nothing is checked while scikit-learn's metadata routing is off.
+    """
     if params and is_on():
         router = composer.get_metadata_routing()
         router.validate_metadata(method=method, params=params)
@@ -114,10 +122,11 @@ def check_requested(composer: BaseEstimator, method: str, params: Metadata) -> N
 def call_with_metadata(
     part: BaseEstimator, method: str, data: tuple[Array, ...], metadata: Metadata
 ) -> Array:
-    """Call a method of the part on ``data``, with its share of the metadata.
+    """Call a method of the estimator ``part``, with the metadata that it takes.
 
-    ``data`` is (X,) or (X, y). A part that is being fitted must be the composer's
-    copy, since its requests for weights may be changed.
+    ``data`` is (X,) or (X, y), and ``metadata`` has keywords such as ``sample_weight``.
+    Fit only a copy of the user's estimator, since its requests for weights may be
+    changed.
     """
     keywords = select_metadata(part, method, metadata)
     if isinstance(part, TargetEncoder) and not keywords:
@@ -127,6 +136,8 @@ def call_with_metadata(
     is_weighted_fit = WEIGHT in metadata and "fit" in method
     if not (is_weighted_fit and _needs_routing_for_weights(part)):
         return getattr(part, method)(*data, **keywords)
+    # A meta-estimator such as a Pipeline passes weights on only by metadata routing,
+    # so turn that on for this call, and let the estimators inside request them.
     with (
         config_context(enable_metadata_routing=True),
         _sklearn.explaining_lost_groups(),
@@ -139,10 +150,10 @@ def call_with_metadata(
 def select_metadata(
     part: BaseEstimator, method: str, metadata: Metadata
 ) -> dict[str, Array]:
-    """Return the share of the metadata that a method of the part gets, as keywords.
+    """Return the keywords in ``metadata`` to pass to a method of the estimator.
 
-    With routing on, the part's requests decide. With routing off, it gets everything
-    but the weights and masks that the method does not take.
+    With scikit-learn's metadata routing on, the requests of ``part`` decide. With it
+    off, all are passed but the weights and masks that the method does not take.
     """
     if not (metadata and is_on()):
         return {
@@ -161,10 +172,11 @@ def select_metadata(
 def _route_by_request(
     part: BaseEstimator, method: str, metadata: Metadata
 ) -> dict[str, Array]:
-    """Return the metadata that a method of the part requests, as keywords.
+    """Return the keywords in ``metadata`` that a method of the estimator requests.
 
-    An unset request for weights or masks counts as True. If the method has no entry
-    for one of these, not even an unset one, its signature decides.
+    Unlike in scikit-learn, an unset (None) request for weights or masks counts as True.
+    If the method declares no request for one of these, not even an unset one, it is
+    passed if the method's signature takes it.
     """
     routing = _copy_routing(part)
     undeclared = {name for name in WEIGHT_AND_MASKS if name in metadata}
@@ -175,6 +187,7 @@ def _route_by_request(
             # fit_transform has no requests of its own, and combines those of others.
             if callee == method or method == "fit_transform":
                 undeclared.discard(name)
+    # A temporary router around the estimator makes scikit-learn resolve the aliases.
     mapping = MethodMapping().add(caller=method, callee=method)
     router = MetadataRouter(owner="its composer")
     router.add(part=routing, method_mapping=mapping)
@@ -188,9 +201,11 @@ def _route_by_request(
 
 
 def accepts_keyword(part: BaseEstimator, method: str, name: str) -> bool:
-    """Whether a method of the part takes the weights or the mask of this ``name``.
+    """Whether a method of the estimator takes the keyword ``name``.
 
-    Weights count only in fitting, where a predictor's ``**kwargs`` take them too.
+    ``name`` is "sample_weight", "mask" or "target_mask". Weights are passed only to
+    methods that fit. ``**kwargs`` count as taking weights if the estimator has
+    ``predict``, and never as taking a mask.
     """
     if isinstance(part, StreamingTransformer):
         return name == "mask" or (name == WEIGHT and "fit" in method)
@@ -208,10 +223,11 @@ def accepts_keyword(part: BaseEstimator, method: str, name: str) -> bool:
 
 
 def find_requests(part: BaseEstimator, name: str, *methods: str) -> set[bool | str]:
-    """Return the requests for the metadata ``name`` that are set anywhere in the part.
+    """Return the routing requests for ``name`` in an estimator and all inside it.
 
-    Each is True, False or an alias. Only the listed ``methods`` count, or all if none
-    is listed. The result is empty while routing is off.
+    Each is True, False or an alias, and unset ones are left out. Only the listed
+    ``methods`` count, or all if none is listed. The result is empty while
+    scikit-learn's metadata routing is off.
     """
     requests: set[bool | str] = set()
     if is_on():
@@ -266,7 +282,7 @@ def is_foreign_router(part: BaseEstimator) -> bool:
 
 
 def _copy_routing(part: BaseEstimator) -> Routing:
-    """Return the metadata requests of the part, as a copy that may be changed."""
+    """Return the metadata requests of an estimator, as a copy that may be changed."""
     if isinstance(part, FrozenEstimator):
         # A frozen estimator learns nothing, so it has no use for weights.
         routing = _copy_routing(part.estimator)
@@ -279,7 +295,8 @@ def _copy_routing(part: BaseEstimator) -> Routing:
         # AdaBoost, for one, supports no routing, but still takes weights.
         return MetadataRequest(owner=type(part).__name__)
     if type(part) is Pipeline:
-        # A Pipeline has no partial_fit, but a composer streams through its steps.
+        # A Pipeline has no partial_fit, but this package calls that on its steps, so
+        # add those routes. The suffix keeps them from replacing the Pipeline's own.
         mapping = MethodMapping().add(caller="partial_fit", callee="partial_fit")
         mapping.add(caller="partial_fit", callee="transform")
         steps = {f"{name}__batches": _copy_routing(step) for name, step in part.steps}
@@ -321,15 +338,20 @@ def _is_weight_unset(requests: Mapping[str, bool | str | None]) -> bool:
 
 
 def _needs_routing_for_weights(part: BaseEstimator) -> bool:
-    """Whether weights reach the estimators inside the part only by metadata routing."""
+    """Whether weights reach the estimators inside ``part`` only by metadata routing.
+
+    That can hold only for another library's meta-estimator, such as a Pipeline.
+    """
     # An ensemble passes its weights on by itself.
     if isinstance(part, BaseEnsemble) or not is_foreign_router(part):
         return False
-    if is_on():
+    if is_on():  # The user has enabled routing, so there is no other way.
         return True
     if hasattr(part, "predict"):
-        # A predictor passes weights on too, but a Pipeline or its like refuses them.
+        # Without routing, a predictor such as GridSearchCV forwards sample_weight,
+        # but a Pipeline, FeatureUnion or ColumnTransformer refuses that keyword.
         return _contains_pipeline_or_union(part)
+    # For a transformer, routing is needed if anything inside it can use weights.
     return any(accepts_keyword(inner, "fit", WEIGHT) for inner in walk_estimators(part))
 
 
@@ -342,9 +364,10 @@ def _contains_pipeline_or_union(part: BaseEstimator) -> bool:
 
 
 def _request_weights(part: BaseEstimator) -> None:
-    """Set each unset request for weights to True, in place and at any depth.
+    """Set each unset routing request for ``sample_weight`` to True, in place.
 
-    That includes the requests of the scorers of a search.
+    That covers the estimator ``part``, all those inside it, and the scorers of a search
+    such as GridSearchCV.
     """
     if isinstance(part, FrozenEstimator) or not isinstance(part, BaseEstimator):
         return

@@ -16,14 +16,15 @@ RowSelection = np.ndarray | slice | None
 
 
 def take_samples(data: Array, rows: RowSelection, samples: int) -> Array:
-    """Select rows of an array, a mask, or a container of several. None selects all.
+    """Select ``rows`` of an array, or of each array in a tuple, dict or the like.
 
-    ``samples`` is the number of rows before the selection. Anything of another length,
-    such as a mask that broadcasts or a scalar option, stays whole.
+    ``rows=None`` selects all. ``samples`` is the number of rows before the selection.
+    Anything of another length, such as a mask that broadcasts or a scalar option, stays
+    whole.
     """
     if rows is None:
         return data
-    # A structured array holds several inputs, but can be indexed as one array.
+    # A structured array counts as a collection of its fields, but is indexed as one.
     if multi_input.collection_kind(data) not in (None, "structured"):
         return map_arrays(lambda _, array: take_samples(array, rows, samples), data)
     if is_per_sample(data, samples):
@@ -64,7 +65,8 @@ def is_per_sample(data: Array, samples: int) -> bool:
 def map_arrays(function: Callable[[Hashable, Array], Array], y: Array) -> Array:
     """Apply ``function(key, array)`` to each array in y, and keep y's container.
 
-    If y is a lone array, its key is None.
+    ``key`` is the array's name in a dict, or its position in a tuple. If y is a single
+    array, it is None.
     """
     arrays = multi_input.unpack_inputs(y, "y")
     if arrays is None:

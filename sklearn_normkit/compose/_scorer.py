@@ -85,7 +85,11 @@ class masked_scorer(Versioned):
         target_mask: Array = None,
         **params: Array,
     ) -> float:
-        """Score the estimator on the rows of X that have a target."""
+        """Score the estimator on the rows whose target is not missing or masked.
+
+        ``mask`` belongs to X, and is passed on to the estimator. ``target_mask`` is
+        True where y counts. ``params`` go to the metric, and lose the same rows as y.
+        """
         if not get_config()["enable_metadata_routing"]:
             raise RuntimeError(
                 "masked_scorer needs metadata routing, without which no mask reaches "
@@ -106,7 +110,8 @@ class masked_scorer(Versioned):
         )
         y = keep_rows(y)
 
-        # A metric takes one plain array of at most two axes.
+        # A metric takes one unmasked array of at most two axes. If y has to be
+        # flattened for that, the predictions are flattened in the same way.
         flatten_like = None
         if multi_input.collection_kind(y) or np.ndim(y) > 2:
             flatten_like = y
@@ -114,8 +119,10 @@ class masked_scorer(Versioned):
         elif isinstance(y, np.ma.MaskedArray):
             y = y.data
         elif rows is not None and getattr(y, "dtype", None) == np.dtype(object):
-            y = y.tolist()  # Without their nulls, class labels may have a plain dtype.
+            # The nulls are gone, so let the metric infer the dtype of the labels.
+            y = y.tolist()
 
+        # Put xarray metadata, such as weights, into the sample order of X.
         labelled_input = find_labelled_input(X)
         params = {
             name: keep_rows(align_samples(value, labelled_input, name))
@@ -160,16 +167,21 @@ class masked_scorer(Versioned):
 def _read_targets(
     estimator: BaseEstimator, X: Array, y: Array, target_mask: Array
 ) -> tuple[Array, Presence]:
-    """Return y in the order of the estimator's predictions, and where it is present."""
+    """Return y in the order of the estimator's predictions, and where it has values.
+
+    Only an xarray DataArray is reordered, by its labels. An entry has no value if it is
+    NaN, null, masked or padding.
+    """
     if isinstance(y, list) and any(map(np.ma.isMaskedArray, y)):
-        y = np.ma.stack(y)  # A plain conversion would lose the masks of the rows.
+        y = np.ma.stack(y)  # np.asarray would lose the masks of the rows.
     steps = list(iter_steps(estimator))
     if steps and isinstance(steps[-1], NormalizedRegressor):
         # It knows the fitted order of the targets, and which value pads them.
         regressor = steps[-1]
         y, target_mask = regressor._arrange_targets(X, y, target_mask)
         return y, regressor._row_reader.find_presence(X, y, target_mask)
-    # With no fitted order to restore, y is only lined up with the samples of X.
+    # Other estimators record no order of labels, hence the empty lists. So y is only
+    # lined up with the samples of X.
     y, target_mask = FirstArrangements(X=[], y=[]).arrange_targets(
         y, target_mask, X, input_transformer=None
     )

@@ -48,9 +48,9 @@ def has_only_normkit_steps(model: BaseEstimator) -> bool:
 
 
 def unwrap_scope(step: BaseEstimator) -> BaseEstimator:
-    """Return the ``strategy`` of a PerSample or PerGroup, and any other step as it is.
+    """Return the scaler inside a PerSample or PerGroup, and any other step as it is.
 
-    The result is None for a scope that uses its default strategy.
+    That scaler is the ``strategy`` parameter, which is None for the default one.
     """
     if isinstance(step, Transformer):
         return getattr(step, "strategy", step)
@@ -58,9 +58,9 @@ def unwrap_scope(step: BaseEstimator) -> BaseEstimator:
 
 
 def requires_mask(model: BaseEstimator) -> bool:
-    """Whether a call after a masked fit needs a mask too.
+    """Whether a model that was fitted with a mask must get one in later calls too.
 
-    It does unless a strategy among the steps has ``require_mask=False``.
+    It must, unless a scaler among its steps has ``require_mask=False``.
     """
     strategies = map(unwrap_scope, iter_steps(model))
     return all(getattr(strategy, "require_mask", True) for strategy in strategies)
@@ -74,15 +74,16 @@ def contains_per_sample(model: BaseEstimator) -> bool:
 
 
 def get_channel_axis(step: BaseEstimator) -> ChannelAxis:
-    """Return the ``channel_axis`` of a step, or of the strategy that a scope applies.
+    """Return the ``channel_axis`` of a step: the axis that holds its features.
 
-    The result is None if the step has no such axis, or is from another library.
+    For a PerSample or PerGroup, it is that of the scaler in its ``strategy``. The
+    result is None if the step has no such axis, or is from another library.
     """
     if not isinstance(step, Transformer):
         return None
     strategy = unwrap_scope(step)
     if strategy is None:
-        return 1  # The default strategy of a scope has the default axis.
+        return 1  # strategy=None means StandardizeStrategy(), whose axis is 1.
     return getattr(strategy, "channel_axis", None)
 
 
@@ -111,12 +112,12 @@ def learns(step: BaseEstimator) -> bool:
 
 
 def pipeline_steps(model: BaseEstimator) -> list[BaseEstimator]:
-    """Return the steps of a plain Pipeline, at any depth. Frozen ones stay whole."""
+    """Return the steps of nested Pipelines. Subclasses and frozen ones stay whole."""
     return [step for step, _ in _open_pipeline(model, metadata={})]
 
 
 def learning_steps(model: BaseEstimator) -> list[BaseEstimator]:
-    """Return the steps that fitting changes. Only a plain Pipeline is opened."""
+    """Return the steps that fitting changes. Only a Pipeline is looked into."""
     return [step for step in pipeline_steps(model) if learns(step)]
 
 
@@ -130,17 +131,20 @@ def streaming_steps(model: BaseEstimator) -> list[BaseEstimator]:
 def find_step_without(model: BaseEstimator, method: str) -> BaseEstimator:
     """Return the step that keeps a model from supporting a method; None if none does.
 
-    "inverse_transform" is needed of every step. "partial_fit" and "merge" are needed of
-    the step that learns. If several learn, the model itself is returned.
+    "inverse_transform" is needed of every step. "partial_fit" and "merge" are needed
+    only of the step that learns from data. A Pipeline in which several steps learn
+    supports neither, and is itself returned.
     """
     if method == "inverse_transform":
         steps = pipeline_steps(model)
     elif isinstance(model, FrozenEstimator) and method == "merge":
+        # A frozen estimator learns nothing, but merge is needed of what it wraps.
         steps = [model.estimator]
     else:
         steps = learning_steps(model)
         if len(steps) > 1:
-            # The second would learn from data whose scale drifts with the first.
+            # Each batch changes the first step's output, so the second step would
+            # learn from batches that are scaled differently.
             return model
     return next((step for step in steps if not hasattr(step, method)), None)
 
@@ -166,8 +170,9 @@ class Call(NamedTuple):
 def plan_calls(model: BaseEstimator, method: str, metadata: Metadata) -> list[Call]:
     """Return the calls on the steps that together carry out a method of the model.
 
-    A Pipeline is run step by step in this way because it has no ``partial_fit``, and
-    passes no weights or masks on unless every request is set.
+    ``metadata`` has the keywords of the call, such as ``sample_weight``. A Pipeline is
+    run step by step in this way because it has no ``partial_fit``, and passes no
+    weights or masks on unless every routing request is set.
     """
     steps = _assign_metadata_to_steps(model, method, metadata)
     if method == "inverse_transform":
@@ -177,7 +182,7 @@ def plan_calls(model: BaseEstimator, method: str, metadata: Metadata) -> list[Ca
     calls: list[Call] = []
     for index, (step, step_metadata) in enumerate(steps):
         if method == "partial_fit" and learns(step):
-            # Only one step learns in a stream, so the later ones have nothing to do.
+            # partial_fit allows only one step that learns, so the rest need no call.
             calls.append(Call(step, method, step_metadata))
             break
         is_last = index == len(steps) - 1
@@ -185,6 +190,7 @@ def plan_calls(model: BaseEstimator, method: str, metadata: Metadata) -> list[Ca
             if not isinstance(step, FrozenEstimator):
                 calls.append(Call(step, step_method, step_metadata))
             elif step_method != "fit":
+                # A frozen step is never fitted. Any other call goes to what it wraps.
                 calls += plan_calls(step.estimator, step_method, step_metadata)
     return calls
 
@@ -225,9 +231,10 @@ def _assign_metadata_to_steps(
 def _open_pipeline(
     model: BaseEstimator, metadata: Metadata
 ) -> Iterator[tuple[BaseEstimator, Metadata]]:
-    """Yield (step, metadata) for each step of a plain Pipeline, at any depth.
+    """Yield (step, its keywords from ``metadata``) for each step of nested Pipelines.
 
-    Any other model is yielded whole. None and "passthrough" yield nothing.
+    Any other model, even a subclass of Pipeline, is yielded whole. So is a Pipeline
+    whose ``transform_input`` applies. None and "passthrough" yield nothing.
     """
     if model is None or isinstance(model, str):
         return

@@ -60,14 +60,19 @@ def may_repeat_rows() -> bool:
 def fit_with_weights(
     run_call: RunCall, call: Call, X: Array, y: Array, title: str
 ) -> Array:
-    """Make a fitting call that has weights, which the step may be unable to take.
+    """Fit ``call.step``, and honour ``sample_weight`` even if the step takes none.
 
-    The step gets the weights if it can. Else it gets the rows of positive weight, or
-    repeated rows, or an error is raised. ``title`` names its place in that error.
+    ``call`` holds the step, its method and its keywords, with the weights among them.
+    ``run_call(call, X, y)`` carries it out, and its result is returned.
+
+    If the step takes no weights, an encoder or a transformer that uses y is fitted on
+    the rows of positive weight. Any other gets each row repeated by its weight, or an
+    error is raised. ``title`` says where the step is, for that error.
     """
     step = call.step
     if isinstance(step, StreamingTransformer):
-        # Ours take weights, and a hybrid deals with each of its members itself.
+        # Our scalers take weights, and MultiInputHybrid does this for each of its own
+        # transformers.
         return run_call(call, X, y)
     unweighted = list(find_unweighted(step))
     if not unweighted:
@@ -76,7 +81,7 @@ def fit_with_weights(
         inner for inner in unweighted if not learns_from_each_row_once(inner)
     ]
     if not need_repeats:
-        if declines_weights(step):
+        if declines_weights(step):  # Its routing requests opt out of the weights.
             return run_call(call, X, y)
         return fit_on_positive_rows(run_call, call, X, y)
 
@@ -91,10 +96,11 @@ def fit_with_weights(
 
 
 def fit_on_positive_rows(run_call: RunCall, call: Call, X: Array, y: Array) -> Array:
-    """Make a fitting call on only the rows whose weight is positive.
+    """Fit ``call.step`` on only the rows whose ``sample_weight`` is positive.
 
-    If the call has a result, the rows of weight 0 are transformed afterwards, so that
-    the result has every row of X, in order.
+    ``run_call(call, X, y)`` carries a call out. For ``fit_transform``, the rows of
+    weight 0 are transformed afterwards, so that the result has every row of X, in
+    order. For ``fit`` and ``partial_fit``, there is no result to use.
     """
     is_positive = devices.to_host(call.metadata[WEIGHT]) > 0
     if is_positive.all():
@@ -120,9 +126,11 @@ def fit_on_positive_rows(run_call: RunCall, call: Call, X: Array, y: Array) -> A
 def fit_on_repeated_rows(
     run_call: RunCall, call: Call, X: Array, y: Array, rows: np.ndarray
 ) -> Array:
-    """Make a fitting call without its weights, on ``rows``, in which indices repeat.
+    """Fit ``call.step`` on repeated rows, in place of passing it ``sample_weight``.
 
-    If the call has a result, that comes from transforming X, with each row once.
+    ``rows`` has each row's index as often as its weight says, and ``run_call(call, X,
+    y)`` carries a call out. For ``fit_transform``, the result is the transform of the
+    original X. For ``fit`` and ``partial_fit``, it is None.
     """
     n_samples = len(call.metadata[WEIGHT])
     without_weights = {
@@ -140,7 +148,10 @@ def fit_on_repeated_rows(
 def _run_on_rows(
     run_call: RunCall, call: Call, X: Array, y: Array, rows: np.ndarray, n_samples: int
 ) -> Array:
-    """Make the call on these ``rows`` of X, y and the metadata, of ``n_samples``."""
+    """Make the call on only these ``rows`` of X, y and the call's keywords.
+
+    ``n_samples`` is the number of rows in X. A keyword of another length stays whole.
+    """
     call = call._replace(metadata=take_metadata(call.metadata, rows, n_samples))
     X = take_samples(X, rows, n_samples)
     y = take_samples(y, rows, n_samples)
@@ -175,13 +186,15 @@ def find_unweighted(model: BaseEstimator) -> Iterator[BaseEstimator]:
     if not learns(model):
         return
     if isinstance(model, StreamingTransformer):
+        # It takes weights itself, but the transformers in a MultiInputHybrid may not.
         for member in model._unfitted_members():
             yield from find_unweighted(member)
     elif isinstance(model, Transformer) or has_fit_parameter(model, WEIGHT):
         # Our other transformers, such as Flatten, learn only shapes.
         return
     elif _routing.is_foreign_router(model):
-        # TransformedTargetRegressor routes nothing to its transformer.
+        # Another library's meta-estimator passes the weights on to those inside it,
+        # except that TransformedTargetRegressor gives its transformer none.
         if isinstance(model, TransformedTargetRegressor):
             transformer = model.transformer
             if transformer and learns(transformer):
@@ -204,7 +217,7 @@ def learns_from_each_row_once(step: BaseEstimator) -> bool:
 
 
 def is_harmed_by_repeats(step: BaseEstimator) -> bool:
-    """Whether the step must see each row once, and would learn otherwise from repeats.
+    """Whether repeating rows, to imitate weights, would spoil the fit of this step.
 
     Repeats change which categories an encoder finds rare, and they leak y across the
     folds of a TargetEncoder.
@@ -232,9 +245,10 @@ def check_repeatable(estimators: list[BaseEstimator], culprit: str) -> None:
 
 
 def declines_weights(model: BaseEstimator) -> bool:
-    """Whether an estimator in the model has requested no weights, or aliased ones.
+    """Whether an estimator in the model opts out of ``sample_weight`` in fitting.
 
-    Repeating or dropping rows would impose ``sample_weight`` on it all the same.
+    It does so by a routing request of False, or of an alias for other weights. Its rows
+    must then not be repeated or dropped, which would apply the weights anyway.
     """
     requests = _routing.find_requests(model, WEIGHT, "fit", "partial_fit")
     return any(request is not True for request in requests)
@@ -245,8 +259,9 @@ def must_drop_zero_weight_rows(
 ) -> bool:
     """Whether the rows of weight 0 must be dropped before these estimators are fitted.
 
-    They must if an estimator would treat them like any other row, unless one relies on
-    getting every row. A transformer may be None.
+    They must if some estimator ignores weights, and so would use those rows. But they
+    stay if the regressor depends on row positions, as with fixed CV splits, or if an
+    estimator opts out of the weights by metadata routing. A transformer may be None.
     """
     parts = [part for part in (regressor, *transformers) if part is not None]
     if not any(map(_ignores_some_weights, parts)):

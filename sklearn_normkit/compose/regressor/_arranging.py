@@ -34,7 +34,11 @@ class FirstArrangements(NamedTuple):
 
     @classmethod
     def from_data(cls, X: Array, y: Array, input_transformer: BaseEstimator) -> Self:
-        """Record the arrangements of X and y, each with its samples on axis 0."""
+        """Record the order of the dimensions and labels of X and y, for later calls.
+
+        Only frames and xarray DataArrays have any. A DataArray is recorded with its
+        dimension of samples moved to the front.
+        """
         if is_data_array(X) and X.ndim:
             X = X.transpose(_find_sample_dim(X, y, input_transformer), ...)
         targets = _align_targets_with_samples(y, X)
@@ -46,10 +50,13 @@ class FirstArrangements(NamedTuple):
     def arrange_inputs(
         self, X: Array, mask: Array, input_transformer: BaseEstimator
     ) -> tuple[Array, Array]:
-        """Return X and its mask, with their dimensions and labels in fitted order."""
+        """Return X and its mask, with their dimensions and labels in fitted order.
+
+        ``self.X`` records that order. It is empty if the fitted X had no labels.
+        """
         if not self.X:
             return X, mask
-        # Features must have the fitted labels, whereas time may have new ones.
+        # Strict refuses labels that the fit did not see. Time steps may have new ones.
         strict = _has_features_on_axis_1(X, input_transformer)
         before = inputs_by_key(X)
         after = arrangements.restore_arrangements(before, self.X, "X", strict)
@@ -59,8 +66,11 @@ class FirstArrangements(NamedTuple):
     def arrange_targets(
         self, y: Array, target_mask: Array, X: Array, input_transformer: BaseEstimator
     ) -> tuple[Array, Array]:
-        """Return y and its mask in the fitted order, with the samples in X's order."""
-        # Features must have the fitted labels, whereas time may have new ones.
+        """Return y and its mask with their xarray dimensions and labels as in the fit.
+
+        The samples are put in the order of X's. Arrays without labels stay as they are.
+        """
+        # Strict refuses labels that the fit did not see. Time steps may have new ones.
         strict = _has_features_on_axis_1(y, input_transformer)
         aligned = _align_targets_with_samples(y, X)
         after = arrangements.restore_arrangements(aligned, self.y, "y", strict)
@@ -70,7 +80,11 @@ class FirstArrangements(NamedTuple):
     def arrange_data(
         self, data: Data, target_mask: Array, input_transformer: BaseEstimator
     ) -> tuple[Data, Array]:
-        """Return X, y, the weights and both masks of a call in the fitted order."""
+        """Order the dimensions and labels of a call's xarray arguments as in the fit.
+
+        ``data`` holds X, y, the sample weights and the mask of X. It is returned with
+        ``target_mask``, the mask of y. Arrays without labels stay as they are.
+        """
         X, mask = self.arrange_inputs(data.X, data.mask, input_transformer)
         y, target_mask = self.arrange_targets(data.y, target_mask, X, input_transformer)
         labelled_input = find_labelled_input(X)
@@ -109,7 +123,10 @@ def _has_features_on_axis_1(data: Array, input_transformer: BaseEstimator) -> bo
 
 
 def _align_targets_with_samples(y: Array, X: Array) -> multi_input.Inputs:
-    """Return each target array by its key, with its samples in the order of X's."""
+    """Return each array in y by name, with its samples in the order of X's labels.
+
+    A single array has the name None. Only xarray DataArrays are reordered.
+    """
     labelled_input = find_labelled_input(X)
     return {
         key: align_samples(target, labelled_input, "y")
@@ -120,15 +137,15 @@ def _align_targets_with_samples(y: Array, X: Array) -> multi_input.Inputs:
 def _realign_mask(
     mask: Array, before: multi_input.Inputs, after: multi_input.Inputs, name: str
 ) -> Array:
-    """Line a mask up, by position, with arrays that may have been reordered.
+    """Return the mask, reordered to match data whose labels may have been reordered.
 
-    ``before`` and ``after`` hold those arrays by key, with None as the key of a lone
-    one. ``name`` is the mask's name in errors.
+    ``before`` and ``after`` map each input's name to its array, before and after that
+    reordering. A single array has the name None. ``name`` is the mask's name in errors.
     """
     arrangements.check_mask_can_be_reordered(mask, before, after, name)
     masks_by_key = inputs_by_key(mask)
     if None in masks_by_key and None not in after:
-        # One mask stands for the samples of several arrays.
+        # A single mask is shared by several arrays, so it follows their samples.
         return align_mask(mask, find_labelled_input(after), name)
     aligned = {
         key: align_mask(array_mask, after.get(key), name)

@@ -48,8 +48,11 @@ def check_can_scale_targets(transformer: BaseEstimator) -> None:
 
 
 def make_target_layout(transformer: BaseEstimator, y: Array) -> Strategy:
-    """Return an unfitted strategy whose ``channel_axis`` says where y has its channels:
-    where the transformer of X has them, or in the columns if y has under three axes."""
+    """Return a scaler that only serves to tell which axis of y holds its channels.
+
+    It is never fitted. Its ``channel_axis`` is that of ``transformer``, which scales X,
+    or 1 if y has fewer than three axes.
+    """
     if multi_input.collection_kind(y):
         raise TypeError('With target_transformer="input", y must be one array.')
     if np.ndim(y) > 2:
@@ -60,9 +63,11 @@ def make_target_layout(transformer: BaseEstimator, y: Array) -> Strategy:
 def find_target_padding(
     y: Array, X: Array, transformer: BaseEstimator, channels: Array
 ) -> np.ndarray | None:
-    """Find where all the channels of y hold the ``mask_value`` of X's transformer.
+    """Find the padding in y: where all its channels hold the scaler's ``mask_value``.
 
-    It returns booleans of y's shape, or None if no entry can be padding.
+    ``transformer`` scales X, and its statistics scale y too. ``channels`` lists the
+    channels of X that y holds; None is all. It returns booleans of y's shape, or None
+    if no entry can be padding.
     """
     mask_value = getattr(unwrap_scope(transformer), "mask_value", None)
     if mask_value is None:
@@ -78,7 +83,7 @@ def find_target_padding(
             values.shape, get_channel_axis(transformer)
         ).kept_axes
     elif values.ndim == 2 and _count_target_channels(X, transformer, channels) > 1:
-        # For a single channel, the columns would be the steps of a horizon instead.
+        # The columns are channels. With only one channel, they would be time steps.
         channel_axes = (1,)
     is_padding = np.all(values == padding, axis=channel_axes, keepdims=True)
     return np.broadcast_to(is_padding, values.shape)
@@ -87,8 +92,12 @@ def find_target_padding(
 def check_target_labels(
     y: Array, X: Array, transformer: BaseEstimator, channels: Array
 ) -> None:
-    """Raise if a channel of y is labelled as one channel of X, but would be scaled with
-    the statistics of another. ``channels`` lists X's that y holds; None is all."""
+    """Raise if the labels of y show that it would get the wrong channels' statistics.
+
+    y is scaled by position with the statistics that ``transformer`` has for X.
+    ``channels`` lists the channels (features) of X that y holds, in order; None is all.
+    Nothing is checked unless both X and y have labels.
+    """
     X = _without_key_input(X, transformer)
     channel_axis = get_channel_axis(transformer)
     y_ndim = np.ndim(y)
@@ -109,6 +118,7 @@ def check_target_labels(
     if labels.is_default_index(y_labels) or (by_label < 0).all():
         return
 
+    # This is the channel of X whose statistics each channel of y will get.
     by_position = list(range(len(X_labels)))
     if channels is not None:
         by_position = names.channel_indices(channels, len(X_labels), X_labels)
@@ -119,10 +129,8 @@ def check_target_labels(
         used_labels = [X_labels[index] for index in by_position]
         raise ValueError(
             f"y has the labels {labels.format_short_list(y_labels)}, but would get the "
-            f"statistics "
-            f"of {labels.format_short_list(used_labels)}. Reorder y, or list its "
-            f"channels in "
-            "target_channels."
+            f"statistics of {labels.format_short_list(used_labels)}. Reorder y, or "
+            "list its channels in target_channels."
         )
 
 
@@ -133,12 +141,13 @@ def _channel_labels(
     DataArray. It returns None if they have no labels."""
     ndim = len(X.shape)
     if isinstance(transformer, PerSample) and ndim == 2:
-        # The columns are time steps, and not channels.
+        # PerSample reads each row of a table as a series, so the columns are time.
         return None
     labels_on_axis = axis_labels(X, channel_axis % ndim)
     if labels_on_axis is None:
         return None
     channel_labels = list(labels_on_axis)
+    # PerGroup does not scale the column ``by``, which holds each row's group.
     has_key_column = isinstance(transformer, PerGroup) and ndim == 2
     if has_key_column and transformer.by in channel_labels:
         channel_labels.remove(transformer.by)
@@ -146,8 +155,11 @@ def _channel_labels(
 
 
 def _without_key_input(X: Array, transformer: BaseEstimator) -> Array:
-    """Return the input that a ``PerGroup`` scales, if X holds it and the key as
-    separate inputs. Any other X is returned as it is."""
+    """Return the array that a ``PerGroup`` scales, without the array of group ids.
+
+    This applies if X is a collection, such as a dict, that holds the two separately.
+    For any other X or transformer, X is returned as it is.
+    """
     if isinstance(transformer, PerGroup) and multi_input.collection_kind(X):
         scaled_inputs = split_off_keys(X, transformer.by, None).inputs
         return next(iter(scaled_inputs.values()))
@@ -157,11 +169,14 @@ def _without_key_input(X: Array, transformer: BaseEstimator) -> Array:
 def _count_target_channels(
     X: Array, transformer: BaseEstimator, channels: Array
 ) -> int:
-    """Return how many channels of X a padded y holds: those listed in ``channels``, or
-    all of them if that is None."""
+    """Return how many channels (features) of X the target holds, to find its padding.
+
+    ``channels`` lists them, and None means all. The count is 1 if the transformer of X
+    does not tell channels apart.
+    """
     channel_axis = get_channel_axis(transformer)
     source = as_container(_without_key_input(X, transformer))
-    # A table can be padded only under PerSample, to which each row is one channel.
+    # A 2-D X has padding only under PerSample, where a row is a one-channel series.
     if channel_axis is None or source.ndim == 2:
         return 1
     if channels is not None:
@@ -180,8 +195,9 @@ def scale_targets_by_input(
 ) -> Array:
     """Scale or unscale y with the statistics that the fitted transformer scales X with.
 
-    ``mask`` belongs to X, and ``target_mask`` to y. ``channels`` lists those of X that
-    y holds; None is all.
+    ``direction`` is "targets" to scale y, "predictions" to unscale it, or "spread" to
+    unscale a standard deviation. ``mask`` belongs to X, and ``target_mask`` to y.
+    ``channels`` lists the channels of X that y holds; None is all.
     """
     y = as_array(y, "y")
     return transformer._scale_by_reference(direction, y, target_mask, X, mask, channels)
@@ -190,11 +206,12 @@ def scale_targets_by_input(
 def attach_key(
     transformer: BaseEstimator, y: Array, mask: Array, X: Array, columns: Array
 ) -> tuple[Array, Array, Callable[[Array], Array]]:
-    """Put the key of X beside y, if the target transformer is a ``PerGroup``.
+    """Pair y with the group ids in X (the key), if the transformer is a ``PerGroup``.
 
-    It returns the data and the mask to give the transformer, and a function that takes
-    the scaled y out of its result. Any other transformer gets y alone. ``columns`` are
-    X's fitted feature names, or None; they locate a named key in a plain array.
+    It returns the data to give the transformer, y's ``mask`` unchanged, and a function
+    that takes the scaled y out of the transformer's result. Any other transformer gets
+    y alone. ``columns`` are X's fitted feature names, or None; they locate the column
+    of ids if X has no names of its own.
     """
     if not isinstance(transformer, PerGroup):
         return y, mask, lambda result: result
@@ -202,7 +219,7 @@ def attach_key(
         raise TypeError("With a PerGroup as target_transformer, y must be one array.")
     y = as_array(y, "y")
     key_name = transformer.by
-    # The two inputs need different names.
+    # y and the ids go into one dict, so their names must differ.
     y_name = "target" if key_name == "y" else "y"
     key = split_off_keys(X, key_name, None, columns).keys
     if y.ndim == 1:

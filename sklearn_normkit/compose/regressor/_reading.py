@@ -44,8 +44,12 @@ class RowReader(NamedTuple):
     ) -> UsableRows:
         """Validate the arguments of a call, and keep the rows that have a target.
 
-        A row with only some of its targets is an error, unless ``allow_partial``.
-        Those of the ``params`` that have an entry per sample lose the same rows.
+        ``data`` holds X, y, the sample weights and the mask of X. Labelled arrays are
+        first put in the order of the fit, which ``first_arrangements`` records.
+
+        A target is missing if it is NaN, masked or padding. A row that misses only some
+        is an error, unless ``allow_partial``. Those of the ``params`` that have an
+        entry per sample lose the same rows as y.
         """
         data, target_mask = first_arrangements.arrange_data(
             data, target_mask, self.input_transformer
@@ -61,14 +65,14 @@ class RowReader(NamedTuple):
         if n_samples_in_X != n_samples:
             raise ValueError(f"X has {n_samples_in_X} samples, but y has {n_samples}.")
 
-        candidates = None
+        has_weight = None
         if weight is not None:
             weight = read_weights(weight, n_samples, None).values
             if drop_zero_weight:
-                candidates = weight > 0
+                has_weight = weight > 0
         advice = "Hide such rows whole, or use a regressor whose fit takes target_mask."
         rows = presence.find_usable_rows(
-            allow_partial=allow_partial, advice=advice, candidates=candidates
+            allow_partial=allow_partial, advice=advice, candidates=has_weight
         )
         return UsableRows(
             X=take_samples(X, rows, n_samples),
@@ -84,7 +88,8 @@ class RowReader(NamedTuple):
     def find_presence(self, X: Array, y: Array, target_mask: Array) -> Presence:
         """Find where y holds a target, rather than NaN, a masked entry or padding."""
         if self._targets_use_input_statistics:
-            # The transformer of X says where y has its channels, and what pads it.
+            # y is scaled by the transformer of X, so that transformer's channel_axis
+            # and mask_value, which is the value of padding, apply to y too.
             scaler = make_target_layout(self.input_transformer, y)
             is_padding = find_target_padding(
                 y, X, self.input_transformer, self.target_channels
@@ -92,27 +97,26 @@ class RowReader(NamedTuple):
             return find_present(y, target_mask, scaler, is_padding)
         transformer = self.target_transformer
         if isinstance(transformer, PerGroup):
-            transformer = (
-                transformer._resolved_strategy()
-            )  # Its strategy has the axis and padding.
+            # The scaler inside it has the channel_axis and the mask_value.
+            transformer = transformer._resolved_strategy()
         return find_present(y, target_mask, transformer)
 
     def check_input(self, X: Array) -> None:
-        """Raise if X has a form that the input transformer must not get.
+        """Raise if X has fewer than two axes, or is an ambiguous list of arrays.
 
-        The adapter around a transformer reads a 1-D array as one column, for example.
-        That suits y, but in X it is an error.
+        Later code would accept some of these, since it also serves y, where a 1-D array
+        means one column. Without an input transformer, X is not checked.
         """
         if self.input_transformer is None or multi_input.collection_kind(X):
             return
         # The results of the calls below are not needed, only their usual errors.
         if isinstance(self.input_transformer, MultiInputHybrid):
-            multi_input.unpack_inputs(
-                X
-            )  # It refuses a list of arrays, which is ambiguous.
+            # This refuses a list of arrays, which could be inputs or samples.
+            multi_input.unpack_inputs(X)
         shape = X.shape if hasattr(X, "shape") else as_array(X).shape
         if len(shape) < 2:
-            as_container(X).axes(None)  # Its error suits the kind of container.
+            # This words the error for the type of X, and the last line for any type.
+            as_container(X).axes(None)
         Axes.from_shape(shape)
 
     @property
@@ -122,7 +126,10 @@ class RowReader(NamedTuple):
 
 
 def _as_frame_or_array(key: Hashable, target: Array) -> Array:
-    """Convert a target to an array, unless it is a frame, which keeps its labels."""
+    """Convert a target to an array, unless it is a frame, which keeps its labels.
+
+    ``key`` is unused, but ``map_arrays`` passes it.
+    """
     if frames.is_frame(target):
         return target
     return as_array(target, "y")

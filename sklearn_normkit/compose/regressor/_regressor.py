@@ -270,6 +270,8 @@ class NormalizedRegressor(
         if not (is_integer(epochs) and epochs >= 1):
             raise ValueError(f"epochs must be an integer, 1 or more, got {epochs!r}.")
 
+        # ``parts`` holds the regressor and both transformers. It is immutable, so the
+        # functions below replace it after each batch.
         parts: Parts
 
         def make_pass(learn: Callable[..., None]) -> None:
@@ -301,6 +303,7 @@ class NormalizedRegressor(
                 member.check_learned()
             for _ in range(epochs):
                 make_pass(update_regressor)
+            # Once finished, a scaler leaves its training values out of its pickles.
             for step in parts.find_streaming_steps():
                 step._mark_finished(True)
             return self._store_parts(parts)
@@ -328,6 +331,7 @@ class NormalizedRegressor(
         """
         parts = self._fitted_parts()
         if parts.first_arrangements is not None:
+            # Put xarray dimensions and labels into the order that they had in the fit.
             X, mask = parts.first_arrangements.arrange_inputs(
                 X, mask, self.input_transformer_
             )
@@ -350,9 +354,9 @@ class NormalizedRegressor(
             parts.unscale_predictions, X=X, mask=mask, metadata=for_transformers
         )
         if not return_std:
-            return unscale(answer, spread=False)
+            return unscale(answer, is_std=False)
         mean, std = answer
-        return unscale(mean, spread=False), unscale(std, spread=True)
+        return unscale(mean, is_std=False), unscale(std, is_std=True)
 
     def score(
         self,
@@ -381,6 +385,8 @@ class NormalizedRegressor(
         rows = self._read_rows(
             parts, "score", X, y, sample_weight, mask, target_mask, **params
         )
+        # If the fit needed a target_mask, scoring without one would count the hidden
+        # targets. That is an error, unless a scaler has require_mask=False.
         transformers = (self.input_transformer_, self.target_transformer_)
         needs_mask = self._fitted_state().masked and all(
             map(requires_mask, transformers)
@@ -422,7 +428,10 @@ class NormalizedRegressor(
         )
 
     def _parts_by_title(self) -> dict[str, BaseEstimator]:
-        """Return the unfitted parts by parameter name. "input" counts as None."""
+        """Return the unfitted regressor and transformers, by parameter name.
+
+        ``target_transformer="input"`` reuses the transformer of X, so it gives None.
+        """
         target_transformer = self.target_transformer
         if isinstance(target_transformer, str):
             target_transformer = None
@@ -435,15 +444,20 @@ class NormalizedRegressor(
     def _arrange_targets(
         self, X: Array, y: Array, target_mask: Array
     ) -> tuple[Array, Array]:
-        """Return y and its mask in the order of the predictions for X, for a scorer."""
+        """Return y and its mask in the order of the predictions for X, for a scorer.
+
+        Only xarray DataArrays are reordered. It raises if y has other arrays or column
+        names than in the fit.
+        """
         arrangements = self._fitted_parts().first_arrangements
         assert arrangements is not None
         self._fitted_state().check_targets(y)
         return arrangements.arrange_targets(y, target_mask, X, self.input_transformer_)
 
     def _clone_parts(self) -> Parts:
-        """Check that the parts suit one another, and return unfitted clones of them."""
-        if isinstance(self.target_transformer, str):  # It can only be "input".
+        """Check the regressor and both transformers, and return unfitted clones."""
+        if isinstance(self.target_transformer, str):
+            # The only string allowed is "input": y takes the statistics of X.
             check_can_scale_targets(self.input_transformer)
         elif self.target_channels is not None:
             raise ValueError('target_channels needs target_transformer="input".')
@@ -467,12 +481,17 @@ class NormalizedRegressor(
         )
 
     def _store_parts(self, parts: Parts) -> Self:
-        """Set the state and the fitted attributes, or raise if nothing was trained."""
+        """Store the trained regressor and transformers as the fitted attributes.
+
+        It raises if no row was trained on, in which case ``parts.state`` is None.
+        """
         if parts.state is None:
             raise ValueError(
                 f"{self._name} has nothing to fit: there are no samples, or every "
                 "target is absent (NaN or masked) or has a weight of zero."
             )
+        # Record what later X is checked against: its number of features, their names,
+        # and whether it needs a mask.
         schema = parts.state.schema._replace(
             width=getattr(parts.first_estimator, "n_features_in_", None),
             feature_names=getattr(parts.first_estimator, "feature_names_in_", None),
@@ -502,8 +521,11 @@ class NormalizedRegressor(
         target_mask: Array = None,
         **params: Array,
     ) -> UsableRows:
-        """Validate the arguments of "fit", "partial_fit" or "score", and return the
-        rows that this ``method`` can use."""
+        """Validate the arguments of a call, and keep the rows that have a target.
+
+        ``method`` is "fit", "partial_fit" or "score". ``parts`` holds the wrapped
+        regressor and both transformers, as fitted so far. Nothing is scaled yet.
+        """
         if y is None:
             raise ValueError(
                 f"{self._name} requires y to be passed, but the target y is None."
@@ -515,6 +537,7 @@ class NormalizedRegressor(
             del params[keyword]
         arrangements = parts.first_arrangements
         if arrangements is None:
+            # The first data sets the order of dimensions and labels for later calls.
             arrangements = FirstArrangements.from_data(X, y, self.input_transformer)
         # Rows with only some targets can be scored if they could have been fitted.
         fit_method = "fit" if method == "score" else method
@@ -543,10 +566,13 @@ class NormalizedRegressor(
     ) -> Callable[[PrepareRows], dict[str, Array]]:
         """Decide by ``scale_validation`` whether the validation sets get scaled.
 
-        Return a function that gives their keywords once the transformers are fitted.
+        The transformers may not be fitted yet, so this returns a function to call once
+        they are. It takes a function that scales rows, and returns the keywords for the
+        wrapped regressor's fit, such as ``eval_set``.
         """
         if not validation.data_keywords:
             return validation.unscaled_keywords
+        # With no transformer (member), nothing is scaled, so the user need not choose.
         if self.scale_validation is None and parts.members:
             raise validation.undecided_error()
         if not self.scale_validation:
@@ -554,7 +580,7 @@ class NormalizedRegressor(
         validation.check_not_skipped_by_pipeline(parts.regressor)
 
         def read_validation_rows(X: Array, y: Array, metadata: Metadata) -> UsableRows:
-            """Keep the rows that have a target, in the training data's arrangement."""
+            """Keep the rows that have a target, with labels ordered as in training."""
             return self._row_reader.read_rows(
                 Data(X, y),
                 target_mask=None,

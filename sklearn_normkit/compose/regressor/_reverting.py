@@ -16,75 +16,103 @@ from sklearn_normkit.scalers._scaling import check_is_affine
 from sklearn_normkit.scopes import PerGroup
 
 
-def copy_for_predictions(transformer: BaseEstimator, spread: bool) -> BaseEstimator:
-    """Return a copy of a fitted target transformer whose inverse suits predictions.
+def copy_for_predictions(transformer: BaseEstimator, is_std: bool) -> BaseEstimator:
+    """Return a copy of the fitted scaler of y, to unscale predictions with.
 
-    It hides no NaN behind ``fill_value``. For a ``spread``, such as a standard
-    deviation, it also leaves the offsets out. What needs no change is not copied.
+    Its ``fill_value`` is cleared, so that a NaN prediction stays NaN. With ``is_std``,
+    it is to unscale a predicted standard deviation, so it only multiplies and adds no
+    offset. What needs no change is not copied.
     """
-    if transformer is None or isinstance(transformer, str):  # It is an idle step.
+    if transformer is None or isinstance(transformer, str):  # Such as "passthrough".
         return transformer
     if isinstance(transformer, FrozenEstimator):
-        return copy_for_predictions(transformer.estimator, spread)
+        return copy_for_predictions(transformer.estimator, is_std)
     if isinstance(transformer, Pipeline):
         pipeline = copy.copy(transformer)
         pipeline.steps = [
-            (name, copy_for_predictions(step, spread))
+            (name, copy_for_predictions(step, is_std))
             for name, step in transformer.steps
         ]
         return pipeline
     is_ours = isinstance(transformer, Transformer)
-    if spread and (not is_ours or overrides(transformer, "inverse_transform")):
+    # The offsets of other code are unknown, except in scikit-learn's own scalers.
+    if is_std and (not is_ours or overrides(transformer, "inverse_transform")):
         return _copy_foreign_without_offsets(transformer)
     if isinstance(transformer, MultiInputHybrid):
-        return _copy_hybrid(transformer, spread)
+        return _copy_hybrid(transformer, is_std)
     if isinstance(transformer, PerGroup):
-        return _copy_per_group(transformer, spread)
+        return _copy_per_group(transformer, is_std)
     if isinstance(transformer, Strategy):
-        return _copy_strategy(transformer, spread)
+        return _copy_strategy(transformer, is_std)
     return transformer
 
 
-def _copy_hybrid(hybrid: MultiInputHybrid, spread: bool) -> MultiInputHybrid:
-    """Return a hybrid whose members all went through ``copy_for_predictions``."""
+def _copy_hybrid(hybrid: MultiInputHybrid, is_std: bool) -> MultiInputHybrid:
+    """Copy a fitted hybrid, with ``copy_for_predictions`` of each of its scalers.
+
+    A hybrid scales each group of columns or inputs with its own transformer. ``is_std``
+    says that the copy is to unscale a predicted standard deviation.
+    """
     plan = hybrid._fitted_state()
-    if spread and plan.fixed:  # Each call would clone the original members again.
+    # A hybrid with fixed statistics that has seen no data clones its original
+    # transformers at each call, which would bring their offsets back.
+    if is_std and plan.fixed:
         raise ValueError(
             "return_std needs a hybrid that was fitted on targets. This one has "
             "fixed statistics, so pass it without FrozenEstimator."
         )
     plan = plan.replace_transformers(
-        lambda group: copy_for_predictions(group.transformer, spread)
+        lambda group: copy_for_predictions(group.transformer, is_std)
     )
     return hybrid._shallow_copy()._set_state(plan)
 
 
-def _copy_per_group(scope: PerGroup, spread: bool) -> PerGroup:
-    """Return the scope without ``fill_value``, and for a spread without offsets."""
-    duplicate = scope._shallow_copy()
-    strategy = clone(scope._resolved_strategy())
+def _copy_per_group(per_group: PerGroup, is_std: bool) -> PerGroup:
+    """Return a copy of a fitted per-group scaler of y, to unscale predictions with.
+
+    Its ``fill_value`` is cleared, so that a NaN prediction stays NaN instead of being
+    replaced. With ``is_std``, it is to unscale a predicted standard deviation, which
+    must be multiplied by the scale but not shifted, so each group's offsets become 0.
+    """
+    duplicate = per_group._shallow_copy()
+    # The strategy only holds the settings. The fitted statistics are in ``_state``.
+    strategy = clone(per_group._resolved_strategy())
     duplicate.strategy = strategy.set_params(fill_value=None)
-    if spread:
+    if is_std:
+        # Raise if the scaler has a step such as a log before or after its affine one,
+        # since a standard deviation cannot be unscaled through that.
         check_is_affine(strategy._maps_before(), strategy._maps_after())
-        duplicate._state = scope._fitted_state().without_offsets()
+        duplicate._state = per_group._fitted_state().without_offsets()
     return duplicate
 
 
-def _copy_strategy(strategy: Strategy, spread: bool) -> Strategy:
-    """Return the strategy without ``fill_value``, and for a spread without offsets."""
-    if not spread and strategy.fill_value is None:
+def _copy_strategy(strategy: Strategy, is_std: bool) -> Strategy:
+    """Return a copy of a fitted scaler of y, to unscale predictions with.
+
+    Its ``fill_value`` is cleared, so that a NaN prediction stays NaN instead of being
+    replaced. With ``is_std``, it is to unscale a predicted standard deviation, which
+    must be multiplied by the scale but not shifted, so the offsets are set to 0. If
+    nothing needs changing, the scaler itself is returned.
+    """
+    if not is_std and strategy.fill_value is None:
         return strategy
     duplicate = strategy._shallow_copy()
     duplicate.fill_value = None
     state = strategy._fitted_state()
-    if spread and state.affine is not None:
+    if is_std and state.affine is not None:
+        # Raise if the scaler has a step such as a log before or after its affine one,
+        # since a standard deviation cannot be unscaled through that.
         check_is_affine(strategy._maps_before(), strategy._maps_after())
         duplicate._set_state(state._replace(affine=state.affine.without_offsets()))
     return duplicate
 
 
 def _copy_foreign_without_offsets(transformer: BaseEstimator) -> BaseEstimator:
-    """Return one of scikit-learn's affine scalers with its shift switched off."""
+    """Return a copy of a fitted scikit-learn scaler that scales but does not shift.
+
+    That is how a predicted standard deviation is unscaled. MaxAbsScaler has no shift to
+    begin with, and any unknown transformer is an error.
+    """
     scaler = copy.copy(transformer)
     if isinstance(scaler, preprocessing.StandardScaler):
         scaler.with_mean = False

@@ -34,7 +34,11 @@ class UsableRows(NamedTuple):
     transformers are fitted, with a function that scales a set."""
 
     def transformer_metadata(self, mask: Array) -> Metadata:
-        """Return the metadata for the transformer of X or of y, given its ``mask``."""
+        """Return the keywords for the transformer of X or of y, given its ``mask``.
+
+        They are the weights and the mask, if not None. With scikit-learn's metadata
+        routing on, the user's further keywords are added.
+        """
         weight_and_mask = _routing.drop_none(sample_weight=self.weight, mask=mask)
         if _routing.is_on():
             return {**self.params, **weight_and_mask}
@@ -50,20 +54,24 @@ class UsableRows(NamedTuple):
 
     @property
     def full_target_mask(self) -> Array:
-        """A mask that hides every absent target, however that is marked.
+        """A mask of y that is False at every missing target: NaN, masked or padding.
 
-        It is the user's ``target_mask`` if that suffices, and else has y's shape.
+        It is the user's ``target_mask`` if that hides them all, and else has y's shape.
         """
         if self.presence.mask_hides_all_absent:
             return self.target_mask
         return map_arrays(lambda key, _: self.presence.present[key], self.y)
 
     def zero_absent_targets(self, scaled_y: Array) -> Array:
-        """Return the scaled targets of these rows as plain arrays, 0 where absent."""
+        """Return the scaled targets as unmasked arrays, with 0 at missing ones."""
         return map_arrays(self._zero_absent_in_target, scaled_y)
 
     def _zero_absent_in_target(self, key: Hashable, scaled_target: Array) -> Array:
-        """Return the scaled target of this key as a plain array, 0 where absent."""
+        """Return one scaled array of y without a mask, and with 0 at missing targets.
+
+        ``key`` is its name or position in y, or None if y is a single array. A target
+        is missing, or absent, if it was NaN, masked or padding before the scaling.
+        """
         array = as_array(scaled_target, "y")
         if isinstance(array, np.ma.MaskedArray):
             array = array.data
@@ -80,7 +88,7 @@ class UsableRows(NamedTuple):
         return xp.where(devices.move(present, array), array, 0)
 
     def compute_r2(self, predictions: Array) -> float:
-        """Return the mean of each target's R², on the rows where it is present."""
+        """Return the mean R² over the columns of y, each without its missing rows."""
         y_true = as_table(self.y, like=self.y)
         y_pred = as_table(predictions, like=self.y)
         present = self.presence.table

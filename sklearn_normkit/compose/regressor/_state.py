@@ -45,7 +45,7 @@ class RegressorState(NamedTuple):
 def read_target_columns(y: Array) -> dict[Hashable, list[Hashable] | None]:
     """Return the column labels of each target array in y, or None if it has none.
 
-    A lone array has the key None.
+    The dict goes by each array's name or position in y. A single array is under None.
     """
     return multi_input.column_labels_by_input(
         multi_input.unpack_inputs(y, "y") or {None: y}

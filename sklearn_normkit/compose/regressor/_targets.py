@@ -46,7 +46,8 @@ class Presence(NamedTuple):
         """Return the indices of the rows that have a target; None if all rows do.
 
         A row with only some of its targets raises an error that ends in ``advice``,
-        unless ``allow_partial``. The booleans ``candidates`` rule out further rows.
+        unless ``allow_partial``. ``candidates`` has a boolean for each row, and those
+        where it is False are left out as well.
         """
         present = self.table
         if candidates is not None:
@@ -78,13 +79,17 @@ def find_present(
 ) -> Presence:
     """Find where y, which is one array or several, holds a target.
 
-    A target is absent if it is NaN, null, masked, hidden by ``target_mask``, or padded
-    with the ``mask_value`` of the ``transformer`` that scales y. ``is_padding`` marks
-    further padding in a lone array.
+    A target is absent if it is NaN, null, masked, False in ``target_mask``, or padded
+    with the ``mask_value`` of the ``transformer`` that scales y. If y is a single
+    array, ``is_padding`` may flag further padding.
+
+    The result has a boolean array for each array of y. It also says whether
+    ``target_mask`` hides all that is absent, and whether it hides any valid value.
     """
     target_masks: dict[Hashable, Array]
     scalers: dict[Hashable, BaseEstimator]
     transformer = first_step(transformer)
+    # The dicts go by each array's name or position in y. A single array is under None.
     targets = multi_input.unpack_inputs(y, "y")
     if targets is None:
         targets = {None: y}
@@ -100,8 +105,8 @@ def find_present(
     needs_mask = False
     for key, target in targets.items():
         scaler = first_step(scalers.get(key))
-        # A scaler that names no axis sees the columns of a table, or of N-D data the
-        # channels of the hybrid that it is in.
+        # A scaler without a channel_axis, such as scikit-learn's, works on axis 1 of
+        # a table. For N-D data, it uses the axis of the MultiInputHybrid around it.
         default_axis = 1
         if np.ndim(target) > 2:
             default_axis = getattr(transformer, "channel_axis", 1)
@@ -122,25 +127,26 @@ def find_present(
 def _find_member_for_each_target(
     transformer: BaseEstimator, y: Array
 ) -> dict[Hashable, BaseEstimator]:
-    """Return the member of a hybrid that scales each of the arrays in y, by key.
+    """Return the transformer that a MultiInputHybrid applies to each array in y.
 
-    The result is empty if the transformer is not a hybrid.
+    The dict goes by the array's name or position in y. It is empty if ``transformer``
+    is not a MultiInputHybrid.
     """
     if not isinstance(transformer, MultiInputHybrid):
         return {}
-    groups = make_groups(
-        transformer._triples(), transformer.remainder, make_splitter(y, {}, 1)
-    )
+    # Resolve the hybrid's (name, transformer, selector) entries as its fit would.
+    splitter = make_splitter(y, named_masks={}, channel_axis=1)
+    groups = make_groups(transformer._triples(), transformer.remainder, splitter)
     return {group.location: group.transformer for group in groups}
 
 
 def _find_kept_and_valid(
     target: Array, mask: Array, scaler: BaseEstimator, channel_axis: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return two boolean arrays in the shape of one target array.
+    """Return (kept_by_mask, has_value), as booleans in the shape of ``target``.
 
-    The first is True where ``mask`` keeps an entry. The second is True where the target
-    itself holds a value: no NaN, null, masked entry or ``mask_value`` of the scaler.
+    The first is True where the user's ``mask`` keeps an entry. The second is True where
+    the target itself holds a value: no NaN, null, masked entry or padding.
     """
     values, has_value = _read_values(target)
     axes = None
@@ -158,6 +164,8 @@ def _find_kept_and_valid(
     if mask is not None:
         kept_by_mask &= mask != 0
 
+    # Padding is a step in time at which all channels hold the scaler's mask_value. So
+    # it needs an axis besides those of the samples and the channels.
     if axes is not None and axes.has_positions:
         visible = kept_by_mask & unmasked
         for mask_value in mask_values(scaler):
@@ -189,8 +197,9 @@ def _read_values(target: Array) -> tuple[np.ndarray, np.ndarray]:
 def as_table(targets: Array, like: Array) -> np.ndarray:
     """Flatten targets or predictions into a NumPy table, (n_samples, n_targets).
 
-    ``like`` holds the true targets. It gives the order of several arrays, and the keys
-    and shapes that they must have.
+    ``like`` holds the true targets. If those are several arrays, as in a dict,
+    ``targets`` must have the same names and shapes, and its arrays are put side by side
+    in the order of ``like``.
     """
     true_arrays = multi_input.unpack_inputs(like, "y") or {None: like}
     arrays = multi_input.unpack_inputs(targets, "y") or {None: targets}

@@ -63,7 +63,12 @@ class Parts(NamedTuple):
         target_channels: Array,
         state: RegressorState | None = None,
     ) -> Self:
-        """Put the transformers behind their adapters. ``state`` is None if unfitted."""
+        """Bundle the estimators, with each transformer wrapped in a ``Member``.
+
+        A member gives any transformer one interface for masks, weights and N-D data.
+        ``state`` is what an earlier fit recorded, or None if there was none.
+        """
+        # This says whether X had a mask in the fit, so that later calls need one too.
         masked = False
         first_arrangements = None
         if state is not None:
@@ -76,6 +81,7 @@ class Parts(NamedTuple):
             input_member = as_member(
                 input_transformer, "input_transformer", masked=masked
             )
+        # The only string allowed is "input": y takes the statistics of X.
         targets_use_input_statistics = isinstance(target_transformer, str)
         target_member = None
         if target_transformer is not None and not targets_use_input_statistics:
@@ -113,20 +119,23 @@ class Parts(NamedTuple):
     def fit_transformers(
         self, method: str, rows: UsableRows
     ) -> tuple[Self, Array, Array]:
-        """Fit both transformers on the rows, by "fit_transform" or "partial_fit".
+        """Fit the transformers of X and y, by "fit_transform" or "partial_fit".
 
-        Return the new parts, X and y. Only "fit_transform" gives X and y scaled; after
-        "partial_fit", they must not be used.
+        Return a copy of ``self`` that holds the fitted transformers, then X and y. Only
+        "fit_transform" gives X and y scaled; after "partial_fit", they must not be
+        used.
         """
         X = rows.X
         y = rows.y
         parts = self._replace(first_arrangements=rows.first_arrangements)
         if self.input_member is not None:
             metadata = rows.transformer_metadata(rows.mask)
+            # A transformer that takes no weights may get repeated rows in their place.
             with allow_repeated_rows():
                 input_member, X = self.input_member.learn(method, X, y, metadata)
             parts = parts._replace(input_member=input_member)
         if self.target_member is not None:
+            # A PerGroup needs the group ids in X beside y. Others get y as it is.
             y, mask, remove_key = parts._add_group_key(y, rows.target_mask, rows.X)
             metadata = rows.transformer_metadata(mask)
             with allow_repeated_rows():
@@ -136,6 +145,7 @@ class Parts(NamedTuple):
             if method == "fit_transform":
                 y = remove_key(y)
         elif method == "fit_transform":
+            # y has no transformer of its own, but may take the statistics of X.
             y = parts._scale_targets(rows)
         return parts, X, y
 
@@ -162,34 +172,38 @@ class Parts(NamedTuple):
             )
         if self.target_member is None:
             return rows.y
+        # A PerGroup needs the group ids in X beside y. Others get y as it is.
         y, mask, remove_key = self._add_group_key(rows.y, rows.target_mask, rows.X)
         metadata = add_default_mask(rows.transformer_metadata(mask))
         return remove_key(self.target_member.apply("transform", y, metadata))
 
     def unscale_predictions(
-        self, scaled: Array, X: Array, mask: Array, metadata: Metadata, *, spread: bool
+        self, scaled: Array, X: Array, mask: Array, metadata: Metadata, *, is_std: bool
     ) -> Array:
-        """Bring the regressor's answer for X back to the units and the layout of y.
+        """Bring the ``scaled`` predictions back to the units and the layout of y.
 
-        X is unscaled, and ``mask`` is its mask. ``spread`` says that the answer is a
-        standard deviation, which is rescaled but not shifted.
+        X is the unscaled input, and ``mask`` is its mask. They are needed if y's scale
+        depends on X. ``is_std`` says that ``scaled`` is a predicted standard deviation,
+        which is rescaled but not shifted.
         """
         assert self.state is not None
         if self.state.flatten is not None:
+            # N-D or several targets were flattened into one table for training.
             table = as_array(scaled)
             if table.ndim == 1:
                 table = table[:, None]
             scaled = self.state.flatten.inverse_transform(table)
         if self.targets_use_input_statistics and self.input_member is not None:
             transformer = self.input_member.transformer
-            direction: Direction = "spread" if spread else "predictions"
+            direction: Direction = "spread" if is_std else "predictions"
             return scale_targets_by_input(
                 transformer, direction, scaled, X, mask, self.target_channels
             )
         if self.target_member is None:
             return scaled
-        transformer = copy_for_predictions(self.target_member.transformer, spread)
+        transformer = copy_for_predictions(self.target_member.transformer, is_std)
         member = as_member(transformer, self.target_member.title)
+        # A PerGroup needs the group ids in X beside y. Others get y as it is.
         scaled, _, remove_key = self._add_group_key(scaled, target_mask=None, X=X)
         y = remove_key(member.apply("inverse_transform", scaled, metadata))
         if self.state.widened:
@@ -199,15 +213,15 @@ class Parts(NamedTuple):
     def _add_group_key(
         self, y: Array, target_mask: Array, X: Array
     ) -> tuple[Array, Array, Callable[[Array], Array]]:
-        """Pair y with the group key in X, if the target transformer is a ``PerGroup``.
+        """Pair y with the group ids in X, if the target transformer is a ``PerGroup``.
 
         Return the input for the target transformer, its mask, and a function that takes
-        the key out of the result again. For any other transformer, nothing changes.
+        the ids out of the result again. For any other transformer, nothing changes.
         """
         transformer = None
         if self.target_member is not None:
             transformer = self.target_member.transformer
-        # These names locate the key if X is a plain array.
+        # The fitted names locate the column of ids if X has no names of its own.
         columns = getattr(self.first_estimator, "feature_names_in_", None)
         return attach_key(transformer, y, target_mask, X, columns)
 
@@ -218,19 +232,23 @@ class Parts(NamedTuple):
     ) -> Self:
         """Train the regressor in place on the scaled rows, by "fit" or "partial_fit".
 
-        Return the parts with their new state.
+        ``rows`` has the unscaled data with its weights and masks. Missing targets are
+        passed as 0, with a ``target_mask`` if the regressor takes one. Return a copy of
+        ``self`` whose ``state`` records the layout of y.
         """
         y = rows.zero_absent_targets(scaled_y)
         state = self.state
         if state is None:
             state = self._make_first_state(rows, y)
         if rows.presence.needs_mask:
+            # target_mask hid valid numbers, so ``score`` will ask for one too.
             state = state._replace(masked=True)
 
         metadata = {**rows.params, **_routing.drop_none(sample_weight=rows.weight)}
         metadata |= self.mask_keyword(method, rows.mask)
         metadata |= self._target_mask_keyword(method, rows, state)
         if rows.validation_keywords is not None:
+            # Add keywords such as eval_set, scaled first if the user asked for that.
             prepare = functools.partial(self._prepare_validation_rows, state)
             metadata |= rows.validation_keywords(prepare)
         call_regressor(
@@ -239,12 +257,15 @@ class Parts(NamedTuple):
         return self._replace(state=state)
 
     def _make_first_state(self, rows: UsableRows, scaled_y: Array) -> RegressorState:
-        """Record the layout of the first targets that the regressor is trained on."""
+        """Record the layout of the first targets that the regressor is trained on.
+
+        Later targets are checked against it, and predictions are given that layout.
+        """
         flatten = None
         is_several_or_nd = multi_input.collection_kind(scaled_y) or scaled_y.ndim > 2
         if is_several_or_nd and needs_flat_targets(self.regressor):
             flatten = Flatten().set_output(transform="default").fit(scaled_y)
-        # A container of several targets has no ndim.
+        # Note whether scaling made a 1-D y 2-D. A tuple or dict of targets has no ndim.
         widened = getattr(rows.y, "ndim", 0) == 1 and getattr(scaled_y, "ndim", 0) > 1
         columns = list(read_target_columns(rows.y).items())
         schema = Schema(arrangements=rows.first_arrangements.X or None)
@@ -284,7 +305,8 @@ class Parts(NamedTuple):
     ) -> dict[str, Array]:
         """Return the ``target_mask`` keyword for the regressor's ``method``.
 
-        The dict is empty if the method takes none, or if there is nothing to tell it.
+        The mask is False at missing targets. The dict is empty if the method takes no
+        such keyword, or if no target is missing and the user gave no mask array.
         """
         is_needed = (
             masks.is_array_mask(rows.target_mask) or not rows.presence.table.all()

@@ -46,7 +46,11 @@ class ValidationSets(NamedTuple):
 
     @classmethod
     def from_params(cls, params: Metadata, regressor: BaseEstimator) -> Self:
-        """Pick the arguments of validation sets out of the keywords of a fit."""
+        """Pick the arguments of validation sets out of the keywords of a fit.
+
+        Each is stored under its standard name, such as "X_val" or "eval_set". The
+        user's keyword may be that name, ``step__name``, or a routing alias for it.
+        """
         if not params:
             return cls(values={}, keywords={})
         name_by_alias = {
@@ -98,7 +102,10 @@ class ValidationSets(NamedTuple):
                 )
 
     def unscaled_keywords(self, prepare: PrepareRows) -> dict[str, Array]:
-        """Return the keywords as the user gave them, without calling ``prepare``."""
+        """Return the validation keywords as the user gave them.
+
+        ``prepare`` is unused. It is there to match ``scaled_keywords``.
+        """
         return {self.keywords[name]: value for name, value in self.values.items()}
 
     def scaled_keywords(
@@ -146,7 +153,8 @@ def _scale_x_val(values: Metadata, scale_set: ScaleSet) -> dict[str, Array]:
 def _scale_eval_set(values: Metadata, scale_set: ScaleSet) -> dict[str, Array]:
     """Return new values for ``eval_set`` and its metadata, once scaled.
 
-    ``eval_set`` is one (X, y) tuple or a list of them, and keeps that form.
+    ``values`` holds the fit's validation keywords. ``eval_set`` is one (X, y) tuple or
+    a list of them, and keeps that form. The metadata is per-set weights and the like.
     """
     eval_set = values["eval_set"]
     if isinstance(eval_set, tuple) and not _is_pair(eval_set[0]):
