@@ -36,10 +36,11 @@ class Initializer(Versioned, AtomicSetParamsMixin, BaseEstimator, ABC):
 
     @abstractmethod
     def _make_writer(self, request: Request) -> Writer:
-        """Check ``request``, and return a function that fills an array with weights.
+        """Return a function that fills a NumPy array with weights, in place.
 
-        Every error must be raised here and not by that function, as the methods of
-        ``request`` that make writers ensure.
+        ``request`` holds the shape, layout, dtype and random generator. Every error
+        must be raised here and not by that function, so that no array is left half
+        written. The ``make_*_writer`` methods of ``request`` ensure that.
         """
 
     def __call__(
@@ -174,8 +175,8 @@ def _find_autograd_leaf(tensor: Array) -> Array:
     That is the parameter that it is a view of, or else itself. A tensor that is
     computed from others is refused.
     """
-    # The base is asked in place of the view, because autograd refuses any question
-    # about a view from chunk() once a sibling is filled.
+    # _base is the tensor that a view was taken from. It is inspected instead of the
+    # view, because autograd raises on a view from chunk() once another chunk is filled.
     leaf = tensor
     if tensor._base is not None and tensor._base.requires_grad:
         leaf = tensor._base

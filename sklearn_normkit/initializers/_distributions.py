@@ -215,8 +215,8 @@ class ClstmInit(Initializer):
     def _make_normal_writer(self, request: Request) -> Writer:
         """Return a function that fills an array with ``scale * z + offset``.
 
-        With clstm's generator z is clstm's heavy-tailed draw. With any other it is
-        standard normal.
+        z is standard normal, unless the generator is a ``ClstmRandom``. That reproduces
+        the clstm library, whose "normal" numbers have variance 4 and heavy tails.
         """
         scale = _round_like_clstm(self.scale, request)
         offset = _round_like_clstm(self.offset, request)
@@ -225,13 +225,19 @@ class ClstmInit(Initializer):
             return request.make_normal_writer(mean=offset, std=scale)
 
         def draw(_source: RandomSource, size: int) -> np.ndarray:
+            # _source offers only uniform and true normal draws, so it is bypassed.
             return np.asarray(scale * stream._draw_heavy_tailed(size) + offset)
 
         max_magnitude = abs(offset) + scale * _MAX_HEAVY_TAILED_DRAW
         return request.make_random_writer(draw, max_magnitude)
 
     def _make_uniform_writer(self, request: Request) -> Writer:
-        """Return a function that fills an array by one of the uniform formulas."""
+        """Return a function that fills an array with ``width * u + start + offset``.
+
+        u is uniform on [0, 1). ``self.mode`` sets the width and the start, as multiples
+        of ``self.scale``. To reproduce the clstm library's float32 weights bit for bit,
+        each constant is rounded where clstm rounds it.
+        """
         scale = _round_like_clstm(self.scale, request)
         offset = _round_like_clstm(self.offset, request)
         unit_width, unit_start = _CLSTM_RANGES[self.mode]
@@ -251,7 +257,7 @@ class ClstmInit(Initializer):
 
 
 def _reproduces_float32_clstm(request: Request) -> bool:
-    """Return whether the weights must be those of clstm when built for float32."""
+    """Return whether the weights must match the clstm library's float32 build."""
     return (
         isinstance(request.generator, ClstmRandom)
         and request.precision.name == "float32"
@@ -259,7 +265,11 @@ def _reproduces_float32_clstm(request: Request) -> bool:
 
 
 def _round_like_clstm(parameter: float, request: Request) -> float:
-    """Return ``parameter`` as a float, rounded to float32 where clstm would do so."""
+    """Return ``parameter`` as a float, rounded to float32 to match clstm if need be.
+
+    The clstm library's float32 build holds its parameters in float32, so reproducing
+    its weights bit for bit takes the same rounding.
+    """
     if not _reproduces_float32_clstm(request):
         return float(parameter)
     # An overflow is reported later, as an error about the weights.

@@ -34,9 +34,9 @@ def draw_orthogonal(
 ) -> np.ndarray:
     """Return a uniformly random matrix with orthonormal columns, or rows if it is wide.
 
-    It is the Q of the QR decomposition of a matrix of normal draws. The result is
-    float64. But if ``precision`` needs no more than float32, it is float32 from a
-    ``BoxMullerGenerator``.
+    It is the Q of the QR decomposition of a matrix of normal draws, in float64. A
+    ``BoxMullerGenerator`` takes a faster way to the same distribution, which works in
+    float32 unless ``precision``, the weights' final format, is float64.
     """
     # The decomposition needs a tall matrix, so a wide one is transposed at the end.
     long_side = max(n_rows, n_columns)
@@ -48,9 +48,10 @@ def draw_orthogonal(
     else:
         reflections = _decompose_normal_matrix(n_rows, n_columns, generator, work_size)
 
-    # QR picks the signs by a convention, which would bias the distribution. They are
-    # read first because r_diagonal may be a view of the matrix that orgqr overwrites.
+    # Q is uniformly distributed only if its columns are flipped to make R's diagonal
+    # positive. The signs are read now, since orgqr may overwrite that diagonal.
     signs = np.copysign(1, reflections.r_diagonal)
+    # LAPACK's orgqr forms Q from the Householder reflections.
     multiply_reflections = get_lapack_funcs("orgqr", [reflections.vectors])
     product, *_ = multiply_reflections(
         reflections.vectors, reflections.factors, work_size, overwrite_a=True
@@ -67,7 +68,8 @@ def _decompose_normal_matrix(
 ) -> _Reflections:
     """Draw a float64 standard normal matrix, and return its QR decomposition.
 
-    A wide matrix is transposed first. ``work_size`` is LAPACK's ``lwork``.
+    Q is in LAPACK's form, as Householder reflections. A wide matrix is transposed
+    first. ``work_size`` is LAPACK's ``lwork``.
     """
 
     def draw(source: RandomSource, size: int) -> np.ndarray:
@@ -103,14 +105,16 @@ def _draw_reflections(
     for column in range(1, n_columns):
         vectors[:column, column] = 0
 
-    # It maps that part onto its first axis, where it becomes an entry of R's diagonal.
-    # The sign is opposite to the leading entry's, so their difference cannot cancel.
+    # The reflection turns that part into (r, 0, ..., 0), where r is R's diagonal entry
+    # and abs(r) is the part's norm. r gets the sign opposite to the leading entry's, so
+    # that subtracting the two loses no digits.
     leading_entries = np.diagonal(vectors).astype(np.float64)
     norms = np.sqrt(np.einsum("ij,ij->j", vectors, vectors, dtype=np.float64))
-    # The last column of a square matrix is one draw, which may be exactly 0.
+    # The floor prevents 0 / 0: a square matrix's last part is one draw, which may be 0.
     r_diagonal = -np.copysign(np.maximum(norms, 1e-30), leading_entries)
 
     # LAPACK takes the leading entry of each Householder vector to be 1.
     vectors /= (leading_entries - r_diagonal).astype(dtype)
+    # These are LAPACK's tau, in the reflection I - tau * v v^T.
     factors = np.where(norms > 0, 1 - leading_entries / r_diagonal, 0)
     return _Reflections(vectors, factors.astype(dtype), r_diagonal)

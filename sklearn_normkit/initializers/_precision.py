@@ -21,16 +21,17 @@ class Precision(NamedTuple):
 
     def is_safe_from_overflow(self, magnitude: float) -> bool:
         """Return whether numbers up to this size, and their differences, surely fit."""
+        # A difference can be twice as large, and another factor of 2 covers rounding.
         return magnitude < float(np.finfo(self.host_dtype).max) / 4
 
     def round_into(
         self, values: np.ndarray, out: np.ndarray, limits: ClipLimits | None = None
     ) -> None:
-        """Round ``values`` once to this format, and write them into ``out``.
+        """Round ``values`` to this floating-point format, and write them into ``out``.
 
-        ``out`` has ``host_dtype``, or is the memory of bfloat16 numbers viewed as
-        uint16. The rounded values are clipped to ``limits``, unless that is None. An
-        overflow raises a ValueError.
+        NumPy has no bfloat16, so for that format ``out`` is either float32 or a uint16
+        view of bfloat16 memory. The rounded values are clipped to ``limits``, unless
+        that is None. An overflow raises a ValueError.
         """
         is_raw_bfloat16 = out.dtype == np.uint16
         rounded = out
@@ -56,15 +57,17 @@ class Precision(NamedTuple):
             np.right_shift(rounded.view(np.uint32), 16, out=out, casting="unsafe")
 
     def _round_to_nearest(self, values: np.ndarray) -> np.ndarray:
-        """Return a copy of ``values``, rounded to the nearest numbers of this format.
+        """Return a copy of ``values``, rounded to ``self.significand_bits`` bits.
 
-        The copy keeps the dtype of ``values``. Ties go to the even number. This equals
+        This emulates a format that NumPy lacks, such as bfloat16, so the copy keeps the
+        dtype of ``values``. Ties go to the even number. It equals
         ``_round(values, np.rint)``, but works on the bits, in a fraction of the time.
         """
         rounded = np.array(values, ndmin=1)
         if rounded.dtype != self.host_dtype:
-            # Subnormal numbers keep fewer bits. Those of host_dtype line up with this
-            # format's, but those of another dtype do not, so they take the slow way.
+            # This format's subnormal numbers keep fewer bits. They are subnormal in
+            # host_dtype too, where the mask below is right. In any other dtype it would
+            # keep too many bits, so they are first rounded the slow way.
             smallest_normal = 2.0 ** (self.min_exponent - 1)
             subnormal = (rounded < smallest_normal) & (rounded > -smallest_normal)
             rounded[subnormal] = self._round(rounded[subnormal], np.rint)
@@ -72,6 +75,7 @@ class Precision(NamedTuple):
         bits = rounded.view(f"u{rounded.itemsize}")
         n_dropped_bits = np.finfo(rounded.dtype).nmant + 1 - self.significand_bits
         last_kept_bit = 1 << n_dropped_bits
+        # This has ones from last_kept_bit up to the sign bit.
         kept_bits_mask = 256**bits.itemsize - last_kept_bit
         # Adding just under half of the last kept bit carries into it when the dropped
         # bits are over half. Odd numbers get 1 more, so a tie goes to the even side.
@@ -81,18 +85,19 @@ class Precision(NamedTuple):
         return rounded.reshape(np.shape(values))
 
     def find_clip_limits(self, low: float, high: float) -> ClipLimits:
-        """Return this format's least and greatest value strictly between two bounds.
+        """Return the limits to clip rounded weights to, so that they stay in bounds.
 
-        If there is none, the bounds themselves count too. If the bounds are equal,
-        both limits are the value that is nearest to them.
+        They are this floating-point format's least and greatest value strictly between
+        ``low`` and ``high``. If there is none, the bounds themselves are allowed too.
+        If the bounds are equal, both limits are the value that is nearest to them.
         """
         with np.errstate(all="ignore"):
             if low == high:
                 nearest = self.host_dtype(self._round(low, np.rint))
                 return nearest, nearest
-            without_bounds = (np.nextafter(low, high), np.nextafter(high, low))
-            with_bounds = (low, high)
-            for start, end in (without_bounds, with_bounds):
+            open_interval = (np.nextafter(low, high), np.nextafter(high, low))
+            closed_interval = (low, high)
+            for start, end in (open_interval, closed_interval):
                 least = self._round(start, np.ceil)
                 greatest = self._round(end, np.floor)
                 if least <= greatest:

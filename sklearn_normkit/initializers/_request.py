@@ -78,9 +78,11 @@ class Request:
     """Whether each sublayer is ``(in, out, *kernel)``, as in ``ConvTranspose2d``."""
 
     def split_shape(self) -> tuple[int, int, tuple[int, ...]]:
-        """Return the numbers of inputs and outputs of a sublayer, and its kernel shape.
+        """Split the weights' shape into ``(n_inputs, n_outputs, kernel_shape)``.
 
-        The kernel shape of a matrix is ``()``.
+        The layout "in_out" is ``(*kernel, in, out)``, and "out_in" is
+        ``(out, in, *kernel)``. A matrix has the kernel shape ``()``. If torch stacks
+        several sublayers along axis 0, such as an LSTM's gates, the counts are for one.
         """
         self.check_at_least_2d()
         if self.layout is None:
@@ -91,6 +93,7 @@ class Request:
         if self.layout == "in_out":
             return self.shape[-2], self.shape[-1], self.shape[:-2]
         if self.transposed:
+            # torch's transposed convolutions store (in, out, *kernel) instead.
             n_inputs = self.shape[0] // self.n_sublayers
             n_outputs = self.shape[1]
         else:
@@ -99,7 +102,7 @@ class Request:
         return n_inputs, n_outputs, self.shape[2:]
 
     def compute_fans(self) -> tuple[int, int]:
-        """Return how many weights reach one output, and how many leave one input."""
+        """Return ``(fan_in, fan_out)``: the number of weights per output and input."""
         n_inputs, n_outputs, kernel_shape = self.split_shape()
         kernel_size = math.prod(kernel_shape)
         return n_inputs * kernel_size, n_outputs * kernel_size
@@ -120,22 +123,23 @@ class Request:
         return values
 
     def draw_in_advance(self, write: Writer) -> Writer:
-        """Run ``write`` now, and return a writer that only copies what it drew."""
+        """Run ``write`` on a new array now, and return a function that copies it."""
         values = self.write_new_array(write)
         return lambda out: self.precision.round_into(values, out)
 
     def check_overflow(self, write: Writer, max_magnitude: float) -> Writer:
-        """Return a writer of the same weights as ``write``, which cannot overflow.
+        """Raise now if the weights overflow, and else return a function to write them.
 
-        ``max_magnitude`` bounds the size of the weights. If that might overflow, they
-        are drawn now, so that the error comes before any array is overwritten.
+        ``write`` fills an array with weights of at most ``max_magnitude`` in size. If
+        that is too near the dtype's limit, it is run now on a scratch array, so that an
+        error comes before any of the user's arrays is overwritten.
         """
         if self.precision.is_safe_from_overflow(max_magnitude):
             return write
         return self.draw_in_advance(write)
 
     def make_constant_writer(self, values: ArrayLike) -> Writer:
-        """Return a writer that rounds ``values`` and broadcasts them over its array."""
+        """Return a function that fills an array by broadcasting ``values``."""
         unrounded = np.asarray(values, np.float64)
 
         def write(out: np.ndarray) -> None:
@@ -149,10 +153,11 @@ class Request:
         max_magnitude: float,
         bounds: tuple[float, float] | None = None,
     ) -> Writer:
-        """Return a writer that fills its array, in C order, with values from ``draw``.
+        """Return a function that fills an array, in C order, with random weights.
 
-        No draw may be larger in size than ``max_magnitude``. Unless ``bounds`` is None,
-        the weights stay within ``(low, high)`` even after they are rounded.
+        ``draw(source, size)`` returns float64 values, which are then rounded to the
+        requested dtype. ``max_magnitude`` bounds their size, for the overflow check.
+        With ``bounds=(low, high)``, they are clipped so that rounding keeps them there.
         """
         limits = None
         if bounds is not None:
@@ -165,10 +170,11 @@ class Request:
         return self.check_overflow(write, max_magnitude)
 
     def make_uniform_writer(self, low: float, high: float) -> Writer:
-        """Return a writer of weights that are uniform between ``low`` and ``high``."""
+        """Return a function that fills an array uniformly from ``low`` to ``high``."""
 
         def draw(source: RandomSource, size: int) -> np.ndarray:
-            # NumPy and ROOT use this order of operations, so the bits are theirs.
+            # NumPy and CERN's ROOT also compute u * (high - low) + low, so the same
+            # uniform numbers u give the same weights, bit for bit.
             return _scale_and_shift(source.uniform(size), high - low, low)
 
         return self.make_random_writer(
@@ -176,7 +182,7 @@ class Request:
         )
 
     def make_normal_writer(self, mean: float, std: float) -> Writer:
-        """Return a writer of normally distributed weights."""
+        """Return a function that fills an array with normally distributed weights."""
         max_magnitude = abs(mean) + std * _MAX_NORMAL_DRAW
         if (
             isinstance(self.generator, BoxMullerGenerator)
@@ -184,7 +190,8 @@ class Request:
             and self.precision.name != "float64"
             and self.precision.is_safe_from_overflow(max_magnitude)
         ):
-            # With no float64 values in between, drawing takes half the time.
+            # This generator can draw in float32 directly, in half the time. That path
+            # adds no mean, and does not check for overflow in advance.
             return self._make_float32_normal_writer(self.generator, std)
 
         def draw(source: RandomSource, size: int) -> np.ndarray:
@@ -195,7 +202,11 @@ class Request:
     def _make_float32_normal_writer(
         self, generator: BoxMullerGenerator, std: float
     ) -> Writer:
-        """Return a writer of normal weights of mean 0, which are drawn in float32."""
+        """Return a function that fills an array with normal weights of mean 0.
+
+        They are drawn in float32: straight into a float32 array, and through a
+        temporary one for float16 and bfloat16.
+        """
 
         def fill_block(block: np.ndarray, block_generator: BoxMullerGenerator) -> None:
             if self.precision.name == "float32":
@@ -210,7 +221,7 @@ class Request:
     def make_truncated_normal_writer(
         self, mean: float, std: float, lower: float, upper: float
     ) -> Writer:
-        """Return a writer of the weights ``mean + std * z``.
+        """Return a function that fills an array with the weights ``mean + std * z``.
 
         Here z is standard normal, but restricted to lie from ``lower`` to ``upper``.
         """
@@ -221,7 +232,8 @@ class Request:
             z = draw_truncated_normal(source, size, lower, upper)
             return _scale_and_shift(z, std, mean)
 
-        # If the interval lies in a tail, the draws fall off from its end nearest to 0.
+        # The overflow check needs a finite bound, though lower or upper may be
+        # infinite. No z is over _MAX_NORMAL_DRAW from the interval's point nearest 0.
         distance_from_zero = max(lower, -upper, 0)
         max_magnitude = abs(mean) + std * (distance_from_zero + _MAX_NORMAL_DRAW)
         bounds = (mean + lower * std, mean + upper * std)

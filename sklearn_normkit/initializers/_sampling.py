@@ -60,14 +60,16 @@ class BoxMullerGenerator(np.random.Generator):
         By Box and Muller's transform, uniform numbers u and v give a pair of draws:
         ``sqrt(-2 ln u)`` times the cosine and the sine of ``2 pi v``.
         """
+        # Working in pieces keeps the temporary arrays in the CPU's cache.
         for start in range(0, out.size, _DRAWS_IN_CACHE):
             piece = out[start : start + _DRAWS_IN_CACHE]
             n_pairs = (piece.size + 1) // 2
             # Each raw draw has 64 bits, which make two 32-bit integers.
             words = self.bit_generator.random_raw(n_pairs).view(np.uint32)
+            # Both start as those integers, and are transformed in place below.
             radius, angle = words.astype(np.float32).reshape(2, n_pairs)
 
-            # The half keeps u above 0, whose logarithm is infinite.
+            # Adding a half keeps u above 0, where the logarithm would be infinite.
             radius += 0.5
             radius *= 2.0**-32
             np.log(radius, out=radius)
@@ -113,9 +115,10 @@ def make_spawner(
 ) -> Callable[[int], AnyGenerator]:
     """Return a function that makes an independent generator for each integer key.
 
-    Threads can draw from these children at once, and the order in which they are made
-    does not change their draws. A ``Stream`` has one fixed order of draws, so it has no
-    children: for every key, the function returns the stream itself.
+    These children are instances of ``child_class``, seeded by one draw from ``parent``
+    and by the key, so the order in which threads make and use them does not matter. A
+    ``Stream`` replays another library's fixed sequence and cannot be split, so for
+    every key the function returns the stream itself.
     """
     if isinstance(parent, Stream):
         return lambda key: parent
@@ -164,9 +167,10 @@ def fill_in_blocks(
 ) -> None:
     """Call ``fill_block(block, generator)`` on each block of the flat array ``out``.
 
-    A single block gets ``generator`` itself, as do all blocks of a sequential
-    ``Stream``. Otherwise the blocks are filled in threads, each from a child generator
-    of its own, so that the number of threads changes no bit of the result.
+    Several blocks are filled in threads, each from a child generator of its own, so
+    that the number of threads changes no bit of the result. A single block gets
+    ``generator`` itself. So do all blocks, in turn, if it is a ``Stream``, which
+    replays another library's fixed sequence.
     """
 
     def fill_block_at(start: int, block_generator: _GeneratorT) -> None:

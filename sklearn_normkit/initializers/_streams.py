@@ -93,7 +93,7 @@ class ClstmRandom(Stream):
             ) from error
 
     def _draw_uniform(self, size: int) -> np.ndarray:
-        """Return the next ``size`` numbers of clstm's sequence, in [0, 1)."""
+        """Return the next ``size`` numbers of the clstm library's RNG, in [0, 1)."""
         values = np.empty(size)
         state = self._state
         for index in range(size):
@@ -148,7 +148,7 @@ class RootRandom(Stream):
         self._twister: np.random.RandomState = np.random.RandomState(twister_seed)
 
     def _draw_uniform(self, size: int) -> np.ndarray:
-        """Return the next ``size`` numbers of ROOT's ``TRandom3``, in (0, 1)."""
+        """Return the next ``size`` numbers in (0, 1) of ``TRandom3``, ROOT's RNG."""
         words = np.empty(0, np.uint32)
         while words.size < size:
             n_missing = size - words.size

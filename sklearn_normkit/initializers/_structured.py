@@ -144,13 +144,14 @@ class Identity(Initializer):
         self.groups = groups
 
     def _make_writer(self, request: Request) -> Writer:
-        """Return a function that fills an array with 0, and with ``gain`` diagonally.
+        """Return a function that fills an array with ``gain`` times an identity matrix.
 
-        Each group of outputs has a diagonal of its own. In a convolution, the diagonals
-        lie at the centre of the kernel.
+        The outputs are split into equal groups, each with a diagonal of its own. In a
+        convolution, the diagonals lie at the centre of the kernel, and the rest is 0.
         """
         request.check_at_least_2d()
-        # A torch layer's stacked gates or groups need separate diagonals too.
+        # torch may stack several sublayers in one array, such as an LSTM's gates. The
+        # least common multiple splits at their borders as well as at the user's groups.
         n_groups = math.lcm(self.groups, request.n_sublayers)
 
         # A plain matrix has the same diagonal in both layouts, so it does not go
@@ -180,6 +181,7 @@ class Identity(Initializer):
             if out.size == 0:
                 return
             out[...] = 0
+            # out may be a uint16 view of bfloat16, so gain cannot simply be assigned.
             rounded_gain = np.empty((), out.dtype)
             request.precision.round_into(np.asarray(gain), rounded_gain)
             for group in np.split(out[centre_matrix_index], n_groups, axis=output_axis):
@@ -231,6 +233,7 @@ class Orthogonal(Initializer):
 
         def write_sublayer(out: np.ndarray) -> None:
             if request.transposed:
+                # A transposed convolution stores its inputs before its outputs.
                 out = out.swapaxes(0, 1)
             matrix = draw_orthogonal(
                 n_rows, n_columns, request.generator, request.precision
@@ -250,10 +253,14 @@ class Orthogonal(Initializer):
 
 
 def _sublayer_matrix_shape(request: Request) -> tuple[int, int]:
-    """Return the 2-D shape of one sublayer, with its kernel counted as more inputs."""
+    """Return the weights' shape as a matrix, with the kernel axes merged into inputs.
+
+    If torch stacks several sublayers along axis 0, such as an LSTM's gates, this is the
+    shape of one. The layout "out_in" puts the outputs first, and "in_out" last.
+    """
     request.check_at_least_2d()
     if len(request.shape) == 2:
-        # A matrix is orthogonal in both layouts, so its layout may be unknown.
+        # An orthogonal matrix's transpose is orthogonal, so the layout is not needed.
         return request.shape[0] // request.n_sublayers, request.shape[1]
     n_inputs, n_outputs, kernel_shape = request.split_shape()
     fan_in = n_inputs * math.prod(kernel_shape)

@@ -24,6 +24,8 @@ def draw_truncated_normal(
         # The exponential proposal needs an interval that lies mostly above 0.
         return -draw_truncated_normal(source, size, -upper, -lower)
 
+    # This is the probability that a standard normal draw is in the interval. If it is
+    # low, plain normal proposals would be rejected too often.
     mass = (math.erf(upper / math.sqrt(2)) - math.erf(lower / math.sqrt(2))) / 2
     if mass > _MIN_MASS_FOR_NORMAL_PROPOSALS:
         propose = _propose_normal
@@ -33,7 +35,8 @@ def draw_truncated_normal(
     values, rejected = propose(source, lower, upper, size)
     unfilled = np.flatnonzero(rejected)
     while unfilled.size:
-        # A surplus saves rounds, each of which costs more than a few hundred draws.
+        # Some will be rejected again, so an eighth more are proposed. That saves passes
+        # of this loop, whose overhead costs more than a few hundred draws.
         n_proposals = unfilled.size + unfilled.size // 8 + 4
         proposals, rejected = propose(source, lower, upper, n_proposals)
         accepted = proposals[~rejected][: unfilled.size]
@@ -60,11 +63,12 @@ def _propose_exponential(
     This is the method of Robert (1995), but the exponential is cut at ``upper``, so
     that a narrow interval costs no more than a tail.
     """
+    # This approximates Robert's best rate, which is 1 at lower=0 and tends to lower.
     rate = max(lower, 1.0)
-    # This inverts the distribution function of the cut exponential.
+    # Uniform draws go through the inverse CDF of the exponential on [lower, upper].
     negated_mass = math.expm1(-rate * (upper - lower))
     values = lower - np.log1p(negated_mass * source.uniform(size)) / rate
-    # For any rate, the normal density over the proposal's is proportional to this.
+    # This is the normal density divided by the exponential one, scaled to peak at 1.
     acceptance_probability = np.exp(-((values - rate) ** 2) / 2)
     rejected = source.uniform(size) > acceptance_probability
     return values, rejected
@@ -81,8 +85,9 @@ def truncated_std(lower: float, upper: float) -> float:
         # The mirrored interval has the same deviation, and lies mostly above 0.
         lower, upper = -upper, -lower
 
-    # The integral runs over offsets from the mode. It stops at max_offset, where the
-    # density has fallen to exp(-50) of its peak or less.
+    # At an offset t from the mode, the density is exp(-t * (t / 2 + mode)) of its peak.
+    # That is at most exp(-50) at t = 10, and at t = 50 / mode, so the integral stops at
+    # the nearer of the two.
     mode = max(lower, 0.0)
     max_offset = 50 / max(mode, 5.0)
     start = max(lower - mode, -max_offset)

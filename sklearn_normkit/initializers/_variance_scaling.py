@@ -16,11 +16,13 @@ _CUT = 2.0
 def _make_fan_scaled_writer(
     request: Request, scale: float, mode: str, distribution: str, gain: float = 1.0
 ) -> Writer:
-    """Return a writer of ``gain`` times draws of mean 0 and variance ``scale / fan``.
+    """Return a function that fills an array with weights of variance ``scale / fan``.
 
-    ``mode`` chooses the fan: "fan_in", "fan_out" or "fan_avg". ``distribution`` is
-    "uniform", "normal", "truncated_normal" or "cut_normal". The last two are both
-    cut, but "cut_normal" is not widened to make up for it, so it has less variance.
+    They have mean 0, and are then multiplied by ``gain``. ``mode`` chooses the fan:
+    "fan_in" (weights per output), "fan_out" (per input) or their mean, "fan_avg".
+    ``distribution`` is "uniform", "normal", "truncated_normal" or "cut_normal". The
+    last two are both truncated at two standard deviations, but only "truncated_normal"
+    is widened to make up for the variance that this removes.
     """
     fan_in, fan_out = request.compute_fans()
     fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
@@ -30,7 +32,7 @@ def _make_fan_scaled_writer(
         fan = 1
 
     if distribution == "uniform":
-        # Uniform draws within a limit of 0 have the variance limit**2 / 3.
+        # The uniform distribution on [-limit, limit] has the variance limit**2 / 3.
         limit = gain * math.sqrt(3 * scale / fan)
         return request.make_uniform_writer(-limit, limit)
     std = gain * math.sqrt(scale / fan)

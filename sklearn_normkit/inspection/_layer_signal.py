@@ -205,20 +205,20 @@ class LayerSignalDisplay:
 def _compute_stds(activations: np.ndarray) -> tuple[float, float]:
     """Return the overall std of a layer's activations, and the part due to its input.
 
-    ``activations`` has the shape ``(n_samples, n_units)``. The second std leaves out
-    the differences between the units' means. Both are infinite if any entry is not
-    finite.
+    ``activations`` has the shape ``(n_samples, n_neurons)``. The second std is taken
+    after subtracting each column's mean, so it ignores constant offsets such as biases.
+    Both are infinite if any entry is not finite.
     """
     peak = float(np.abs(activations).max())
     if not np.isfinite(peak):
         return np.inf, np.inf
     if peak == 0:
         return 0.0, 0.0
-    # In units of the peak, squares neither overflow nor vanish.
+    # Dividing by the largest magnitude keeps squares from overflowing or vanishing.
     scaled = np.divide(activations, peak, dtype=np.float64)
-    # Subtracting the first row gives a unit that never varies a variance of exactly 0.
-    variance_within_units = (scaled - scaled[0]).var(axis=0).mean()
-    return peak * scaled.std(), peak * np.sqrt(variance_within_units)
+    # Subtracting the first row gives a constant column a variance of exactly 0.
+    mean_column_variance = (scaled - scaled[0]).var(axis=0).mean()
+    return peak * scaled.std(), peak * np.sqrt(mean_column_variance)
 
 
 def _describe_weight_init(weight_init: object) -> str:

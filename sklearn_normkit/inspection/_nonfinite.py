@@ -110,9 +110,10 @@ def _walk_arrays(
 ) -> _PathsAndValues:
     """Yield ``(path, array)`` for the numbers in ``obj`` and, recursively, below it.
 
-    ``path`` leads to ``obj``, through the objects in ``ancestor_ids``. ``is_setting``
-    means that ``obj`` is in a parameter of an estimator, and was not learned. Then its
-    own numbers are skipped, and only the estimators inside it are searched.
+    ``path`` is the text that leads to ``obj``, such as ".coefs_[0]". ``ancestor_ids``
+    holds the ids of the enclosing objects, to detect cycles. ``is_setting`` means that
+    ``obj`` is part of an estimator's hyperparameter, where NaN can be deliberate, as in
+    ``missing_values=nan``. Then only the estimators inside it are searched.
     """
     if id(obj) in ancestor_ids:
         # The object contains itself, and is already being searched.
@@ -129,7 +130,8 @@ def _walk_arrays(
             )
         return
 
-    # These containers may hold estimators, as a pipeline's steps do.
+    # Within a hyperparameter, only containers are entered, because they may hold
+    # estimators, as a pipeline's steps do.
     if is_setting and not isinstance(obj, list | tuple | dict):
         return
     numbers = _extract_numbers(obj)
@@ -149,9 +151,10 @@ def _is_estimator(obj: Any) -> bool:
 
 
 def _get_stored_attributes(estimator: Any) -> dict[str, Any]:
-    """Return an estimator's attributes by name, with a fitted hybrid's transformers.
+    """Return an estimator's instance attributes by name.
 
-    Any other property is left out, because reading it could warn or take long.
+    Properties are left out, because reading one could warn or take long. The exception
+    is the property through which a ``MultiInputHybrid`` shows its fitted transformers.
     """
     attributes: dict[str, Any] = vars(estimator)
     if isinstance(estimator, MultiInputHybrid) and estimator.__sklearn_is_fitted__():
@@ -187,8 +190,10 @@ def _extract_numbers(obj: Any) -> Any:
             # These tensors have no values yet.
             return np.empty(0)
         if obj.layout != torch.strided:
+            # The tensor is sparse. Converting to COO gives its stored entries.
             return obj.detach().to_sparse().coalesce().values()
     if devices.is_foreign(obj):
+        # This is a dense array of another library, such as torch, JAX or CuPy.
         return obj
     return None
 
@@ -200,7 +205,7 @@ def _any_entry(test_name: Literal["isnan", "isinf"], array: Any) -> bool:
     """
     xp = devices.namespace(array)
     if xp is np:
-        # The name also finds floats that NumPy itself lacks, such as bfloat16.
+        # Checking the dtype's name also finds extension types, such as bfloat16.
         is_inexact = array.dtype.kind in "fc" or "float" in array.dtype.name
     else:
         is_inexact = xp.isdtype(array.dtype, ("real floating", "complex floating"))
@@ -219,20 +224,22 @@ def _list_children(obj: Any) -> _PathsAndValues | None:
     if isinstance(obj, str | bytes | bytearray | range | Number | np.generic | None):
         return None
     if devices.is_tensor(obj):
-        # torch warns when any other tensor is asked for its gradient.
+        # Only these tensors store a gradient, and torch warns if another is asked.
         if obj.is_leaf or obj.retains_grad:
             return [(".grad", obj.grad)]
         return ()
     if _is_torch_module(obj):
         named_tensors = [*obj.named_parameters(), *obj.named_buffers()]
         return [(f".{name}", tensor) for name, tensor in named_tensors]
+    # The caller itself reads sparse matrices, other libraries' arrays and estimators.
     # This comes before the test for mappings, since a sparse DOK matrix is a dict.
     if sparse.issparse(obj) or devices.is_foreign(obj) or _is_estimator(obj):
         return ()
     if isinstance(obj, np.ndarray):
         return _list_fields_and_objects(obj)
     if devices.is_dask(obj):
-        # An array gives a grid of blocks, and a frame a list. All share its path.
+        # A Dask array gives an ndarray of blocks, and a Dask frame a list. They are
+        # computed one at a time, and all are reported under the path of obj.
         blocks = obj.to_delayed()
         return (("", block.compute()) for block in getattr(blocks, "flat", blocks))
     if isinstance(obj, MultiInput):
@@ -274,7 +281,7 @@ def _list_frame_children(obj: Any) -> _PathsAndValues | None:
     A series of text or booleans has no children. Any other object gives None.
     """
     if nw.dependencies.is_pandas_like_dataframe(obj):
-        # Unlike narwhals, this allows repeated names.
+        # pandas is read directly, because narwhals refuses repeated column names.
         return ((f"[{name!r}]", series) for name, series in obj.items())
     wrapped = nw.from_native(obj, pass_through=True, eager_only=True, allow_series=True)
     if isinstance(wrapped, nw.DataFrame):
@@ -287,6 +294,6 @@ def _list_frame_children(obj: Any) -> _PathsAndValues | None:
         return ()
     values = wrapped.to_numpy()
     if wrapped.dtype in (nw.Categorical, nw.Enum) and values.dtype == object:
-        # pandas spells a missing text category as NaN, which is no fault in a number.
+        # pandas gives NaN for a missing text category, which is not a numerical error.
         return ()
     return [("", values)]

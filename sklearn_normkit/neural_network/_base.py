@@ -101,16 +101,18 @@ class InitializedMLP(Versioned, AtomicSetParamsMixin, CallbackSupportMixin, _Par
     def _fit(
         self, X: Array, y: Array, sample_weight: Array = None, incremental: bool = False
     ) -> Any:
-        """Run scikit-learn's training on the host, and undo it all if it raises.
+        """Run scikit-learn's training on NumPy arrays, and undo it all if it raises.
 
-        scikit-learn calls this from ``fit``, and with ``incremental=True`` from
-        ``partial_fit``. It returns the estimator.
+        Arrays of other libraries, such as torch, are copied to NumPy. scikit-learn
+        calls this from ``fit``, and with ``incremental=True`` from ``partial_fit``. It
+        returns the estimator.
         """
         X = move_foreign_to_host(X)
         y = move_foreign_to_host(y)
         sample_weight = move_foreign_to_host(sample_weight)
         with restore_on_error(self), reporting_to_callbacks(self, X, y):
             if incremental or self.warm_start:
+                # restore_on_error cannot undo in-place changes, so copies are trained.
                 self._copy_trained_attributes()
             return super()._fit(X, y, sample_weight, incremental)
 
@@ -121,16 +123,18 @@ class InitializedMLP(Versioned, AtomicSetParamsMixin, CallbackSupportMixin, _Par
         """
         attributes = self.__dict__
         trained = {name: attributes[name] for name in _TRAINED if name in attributes}
-        # One deep copy of all keeps shared the arrays that early stopping has shared.
+        # Early stopping can make coefs_ and _best_coefs hold the same arrays. Copying
+        # them all in one call keeps it so.
         attributes.update(copy.deepcopy(trained))
         for name in _HISTORIES:
             if name in attributes:
                 attributes[name] = copy.copy(attributes[name])
 
     def _initialize(self, y: np.ndarray, layer_units: list[int], dtype: Any) -> None:
-        """Let scikit-learn create the layers, and mark them as new, for LSUV."""
+        """Let scikit-learn create the layers, and flag them as not yet rescaled."""
         super()._initialize(y, layer_units, dtype)
-        # LSUV needs X, which this method does not get, so it runs later.
+        # weight_init="lsuv" rescales new layers on X, which this method does not get.
+        # So that happens later, when the solver starts.
         self._awaits_data = True
 
     def _init_coef(
@@ -149,9 +153,11 @@ class InitializedMLP(Versioned, AtomicSetParamsMixin, CallbackSupportMixin, _Par
     def _make_next_layer_values(
         self, parameter_name: str, default_values: np.ndarray
     ) -> np.ndarray:
-        """Return the array that "weight_init" or "bias_init" gives the next layer.
+        """Return the initial weights or biases of the layer that is being created.
 
-        ``default_values`` is scikit-learn's draw, which is kept if no rule is set.
+        ``parameter_name`` is "weight_init" or "bias_init", the estimator's parameter to
+        follow. If that is None for this layer, the result is ``default_values``, which
+        is scikit-learn's own draw.
         """
         # scikit-learn appends each layer to coefs_ before it asks for the next.
         layer_index = len(self.coefs_)
@@ -160,7 +166,7 @@ class InitializedMLP(Versioned, AtomicSetParamsMixin, CallbackSupportMixin, _Par
         return make_initial_values(rule, default_values, self._random_state, label)
 
     def _resolve_rules(self, parameter_name: str) -> list[LayerRule]:
-        """Return the rule that "weight_init" or "bias_init" sets for each layer."""
+        """Return "weight_init" or "bias_init" as a list with one entry per layer."""
         setting = getattr(self, parameter_name)
         # n_layers_ also counts the input, which has no weights.
         return resolve_layer_rules(setting, parameter_name, self.n_layers_ - 1)
@@ -174,14 +180,22 @@ class InitializedMLP(Versioned, AtomicSetParamsMixin, CallbackSupportMixin, _Par
     def _fit_stochastic(
         self, X: Array, y: Array, sample_weight: Array, *args: Any
     ) -> None:
-        """Apply LSUV to any new layers, then run scikit-learn's SGD or Adam solver."""
+        """Run scikit-learn's SGD or Adam solver, after any data-dependent rescaling.
+
+        This is the first point at which the validated X is known, and
+        ``weight_init="lsuv"`` needs it to rescale newly created layers.
+        """
         self._apply_lsuv_to_new_layers(X, sample_weight)
         super()._fit_stochastic(X, y, sample_weight, *args)
 
     def _apply_lsuv_to_new_layers(
         self, X: Array, sample_weight: np.ndarray | None
     ) -> None:
-        """Rescale on X the layers whose rule is LSUV, unless they are trained."""
+        """Rescale newly created layers whose ``weight_init`` is LSUV, in place.
+
+        LSUV scales a layer's weights so that its output on X has a target standard
+        deviation. Nothing is done when training goes on from an earlier fit.
+        """
         # _initialize sets this flag. Removing it makes later calls do nothing.
         layers_are_new = self.__dict__.pop("_awaits_data", False)
         if not layers_are_new:
@@ -213,12 +227,13 @@ class InitializedMLP(Versioned, AtomicSetParamsMixin, CallbackSupportMixin, _Par
     ) -> Iterator[np.ndarray]:
         """Pass X through the layers, and yield the activations of each in turn.
 
-        They have the shape ``(n_samples, n_units)``. A layer whose rule is LSUV first
-        has its weights rescaled, in place. Every layer, even the last, is followed by
-        the hidden layers' activation function.
+        They have the shape ``(n_samples, n_units)``. A layer whose ``weight_init`` is
+        LSUV first has its weights scaled in place, to give its output the target
+        standard deviation. Every layer, even the last, is followed by the hidden
+        layers' activation function.
         """
         rules = self._resolve_rules("weight_init")
-        # When only hidden layers are previewed, the output layer's rule is left over.
+        # A caller may have created only the hidden layers, leaving one rule too many.
         layers = zip(rules, self.coefs_, self.intercepts_, strict=False)
         activations = X
         for rule, coef, intercept in layers:

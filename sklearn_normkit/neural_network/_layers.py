@@ -87,10 +87,11 @@ def make_initial_values(
     random_state: np.random.RandomState,
     label: str,
 ) -> np.ndarray:
-    """Return the weights or biases that ``rule`` gives one layer of an MLP.
+    """Return the initial weights or biases of one layer of an MLP.
 
-    ``default_values`` is scikit-learn's own draw. A rule of None keeps it, and any
-    other gives a new array of its shape and dtype. ``label`` names the rule in errors.
+    ``rule`` is an initializer, a user's function, an array of values, or None. None
+    keeps ``default_values``, scikit-learn's own draw, and any other gives a new array
+    of its shape and dtype. ``label`` names the rule in errors.
     """
     if rule is None:
         return default_values

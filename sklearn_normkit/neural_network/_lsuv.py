@@ -73,25 +73,28 @@ class LSUV(Versioned, AtomicSetParamsMixin, BaseEstimator):
         if peak == 0:
             return 1.0
 
-        # In units of the peak, squares neither overflow nor vanish.
+        # Dividing by the largest magnitude keeps squares from overflowing or vanishing.
         deviations = np.divide(signal, peak, dtype=np.float64)
-        unit_means = np.average(deviations, axis=0, weights=sample_weight)
-        deviations -= unit_means.mean()
+        column_means = np.average(deviations, axis=0, weights=sample_weight)
+        deviations -= column_means.mean()
         mean_square_per_sample = np.square(deviations, out=deviations).mean(axis=1)
         variance = np.average(mean_square_per_sample, weights=sample_weight)
         rounding_noise = 4 * np.finfo(signal.dtype).eps
         if math.sqrt(variance) <= rounding_noise:
             return 1.0
 
-        # With the bias in units of std, the output must have variance 1, so the factor
-        # a solves: variance * a**2 + 2 * covariance * a = missing_variance.
+        # With the bias divided by self.std, the target variance is 1. Expanding
+        # var(a * signal / peak + bias) = 1 gives a quadratic equation in a:
+        # variance * a**2 + 2 * covariance * a = missing_variance.
         bias_deviations = (bias - bias.mean(dtype=np.float64)) / float(self.std)
         missing_variance = 1 - np.mean(bias_deviations**2)
-        covariance = np.mean(unit_means * bias_deviations)
+        covariance = np.mean(column_means * bias_deviations)
         if missing_variance <= 0:
-            # The bias alone spreads too far, so the signal alone is given the target.
+            # The bias alone already reaches the target std, so it is ignored, and the
+            # signal alone is scaled to the target.
             missing_variance = 1.0
             covariance = 0.0
         discriminant = covariance**2 + variance * missing_variance
         root = (math.sqrt(discriminant) - covariance) / variance
+        # The positive root is converted back from the two scalings above.
         return float(root) * float(self.std) / peak

@@ -15,8 +15,8 @@ from sklearn_normkit.neural_network._mlp import MLPClassifier, MLPRegressor
 def initial_activations(mlp: BaseEstimator, X: Array) -> Iterator[np.ndarray]:
     """Yield each hidden layer's output on X, at the weights that ``fit`` starts from.
 
-    Each has the shape ``(n_samples, n_units)``. ``mlp`` is not changed. No targets are
-    needed, because the output layer is drawn last.
+    Each has the shape ``(n_samples, n_units)``. ``mlp`` is not changed. No y is needed:
+    it sets only the size of the output layer, whose weights ``fit`` draws last.
     """
     preview = _clone_as_initialized_mlp(mlp)
     preview._validate_params()

@@ -20,21 +20,25 @@ def choose_rules(
     rules_by_kind: Mapping[str, Rule | None],
     overrides: Mapping[str, Rule | None],
 ) -> tuple[dict[Weight, Rule], set[Weight]]:
-    """Choose each weight's rule: that of its last override, or else that of its kind.
+    """Choose the rule, such as ``HeNormal()``, that initializes each weight.
 
-    ``overrides`` maps glob patterns of names to rules. A rule of None means no change.
+    ``overrides`` maps glob patterns of names to rules, and the last match wins. Other
+    weights get the rule of their kind, such as "bias". None means no change.
+
     The result is the rule of each weight that has one, and the set of weights that are
     exempt from their kind's rule and must not be written at all.
     """
+    # A weight may be computed from source parameters, as under weight norm. Setting it
+    # sets them too, so only one of the two may get a rule.
     computed_by_source = _map_sources_to_computed_weights(weights)
-    exceptions = _match_overrides(weights, overrides, computed_by_source)
-    _exempt_source_or_computed_weight(exceptions, computed_by_source)
+    overriding_rules = _match_overrides(weights, overrides, computed_by_source)
+    _exempt_source_or_computed_weight(overriding_rules, computed_by_source)
 
     rules = {}
     for weight in weights:
         rule = None
-        if weight in exceptions:
-            rule = exceptions[weight]
+        if weight in overriding_rules:
+            rule = overriding_rules[weight]
         elif weight.role.kind is not None:
             rule = rules_by_kind[weight.role.kind]
         if isinstance(rule, LSUV) and weight.role.kind != "weight":
@@ -44,12 +48,19 @@ def choose_rules(
             )
         if rule is not None:
             rules[weight] = rule
-    exempt_weights = {weight for weight, rule in exceptions.items() if rule is None}
+    exempt_weights = {
+        weight for weight, rule in overriding_rules.items() if rule is None
+    }
     return rules, exempt_weights
 
 
 def _map_sources_to_computed_weights(weights: list[Weight]) -> dict[Weight, Weight]:
-    """Map each weight that another is computed from to that computed weight."""
+    """Map each source parameter to the weight that a layer computes from it.
+
+    Under weight norm, for example, "weight_g" and "weight_v" both map to "weight".
+    ``weights`` has an entry for each of the three, and a source's entry holds the
+    parameter itself as ``parameters[0]``.
+    """
     computed_by_parameter = {}
     for weight in weights:
         if weight.is_computed:
@@ -69,11 +80,11 @@ def _match_overrides(
     overrides: Mapping[str, Rule | None],
     computed_by_source: Mapping[Weight, Weight],
 ) -> dict[Weight, Rule | None]:
-    """Return the rule of each weight that an override affects. The last match wins.
+    """Return the initializer, or None for no change, of each weight that is overridden.
 
-    ``computed_by_source`` maps a parameter to the weight that is computed from it. A
-    pattern that matches both means the computed weight. One that matches only the
-    parameter gives the computed weight the rule None, so that it is not drawn over it.
+    ``overrides`` maps glob patterns of names to initializers, and the last match wins.
+    ``computed_by_source`` maps a parameter to the weight that is computed from it, as
+    "weight_v" to "weight" under weight norm. Only one of such a pair may be set.
     """
     matched_rules: dict[Weight, Rule | None] = {}
     for pattern, rule in overrides.items():
@@ -83,8 +94,10 @@ def _match_overrides(
             if computed is None:
                 matched_rules[weight] = rule
             elif computed in matches:
+                # The pattern matches both, and is taken to mean the computed weight.
                 matched_rules[computed] = rule
             else:
+                # Only the source matches. Setting the computed weight would undo it.
                 matched_rules[weight] = rule
                 matched_rules[computed] = None
                 _inherit_layout(weight, computed)
@@ -107,11 +120,13 @@ def _find_matching_weights(weights: list[Weight], pattern: str) -> set[Weight]:
 
 
 def _inherit_layout(source: Weight, computed: Weight) -> None:
-    """Give a parameter the gates, groups and padding of the weight computed from it.
+    """Give a source parameter the layout of the weight that is computed from it.
 
-    A parameter that has a role of its own, or another shape, is left as it is.
+    For example, a pruned LSTM's "weight_hh_l0_orig" stacks four gates, as its
+    "weight_hh_l0" does. A source of a known kind, or of another shape, is left as is.
     """
     if source.role.kind is None and source.read().shape == computed.read().shape:
+        # Only the layout is copied, not the fields that choose an initializer or bias.
         source.role = computed.role._replace(kind=None, forget_share=None)
         source.padding_rows = computed.padding_rows
 
@@ -119,17 +134,21 @@ def _inherit_layout(source: Weight, computed: Weight) -> None:
 def _exempt_source_or_computed_weight(
     rules: dict[Weight, Rule | None], computed_by_source: Mapping[Weight, Weight]
 ) -> None:
-    """Add None to ``rules``, so that a computed weight and its source are not both set.
+    """Ensure that a computed weight and its source parameter are not both initialized.
 
-    ``rules`` holds the rules that overrides chose, and None means no change.
-    ``computed_by_source`` maps a parameter to the weight that is computed from it.
+    ``computed_by_source`` maps a parameter to the weight that is computed from it, as
+    "weight_v" to "weight" under weight norm. ``rules`` holds the user's overrides, and
+    is changed in place. An entry of None means no change, whereas a weight without an
+    entry will get the default initializer for its kind.
     """
     for source, computed in computed_by_source.items():
         if rules.get(computed) is not None:
-            # The last pattern to touch the pair named the computed weight, so it wins.
+            # The last override that matched the pair chose the computed weight.
             rules[source] = None
         elif source.role.kind == "embedding":
-            # The source is tied to an embedding, whose rule goes before any other kind.
+            # The source is also an embedding's table, and a shared parameter is always
+            # treated as an embedding.
             rules.setdefault(computed, None)
         else:
+            # Unless the source has an override, it is set through the computed weight.
             rules.setdefault(source, None)

@@ -39,7 +39,11 @@ def naming_weight_in_errors(weight: Weight) -> Iterator[None]:
 
 
 def plan_draw(weight: Weight, rule: Rule, generator: AnyGenerator) -> PlannedDraw:
-    """Check that ``rule`` suits the weight, and prepare to draw it later."""
+    """Check that the initializer ``rule`` suits a weight, and prepare to apply it.
+
+    The weight is not changed yet. The result holds a writer: a function that fills a
+    NumPy array with the new values.
+    """
     # LSUV starts from orthogonal weights, which are rescaled later.
     initializer = Orthogonal() if isinstance(rule, LSUV) else rule
     with naming_weight_in_errors(weight):
@@ -62,22 +66,25 @@ def run_draws(draws: list[PlannedDraw], *, in_order: bool) -> None:
 
     With ``in_order``, random numbers are taken in the order of the list, as one shared
     sequential generator needs. Otherwise some weights are drawn at once, in threads.
+
+    A computed weight is one that its layer derives from other parameters, as under
+    weight norm. Only writing those can fail, so they are written before the others.
     """
     serial_draws = draws
     threaded_draws: list[PlannedDraw] = []
     if not in_order:
         serial_draws, threaded_draws = _split_serial_from_threaded(draws)
     elif any(draw.weight.is_computed for draw in draws):
-        # Computed weights are written first, so all values are drawn now, in order.
+        # Writing those first would change the order of the random numbers, so all the
+        # values are drawn now, and only copied later.
         serial_draws = [
             draw._replace(writer=draw.request.draw_in_advance(draw.writer))
             for draw in draws
         ]
 
-    # Only writing a computed weight can fail, so those go before any other changes.
     computed_draws = [draw for draw in serial_draws if draw.weight.is_computed]
-    plain_draws = [draw for draw in serial_draws if not draw.weight.is_computed]
-    for draw in computed_draws + plain_draws:
+    other_draws = [draw for draw in serial_draws if not draw.weight.is_computed]
+    for draw in computed_draws + other_draws:
         _run_draw(draw)
 
     def run_without_more_threads(draw: PlannedDraw) -> None:
@@ -92,10 +99,11 @@ def run_draws(draws: list[PlannedDraw], *, in_order: bool) -> None:
 def _split_serial_from_threaded(
     draws: list[PlannedDraw],
 ) -> tuple[list[PlannedDraw], list[PlannedDraw]]:
-    """Split draws into those to run one by one, and those to share among threads.
+    """Split the weights to draw into those to run one by one, and those for threads.
 
-    Threads get the weights of middling size that can be drawn in place. A large weight
-    keeps every thread busy by itself, and so does a QR decomposition.
+    Threads get the weights of middling size whose memory NumPy can fill in place. A
+    small weight is not worth a thread. A large one already uses every thread by itself,
+    and so does the QR decomposition of ``Orthogonal``.
     """
     total_size = sum(draw.weight.parameters[0].numel() for draw in draws)
     # A weight is large if it is over a quarter of one thread's share of the work.
@@ -119,7 +127,8 @@ def _split_serial_from_threaded(
 def _view_as_numpy(weight: Weight) -> np.ndarray | None:
     """Return a NumPy view of a weight's memory, or None if it cannot be drawn in place.
 
-    It must be a plain, contiguous parameter on the CPU, that overlaps no other.
+    It must be a contiguous parameter on the CPU, not derived from others as under
+    weight norm. It must also span its whole storage, or it might overlap another.
     """
     tensor = weight.parameters[0].detach()
     if weight.is_computed or not tensor.is_cpu:
@@ -133,7 +142,11 @@ def _view_as_numpy(weight: Weight) -> np.ndarray | None:
 
 
 def _run_draw(draw: PlannedDraw) -> None:
-    """Overwrite one weight with newly drawn values, and its padding rows with 0."""
+    """Overwrite one weight with new values, keeping an embedding's padding rows at 0.
+
+    ``draw.writer`` fills a NumPy array. That is the weight's own memory if possible,
+    and otherwise a temporary array that is then copied in.
+    """
     weight = draw.weight
     values = _view_as_numpy(weight)
     is_in_place = values is not None
@@ -155,9 +168,10 @@ def _run_draw(draw: PlannedDraw) -> None:
 def _write_computed_weight(
     weight: Weight, values: torch.Tensor, initializer: Initializer
 ) -> None:
-    """Set a weight through the parameters behind it, and check that it stays finite.
+    """Set a weight that is derived from other parameters, as under weight norm.
 
-    ``values`` is on the CPU. The ``initializer`` that drew it is named in the error.
+    A ValueError is raised if the derived weight is then not finite. ``values`` is on
+    the CPU. The ``initializer`` that drew it is only named in the error.
     """
     with naming_weight_in_errors(weight):
         # A parametrization needs the values in the weight's dtype and on its device.

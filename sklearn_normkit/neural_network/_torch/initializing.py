@@ -48,8 +48,10 @@ def initialize_weights(
 ) -> dict[str, Rule | None]:
     """Initialize a module in place, and return the rule that each parameter name got.
 
-    The arguments are those of ``initialize_module``, already validated. A rule of None
-    means no change. X is the batch for LSUV. If an error is raised, no weight changes.
+    A rule is an initializer, or None for no change. ``rules_by_kind`` has keys such as
+    "weight" and "bias", and ``overrides`` has glob patterns of parameter names.
+    ``forget_bias`` is for the forget gates of LSTMs. X is the batch on which the rule
+    LSUV rescales each layer's output. If an error is raised, no weight changes.
     """
     check_layers_are_accessible(module)
     weights = find_weights(module)
@@ -65,22 +67,18 @@ def initialize_weights(
     if forget_bias is not None:
         lstm_biases = _find_lstm_biases(weights, exempt_weights)
     changed_weights = list(dict.fromkeys([*rules, *lstm_biases]))
-
-    # Writing a computed weight can fail, so those are drawn first, and only they need
-    # a backup. But if a later step can fail too, every changed weight needs one.
-    if lsuv_rules or any(bias.is_computed for bias in lstm_biases):
-        weights_at_risk = changed_weights
-    else:
-        weights_at_risk = [weight for weight in changed_weights if weight.is_computed]
+    weights_to_back_up = _choose_weights_to_back_up(
+        changed_weights, lstm_biases, uses_lsuv=bool(lsuv_rules)
+    )
 
     # Each weight has its own child generator, and torch's seed comes from one more.
     spawn_child = make_spawner(generator, BoxMullerGenerator)
     torch_seed = _draw_torch_seed(spawn_child(len(weights)))
     with torch.no_grad(), ExitStack() as stack:
-        if weights_at_risk:
+        if weights_to_back_up:
             # Parametrizations and LSUV's forward pass may use torch's own generators.
             stack.enter_context(seeding_torch(module, torch_seed))
-            stack.enter_context(_restoring_on_error(weights_at_risk))
+            stack.enter_context(_restoring_on_error(weights_to_back_up))
 
         # Everything is checked before the first weight is overwritten.
         for weight in changed_weights:
@@ -94,6 +92,7 @@ def initialize_weights(
             bias: _compute_forget_value(bias, forget_bias or 0) for bias in lstm_biases
         }
 
+        # A Stream replays another library's fixed sequence, so the order matters.
         run_draws(draws, in_order=isinstance(generator, Stream))
         for bias, value in forget_values.items():
             _fill_forget_gate(bias, value)
@@ -112,7 +111,10 @@ def initialize_weights(
 def _find_lstm_biases(
     weights: list[Weight], exempt_weights: set[Weight]
 ) -> list[Weight]:
-    """Return the weights that hold the bias of a forget gate, except exempt ones."""
+    """Return the LSTM biases among ``weights``, except for ``exempt_weights``.
+
+    Only an LSTM's biases have a ``forget_share``: their part of the forget gate's bias.
+    """
     return [
         weight
         for weight in weights
@@ -120,10 +122,27 @@ def _find_lstm_biases(
     ]
 
 
+def _choose_weights_to_back_up(
+    changed_weights: list[Weight], lstm_biases: list[Weight], *, uses_lsuv: bool
+) -> list[Weight]:
+    """Return the weights that may already be overwritten when an error is raised.
+
+    Writing can fail only for a computed weight, which its layer derives from other
+    parameters, as under weight norm. Those are written first, so as a rule only they
+    need a backup.
+    """
+    # Rescaling by LSUV and setting the LSTMs' forget gates come after all the draws. If
+    # either can fail, every changed weight needs a backup.
+    if uses_lsuv or any(bias.is_computed for bias in lstm_biases):
+        return changed_weights
+    return [weight for weight in changed_weights if weight.is_computed]
+
+
 def _draw_torch_seed(generator: AnyGenerator) -> int:
     """Return a 32-bit seed for torch's global generators, drawn from ``generator``."""
     if isinstance(generator, Stream):
-        # A stream reproduces another system's weights, so no draw of it can be spared.
+        # A Stream replays another library's fixed sequence. Taking a number from it
+        # here would shift all the weights that follow.
         return 0
     return int(Uniform(0, 2**32)(shape=(), random_state=generator))
 
@@ -135,7 +154,8 @@ def _restoring_on_error(weights: list[Weight]) -> AbstractContextManager[None]:
     for weight in weights:
         parameters.extend(weight.parameters)
         if weight.is_computed:
-            # Writing it also changes buffers, such as spectral norm's singular vectors.
+            # The layer derives this weight from other tensors. Writing it also changes
+            # buffers, such as spectral norm's singular vectors.
             layers.update(weight.layer.modules())
     return restoring_tensors(parameters, layers, only_on_error=True)
 
@@ -158,17 +178,18 @@ def _check_writable(weight: Weight) -> None:
 def _compute_forget_value(bias: Weight, forget_bias: float) -> float:
     """Return the part of ``forget_bias`` that goes into one of an LSTM's two biases.
 
-    It is rounded to the dtype of that bias, and raises a ValueError if it overflows.
+    torch adds the two, so one has a share of 1 and the other of 0.
     """
     share = bias.role.forget_share or 0
     with naming_weight_in_errors(bias):
+        # Constant rounds the value to the bias's dtype, and raises if it overflows.
         initializer = Constant(forget_bias * share)
         return float(initializer(shape=(), like=bias.read()))
 
 
 def _fill_forget_gate(bias: Weight, value: float) -> None:
     """Set the forget gate's quarter of an LSTM's bias to ``value``."""
-    # A computed bias can only be written as a whole, so a copy is edited.
+    # A parametrized or pruned bias can only be written as a whole, so a copy is edited.
     values = bias.read().clone()
     values.chunk(N_LSTM_GATES)[_FORGET_GATE_INDEX].fill_(value)
     with naming_weight_in_errors(bias):
@@ -186,7 +207,11 @@ def _discard_stale_state(changed_weights: Iterable[Weight]) -> None:
 def _key_by_parameter_name(
     module: nn.Module, rules: Mapping[Weight, Rule]
 ) -> dict[str, Rule | None]:
-    """Map each of the module's parameter names to its weight's rule, or to None."""
+    """Map each of the module's parameter names to the initializer that it got.
+
+    A weight may be made of several parameters. One that is in no weight of ``rules``
+    maps to None.
+    """
     rules_by_parameter = {}
     for weight, rule in rules.items():
         for parameter in weight.parameters:

@@ -31,9 +31,9 @@ _MEASURED_LAYERS = (*LINEAR_LAYERS, *RECURRENT_LAYERS, nn.MultiheadAttention)
 def run_forward_hooks(module: nn.Module, X: Any) -> None:
     """Call the module on X so that its hooks run, and undo the call's side effects.
 
-    A tuple X holds positional arguments, and a mapping keywords. Dropout is off. Batch
-    norm stays in its mode: in training it scales by the batch, whereas its new running
-    statistics would scale nothing.
+    A tuple X holds positional arguments, and a mapping keywords. Layers run in eval
+    mode, so dropout is off. Only batch norms keep their mode, because in an untrained
+    network their running statistics would leave the values unnormalized.
     """
     layers = list(module.modules())
     layers_to_restore = set(layers)
@@ -43,7 +43,8 @@ def run_forward_hooks(module: nn.Module, X: Any) -> None:
             # With max_norm, looking a row up shortens it in place.
             parameters_to_restore.extend(layer.parameters())
         if isinstance(layer, ParametrizationList):
-            # Its buffers are part of a weight, which a hook may set on purpose.
+            # A parametrization's buffers are not restored. They help define a weight,
+            # which a hook may change on purpose.
             layers_to_restore.difference_update(layer.modules())
     all_but_batch_norms = [
         layer for layer in layers if not hasattr(layer, "running_mean")
@@ -98,7 +99,7 @@ def _copy_input(value: Any, module: nn.Module) -> Any:
         return value
     tensor = torch.from_numpy(np.array(to_host(value), order="C"))
     floating_parameters = filter(torch.is_floating_point, module.parameters())
-    # A module without any gets torch's default device and dtype.
+    # Without floating parameters, torch's default device and dtype are used.
     template = next(floating_parameters, torch.empty(0))
     if tensor.is_floating_point():
         return tensor.to(template.device, template.dtype)

@@ -36,10 +36,13 @@ class _Output(NamedTuple):
 
 
 def apply_lsuv(module: nn.Module, X: Any, rules: dict[Weight, LSUV]) -> set[Weight]:
-    """Rescale weights in place, so that each layer's output on X has its rule's std.
+    """Rescale weights in place, so that each layer's output on X has a target std.
 
-    The result is the set of weights for which that worked. The others belong to a layer
-    that X does not reach or vary in, or whose output is not proportional to its weight.
+    This is LSUV, layer-sequential unit-variance initialization. In one forward pass, a
+    hook scales each layer's weight to reach ``rules[weight].std`` just before it runs.
+
+    The result is the set of weights for which that worked. It fails if X does not reach
+    the layer, if the output is constant, or if a constraint undoes the scaling.
     """
     rescaler = _Rescaler(module, rules)
     with ExitStack() as stack:
@@ -51,6 +54,7 @@ def apply_lsuv(module: nn.Module, X: Any, rules: dict[Weight, LSUV]) -> set[Weig
                 stack.enter_context(handle)
         run_forward_hooks(module, X)
 
+    # The hook removes a weight from pending_rules once it has measured its output.
     if len(rescaler.pending_rules) == len(rules):
         raise ValueError(
             "LSUV has nothing to rescale: X reached no linear, convolution or "
@@ -58,7 +62,8 @@ def apply_lsuv(module: nn.Module, X: Any, rules: dict[Weight, LSUV]) -> set[Weig
         )
     for weight in rescaler.rescaled_weights:
         if isinstance(weight, HookedWeight):
-            # The pass ended by putting back the tensor that the hook computed before.
+            # A pruning or norm hook caches this weight on the layer. run_forward_hooks
+            # restored the cache from before the rescaling, so it is out of date.
             weight.recompute()
     return rescaler.rescaled_weights
 
@@ -78,12 +83,18 @@ class _Rescaler:
     def rescale_layer(
         self, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        """Rescale a layer's pending weights, on the arguments of its coming call."""
+        """Scale a layer's weights so that its coming call gives the target output std.
+
+        This is a forward pre-hook, and ``args`` and ``kwargs`` are those of the call.
+        A weight is rescaled only once, so later calls leave it alone.
+        """
         output_layer = layer
         if isinstance(layer, nn.MultiheadAttention):
-            # Attention uses out_proj's weight but never calls it, so its hook is idle.
+            # Attention reads out_proj's weight without calling out_proj, whose own hook
+            # thus never runs. So that weight is rescaled here.
             output_layer = layer.out_proj
-            # A subclass's own arguments need not be the query, key and value.
+            # A subclass that overrides forward may take other arguments than the query,
+            # key and value, so its input projections are left alone.
             if type(layer).forward is nn.MultiheadAttention.forward:
                 keywords = ("query", "key", "value")[len(args) :]
                 inputs = [*args[:3], *(kwargs[keyword] for keyword in keywords)]
@@ -98,10 +109,11 @@ class _Rescaler:
     def _rescale_input_projections(
         self, layer: nn.MultiheadAttention, inputs: list[torch.Tensor]
     ) -> None:
-        """Rescale the weights that project an attention layer's three ``inputs``.
+        """Scale an attention layer's input projections to the target output std.
 
-        Those are the query, the key and the value. torch stacks their weights in one
-        tensor if all have the same width, and otherwise keeps three.
+        ``inputs`` is the query, the key and the value. torch stacks their three weights
+        in ``in_proj_weight`` if all have the same number of features, and otherwise
+        keeps them apart. A weight that is missing or already rescaled is skipped.
         """
         biases = (None, None, None)
         if layer.in_proj_bias is not None:
@@ -131,12 +143,14 @@ class _Rescaler:
         return None
 
     def _rescale_weight(self, weight: Weight, outputs: list[_Output]) -> None:
-        """Multiply a weight so that its outputs get the std that its LSUV rule wants.
+        """Multiply a weight so that its layer's output gets the target std.
 
-        ``outputs`` has one entry for each equal part of the weight along axis 0.
+        ``outputs`` holds what the layer gives now, with one entry for each equal part
+        of the weight along axis 0, such as attention's query, key and value
+        projections. Each part gets its own factor.
         """
         if any(output.signal.numel() == 0 for output in outputs):
-            # The weight stays pending, since a later call may bring it samples.
+            # The batch is empty, so the weight waits for a later call of its layer.
             return
         rule = self.pending_rules.pop(weight)
         factors = [_compute_factor(weight, rule, output) for output in outputs]
@@ -145,11 +159,14 @@ class _Rescaler:
 
 
 def _compute_output(forward: Callable[[], Any], layer: nn.Module) -> _Output:
-    """Run ``forward`` with the layer's bias at 0, and return that signal and the bias.
+    """Return a layer's output without its bias, and the bias separately.
 
-    Subtracting the bias afterwards would lose a signal that is far smaller than it.
+    ``forward`` runs the layer, and is called with the bias set to 0, since subtracting
+    it afterwards would lose an output far smaller than it. The output's features or
+    channels are moved to its last axis.
     """
-    # Without the cache, a parametrized bias would be computed anew at each access.
+    # Without the cache, a parametrized bias would be computed anew at each access, and
+    # zeroing it would have no effect.
     with parametrize.cached():
         if layer.bias is None:
             bias = None
@@ -161,26 +178,30 @@ def _compute_output(forward: Callable[[], Any], layer: nn.Module) -> _Output:
                 signal = extract_main_output(forward())
             finally:
                 layer.bias.copy_(bias)
-    # A convolution's units are its channels, which come before the spatial axes.
+    # A convolution's channels come before its spatial axes. Other layers have none.
     n_spatial_axes = len(getattr(layer, "kernel_size", ()))
     return _Output(signal.movedim(-1 - n_spatial_axes, -1), bias)
 
 
 def _compute_factor(weight: Weight, rule: LSUV, output: _Output) -> float:
-    """Return the factor for ``weight`` that gives its output the std ``rule.std``."""
+    """Return the factor for a weight that gives its layer's output the std of ``rule``.
+
+    ``output`` is the layer's result without its bias, with the features on the last
+    axis, and that bias or None. ``weight`` is only named in the error.
+    """
     signal, bias = output
     if not signal.isfinite().all():
         raise ValueError(
             f"LSUV found NaN or infinity in the output of {weight.names[0]!r}. Check "
             "that X is finite, and scale it first."
         )
-    n_units = signal.shape[-1]
+    n_features = signal.shape[-1]
     # A subclass of a layer may reshape its output, and then the bias cannot be matched
-    # to the units, so it is left out.
-    host_bias = np.zeros(n_units)
-    if bias is not None and bias.shape == (n_units,):
+    # to the features, so it is left out.
+    host_bias = np.zeros(n_features)
+    if bias is not None and bias.shape == (n_features,):
         host_bias = to_host(bias)
-    host_signal = to_host(signal.reshape(-1, n_units))
+    host_signal = to_host(signal.reshape(-1, n_features))
     return rule._solve_factor(host_signal, host_bias, sample_weight=None)
 
 
@@ -191,7 +212,8 @@ def _multiply_weight(weight: Weight, factors: list[float]) -> bool:
     1, or if a constraint, such as spectral norm, undoes the change.
     """
     values = weight.read()
-    # A factor need not fit the weight's dtype, and some devices have no float64.
+    # A factor may overflow the weight's dtype, so the product is taken in float64. That
+    # is done on the CPU, because some devices have no float64.
     parts = values.cpu().double().chunk(len(factors))
     scaled_parts = [part * factor for part, factor in zip(parts, factors, strict=True)]
     target = torch.empty_like(values).copy_(torch.cat(scaled_parts))
@@ -203,7 +225,7 @@ def _multiply_weight(weight: Weight, factors: list[float]) -> bool:
     if all(factor == 1 for factor in factors):
         return False
 
-    # A parametrization may keep the tensor that it is given, and change it.
+    # A parametrization may keep and change the tensor that it gets, so it gets a copy.
     weight.write(target.clone())
     largest_error = (weight.read() - target).abs().max()
     return bool(largest_error <= _TOLERANCE * target.abs().max())

@@ -44,7 +44,11 @@ class Role(NamedTuple):
 
 
 def find_role(layer: nn.Module, attribute: str) -> Role:
-    """Return the role of a layer's named tensor. An unknown one has the kind None."""
+    """Return what the tensor ``attribute`` of a layer is for, and how it is laid out.
+
+    ``n_sublayers`` counts the separate matrices that are stacked along its axis 0. An
+    unknown tensor gets the empty ``Role()``, whose kind is None.
+    """
     if isinstance(layer, LINEAR_LAYERS) and attribute == "bias":
         return Role("bias")
     if isinstance(layer, CONVOLUTION_LAYERS) and attribute == "weight":
@@ -67,7 +71,12 @@ def find_role(layer: nn.Module, attribute: str) -> Role:
 
 
 def _find_recurrent_role(layer: nn.Module, attribute: str) -> Role:
-    """Return the role of the named tensor of a recurrent layer or cell."""
+    """Return what a recurrent layer's tensor is for, from a name like "weight_ih_l0".
+
+    The connection is "ih" from the input, "hh" from the hidden state, or "hr" for an
+    LSTM's projection. ``n_sublayers`` counts the gates that are stacked along axis 0.
+    An unknown name gets the empty ``Role()``.
+    """
     match = _RECURRENT_TENSOR_NAME.fullmatch(attribute)
     if match is None:
         return Role()
@@ -77,7 +86,8 @@ def _find_recurrent_role(layer: nn.Module, attribute: str) -> Role:
     if match["kind"] == "bias":
         if not is_lstm:
             return Role("bias")
-        # An LSTM adds its two biases, so all of forget_bias goes into one of them.
+        # An LSTM adds its two biases, so the user's bias for the forget gate goes
+        # wholly into one of them, and the other gets 0.
         if connection == "ih":
             return Role("bias", forget_share=1.0)
         return Role("bias", forget_share=0.0)

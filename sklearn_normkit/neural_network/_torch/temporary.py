@@ -49,7 +49,8 @@ def restoring_tensors(
     """Undo the block's changes to ``parameters`` and to the layers' other tensors.
 
     The parameters and the layers' buffers get their old values back, from copies on
-    the CPU. A buffer or tensor attribute that was replaced is bound to its old tensor.
+    the CPU. A buffer or tensor attribute that was reassigned is set back to its old
+    tensor object. With ``only_on_error``, this happens only if the block raises.
     """
     bindings = []
     buffers = []
@@ -57,7 +58,8 @@ def restoring_tensors(
         for name, buffer in layer.named_buffers(recurse=False):
             bindings.append((layer, name, buffer))
             buffers.append(buffer)
-        # Pruning and the older norms keep the weight they compute as a plain attribute.
+        # Pruning and the hook-based weight and spectral norms store the weight that
+        # they compute as an ordinary attribute, not as a buffer.
         for name, value in vars(layer).items():
             if isinstance(value, torch.Tensor):
                 bindings.append((layer, name, value))
@@ -75,7 +77,7 @@ def restoring_tensors(
             for layer, name, tensor in bindings:
                 setattr(layer, name, tensor)
             for tensor, values in old_values.items():
-                # An expanded buffer, which has a stride of 0, cannot be written to, and
-                # so has not changed.
+                # Sparse tensors are skipped. So is one from expand(), with a stride of
+                # 0: it cannot be written to, and so has not changed.
                 if tensor.layout == torch.strided and 0 not in tensor.stride():
                     tensor.data.copy_(values)

@@ -76,7 +76,8 @@ class ParametrizedWeight(Weight):
 
         for step in parametrizations:
             if isinstance(step, nn.utils.parametrizations._SpectralNorm):
-                # The old weight's singular vectors would give the new a norm near 0.
+                # Spectral norm estimates the norm from stored singular vectors. The old
+                # ones would give the new weight a norm near 0, so they are redrawn.
                 for singular_vector in step.buffers():
                     singular_vector.normal_()
                 # In training mode, each call takes a step of the power iteration.
@@ -100,7 +101,11 @@ class HookedWeight(Weight):
         return getattr(self.layer, self.attribute).detach()
 
     def write(self, values: torch.Tensor) -> None:
-        """Set the parameters that the hook reads from ``values``, and run the hook."""
+        """Set the parameters from which a forward pre-hook computes this weight.
+
+        Under weight norm, ``self.parameters`` is ``[weight_g, weight_v]``: lengths and
+        directions. Under pruning or spectral norm, it is ``[weight_orig]``.
+        """
         # The last parameter is the one that has the shape of the weight.
         self.parameters[-1].detach().copy_(values)
         if isinstance(self.hook, WeightNorm):
@@ -202,7 +207,10 @@ def _find_parametrized_weights(layer: nn.Module, layer_name: str) -> Iterator[We
 
 
 def _find_hooked_weights(layer: nn.Module, layer_name: str) -> Iterator[Weight]:
-    """Yield the tensors that hooks for pruning or norms compute for the layer."""
+    """Yield the layer's weights that a forward pre-hook computes before each call.
+
+    Pruning works this way, as do ``torch.nn.utils.weight_norm`` and ``spectral_norm``.
+    """
     direct_parameters = _get_direct_parameters(layer)
     for hook in layer._forward_pre_hooks.values():
         # torch replaces the weight by parameters that are named after it.
@@ -217,7 +225,7 @@ def _find_hooked_weights(layer: nn.Module, layer_name: str) -> Iterator[Weight]:
             parameter_names = [f"{attribute}_orig"]
         else:
             continue
-        # A second hook may in turn have replaced one of those parameters.
+        # The weight is skipped if a second hook has in turn replaced one of those.
         if all(name in direct_parameters for name in parameter_names):
             yield HookedWeight(
                 layer,
@@ -230,9 +238,11 @@ def _find_hooked_weights(layer: nn.Module, layer_name: str) -> Iterator[Weight]:
 
 
 def _make_tie_key(weight: Weight) -> Hashable:
-    """Return a key that is equal for weights that are the same tensor in effect.
+    """Return a dict key that is equal for tied weights, which share their values.
 
-    Two separate parameters count as the same if both cover one whole block of memory.
+    Two parameter objects are tied if both cover the whole of the same block of memory.
+    A weight that is computed from parameters, as under weight norm, has no memory of
+    its own, so it is identified by its layer and its name there.
     """
     if weight.is_computed:
         return id(weight.layer), weight.attribute
@@ -264,7 +274,8 @@ def _merge_tied_weights(tied_weights: list[Weight]) -> Weight:
         if weight is merged:
             continue
         merged.names += weight.names
-        # A computed weight is tied only to itself, under another name of its layer.
+        # A weight that is computed from parameters is listed twice only if its layer
+        # has two names, and then both entries hold the same parameters.
         if not merged.is_computed:
             merged.parameters += weight.parameters
     return merged
