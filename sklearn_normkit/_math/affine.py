@@ -32,7 +32,11 @@ class Interval(NamedTuple):
     def from_origin(
         cls, origin: PerChannel, width: PerChannel, exponent: PerChannel = 0
     ) -> Self:
-        """Return the interval of length ``width * 2**exponent`` from ``origin`` up."""
+        """Return the interval of length ``width * 2**exponent`` from ``origin`` up.
+
+        A channel with huge values is stored multiplied by ``unit``, a small power of
+        two, so that arithmetic on it cannot overflow. Elsewhere ``unit`` is 1.
+        """
         full_width = np.ldexp(width, exponent)
         is_huge = np.maximum(np.abs(origin), full_width) > HUGE
         if not np.count_nonzero(is_huge):
@@ -44,6 +48,8 @@ class Interval(NamedTuple):
     @classmethod
     def between(cls, low: PerChannel, high: PerChannel) -> Self:
         """Return the interval in which ``low`` lies exactly at 0, and ``high`` at 1."""
+        # Huge ends are multiplied by a small power of two, so that their difference
+        # cannot overflow.
         is_huge = np.maximum(-low, high) > HUGE
         unit: PerChannel = 1.0
         if np.count_nonzero(is_huge):
@@ -51,6 +57,7 @@ class Interval(NamedTuple):
         start = low * unit
         end = high * unit
         width = end - start
+        # The width is rounded. Adding this correction to start + width gives the end.
         excess = end - (start + width)
         return cls(unit, start, width, excess)
 
@@ -89,15 +96,17 @@ class Affine(NamedTuple):
         n_channels: int,
         bounds: tuple[float, float] = (-np.inf, np.inf),
     ) -> Self:
-        """Return the map from ``source`` onto ``target``.
+        """Return the per-channel linear map that takes ``source`` onto ``target``.
 
-        It keeps the ``bounds`` for later, but does not clip to them.
+        The (low, high) ``bounds`` are only stored, in case clipping is turned on later.
         """
         table = np.empty((8, n_channels))
-        # The rows are written one by one, since a field may be a number or an array.
+        # An interval has four fields. They are written row by row, since each may be a
+        # number or an array.
         table[0], table[1], table[2], table[3] = source
         table[4], table[5], table[6], table[7] = target
         complete = not np.count_nonzero(np.isnan(table))
+        # The engines have a faster path for a map that is just (x - origin) / width.
         plain = (
             _equals_everywhere(source.unit, 1.0)
             and _equals_everywhere(target.unit, 1.0)
@@ -124,7 +133,8 @@ class Affine(NamedTuple):
         return Affine(table, self.plain, self.complete, self.bounds, self.clip)
 
     def without_offsets(self) -> "Affine":
-        """Return the map that only multiplies, which is how a spread transforms."""
+        """Return the map without its additive terms, as a standard deviation needs."""
+        # The excess is additive too: it corrects the rounding of origin + width.
         source = self.source._replace(origin=0.0, excess=0.0)
         target = self.target._replace(origin=0.0, excess=0.0)
         return Affine.from_intervals(source, target, self.table.shape[1])
@@ -139,7 +149,7 @@ class Affine(NamedTuple):
         """Return this map with its results left unclipped."""
         if not self.clip:
             return self
-        # Building it anew finds out whether it is plain once it does not clip.
+        # Rebuilding it restores the fast path (``plain``) that clipping ruled out.
         return Affine.from_intervals(
             self.source, self.target, self.table.shape[1], self.bounds
         )

@@ -28,7 +28,11 @@ class Moments(NamedTuple):
 
     @classmethod
     def from_mean_and_std(cls, mean: np.ndarray, std: np.ndarray) -> Self:
-        """Return moments with this mean and standard deviation, and a weight of 0."""
+        """Return moments with this mean and standard deviation, and a weight of 0.
+
+        The mean is held as ``shift + residual``, and the variance as
+        ``variance * 4**exponent``.
+        """
         # Only the fraction is squared, since the square of std could overflow.
         fraction, exponent = np.frexp(std)
         zeros = np.zeros_like(mean)
@@ -45,8 +49,13 @@ class Moments(NamedTuple):
         return np.asarray(self.shift + self.residual)
 
     def merge(self, other: "Moments") -> "Moments":
-        """Return the moments of both sets of data (Chan, Golub and LeVeque, 1983)."""
-        # Correcting the heavier part keeps the correction, and its rounding, small.
+        """Return the moments of both sets of data (Chan, Golub and LeVeque, 1983).
+
+        Each mean is held as ``shift + residual`` for extra precision, and each variance
+        as ``variance * 4**exponent`` so that it cannot overflow.
+        """
+        # Starting from the side with more weight keeps the update, and its rounding
+        # error, small.
         other_is_heavier = other.weight > self.weight
         heavy = _select(other_is_heavier, other, self)
         light = _select(other_is_heavier, self, other)
@@ -55,7 +64,7 @@ class Moments(NamedTuple):
             weight = heavy.weight + light.weight
             light_share = light.weight / np.where(weight > 0, weight, 1.0)
 
-            # In a common unit near the largest number, no square below can overflow.
+            # Both sides are divided by one power of two, so that no square overflows.
             exponent = np.maximum(heavy._largest_exponent(), light._largest_exponent())
             shift, residual, variance = heavy._rescale(exponent)
             light_shift, light_residual, light_variance = light._rescale(exponent)
@@ -75,17 +84,22 @@ class Moments(NamedTuple):
         return Moments(weight, mean, residual, variance, exponent)
 
     def _largest_exponent(self) -> np.ndarray:
-        """Return the binary exponent of the mean or the spread, whichever is larger."""
+        """Return each channel's binary exponent of ``max(abs(mean), std)``, roughly."""
         # frexp gives 0 the exponent 0, which would outrank that of any small number.
         lowest = np.finfo(np.float64).minexp
         mean_size = np.abs(self.shift) + np.abs(self.residual)
         mean_exponent = np.where(mean_size > 0, np.frexp(mean_size)[1], lowest)
+        # The std is sqrt(variance) * 2**exponent, and a square root halves an exponent.
         std_exponent = np.frexp(self.variance)[1] // 2 + self.exponent
         std_exponent = np.where(self.variance > 0, std_exponent, lowest)
         return np.asarray(np.maximum(mean_exponent, std_exponent))
 
     def _rescale(self, exponent: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return the shift, residual and variance of the data over ``2**exponent``."""
+        """Return the shift, residual and variance of ``data / 2**exponent``.
+
+        The mean is ``shift + residual``. The stored variance is relative to
+        ``4**self.exponent``, and the returned one has that factor applied.
+        """
         return (
             np.ldexp(self.shift, -exponent),
             np.ldexp(self.residual, -exponent),

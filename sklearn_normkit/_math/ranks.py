@@ -27,10 +27,11 @@ def are_close(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def rank_unit(lightest: ArrayLike, heaviest: ArrayLike) -> np.ndarray:
-    """Return the weight that counts as one rank, from the extreme positive weights.
+    """Return the sample weight that counts as one observation in a weighted quantile.
 
-    It is the smaller of 1 and the lightest weight. So that ranks cannot overflow, it is
-    no less than a weight that would be lost beside the heaviest anyway.
+    ``lightest`` and ``heaviest`` are the extreme positive weights. The result is
+    ``min(lightest, 1)``, but at least ``heaviest * 2**-60``, so that weights divided by
+    it cannot overflow.
     """
     negligible = np.ldexp(heaviest, _NEGLIGIBLE_EXPONENT)
     return np.asarray(np.maximum(np.minimum(lightest, 1.0), negligible))
@@ -54,13 +55,16 @@ def interpolate(
     reached: np.ndarray,
     ramp: np.ndarray | float = 1.0,
 ) -> np.ndarray:
-    """Return quantile q of ``total`` ranks, which lies between two known values.
+    """Return quantile q by linear interpolation between two neighbouring values.
 
-    The result is ``low`` up to the rank ``reached - ramp``, and rises linearly to
-    ``high`` at the rank ``reached``. All the arguments broadcast together.
+    ``total`` is the number of observations, which weights can make fractional, and the
+    quantile lies at the rank ``q * (total - 1)``. The result is ``low`` up to the rank
+    ``reached - ramp``, and rises linearly to ``high`` at the rank ``reached``. All the
+    arguments broadcast together.
     """
     rank = quantile_rank(q, total)
-    # Subtracting one rank from a huge total does nothing, so there it is done last.
+    # From 2**53 on, total - 1 rounds to total. The rank then lacks its term -q, so the
+    # small terms are added after the large ones have cancelled.
     ranks_into_ramp = np.where(
         total < _EXACT_INTEGER_LIMIT,
         rank - (reached - ramp),
@@ -112,8 +116,9 @@ def segment_quantiles(
     else:
         lightest = np.minimum.reduceat(weights, first)
         heaviest = np.maximum.reduceat(weights, first)
-        units = rank_unit(lightest, heaviest).repeat(lengths)
-        cumulative = segment_cumsum(weights / units, lengths)
+        # Dividing by the weight of one observation turns summed weights into ranks.
+        unit_weight = rank_unit(lightest, heaviest).repeat(lengths)
+        cumulative = segment_cumsum(weights / unit_weight, lengths)
         total = cumulative[last]
         low_index = search_segments(
             cumulative, first, last, quantile_rank(levels, total)

@@ -67,7 +67,7 @@ def write_padded(target: np.ndarray, rows: np.ndarray) -> None:
 
 
 def pool(summary: T) -> T:
-    """Return a one-channel summary of the data of all the channels."""
+    """Merge the statistics of all the channels into a summary with a single channel."""
     # Merging half of the channels into the other half takes few rounds, and keeps the
     # rounding error small.
     while len(summary.weight) > 1:

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 def validate_axes(
     scaler: "Strategy", container: Container, state: ScalerState | None
 ) -> Axes:
-    """Return the axes of X, or raise if the scaler's parameters do not suit X.
+    """Return X's shape and channel axes, or raise if the parameters do not suit X.
 
-    ``state`` is None before the first batch.
+    ``container`` wraps X. ``state`` is what has been fitted, or None before any batch.
     """
     check_stays_sparse(scaler, container, state)
     axes = container.axes(scaler.channel_axis)
@@ -43,7 +43,8 @@ def check_stays_sparse(
         raise scaler._sparse_error()
     if state is None or state.affine is None:
         return
-    # The map may have been fitted before centering was turned off.
+    # Centering may have been turned off after the fit, in which case the fitted map
+    # still subtracts a center (its source origin).
     if np.nan_to_num(state.affine.source.origin).any():
         raise scaler._sparse_error()
 
@@ -55,20 +56,21 @@ def match_fitted_channels(
     axes: Axes,
     method: str,
 ) -> np.ndarray | None:
-    """Return the position in the fit of each channel of X, or raise if they differ.
+    """Check X against the fit, and return the fitted index of each of X's channels.
 
-    The result is None unless X's labels have put the channels in another order.
-    ``method`` is the public method that a message names.
+    The result is None if they are in the fitted order already; only the coordinates of
+    a DataArray can give another. ``method`` is the public method to name in an error.
     """
     schema = state.schema
     labels = container.column_labels
-    # Fixed statistics have no feature names and no device until they see data.
+    # A scaler from from_stats has no feature names or device until it sees data.
     if schema.has_data:
         schema.check_same_device(container.prototype, scaler._name, method)
         schema.check_labels(labels, scaler._name, are_channels=not state.pooled)
+    # Statistics that from_stats got as pandas series came with labels of their own. A
+    # frame's columns must match those, and so must a DataArray's coordinates.
     names.check_label_order(state.given_labels, labels)
     if state.given_labels:
-        # This holds the labels of a DataArray to the index that from_stats was given.
         Schema(other_labels=state.given_labels).match_channels(container, axes)
     fitted_positions = schema.match_channels(container, axes)
     check_channel_shape(scaler, state, axes)
@@ -78,6 +80,7 @@ def match_fitted_channels(
 def check_channel_shape(scaler: "Strategy", state: ScalerState, axes: Axes) -> None:
     """Raise unless X has as many channels as the fit had, in the same shape."""
     hint = f" X has shape {axes.shape}, and channel_axis={scaler.channel_axis}."
+    # One number given to from_stats was probably meant for all the channels.
     if state.fixed and state.schema.width == 1:
         hint += " To use one statistic for every channel, set channel_axis=None."
     state.schema.check_axes(axes, scaler._name, hint)
@@ -94,7 +97,10 @@ def check_pooling(state: ScalerState, channel_axis: ChannelAxis) -> None:
 
 
 def check_can_select_channels(container: Container, channel_axis: ChannelAxis) -> None:
-    """Raise unless the argument ``channels=`` can say which channels X holds."""
+    """Raise if the ``channels`` argument of ``inverse_transform`` cannot be used.
+
+    It needs a single channel axis, and an X that has an axis for its samples.
+    """
     if count_kept_axes(channel_axis) > 1:
         raise ValueError(
             f"channels= picks along one axis, but channel_axis={channel_axis} keeps "
@@ -115,7 +121,7 @@ def check_has_data(state: ScalerState | None, estimator_name: str) -> None:
             "NaN, masked or has a weight of zero."
         )
     weight = state.summary.weight
-    # Fixed statistics have no weight, and need none.
+    # Statistics given to from_stats have a weight of 0, and need no data.
     if state.fixed or np.count_nonzero(weight) == weight.size:
         return
     channel_names = state.channel_names or ()

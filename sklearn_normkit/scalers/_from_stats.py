@@ -49,30 +49,32 @@ class StatisticsLayout(NamedTuple):
         channels = np.arange(math.prod(self.shape)).reshape(self.shape)
         channels = channels.transpose([dims.index(dim) for dim in wanted_dims])
         coords: Coords = {dim: self.coords[dim] for dim in wanted_dims}
+        # Empty labels, unlike None, say that the labels are in coords.
         layout = StatisticsLayout(channels.shape, labels=[], coords=coords)
         return layout, take(summary, channels.ravel())
 
     def to_schema(self, channel_axis: ChannelAxis) -> Schema:
-        """Return the schema that data must match to be scaled by these statistics.
+        """Return the number, shape and labels of channels that later data must have.
 
-        Raise unless they have one axis for each that ``channel_axis`` keeps.
+        It raises unless the statistics have one axis for each axis in ``channel_axis``,
+        or are a single number if that is None.
         """
-        n_kept_axes = count_kept_axes(channel_axis)
+        n_channel_axes = count_kept_axes(channel_axis)
         n_channels = math.prod(self.shape)
-        if n_kept_axes == 0 and n_channels > 1:
+        if n_channel_axes == 0 and n_channels > 1:
             raise ValueError(
                 "channel_axis=None keeps one statistic for everything, but statistics "
                 f"for {n_channels} channels were given."
             )
-        if len(self.shape) != max(n_kept_axes, 1):
+        if len(self.shape) != max(n_channel_axes, 1):
             raise ValueError(
                 "The statistics must hold one number per channel, with an axis for "
                 f"each that channel_axis={channel_axis!r} keeps, but have the shape "
                 f"{self.shape}."
             )
-        if n_kept_axes == 0:
+        if n_channel_axes == 0:
             return Schema(coords=self.coords)
-        if n_kept_axes == 1:
+        if n_channel_axes == 1:
             return Schema(width=n_channels, coords=self.coords)
         return Schema(width=n_channels, channel_shape=self.shape, coords=self.coords)
 
@@ -82,13 +84,16 @@ def read_statistics(**statistics: Array) -> list[np.ndarray]:
 
     A single number is repeated for every channel. The keywords serve in messages.
     """
-    reference = _find_data_array(*statistics.values())
+    first_data_array = _find_data_array(*statistics.values())
     arrays = {}
     for name, statistic in statistics.items():
         if is_data_array(statistic) and statistic.ndim:
-            # The labels are about to be dropped, so all must be in one order first.
-            statistic = align_by_labels(statistic, reference, name)
-            statistic = statistic.transpose(*reference.dims, missing_dims="ignore")
+            # The labels are about to be dropped, so every DataArray is first put in the
+            # order of the first one.
+            statistic = align_by_labels(statistic, first_data_array, name)
+            statistic = statistic.transpose(
+                *first_data_array.dims, missing_dims="ignore"
+            )
         array = as_array(statistic, name)
         values = devices.to_host(array).astype(np.float64)
         if values.size == 0:
@@ -110,9 +115,10 @@ def read_layout(*statistics: Array) -> StatisticsLayout:
     data_array = _find_data_array(*statistics)
     if data_array is not None:
         coords = coords_for_dims(data_array, data_array.dims)
+        # Empty labels, unlike None, say that the labels are in coords.
         return StatisticsLayout(data_array.shape, labels=[], coords=coords)
 
-    # Among the libraries of series, only pandas has an index, and iloc.
+    # Only a pandas series has an index, and iloc tells it from other libraries' series.
     indexes = [
         names.to_builtin_labels(statistic.index)
         for statistic in statistics
@@ -121,6 +127,7 @@ def read_layout(*statistics: Array) -> StatisticsLayout:
     labels = None
     if indexes:
         problem = "The labels of the statistics differ"
+        # There are at most two statistics, such as a mean and a standard deviation.
         check_same_order(indexes[0], indexes[-1], problem, "Give them one order.")
         labels = indexes[0]
 

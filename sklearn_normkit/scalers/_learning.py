@@ -38,15 +38,16 @@ def add_batch(
     *,
     whole: bool,
 ) -> ScalerState | Pending[ScalerState]:
-    """Return the state after one more batch, which is first checked against the fit.
+    """Check a batch against the fit so far, and return the state that includes it.
 
     ``state`` is None before the first batch. ``whole`` says that this batch is all the
-    data, so that it may be read twice. Lazy data gives a task that is yet to be run.
+    data, so that a second pass can make quantiles exact. For Dask data, the result is a
+    task that is yet to be run.
     """
     if state is not None and state.summary is not None:
         check_not_sealed(state.summary, scaler._name)
         if state.fixed:
-            # Fixed statistics need not be of the kind that the strategy fits.
+            # from_stats may store another kind of summary than the strategy fits.
             statistics_type = find_statistics_type(state.summary)
     container = scaler._make_container(data.X)
     axes = _checks.validate_axes(scaler, container, state)
@@ -63,6 +64,7 @@ def add_batch(
         schema = _make_first_schema(state, container, axes)
         state = state._replace(schema=schema, pooled=not axes.kept_axes)
 
+    # Error messages call reordered channels by their indices in the fit.
     if fitted_positions is None:
         channel_names = state.channel_names
     else:
@@ -70,8 +72,10 @@ def add_batch(
     reduction = make_summary_reduction(
         statistics_type, scaler.channel_axis, scaler.mask_value, channel_names
     )
+    # This tiny array says which library and device the fitted attributes go to.
     device_marker = state.schema.choose_device_marker(container.prototype)
 
+    # The data is kept for a second pass only if it is complete and in memory.
     whole_data = None
     if whole and state.summary is None:
         single_chunk = container.as_single_chunk(data, axes)
@@ -90,8 +94,11 @@ def add_batch(
 
 
 def _make_first_schema(state: ScalerState, container: Container, axes: Axes) -> Schema:
-    """Return the schema of X, for a state in which no data has counted yet."""
-    # Labels that came with fixed statistics outrank those of X.
+    """Record the channels and labels of X, which later data will be checked against.
+
+    This is for a state that has counted no value yet. ``container`` wraps X.
+    """
+    # Coordinates that were given to from_stats take precedence over those of X.
     coords = state.schema.coords
     if not (state.fixed and coords):
         coords = container.coords(axes)
@@ -110,12 +117,15 @@ def _make_first_schema(state: ScalerState, container: Container, axes: Axes) -> 
 def merge_states(
     scaler: "Strategy", state: ScalerState, other: ScalerState
 ) -> ScalerState:
-    """Return the state of a fit on the data of both, in the first's order of channels.
+    """Return the state that a fit on the data of both would give.
 
-    The first must have a summary if the other has one.
+    The channels keep the order of ``state``, which must have seen data (have a summary)
+    if ``other`` has.
     """
+    # The two may differ in channel order only if channel_axis names xarray dimensions.
     by_name = bool(named_dims(scaler.channel_axis))
     schema = state.schema.merge(other.schema, "scaler", by_name)
+    # A merged fit is unfinished: a pickle of it keeps all that further merges need.
     merged = state._replace(schema=schema, finished=False)
     if other.summary is None:
         return merged
@@ -123,7 +133,7 @@ def merge_states(
     # The merged schema knows already whether either fit had a mask.
     addition = DataSummary(other.summary, masked=False)
     addition = addition.to_fitted_order(fitted_positions)
-    return _merge_summary(scaler, merged, addition, schema.home)
+    return _merge_summary(scaler, merged, addition, device_marker=schema.home)
 
 
 def _merge_summary(
@@ -133,10 +143,11 @@ def _merge_summary(
     device_marker: Array,
     whole_data: WholeData | None = None,
 ) -> ScalerState:
-    """Return the state with the summary of more data merged in, and a new map.
+    """Merge the statistics of more data into the state, and recompute its scaling.
 
-    ``device_marker`` is an array in the library, and on the device, that the fitted
-    attributes go to. ``whole_data`` is all the data, or None if it cannot be reread.
+    Statistics from ``from_stats`` (``state.fixed``) stay as they are. ``device_marker``
+    is an array in the library, and on the device, that the fitted attributes go to.
+    ``whole_data`` is all the data, or None if it cannot be read again.
     """
     schema = state.schema
     if addition.masked:
@@ -161,7 +172,8 @@ def _merge_summary(
     state = state._replace(schema=schema, finished=False)
     state = derive_state(scaler, state, summary, whole_data)
     if whole_data is not None and state.affine is not None:
-        # Only the map tells whether rounding X's integers to floats could matter.
+        # This raises if X has integers so large and close together that rounding them
+        # to floats changes the result, which only the fitted divisor can tell.
         LargeIntegers(whole_data.container.X).check(state.affine)
     return state
 
@@ -173,16 +185,18 @@ def derive_state(
     summary: Summary,
     whole_data: WholeData | None = None,
 ) -> ScalerState:
-    """Return the state with this summary, and the map and attributes that it gives.
+    """Compute the affine map and the fitted attributes, and return them in a state.
 
-    They follow the scaler's present parameters. Quantiles are exact if ``whole_data``
-    is there to be read again, and are otherwise estimated from the summary.
+    They come from the statistics in ``summary`` and the scaler's present parameters.
+    Quantiles are exact if ``whole_data`` is there to be read again, and are otherwise
+    estimated from the summary.
     """
     check_total_weight(summary)
-    # Fixed statistics need not be of the kind that the strategy fits.
+    # from_stats may store another kind of summary than the strategy fits.
     statistics_type = (
         find_statistics_type(summary) if state.fixed else scaler._statistics_type()
     )
+    # This decides what to divide by where a channel is constant, or nearly so.
     spread_rule = SpreadRule(float(scaler.min_divisor))
     stats = statistics_type(summary, state.fixed, spread_rule, whole_data)
     affine = scaler._compute_affine(stats)

@@ -29,6 +29,7 @@ def affine_by_formula(
         error.add_note(f"Raised by {method_name}.")
         raise
 
+    # This has a boolean for each channel: whether it has any statistics.
     is_known = stats._is_known
     shape = is_known.shape
     try:
@@ -52,6 +53,7 @@ def affine_by_formula(
                 f"be {requirement}."
             )
 
+    # A divisor that is 0 or under min_divisor is replaced, as in any other strategy.
     spread = Divisor.from_floats(stats._nan_if_unknown(divisor))
     width, exponent = stats._spread_rule.to_divisor(spread)
     source = Interval.from_origin(np.where(is_known, center, 0.0), width, exponent)
@@ -61,10 +63,12 @@ def affine_by_formula(
 def to_center_and_divisor(affine: Affine) -> tuple[Floats, Floats]:
     """Return each channel's c and d for which the map is ``(x - c) / d``, to rounding.
 
-    Both are new arrays.
+    The map takes a source interval onto a target interval. Each has an origin and a
+    width, both stored multiplied by its ``unit`` to prevent overflow. The two results
+    are new arrays.
     """
     if affine.plain:
-        # These rows are the origin and the width of the source interval.
+        # The map is just (x - origin) / width, and these two rows hold them.
         return affine.table[1].copy(), affine.table[2].copy()
     unit, origin, width, _, target_unit, target_origin, target_width, _ = affine.table
     with np.errstate(all="ignore"):

@@ -185,7 +185,7 @@ class MinMaxStrategy(Strategy):
     def _make_fixed_state(
         self, summary: Summary, layout: StatisticsLayout
     ) -> ScalerState:
-        """Return the state for fixed extrema, or raise if quantiles are asked for."""
+        """Return the state for ``from_stats``, which allows no ``quantile_range``."""
         if self.quantile_range is not None:
             raise ValueError(
                 "A scaler made by from_stats has no data to take a quantile_range of. "
@@ -224,6 +224,8 @@ class MinMaxStrategy(Strategy):
         low, high = range_ends(self._quantile_levels(), stats)
         source = affine.source
         target = affine.target
+        # The map takes the data's range (source) onto feature_range (target). Each
+        # width is stored multiplied by its unit, a power of two that prevents overflow.
         scale = target.width / source.width * (source.unit / target.unit)
         return {
             "data_min_": low,

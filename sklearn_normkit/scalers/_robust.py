@@ -147,7 +147,7 @@ class RobustStrategy(Strategy):
         return self.with_centering
 
     def _check_params(self) -> None:
-        """Raise if a parameter is invalid, by itself or beside ``unit_variance``."""
+        """Raise if a parameter is invalid, or ``unit_variance`` cannot be achieved."""
         super()._check_params()
         low, high = self.quantile_range
         if self.unit_variance and self.with_scaling and not 0 < low < high < 100:
@@ -178,11 +178,12 @@ class RobustStrategy(Strategy):
     def _extra_attributes(
         self, stats: QuantileStatistics | MomentStatistics, affine: Affine
     ) -> dict[str, Floats | None]:
-        """Return ``scale_``, and a ``rank_error_`` of 0 for fixed statistics."""
+        """Return ``scale_``, and a ``rank_error_`` of 0 after ``from_stats``."""
         _, divisor = to_center_and_divisor(affine)
         attributes = {"scale_": divisor if self.with_scaling else None}
         if isinstance(stats, MomentStatistics):
-            # from_stats keeps its values as moments, which report no rank error.
+            # Fitted quantiles report their own error bound. from_stats stores its
+            # center and scale as moments, which do not, but are exact.
             attributes["rank_error_"] = np.zeros_like(divisor)
         return attributes
 

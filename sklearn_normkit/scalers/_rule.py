@@ -44,9 +44,13 @@ class ScalingRule(NamedTuple):
 
 
 def affine_by_rule(rule: ScalingRule, stats: AnyStatistics) -> Affine:
-    """Return the map that the rule makes of each channel's statistics."""
+    """Return the map that centers and divides each channel as the rule says.
+
+    The rule names the statistic to subtract (``center``) and the one to divide by
+    (``spread``). ``to_divisor`` replaces a spread that is 0 or under ``min_divisor``.
+    """
     if isinstance(stats, MomentStatistics):
-        # A RobustStrategy from from_stats keeps its center and spread as moments too.
+        # RobustStrategy.from_stats also comes here: it stores a mean and a std.
         center = stats.mean
         divisor = stats._spread_rule.to_divisor(stats._scaled_std(rule.ddof))
     elif rule.spread == "range":
@@ -74,9 +78,9 @@ def largest_magnitude(stats: ExtremaStatistics) -> Floats:
 def range_ends(
     levels: tuple[float, float] | None, stats: ExtremaStatistics | QuantileStatistics
 ) -> tuple[Floats, Floats]:
-    """Return the two values of each channel that land on the ends of the target.
+    """Return each channel's low and high value for min-max scaling.
 
-    They are the quantiles at ``levels``. The minimum and the maximum serve if
+    They are the two quantiles at ``levels``. The minimum and the maximum are used if
     ``levels`` is None, and in a channel whose two quantiles are equal.
     """
     if isinstance(stats, ExtremaStatistics):
@@ -97,14 +101,15 @@ def range_ends(
 def _map_range_to_target(
     rule: ScalingRule, stats: ExtremaStatistics | QuantileStatistics
 ) -> Affine:
-    """Return the map that takes each channel's range exactly onto the rule's target."""
+    """Return the min-max map, which takes each channel's range onto ``rule.target``."""
     assert rule.target is not None
     low, high = range_ends(rule.levels, stats)
     source = Interval.between(low, high)
     spread = Divisor.from_floats(high - low)
     too_narrow = stats._spread_rule.is_too_small(spread)
     if np.count_nonzero(too_narrow):
-        # Such a channel keeps its lower end, and takes the substitute divisor as width.
+        # A range that is 0 or under min_divisor keeps its lower end, and gets a width
+        # that is safe to divide by.
         divisor = stats._spread_rule.to_divisor(spread)
         widened = Interval.from_origin(low, divisor.width, divisor.exponent)
         field_pairs = zip(widened, source, strict=True)
@@ -116,21 +121,28 @@ def _map_range_to_target(
 def _median_and_divisor(
     rule: ScalingRule, stats: QuantileStatistics
 ) -> tuple[Floats, Divisor]:
-    """Return each channel's median, and its interquantile spread as a divisor."""
-    # A rule without a spread has no levels, and needs no quantile but the median.
+    """Return each channel's median, and the divisor for robust scaling.
+
+    That is the distance between the quantiles at ``rule.levels``. It is divided by
+    ``rule.normal_range``, the same distance in standard normal data if unit variance is
+    wanted, and 1 otherwise.
+    """
+    # A rule that only centers has no levels, and needs no quantile but the median.
     levels = rule.levels or (0.5, 0.5)
     # Quantiles that are asked for together share one pass over the data.
     low, high, median = stats.quantile([*levels, 0.5])
-    # A difference that could overflow is taken in a larger unit.
+    # The distance is held as width * 2**exponent, so that it cannot overflow.
     exponent = np.where(high - low > HUGE, HUGE_UNIT_EXPONENT, 0)
     width = np.ldexp(high, -exponent) - np.ldexp(low, -exponent)
 
     collapsed = are_close(low, high)
     if rule.spread != "none" and np.count_nonzero(collapsed):
-        # A channel that is mostly one value may still have a spread among its others.
+        # Equal quantiles would give 0, so such a channel uses the median distance from
+        # the median, among the values that differ from it.
         distance = stats._median_distance(median, is_wanted=collapsed)
         width = np.where(collapsed, distance.width, width)
         exponent = np.where(collapsed, distance.exponent, exponent)
     spread = Divisor(width / rule.normal_range, exponent)
+    # A constant channel counts as having a distance of 1, as in scikit-learn.
     divisor = stats._spread_rule.to_divisor(spread, default=1 / rule.normal_range)
     return median, divisor

@@ -74,7 +74,11 @@ class Scaling:
         return not (self.before or self.after)
 
     def inverted(self, dtype: object = None) -> "Scaling":
-        """Return the scaling that undoes this one, with a result of this dtype."""
+        """Return the scaling that undoes this one, with a result of this dtype.
+
+        ``before`` and ``after`` are the elementwise functions, such as a logarithm,
+        that run on either side of the affine map, so they swap places.
+        """
         # Every field is listed, since dataclasses.replace would slow a single row.
         return Scaling(
             self.affine.inverted(),
@@ -89,9 +93,10 @@ class Scaling:
         )
 
     def for_targets(self) -> Self:
-        """Return the scaling for a regressor's targets, which keeps only the maps.
+        """Return the same arithmetic without the options that are meant for X alone.
 
-        Targets are never clipped, filled, cast or taken for padding.
+        A regressor's targets are never clipped, filled, cast or searched for padding.
+        The channel names go too, since they are those of X.
         """
         return replace(
             self,
@@ -108,13 +113,15 @@ class Scaling:
         return replace(self, affine=self.affine.without_offsets())
 
     def take(self, channels: Channels | list[int] | None) -> Self:
-        """Return the scaling of an array with only these channels; None is all."""
+        """Return the scaling for an array that has only these channels; None is all."""
         if self.channel_axis is None or channels is None:
             return self
         if isinstance(channels, slice) and channels == slice(None):
             return self
         return replace(
             self,
+            # The elementwise functions that run before and after the affine map may
+            # have per-channel parameters too.
             before=tuple(step.take(channels) for step in self.before),
             affine=self.affine.take(channels),
             after=tuple(step.take(channels) for step in self.after),
@@ -122,55 +129,59 @@ class Scaling:
         )
 
     def output(self, values: Array) -> Output:
-        """Return the dtype and the fills of the result, for an array like ``values``.
+        """Return the result's dtype for these input values, and its fill values.
 
-        Without a ``fill_value``, hidden entries become 0 and NaN stays NaN.
+        Without a ``fill_value``, masked or padded entries become 0, and NaN stays NaN.
         """
         if self.dtype is not None:
-            dtype = self.dtype
+            result_dtype = self.dtype
         elif devices.is_floating(values):
-            dtype = values.dtype
+            result_dtype = values.dtype
         else:
-            dtype = devices.widest_float(values)
-        name = devices.dtype_name(dtype)
+            result_dtype = devices.widest_float(values)
+        name = devices.dtype_name(result_dtype)
 
         fill = self.fill_value
         if fill is None:
             return Output(name, hidden_fill=0.0, nan_fill=math.nan)
-        # An infinite fill is meant, but a finite one must not become infinite.
+        # An infinite fill_value is allowed, but a finite one must not overflow.
         if _LARGEST_FINITE.get(name, math.inf) < abs(fill) < math.inf:
             raise ValueError(f"fill_value={fill} does not fit in the result's {name}.")
         return Output(name, hidden_fill=float(fill), nan_fill=float(fill))
 
     def apply(self, container: Container, mask: Array, in_place: bool = False) -> Array:
-        """Return all of X scaled, in the form that its kind of container gives back.
+        """Scale the X in ``container`` chunk by chunk, and return the whole result.
 
         X may be 1-D only if it is a single channel. ``in_place`` allows, but does not
         require, that X is overwritten.
         """
-        # A task must not overwrite its chunk, nor a sample change if the next fails.
+        # A Dask task must not overwrite its input. Ragged samples are scaled one at a
+        # time, so an error would leave the earlier ones overwritten.
         if container.lazy or container.ragged:
             in_place = False
 
-        def scale_chunk(chunk: Container, keep: Array, channels: Channels) -> Array:
+        def scale_chunk(
+            chunk: Container, chunk_mask: Array, channels: Channels
+        ) -> Array:
             """Scale one chunk, which holds these channels of X, under its own mask."""
-            return self.take(channels)._apply_to_chunk(chunk, keep, in_place)
+            return self.take(channels)._apply_to_chunk(chunk, chunk_mask, in_place)
 
-        kept_axes = None
+        channel_axes = None
         if container.ndim > 1:
-            kept_axes = container.axes(self.channel_axis).kept_axes
+            channel_axes = container.axes(self.channel_axis).kept_axes
         # Padding is found by looking at every channel, so a chunk must then hold all.
         split_channels = self.mask_value is None
         return container.map(
-            scale_chunk, mask, kept_axes, split_channels=split_channels
+            scale_chunk, mask, channel_axes, split_channels=split_channels
         )
 
     def apply_to_rows(self, X: np.ndarray) -> np.ndarray | None:
-        """Scale a plain table by the shortcut for serving, or return None if it cannot.
+        """Scale a small 2-D array by a fast path, or return None if it cannot.
 
-        It can if ``apply`` would do only the arithmetic, with no warning or error.
+        It can only if the affine map is all there is to do: no padding to find, no
+        cast, no check of large integers, and no other function before or after it.
         """
-        # The maps are tested here, since calling is_affine would slow a single row.
+        # Inlining the is_affine property saves a call, which matters for a single row.
         if (
             self.mask_value is not None
             or self.dtype is not None
@@ -190,13 +201,14 @@ class Scaling:
         in_place: bool = False,
         out: np.ndarray | None = None,
     ) -> Array:
-        """Return the mapped values of a batch that has this scaling's channels.
+        """Return the scaled values of a batch, with the dtype and fills of ``output``.
 
         They may overwrite the batch if ``in_place`` is set, and go into ``out`` if that
         is given.
         """
         if self.is_affine:
             return transforms.apply(batch, self.affine, output, in_place, out)
+        # Other elementwise functions, such as a logarithm, surround the affine map.
         result = map_sequence.apply(batch, self.before, self.affine, self.after, output)
         if out is None:
             return result
@@ -207,8 +219,10 @@ class Scaling:
         """Scale data that is in memory, and that has this scaling's channels."""
         # ``hidden`` is the mask of a NumPy masked array, and None for any other X.
         values, hidden = chunk.values_and_hidden
-        is_plain = type(values) is np.ndarray and hidden is None and chunk.dims is None
-        if is_plain and not in_place and not masks.is_array_mask(mask):
+        is_bare_array = (
+            type(values) is np.ndarray and hidden is None and chunk.dims is None
+        )
+        if is_bare_array and not in_place and not masks.is_array_mask(mask):
             result = self.apply_to_rows(values)
             if result is not None:
                 return result
@@ -217,6 +231,7 @@ class Scaling:
 
         batch = read_batch(chunk, self.channel_axis, self.mask_value, mask)
         output = self.output(batch.values)
+        # This raises if rounding X's large integers to floats would change the result.
         LargeIntegers(chunk.X, values).check(self.affine)
         scaling = self
         if self.channel_axis is None:
@@ -234,7 +249,7 @@ class Scaling:
         with explain_infinity(self.names):
             result = scaling.apply_to_batch(batch, output, in_place)
         if count_kept_axes(self.channel_axis) > 1:
-            # The batch had all the kept axes folded into one.
+            # Reading merged the several channel axes into one, which is undone here.
             result = unfold_kept_axes(result, chunk.axes(self.channel_axis))
         if hidden is not None and self.fill_value is None:
             return np.ma.MaskedArray(result, hidden.copy())
@@ -259,7 +274,10 @@ def _invert_maps(maps: tuple[ElementwiseMap, ...]) -> tuple[ElementwiseMap, ...]
 def check_is_affine(
     before: Sequence[ElementwiseMap], after: Sequence[ElementwiseMap]
 ) -> None:
-    """Raise if there are maps beside the affine one, since no spread can pass them."""
+    """Raise if any other function runs ``before`` or ``after`` the affine map.
+
+    A predicted standard deviation can be unscaled only through an affine map.
+    """
     if before or after:
         raise ValueError("return_std needs an affine target transformer.")
 

@@ -33,9 +33,10 @@ def holds_training_values(summary: Summary | None) -> bool:
 
 
 def summary_to_save(summary: Summary, finished: bool) -> Summary:
-    """Return the summary, or only its weights if it would leak values into a file.
+    """Return the summary to pickle, or only its weights if it would leak data.
 
-    A fit that is not ``finished`` keeps the values, since it needs them to go on.
+    A quantile summary contains training values, which a model file should not. They are
+    kept unless the fit is ``finished``, since ``partial_fit`` and ``merge`` need them.
     """
     if finished and holds_training_values(summary) and may_reach_a_file():
         return Sealed(summary.weight)

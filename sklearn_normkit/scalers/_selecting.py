@@ -22,15 +22,17 @@ def select_inverse_channels(
     container: Container,
     channels: Array,
 ) -> tuple[Scaling, list[int] | None]:
-    """Check the X of ``inverse_transform``, and narrow the scaling to X's channels.
+    """Check the X of ``inverse_transform``, and cut ``inverse`` down to X's channels.
 
-    ``channels`` has the names or numbers of those that X holds, or is None for all.
-    This returns the narrowed scaling, and the indices of ``channels`` or None.
+    ``container`` wraps X, and ``channels`` has the names or numbers of the channels
+    that it holds, or is None for all. This returns the inverse scaling for those
+    channels, and their indices in the fit (None for all).
     """
     schema = state.schema
     labels = container.column_labels
     indices = None
     if channels is None:
+        # These are the labels, if any, of the statistics given to from_stats.
         names.check_label_order(state.given_labels, labels)
     else:
         _checks.check_can_select_channels(container, scaler.channel_axis)
@@ -46,7 +48,7 @@ def select_inverse_channels(
         return inverse, indices
 
     axes = container.axes(scaler.channel_axis)
-    # The labels of X may have put its channels in another order.
+    # The coordinates of a DataArray may put its channels in another order.
     inverse = inverse.take(schema.match_channels(container, axes, indices))
     if indices is None:
         _checks.check_channel_shape(scaler, state, axes)
@@ -63,6 +65,7 @@ def scale_target_channels(
 
     ``channels`` has the names or numbers of those that y holds, or is None for all.
     """
+    # A pooled fit (channel_axis=None) has one statistic, so there is nothing to select.
     if channels is not None and not state.pooled:
         feature_names = state.schema.feature_names
         indices = names.channel_indices(channels, scaling.n_channels, feature_names)
@@ -74,12 +77,12 @@ def scale_target_channels(
 
     container = as_container(y, "y")
     if scaling.channel_axis is not None:
-        width: int | None = 1
+        n_y_channels: int | None = 1
         if y.ndim > 1:
-            width = container.axes(scaling.channel_axis).width
-        if width != scaling.n_channels:
+            n_y_channels = container.axes(scaling.channel_axis).width
+        if n_y_channels != scaling.n_channels:
             raise ValueError(
-                f"y has {width} channels, but takes its statistics from "
+                f"y has {n_y_channels} channels, but takes its statistics from "
                 f"{scaling.n_channels} of X. List those that it holds in "
                 "target_channels."
             )

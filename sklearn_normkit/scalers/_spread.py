@@ -28,10 +28,14 @@ class Divisor(NamedTuple):
 
     @classmethod
     def from_affine(cls, affine: Affine) -> "Divisor":
-        """Return what a map divides each channel by; 1 where it has no statistics."""
+        """Return each channel's divisor in an affine map, as ``width * 2**exponent``.
+
+        A channel without statistics, whose width is NaN, gets 1.
+        """
         source = affine.source
         is_known = ~np.isnan(source.width)
-        # The width was multiplied by a unit of 2**-k, to which frexp gives 1 - k.
+        # To prevent overflow, the width is stored multiplied by unit = 2**-k. frexp
+        # gives that unit the exponent 1 - k, so this recovers k.
         exponent = 1 - np.frexp(source.unit)[1]
         width = np.where(is_known, source.width, 1.0)
         return cls(width, np.where(is_known, exponent, 0))
@@ -56,10 +60,11 @@ class SpreadRule(NamedTuple):
         return np.asarray(spread.width == 0)
 
     def to_divisor(self, spread: Divisor, default: float = 1.0) -> Divisor:
-        """Return the spread, with a substitute wherever it is too small to divide by.
+        """Return each channel's spread, such as its std, made safe to divide by.
 
-        The substitute is the floor if there is one, else the fallback if there is one,
-        and else ``default``.
+        With a ``floor`` (``min_divisor``), smaller values are raised to it. Otherwise a
+        0 becomes the ``fallback`` if there is one, and else ``default``. Each value is
+        held as ``width * 2**exponent``.
         """
         if not self.floor and np.count_nonzero(spread.width) == spread.width.size:
             return spread

@@ -140,6 +140,7 @@ class StandardizeStrategy(Strategy):
         return self.with_mean
 
     def _scaling_rule(self) -> ScalingRule:
+        """Declare which statistic is subtracted, and which one divides."""
         return ScalingRule(
             center="mean" if self.with_mean else "zero",
             spread="std" if self.with_std else "none",
@@ -154,8 +155,10 @@ class StandardizeStrategy(Strategy):
         if not self.with_std:
             mean = stats.mean if self.with_mean else None
             return {"mean_": mean, "var_": None, "scale_": None}
+        # The true variance is variance * 4**exponent.
         variance, exponent = stats._scaled_variance(self.ddof)
-        # Reading two rows of the table is quicker than building affine.source.
+        # The divisor is stored as width / unit, so that it cannot overflow. Reading
+        # those two rows of the table is quicker than building affine.source.
         source_unit = affine.table[0]
         source_width = affine.table[2]
         return {

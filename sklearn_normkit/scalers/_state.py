@@ -51,9 +51,11 @@ class ScalerState(NamedTuple):
         return names
 
     def read_plain_table(self, X: Array) -> np.ndarray | None:
-        """Return X as a NumPy array for the shortcut of ``transform``.
+        """Return X as a NumPy array for the fast path of ``transform``, or else None.
 
-        The result is None if X needs any check but that of its width.
+        After a fit without feature names, X must be a NumPy array or a short list of
+        rows. After a fit with them, it must be a one-row frame with the same columns.
+        Anything else needs the full validation. The caller checks the shape.
         """
         device_marker = self.schema.home
         if type(device_marker) is not np.ndarray and device_marker is not None:
@@ -66,6 +68,7 @@ class ScalerState(NamedTuple):
             if type(X) is list:
                 return rows.read_short_list(X)
             return None
+        # The labels that came with from_stats would need checking too.
         if self.given_labels is not None:
             return None
         table = rows.read_single_row(X)
@@ -79,8 +82,9 @@ def make_fitted_attributes(
 ) -> dict[str, Array]:
     """Return ``center_``, ``divisor_`` and the other fitted attributes, by name.
 
-    Each comes with one entry per channel, or as None. It is given the shape of the kept
-    axes, and moved to the array library and the device of the fit.
+    Each of the others is None or a flat array with one entry per channel. The arrays
+    are reshaped if there are several channel axes, and moved to the array library and
+    the device of the fit, which are those of the array ``schema.home``.
     """
     center, divisor = to_center_and_divisor(affine)
     attributes = {"center_": center, "divisor_": divisor, **other_attributes}
@@ -102,6 +106,7 @@ def dump_state(state: ScalerState) -> Saved:
     """
     summary = None
     if state.summary is not None:
+        # A finished fit leaves out the training values that a quantile summary holds.
         summary = summary_to_save(state.summary, state.finished)._asdict()
     affine = None
     if state.affine is not None:
@@ -119,6 +124,7 @@ def dump_state(state: ScalerState) -> Saved:
 def load_state(fields: Saved) -> ScalerState:
     """Rebuild a state from the fields in a pickle, whose schema is rebuilt already."""
     state = ScalerState(**fields)
+    # A state that has seen no data has neither a summary nor an affine map.
     if fields["summary"] is None:
         return state
     affine = Affine(**fields["affine"])

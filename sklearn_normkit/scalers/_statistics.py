@@ -130,10 +130,14 @@ class MomentStatistics(Statistics[Moments]):
         return self._nan_if_unknown(variance), moments.exponent
 
     def _scaled_std(self, ddof: float) -> Divisor:
-        """Return the standard deviation in two parts; 0 where it is rounding noise."""
+        """Return the standard deviation as ``width * 2**exponent``, safe from overflow.
+
+        It is set to 0 where it is no larger than the rounding error of the mean.
+        """
         variance, exponent = self._scaled_variance(ddof)
         width = np.sqrt(variance)
-        # A user's own value is meant as it is, and a floor replaces the test for noise.
+        # A std given to from_stats is used as it is, and min_divisor (the floor)
+        # already keeps a tiny one from being divided by.
         if self._is_from_stats or self._spread_rule.floor > 0:
             return Divisor(width, exponent)
         noise = NOISE_RTOL * np.abs(self._summary.mean)
@@ -161,9 +165,9 @@ class QuantileStatistics(Statistics[Quantiles]):
 
     @classmethod
     def from_sorted_cells(cls, cells: Cells, spread_rule: SpreadRule) -> Self:
-        """Return the exact statistics of many short series, one for each cell.
+        """Return exact quantile statistics for each channel of each sample (a cell).
 
-        Their sorted values stand in for a summary.
+        The values are sorted, and stand in for the usual approximate summary.
         """
         summary = cast(Quantiles, SortedCells(cells))
         return cls(summary, _is_from_stats=False, _spread_rule=spread_rule)
@@ -183,7 +187,10 @@ class QuantileStatistics(Statistics[Quantiles]):
         return result.reshape(q_array.shape + self._summary.weight.shape)
 
     def _compute_quantiles(self, levels: Floats) -> Floats:
-        """Return the quantiles at these levels, in shape (n_levels, n_channels)."""
+        """Return the quantiles at these levels, in shape (n_levels, n_channels).
+
+        They are exact if the data can be read again, and else come from the summary.
+        """
         if self._data is None:
             values = self._summary.quantile(levels)
         else:
@@ -193,10 +200,12 @@ class QuantileStatistics(Statistics[Quantiles]):
     def _median_distance(self, center: Floats, is_wanted: NDArray[np.bool_]) -> Divisor:
         """Return the median distance from the center, among values that differ from it.
 
-        It is 0 for a channel in which none differs, or for which it is not wanted.
+        It is 0 for a channel in which none differs, or in which ``is_wanted`` is False.
+        The result holds it as a float and a binary exponent.
         """
         # Only the distance from a huge center can overflow, and halving prevents that.
         exponent = np.where(np.abs(center) > HUGE, 1, 0)
+        # A NaN center leaves a channel out, and the second field multiplies the values.
         centers = Centers(np.where(is_wanted, center, np.nan), 2.0**-exponent)
         if isinstance(self._summary, SortedCells):
             distance = distances.median_distance_from_values(
@@ -210,7 +219,7 @@ class QuantileStatistics(Statistics[Quantiles]):
 
     @property
     def _common_attributes(self) -> dict[str, Floats]:
-        """The fitted attributes of every strategy that reads quantiles."""
+        """The inherited attributes, and ``rank_error_``: the quantiles' error bound."""
         rank_error = self._summary.rank_error
         if self._data is not None:
             # A second pass over the data makes the quantiles exact.

@@ -136,6 +136,7 @@ class Strategy(StreamingTransformer[ScalerState]):
         for base in cls.__mro__[1:]:
             inherited = vars(base).get("_parameter_constraints", {})
             cls._parameter_constraints = inherited | cls._parameter_constraints
+        # transform reads all of these in one fast call, to see if its cache is valid.
         parameters = cls._parameter_constraints
         cls._get_state_and_params = operator.attrgetter("_state", *parameters)
 
@@ -200,10 +201,10 @@ class Strategy(StreamingTransformer[ScalerState]):
             collection gives a lazy one.
         """
         state, scaling = self._fitted_scaling()
-        # The first test spares a single row the call, after a fit without a mask.
+        # _needs_mask tests schema.masked too, but skipping the call speeds up one row.
         needs_mask = state.schema.masked and self._needs_mask(state.schema)
 
-        # A plain table takes a shortcut, since the checks cost more than scaling a row.
+        # A small table takes a fast path, as validation costs more than scaling a row.
         makes_copy = self.copy if copy is None else copy is True
         hides_nothing = mask is True or (mask is None and not needs_mask)
         if makes_copy and hides_nothing and _sklearn.output_setting(self) == "default":
@@ -219,9 +220,11 @@ class Strategy(StreamingTransformer[ScalerState]):
             self, state, container, axes, "transform"
         )
         if container.dims is None:
+            # X is read by position, so a DataArray must be ordered as in the fit.
             state.schema.check_arrangement(X)
         lost_mask.check_mask_not_lost(mask, needs_mask, self._name)
 
+        # The positions are None unless a DataArray has its channels in another order.
         scaling = scaling.take(fitted_positions)
         result = scaling.apply(container, mask, self._may_overwrite(copy))
         if fitted_positions is not None:
@@ -284,10 +287,11 @@ class Strategy(StreamingTransformer[ScalerState]):
     # What a built-in strategy fills in ----------------------------------------------
 
     def _scaling_rule(self) -> ScalingRule:
-        """Declare which statistics are the center and the spread.
+        """Declare which statistic is subtracted, and which one divides.
 
-        Unlike ``center_and_divisor``, a declared rule gives a map that neither rounds
-        its end points nor overflows.
+        The built-in strategies override this, because a declared rule gives a map that
+        hits its end points exactly and cannot overflow. A user's subclass overrides
+        ``center_and_divisor`` instead, so getting here means that it did neither.
         """
         raise TypeError(f"{self._name} must define center_and_divisor(self, stats).")
 
@@ -308,7 +312,8 @@ class Strategy(StreamingTransformer[ScalerState]):
     def _add_clipping(self, affine: Affine) -> Affine:
         """Return the map with the clipping that the parameters ask for, if any.
 
-        It is not fitted, so that ``clip`` can change after a fit, as in scikit-learn.
+        A subclass with a ``clip`` parameter overrides this. It runs at transform time,
+        so that ``clip`` can change after a fit, as in scikit-learn.
         """
         return affine
 
@@ -346,7 +351,11 @@ class Strategy(StreamingTransformer[ScalerState]):
     def _make_scaling(
         self, affine: Affine, channel_names: ChannelNames = None
     ) -> Scaling:
-        """Return what ``transform`` does with this map under the present parameters."""
+        """Bundle a fitted affine map with the parameters that ``transform`` applies.
+
+        ``before`` and ``after`` are any elementwise functions, such as a logarithm,
+        that run on either side of it. ``channel_names`` serve only in error messages.
+        """
         return Scaling(
             self._add_clipping(affine),
             self.channel_axis,
@@ -359,7 +368,12 @@ class Strategy(StreamingTransformer[ScalerState]):
         )
 
     def _scaling_in_direction(self, affine: Affine, direction: Direction) -> Scaling:
-        """Return the scaling by this map, or its inverse, for X, targets or spreads."""
+        """Return the scaling that applies or undoes ``affine``, as ``direction`` says.
+
+        "transform" scales X, and "revert" undoes that. "targets" scales a regressor's
+        y, without clipping, filling or casting, and "predictions" undoes that. "spread"
+        unscales a predicted standard deviation, which takes no offset.
+        """
         scaling = self._make_scaling(affine)
         if direction not in ("transform", "revert"):
             scaling = scaling.for_targets()
@@ -378,10 +392,12 @@ class Strategy(StreamingTransformer[ScalerState]):
         reference_mask: Array,
         channels: Array = None,
     ) -> Array:
-        """Scale y by the statistics with which this estimator scales ``reference``.
+        """Scale or unscale a regressor's y by the statistics that were fitted on X.
 
-        The scopes have this method too. A strategy's statistics are the fitted ones,
-        whatever the reference holds. ``channels`` lists those of y; None means all.
+        ``reference`` (that X) and ``reference_mask`` are unused here. They belong to
+        the signature shared with ``PerSample`` and ``PerGroup``, whose statistics
+        depend on the sample. ``channels`` lists the channels of X that y holds; None
+        means all.
         """
         state, _ = self._fitted_scaling()
         assert state.affine is not None
@@ -394,6 +410,7 @@ class Strategy(StreamingTransformer[ScalerState]):
         Checking the parameters takes longer than scaling a row, so the scaling is
         reused while the state and all the parameters are the same objects.
         """
+        # This is the tuple (state, *parameter values).
         settings = type(self)._get_state_and_params(self)
         cached_settings, scaling = getattr(self, "_cached_scaling", ((), None))
         if scaling is not None and all(map(operator.is_, settings, cached_settings)):
@@ -404,6 +421,7 @@ class Strategy(StreamingTransformer[ScalerState]):
         _checks.check_pooling(state, self.channel_axis)
         assert state.affine is not None
         scaling = self._make_scaling(state.affine, state.channel_names)
+        # If a divisor is tiny beside its center, X must be checked for large integers.
         if is_sensitive_to_integer_rounding(state.affine):
             scaling = replace(scaling, checks_integers=True)
         self._cached_scaling = (settings, scaling)
@@ -420,7 +438,7 @@ class Strategy(StreamingTransformer[ScalerState]):
         return schema.masked and bool(self.require_mask)
 
     def _may_overwrite(self, copy: bool | None) -> bool:
-        """Whether a call with this ``copy``, or None for ``self.copy``, may reuse X."""
+        """Whether a call may scale X in place. ``copy=None`` means ``self.copy``."""
         if copy is None:
             copy = self.copy
         elif not is_bool(copy):
@@ -437,7 +455,11 @@ class Strategy(StreamingTransformer[ScalerState]):
     def _update_state(
         self, state: ScalerState | None, data: Data, *, whole: bool
     ) -> ScalerState | Pending[ScalerState]:
-        """Return the state after one more batch. ``state`` is None before the first."""
+        """Return the state after one more batch, or a task that gives it for Dask data.
+
+        ``state`` is None before the first batch. ``whole`` says that this batch is all
+        the data, as in ``fit``.
+        """
         statistics_type = self._statistics_type()
         if state is None and statistics_type is MomentStatistics:
             first_state = self._fit_small_table(data)
@@ -446,9 +468,10 @@ class Strategy(StreamingTransformer[ScalerState]):
         return _learning.add_batch(self, state, data, statistics_type, whole=whole)
 
     def _fit_small_table(self, data: Data) -> ScalerState | None:
-        """Fit moments to a first batch by a shortcut, and return the state.
+        """Fit the mean and variance of a first batch by a fast path; return the state.
 
-        The result is None unless X is a small, plain table without mask or weights.
+        The result is None unless X is a small 2-D NumPy array of finite floats, with no
+        mask or weights. The caller then takes the general path.
         """
         if (
             data.weight is not None
@@ -461,6 +484,7 @@ class Strategy(StreamingTransformer[ScalerState]):
         moments = summaries.small_table_moments(X)
         if moments is None:
             return None
+        # home is a tiny array that records the array library and device of the fit.
         schema = Schema(width=X.shape[1], home=_EMPTY_SCHEMA.choose_device_marker(X))
         return _learning.derive_state(self, ScalerState(schema, pooled=False), moments)
 
@@ -468,7 +492,7 @@ class Strategy(StreamingTransformer[ScalerState]):
         """Store a new state, and the public attributes that report on it."""
         self._set_fitted_attributes(state, state.reports)
         if state.summary is not None:
-            # With channel_axis=None, the schema may have no width.
+            # With channel_axis=None, the number of features may be unrecorded (None).
             self.n_features_in_ = state.schema.width or 1
         return self
 
@@ -493,8 +517,11 @@ class Strategy(StreamingTransformer[ScalerState]):
         check_same_parameters(self.get_params(), other.get_params())
 
     def _merge_unchecked(self, other: Self) -> Self:
-        """Return a new scaler with the data of both, which are known to merge."""
-        # A member of a hybrid has no state until it has been given a chunk.
+        """Return a new scaler, as if fitted on the data of both.
+
+        The caller has already checked that the two are compatible.
+        """
+        # A scaler inside a composite estimator has no state until it gets some data.
         if other._state is None:
             return self._shallow_copy()
         if self._state is None:
@@ -515,7 +542,10 @@ class Strategy(StreamingTransformer[ScalerState]):
     def _make_fixed_state(
         self, summary: Summary, layout: StatisticsLayout
     ) -> ScalerState:
-        """Return a state that scales by a user's statistics, whatever data it sees."""
+        """Return the state for the statistics of ``from_stats``, which no fit changes.
+
+        ``summary`` holds them flattened, and ``layout`` has their shape and labels.
+        """
         self._check_params()
         layout, summary = layout.transpose(self.channel_axis, summary)
         state = ScalerState(
@@ -527,12 +557,16 @@ class Strategy(StreamingTransformer[ScalerState]):
         return _learning.derive_state(self, state, summary)
 
     def _initial_state(self) -> ScalerState | None:
-        """Return the state that a new fit starts from: fixed statistics, or None."""
+        """Return the state that a new fit starts from, which is normally None.
+
+        A scaler made by ``from_stats`` keeps those statistics instead, and forgets only
+        what it has recorded about the data since.
+        """
         state = self._state
         if state is None or state.summary is None or not state.fixed:
             return None
         shape = state.schema.channel_shape or state.summary.weight.shape
-        # If the statistics had no labels, any coords came from data, and are forgotten.
+        # If from_stats got no labels, any coordinates came from data, and are dropped.
         coords = None if state.given_labels is None else state.schema.coords
         layout = StatisticsLayout(shape, state.given_labels, coords)
         return self._make_fixed_state(state.summary, layout)
@@ -543,7 +577,7 @@ class Strategy(StreamingTransformer[ScalerState]):
         return self._state is not None and self._state.summary is not None
 
     def __sklearn_clone__(self) -> Self:
-        """Return an unfitted copy, except that it keeps fixed statistics."""
+        """Return an unfitted copy, which keeps any statistics from ``from_stats``."""
         cloned: Self = super().__sklearn_clone__()
         fixed_state = self._initial_state()
         if fixed_state is None:
@@ -570,7 +604,7 @@ class Strategy(StreamingTransformer[ScalerState]):
     def _load_state(self, fields: Saved) -> ScalerState:
         """Rebuild a pickled state, and any public attribute that the pickle lacks."""
         state = load_state(fields)
-        # Pickles of format 1 have no center_ or divisor_.
+        # The oldest pickles (format 1) have no center_ or divisor_.
         if state.affine is not None and "center_" not in self.__dict__:
             self.__dict__.update(make_fitted_attributes(state.schema, state.affine, {}))
         return state

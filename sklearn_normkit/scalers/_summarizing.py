@@ -75,7 +75,8 @@ class WholeData(NamedTuple):
         self, reduce_batch: Callable[[Batch], T], merge: Callable[[T, T], T], /
     ) -> T:
         """Call ``reduce_batch`` on each chunk of the data, and merge the results."""
-        # A lazy task must not hold all the data, so it cannot refer to self.
+        # The closure below may become a Dask task, which would carry all the data if it
+        # referred to self.
         container, data, channel_axis, mask_value = self
 
         def reduce_chunk(chunk: Container, chunk_data: Data) -> T:
@@ -96,9 +97,10 @@ def make_summary_reduction(
     mask_value: float | None,
     channel_names: ChannelNames,
 ) -> Reduction[DataSummary]:
-    """Return the steps by which a container summarizes its chunks, and joins them.
+    """Return the functions that summarize each chunk of X and combine the results.
 
-    The summary is of the kind that ``statistics_type`` reads. ``channel_names`` serve
+    ``statistics_type`` decides the kind of summary: moments, extrema or quantiles. With
+    ``channel_axis=None``, all the entries count as one channel. ``channel_names`` serve
     only in error messages.
     """
     summarize = statistics_type.summarize
@@ -108,7 +110,7 @@ def make_summary_reduction(
     def summarize_chunk(chunk: Container, data: Data) -> DataSummary:
         """Summarize one chunk. Infinity in it is an error that names its channels."""
         batch = read_batch(chunk, channel_axis, mask_value, data.mask, data.weight)
-        # A chunk may hold some channels only, and cannot tell which.
+        # A chunk with only some of the channels cannot tell which ones to name.
         has_all_channels = len(channel_names or ()) == batch.channels
         with explain_infinity(channel_names if has_all_channels else None):
             summary = summarize(batch)

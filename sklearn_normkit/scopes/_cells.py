@@ -20,10 +20,11 @@ from sklearn_normkit.scalers._scaling import Scaling, explain_infinity
 def apply_scaling(
     cells: Cells, scaling: Scaling, integers: LargeIntegers, out: np.ndarray | None
 ) -> Array:
-    """Scale the values by a scaling that has one channel for each cell.
+    """Scale each channel of each sample or group (a cell) by its own map.
 
-    It raises if rounding the input's large ``integers`` to floats would visibly change
-    the result. The result is written into ``out``, unless that is None.
+    ``scaling`` has one channel for each cell. This raises if rounding the input's large
+    ``integers`` to floats would visibly change the result. The result is written into
+    ``out``, unless that is None.
     """
     integers.check(scaling.affine)
     return scaling.apply_to_batch(cells, scaling.output(cells.values), out=out)
@@ -35,10 +36,11 @@ def has_values(cells: Cells) -> np.ndarray:
 
 
 def select_from_maps(maps: Sequence[Affine], indices: np.ndarray) -> Affine:
-    """Put the channels of several maps end to end, and keep those at ``indices``.
+    """Concatenate the channels of several affine maps, and keep those at ``indices``.
 
-    The maps must come from one strategy, so that they have the same bounds.
+    The maps must come from one strategy, so that they have the same clipping bounds.
     """
+    # A table has a column per channel: four rows for the source, four for the target.
     table = np.concatenate([affine.table for affine in maps], axis=1)[:, indices]
     source = Interval(*table[:4])
     target = Interval(*table[4:])
@@ -49,14 +51,17 @@ def select_from_maps(maps: Sequence[Affine], indices: np.ndarray) -> Affine:
 def reporting_infinity_by_channel(
     channel_names: Sequence[object] | None,
 ) -> Iterator[None]:
-    """Make an engine's error about infinite cells name the user's channels instead.
+    """Turn an InfinityError into a ValueError that names the user's channels.
 
-    ``channel_names`` is None if the data has no channel axis.
+    The engine reports flat indices, ``group * n_channels + channel``, which are reduced
+    to channels here. ``channel_names`` is None if the data has no channel axis.
     """
     with explain_infinity(channel_names):
         try:
             yield
         except summaries.InfinityError as error:
-            width = len(channel_names) if channel_names else 1
-            error.channels = tuple(sorted({cell % width for cell in error.channels}))
+            n_channels = len(channel_names) if channel_names else 1
+            error.channels = tuple(
+                sorted({index % n_channels for index in error.channels})
+            )
             raise

@@ -57,13 +57,14 @@ class FittedInput(NamedTuple):
         assert self.affine is not None
         centers, divisors = to_center_and_divisor(self.affine)
         shape = (-1, *self.overall.center_.shape)
-        # The last row belongs to all the data, and not to a group.
+        # The last row is the fit on all the groups together, which is left out.
         return centers.reshape(shape)[:-1], divisors.reshape(shape)[:-1]
 
     def take_groups(self, groups: np.ndarray) -> "FittedInput":
-        """Keep the groups with these indices, in their order.
+        """Return the statistics and the affine map of these groups, in the given order.
 
-        The index ``UNSEEN`` makes a new, empty group. The result then has no map.
+        Both are flat, with channel c of group g (a cell) at ``g * width + c``. The
+        index ``UNSEEN`` (-1) makes a new, empty group, and the result then has no map.
         """
         summary = self.summary
         affine = None
@@ -71,6 +72,7 @@ class FittedInput(NamedTuple):
             # UNSEEN picks the last group, so an empty one is put there.
             summary = summaries.concatenate([summary, summary.empty(self.width)])
         elif self.affine is not None:
+            # The map ends in an extra group, fitted on all the data, which must stay.
             groups_and_overall = np.append(groups, UNSEEN)
             affine = self.affine.take(cell_indices(groups_and_overall, self.width))
 
@@ -84,7 +86,7 @@ class FittedInput(NamedTuple):
     def adopt_parameters(self, strategy: Strategy) -> "FittedInput":
         """Return a copy that computes any later map with this strategy's parameters."""
         overall = clone(strategy)
-        # The clone keeps its own parameters, and gains all that was fitted.
+        # The clone's parameters win, and it gains the fitted attributes of the old one.
         vars(overall).update(vars(self.overall) | vars(overall))
         return self._replace(overall=overall)
 
@@ -95,15 +97,18 @@ class FittedInput(NamedTuple):
         return FittedInput(overall, self.width, self.summary.merge(other.summary))
 
     def compute_map(self) -> "FittedInput":
-        """Return a copy whose ``affine`` is computed from the summary.
+        """Return a copy whose ``affine`` map is computed from the ``summary``.
 
-        Nothing changes if there is a map already, or if no value has counted yet.
+        Both have an entry (a cell) for each channel of each group. Nothing changes if
+        there is a map already, or if the fit on all the groups, ``overall``, has seen
+        no value.
         """
         if self.affine is not None or not self.overall.__sklearn_is_fitted__():
             return self
         check_total_weight(self.summary)
         pieces: Iterable[tuple[np.ndarray, Summary]]
         if isinstance(self.summary, PackedQuantiles):
+            # Quantile summaries differ in size, so they come a few cells at a time.
             pieces = self.summary.unpack()
         else:
             all_cells = np.arange(len(self.summary.weight))
@@ -115,18 +120,20 @@ class FittedInput(NamedTuple):
         return self.assemble_map(maps)
 
     def assemble_map(self, pieces: list[tuple[np.ndarray, Affine]]) -> "FittedInput":
-        """Return a copy whose ``affine`` is put together from maps of some cells each.
+        """Return a copy whose ``affine`` is put together from partial maps.
 
-        Each piece is the indices of some cells and their map, and together they hold
-        each cell once. A cell that has seen no value gets its channel's overall map.
+        A cell is one channel of one group. Each piece is the indices of some cells and
+        their map, and together they hold each cell once. A cell without data takes its
+        channel's map from ``overall``, the fit on all the groups. That map is also
+        appended as one more group, for unseen keys.
         """
         overall_map = self.overall._fitted_state().affine
         assert overall_map is not None
         maps = [affine for _, affine in pieces] + [overall_map]
         n_cells = len(self.summary.weight)
 
-        # With the maps end to end, the overall one starts at n_cells. It serves for the
-        # extra group at the end, and for every cell that has no values.
+        # The indices point into the concatenated maps, where the overall one starts at
+        # n_cells. All begin there, and the cells with data are then redirected.
         channels = np.arange(n_cells + self.width) % self.width
         indices = n_cells + channels
         if pieces:
@@ -140,6 +147,7 @@ class FittedInput(NamedTuple):
     def to_saved(self, *, finished: bool) -> Saved:
         """Return the fields as a pickle holds them. If the fit is ``finished``, they
         leave out the training values that a quantile summary keeps."""
+        # The strategy fitted on all the groups is pickled too, and must do the same.
         overall = self.overall._shallow_copy()
         overall._mark_finished(finished)
         return {
@@ -153,7 +161,7 @@ class FittedInput(NamedTuple):
     def from_saved(cls, fields: Saved) -> "FittedInput":
         """Rebuild a fitted input from the fields that ``to_saved`` gave."""
         overall = fields["overall"]
-        # PerGroup's state alone says whether the fit is finished.
+        # This flag was set only for saving. PerGroup's state keeps the real one.
         overall._mark_finished(False)
         summary = load_summary(fields["summary"], PackedQuantiles)
         affine = None
@@ -165,19 +173,21 @@ class FittedInput(NamedTuple):
 def summarize_cells(
     cells: Cells, overall: Strategy, *, is_all_data: bool
 ) -> FittedInput:
-    """Summarize each cell of one batch, in the way that the ``overall`` strategy needs.
+    """Compute the statistics of each channel of each group (a cell) in one batch.
 
-    The result has no map yet, except for quantiles of a batch that ``is_all_data``.
-    Their map is computed now, while the values are at hand to make it exact.
+    ``overall`` is the strategy fitted on all the groups together, and decides which
+    statistics. The affine map is left for later, except for quantiles of a batch that
+    ``is_all_data``: it is computed now, while the values are at hand to make it exact.
     """
     statistics_type = overall._statistics_type()
     if statistics_type is not QuantileStatistics:
         return FittedInput(overall, cells.width, statistics_type.summarize(cells))
 
     is_exact = is_all_data and overall.__sklearn_is_fitted__()
-    # The empty piece gives a batch without any group something to assemble.
+    # Starting with an empty piece lets assemble work on a batch that has no groups.
     pieces = [(np.arange(0), PackedQuantiles.empty(0))]
     maps = []
+    # Groups of similar size come together, padded to one length, a cell per channel.
     for chosen_cells, batch in padded_groups(cells):
         summary = QuantileStatistics.summarize(batch)
         pieces.append((chosen_cells, PackedQuantiles.pack(summary)))
@@ -216,10 +226,11 @@ def _compute_cell_map(
     channels: np.ndarray,
     data: _RereadableBatch | None = None,
 ) -> Affine:
-    """Apply the rule of the ``overall`` strategy to the summary of some cells.
+    """Return the affine map for some cells, each of them one channel of one group.
 
-    ``channels`` has the channel of each cell, whose overall divisor the cell takes if
-    it is constant. With the summarized ``data``, quantiles are exact.
+    ``overall`` is the strategy fitted on all the groups together. ``channels`` has the
+    channel of each cell, and a constant cell takes that channel's overall divisor. If
+    the ``data`` behind ``summary`` is given, quantiles are exact.
     """
     overall_map = overall._fitted_state().affine
     assert overall_map is not None

@@ -38,9 +38,10 @@ class PerGroupState(NamedTuple):
     def from_unsorted(
         cls, schema: Schema, keys: list[Hashable], inputs: dict[Hashable, FittedInput]
     ) -> "PerGroupState":
-        """Make a state from inputs whose groups are in the order of ``keys``.
+        """Make a state from fitted inputs whose groups are in the order of ``keys``.
 
-        The groups get sorted, and those without weight in any input are left out.
+        A key is the label of a group. The groups get sorted by key, and those that have
+        no weight in any input are left out.
         """
         has_weight = np.any(
             [fitted.weight_by_group.any(axis=1) for fitted in inputs.values()], axis=0
@@ -70,8 +71,11 @@ class PerGroupState(NamedTuple):
             check_not_sealed(fitted.summary, owner)
 
     def merge(self, other: "PerGroupState", owner: str) -> "PerGroupState":
-        """Combine two states into one with the groups of both. Its maps may have to be
-        computed again."""
+        """Combine two per-group fits into one that has the groups of both.
+
+        Only the statistics are merged, so call ``compute_maps`` on the result.
+        ``owner`` is the class name to show in an error.
+        """
         if self.inputs.keys() != other.inputs.keys():
             raise ValueError(
                 f"Cannot merge a {owner} fitted on the inputs {list(self.inputs)} with "
@@ -88,18 +92,18 @@ class PerGroupState(NamedTuple):
             # Only the check is wanted: merging raises if their channels differ.
             input_schema.merge(other_schema, owner)
 
-        # Summaries merge cell by cell, so both sides need all the groups in one order.
-        state = self
+        # Statistics merge by position, so both sides need all the groups in one order.
+        aligned = self
         if other.group_of_key.keys() - self.group_of_key.keys():
             all_keys = self.group_of_key | other.group_of_key
             check_time_zones(all_keys)
-            state = self._reindex(sort_keys(all_keys))
-        other = other._reindex(state.group_of_key)
+            aligned = self._reindex(sort_keys(all_keys))
+        other_aligned = other._reindex(aligned.group_of_key)
         inputs = {
-            name: fitted.merge(other.inputs[name])
-            for name, fitted in state.inputs.items()
+            name: fitted.merge(other_aligned.inputs[name])
+            for name, fitted in aligned.inputs.items()
         }
-        return PerGroupState(schema, state.group_of_key, inputs)
+        return PerGroupState(schema, aligned.group_of_key, inputs)
 
     def adopt_parameters(self, strategy: Strategy) -> "PerGroupState":
         """Return a copy that computes any later map with this strategy's parameters."""
@@ -115,8 +119,8 @@ class PerGroupState(NamedTuple):
         return self._replace(inputs=inputs)
 
     def without_offsets(self) -> "PerGroupState":
-        """Return a copy whose maps have no offsets, which is how a spread, such as a
-        standard deviation, is scaled."""
+        """Return a copy whose affine maps only multiply, with no additive term, as is
+        needed to scale a standard deviation."""
         inputs = dict(self.inputs)
         for name, fitted in self.inputs.items():
             if fitted.affine is not None:
@@ -124,8 +128,11 @@ class PerGroupState(NamedTuple):
         return self._replace(inputs=inputs)
 
     def public_attributes(self) -> dict[str, object]:
-        """Return ``groups_``, ``center_`` and ``divisor_`` by name, in the library and
-        on the device of the fit. Every input must have a map."""
+        """Return ``groups_``, ``center_`` and ``divisor_`` by name.
+
+        They are moved to the array library and the device of the fit, which are those
+        of the array ``schema.home``. Every input must have its affine map already.
+        """
         centers = {}
         divisors = {}
         for name, fitted in self.inputs.items():
@@ -135,7 +142,8 @@ class PerGroupState(NamedTuple):
         keys = keys_to_array(list(self.group_of_key))
         if keys.dtype != object:  # Only NumPy can hold objects.
             keys = devices.move(keys, self.schema.home)
-        if None in self.inputs:  # A table gets plain arrays instead of dicts.
+        # A single table is stored under the name None, and gets arrays, not dicts.
+        if None in self.inputs:
             return {
                 "groups_": keys,
                 "center_": centers[None],
@@ -164,14 +172,16 @@ class PerGroupState(NamedTuple):
         finished = fields.get("finished", False)
         state = cls(fields["schema"], group_of_key, inputs, finished)
         if len(group_of_key) < len(fields["keys"]):
-            # Format 2 told a date from its midnight. Of two groups whose keys are now
-            # equal, the later one is kept.
+            # Pickles of format 2 could hold a date and its midnight as separate keys.
+            # Those load as one key, which keeps the later of the two groups.
             return state._reindex(group_of_key)
         return state
 
     def _reindex(self, keys: Iterable[Hashable]) -> "PerGroupState":
-        """Return an unfinished state with the groups of these keys, in their order. A
-        new key gets an empty group."""
+        """Return a state with just the groups of these keys, in the given order.
+
+        A new key gets an empty group. The flag ``finished`` is reset to False.
+        """
         groups = self.look_up_groups(keys)
         inputs = {
             name: fitted.take_groups(groups) for name, fitted in self.inputs.items()

@@ -57,7 +57,7 @@ def read_input(
     """Validate dense data with its mask and weights, and move its channels to axis 1.
 
     With ``channel_axis=None``, axis 1 is a new axis of length 1, so that all the values
-    of a sample form one channel.
+    of a sample form one channel. The result includes a function that undoes the move.
     """
     if issparse(source.X):
         raise TypeError(
@@ -67,14 +67,16 @@ def read_input(
     batch = read_batch(source, channel_axis, mask_value, mask, weight)
     axes = source.axes(channel_axis)
     channel_names = source.column_labels or range(batch.channels)
+    # This keeps the original values, to check later that floats can tell them apart.
     integers = LargeIntegers(source.X, source.values)
+    # kept_axes lists the axes that hold channels.
     if axes.kept_axes == (1,):
         return ScopeInput(batch, lambda array: array, channel_names, integers)
 
     values = batch.values
     if not (isinstance(values, np.ndarray) or devices.is_foreign(values)):
-        # It can only be sliced like an array, and its axes cannot be changed. A slice
-        # of all of it is a real array.
+        # An array-like that only supports slicing cannot have its axes moved. Slicing
+        # all of it gives a real array.
         batch.values = values[(slice(None),) * values.ndim]
     if not axes.kept_axes:
         batch = batch.map_arrays(lambda array: array[:, None, ...])
@@ -111,11 +113,11 @@ def read_series_table(
 def read_targets(
     source: Container, channel_axis: ChannelAxis, n_channels: int, mask: Array
 ) -> ScopeInput:
-    """Read values that take their statistics from ``n_channels`` of other data.
+    """Read a y, or a forecast, that is scaled by the statistics of other data.
 
-    They may have that data's axes, with the channels on ``channel_axis``. With fewer
-    than three axes, they are (samples,) or (samples, horizon) for one channel, and
-    (samples, channels) for several. No value is taken for padding.
+    ``n_channels`` is how many channels it should have. With three or more axes, they
+    lie on ``channel_axis``. With fewer, the shape is (samples,) or (samples, horizon)
+    for one channel, and (samples, channels) for several. No value is taken for padding.
     """
     if source.ndim == 1:
         column = as_container(as_array(source.X, source.name)[:, None], source.name)

@@ -63,10 +63,11 @@ def split_off_keys(
     fitted_names: np.ndarray | None = None,
     fitted_width: int | None = None,
 ) -> Keyed:
-    """Separate the key column or key input ``by`` from the rest of X and of its mask.
+    """Separate the group keys, in the column or input ``by``, from the rest of X.
 
-    If X is an array, ``fitted_names`` stand in for the column names that it lacks. A
-    table must have ``fitted_width`` columns, unless that is None.
+    X is a table or a collection of several inputs, and its mask is split alike. If X is
+    an array, ``fitted_names`` stand in for the column names that it lacks. A table must
+    have ``fitted_width`` columns, unless that is None.
     """
     inputs = multi_input.unpack_inputs(X)
     if inputs is not None:
@@ -79,33 +80,34 @@ def split_off_keys(
     if frames.is_frame(X):
         splitter = make_frame_splitter(X, named_masks={}, channel_axis=1)
         labels = splitter.labels
-        width = splitter.width
+        n_columns = splitter.width
     else:
         table = _read_table(X)
         labels = None
-        width = Axes.from_shape(table.shape).shape[1]
-    check_width(width, fitted_width, "PerGroup")
+        n_columns = Axes.from_shape(table.shape).shape[1]
+    check_width(n_columns, fitted_width, "PerGroup")
 
     coords = coordinates.coords_for_axes(X, [1])
     column_names = labels or []
     if not column_names and fitted_names is not None:
         column_names = fitted_names.tolist()
-    position = _find_key_column(by, column_names, width)
+    position = _find_key_column(by, column_names, n_columns)
     if is_integer(by):
-        _check_integer_is_unambiguous(by, width, labels, coords)
-    if width == 1:
+        _check_integer_is_unambiguous(by, n_columns, labels, coords)
+    if n_columns == 1:
         raise ValueError("X has 1 feature(s), the key, and so nothing to scale.")
 
     if masks.is_array_mask(mask):
         mask = align_mask(mask, X)
         # The mask may or may not have a column for the key.
-        if tuple(np.shape(mask))[1:] == (width,):
+        if tuple(np.shape(mask))[1:] == (n_columns,):
             mask = _drop_column(as_array(mask, "mask"), position)
     if labels is None:
         keys, values, rebuild = _split_array(table, position)
     else:
         keys, values, rebuild = _split_frame(splitter, position)
-    return Keyed(keys, {None: values}, {None: mask}, width, labels, rebuild, coords)
+    # The other columns of a table count as a single input, whose name is None.
+    return Keyed(keys, {None: values}, {None: mask}, n_columns, labels, rebuild, coords)
 
 
 def _find_key_column(by: Hashable, labels: Sequence[Hashable], width: int) -> int:
@@ -144,11 +146,17 @@ def _check_integer_is_unambiguous(
 def _split_off_key_input(
     X: Array, inputs: dict[Hashable, Array], by: Hashable, mask: Array
 ) -> Keyed:
-    """Separate the input ``by`` from the other ``inputs`` of the container X."""
+    """Separate the input ``by``, which has the group keys, from X's other ``inputs``.
+
+    ``inputs`` is X unpacked, by name or by position. ``mask`` is one mask for all of
+    them, or a collection with a mask for some. The result's ``rebuild`` puts the scaled
+    inputs back into a container of X's kind.
+    """
     if multi_input.is_xarray_dataset(X):
-        # The splitter lets a Dataset's variables differ in length, but keys go by row.
+        # This raises unless all the variables have as many rows, as the keys require.
         multi_input.count_shared_samples(inputs)
     splitter = InputSplitter(X, inputs, named_masks={})
+    # A negative position counts from the end.
     if isinstance(by, int) and by < 0 and by + len(inputs) in inputs:
         by += len(inputs)
     if by not in inputs:
@@ -172,8 +180,10 @@ def _split_off_key_input(
         )
 
     def rebuild(scale_input: ScaleInput, drop_key: bool, dtype: str | None) -> Array:
+        # dtype is unused, since only an array must cast its keys to the result's dtype.
         pieces = [Piece(name, name, scale_input(name, None)) for name in other_inputs]
         if not drop_key:
+            # A piece without values passes the input through unchanged.
             pieces.append(Piece(by, by))
         return splitter.join(pieces)
 
@@ -188,11 +198,15 @@ def _split_off_key_input(
 def _split_frame(
     splitter: FrameSplitter, position: int
 ) -> tuple[Array, Array, Rebuild]:
-    """Return a frame's key column, which is at ``position``, as a series; a frame of
-    its other columns; and the function that rebuilds the whole with those scaled."""
+    """Split a frame into its column of group keys, at ``position``, and the others.
+
+    The third result is a function that scales the others and rebuilds the frame.
+    """
     values = splitter.take_all_but(position)
 
     def rebuild(scale_input: ScaleInput, drop_key: bool, dtype: str | None) -> Array:
+        """Return the scaled frame. ``dtype`` is unused, as the keys keep their own."""
+        # The arguments are the input's name, None for a table, and an output array.
         scaled = scale_input(None, None)
         if drop_key:
             return frames.make_frame_like(scaled, values)
@@ -205,8 +219,11 @@ def _split_frame(
 
 
 def _read_table(X: Array) -> Array:
-    """Return X as an array of at most two axes, which holds objects if reading it as
-    numbers would change the keys."""
+    """Return X as an array of at most two axes.
+
+    One of its columns has the group keys. It becomes an array of objects if a common
+    dtype would change those, as by rounding large integer ids.
+    """
     if isinstance(X, list | tuple) and _would_change_keys(X):
         X = np.array(X, object)
     holds_objects = isinstance(X, np.ndarray) and X.dtype == object
@@ -222,8 +239,10 @@ def _read_table(X: Array) -> Array:
 
 
 def _would_change_keys(rows: Sequence[Array]) -> bool:
-    """Return whether a plain array of these rows would turn numbers into text, or round
-    large integer ids."""
+    """Return whether these rows need an array of objects to keep their values intact.
+
+    One common dtype could turn numbers into text, or round large integer ids.
+    """
     if not rows:
         return False
     if not isinstance(rows[0], list | tuple):
@@ -239,18 +258,27 @@ def _would_change_keys(rows: Sequence[Array]) -> bool:
 
 
 def _split_array(table: Array, position: int) -> tuple[Array, Array, Rebuild]:
-    """Return a table's key column, which is at ``position``, with shape (n_samples, 1);
-    its other columns; and the function that rebuilds the whole with those scaled."""
+    """Split a 2-D array into its column of group keys, at ``position``, and the others.
+
+    The keys have the shape (n_samples, 1). The third result is a function that scales
+    the other columns and puts the keys back among them.
+    """
     keys = table[:, position : position + 1]
     last_position = table.shape[1] - 1
     holds_objects = isinstance(table, np.ndarray) and table.dtype == object
-    is_plain = type(table) is np.ndarray and not holds_objects
+    is_non_object_ndarray = type(table) is np.ndarray and not holds_objects
 
     def rebuild(scale_input: ScaleInput, drop_key: bool, dtype: str | None) -> Array:
+        """Return the table with every column scaled but the keys, which may be dropped.
+
+        ``scale_input(None, out)`` scales those columns, into ``out`` unless that is
+        None. ``dtype`` is the one requested for the result, or None for the default.
+        """
         if drop_key:
             return scale_input(None, None)
-        if is_plain and position in (0, last_position):
-            # The other columns of the result are a view, and are written in place.
+        if is_non_object_ndarray and position in (0, last_position):
+            # With the key at either end, the other columns of the result are one view.
+            # Scaling straight into it saves a copy.
             default_dtype = table.dtype if table.dtype.kind == "f" else np.float64
             result = np.empty_like(table, dtype or default_dtype)
             result[:, position : position + 1] = _cast_keys(keys, result.dtype)

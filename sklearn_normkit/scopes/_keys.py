@@ -37,10 +37,11 @@ class Keys(NamedTuple):
 
 
 def read_keys(column: Array) -> Keys:
-    """Factorize a column of keys into values that compare alike in every library.
+    """Return the distinct group keys in a column, and each row's index among them.
 
     The column is a series, a list, or an array or frame of shape (samples,) or
-    (samples, 1). Every mark of a missing key becomes None, and every time a ``Time``.
+    (samples, 1). The keys are normalized so that they compare alike from any library:
+    every missing value becomes None, and every date, time or duration a ``Time``.
     """
     if frames.is_frame(column) and column.shape[1] == 1:
         is_pandas = frames.is_pandas(column)
@@ -149,6 +150,7 @@ def _factorize_polars(column: Array) -> Keys:
     if dtype == polars.Object:
         return _factorize_objects(column.to_list())
     if dtype.is_temporal():
+        # Times are factorized as the integers that store them, which keeps nanoseconds.
         ticks, codes = _factorize_polars(column.to_physical())
         kind, unit = _polars_time_kind_and_unit(dtype)
         return Keys(_times_from_ticks(ticks, kind, unit), codes)
@@ -160,6 +162,7 @@ def _factorize_polars(column: Array) -> Keys:
     distinct = column.unique()
     indices = polars.int_range(len(distinct), eager=True)
     code_column = column.replace_strict(distinct, indices, return_dtype=polars.Int64)
+    # An empty column gets its integer codes directly, whatever dtype polars gave them.
     if not len(column):
         return Keys(distinct.to_list(), np.zeros(0, int))
     return Keys(distinct.to_list(), code_column.to_numpy())
@@ -183,6 +186,7 @@ def _factorize_arrow(column: Array) -> Keys:
     """Factorize a pyarrow array or chunked array."""
     types = sys.modules["pyarrow"].types
     if types.is_dictionary(column.type):
+        # An existing dictionary may have unused or repeated entries, so it is decoded.
         column = column.cast(column.type.value_type)
     if hasattr(column, "combine_chunks"):
         column = column.combine_chunks()
@@ -201,6 +205,7 @@ def _factorize_arrow(column: Array) -> Keys:
         kind = "time of day"
     else:
         return Keys(encoded.dictionary.to_pylist(), codes)
+    # Times are read as integers, since Python's own objects would lose nanoseconds.
     ticks = encoded.dictionary.cast("int64").to_pylist()
     return Keys(_times_from_ticks(ticks, kind, dtype.unit), codes)
 
@@ -241,10 +246,11 @@ def _factorize_by_counting(numbers: np.ndarray) -> Keys | None:
     """
     low = numbers.min().item()
     high = numbers.max().item()
-    # Both tests fail if there is a NaN.
-    are_close = high - low < _MAX_BINS_PER_ROW * len(numbers)
+    # Counting needs a bin for every integer from low to high, so it pays only if those
+    # are few beside the rows. Both tests fail if there is a NaN.
+    has_few_bins = high - low < _MAX_BINS_PER_ROW * len(numbers)
     are_exact = -_EXACT_INTEGER_LIMIT < low <= high < _EXACT_INTEGER_LIMIT
-    if not (are_close and are_exact):
+    if not (has_few_bins and are_exact):
         return None
     bins = numbers.astype(np.intp)
     if numbers.dtype.kind == "f" and not (bins == numbers).all():
@@ -261,9 +267,10 @@ def _factorize_objects(keys: list[Array]) -> Keys:
     types = set(map(type, keys))
     if not any(issubclass(key_type, (dt.datetime, np.generic)) for key_type in types):
         return _factorize_by_hash(keys)
-    # Python takes the two hours at the end of summer time for one, and NumPy's
-    # 2**53 + 1 for the float 2**53. So keys of two types or folds stay apart here, and
-    # read_keys joins those that are truly equal.
+    # == is too lenient here: it ignores a datetime's fold, which tells apart the
+    # repeated hour at the end of summer time, and it equates np.int64(2**53 + 1) with
+    # 2.0**53. So keys are tagged with type and fold, and read_keys later joins the
+    # truly equal.
     tagged = [(type(key), getattr(key, "fold", 0), key) for key in keys]
     distinct_tagged, codes = _factorize_by_hash(tagged)
     distinct = [cast(tuple[Hashable, ...], item)[-1] for item in distinct_tagged]

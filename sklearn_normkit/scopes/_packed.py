@@ -30,8 +30,13 @@ class PackedQuantiles(NamedTuple):
 
     @classmethod
     def pack(cls, summary: Quantiles) -> Self:
-        """Store a padded summary without all but the first filler of each cell."""
-        # Fillers lie at infinity, so the first one is where the values are largest.
+        """Store a quantile summary without its padding.
+
+        ``summary.knots`` has the shape (channels, fields, knots). A knot is a data
+        value with its rank, and each channel is padded with knots at infinity. The
+        first of those is kept, to mark the end.
+        """
+        # argmax finds the first infinity.
         length = summary.knots[:, VALUE].argmax(axis=1) + 1
         is_kept = np.arange(summary.knots.shape[2]) < length[:, None]
         knots = summary.knots.transpose(0, 2, 1)[is_kept]
@@ -47,8 +52,8 @@ class PackedQuantiles(NamedTuple):
     ) -> "PackedQuantiles":
         """Join summaries of different cells into one, in the order of the cells.
 
-        Each piece is the indices of some cells and their summary. Together the pieces
-        must hold each cell exactly once.
+        A cell is one channel of one group. Each piece is the indices of some cells and
+        their summary. Together the pieces must hold each cell exactly once.
         """
         cell_indices, summaries = zip(*pieces, strict=True)
         fields = [np.concatenate(arrays) for arrays in zip(*summaries, strict=True)]
@@ -56,7 +61,11 @@ class PackedQuantiles(NamedTuple):
         return cls(*fields).take(order)
 
     def take(self, cells: np.ndarray) -> "PackedQuantiles":
-        """Return the summary of the cells with these indices, in their order."""
+        """Return the summary of the cells with these indices, in their order.
+
+        A cell is one channel of one group. Cell i owns ``length[i]`` consecutive rows
+        of ``knots``, and one entry of each other field.
+        """
         length = self.length[cells]
         new_starts = length.cumsum() - length
         # All the knots of a cell move by the same distance.
@@ -69,17 +78,18 @@ class PackedQuantiles(NamedTuple):
     def unpack(
         self, sizes: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, Quantiles]]:
-        """Yield the indices of some cells and their padded summary, until each cell
-        has come once.
+        """Yield (cell indices, padded ``Quantiles``) until each cell has come once.
 
-        Cells of similar size come together, which keeps the padding small. ``sizes``
-        has a number of knots for each cell to sort by; None is the cells' own.
+        A cell is one channel of one group, and owns ``length`` consecutive rows of
+        ``knots``. Cells of similar size come together, which keeps the padding small.
+        ``sizes`` replaces ``length`` in that grouping, so that two summaries can be
+        unpacked in step.
         """
         if sizes is None:
             sizes = self.length
         starts = self._first_knot_indices()
         for cells in group_by_size(_NUMBERS_PER_KNOT * sizes):
-            # A short cell is padded by repeating its last knot, which is its filler.
+            # A short cell is padded by repeating its last knot, which lies at infinity.
             last = self.length[cells, None] - 1
             within_cell = np.minimum(np.arange(last.max() + 1), last)
             knots = self.knots[starts[cells, None] + within_cell]
@@ -90,8 +100,9 @@ class PackedQuantiles(NamedTuple):
             yield cells, summary
 
     def merge(self, other: "PackedQuantiles") -> "PackedQuantiles":
-        """Return the summary of both sets of data, cell by cell."""
-        # With the same sizes, both sides yield the same cells at each step.
+        """Return the summary of both sets of data, for each channel of each group."""
+        # Merging needs the padded form, which is made a few channels (cells) at a time.
+        # Given the same sizes, both sides yield the same cells at each step.
         sizes = self.length + other.length
         pairs = zip(self.unpack(sizes), other.unpack(sizes), strict=True)
         pieces = []

@@ -198,7 +198,10 @@ class PerGroup(Scope[PerGroupState]):
     # Transforming -------------------------------------------------------------------
 
     def _scale(self, direction: Direction, X: Array, mask: Array) -> Array:
-        """Scale or unscale X by group: now if it is in memory, and else lazily."""
+        """Scale X by group if ``direction`` is "transform", or unscale it if "revert".
+
+        Dask data gives a lazy result.
+        """
         strategy = self._resolved_strategy()
         source = _lazy_container(X)
         if source is None:
@@ -223,13 +226,17 @@ class PerGroup(Scope[PerGroupState]):
     def _scale_chunk(
         self, direction: Direction, X: Array, mask: Array, strategy: Strategy
     ) -> Array:
-        """Scale or unscale each input of an X in memory, and put the key back beside
-        them, unless it is to be dropped."""
+        """Scale or unscale an in-memory X by group, and return it in the same form.
+
+        X is split into its group keys and one or more inputs. Each input is scaled, and
+        the keys are put back unless ``drop`` is set.
+        """
         is_forward = direction == "transform"
         method = "transform" if is_forward else "inverse_transform"
         keyed = self._split_and_check(X, mask, method)
         keys = read_keys(keyed.keys)
-        # The way back looks for no padding, and casts nothing.
+        # The inverse ignores the strategy's mask_value, since scaled padding cannot be
+        # told from data, and its dtype, which is only for the result of transform.
         mask_value = None
         dtype = None
         if is_forward:
@@ -239,6 +246,7 @@ class PerGroup(Scope[PerGroupState]):
                 dtype = devices.dtype_name(strategy.dtype)
 
         def scale_input(name: Hashable, out: np.ndarray | None) -> Array:
+            """Scale the named input (None for a table), into ``out`` if given."""
             data = _read_named_input(keyed, name, strategy, mask_value)
             affine = self._look_up_map(name, data, keys)
             return _apply_group_map(data, keys, strategy, affine, direction, out)
@@ -270,28 +278,32 @@ class PerGroup(Scope[PerGroupState]):
         keys = read_keys(keyed.keys)
         X_data = _read_named_input(keyed, name, strategy, strategy.mask_value)
         affine = self._look_up_map(name, X_data, keys)
-        width = X_data.batch.channels
+        n_channels = X_data.batch.channels
         if channels is not None and strategy.channel_axis is not None:
             channel_names = names.feature_names(X_data.channel_names)
-            indices = names.channel_indices(channels, width, channel_names)
+            indices = names.channel_indices(channels, n_channels, channel_names)
+            # The map has an entry for each channel of each group. Keep y's channels.
             all_groups = np.arange(len(keys.distinct))
-            affine = affine.take(cell_indices(all_groups, width, indices))
-            width = len(indices)
+            affine = affine.take(cell_indices(all_groups, n_channels, indices))
+            n_channels = len(indices)
 
         y_data = read_targets(
-            as_container(values, "y"), strategy.channel_axis, width, mask
+            as_container(values, "y"), strategy.channel_axis, n_channels, mask
         )
-        if y_data.n_samples != X_data.n_samples or y_data.batch.channels != width:
+        if y_data.n_samples != X_data.n_samples or y_data.batch.channels != n_channels:
             raise ValueError(
                 f"y has {y_data.n_samples} samples and {y_data.batch.channels} "
                 f"channels, but takes its statistics from {X_data.n_samples} and "
-                f"{width} of X. List those that it holds in target_channels."
+                f"{n_channels} of X. List those that it holds in target_channels."
             )
         return _apply_group_map(y_data, keys, strategy, affine, direction)
 
     def _look_up_map(self, name: Hashable, data: ScopeInput, keys: Keys) -> Affine:
-        """Return the map for the named input, with a cell for each channel of each of
-        ``keys.distinct``. A key that the fit has not seen follows ``unseen``."""
+        """Return the affine map for each channel of each group in ``keys.distinct``.
+
+        ``name`` says which input ``data`` is, and is None for a single table. A group
+        key that the fit has not seen is handled as the parameter ``unseen`` says.
+        """
         state = self._fitted_state()
         fitted = state.inputs[name]
         assert fitted.affine is not None
@@ -301,7 +313,8 @@ class PerGroup(Scope[PerGroupState]):
             hint = f" That is in input {name!r}."
         check_width(data.batch.channels, fitted.width, self._name, hint)
 
-        # An unseen key gets the map of all the training data here.
+        # An unseen key gets the index UNSEEN (-1), which picks the last group of the
+        # fitted map: the fit on all the training data.
         groups = state.look_up_groups(keys.distinct)
         affine = fitted.affine.take(cell_indices(groups, fitted.width))
         if groups.min(initial=0) != UNSEEN:
@@ -328,18 +341,22 @@ class PerGroup(Scope[PerGroupState]):
         return affine
 
     def _split_and_check(self, X: Array, mask: Array, method: str) -> Keyed:
-        """Split X into its key and its other inputs, and raise unless they match the
-        fitted ones. ``method`` is the public method that was called."""
+        """Split X into its group keys and its data, and check it against the fit.
+
+        The labels, the number of columns, the names of the inputs and the device must
+        all match. ``method`` is the public method that was called.
+        """
         state = self._fitted_state()
         schema = state.schema
         columns = (
             None if multi_input.collection_kind(X) else frames.unique_column_labels(X)
         )
         if isinstance(self.by, str) and columns and self.by not in columns:
-            # This raises for the missing key, which says more than the errors below.
-            split_off_keys(X, self.by, None)
+            # This call raises that the key column is missing, which is clearer than the
+            # mismatch of names that would be reported below.
+            split_off_keys(X, self.by, mask=None)
         if method == "inverse_transform":
-            # Scaled data may have lost its names, which is worth no warning.
+            # Unlike check_labels, this does not warn if scaled data has lost its names.
             schema.check_order(columns)
         else:
             schema.check_labels(columns, self._name)
@@ -347,16 +364,21 @@ class PerGroup(Scope[PerGroupState]):
         keyed = split_off_keys(X, self.by, mask, schema.feature_names, schema.width)
         has_frame = columns is not None or schema.feature_names is not None
         multi_input.check_input_keys(keyed.inputs, state.inputs, framed=has_frame)
+        # The checks above cover frames. This one covers a DataArray's coordinates.
         schema.check_columns(X, 1)
         for name, values in keyed.inputs.items():
             schema.check_same_device(as_container(values).prototype, self._name, method)
-            if name is not None:
+            if name is not None:  # A single table, named None, was checked above.
                 self._check_input_labels(values, state.inputs[name].overall)
         return keyed
 
     def _check_input_labels(self, values: Array, overall: Strategy) -> None:
-        """Raise unless one of several inputs has the labels and the dimensions, in
-        order, that its ``overall`` strategy was fitted on."""
+        """Raise unless one of several inputs is labelled and ordered as in the fit.
+
+        ``overall`` is the strategy that was fitted on that input, over all the groups.
+        The three checks cover a frame's columns, the coordinates of the channels, and
+        the order of a DataArray's dimensions and labels.
+        """
         schema = overall._fitted_state().schema
         source = as_container(values)
         columns_are_channels = overall.channel_axis is not None
@@ -367,8 +389,10 @@ class PerGroup(Scope[PerGroupState]):
         schema.check_arrangement(values)
 
     def _check_input_masks(self, keyed: Keyed, strategy: Strategy) -> None:
-        """Raise if one of several inputs had a mask in the fit, but is missing from the
-        masks of this call."""
+        """Raise if one of several inputs was fitted with a mask, but now has none.
+
+        A single table, whose name is None, is skipped, since ``transform`` checks it.
+        """
         for name, fitted in self._fitted_state().inputs.items():
             if name is not None:
                 needs_mask = strategy._needs_mask(fitted.overall._fitted_state().schema)
@@ -389,43 +413,51 @@ class PerGroup(Scope[PerGroupState]):
     def _update_state(
         self, state: PerGroupState | None, data: Data, *, whole: bool
     ) -> PerGroupState | Pending[PerGroupState]:
-        """Return the state after one more batch, which may be the ``whole`` of the
-        data. For lazy data, the state is still to be computed."""
+        """Return the state after one more batch, or a task that gives it for Dask data.
+
+        ``state`` is None before the first batch. ``whole`` says that this batch is all
+        the data, as in ``fit``.
+        """
         # Lazy data is read later, and set_params must not change the result meanwhile.
-        scope = self._independent_copy()
+        snapshot = self._independent_copy()
         if state is not None:
             state.check_can_learn_more(self._name)
-        source = _lazy_container(data.X)
+        lazy_X = _lazy_container(data.X)
         if state is not None and state.schema.has_data:
-            scope._state = state
-            if source is None:
-                scope._split_and_check(data.X, data.mask, "partial_fit")
+            snapshot._state = state
+            if lazy_X is None:
+                # Only the check is wanted: this raises unless X matches the fit.
+                snapshot._split_and_check(data.X, data.mask, "partial_fit")
 
         def summarize_chunk(chunk: Container, chunk_data: Data) -> PerGroupState:
-            return scope._summarize_batch(chunk_data, is_all_data=False)
+            return snapshot._summarize_batch(chunk_data, is_all_data=False)
 
         def merge(first: PerGroupState, second: PerGroupState) -> PerGroupState:
-            return first.merge(second, scope._name)
+            return first.merge(second, snapshot._name)
 
         def add_to_state(batch_state: PerGroupState) -> PerGroupState:
             if state is None:
                 return batch_state.compute_maps()
             earlier = state
             if batch_state.group_of_key:
-                # As for a lone strategy, changed parameters take effect with new data.
-                earlier = state.adopt_parameters(scope._resolved_strategy())
+                # Parameters that were changed since the last batch take effect now, but
+                # only if this batch has data, as with a strategy by itself.
+                earlier = state.adopt_parameters(snapshot._resolved_strategy())
             return merge(earlier, batch_state).compute_maps()
 
-        if source is None:
-            return add_to_state(scope._summarize_batch(data, is_all_data=whole))
+        if lazy_X is None:
+            return add_to_state(snapshot._summarize_batch(data, is_all_data=whole))
         reduction = Reduction(summarize_chunk, merge)
         return call_or_defer(
-            add_to_state, source.reduce(reduction, data, source.axes(1))
+            add_to_state, lazy_X.reduce(reduction, data, lazy_X.axes(channel_axis=1))
         )
 
     def _summarize_batch(self, data: Data, *, is_all_data: bool) -> PerGroupState:
-        """Return the state that one batch in memory gives by itself. Its maps may be
-        left to compute. If the batch ``is_all_data``, quantiles are exact."""
+        """Return a new state with the per-group statistics of one in-memory batch.
+
+        Call ``compute_maps`` on it before transforming. If the batch ``is_all_data``,
+        quantiles are exact.
+        """
         strategy = self._resolved_strategy()
         fitted_names = None
         if self._state is not None and not is_all_data:
@@ -443,15 +475,17 @@ class PerGroup(Scope[PerGroupState]):
             batch = _read_named_input(
                 keyed, name, strategy, strategy.mask_value, weight
             ).batch
-            # A fit on all the groups together serves unseen keys and empty cells.
+            # A fit on all the groups together is the fallback for unseen keys, and for
+            # a group's channels that have no data.
             overall = clone(strategy)
-            input_data = Data(values, None, weight, keyed.masks[name])
+            input_data = Data(values, weight=weight, mask=keyed.masks[name])
             overall._set_state(
                 compute_if_pending(
                     overall._update_state(None, input_data, whole=is_all_data)
                 )
             )
 
+            # A cell is one channel of one group, and gets statistics of its own.
             cells = Cells.from_codes(batch, keys.codes, len(keys.distinct))
             inputs[name] = summarize_cells(cells, overall, is_all_data=is_all_data)
             schema = schema._replace(
@@ -482,12 +516,16 @@ class PerGroup(Scope[PerGroupState]):
         self._check_same_params(other)
 
     def _merge_unchecked(self, other: Self) -> Self:
-        """Return a new scope, as if it were fitted on the data of both."""
+        """Return a new estimator, as if fitted on the data of both.
+
+        The caller has already checked that the two are compatible.
+        """
         if other._state is None:
             return self._independent_copy()
         if self._state is None:
             return other._independent_copy()
         state = self._state.adopt_parameters(self._resolved_strategy())
+        # A merged fit is unfinished: its pickle keeps all that further merges need.
         state = state.merge(other._state, self._name)._replace(finished=False)
         return self._independent_copy()._set_state(state.compute_maps())
 
@@ -503,10 +541,11 @@ class PerGroup(Scope[PerGroupState]):
     # Saving -------------------------------------------------------------------------
 
     def __getstate__(self) -> Saved:
+        """Return what to pickle, without a ``groups_`` that is an array of objects."""
         saved = super().__getstate__()
         keys = saved.get("groups_")
         if isinstance(keys, np.ndarray) and keys.dtype == object:
-            # skops may be unable to hold these objects, so loading makes them anew.
+            # The skops format cannot hold every object, so loading rebuilds the array.
             del saved["groups_"]
         return saved
 
@@ -536,8 +575,11 @@ def _read_named_input(
     mask_value: float | None,
     weight: Array = None,
 ) -> ScopeInput:
-    """Read one input of a split X, with its mask. The name None stands for all the
-    columns of a table but the key."""
+    """Validate one input of X with its mask, and move its channels to axis 1.
+
+    ``keyed`` is X with its group keys split off. The name None stands for the remaining
+    columns of a single table.
+    """
     title = "X" if name is None else f"Input {name!r}"
     source = as_container(keyed.inputs[name], title)
     if source.lazy:
@@ -551,8 +593,12 @@ def _read_named_input(
 def _fit_unseen_groups(
     cells: Cells, overall: Strategy, fitted_map: Affine, is_unseen: np.ndarray
 ) -> Affine:
-    """Return the map of the cells in which each unseen group is scaled by its own rows,
-    and the others by ``fitted_map``. ``is_unseen`` has a boolean for each group."""
+    """Return ``fitted_map`` with each unseen group fitted on its own rows instead.
+
+    ``cells`` is the data with each row's group, and a map has an entry (a cell) for
+    each channel of each group. ``overall`` is the strategy fitted on all the training
+    data. ``is_unseen`` has a boolean for each group.
+    """
     own_map = summarize_cells(cells, overall, is_all_data=True).compute_map().affine
     assert own_map is not None
     # With the two maps end to end, the cells of the second one start at n_cells.
@@ -570,10 +616,10 @@ def _apply_group_map(
     direction: Direction,
     out: np.ndarray | None = None,
 ) -> Array:
-    """Scale or unscale each sample by its key's map, and restore the input's shape.
+    """Scale or unscale each sample by its group's map, and restore the input's shape.
 
-    ``affine`` has a cell for each channel of each of ``keys.distinct``. ``out`` is
-    None, or a table of the input's shape to write the result into.
+    ``affine`` has an entry for each channel of each group in ``keys.distinct``. ``out``
+    is None, or a table of the input's shape to write the result into.
     """
     scaling = strategy._scaling_in_direction(affine, direction)
     cells = Cells.from_codes(data.batch, keys.codes, len(keys.distinct))

@@ -138,11 +138,12 @@ class PerSample(Scope[PerSampleState]):
         """
         strategy = self._resolved_strategy()
         state = self._state
-        source = self._recognize_as_fitted(X, strategy)
+        source = self._wrap_in_fitted_order(X, strategy)
         if state is not None:
             as_batch = wrap_if_one_sample(source, strategy.channel_axis)
             self._check_against_fit(state, as_batch, strategy, "transform")
             if source.dims is None:
+                # X is read by position, so a DataArray must be ordered as in the fit.
                 state.schema.check_arrangement(X)
             lost_mask.check_mask_not_lost(
                 mask, strategy._needs_mask(state.schema), self._name
@@ -223,7 +224,7 @@ class PerSample(Scope[PerSampleState]):
         """
         strategy = self._resolved_strategy()
         name = "y" if direction == "targets" else "X"
-        source = self._recognize_as_fitted(values, strategy, name)
+        source = self._wrap_in_fitted_order(values, strategy, name)
         if source.lazy:
             # The result is computed later, and set_params must not change it meanwhile.
             strategy = strategy._shallow_copy()
@@ -245,12 +246,14 @@ class PerSample(Scope[PerSampleState]):
             )
             return batch_of_one[0, ...]
 
+        # Where both have labels, the reference is put in the order of the values.
         unaligned = Reference(reference, reference_mask, channels)
         aligned = unaligned.align_with(source, channel_axis)
         fitted_ndim = None if self._state is None else self._state.ndim
         scale_chunk = ChunkScaler(
             strategy, self.window, direction, aligned.channels, fitted_ndim
         )
+        # In 2-D data each row is one series, so there is no channel axis.
         channel_axes = None
         if source.ndim > 2:
             channel_axes = source.axes(channel_axis).kept_axes
@@ -258,18 +261,24 @@ class PerSample(Scope[PerSampleState]):
             scale_chunk, mask, channel_axes, aligned.values, aligned.mask
         )
 
-    def _recognize_as_fitted(
+    def _wrap_in_fitted_order(
         self, X: Array, strategy: Strategy, name: str = "X"
     ) -> Container:
-        """Wrap X in its container, which reads any named dimensions in the order of the
-        fit. ``name`` is what an error calls X."""
+        """Wrap X in a container that reads named dimensions in the order of the fit.
+
+        Only a DataArray has those. ``name`` is what an error calls X.
+        """
         source = as_container(X, name).for_channel_axis(strategy.channel_axis)
-        dims = None if self._state is None else self._state.dims
+        fitted_dims = None if self._state is None else self._state.dims
         # Targets and single samples have fewer axes than the fit had, so the positions
         # of their dimensions cannot be compared with the fitted ones.
-        if source.dims is None and dims is not None and source.ndim != len(dims):
+        if (
+            source.dims is None
+            and fitted_dims is not None
+            and source.ndim != len(fitted_dims)
+        ):
             return source
-        return source.match_fitted_dims(dims)
+        return source.match_fitted_dims(fitted_dims)
 
     def _check_reference_mask(
         self,
@@ -279,8 +288,11 @@ class PerSample(Scope[PerSampleState]):
         reference_mask: Array,
         strategy: Strategy,
     ) -> None:
-        """Raise if the reference has no mask, though it is probably padded: after a
-        masked fit, or if X has a mask and the reference's shape."""
+        """Raise if ``reference``, the source of the statistics, seems to lack a mask.
+
+        Its padding would then count as data. A mask is expected if one hid values in
+        the fit, or if X has one and has the same shape as the reference.
+        """
         if reference is None or reference_mask is not None or not strategy.require_mask:
             return
         masked_fit = self._state is not None and self._state.schema.masked
@@ -302,15 +314,17 @@ class PerSample(Scope[PerSampleState]):
             return self._wrap_output(result, source.X)
         columns = names.feature_names(source.column_labels)
         if columns is None:
-            # Too few names are replaced by numbered ones.
+            # _wrap_output numbers the columns if it gets too few names.
             columns = np.array([], object)
         return self._wrap_output(result, source.X, columns)
 
     def _check_against_fit(
         self, state: PerSampleState, source: Container, strategy: Strategy, method: str
     ) -> None:
-        """Raise unless X has the device, the labels and the width of the fitted data.
-        ``method`` is the public method that an error names."""
+        """Raise unless X has the fitted device, labels and number of features.
+
+        ``method`` is the public method that an error names.
+        """
         schema = state.schema
         axes = _find_axes(source, strategy, state.ndim)
         schema.check_same_device(source.prototype, self._name, method)
@@ -325,8 +339,12 @@ class PerSample(Scope[PerSampleState]):
     def _update_state(
         self, state: PerSampleState | None, data: Data, *, whole: bool
     ) -> PerSampleState:
-        """Return the state after one more batch. It takes no statistics: the first
-        batch with data sets the layout, and later ones are checked against it."""
+        """Return the state after one more batch. ``state`` is None before the first.
+
+        No statistics are learned: the first batch with data records its shape and
+        labels, and later ones are checked against those. So ``whole``, which says that
+        the batch is all the data, is unused.
+        """
         strategy = self._resolved_strategy()
         source = as_container(data.X).for_channel_axis(strategy.channel_axis)
         was_masked = state is not None and state.schema.masked
@@ -339,6 +357,7 @@ class PerSample(Scope[PerSampleState]):
             schema = Schema.from_labels(axes.width, source.column_labels)
             schema = schema._replace(coords=source.coords(axes))
             if source.dims is None:
+                # X is read by position, so a later DataArray must be ordered like it.
                 schema = schema.record_arrangement(data.X)
             state = PerSampleState(schema, len(axes.shape), source.dim_order)
         if axes.shape[1:] == (1,):
@@ -348,7 +367,8 @@ class PerSample(Scope[PerSampleState]):
                 "series; or, to scale a column over its rows, use a strategy alone."
             )
 
-        # Data that would have to be computed or gathered is trusted to have samples.
+        # Data that would have to be computed or gathered first, such as a Dask array or
+        # a ragged list, is assumed to have samples.
         has_samples = True
         if source.tabular and not source.lazy:
             has_samples = self._has_weighted_samples(source, data, axes)
@@ -383,11 +403,15 @@ class PerSample(Scope[PerSampleState]):
         self._check_same_params(other)
 
     def _merge_unchecked(self, other: Self) -> Self:
-        """Return a new scope with the layout of both fits, or raise if they differ."""
+        """Return a new estimator with the shapes and labels that both fits recorded.
+
+        It raises if those differ. The caller has already compared the parameters.
+        """
         if other._state is None:
             return self._independent_copy()
         if self._state is None:
             return other._independent_copy()
+        # They may differ in channel order only if channel_axis names xarray dimensions.
         by_name = bool(named_dims(self._resolved_strategy().channel_axis))
         schema = self._state.schema.merge(other._state.schema, self._name, by_name)
         state = self._state if self._state.schema.has_data else other._state
@@ -408,6 +432,7 @@ def _find_axes(source: Container, strategy: Strategy, fitted_ndim: int | None) -
     if source.ndim > 2 or source.dims is not None:
         return source.axes(strategy.channel_axis)
     axes = source.axes(None)
+    # This raises if the settings suggest that the 2-D X is one multichannel sample.
     check_series(strategy.channel_axis, fitted_ndim, source.name)
     return axes
 

@@ -33,13 +33,15 @@ class Reference(NamedTuple):
     """The reference's channels that X holds, as the user gave them; None for all."""
 
     def align_with(self, source: Container, channel_axis: ChannelAxis) -> "Reference":
-        """Return the reference in a form that matches X, the ``source``, by position.
+        """Reorder the reference, the data that supplies the statistics, to match X.
 
-        Wherever both have labels, its samples and channels are put in X's order. It
-        raises if the labels cannot be matched.
+        ``source`` wraps X. Wherever both have labels, the reference's samples and
+        channels are put in X's order, and labels that cannot be matched are an error.
         """
+        # Without a reference, X supplies its own statistics.
         if self.values is None:
             return self
+        # X has dims only if it is a DataArray and channel_axis names its dimensions.
         if source.dims is not None:
             return self._align_by_name(source, named_dims(channel_axis))
 
@@ -76,7 +78,8 @@ class Reference(NamedTuple):
         channels = self.channels
         dim = channel_dims[0]
         if channels is not None and dim in X.indexes and dim in self.values.indexes:
-            # The labels pick the channels, so the user's list only has to agree.
+            # The labels select the channels below. This only raises if the user's own
+            # list of channels disagrees with them.
             self._match_channel_labels(self.values.indexes[dim], X.indexes[dim])
             channels = None
 
@@ -85,7 +88,8 @@ class Reference(NamedTuple):
         values = alignment.align_by_labels(self.values, X, "reference", matched_dims)
         values = values.transpose(*X.dims, missing_dims="ignore")
         mask = self.mask
-        # A mask without labels could not be reordered along with the values.
+        # This raises if the values were reordered and the mask has no labels to follow
+        # them by. It takes dicts of inputs, in which None names a lone array.
         check_mask_can_be_reordered(
             mask, {None: self.values}, {None: values}, "reference_mask"
         )
@@ -94,10 +98,11 @@ class Reference(NamedTuple):
         return Reference(values, mask, channels)
 
     def _find_channels(self, X: Array, channel_axis: ChannelAxis) -> Array:
-        """Return the reference's channels that X holds, if ``channel_axis`` is numeric.
+        """Return which of the reference's channels X holds, or None for all of them.
 
-        Labels decide where both sides have them. Otherwise the answer is the user's
-        own ``channels``, which is None for all.
+        If the reference is a DataArray and both sides label their channels, the labels
+        decide. Otherwise the answer is the user's own ``channels``. ``channel_axis``
+        gives positions here, not dimension names.
         """
         values = self.values
         if not is_data_array(values) or values.ndim < 3 or channel_axis is None:
@@ -144,8 +149,11 @@ class Reference(NamedTuple):
 
 
 def _find_channel_labels(X: Array, dim: str, reference_labels: Array) -> Array:
-    """Return X's labels for the channels that the reference has along ``dim``, under
-    ``reference_labels``. It returns None if X has no such labels."""
+    """Return X's labels for its channels, or None if it has none.
+
+    ``dim`` is the channel dimension of the reference, the DataArray that supplies the
+    statistics, and ``reference_labels`` are its labels there.
+    """
     if is_data_array(X):
         return X.indexes.get(dim)
     columns = alignment.axis_labels(X, 1)
@@ -166,8 +174,11 @@ def _check_dimension_order(X: Array, reference: Array) -> None:
 def _check_listed_channels(
     source: Container, reference: Container, channel_axis: ChannelAxis
 ) -> None:
-    """Raise if X, a list of frames or DataArrays, labels its channels otherwise than
-    the reference does. A list goes by position, and its first sample speaks for all."""
+    """Raise if X and the reference label their channels differently.
+
+    X, the ``source``, is a list of frames or DataArrays, which is never reordered. Only
+    the labels of its first sample are compared.
+    """
     if source.ndim == reference.ndim and source.ndim > 2:
         axes = source.axes(channel_axis)
         reference_coords = reference.coords(axes)

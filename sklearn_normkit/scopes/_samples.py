@@ -80,19 +80,22 @@ class ChunkScaler:
             reference_data = self.read_samples(reference_source, reference_mask)
             data, channel_indices = self._read_to_match(source, mask, reference_data)
         reference_batch = self.select_window(reference_data.batch)
-        # The dtype and the fill of the result do not depend on any sample's map.
-        common = self.strategy._scaling_in_direction(
+        # The result's dtype and fill value are the same for every sample, so they are
+        # taken from a scaling with an empty placeholder for its affine map.
+        template = self.strategy._scaling_in_direction(
             _MAP_WITHOUT_CHANNELS, self.direction
         )
         with reporting_infinity_by_channel(reference_data.channel_names):
-            scaled = self._scale_blocks(data, reference_batch, channel_indices, common)
-        return data.restore_result(scaled, common.fill_value)
+            scaled = self._scale_blocks(
+                data, reference_batch, channel_indices, template
+            )
+        return data.restore_result(scaled, template.fill_value)
 
     def read_samples(self, source: Container, mask: Array) -> ScopeInput:
         """Read a chunk as (samples, channels, ...), with at least one further axis to
         take statistics along."""
         strategy = self.strategy
-        # Two axes mean a series in each row, unless a name says that one has channels.
+        # Each row of 2-D data is one series, unless channel_axis names a dimension.
         if source.ndim == 2 and source.dims is None:
             check_series(strategy.channel_axis, self.fitted_ndim, source.name)
             return read_series_table(source, strategy.mask_value, mask)
@@ -125,10 +128,11 @@ class ChunkScaler:
     def _read_to_match(
         self, source: Container, mask: Array, reference: ScopeInput
     ) -> tuple[ScopeInput, list[int] | None]:
-        """Read a chunk, and check that it has its reference's samples and channels.
+        """Read a chunk of X, and check it against the data that gives its statistics.
 
-        It also returns the indices of the reference's channels that the chunk holds,
-        or None if it holds them all.
+        It must have as many samples and channels as that ``reference``. The second
+        result is the indices of the reference's channels that the chunk holds, or None
+        for all.
         """
         n_channels = reference.batch.channels
         channel_indices = None
@@ -138,6 +142,7 @@ class ChunkScaler:
         if self.direction == "transform":
             data = self.read_samples(source, mask)
         else:
+            # Targets and forecasts may have fewer axes than the reference.
             data = read_targets(source, self.strategy.channel_axis, n_channels, mask)
 
         if data.n_samples != reference.n_samples:
@@ -158,18 +163,20 @@ class ChunkScaler:
         data: ScopeInput,
         reference: Batch,
         channel_indices: list[int] | None,
-        common: Scaling,
+        template: Scaling,
     ) -> Array:
-        """Scale the data a block of samples at a time, by the maps of ``reference``.
+        """Scale each sample by the statistics of the same sample of ``reference``.
 
-        ``channel_indices`` are the reference's channels that the data holds, or None
-        for all. ``common`` gives the dtype. The result has the shape of the batch.
+        The samples go in blocks that stay in the cache between computing statistics and
+        scaling. ``channel_indices`` are the reference's channels that the data holds,
+        or None for all. ``template`` only supplies the result's dtype.
         """
         is_own_reference = data.batch is reference
-        dtype_name = common.output(data.batch.values).dtype
-        # A tensor on the CPU is seen as a NumPy array, if NumPy has the result's dtype.
+        dtype_name = template.output(data.batch.values).dtype
+        # A CPU tensor is replaced by a NumPy view of it, unless the result is to be
+        # bfloat16, which NumPy lacks.
         allow_numpy_view = dtype_name != "bfloat16"
-        batch = choose_engine(Cells.from_rows(data.batch), allow_numpy_view)[1]
+        _, batch, _ = choose_engine(Cells.from_rows(data.batch), allow_numpy_view)
         if is_own_reference:
             reference = batch
         n_samples = batch.values.shape[0]
@@ -185,13 +192,16 @@ class ChunkScaler:
             block_size = _samples_per_block(batch, reference)
 
         def scale_block(start: int) -> tuple[Array, int]:
-            """Scale the block that begins at this sample. Also count its cells that
-            have values, but no statistics to scale them by."""
+            """Scale the block that begins at sample ``start``.
+
+            It also returns how many cells (channels of a sample) have values to scale,
+            but no statistics, because their reference is all NaN or masked.
+            """
             samples = slice(start, min(start + block_size, n_samples))
             cells = Cells.from_rows(_slice_batch(batch, 0, samples))
             if is_own_reference:
                 if out is not None and cells.size <= compiled.blocking.STAGED_BLOCK:
-                    # One copy here spares each pass from making its own.
+                    # Both passes would copy a small strided block, so it is done once.
                     cells.values = np.ascontiguousarray(cells.values)
                 reference_cells = cells
             else:
@@ -205,10 +215,7 @@ class ChunkScaler:
                 affine = affine.take(selected)
             n_unscalable = 0
             if not is_own_reference and not affine.complete:
-                lacks_statistics = np.isnan(affine.source.width)
-                n_unscalable = int(
-                    np.count_nonzero(lacks_statistics & has_values(cells))
-                )
+                n_unscalable = _count_unscalable(cells, affine)
 
             scaling = self.strategy._scaling_in_direction(affine, self.direction)
             block_out = None if out is None else out[samples]
@@ -230,11 +237,12 @@ class ChunkScaler:
 
     @np.errstate(all="ignore")
     def _compute_cell_map(self, cells: Cells) -> Affine:
-        """Summarize each channel of each sample, and apply the strategy's rule."""
+        """Return the strategy's affine map, fitted to each channel of each sample."""
         statistics_type = self.strategy._statistics_type()
+        # This decides what to divide by where a channel is constant, or nearly so.
         spread_rule = SpreadRule(float(self.strategy.min_divisor))
         if statistics_type is QuantileStatistics:
-            # These are never merged, so sorted values can stand in for a summary.
+            # Nothing is merged later, so quantiles come straight from sorted values.
             quantiles = QuantileStatistics.from_sorted_cells(cells, spread_rule)
             return self.strategy._compute_affine(cast(Statistics[Summary], quantiles))
         summary = statistics_type.summarize(cells)
@@ -245,7 +253,7 @@ class ChunkScaler:
 
 
 def check_series(channel_axis: ChannelAxis, fitted_ndim: int | None, name: str) -> None:
-    """Raise unless data of two axes surely has a series of one channel in each row.
+    """Raise if 2-D data might be one multichannel sample rather than a series per row.
 
     ``fitted_ndim`` is the number of axes in the fit, or None without a fit. ``name`` is
     what the error calls the data.
@@ -263,15 +271,26 @@ def check_series(channel_axis: ChannelAxis, fitted_ndim: int | None, name: str) 
     )
 
 
+def _count_unscalable(cells: Cells, affine: Affine) -> int:
+    """Count the channels of samples that have values, but whose map is NaN because
+    there was no data to take their statistics from."""
+    lacks_statistics = np.isnan(affine.source.width)
+    return int(np.count_nonzero(lacks_statistics & has_values(cells)))
+
+
 def _samples_per_block(batch: Batch, reference: Batch) -> int:
-    """Return how many samples on the host to summarize and scale at once: at least one,
-    and no more than stay in the cache from one pass to the next."""
+    """Return how many samples to process at once, which is at least one.
+
+    A block should stay in the CPU cache between computing its statistics and scaling
+    it. That limits both its number of values and its number of per-channel statistics.
+    """
     values = batch.values
     is_contiguous = isinstance(values, np.ndarray) and values.flags.c_contiguous
     if loading.kernels and is_contiguous:
         max_entries = _BLOCK_ENTRIES
     else:
-        # The engine works on copies of such a block, which must fit in the cache too.
+        # Without compiled kernels or contiguous data, the block gets copied, and the
+        # copies must fit in the cache too.
         max_entries = compiled.blocking.STAGED_BLOCK
     sample_size = max(
         math.prod(values.shape[1:]), math.prod(reference.values.shape[1:]), 1

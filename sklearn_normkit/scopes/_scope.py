@@ -42,10 +42,10 @@ class Scope(StreamingTransformer[S]):
         reference_mask: Array,
         channels: Array = None,
     ) -> Array:
-        """Scale or unscale ``values`` with the statistics that the same samples of
-        ``reference`` get. In a regressor, those two are y and X.
+        """Scale or unscale ``values`` by the statistics of ``reference``, row by row.
 
-        ``channels`` lists the reference's channels that the values hold; None is all.
+        In a regressor, those two are y and X. ``channels`` lists the reference's
+        channels that the values hold; None is all.
         """
         raise NotImplementedError
 
@@ -60,7 +60,7 @@ class Scope(StreamingTransformer[S]):
     def _resolved_strategy(self) -> Strategy:
         """Check the parameters, and return the strategy, or the default one for None.
 
-        It raises for a strategy that cannot work in a scope.
+        It raises for a strategy that cannot be applied per sample or per group.
         """
         self._check_params()
         strategy = self.strategy
@@ -88,7 +88,7 @@ class Scope(StreamingTransformer[S]):
         return scope
 
     def _check_same_params(self, other: "Scope[S]") -> None:
-        """Raise unless two scopes, and their strategies, have equal parameters."""
+        """Raise unless two estimators, and their strategies, have equal parameters."""
         params = self.get_params(deep=False)
         other_params = other.get_params(deep=False)
         for name in params.keys() - {"strategy"}:
@@ -97,9 +97,9 @@ class Scope(StreamingTransformer[S]):
                     f"Cannot merge scopes with different parameters: {name} is "
                     f"{params[name]!r} in one and {other_params[name]!r} in the other."
                 )
-        # Strategies compare their own parameters before a merge, but only once they
-        # have a state. So each clone gets an empty one.
-        empty_state = ScalerState(Schema(), False)
+        # The strategies' own merge check compares their types and parameters, but
+        # raises NotFittedError without a state. So each clone gets an empty one.
+        empty_state = ScalerState(Schema(), pooled=False)
         strategy = clone(self._resolved_strategy())._set_state(empty_state)
         other_strategy = clone(other._resolved_strategy())._set_state(empty_state)
         strategy._check_merge_partner(other_strategy)
