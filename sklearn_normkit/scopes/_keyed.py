@@ -157,7 +157,7 @@ def _split_off_key_input(
         multi_input.count_shared_samples(inputs)
     splitter = InputSplitter(X, inputs, named_masks={})
     # A negative position counts from the end.
-    if isinstance(by, int) and by < 0 and by + len(inputs) in inputs:
+    if isinstance(by, int | np.integer) and by < 0 and by + len(inputs) in inputs:
         by += len(inputs)
     if by not in inputs:
         raise ValueError(

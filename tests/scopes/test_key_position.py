@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn_normkit import MultiInput, PerGroup
 
 
-@pytest.mark.parametrize("by", [0, np.int64(0)], ids=["int", "int64"])
+@pytest.mark.parametrize("by", [0, np.int64(0), -2, np.int64(-2)], ids=repr)
 def test_inputs_known_by_position_are_numbered_from_zero(by):
     X = MultiInput(np.array([7, 7, 8, 8]), np.array([[1.0], [3.0], [10.0], [30.0]]))
     result = PerGroup(by=by, drop=True).fit_transform(X)
