@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from sklearn_normkit._plain_form.steps import Unsupported
+from sklearn_normkit.compose._steps import unwrap_scope
 from sklearn_normkit.scalers._scaling import Scaling
 
 
@@ -42,5 +43,12 @@ class Context:
         return replace(inverse, fill_value=None) if self.is_for_targets else inverse
 
     def unsupported(self, estimator: object, reason: str) -> Unsupported:
-        owner = type(estimator).__name__
-        return Unsupported(reason=reason, owner=owner, place=self.place)
+        """Return the step of an estimator at this place that cannot be exported."""
+        strategy = unwrap_scope(estimator)
+        return Unsupported(
+            reason=reason,
+            channel_axis=getattr(strategy, "channel_axis", None),
+            mask_value=getattr(strategy, "mask_value", None),
+            owner=type(estimator).__name__,
+            place=self.place,
+        )

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,10 @@ _COMPARISONS = {
     "greater": operator.gt,
     "greater_equal": operator.ge,
 }
+_TESTS = (*_COMPARISONS, "isnan")
+"""The functions that take numbers and give booleans."""
+_LOGIC = ("logical_and", "logical_or", "logical_not")
+_OPERATOR_OF_BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "invert": "~"}
 
 
 class Input(NamedTuple):
@@ -31,7 +35,7 @@ class Input(NamedTuple):
 
 
 class Constant(NamedTuple):
-    value: object
+    value: float | list[Any]
     """A float, or nested lists of floats."""
     is_float64: bool
     """Whether NumPy widens a float32 array that meets it. A Python number does not."""
@@ -57,10 +61,13 @@ class Formula(NamedTuple):
         return [item.name for item in self.instructions if isinstance(item, Input)]
 
     @property
+    def constants(self) -> list[Constant]:
+        return [item for item in self.instructions if isinstance(item, Constant)]
+
+    @property
     def gives_float64(self) -> bool:
         """Whether a constant makes NumPy compute in float64, whatever the input."""
-        constants = [item for item in self.instructions if isinstance(item, Constant)]
-        return any(constant.is_float64 for constant in constants)
+        return any(constant.is_float64 for constant in self.constants)
 
     def evaluate(
         self, xp: Namespace, inputs: Mapping[Hashable, Array], like: Array
@@ -86,7 +93,11 @@ def _as_array(xp: Namespace, value: object, like: Array) -> Array:
 
 
 class Recorder:
-    """Hands out symbolic inputs, and makes a formula of what is computed from them."""
+    """Hands out symbolic inputs, and makes a formula of what is computed from them.
+
+    NumPy mixes booleans and numbers freely, but torch does not. So each conversion
+    between the two is recorded as an instruction of its own.
+    """
 
     def __init__(self) -> None:
         self._instructions: list[Instruction] = []
@@ -95,36 +106,103 @@ class Recorder:
         return self._append(Input(name))
 
     def call(self, function: str, operands: Sequence[Array]) -> "Symbol":
-        positions = tuple(self._position_of(operand) for operand in operands)
-        return self._append(Call(function, positions))
+        """Record one of the ``FUNCTIONS`` of symbols or constants."""
+        if function in _LOGIC:
+            return self._append_call(function, *map(self._as_boolean, operands))
+        if function == "where":
+            return self._call_where(*operands)
+        if function not in _TESTS and all(map(_is_boolean, operands)):
+            if function == "abs":
+                return self._as_symbol(operands[0])
+            # To NumPy, True + True is True, and np.exp(True) is a float16.
+            raise TypeError(
+                "arithmetic on booleans alone cannot be exported, so multiply one of "
+                "them by 1.0 first"
+            )
+        return self._append_call(function, *map(self._as_number, operands))
 
     def finish(self, outputs: Sequence[Array]) -> Formula:
-        """Return the formula that computes these symbols or numbers."""
-        positions = tuple(self._position_of(output) for output in outputs)
+        """Return the formula that computes these symbols or constants, as numbers."""
+        positions = tuple(self._as_number(output).position for output in outputs)
         return Formula(tuple(self._instructions), positions)
 
-    def _position_of(self, operand: Array) -> int:
-        """Return the instruction that gives the operand; a number gets a new one."""
-        if not isinstance(operand, Symbol):
-            numbers = np.asarray(operand).astype(np.float64, casting="same_kind")
-            is_float64 = (np.float32(0) + operand).dtype == np.float64
-            operand = self._append(Constant(numbers.tolist(), is_float64))
-        return int(operand.position)
+    def _call_where(
+        self, condition: Array, if_true: Array, if_false: Array
+    ) -> "Symbol":
+        """Record ``np.where``, whose result is boolean if both of its choices are."""
+        chosen = self._append_call(
+            "where",
+            self._as_boolean(condition),
+            self._as_number(if_true),
+            self._as_number(if_false),
+        )
+        if _is_boolean(if_true) and _is_boolean(if_false):
+            return self._as_boolean(chosen)
+        return chosen
 
-    def _append(self, instruction: Instruction) -> "Symbol":
+    def _as_number(self, operand: Array) -> "Symbol":
+        """Return the operand as a symbol of numbers, in which True is 1."""
+        symbol = self._as_symbol(operand)
+        if symbol.is_boolean:
+            return self._call_where(symbol, 1.0, 0.0)
+        return symbol
+
+    def _as_boolean(self, operand: Array) -> "Symbol":
+        """Return the operand as a symbol of booleans, with True for all but 0."""
+        symbol = self._as_symbol(operand)
+        if symbol.is_boolean:
+            return symbol
+        is_zero = self._append_call("equal", symbol, self._as_symbol(0.0))
+        return self._append_call("logical_not", is_zero)
+
+    def _as_symbol(self, operand: Array) -> "Symbol":
+        """Return a symbol as it is, and record anything else as a constant."""
+        if isinstance(operand, Symbol):
+            return operand
+        is_plain_array = type(operand) in (np.ndarray, list, tuple)
+        if not (is_plain_array or np.isscalar(operand)):
+            # A Series, for one, is matched to X by its labels, which a tensor lacks.
+            raise TypeError(
+                "a constant must be a number or a plain NumPy array, but one is a "
+                f"{type(operand).__name__}"
+            )
+        numbers = np.asarray(operand).astype(np.float64, casting="same_kind")
+        is_float64 = (np.float32(0) + operand).dtype == np.float64
+        return self._append(Constant(numbers.tolist(), is_float64))
+
+    def _append_call(self, function: str, *operands: "Symbol") -> "Symbol":
+        call = Call(function, tuple(operand.position for operand in operands))
+        return self._append(call, is_boolean=function in (*_TESTS, *_LOGIC))
+
+    def _append(self, instruction: Instruction, is_boolean: bool = False) -> "Symbol":
         self._instructions.append(instruction)
-        return Symbol(self, len(self._instructions) - 1)
+        return Symbol(self, len(self._instructions) - 1, is_boolean)
 
 
 class Symbol(SymbolicArray):
     """Stands for the result of one instruction while a user's code is recorded."""
 
-    def __init__(self, recorder: Recorder, position: int) -> None:
+    def __init__(self, recorder: Recorder, position: int, is_boolean: bool) -> None:
         self.recorder = recorder
         self.position = position
+        self.is_boolean = is_boolean
 
     def record(self, function: str, operands: Sequence[Array]) -> "Symbol":
         return self.recorder.call(function, operands)
+
+    def _dispatch(self, numpy_name: str, operands: Sequence[Array]) -> Array:
+        """Record a NumPy function, unless it would work on the bits of integers."""
+        if numpy_name in _OPERATOR_OF_BITWISE and not all(map(_is_boolean, operands)):
+            sign = _OPERATOR_OF_BITWISE[numpy_name]
+            raise TypeError(f"{sign} can be exported only on booleans")
+        return super()._dispatch(numpy_name, operands)
+
+
+def _is_boolean(operand: Array) -> bool:
+    """Whether a symbol or a constant holds booleans, and not numbers."""
+    if isinstance(operand, Symbol):
+        return operand.is_boolean
+    return bool(np.asarray(operand).dtype == bool)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

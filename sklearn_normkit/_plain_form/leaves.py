@@ -163,14 +163,17 @@ def network_step(mlp: BaseEstimator, context: Context) -> steps.Network:
 
 def imputer_step(imputer: SimpleImputer, context: Context) -> steps.Impute:
     fills = imputer.statistics_
+    kept_columns = list(range(len(fills)))
+    if not imputer.keep_empty_features:
+        # A column that was empty in the fit has NaN as its statistic.
+        kept_columns = np.flatnonzero(fills == fills).tolist()
     indicator_columns = []
     if imputer.add_indicator:
         indicator_columns = imputer.indicator_.features_.tolist()
     return steps.Impute(
         missing_value=imputer.missing_values,
         fills=fills,
-        # A column that was empty in the fit has NaN as its statistic.
-        kept_columns=np.flatnonzero(fills == fills).tolist(),
+        kept_columns=kept_columns,
         indicator_columns=indicator_columns,
         has_inverse=context.member_axis is not None and not imputer.add_indicator,
         owner=type(imputer).__name__,
@@ -181,9 +184,13 @@ def imputer_step(imputer: SimpleImputer, context: Context) -> steps.Impute:
 def function_step(transformer: FunctionTransformer, context: Context) -> Step:
     owner = type(transformer).__name__
     if transformer.func is None and transformer.inverse_func is None:
-        return steps.Chain(steps=[], owner=owner, place=context.place)
+        return steps.Identity(steps=[], owner=owner, place=context.place)
+    width = getattr(transformer, "n_features_in_", 1)
+    column_names = getattr(transformer, "feature_names_in_", None)
     try:
-        formula = recording.record_function(transformer.func, transformer.kw_args)
+        formula = recording.record_function(
+            transformer.func, transformer.kw_args, width, column_names
+        )
     except Exception as error:  # A user's code may raise anything on symbols.
         reason = f"its func has to run inside the export, but cannot: {error}. {ADVICE}"
         return context.unsupported(transformer, reason)
@@ -192,7 +199,7 @@ def function_step(transformer: FunctionTransformer, context: Context) -> Step:
     if transformer.inverse_func is not None:
         try:
             inverse_formula = recording.record_function(
-                transformer.inverse_func, transformer.inv_kw_args
+                transformer.inverse_func, transformer.inv_kw_args, width, column_names
             )
         except Exception:  # The forward direction can still be exported.
             inverse_formula = None

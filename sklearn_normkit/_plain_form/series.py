@@ -34,6 +34,9 @@ class Reductions(Protocol):
     def to_float(self, counts: Array) -> Array:
         """Return such counts in the type of the values."""
 
+    def floor_divide(self, counts: Array, divisor: int) -> Array:
+        """Return such counts divided by an integer and rounded down, exactly."""
+
     def sum(self, values: Array) -> Array: ...
 
     def min(self, values: Array) -> Array: ...
@@ -103,7 +106,7 @@ class Series(NamedTuple):
         last = xp.where(count > 0, count - 1, count)
         quantiles = []
         for numerator, denominator in levels:
-            rank = (last * numerator) // denominator
+            rank = reductions.floor_divide(last * numerator, denominator)
             remainder = last * numerator - rank * denominator
             below = reductions.pick(ordered, rank)
             above = reductions.pick(ordered, xp.minimum(rank + 1, last))

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from sklearn_normkit._base.schema import Schema
-from sklearn_normkit._inputs.axes import Shape
+from sklearn_normkit._inputs.axes import ChannelAxis, Shape
 from sklearn_normkit._plain_form.formula import FormulaMap
 from sklearn_normkit._plain_form.sample_maps import SampleRule
 from sklearn_normkit.scalers._scaling import Scaling
@@ -107,7 +107,7 @@ class Impute(Step):
     fills: np.ndarray
     """One for each column of the input. They are objects if any is text."""
     kept_columns: list[int]
-    """All but those that were empty in the fit, and so have no fill."""
+    """All but those that are left out because they were empty in the fit."""
     indicator_columns: list[int]
     """The columns for which the result gains a column that says what was missing."""
     has_inverse: bool
@@ -120,6 +120,14 @@ class Impute(Step):
         if isinstance(marker, int | float | np.number) and marker == marker:
             return np.asarray(marker).item()  # type: ignore[no-any-return]
         return None
+
+    @property
+    def rounds_marker(self) -> bool:
+        """Whether the marker is rounded to the data's dtype before they are compared.
+
+        NumPy does that to a Python number, but not to one of its own scalars.
+        """
+        return not isinstance(self.missing_value, np.generic)
 
 
 class DenseLayer(NamedTuple):
@@ -191,6 +199,19 @@ class ScaleByKey(Step):
     drops_key: bool
 
     @property
+    def key_column(self) -> int:
+        """The position of the key, counted from 0, if x is one table."""
+        assert self.lookup.column is not None
+        assert self.width is not None
+        return self.lookup.column % self.width
+
+    @property
+    def other_columns(self) -> list[int]:
+        """The positions of the columns that are scaled, if x is one table."""
+        assert self.width is not None
+        return [column for column in range(self.width) if column != self.key_column]
+
+    @property
     def children(self) -> list[Step]:
         return list(self.parts.values())
 
@@ -210,10 +231,18 @@ class Chain(Step):
     """Run steps one after another. With no steps, it changes nothing."""
 
     steps: list[Step]
+    is_member: bool = False
+    """Whether one of our composers runs the steps. After a step that changes the shape,
+    it hides only the samples that were wholly hidden."""
 
     @property
     def children(self) -> list[Step]:
         return self.steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity(Chain):
+    """A transformer that changes nothing. Unlike "passthrough", a plot shows it."""
 
 
 def is_idle(step: Step) -> bool:
@@ -338,7 +367,7 @@ class Regress(Step):
     sample_channels: list[int] | None = None
     """The channels of x that lend those statistics; None is all."""
     n_targets: int | None = None
-    """The number of columns that the regressor predicts, if it is known."""
+    """The number of columns that the regressor predicts, if ``target`` tells it."""
     has_extra_columns: bool = False
     """Whether y had one axis, and its transformer made several columns of it."""
 
@@ -373,3 +402,16 @@ class Unsupported(Step):
 
     reason: str
     """A sentence about the estimator that says why, and what to do instead."""
+    channel_axis: ChannelAxis = None
+    """The estimator's setting, by which a plot of its results finds the channels."""
+    mask_value: float | None = None
+    """The estimator's setting, by which such a plot leaves the padding out."""
+    base_step: Step | None = None
+    """For a subclass of the hybrid, the step of the hybrid itself, which tells such a
+    plot where the channels go."""
+
+    @property
+    def children(self) -> list[Step]:
+        if self.base_step is None:
+            return []
+        return [self.base_step]

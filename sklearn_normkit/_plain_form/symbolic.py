@@ -11,7 +11,7 @@ from sklearn_normkit._math.elementwise import Array
 
 FUNCTIONS = frozenset(
     {
-        *("add", "subtract", "multiply", "divide", "pow", "negative", "abs", "sign"),
+        *("add", "subtract", "multiply", "divide", "pow", "negative", "abs"),
         *("floor", "ceil", "maximum", "minimum", "where"),
         *("sqrt", "exp", "log", "expm1", "log1p", "sinh", "asinh"),
         *("equal", "less", "less_equal", "greater", "greater_equal", "isnan"),
@@ -31,18 +31,28 @@ _STANDARD_NAMES = {
 }
 
 
-def _clip(x: Array, low: Array, high: Array) -> Array:
+def _clip(a: Array, a_min: Array = None, a_max: Array = None, **bounds: Array) -> Array:
+    """Do as ``np.clip``, which also takes its bounds as ``min`` and ``max``."""
+    low = bounds.pop("min", a_min)
+    high = bounds.pop("max", a_max)
+    if bounds:
+        raise TypeError("this use of np.clip cannot be exported")
     if low is not None:
-        x = np.maximum(x, low)
+        a = np.maximum(a, low)
     if high is not None:
-        x = np.minimum(x, high)
-    return x
+        a = np.minimum(a, high)
+    return a
+
+
+def _sign(x: Array) -> Array:
+    # What is left is 0 or NaN, and stays so. torch's own sign would make NaN 0.
+    return np.where(x > 0, 1.0, np.where(x < 0, -1.0, abs(x)))
 
 
 def _hypot(a: Array, b: Array) -> Array:
     # In units of the larger side, neither square can overflow.
     larger = np.maximum(abs(a), abs(b))
-    unit = np.where(larger == 0, 1.0, larger)
+    unit = np.where((larger == 0) | (larger == math.inf), 1.0, larger)
     return unit * np.sqrt(np.square(a / unit) + np.square(b / unit))
 
 
@@ -51,13 +61,11 @@ _REWRITES: dict[str, Callable[..., Array]] = {
     "positive": lambda x: x,
     "not_equal": lambda a, b: ~(a == b),
     "square": lambda x: x * x,
-    "reciprocal": lambda x: 1.0 / x,
-    "floor_divide": lambda a, b: np.floor(a / b),
+    "sign": _sign,
     "log2": lambda x: np.log(x) / math.log(2),
     "log10": lambda x: np.log(x) / math.log(10),
     "exp2": lambda x: 2.0**x,
     "hypot": _hypot,
-    "clip": _clip,
     "zeros_like": lambda x: 0.0,
     "ones_like": lambda x: 1.0,
     "full_like": lambda x, value: value,
@@ -90,6 +98,8 @@ class SymbolicArray(NDArrayOperatorsMixin):
         operands: Sequence[Array],
         options: Mapping[str, object],
     ) -> Array:
+        if function is np.clip:
+            return _clip(*operands, **options)
         if options:
             raise TypeError(f"this use of np.{function.__name__} cannot be exported")
         return self._dispatch(function.__name__, operands)

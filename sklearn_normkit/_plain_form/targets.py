@@ -1,5 +1,6 @@
-"""The steps of a regressor whose targets are scaled by something that X holds."""
+"""The steps that bring a regressor's predictions back to the units of its targets."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,47 @@ from sklearn_normkit._inputs.axes import Axes
 from sklearn_normkit._plain_form import steps
 from sklearn_normkit._plain_form.leaves import find_column
 from sklearn_normkit._plain_form.steps import Step
+
+
+def with_target_transformer(
+    regress: steps.Regress, target: Step, n_columns: int | None
+) -> Step:
+    """Return the regressor's step with the steps of a target transformer that needs no
+    X. ``n_columns`` is the width of y in the fit; None if it is unknown."""
+    for step in steps.all_steps(target):
+        reason = _why_not_invertible(step)
+        if reason is not None:
+            return steps.Unsupported(reason=reason, owner=step.owner, place=step.place)
+    n_targets = None
+    if regress.flatten is None and not regress.has_extra_columns:
+        n_targets = _count_result_columns(target, n_columns)
+    return replace(regress, target=target, n_targets=n_targets)
+
+
+def _why_not_invertible(step: Step) -> str | None:
+    """Return why a step cannot be undone on predictions; None if it can."""
+    if isinstance(step, steps.Impute) and not step.has_inverse:
+        return "its indicator columns cannot be reverted. Set add_indicator=False."
+    without_inverse = (steps.Foreign, steps.Concatenate, steps.ScaleEachSample)
+    if isinstance(step, without_inverse) or not getattr(step, "has_inverse", True):
+        return (
+            "a prediction can be reverted only by this package's transformers, and by "
+            "a FunctionTransformer whose inverse_func is elementwise."
+        )
+    return None
+
+
+def _count_result_columns(step: Step, n_columns: int | None) -> int | None:
+    """Return the width of the table that a step makes of targets with ``n_columns``."""
+    match step:
+        case steps.Chain() | steps.AsTable():
+            for child in step.children:
+                n_columns = _count_result_columns(child, n_columns)
+        case steps.SplitChannels():
+            return sum(len(branch.places) for branch in step.branches)
+        case steps.Reshape():
+            return sum(math.prod(shape) for shape in step.shapes.values())
+    return n_columns
 
 
 def with_targets_by_key(

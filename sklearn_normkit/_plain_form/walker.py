@@ -20,6 +20,7 @@ from sklearn_normkit._plain_form import leaves, steps
 from sklearn_normkit._plain_form.context import Context
 from sklearn_normkit._plain_form.steps import Step
 from sklearn_normkit._plain_form.targets import (
+    with_target_transformer,
     with_targets_by_input,
     with_targets_by_key,
 )
@@ -30,6 +31,7 @@ from sklearn_normkit.compose._steps import (
     learns,
     requires_mask,
 )
+from sklearn_normkit.compose.regressor._delegation import flag_steps_given_mask
 from sklearn_normkit.scalers import Strategy
 from sklearn_normkit.scopes import PerGroup, PerSample
 from sklearn_normkit.sequences import Flatten, PadSequences
@@ -60,6 +62,7 @@ def _walk(model: BaseEstimator, context: Context) -> Step:
 def _chain(children: list[Step], model: BaseEstimator, context: Context) -> Step:
     return steps.Chain(
         steps=children,
+        is_member=context.member_axis is not None,
         owner=type(model).__name__,
         place=context.place,
         takes_mask=any(child.takes_mask for child in children),
@@ -73,18 +76,22 @@ def _walk_one(estimator: BaseEstimator, context: Context) -> Step:
     check_is_fitted(estimator)
     reason = _why_unsupported(estimator, context)
     if reason is not None:
-        return context.unsupported(estimator, reason)
+        unsupported = context.unsupported(estimator, reason)
+        if isinstance(estimator, MultiInputHybrid):
+            return replace(unsupported, base_step=_walk_hybrid(estimator, context))
+        return unsupported
     if isinstance(estimator, Transformer):
         return _with_mask_request(_walk_transformer(estimator, context), estimator)
 
     step = _walk_other(estimator, context)
     if context.member_axis is None:
         return step
-    # Our composers give such a step a table, with NaN for what a mask hides.
+    # Our composers give such a step a table. It has NaN for what a mask hides, unless
+    # routing takes the mask itself to the steps inside.
     return steps.AsTable(
         step=step,
         channel_axis=context.member_axis,
-        hides_as_nan=True,
+        hides_as_nan=not _routing.find_requests(estimator, "mask"),
         owner=context.composer,
         place=context.place,
         takes_mask=True,
@@ -95,7 +102,9 @@ def _walk_one(estimator: BaseEstimator, context: Context) -> Step:
 def _why_unsupported(estimator: BaseEstimator, context: Context) -> str | None:
     """Return why no export can stand for the estimator; None if one may."""
     methods: tuple[str, ...] = _FORWARD_METHODS
-    if context.with_inverse:
+    if context.is_for_targets:
+        methods = _INVERSE_METHODS
+    elif context.with_inverse:
         methods += _INVERSE_METHODS
     if isinstance(estimator, (Estimator, *_MLPS, *_UNIONS)):
         for method in methods:
@@ -174,10 +183,12 @@ def _walk_member(
     step = _walk(member, context)
     estimators = list(iter_steps(member))
     foreign = [item for item in estimators if not isinstance(item, Transformer)]
-    if not foreign or len(foreign) == len(estimators):
+    if not foreign or len(estimators) == 1:
         return step
-    # Beside a foreign step that learns, our own steps were fitted on the table too.
-    own_axes = None if any(map(learns, foreign)) else _channel_axes(estimators)
+    # The steps share one table, unless some are ours and the others learn nothing.
+    own_axes = None
+    if len(foreign) < len(estimators) and not any(map(learns, foreign)):
+        own_axes = _channel_axes(estimators)
     return steps.AsTable(
         step=step,
         channel_axis=channel_axis,
@@ -272,8 +283,12 @@ def _walk_union(union: BaseEstimator, context: Context) -> Step:
         inside = context.inside(union, f"the transformer {name!r}")
         step = _walk(member, inside)
         branches.append(steps.WeightedBranch(step, columns, weights.get(name)))
-    owner = type(union).__name__
-    return steps.Concatenate(branches=branches, owner=owner, place=context.place)
+    return steps.Concatenate(
+        branches=branches,
+        owner=type(union).__name__,
+        place=context.place,
+        takes_mask=any(branch.step.takes_mask for branch in branches),
+    )
 
 
 def _walk_regressor(model: NormalizedRegressor, context: Context) -> Step:
@@ -282,8 +297,8 @@ def _walk_regressor(model: NormalizedRegressor, context: Context) -> Step:
     inside = context.inside(model, "the input_transformer")
     input_step = _walk_member(transformer, inside, 1, targets.schema.masked)
     regressor = _walk(model.regressor_, context.inside(model, "the regressor"))
-    if isinstance(regressor, steps.Chain) and not _routing.is_on():
-        regressor = _stop_mask_at_reshape(regressor)
+    if not _routing.is_on():
+        regressor = _withhold_mask(regressor, flag_steps_given_mask(model.regressor_))
     flatten = None
     if targets.flatten is not None:
         flatten = leaves.flatten_step(targets.flatten, context)
@@ -308,35 +323,18 @@ def _walk_regressor(model: NormalizedRegressor, context: Context) -> Step:
         column_names = targets.schema.feature_names
         return with_targets_by_key(regress, target, column_names)
     target = _walk_member(target_transformer, inside, 1, was_masked=False)
-    n_targets = None
-    if not targets.widened:
-        n_targets = getattr(target_transformer, "n_features_in_", None)
-    return replace(regress, target=_check_invertible(target), n_targets=n_targets)
+    n_columns = getattr(target_transformer, "n_features_in_", None)
+    return with_target_transformer(regress, target, n_columns)
 
 
-def _stop_mask_at_reshape(chain: steps.Chain) -> Step:
-    """Return the chain with no mask for the steps after a ``Reshape``. Without routing,
-    the regressor hands the mask to none of them."""
-    children = []
-    is_reshaped = False
-    for child in chain.steps:
-        children.append(replace(child, takes_mask=False) if is_reshaped else child)
-        is_reshaped = is_reshaped or isinstance(child, steps.Reshape)
+def _withhold_mask(regressor: Step, gets_mask: list[bool]) -> Step:
+    """Return a regressor's steps, of which only those take the mask whose flag in
+    ``gets_mask`` is set. A regressor that is no ``Chain`` has one flag."""
+    if not isinstance(regressor, steps.Chain):
+        return replace(regressor, takes_mask=regressor.takes_mask and gets_mask[0])
+    children = [
+        replace(child, takes_mask=child.takes_mask and is_given)
+        for child, is_given in zip(regressor.steps, gets_mask, strict=True)
+    ]
     takes_mask = any(child.takes_mask for child in children)
-    return replace(chain, steps=children, takes_mask=takes_mask)
-
-
-def _check_invertible(target: Step) -> Step:
-    """Return the target's step; or an ``Unsupported`` one, if a part has no inverse."""
-    without_inverse = (steps.Foreign, steps.Concatenate, steps.ScaleEachSample)
-    for step in steps.all_steps(target):
-        if isinstance(step, without_inverse) or not getattr(step, "has_inverse", True):
-            return steps.Unsupported(
-                reason=(
-                    "a prediction can be reverted only by this package's transformers, "
-                    "and by a FunctionTransformer whose inverse_func is elementwise."
-                ),
-                owner=step.owner,
-                place=step.place,
-            )
-    return target
+    return replace(regressor, steps=children, takes_mask=takes_mask)

@@ -25,7 +25,9 @@ def follow_channels(
     """
     if isinstance(step, steps.AsTable):
         return follow_channels(step.step, labels)
-    if isinstance(step, steps.Chain):
+    if isinstance(step, steps.Unsupported) and step.base_step is not None:
+        return follow_channels(step.base_step, labels)
+    if isinstance(step, steps.Chain) and not isinstance(step, steps.Identity):
         return _follow_chain(step, labels)
     if isinstance(step, steps.SplitChannels):
         return _follow_branches(step, labels)

@@ -191,8 +191,11 @@ def _iter_array_channels(
     if after.shape != expected_shape:
         raise _layout_changed_error(transformer, before.shape, after.shape)
 
+    # An input without positions, such as the key of a PerGroup, can have no padding.
+    mask_value = None
+    if before.ndim > 2:
+        mask_value = _find_first_setting(plain_form, "mask_value")
     # From here on, both arrays have three axes, with the channels in the middle.
-    mask_value = _find_first_setting(plain_form, "mask_value")
     before, is_present = _read_present_values(before, axis, mask_value, mask)
     n_leading, _, n_trailing = before.shape
     after = after.reshape(n_leading, result_width, n_trailing)

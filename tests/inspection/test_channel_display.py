@@ -8,7 +8,12 @@ from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    OrdinalEncoder,
+    StandardScaler,
+)
 
 from sklearn_normkit import (
     ChannelDisplay,
@@ -16,6 +21,8 @@ from sklearn_normkit import (
     MinMaxStrategy,
     MultiInput,
     MultiInputHybrid,
+    PerGroup,
+    PerSample,
     StandardizeStrategy,
 )
 
@@ -182,3 +189,56 @@ def test_an_input_without_an_axis_of_its_own_has_the_hybrids(plt, member):
     hybrid = MultiInputHybrid(remainder=member, channel_axis=-1).fit((X,))
     display = ChannelDisplay.from_estimator(hybrid, (X,))
     assert_allclose(display.before, quartiles(X.reshape(-1, 6)))
+
+
+class OwnTransform(StandardizeStrategy):
+    def transform(self, X, **options):
+        return super().transform(X, **options)
+
+
+class Untraceable(StandardizeStrategy):
+    def center_and_divisor(self, stats):
+        return stats.mean, np.cbrt(stats.std)
+
+
+SETTINGS = {"channel_axis": 2, "mask_value": 0}
+
+
+@pytest.mark.parametrize(
+    "transformer",
+    [
+        MultiInputHybrid([("a", OwnTransform(**SETTINGS), "x")]),
+        MultiInputHybrid([("a", PerSample(Untraceable(**SETTINGS)), "x")]),
+        PerGroup(StandardizeStrategy(**SETTINGS), by="key"),
+    ],
+)
+def test_a_step_that_cannot_be_exported_keeps_its_axis_and_padding(transformer):
+    padded = X.copy()
+    padded[:, -1] = 0
+    inputs = {"x": padded, "key": np.arange(20) % 2}
+    display = ChannelDisplay.from_estimator(transformer.fit(inputs), inputs)
+    assert_allclose(display.before[:6], quartiles(X[:, :-1].reshape(-1, 6)))
+
+
+def test_a_named_axis_is_refused():
+    xarray = pytest.importorskip("xarray")
+    data = xarray.DataArray(X, dims=("sample", "time", "channel"))
+    scaler = StandardizeStrategy(channel_axis="channel").fit(data)
+    with pytest.raises(ValueError, match="give the axes by number"):
+        ChannelDisplay.from_estimator(scaler, data)
+
+
+def test_a_function_that_changes_nothing_is_shown():
+    groups = [("a", FunctionTransformer(), [0]), ("b", StandardizeStrategy(), [2])]
+    display = ChannelDisplay.from_estimator(MultiInputHybrid(groups).fit(TABLE), TABLE)
+    assert display.names == ["0", "2"]
+
+
+def test_the_channels_of_a_hybrids_subclass_are_followed():
+    class OwnHybrid(MultiInputHybrid):
+        def transform(self, X, **options):
+            return super().transform(X, **options)
+
+    hybrid = OwnHybrid([("a", "drop", [0]), ("b", StandardizeStrategy(), [2])])
+    display = ChannelDisplay.from_estimator(hybrid.fit(TABLE), TABLE)
+    assert_standardizes(display, TABLE[:, 2:])

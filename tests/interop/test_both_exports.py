@@ -136,6 +136,11 @@ class RootMeanSquare(nk.Strategy):
         return 0.0, np.hypot(stats.mean, stats.std)
 
 
+class Logs(STD):
+    def transform(self, X, **options):
+        return super().transform(np.log(np.abs(X)), **options)
+
+
 def by_group(strategy=None, by=1, **params):
     return nk.PerGroup(strategy, by=by, unseen="global", **params)
 
@@ -249,6 +254,44 @@ PREDICTORS = {
         regressor(STD(), make_pipeline(function(np.arcsinh, np.sinh), STD())),
         series,
         lambda X: X[..., :2] ** 3,
+    ),
+    "nested regressors": Case(
+        nk.NormalizedRegressor(regressor(STD(), STD()), target_transformer=MINMAX()),
+        series,
+        lambda X: X[..., :3] * [[1], [10], [100]],
+    ),
+    "nested regressors of several targets": Case(
+        nk.NormalizedRegressor(
+            regressor(STD(), nk.MultiInputHybrid(remainder=STD())),
+            target_transformer=nk.MultiInputHybrid(remainder=MINMAX()),
+        ),
+        series,
+        lambda X: {"a": X[:, 0, 0], "b": X[:, :, :2] * 100},
+    ),
+    "nested targets by sample": Case(
+        nk.NormalizedRegressor(
+            regressor(nk.PerSample(), "input"),
+            input_transformer=STD(),
+            target_transformer="input",
+        ),
+        series,
+        lambda X: X[..., :2],
+    ),
+    "flattened targets": Case(
+        regressor(STD(), make_pipeline(nk.Flatten(), STD())),
+        series,
+        lambda X: X[..., :2],
+    ),
+    "one flattened target": Case(
+        regressor(STD(), nk.Flatten()), table, lambda X: X[:, 0]
+    ),
+    "a dropped target": Case(
+        regressor(STD(), nk.MultiInputHybrid([("a", "drop", [0])], remainder=STD())),
+        table,
+        lambda X: X * [1, 10, 100],
+    ),
+    "targets with their own transform": Case(
+        regressor(STD(), Logs()), table, lambda X: X[:, 0]
     ),
     "hybrid targets": Case(
         regressor(None, nk.MultiInputHybrid([("a", LOG, [1])], remainder=MINMAX())),
@@ -367,6 +410,70 @@ def test_functions_keep_their_digits_at_any_size(run, func):
         assert_allclose(run(function(func), X[1:2], X), func(X), rtol=1e-14)
 
 
+FORMULAS = {
+    "sign": np.sign,
+    "boolean as a number": lambda x: 1 - (x > 4),
+    "size of a boolean": lambda x: abs(x > 1) * 2.0,
+    "number as a condition": lambda x: np.where(x, x, 1),
+    "constant condition": lambda x: np.where([True], x, 1),
+    "logic": lambda x: np.where(~(x > 0) | (x > 2) & (x < 6), x, 0.5),
+    "chosen booleans": lambda x: np.where(x > 0, x > 4, x < -1) | (x == 0),
+    "hypot": lambda x: np.hypot(x, 1),
+    "clip": lambda x: np.clip(x, a_min=0, a_max=3),
+    "clip on one side": lambda x: np.clip(x, 0, a_max=None),
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_formula_gives_what_numpy_does(run, name):
+    X = np.array([[0.5], [0], [-2], [3], [5], [np.inf], [-np.inf], [np.nan]])
+    func = FORMULAS[name]
+    assert_allclose(run(function(func), X[:1], X), func(X), rtol=1e-14)
+
+
+def test_a_formula_cannot_depend_on_labels(run):
+    pandas = pytest.importorskip("pandas")
+    X = pandas.DataFrame({"a": [1.0, 2], "b": [30.0, 50]})
+    means = X.mean()[["b", "a"]]
+    with pytest.raises(ValueError, match=r"FunctionTransformer.*is a Series"):
+        run(function(lambda x: x - means).fit(X), X, X)
+    model = function(lambda x: x * 2 if hasattr(x, "columns") else x).fit(X)
+    with pytest.raises(ValueError, match=r"FunctionTransformer.*something else"):
+        run(model, X, X)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        SimpleImputer(),
+        function(lambda x: x / 60),
+        nk.MultiInputHybrid([("a", STD(), [0])]),
+        make_column_transformer((STD(), [0]), remainder="passthrough"),
+        make_union("passthrough").set_params(transformer_weights={"passthrough": 0.5}),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+def test_timestamps_keep_their_digits_between_steps(run, first, dtype, rng):
+    X = rng.integers(1_700_000_000, 1_700_000_050, (9, 2), dtype)
+    model = make_pipeline(clone(first), STD()).fit(X)
+    assert_allclose(run(model, X, X), model.transform(X), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"strategy": "constant", "fill_value": np.nan, "keep_empty_features": True},
+        {"missing_values": -999.9},
+        {"missing_values": np.float64(-999.9)},
+        {"missing_values": np.float64(2)},
+    ],
+)
+def test_an_imputer_with_unusual_numbers(run, params):
+    X = np.float32([[1, 2], [-999.9, 3], [4, 7]])
+    model = SimpleImputer(**params).fit(X)
+    assert_same(run(model, X, X), model.transform(X), 1e-6)
+
+
 @pytest.mark.parametrize("n_keys", [1, 2, 3, 8, 9])
 @pytest.mark.parametrize(
     "pool",
@@ -405,11 +512,6 @@ class Branching(nk.Strategy):
         return (stats.min if np.all(stats.min > 0) else 0.0), 1.0
 
 
-class Logs(STD):
-    def transform(self, X, **options):
-        return super().transform(np.log(X), **options)
-
-
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -423,6 +525,18 @@ class Logs(STD):
         (nk.PerSample(Branching()), r"PerSample.*Branching.center_and_divisor.*np.all"),
         (function(np.cumsum), "FunctionTransformer.*np.cumsum"),
         (function(lambda x: x - x.mean(0)), "FunctionTransformer.*mean"),
+        (function(lambda x: x // 0.1), "FunctionTransformer.*np.floor_divide"),
+        (function(np.reciprocal), "FunctionTransformer.*np.reciprocal"),
+        (function(lambda x: x & 1), "FunctionTransformer.*only on booleans"),
+        (function(lambda x: (x > 1) + (x > 4)), "FunctionTransformer.*booleans alone"),
+        (
+            function(lambda x: x * 2 if isinstance(x, np.ndarray) else x),
+            "FunctionTransformer.*something else",
+        ),
+        (
+            regressor(None, SimpleImputer(add_indicator=True)),
+            "SimpleImputer in the target_transformer.*add_indicator=False",
+        ),
         (regressor(None, function(np.sqrt, np.flip)), "FunctionTransformer.*reverted"),
         (nk.MultiInputHybrid([("a", Logs(), [1])]), "Logs in the group 'a'.*overrides"),
     ],

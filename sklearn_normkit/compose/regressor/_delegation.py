@@ -10,7 +10,7 @@ from sklearn_normkit._base.transformer import Transformer
 from sklearn_normkit._engines.devices import Array
 from sklearn_normkit.compose import _routing
 from sklearn_normkit.compose._routing import WEIGHT, Metadata
-from sklearn_normkit.compose._steps import Call, learns, plan_calls
+from sklearn_normkit.compose._steps import Call, iter_steps, learns, plan_calls
 from sklearn_normkit.compose._weights import (
     allow_repeated_rows,
     check_repeatable,
@@ -55,6 +55,19 @@ def accepts_mask(regressor: BaseEstimator, method: str, name: str) -> bool:
         _routing.select_metadata(call.step, call.method, call.metadata)
         for call in calls
     )
+
+
+def flag_steps_given_mask(regressor: BaseEstimator) -> list[bool]:
+    """Return whether ``predict`` hands its mask to each step of the fitted regressor.
+
+    The flags are in the order of ``iter_steps``.
+    """
+    flags = []
+    for call in _plan_regressor_calls(regressor, "predict", {"mask": True}):
+        keywords = _routing.select_metadata(call.step, call.method, call.metadata)
+        # A search is one call, but may hold several steps.
+        flags += [bool(keywords) for _ in iter_steps(call.step)]
+    return flags
 
 
 def needs_flat_targets(regressor: BaseEstimator) -> bool:

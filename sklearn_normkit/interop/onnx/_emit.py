@@ -133,7 +133,7 @@ def _emit_either_way(graph: Graph, step: Step, x: Data, is_inverse: bool) -> Dat
                 graph, step, require_one_input(x), emit, is_inverse=is_inverse
             )
         case steps.SplitInputs() if isinstance(x, dict):
-            return _splitting.split_inputs(graph, step, x, emit)
+            return _splitting.split_inputs(graph, step, x, emit, is_inverse=is_inverse)
     raise cannot_export(step.title, "it has no ONNX form in this place.")
 
 
@@ -151,18 +151,34 @@ def _emit_foreign_transform(graph: Graph, step: steps.Foreign, x: Value) -> Tens
     return graph.cast(result, np.float32 if is_float32 else np.float64)
 
 
+def _emit_prediction(graph: Graph, step: Step, x: Data, n_targets: int | None) -> Data:
+    """Add the nodes of a wrapped regressor. Its prediction has two or more axes.
+
+    skl2onnx may stack several targets into one column, so its result is made a table,
+    of ``n_targets`` columns unless that is None. Our own steps give the right shape.
+    """
+    if isinstance(step, steps.Chain) and step.steps:
+        for earlier in step.steps[:-1]:
+            x = _emit_forward(graph, earlier, x)
+        return _emit_prediction(graph, step.steps[-1], x, n_targets)
+    if isinstance(step, steps.Regress):
+        return _emit_regression(graph, step, x)
+    prediction = next(iter(emit_outputs(graph, step, x).values()))
+    if isinstance(step, steps.Network):
+        return prediction
+    if n_targets is not None:
+        return graph.reshape_samples(prediction, (n_targets,))
+    table = graph.op("Flatten", prediction.name, axis=1)
+    return Tensor(table, prediction.dtype, (prediction.shape[0], None))
+
+
 def _emit_regression(graph: Graph, step: steps.Regress, x: Data) -> Data:
     """Add the nodes that scale x, predict, and undo the scaling of the targets."""
     scaled = _emit_forward(graph, step.input, x)
-    prediction = next(iter(emit_outputs(graph, step.regressor, scaled).values()))
-    y: Data
+    y = _emit_prediction(graph, step.regressor, scaled, step.n_targets)
     if step.flatten is not None:
-        y = _splitting.unflatten(graph, step.flatten, prediction)
-    elif step.n_targets is not None:
-        y = graph.reshape_samples(prediction, (step.n_targets,))
-    else:
-        table = graph.op("Flatten", prediction.name, axis=1)
-        y = Tensor(table, prediction.dtype, (prediction.shape[0], None))
+        table = graph.as_tensor(require_one_input(y))
+        y = _splitting.unflatten(graph, step.flatten, table)
 
     if step.reverts_by_sample:
         assert isinstance(step.input, steps.ScaleEachSample)

@@ -18,6 +18,7 @@ from sklearn_normkit.interop.onnx._graph import (
     Graph,
     Tensor,
     cannot_export,
+    pack_inputs,
 )
 
 # No input may have the name of an output, or of a value inside the graph.
@@ -59,7 +60,9 @@ class Example(NamedTuple):
 
         graph = Graph(inputs, example_lengths)
         if self.input_keys is not None:
-            return graph, dict(zip(self.input_keys, inputs, strict=True))
+            container = multi_input.collection_kind(self.X)
+            keys_and_inputs = zip(self.input_keys, inputs, strict=True)
+            return graph, pack_inputs(container, dict(keys_and_inputs))
         if self.by_column:
             return graph, inputs
         return graph, inputs[0]
@@ -93,6 +96,15 @@ def _read_several_inputs(X: Array, inputs: dict[Hashable, Array]) -> Example:
 
     A named input keeps its name. Numbered ones are called "X_0", "X_1" and so on.
     """
+    for key, values in inputs.items():
+        if frames.is_frame(values) and any(
+            column.dtype == TEXT for column in split_into_columns(values)
+        ):
+            raise cannot_export(
+                f"the input {key!r}",
+                "it is a frame with text, but each of several inputs becomes one "
+                "tensor. Pass each column of text as an input of its own.",
+            )
     labels = [key if isinstance(key, str) else f"X_{key}" for key in inputs]
     arrays = [as_host_array(values) for values in inputs.values()]
     feeds = dict(zip(_escape_reserved_names(labels), arrays, strict=True))

@@ -49,6 +49,27 @@ Outputs = dict[str, Tensor]
 """The results of a model, by the names that they have as outputs of a graph."""
 
 
+class PositionalInputs(dict[Hashable, Value]):
+    """Several inputs that are known by position, as in a tuple. They close the gap that
+    a dropped one leaves, while a dict keeps its keys, even if they are numbers."""
+
+
+def pack_inputs(
+    container: str | None, inputs: dict[Hashable, Value]
+) -> dict[Hashable, Value]:
+    """Return the inputs that this kind of ``container`` holds, marked if positional."""
+    if container != "dict" and list(inputs) == list(range(len(inputs))):
+        return PositionalInputs(inputs)
+    return inputs
+
+
+def pack_like(x: Data, results: dict[Hashable, Value]) -> dict[Hashable, Value]:
+    """Return the results for several inputs x, numbered anew if x is positional."""
+    if isinstance(x, PositionalInputs):
+        return PositionalInputs(enumerate(results.values()))
+    return results
+
+
 class ExportError(ValueError):
     """A part of a model has no ONNX form.
 

@@ -63,6 +63,7 @@ def _fill_numbers(
     if step.numeric_marker is None:
         is_missing = np.isnan(values).name
     else:
-        is_missing = (values == np.array(step.numeric_marker, dtype)).name
+        marker_dtype = dtype if step.rounds_marker else np.float64
+        is_missing = (values == np.array(step.numeric_marker, marker_dtype)).name
     filled = graph.op("Where", is_missing, fills.astype(np.float64), values.name)
     return graph.cast(Tensor(filled, np.dtype(np.float64), x.shape), dtype), is_missing

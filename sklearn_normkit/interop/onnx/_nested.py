@@ -9,6 +9,7 @@ import numpy as np
 from sklearn import neural_network
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_normkit._base.estimator import Estimator, overrides
 from sklearn_normkit.interop.onnx._graph import (
@@ -63,13 +64,15 @@ class NestedConverter:
 
     @property
     def conversion_options(self) -> dict[str, object]:
-        """The arguments that make ``convert_sklearn`` leave ``SimpleImputer`` to us.
+        """The arguments that make ``convert_sklearn`` leave two of its classes to us.
 
-        Its own imputer would round to float32. The class is not ours to register.
+        Its own imputer would round to float32, and its ``FunctionTransformer`` takes no
+        function. These classes are not ours to register.
         """
+        classes = (SimpleImputer, FunctionTransformer)
         return {
-            "custom_shape_calculators": {SimpleImputer: self.set_output_type},
-            "custom_conversion_functions": {SimpleImputer: self.add_nodes},
+            "custom_shape_calculators": dict.fromkeys(classes, self.set_output_type),
+            "custom_conversion_functions": dict.fromkeys(classes, self.add_nodes),
         }
 
     def set_output_type(self, operator: Skl2onnxObject) -> None:
@@ -141,7 +144,9 @@ class NestedConverter:
         if is_regressor(estimator) and len(result.shape) == 1:
             # In skl2onnx, a regressor with one target gives a column.
             result = graph.reshape_samples(result, (1,))
-        if result.dtype == TEXT:
+        # A fitted ColumnTransformer has such a step for "passthrough".
+        is_identity = isinstance(estimator, FunctionTransformer) and not estimator.func
+        if result.dtype == TEXT or is_identity:
             return graph, result
         # The steps around this one expect the precision that they gave it.
         if any(tensor.dtype == np.float64 for tensor in inputs):

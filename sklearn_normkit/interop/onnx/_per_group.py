@@ -13,6 +13,7 @@ from sklearn_normkit.interop.onnx._graph import (
     Tensor,
     Value,
     cannot_export,
+    pack_like,
 )
 
 # A tensor of text has no nulls. onnxruntime spells Python's missing values like this.
@@ -33,17 +34,15 @@ def scale(graph: Graph, step: steps.ScaleByKey, x: Data, *, is_inverse: bool) ->
         )
     if step.drops_key:
         del results[step.lookup.input_among(list(x))]
-    return results
+    return pack_like(x, results)
 
 
 def _scale_table(
     graph: Graph, step: steps.ScaleByKey, x: Value, groups: str, is_inverse: bool
 ) -> Value:
     """Scale the other columns of a table, and put its key column back among them."""
-    assert step.lookup.column is not None
-    assert step.width is not None
-    key_column = step.lookup.column % step.width
-    others = [column for column in range(step.width) if column != key_column]
+    key_column = step.key_column
+    others = step.other_columns
     values = graph.as_tensor(graph.take(x, others))
     scaled = _scaler.scale(
         graph, step.parts[None], values, is_inverse=is_inverse, groups=groups
@@ -68,10 +67,10 @@ def find_groups(
         assert lookup.column is not None
         keys = graph.as_tensor(graph.take(x, [lookup.column]))
     keys = graph.reshape_samples(keys, ())
+    _check_holds_keys(step, lookup, keys.dtype)
     if keys.dtype == TEXT:
         return _look_up_text(graph, lookup, keys)
     if keys.dtype.kind == "f":
-        _check_holds_keys(step, lookup, keys.dtype)
         floats = graph.cast(keys, np.float64)
         groups = _look_up_numbers(graph, lookup, floats)
         is_missing = graph.op("IsNaN", floats.name)
@@ -82,8 +81,21 @@ def find_groups(
 def _check_holds_keys(
     step: steps.Step, lookup: steps.KeyLookup, dtype: np.dtype
 ) -> None:
-    """Raise if keys of this floating dtype may be rounded into other keys."""
-    if not lookup.fits_in(dtype.type):
+    """Raise if a graph that gets its keys in this dtype could miss a fitted key."""
+    numbers = [key for key in lookup.keys if isinstance(key, int | float)]
+    if dtype == TEXT and numbers:
+        raise cannot_export(
+            step.title,
+            "its keys mix text and numbers, which no tensor can. Convert them all to "
+            "text.",
+        )
+    if dtype == np.uint64 and any(key > _INT64.max for key in numbers):
+        raise cannot_export(
+            step.title,
+            "the graph looks integers up as int64, but it has keys of 2**63 or more. "
+            "Fit on smaller codes of the keys.",
+        )
+    if dtype.kind == "f" and not lookup.fits_in(dtype.type):
         raise cannot_export(
             step.title,
             f"{dtype} cannot hold every fitted key exactly. Use a wider dtype, or pass "

@@ -31,6 +31,9 @@ class GraphReductions:
     def to_float(self, counts: Traced) -> Traced:
         return counts
 
+    def floor_divide(self, counts: Traced, divisor: int) -> Array:
+        return np.floor(counts / divisor)
+
     def sum(self, values: Traced) -> Traced:
         return values.apply_operator("ReduceSum", [2])
 

@@ -9,9 +9,12 @@ from sklearn_normkit._plain_form import steps
 from sklearn_normkit.interop.onnx._graph import (
     Data,
     Graph,
+    PositionalInputs,
     Table,
     Tensor,
     Value,
+    pack_inputs,
+    pack_like,
     require_one_input,
 )
 
@@ -44,12 +47,22 @@ def split_channels(
 
 
 def split_inputs(
-    graph: Graph, step: steps.SplitInputs, x: dict[Hashable, Value], emit: Emit
+    graph: Graph,
+    step: steps.SplitInputs,
+    x: dict[Hashable, Value],
+    emit: Emit,
+    *,
+    is_inverse: bool,
 ) -> Data:
     """Run each input through its own step. A 1-D input is a table of one column."""
-    dropped = [name for name in step.inputs if name not in step.steps]
+    members = step.steps
+    dropped = [name for name in step.inputs if name not in members]
+    if is_inverse and dropped and isinstance(x, PositionalInputs):
+        # The inputs have closed the gaps that the dropped ones left.
+        members = dict(enumerate(members.values()))
+        dropped = []
     results = {name: value for name, value in x.items() if name not in dropped}
-    for name, member in step.steps.items():
+    for name, member in members.items():
         value = x[name]
         if isinstance(value, list) or len(value.shape) > 1:
             results[name] = require_one_input(emit(graph, member, value))
@@ -59,9 +72,7 @@ def split_inputs(
         if result.shape[1:] == (1,):
             result = graph.reshape_samples(result, ())
         results[name] = result
-    if dropped and all(isinstance(name, int) for name in results):
-        return dict(enumerate(results.values()))  # A tuple closes its gaps.
-    return results
+    return pack_like(x, results)
 
 
 def concatenate(graph: Graph, step: steps.Concatenate, x: Value, emit: Emit) -> Value:
@@ -133,4 +144,4 @@ def unflatten(graph: Graph, step: steps.Reshape, table: Tensor) -> Data:
         columns = graph.as_tensor(graph.take(table, list(range(start, start + size))))
         results[name] = graph.reshape_samples(columns, sample_shape)
         start += size
-    return results
+    return pack_inputs(step.container, results)

@@ -20,7 +20,6 @@ _ARITHMETIC = {
     "log": "Log",
     "floor": "Floor",
     "ceil": "Ceil",
-    "sign": "Sign",
     "maximum": "Max",
     "minimum": "Min",
     # onnxruntime drops an Add or a Sub of a single number that is 0 in float32.

@@ -1,6 +1,6 @@
 """Fitted numbers as buffers that keep all their digits, though none is float64."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -42,7 +42,9 @@ class ExactNumbers(KeepsDtypes):
     def __init__(self, values: np.ndarray) -> None:
         super().__init__()
         terms = float32_terms(np.asarray(values, np.float64))
-        if not np.allclose(terms[0], values, rtol=1e-6, atol=0):
+        is_close = np.allclose(terms[0], values, rtol=1e-6, atol=0, equal_nan=True)
+        # The terms of an infinite number would add up to NaN.
+        if not is_close or np.isinf(values).any():
             raise OverflowError("float32 cannot hold the numbers.")
         self.register_buffer("terms", torch.tensor(terms))
 
@@ -50,3 +52,17 @@ class ExactNumbers(KeepsDtypes):
         if dtype == torch.float64:
             return self.terms.double().sum(0)
         return self.terms[0]
+
+
+class ColumnPicker(KeepsDtypes):
+    """Takes some columns of a table. Their positions are a buffer, since a fit may have
+    found them, and so another fit's ``state_dict`` must bring its own."""
+
+    positions: Tensor
+
+    def __init__(self, positions: Sequence[int]) -> None:
+        super().__init__()
+        self.register_buffer("positions", torch.tensor(positions, dtype=torch.int64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[..., self.positions]

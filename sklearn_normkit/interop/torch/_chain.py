@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from sklearn_normkit.interop.torch._module import Inputs, StepModule, mask_for
+from sklearn_normkit.interop.torch._tensors import shape_of
 
 
 class Chain(nn.Sequential):
@@ -37,3 +38,29 @@ class Chain(nn.Sequential):
         """Return the mask that a step gets. If no step takes one, each gets it anyway,
         so that the first refuses it."""
         return mask_for(step, mask) if self.takes_mask else mask
+
+
+class MemberChain(Chain):
+    """The steps of a composer's member, whose mask follows a change of shape."""
+
+    def forward(self, x: Inputs, mask: Inputs = None) -> Inputs:
+        """As ``transform``."""
+        for step in self:
+            result = step(x, self._mask_for(step, mask))
+            if step.takes_mask:
+                mask = _mask_for_result(mask, x, result)
+            x = result
+        return x
+
+
+def _mask_for_result(mask: Inputs, x: Inputs, result: Inputs) -> Inputs:
+    """Return the mask of a step's result, given that of its input x.
+
+    In a result of another shape, only the samples that were wholly hidden stay hidden.
+    """
+    if not all(isinstance(item, Tensor) for item in (mask, x, result)):
+        return mask
+    if mask.ndim == 1 or shape_of(result) == shape_of(x):
+        return mask
+    is_visible = (mask != 0).flatten(1).any(1)
+    return is_visible[(slice(None),) + (None,) * (result.ndim - 1)]

@@ -4,7 +4,7 @@ from torch import nn
 
 from sklearn_normkit._plain_form import steps
 from sklearn_normkit._plain_form.steps import Step
-from sklearn_normkit.interop.torch._chain import Chain
+from sklearn_normkit.interop.torch._chain import Chain, MemberChain
 from sklearn_normkit.interop.torch._flatten import Flattener
 from sklearn_normkit.interop.torch._hybrid import ChannelHybrid, InputHybrid
 from sklearn_normkit.interop.torch._mlp import Classifier, Regressor
@@ -47,7 +47,7 @@ def _build(step: Step) -> nn.Module:
     children = [to_module(child) for child in step.children]
     match step:
         case steps.Chain():
-            return Chain(*children)
+            return MemberChain(*children) if step.is_member else Chain(*children)
         case steps.AsTable():
             return TableAdapter(step, *children)
         case steps.SplitChannels():

@@ -2,13 +2,12 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from sklearn_normkit._base.schema import check_width
 from sklearn_normkit._plain_form import steps
 from sklearn_normkit.interop.torch._module import Inputs, StepModule, read_inputs
-from sklearn_normkit.interop.torch._tensors import Mask, shape_of
+from sklearn_normkit.interop.torch._tensors import Mask, concatenate, shape_of
 
 
 class Flattener(StepModule):
@@ -32,15 +31,18 @@ class Flattener(StepModule):
             self._flatten(inputs[name], self.shapes[index], f"Input {name!r}")
             for index, name in enumerate(self.keys)
         ]
-        return torch.cat(tables, 1)
+        return concatenate(tables, 1)
 
     def inverse(self, x: Tensor, mask: Mask = None) -> Inputs:
         """As ``inverse_transform``. Several inputs come as a tuple or a dict."""
         self._refuse_mask(mask)
         shape = shape_of(x)
+        sizes = [math.prod(sample_shape) for sample_shape in self.shapes]
+        if len(shape) == 1 and sizes == [1]:  # A regressor predicts one target so.
+            is_column = self.shapes == [(1,)] and not self._has_several_inputs
+            return x if is_column else self.inverse(x[:, None])
         if len(shape) != 2:
             raise ValueError(f"x must be 2-D, but has shape {shape}.")
-        sizes = [math.prod(sample_shape) for sample_shape in self.shapes]
         check_width(shape[1], sum(sizes), self.owner)
         parts = []
         for index, table in enumerate(x.split(sizes, 1)):

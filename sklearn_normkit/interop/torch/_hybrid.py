@@ -14,6 +14,8 @@ from sklearn_normkit.interop.torch._module import (
     Inputs,
     StepModule,
     as_dict,
+    is_positional,
+    pack_like,
     read_inputs,
     read_masks,
     run_in_direction,
@@ -22,6 +24,7 @@ from sklearn_normkit.interop.torch._tensors import (
     Mask,
     as_one_sample,
     broadcast_mask,
+    concatenate,
     shape_of,
 )
 
@@ -51,7 +54,7 @@ class ChannelGroups(KeepsDtypes):
         return parts
 
     def join(self, parts: Sequence[Tensor], axis: int) -> Tensor:
-        return torch.cat(list(parts), axis).index_select(axis, self.order)
+        return concatenate(parts, axis).index_select(axis, self.order)
 
 
 class ChannelHybrid(StepModule):
@@ -138,20 +141,20 @@ class InputHybrid(StepModule):
         self._passes_unknown_inputs = step.n_inputs is None
 
     def forward(self, x: Inputs, mask: Inputs = None) -> Inputs:
-        """As ``transform``, from a tuple to a tuple, or else to a dict."""
+        """As ``transform``, to a tuple if x is positional, or else to a dict."""
         optional: list[Hashable] = [n for n in self._dropped if isinstance(n, str)]
         inputs = read_inputs(x, self._allowed_names(x, self._all_names), optional)
         results = self._run_members(inputs, mask, self.keys, is_inverse=False)
-        return tuple(results.values()) if isinstance(x, tuple) else results
+        return pack_like(x, results)
 
     def inverse(self, x: Inputs, mask: Inputs = None) -> Inputs:
         """As ``inverse_transform``."""
         names = self.keys
-        if self._dropped and isinstance(x, tuple):  # The tuple has closed the gaps.
+        if self._dropped and is_positional(x):  # The inputs have closed the gaps.
             names = list(range(len(names)))
         inputs = read_inputs(x, self._allowed_names(x, names), optional=[])
         results = self._run_members(inputs, mask, names, is_inverse=True)
-        return tuple(results.values()) if isinstance(x, tuple) else results
+        return pack_like(x, results)
 
     def _allowed_names(self, x: Inputs, fitted: list[Hashable]) -> list[Hashable]:
         """Return the fitted names, and the others of x if those pass unchanged."""

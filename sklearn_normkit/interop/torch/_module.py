@@ -66,6 +66,22 @@ def as_dict(x: Inputs) -> dict[Hashable, Tensor] | None:
     return None
 
 
+def is_positional(x: Inputs) -> bool:
+    """Whether x is several inputs that are known by position. Such inputs close the gap
+    that a dropped one leaves, while a dict keeps its keys, even if they are numbers."""
+    if isinstance(x, MultiInput):
+        return list(x.inputs) == list(range(len(x.inputs)))
+    return isinstance(x, tuple)
+
+
+def pack_like(x: Inputs, results: dict[Hashable, Tensor]) -> Inputs:
+    """Return the results for several inputs x: a tuple if those are known by position,
+    and otherwise a dict."""
+    if is_positional(x):
+        return tuple(results.values())
+    return results
+
+
 def read_inputs(
     x: Inputs, fitted: list[Hashable], optional: list[Hashable]
 ) -> dict[Hashable, Tensor]:

@@ -9,11 +9,16 @@ from torch import Tensor, nn
 
 from sklearn_normkit._base.schema import check_width
 from sklearn_normkit._plain_form import steps
-from sklearn_normkit.interop.torch._buffers import KeepsDtypes, float32_terms
+from sklearn_normkit.interop.torch._buffers import (
+    ColumnPicker,
+    KeepsDtypes,
+    float32_terms,
+)
 from sklearn_normkit.interop.torch._module import (
     Inputs,
     StepModule,
     as_dict,
+    pack_like,
     read_inputs,
     read_masks,
 )
@@ -37,7 +42,10 @@ class GroupFinder(KeepsDtypes):
         self.register_buffer("key_terms", torch.tensor(terms.reshape(-1, 3).T.copy()))
         self.register_buffer("missing_group", torch.tensor(lookup.missing_group))
         self.register_buffer("unseen_group", torch.tensor(lookup.unseen_group))
-        self._lookup = lookup._replace(keys=[])
+        self.key_column = None
+        if lookup.column is not None:
+            self.key_column = ColumnPicker([lookup.column])
+        self._lookup = lookup._replace(keys=[], column=None)
         self._n_keys = len(lookup.keys)
         self._note_exact_dtypes()
 
@@ -50,12 +58,12 @@ class GroupFinder(KeepsDtypes):
         inputs = as_dict(x)
         if inputs is not None:
             return inputs[self.input_name(list(inputs))].flatten()
-        if self._lookup.column is None:
+        if self.key_column is None:
             raise ValueError(
                 f"x is one array, but the key is the input {self._lookup.input!r}. "
                 "Pass the inputs as a dict or a tuple."
             )
-        return x[:, self._lookup.column]
+        return self.key_column(x)[:, 0]
 
     def forward(self, keys: Tensor) -> Tensor:
         """Return the group of each key."""
@@ -121,10 +129,16 @@ class GroupScaler(StepModule):
     def __init__(self, step: steps.ScaleByKey) -> None:
         super().__init__(step)
         self.finder = GroupFinder(step.lookup)
-        self.scalers = nn.ModuleList([Scaler(part) for part in step.parts.values()])
-        self._names = list(step.parts)
+        # The names are sorted, so that a state_dict does not depend on their order.
+        self._names = sorted(step.parts, key=str)
+        self.scalers = nn.ModuleList([Scaler(step.parts[name]) for name in self._names])
         self._is_for_table = self._names == [None]
-        self._column = step.lookup.column
+        if self._is_for_table:
+            others = step.other_columns
+            self.other_columns = ColumnPicker(others)
+            self.restore_order = ColumnPicker(
+                np.argsort([*others, step.key_column]).tolist()
+            )
         self._width = step.width
         self._drops_key = step.drops_key
 
@@ -150,20 +164,17 @@ class GroupScaler(StepModule):
         if x.ndim != 2:
             raise ValueError(f"x must be a table with its key, but has shape {shape}.")
         check_width(shape[1], self._width, self.owner)
-        assert self._column is not None
-        assert self._width is not None
-        column = self._column % self._width
         if isinstance(mask, Tensor) and shape_of(mask)[1:] == shape[1:]:
-            mask = _without_column(mask, column)
+            mask = self.other_columns(mask)
 
-        keys = x[:, column]
+        keys = self.finder.take_keys(x)
         scale = self.scalers[0].inverse if is_inverse else self.scalers[0]
-        scaled = scale(_without_column(x, column), mask, self.finder(keys))
+        scaled = scale(self.other_columns(x), mask, self.finder(keys))
         if self._drops_key:
             return scaled
         self.finder.check_holds_keys(scaled.dtype)
         key_column = keys[:, None].to(scaled.dtype)
-        return torch.cat([scaled[:, :column], key_column, scaled[:, column:]], 1)
+        return self.restore_order(torch.cat([scaled, key_column], 1))
 
     def _map_inputs(self, x: Inputs, mask: Inputs, is_inverse: bool) -> Inputs:
         """Map several inputs, of which one is the key. A tuple gives a tuple."""
@@ -178,8 +189,4 @@ class GroupScaler(StepModule):
             results[name] = scale(inputs[name], masks[name], groups)
         if self._drops_key:
             del results[key_name]
-        return tuple(results.values()) if isinstance(x, tuple) else results
-
-
-def _without_column(table: Tensor, column: int) -> Tensor:
-    return torch.cat([table[:, :column], table[:, column + 1 :]], 1)
+        return pack_like(x, results)

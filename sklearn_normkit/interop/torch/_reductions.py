@@ -26,6 +26,9 @@ class TorchReductions:
     def to_float(self, counts: Tensor) -> Tensor:
         return counts.to(self._dtype)
 
+    def floor_divide(self, counts: Tensor, divisor: int) -> Tensor:
+        return counts // divisor
+
     def sum(self, values: Tensor) -> Tensor:
         return values.sum(-1, keepdim=True)
 

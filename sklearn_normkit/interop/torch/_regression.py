@@ -41,7 +41,8 @@ class Regression(StepModule):
             return self(x[None], as_one_sample(mask))[0]
         scaled = self.input_transformer(x, mask_for(self.input_transformer, mask))
         y = self.regressor(scaled, mask_for(self.regressor, mask))
-        y = y.to(torch.promote_types(y.dtype, torch.float32))
+        if isinstance(y, Tensor):  # A nested regressor may give several targets.
+            y = y.to(torch.promote_types(y.dtype, torch.float32))
         if self.flatten is not None:
             y = self.flatten.inverse(y[:, None] if y.ndim == 1 else y)
         return self._to_original_units(y, x, mask)

@@ -19,9 +19,9 @@ from sklearn_normkit.interop.torch._tensors import (
     Mask,
     as_one_sample,
     broadcast_mask,
-    floating_dtype,
     has_float64,
     shape_of,
+    unrounded_dtype,
     widen,
 )
 
@@ -130,7 +130,7 @@ class Function(StepModule):
         """Apply one direction, in float64 wherever NumPy would and the device can."""
         self._refuse_mask(mask)
         shape_of(x)  # This refuses anything but a tensor.
-        dtype = floating_dtype(x)
+        dtype = unrounded_dtype(x)
         if function.gives_float64 and has_float64(x):
             dtype = torch.float64
         return function.apply(torch, widen(x, dtype)).to(dtype)

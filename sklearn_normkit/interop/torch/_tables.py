@@ -9,20 +9,27 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_normkit._base.schema import check_width
+from sklearn_normkit._engines import rounding
 from sklearn_normkit._inputs import lost_mask
 from sklearn_normkit._plain_form import steps
-from sklearn_normkit.interop.torch._buffers import ExactNumbers
+from sklearn_normkit.interop.torch._buffers import ColumnPicker, ExactNumbers
 from sklearn_normkit.interop.torch._module import (
     StepModule,
+    mask_for,
     run_in_direction,
 )
 from sklearn_normkit.interop.torch._tensors import (
     Mask,
+    as_one_sample,
     broadcast_mask,
-    floating_dtype,
+    concatenate,
+    is_given,
     shape_of,
+    unrounded_dtype,
     widen,
 )
+
+_NARROW_FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
 
 class Imputer(StepModule):
@@ -30,12 +37,12 @@ class Imputer(StepModule):
 
     def __init__(self, step: steps.Impute) -> None:
         super().__init__(step)
-        # A column without a fill is left out of the result, so any number serves there.
-        self.fills = ExactNumbers(np.nan_to_num(step.fills.astype(np.float64)))
+        self.fills = ExactNumbers(step.fills.astype(np.float64))
+        self.kept_columns = ColumnPicker(step.kept_columns)
+        self.indicator_columns = ColumnPicker(step.indicator_columns)
         self._width = len(step.fills)
         self._marker = step.numeric_marker
-        self._kept_columns = step.kept_columns
-        self._indicator_columns = step.indicator_columns
+        self._dtypes_without_marker = _find_dtypes_without_marker(step)
         self._has_inverse = step.has_inverse
 
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
@@ -45,19 +52,37 @@ class Imputer(StepModule):
         if x.ndim == 1 and self._width == 1:
             return self(x[:, None]).squeeze(1)
         check_width(shape[-1], self._width, self.owner)
-        is_missing = x.isnan() if self._marker is None else x == self._marker
-        values = widen(x, floating_dtype(x))
-        result = torch.where(is_missing, self.fills(values.dtype), values)
-        if len(self._kept_columns) < self._width:
-            result = result[..., self._kept_columns]
-        if self._indicator_columns:
-            indicators = is_missing[..., self._indicator_columns].to(result.dtype)
-            result = torch.cat([result, indicators], -1)
-        return result.to(floating_dtype(x))
+        is_missing = self._find_missing(x)
+        dtype = unrounded_dtype(x)
+        values = widen(x, dtype)
+        filled = torch.where(is_missing, self.fills(values.dtype), values)
+        indicators = self.indicator_columns(is_missing).to(filled.dtype)
+        return torch.cat([self.kept_columns(filled), indicators], -1).to(dtype)
 
     def inverse(self, x: Tensor, mask: Mask = None) -> Tensor:
         """Return x as it is, since nothing tells which entries were filled."""
         return x if self._has_inverse else super().inverse(x, mask)
+
+    def _find_missing(self, x: Tensor) -> Tensor:
+        """Return True for each entry of x that is to be filled."""
+        if self._marker is None:
+            return x.isnan()
+        if x.dtype in self._dtypes_without_marker:
+            return torch.zeros_like(x, dtype=torch.bool)
+        return x == self._marker
+
+
+def _find_dtypes_without_marker(step: steps.Impute) -> list[torch.dtype]:
+    """Return the dtypes in which no number equals an imputer's marker for NumPy, though
+    one would for torch, which always rounds the marker to the dtype."""
+    marker = step.numeric_marker
+    if marker is None or step.rounds_marker:
+        return []
+    return [
+        dtype
+        for dtype in _NARROW_FLOATS
+        if rounding.round_scalar(float(marker), dtype) != marker
+    ]
 
 
 class Union(StepModule):
@@ -66,21 +91,26 @@ class Union(StepModule):
     def __init__(self, step: steps.Concatenate, members: Sequence[StepModule]) -> None:
         super().__init__(step)
         self.members = nn.ModuleList(members)
-        self._columns = [branch.columns for branch in step.branches]
+        self.columns = nn.ModuleList(
+            nn.Identity() if branch.columns is None else ColumnPicker(branch.columns)
+            for branch in step.branches
+        )
         self._weights = [branch.weight for branch in step.branches]
 
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
-        """As ``transform``."""
-        self._refuse_mask(mask)
+        """As ``transform``. As in scikit-learn, a member gets the whole mask."""
+        if not self.takes_mask:
+            self._refuse_mask(mask)
         if len(shape_of(x)) == 1:  # It is one row, as under vmap.
-            return self(x[None])[0]
+            return self(x[None], as_one_sample(mask))[0]
         results = []
         for index, member in enumerate(self.members):
-            columns = self._columns[index]
+            result = member(self.columns[index](x), mask_for(member, mask))
             weight = self._weights[index]
-            result = member(x if columns is None else x[:, columns])
-            results.append(result if weight is None else result * weight)
-        return torch.cat(results, 1)
+            if weight is not None:
+                result = result.to(unrounded_dtype(result)) * weight
+            results.append(result)
+        return concatenate(results, 1)
 
 
 class TableAdapter(StepModule):
@@ -100,12 +130,15 @@ class TableAdapter(StepModule):
         return self._run_on_any_shape(x, mask, is_inverse=True)
 
     def _run_on_any_shape(self, x: Tensor, mask: Mask, is_inverse: bool) -> Tensor:
-        if not self._layout.needs_table(len(shape_of(x))):
+        ndim = len(shape_of(x))
+        axis = self._layout.channel_axis % ndim
+        if ndim > 2 and is_given(mask):
+            # The mask may lack the composer's channel axis, which a step need not know.
+            mask = broadcast_mask(mask, x, (axis,))
+        if not self._layout.needs_table(ndim):
             return self._run(x, mask, is_inverse)
-        axis = self._layout.channel_axis % x.ndim
-        keep = broadcast_mask(mask, x, (axis,))
-        if keep is not None:
-            mask = keep.expand_as(x).movedim(axis, -1).flatten(0, -2)
+        if isinstance(mask, Tensor):
+            mask = mask.expand_as(x).movedim(axis, -1).flatten(0, -2)
         channels_last = x.movedim(axis, -1)
         result = self._run(channels_last.flatten(0, -2), mask, is_inverse)
         return result.unflatten(0, channels_last.shape[:-1]).movedim(-1, axis)
@@ -117,9 +150,9 @@ class TableAdapter(StepModule):
         keep = broadcast_mask(mask, x, (1,) if x.ndim > 1 else ())
         if keep is None:
             return run_in_direction(self.member, x, None, is_inverse)
-        with_nan = torch.where(keep, x.to(floating_dtype(x)), math.nan)
+        with_nan = torch.where(keep, x.to(unrounded_dtype(x)), math.nan)
         result = run_in_direction(self.member, with_nan, None, is_inverse)
-        if x.ndim == 2 and shape_of(result) != shape_of(x):
+        if shape_of(result) != shape_of(x):
             # In a result with other columns, only whole rows stay hidden.
-            keep = keep.any(1, keepdim=True)
+            keep = keep[:, None] if x.ndim == 1 else keep.any(1, keepdim=True)
         return torch.where(keep, result, 0.0)

@@ -1,6 +1,7 @@
 """What a module asks of its input. Only shapes and dtypes decide, never values."""
 
 import warnings
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import torch
@@ -68,14 +69,36 @@ def has_float64(x: Tensor) -> bool:
     return x.device.type in ("cpu", "cuda")
 
 
+def unrounded_dtype(x: Tensor) -> torch.dtype:
+    """Return the floating dtype in which a step that does not scale passes x on.
+
+    That is float64 for integers of more than 16 bits, if the device has it, since
+    float32 would round those such as timestamps.
+    """
+    has_long_integers = not x.is_floating_point() and x.dtype.itemsize > 2
+    if has_long_integers and has_float64(x):
+        return torch.float64
+    return floating_dtype(x)
+
+
 def widen(x: Tensor, result_dtype: torch.dtype) -> Tensor:
     """Return x in float32, or in float64 if x or the result needs that precision."""
     if x.is_complex():
         raise TypeError(f"x must hold real numbers, but has the dtype {x.dtype}.")
-    # float32 would round integers such as timestamps.
-    has_long_integers = not x.is_floating_point() and x.dtype.itemsize > 2
-    if torch.float64 in (x.dtype, result_dtype) or (
-        has_long_integers and has_float64(x)
-    ):
+    if torch.float64 in (unrounded_dtype(x), result_dtype):
         return x.to(torch.float64)
     return x.to(torch.float32)
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Join tensors as ``torch.cat`` does, without rounding integers beside floats."""
+    if any(part.is_floating_point() for part in parts):
+        parts = [_widen_long_integers(part) for part in parts]
+    return torch.cat(list(parts), axis)
+
+
+def _widen_long_integers(x: Tensor) -> Tensor:
+    """Return integers that float32 would round as float64, and any other x as it is."""
+    if unrounded_dtype(x) == torch.float64:
+        return x.to(torch.float64)
+    return x

@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestRegressor, VotingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import SVR
 
 import sklearn_normkit as nk
@@ -187,3 +187,48 @@ def test_what_a_graph_cannot_do_is_named():
     ]:
         with pytest.raises(ValueError, match=message):
             nk.to_onnx(model.fit(X, y), X)
+
+
+@pytest.mark.parametrize(
+    ("targets", "y"),
+    [
+        (make_pipeline(nk.Flatten(), nk.MinMaxStrategy()), IMAGES[:, :, :2, 0]),
+        (nk.MultiInputHybrid([("a", "drop", [0])]), IMAGES[:, :, 1, 0]),
+    ],
+)
+def test_a_foreign_regressor_predicts_as_many_columns_as_it_learned(targets, y):
+    X = IMAGES[:, :, 0, 0]
+    model = nk.NormalizedRegressor(Ridge(), target_transformer=targets).fit(X, y)
+    assert_allclose(run(model, X, {"X": X})[0], model.predict(X))
+
+
+def test_a_function_inside_an_ensemble():
+    X = np.abs(IMAGES[:, :, 0, 0])
+    passing = make_column_transformer(
+        (nk.MinMaxStrategy(), [0]), remainder="passthrough"
+    )
+    members = [
+        ("log", make_pipeline(FunctionTransformer(np.log1p), Ridge())),
+        ("same", make_pipeline(passing, FunctionTransformer(), Ridge())),
+    ]
+    model = VotingRegressor(members).fit(X, X[:, 0])
+    assert_allclose(run(model, X, {"X": X})[0], model.predict(X), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (np.array([1, "a"], object), "PerGroup.*mix text and numbers"),
+        (np.array([1, 2**63], np.uint64), r"PerGroup.*2\*\*63"),
+    ],
+)
+def test_keys_that_a_graph_cannot_look_up(keys, message):
+    X = {"key": keys.repeat(10), "x": IMAGES}
+    with pytest.raises(ValueError, match=message):
+        nk.to_onnx(nk.PerGroup(by="key", unseen="global").fit(X), X, check=False)
+
+
+def test_a_frame_with_text_among_several_inputs_is_refused():
+    X = {"people": pd.DataFrame(people(20)), "x": IMAGES}
+    with pytest.raises(ValueError, match=r"input 'people'.*a frame with text"):
+        nk.to_onnx(nk.MultiInputHybrid().fit(X), X)
