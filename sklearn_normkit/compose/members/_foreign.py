@@ -438,13 +438,15 @@ class ForeignMember(Member):
                 return Call(step, call.method, metadata)(X, y)
             other_metadata = dict(metadata)
             mask = other_metadata.pop("mask", None)
-            return _masking.call_with_nan_for_hidden(
+            result = _masking.call_with_nan_for_hidden(
                 Call(step, call.method, other_metadata),
                 _adapt_table_to_step(step, call.method, X),
                 y,
                 mask,
                 subject=f"{type(step).__name__} in {self.title}",
             )
+            # fit returns the step itself, which must not be taken for data.
+            return result if call.has_result else None
 
         if getattr(X, "ndim", 0) > 2 and not has_only_normkit_steps(step):
             axis = self._find_channel_axis(X)
