@@ -90,12 +90,15 @@ def apply(
 
 
 def _run_pass(name: str, options: Hashable, batch: Batch, *arguments: object) -> Any:
-    """Run the pass of this name on the kernels, or on the portable engine if they fail.
+    """Run one operation on the Triton kernels, or on the portable engine if they fail.
 
-    The modules ``check``, ``passes`` and ``portable`` each have a function of the name.
-    ``options`` holds whatever among the ``arguments`` selects other machine code, so
-    that each variant of the pass is checked before its first use. After one failure,
-    the portable engine serves for the rest of the process.
+    ``name`` is "shifted_sums", "extrema" or "apply", and three modules have a function
+    of each name. That in ``passes`` runs the kernels, that in ``portable`` uses only
+    array operations, and that in ``check`` raises KernelError if the two disagree.
+
+    The check runs once for each compiled variant of a kernel. ``options`` holds those
+    features of the ``arguments`` that select a variant. After one failure, the portable
+    engine serves for the rest of the process.
     """
     global _failure
     values = batch.values

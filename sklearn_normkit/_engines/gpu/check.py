@@ -24,8 +24,9 @@ _TOLERANCE = 1e-13
 def shifted_sums(like: Batch, shift: np.ndarray, unit: np.ndarray | None) -> None:
     """Raise KernelError if the kernels get the sums wrong for batches like this one.
 
-    It tries made-up data, so ``shift`` is ignored, and ``unit`` matters only in whether
-    it is None. They are taken to match the signature of the real pass.
+    It compares them with the portable engine, on made-up data of three channels with
+    the device and dtype of ``like``. So ``shift`` is ignored, and ``unit`` matters only
+    in whether it is None. Both are here to match ``passes.shifted_sums``.
     """
     shift = np.array([40.0, 50.0, 60.0])
     if unit is not None:

@@ -54,8 +54,12 @@ def summarize(
 ):
     """Summarize this program's chunk of x, and write the result into ``partial``.
 
-    The chunk is ``depth`` rows of LANES entries, loaded HEIGHT rows at a time. With
-    ``RUNS`` all those lanes read one channel, and otherwise each keeps to its own.
+    ``x`` has shape (outer, channels, inner) and ``size`` entries, and ``keep`` is its
+    mask or None. ``width``, ``ratio``, ``strips``, ``rows``, ``depth`` and ``RUNS``
+    come from a ``passes.Walk``, which sees x as rows. A program's chunk is ``depth``
+    rows of LANES entries (lanes), loaded HEIGHT rows at a time. ``DENSE`` says that x
+    is in C order. With ``RUNS`` all lanes read one channel, and otherwise each lane
+    keeps to its own.
 
     ``partial`` has three rows of ``partial_size`` entries: the weight w, and then the
     sums of w * d and w * d * d, where d is ``x * units - shifts``. If ``shifts`` is
@@ -63,7 +67,7 @@ def summarize(
     ``units`` stands for 1.
     """
     chunk, column, lanes = _locate_program(channels, inner, strips, RUNS, LANES)
-    channel = lanes[1]
+    channel = lanes[1]  # ``lanes`` has each lane's (outer, channel, inner) offsets.
     # Each lane has three running results. The last two are the sums, or the extrema.
     total_weight = tl.zeros([LANES], tl.float64)
     if shifts is not None:
@@ -168,17 +172,23 @@ def transform(
 ):
     """Apply each channel's affine map to this program's chunk of x, into ``out``.
 
-    The chunk is ``depth`` rows of LANES entries, loaded HEIGHT rows at a time. NaN
-    becomes ``nan_fill``, and a masked entry ``hidden_fill``.
+    ``x`` has shape (outer, channels, inner) and ``size`` entries, and ``keep`` is its
+    mask or None. ``width``, ``ratio``, ``strips``, ``rows``, ``depth`` and ``RUNS``
+    come from a ``passes.Walk``, which sees x as rows. A program's chunk is ``depth``
+    rows of LANES entries (lanes), loaded HEIGHT rows at a time. ``DENSE`` says that x
+    and ``out`` are in C order.
 
-    ``table`` points into the map's table at the block's first channel, and its rows are
-    ``table_pitch`` apart. A ``PLAIN`` map only subtracts and divides. ``CLIP`` clips to
-    ``low`` and ``high``. The first of the ``flags`` is set to 1 by a result beyond
-    ``limit`` in magnitude, and the second by NaN that would have to be stored as an
-    integer.
+    ``table`` holds the maps, with a column for each channel and rows ``table_pitch``
+    apart. A ``PLAIN`` map only subtracts and divides. ``CLIP`` clips to ``low`` and
+    ``high``. NaN becomes ``nan_fill``, and a masked entry ``hidden_fill``.
+
+    The first of the ``flags`` is set to 1 by a result beyond ``limit`` in magnitude,
+    and the second by NaN that would have to be stored as an integer.
     """
     chunk, column, lanes = _locate_program(channels, inner, strips, RUNS, LANES)
-    # Rows 0 to 3 hold the source's unit, origin, width and excess; 4 to 7 the target's.
+    # A map takes a source interval onto a target. Rows 0 to 3 hold the source's unit (a
+    # factor that prevents overflow), origin, width and excess, and rows 4 to 7 the
+    # target's. lanes[1] is each lane's channel.
     parameters = table + lanes[1]
     origin = tl.load(parameters + table_pitch)
     divisor = tl.load(parameters + 2 * table_pitch)
@@ -240,12 +250,15 @@ def _locate_program(
     RUNS: tl.constexpr,
     LANES: tl.constexpr,
 ):
-    """Return which part of the block this program reads: ``chunk, column, lanes``.
+    """Return which part of the data this program reads: ``chunk, column, lanes``.
 
-    The block is seen as rows, cut into ``strips`` of LANES entries, and programs take
-    the strips in turn. ``chunk`` numbers this program's range of rows. ``column`` has
-    each lane's place in a row, in shape (1, LANES). ``lanes`` has how far each lane
-    lies from the start of a row, along the three axes (outer, channels, inner).
+    The data has shape (outer, channels, inner), and is seen as rows that are cut into
+    ``strips`` of LANES entries (lanes). With ``RUNS``, a strip is one channel, and its
+    rows are pieces of the inner axis. Otherwise a row is several whole samples. Program
+    p reads strip ``p % strips``, in the range of rows numbered ``chunk``.
+
+    ``column`` has each lane's place in a row, in shape (1, LANES). ``lanes`` is a tuple
+    of each lane's offsets from the start of a row, along outer, channels and inner.
     """
     # Indices take the type of the integer arguments, which is int32 or int64.
     program = tl.program_id(0).to(inner.dtype)
@@ -275,7 +288,12 @@ def _locate_tile(
     HEIGHT: tl.constexpr,
     LANES: tl.constexpr,
 ):
-    """Return where the ``HEIGHT`` rows from ``first_row`` lie in the block.
+    """Return where the ``HEIGHT`` rows from ``first_row`` lie in the data.
+
+    The data has shape (outer, channels, inner) and ``size`` entries, and is read in
+    rows of LANES entries. ``column`` has each entry's place in its row, and
+    ``lanes[1]`` its channel. With ``RUNS`` a row lies within one channel, and otherwise
+    it is cut from several whole samples.
 
     The result is ``flat, starts, in_bounds``. ``flat`` has each entry's index in C
     order, and ``in_bounds`` whether it exists, both in shape (HEIGHT, LANES).
@@ -299,10 +317,12 @@ def _locate_tile(
 
 @triton.jit
 def _strided_offsets(starts, lanes, strides):
-    """Return where each entry of a tile lies in an array that has these strides.
+    """Return the offset of each entry of a tile in an (outer, channels, inner) array.
 
-    ``starts`` has each row's first index along (outer, inner), and ``lanes`` each
-    lane's distance from there along (outer, channels, inner).
+    A tile is the (rows, lanes) entries that a program loads at once. ``starts`` is the
+    pair of the outer and inner indices at which each row begins. ``lanes`` is the
+    triple of each lane's offsets from there, along all three axes. The former vary down
+    the tile and the latter across it, so their sum broadcasts to its shape.
     """
     row_offsets = starts[0] * strides[0] + starts[1] * strides[2]
     lane_offsets = lanes[0] * strides[0] + lanes[1] * strides[1] + lanes[2] * strides[2]
@@ -337,12 +357,14 @@ def _round_to_dtype(y, DTYPE: tl.constexpr):
     elif DTYPE.primitive_bitwidth > 16:
         result = y.to(DTYPE)
     else:
-        # Rounding to odd in float32 keeps all that a second rounding needs (Boldo and
-        # Melquiond, 2008), and asks for no conversion that some GPU lacks.
+        # Not every GPU converts float64 to 16 bits, so this goes through float32.
+        # Rounding to nearest twice could be wrong, but it is right if the first
+        # rounding is to odd (Boldo and Melquiond, 2008).
         single = y.to(tl.float32)
         nearest = single.to(tl.float64)
         bits = single.to(tl.uint32, bitcast=True)
-        # To round to odd, truncate, and set the last bit if any digits were lost.
+        # To round to odd, step back towards 0 if the cast rounded away from it, and
+        # then set the last bit if the cast was inexact.
         bits -= (tl.abs(nearest) > tl.abs(y)).to(tl.uint32)
         bits |= (nearest != y).to(tl.uint32)
         if DTYPE.is_fp16():

@@ -55,10 +55,11 @@ def launch(
 ) -> None:
     """Start the kernel of this name, and compile it first if this variant is new.
 
-    It runs on the device of the array ``arguments["x"]``, which must be the current
-    one. Arguments that are None, or named in capitals, are compiled in. Integers have
-    the Triton type ``index_type``. ``multiples`` promises that some integers and
-    addresses are divisible by a number. Any failure is raised as a KernelError.
+    It runs as ``n_programs`` parallel instances on the device of the array
+    ``arguments["x"]``, which must be the current one. Arguments that are None, or named
+    in capitals, are compile-time constants. Other integers have the Triton type
+    ``index_type``. ``multiples`` maps an argument's name to a number that its value or
+    address is divisible by. Any failure is raised as a KernelError.
     """
     types = []
     constants = []
@@ -68,7 +69,7 @@ def launch(
             constants.append((name, value))
         else:
             types.append((name, _triton_type(value, index_type)))
-        # An array is passed as a bare pointer.
+        # A tensor or a CuPy array, known by its dtype, is passed as a bare pointer.
         values[name] = address(value) if hasattr(value, "dtype") else value
     variant = Variant(kernel, tuple(types), tuple(constants), tuple(multiples.items()))
     device, stream = queue(arguments["x"])
@@ -146,7 +147,7 @@ def _triton_type(value: object, index_type: str) -> str | tuple[str, ...]:
     """Return Triton's type for an array, a float, an integer or a tuple of integers."""
     if isinstance(value, tuple):
         return (index_type,) * len(value)
-    if hasattr(value, "dtype"):
+    if hasattr(value, "dtype"):  # A tensor or a CuPy array is passed as a pointer.
         return "*" + TYPES[devices.dtype_name(value.dtype)]
     if isinstance(value, float):
         return "fp64"

@@ -59,18 +59,22 @@ class Walk(NamedTuple):
     def over(cls, values: Array, bytes_per_lane: int) -> Self:
         """Plan how a kernel's programs divide an (outer, channels, inner) block.
 
-        The block is seen as rows, cut into strips of ``LANES`` entries. A program reads
-        ``depth`` rows of one strip, which is ``bytes_per_lane`` in each lane. A row is
-        a piece of one run (one channel's ``inner`` entries) if runs are long, and
-        otherwise whole samples.
+        The kernel sees the block as rows, and cuts those into strips ``LANES`` entries
+        wide. A program reads ``depth`` rows of one strip, about ``bytes_per_lane`` from
+        each column. There are two layouts.
+
+        ``along_runs`` serves a long inner axis. A run is ``values[i, channel, :]``, and
+        is cut into ``ratio`` rows, so each strip is one channel. Otherwise a row is
+        ``ratio`` whole samples ``values[i]``, which are ``width`` entries together.
         """
         outer, n_channels, inner = values.shape
         # The depth is rounded up to a whole number of steps of HEIGHT rows.
         depth = _ceil_div(bytes_per_lane // values.itemsize, HEIGHT) * HEIGHT
         sample_size = n_channels * inner
 
-        # Going along short runs leaves lanes idle. But going by samples writes a
-        # partial result for each column, which few rows do not repay.
+        # Runs that fill only part of a row leave lanes idle. But rows of samples need a
+        # partial result for each column, which costs too much if there are few samples.
+        # So then runs serve as soon as they fill half a row.
         has_few_rows = 2 * outer < depth
         if _is_long_run(inner) or (2 * inner >= LANES and has_few_rows):
             rows_per_run = _ceil_div(inner, LANES)
@@ -83,8 +87,9 @@ class Walk(NamedTuple):
                 depth=depth,
             )
 
-        # Rows are joined in pairs until they fill whole strips. Once a row fills one
-        # strip, that goes on only while enough rows remain to keep a program busy.
+        # The samples in a row are doubled until its width is a multiple of LANES, so
+        # that no lane is idle. Once the width has reached LANES, the doubling also
+        # stops if it would leave fewer than ``depth`` rows.
         width = sample_size
         n_rows = outer
         while width % LANES and (width < LANES or n_rows >= 2 * depth):
@@ -132,8 +137,10 @@ def extrema(batch: Batch) -> np.ndarray:
     """Return the weight, the minimum and the maximum, in shape (3, n_channels)."""
     xp = devices.namespace(batch.values)
 
+    # Batch.reduce passes each block's slice of channels, which is not needed here.
     def find_block_extrema(block: Block, channels: slice) -> Array:
         reducers = (xp.sum, xp.min, xp.max)
+        # Without shifts, the kernel finds extrema instead of sums.
         return _summarize_block(block, reducers, shifts=None, units=None)
 
     merge = functools.partial(portable.merge_extrema, xp)
@@ -149,7 +156,8 @@ def apply(batch: Batch, affine: Affine, output: Output) -> tuple[Array, bool]:
     xp = devices.namespace(values)
     out = xp.empty(values.shape, dtype=output.dtype, device=devices.device(values))
     # The kernel sets two flags: for overflow, and for NaN in an integer dtype. They are
-    # sent as zeros after the table, which saves a launch to zero them.
+    # appended to the map's flattened (8, channels) table as zeros, so that one copy to
+    # the device also clears them.
     flat_table = devices.move(np.append(affine.table, [0.0, 0.0]), values)
     flags = flat_table[-2:]
     shared_arguments = {
@@ -163,12 +171,14 @@ def apply(batch: Batch, affine: Affine, output: Output) -> tuple[Array, bool]:
         "PLAIN": bool(affine.plain),
         "CLIP": bool(affine.clip),
     }
+    # A box is a tuple of slices, and its block has shape (outer, channels, inner).
     for box in batch.boxes(_block_size(batch)):
         block = batch.block(box)
         # This is a view for any box, so the kernel writes into out.
         block_out = out[box].reshape(block.values.shape)
         arrays = {"x": block.values, "keep": block.keep, "out": block_out}
         first_channel = box[batch.axis].start
+        # The kernel finds parameter k of its channel c at table[k * table_pitch + c].
         arguments = {"table": flat_table[first_channel:], **shared_arguments}
         _start("transform", Walk.over(block.values, TRANSFORM_DEPTH), arrays, arguments)
 
@@ -195,6 +205,8 @@ def _summarize_block(
     xp = devices.namespace(x)
     walk = Walk.over(x, SUMMARY_DEPTH)
     _, n_channels, inner = x.shape
+    # A program is one parallel instance of the kernel, and walk.n_chunks of them share
+    # the same columns. A run is the ``inner`` entries of x[i, channel].
     if walk.along_runs:
         # A program reads one channel, so it combines its own lanes into one result.
         n_partials = walk.n_chunks * n_channels
@@ -215,6 +227,7 @@ def _summarize_block(
     }
     _start("summarize", walk, arrays, arguments)
 
+    # Each row of partial results gets the shape (any, channels, any), like a block.
     partials = partials.reshape(_SUMMARY_ROWS, -1, n_channels, partials_per_run)
     rows = [
         portable.reduce_per_channel(xp, reducer, row_partials)
@@ -229,11 +242,12 @@ def _start(
     arrays: dict[str, Array | None],
     kernel_arguments: dict[str, Any],
 ) -> None:
-    """Start the kernel of this name on a block, with the arguments that all share.
+    """Start the kernel of this name on a block of shape (outer, channels, inner).
 
     ``arrays`` holds the block's values as "x", and by name the other arrays that
     broadcast to it, or None for any that it lacks. ``kernel_arguments`` holds the
-    arguments that only this kernel takes.
+    arguments that only this kernel takes. This adds those that all kernels take: the
+    shape, the strides, and ``walk``, which says how the programs divide the block.
     """
     x: Array = arrays["x"]
     outer, n_channels, inner = x.shape
@@ -264,8 +278,10 @@ def _start(
     }
     multiples = _find_alignment(arguments, full_arrays) if is_dense else {}
 
-    # 32-bit indices take a quarter fewer registers. They must also hold the places of
-    # the idle lanes past the end, the table's rows and the partial results.
+    # 32-bit indices take a quarter fewer registers, so they are used if every index
+    # fits. In order, these bound the offsets in each array, the flat indices and the
+    # row numbers (a program may compute both past the end), and the offsets in the
+    # table of parameters and in the partial results.
     largest_index = max(
         *map(_span, arrays.values()),
         size + HEIGHT * walk.width,
@@ -281,13 +297,16 @@ def _start(
 def _find_alignment(
     arguments: dict[str, Any], full_arrays: dict[str, Array]
 ) -> dict[str, int]:
-    """Return what a kernel's lengths and addresses are divisible by, by their names.
+    """Return a number that each of some kernel arguments is divisible by, by name.
 
-    This lets a thread load or store several entries of the C-ordered ``full_arrays`` at
-    once. The result is empty unless all are divisible, which keeps the variants few.
+    For example, ``{"width": 4, "size": 4, "x": 16}`` promises that two lengths are
+    multiples of 4, and the address of x a multiple of 16. The compiler can then load or
+    store ``_VECTOR`` entries of the C-ordered ``full_arrays`` at once. If any argument
+    is not divisible, the result is empty, since each different result needs a
+    compilation of its own.
     """
     multiples = {"width": _VECTOR, "size": _VECTOR}
-    # A kernel that reads a channel at a time also starts rows at multiples of inner.
+    # With RUNS, the kernel reads each x[i, channel, :] apart, at a multiple of inner.
     if arguments["RUNS"]:
         multiples["inner"] = _VECTOR
     if any(arguments[name] % _VECTOR for name in multiples):
@@ -327,6 +346,8 @@ def _block_size(batch: Batch) -> int:
     weights, or partial results.
     """
     values = batch.values
+    # copies_marks says that the mask or the weights may be copied, and has_block_view
+    # that the values can be reshaped to (outer, channels, inner) without a copy.
     needs_copies = batch.copies_marks or not batch.has_block_view(values)
     sample_size = int(np.prod(values.shape[batch.axis :]))
     inner = sample_size // batch.channels

@@ -64,7 +64,11 @@ cdef enum:
 cdef inline Py_ssize_t find_lane_channel(
     const Tile* tile, Py_ssize_t lane
 ) noexcept nogil:
-    """Return the channel of the block to which this lane of the tile belongs."""
+    """Return the channel of the tile's entry at the flat index `lane`.
+
+    The tile is a (rows, channels, steps) piece of the data, in C order, whose channels
+    begin at tile.channel.
+    """
     return tile.channel + (lane // tile.n_steps) % tile.n_channels
 
 
@@ -78,14 +82,18 @@ cdef void bin_strip(
 ) noexcept nogil:
     """Add each entry of the channels of `first_tile` to its bin in their histograms.
 
-    The high bits of an entry, once it is centered and scaled, name a bucket. The next
-    bits choose among that bucket's bins. Work goes in tiles of consecutive entries, and
-    each place in a tile (a lane) keeps to one channel.
+    `values` has shape (rows, channels, steps), and is read in tiles of consecutive
+    entries. Place i of every tile, called lane i, belongs to the same channel.
 
-    The rows of job.parameters are the centers, the scales, and `n_ties` frequent values
-    with a bin each. An entry of `buckets` holds the bucket's first bin in its high 16
-    bits, and its number of bins in the low ones. Each stage is a loop of its own, so
-    that all but the look-ups vectorize.
+    An entry finds its bin in two steps. It is centered, scaled and turned into an
+    integer key that sorts alike, whose high bits name a bucket: a coarse range of
+    values. The next 16 bits choose among that bucket's bins. An entry of `buckets`
+    holds the bucket's first bin in its high 16 bits, and its number of bins in the low
+    ones.
+
+    The rows of job.parameters are the centers, the scales, and `n_ties` frequent
+    values. An entry that equals frequent value k goes to bin k instead. Each stage is a
+    loop of its own, so that all but the look-ups vectorize.
     """
     cdef real[LANES] centers, scales, entries
     cdef real[TIE_BINS][LANES] tie_values
@@ -112,7 +120,7 @@ cdef void bin_strip(
         weight_scratch[lane] = 1  # These are the weights if the job has none.
 
     while has_tile:
-        # The rows may lie apart. If they do not, they are copied as one.
+        # The tile is copied into `entries` row by row, or at once if it is contiguous.
         start = locate_entry(values, tile.row, tile.channel, tile.step)
         n_rows = tile.n_rows
         row_size = tile.n_channels * tile.n_steps
@@ -153,6 +161,8 @@ cdef void bin_strip(
             NORMKIT_PREFETCH(later_row)
             NORMKIT_PREFETCH(later_row + row_bytes - 1)
             for lane in range(row * row_size, (row + 1) * row_size):
+                # These update the bin's total weight, minimum and maximum. Weights come
+                # only with float64 bins.
                 if real is float:
                     normkit_bin_float(bins + places[lane], entries[lane])
                 else:
@@ -169,12 +179,17 @@ def fill_bins(
     const uint32_t[:, ::1] buckets,
     bins,
 ):
-    """Add a 3-D float block, each of whose rows is contiguous, to bins of its dtype.
+    """Add the entries of `values` to `bins`, which holds a histogram for each channel.
 
-    With weights, that must be float64. `parameters` has a column for each channel. A
-    value's bucket comes from (value - parameters[0]) * parameters[1]. Its entry of
-    `buckets` holds its first bin in the high 16 bits, and its number of bins in the low
-    ones. A value that equals parameters[2 + k] goes to bin k instead.
+    `values` has shape (rows, channels, steps), and each row is contiguous. `bins` has
+    shape (channels, BINS_PER_CHANNEL, 4). Both are float32 or both float64, and they
+    must be float64 if `weight` is not None.
+
+    `parameters` has a column for each channel. The high bits of
+    `(value - parameters[0]) * parameters[1]` name a bucket: a coarse range of values
+    that is divided into bins. buckets[channel, bucket] holds its first bin in the high
+    16 bits, and its number of bins in the low ones. The other rows of `parameters` are
+    frequent values (ties): a value equal to parameters[2 + k] goes to bin k instead.
     """
     cdef Job job
     cdef StridedArray array
@@ -187,11 +202,12 @@ def fill_bins(
     cdef const uint32_t* table = &buckets[0, 0]
     cdef uint32_t n_ties = parameters.shape[0] - 2
     cdef Tile first_tile
-    acquire_strided(&job.mask, None)
+    acquire_strided(&job.mask, None)  # This records that there is no mask.
     plan_tiles(&job, shape)
     job.is_marked = weight is not None
     job.parameters = &parameters[0, 0]
     with nogil:
+        # A strip is as many channels as the kernel takes at once, in all rows.
         for strip in range(count_strips(&job)):
             first_tile = make_first_tile(&job, strip)
             if value_buffer.view.itemsize == 4:
@@ -201,7 +217,11 @@ def fill_bins(
 
 
 def count_bytes(const uint8_t[:, :, ::1] values, uint32_t[:, ::1] counts):
-    """Add 1 to counts[channel, value] for each entry of a 3-D block of bytes."""
+    """Add 1 to counts[channel, value] for each entry of a 3-D block of bytes.
+
+    `values` has shape (rows, channels, steps). It is read a few channels (a strip) at a
+    time, and each strip in pieces (tiles) of up to LANES consecutive entries.
+    """
     cdef uint32_t[LANES] channel_starts
     cdef Job job
     cdef Tile tile
@@ -236,9 +256,10 @@ def summarize_bins(
 ):
     """Turn each channel's histogram into `knots`: sorted values with their ranks.
 
-    The knots are the channel's minimum, and the maxima of some bins. The bins' weights
-    are in units of `bin_unit`, and `shares` are the fractions of the total weight at
-    which knots are wanted.
+    `bins` has shape (channels, bins, 4), in rising order. A bin holds its total weight,
+    and the maxima of -weight, -value and value over its entries. Its weights were
+    divided by `bin_unit`. The knots are the channel's minimum, and the maxima of the
+    bins near the given `shares` of the total weight.
 
     The four rows of `out` get each channel's unit (the weight that counts as one
     entry), its slack (the most weight between two knots), the most weight in a bin of
@@ -253,19 +274,21 @@ def summarize_bins(
     cdef bint is_mixed
     with nogil:
         for channel in range(bins.shape[0]):
-            # The range of the weights in the bins that are not empty sets the unit.
+            # The unit depends on the lightest entry and the heaviest bin. Without
+            # weights, these starting values give a unit of 1.
             lightest = INFINITY
             heaviest = 0
             if is_weighted:
                 for index in range(bins.shape[1]):
                     minimum = -bins[channel, index, BIN_NEGATED_MINIMUM]
-                    if minimum <= bins[channel, index, BIN_MAXIMUM]:
+                    if minimum <= bins[channel, index, BIN_MAXIMUM]:  # It is not empty.
                         weight = -bins[channel, index, BIN_NEGATED_LIGHTEST]
                         lightest = min(lightest, weight)
                         heaviest = max(heaviest, bins[channel, index, BIN_WEIGHT])
             unit = choose_rank_unit(bin_unit * lightest, bin_unit * heaviest)
             to_units = bin_unit / unit
 
+            # This lists each bin's maximum with the weight up to and including it.
             size = 0
             n_distinct = 0
             total_weight = 0
@@ -275,8 +298,9 @@ def summarize_bins(
                 maximum = bins[channel, index, BIN_MAXIMUM]
                 if minimum > maximum:  # The bin is empty.
                     continue
-                # Of the weight of a bin of unequal values, only the least possible, one
-                # unit, is known to be at each end.
+                # A mixed bin holds unequal values. All that is known is that at least
+                # one entry, of weight 1 in units, lies at each of its ends. If the
+                # first bin is mixed, the channel's minimum is listed before it.
                 is_mixed = minimum < maximum
                 if is_mixed and size == 0:
                     values[0] = minimum
@@ -287,7 +311,8 @@ def summarize_bins(
                 total_weight += weight * to_units
                 values[size] = maximum
                 cumulative[size] = total_weight
-                own_weights[size] = is_mixed  # A 0 stands for all of the bin's weight.
+                # For choose_knots, 0 means that the bin's whole weight is at the value.
+                own_weights[size] = is_mixed
                 max_mixed_weight = max(max_mixed_weight, weight * own_weights[size])
                 n_distinct += 1 + is_mixed
                 size += 1

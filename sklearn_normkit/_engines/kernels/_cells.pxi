@@ -43,9 +43,10 @@ cdef inline double read_entry_weight(
 # Sums and extrema ---------------------------------------------------------------
 
 cdef inline void add_compensated(double* total, double term) noexcept nogil:
-    """Add a term to total[0], and the rounding error to total[TO_ROUNDING_ERROR].
+    """Add `term` to total[0], and keep what rounding loses in a second sum.
 
-    This is compensated summation: over millions of terms, a simple sum would drift.
+    That second sum lies at the fixed offset TO_ROUNDING_ERROR after the first. This is
+    compensated summation: over millions of terms, a simple sum would drift.
     """
     cdef double before = total[0]
     total[0] = before + term
@@ -53,7 +54,12 @@ cdef inline void add_compensated(double* total, double term) noexcept nogil:
 
 
 cdef inline Py_ssize_t choose_layer_size(Py_ssize_t run_size) noexcept nogil:
-    """Return the size of each layer of a run, or 0 if it is too short for layers."""
+    """Return the row length for viewing `run_size` entries as a matrix of LAYERS rows.
+
+    Callers reduce the columns of that matrix side by side, which vectorizes, and take
+    the remaining entries one by one. With 8 rows, 100 entries give the length 12, and 4
+    remain. The result is 0 if there are too few entries to gain from vectors.
+    """
     if run_size < MIN_VECTOR_RUN:
         return 0
     return run_size // LAYERS
@@ -68,18 +74,20 @@ cdef inline bint sum_run(
 ) noexcept nogil:
     """Add the sums of w, w * d and w * d * d over up to LANES entries to `tally`.
 
-    Here w is an entry's weight, and d is the entry minus `shift`.
+    Here w is an entry's weight, and d is the entry minus `shift`. `tally` is the record
+    of running totals for the channel and group that the entries belong to.
 
-    With weights, NaN is left out. If `weights` is NULL, each entry weighs 1, and a NaN
-    may make this add nothing and return False: call it again with weights of 1.
+    With weights, NaN is left out, and it returns True. If `weights` is NULL, each entry
+    weighs 1 and a faster loop runs, which cannot skip NaN. If its sum is NaN, this adds
+    nothing and returns False: call it again with weights of 1.
     """
     cdef double[MAX_LAYER_SIZE] lane_weights, lane_sums, lane_squares
     cdef Py_ssize_t lane, layer, index
     cdef Py_ssize_t layer_size = choose_layer_size(size)
     cdef double deviation, weight, total_weight, total, squares
 
-    # The entries are viewed as a (LAYERS, layer_size) matrix, whose columns (lanes) are
-    # reduced side by side so that the loop vectorizes.
+    # The entries are viewed as a matrix of LAYERS rows and layer_size columns. The
+    # columns (lanes) are reduced side by side, so that the loop vectorizes.
     if weights == NULL:
         for lane in range(layer_size):
             total = 0
@@ -113,7 +121,7 @@ cdef inline bint sum_run(
     if weights == NULL and is_nan(total):
         return False
 
-    # The entries that the layers left over go one by one.
+    # The entries that did not fit in the matrix go one by one.
     for index in range(layer_size * LAYERS, size):
         deviation = entries[index] - shift
         weight = 1 if weights == NULL else weights[index]
@@ -136,16 +144,17 @@ cdef inline void find_run_extrema(
 ) noexcept nogil:
     """Update the weight, minimum and maximum in `tally` with up to LANES entries.
 
-    NaN and entries of weight 0 are left out. The argument `nan` must be NaN: adding it
-    leaves an entry out without a branch.
+    `tally` is the record of running results for the channel and group that the entries
+    belong to. NaN and entries of weight 0 are left out. The argument `nan` must be NaN:
+    adding it leaves an entry out without a branch.
     """
     cdef double[MAX_LAYER_SIZE] lane_weights, lane_minima, lane_maxima
     cdef Py_ssize_t lane, layer, index
     cdef Py_ssize_t layer_size = choose_layer_size(size)
     cdef double value, weight, total_weight, minimum, maximum
 
-    # The entries are viewed as a (LAYERS, layer_size) matrix, whose columns (lanes) are
-    # reduced side by side so that the loop vectorizes.
+    # The entries are viewed as a matrix of LAYERS rows and layer_size columns. The
+    # columns (lanes) are reduced side by side, so that the loop vectorizes.
     for lane in range(layer_size):
         total_weight = 0
         minimum = INFINITY
@@ -169,7 +178,7 @@ cdef inline void find_run_extrema(
         minimum = min(minimum, lane_minima[lane])
         maximum = max(maximum, lane_maxima[lane])
 
-    # The entries that the layers left over go one by one.
+    # The entries that did not fit in the matrix go one by one.
     for index in range(layer_size * LAYERS, size):
         value = entries[index]
         if not is_nan(value) and weights[index] > 0:
@@ -184,8 +193,10 @@ cdef inline void find_run_extrema(
 cdef void tally_runs(const Job* job, const number* values) noexcept nogil:
     """Update the sums or extrema in job.out from a (rows, channels, steps) block.
 
-    job.out has one record of results, a tally, for each pair of a group and a channel
-    (a cell). The steps of one channel of one row are read in tiles of up to LANES.
+    job.groups gives the group of each row, and a cell is one channel of one group.
+    job.out has a record of TALLY_SIZE running results (a tally) for each cell, and for
+    sums job.parameters has the shift to subtract from its values. Each values[row,
+    channel, :] is read in pieces (tiles) of up to LANES entries.
     """
     cdef double[MARK_LANES] weight_scratch
     cdef const double* weights = weight_scratch
@@ -215,13 +226,15 @@ cdef void tally_runs(const Job* job, const number* values) noexcept nogil:
                     <const char*> values + RUN_PREFETCH_BYTES,
                     tile.size * sizeof(number),
                 )
+                # is_marked says that there is a mask or weights.
                 if job.is_marked:
                     weights = read_weights(weight_scratch, job, &tile)
                 if job.task == EXTREMA:
                     find_run_extrema(tally, values, weights, tile.size, job.nan_fill)
                 else:
                     shift = job.parameters[cell]
-                    # The sum without weights is faster, but gives up at NaN.
+                    # Unless weights are needed, the faster sum without them is tried
+                    # first. It adds nothing and returns False if it meets NaN.
                     if job.is_marked or not sum_run(
                         tally, values, NULL, tile.size, shift
                     ):
@@ -274,13 +287,17 @@ cdef void sum_column(const Job* job, const number* values) noexcept nogil:
 cdef void tally_table(const Job job, const number* values) noexcept nogil:
     """Update the sums or extrema in job.out from a (rows, channels) table.
 
-    job.out has one record of results, a tally, for each pair of a group and a channel
-    (a cell). The job is passed by value, so that the compiler knows that writing
-    results cannot change its fields, and need not reload them.
+    job.groups gives the group of each row, and a cell is one channel of one group.
+    job.out has a record of TALLY_SIZE running results (a tally) for each cell, and for
+    sums job.parameters has the shift to subtract from its values.
+
+    The job is passed by value, so that the compiler knows that writing results cannot
+    change its fields, and need not reload them.
     """
     cdef double* tally
     cdef double deviation, value, weight
     cdef Py_ssize_t row, channel, cell
+    # One column without a mask or weights has a faster loop.
     if job.task == SUMS and job.n_channels == 1 and not job.is_marked:
         sum_column(&job, values)
         return
@@ -364,11 +381,11 @@ cdef inline bint map_run(
     Py_ssize_t size,
     const double* parameters,
 ) noexcept nogil:
-    """Map `size` entries from one source interval to its target, into `out`.
+    """Map `size` entries linearly from a source interval onto a target, into `out`.
 
-    `parameters` points at the top of this map's column in a table job.n_cells wide. A
-    plain map is only (value - origin) / width. It returns whether any magnitude, before
-    clipping, was above job.limit.
+    parameters[k * job.n_cells] is field k of the two intervals, such as SOURCE_ORIGIN.
+    If job.is_plain, the map is only (value - origin) / width. NaN becomes job.nan_fill.
+    It returns whether any result's magnitude, before clipping, was above job.limit.
     """
     cdef Py_ssize_t index
     cdef Py_ssize_t n_cells = job.n_cells
@@ -383,6 +400,7 @@ cdef inline bint map_run(
     cdef int64_t is_over_limit = 0  # It is as wide as a double, to vectorize with them.
 
     if job.is_plain:
+        # Multiplying is faster, but returns False unless it matches the division.
         if real is float and size >= MIN_VECTOR_RUN:
             if scale_run_by_reciprocals(entries, out, size, origin, width):
                 return False  # Every result is a finite float32.
@@ -394,7 +412,8 @@ cdef inline bint map_run(
         return is_over_limit
 
     unit = parameters[SOURCE_UNIT * n_cells]
-    # Units are powers of two that prevent overflow, so the reciprocal is exact.
+    # An interval with huge ends is stored multiplied by its unit, to prevent overflow.
+    # A unit is a power of two, so this reciprocal is exact.
     target_factor = 1 / parameters[TARGET_UNIT * n_cells]
     target_origin = parameters[TARGET_ORIGIN * n_cells]
     target_width = parameters[TARGET_WIDTH * n_cells]
@@ -403,7 +422,8 @@ cdef inline bint map_run(
         value = entries[index]
         fraction = (value * unit - origin) / width
         result = fraction * target_width + target_origin
-        # Rounding must not make the source's far end miss the target's.
+        # end_correction is what rounding took from the target's origin + width. Adding
+        # it maps the source's far end exactly onto the target's.
         result += end_correction if fraction == 1 else 0
         result *= target_factor
         is_over_limit |= fabs(result) > limit
@@ -419,6 +439,7 @@ cdef inline void fill_hidden(
     """Write `fill` over each of `size` results whose flag in `keep` is 0."""
     cdef real written
     cdef Py_ssize_t index
+    # Always loading and storing, with no branch, lets the loop vectorize.
     for index in range(size):
         written = out[index]
         out[index] = written if keep[index * keep_stride] else fill
@@ -461,6 +482,10 @@ cdef bint map_column(const Job* job, const number* values, real* out) noexcept n
 cdef bint map_cells(const Job job, const number* values, real* out) noexcept nogil:
     """Apply to each entry the affine map of its group and channel, and write to `out`.
 
+    `values` has shape (rows, channels, steps), and job.groups gives the group of each
+    row. job.parameters has a row for each field of a map, such as SOURCE_ORIGIN, and
+    job.n_cells columns: one for each channel of each group.
+
     Masked entries become job.hidden_fill. It returns whether any magnitude, before
     clipping, was above job.limit. The job is passed by value, so that the compiler
     knows that writing results cannot change its fields, and need not reload them.
@@ -472,7 +497,8 @@ cdef bint map_cells(const Job job, const number* values, real* out) noexcept nog
     cdef double origin, width, result
     cdef real fill = <real> job.hidden_fill
     cdef bint is_over_limit = False
-    # A plain map is only (value - origin) / width, and a table has one step.
+    # A plain map is only (value - origin) / width, and a table is data with one step.
+    # job.is_marked says that there is a mask.
     cdef bint is_plain_table = job.is_plain and job.n_steps == 1
     if is_plain_table and job.n_channels == 1 and not job.is_marked:
         return map_column(&job, values, out)
@@ -481,7 +507,7 @@ cdef bint map_cells(const Job job, const number* values, real* out) noexcept nog
         for channel in range(job.n_channels):
             parameters = job.parameters + job.groups[row] * job.n_channels + channel
             if is_plain_table:
-                # Setting up map_run would take longer than this one division.
+                # map_run maps all the steps of a channel, and is slow for just one.
                 origin = parameters[SOURCE_ORIGIN * job.n_cells]
                 width = parameters[SOURCE_WIDTH * job.n_cells]
                 result = (values[0] - origin) / width

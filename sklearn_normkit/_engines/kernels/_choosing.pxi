@@ -12,10 +12,11 @@ cdef enum:
 
 
 cdef inline double choose_rank_unit(double lightest, double heaviest) noexcept nogil:
-    """Return the weight that counts as one entry in a rank.
+    """Return the weight that counts as one entry when values are ranked for quantiles.
 
-    That is 1, or the lightest weight if it is less. But it is never so small that the
-    heaviest weight would count as more than 2**60 entries.
+    The arguments are the smallest and the largest weight. The result is 1, or
+    `lightest` if that is less: weights of 0.25 and 1 count as 1 and 4 entries. But it
+    is never so small that `heaviest` would count as more than 2**60 entries.
     """
     return max(min(lightest, 1), heaviest / 2.0 ** 60)
 
@@ -32,16 +33,23 @@ cdef inline bint has_infinite_end(
 cdef inline Py_ssize_t space_by_rank(
     const double* cumulative, Py_ssize_t size, const double* shares, Py_ssize_t* spaced
 ) noexcept nogil:
-    """Write to `spaced` the indices at which the cumulative weight reaches each share
-    of its total, without repeats. Return the number of gaps between those indices."""
+    """Write to `spaced` the indices where `cumulative` reaches shares of its total.
+
+    `cumulative` is the running total of `size` weights, and `shares` rises from 0 to 1.
+    This is np.unique(np.searchsorted(cumulative, shares * cumulative[-1])), except that
+    the last index is always size - 1. It returns the number of gaps between the
+    indices, which is one less than their number.
+    """
     cdef double total_weight = cumulative[size - 1]
     cdef Py_ssize_t knot
     cdef Py_ssize_t index = 0
     cdef Py_ssize_t n_gaps = 0
     spaced[0] = 0
-    # Room is left for the indices that cut_gap adds later.
+    # The caller wants up to TARGET_KNOTS indices in all, and later adds CUTS_PER_GAP to
+    # each of WORST_GAPS gaps. `shares` has one entry for each of the others.
     for knot in range(1, TARGET_KNOTS - WORST_GAPS * CUTS_PER_GAP):
-        # The last share takes the maximum, even if its weight is lost in rounding.
+        # A share of 1 goes on to the last index, even if the last weights are too small
+        # to have changed the running total.
         while index < size - 1 and (
             cumulative[index] < shares[knot] * total_weight or shares[knot] >= 1
         ):
@@ -60,10 +68,16 @@ cdef inline double measure_gap_harm(
     Py_ssize_t gap,
     Py_ssize_t n_gaps,
 ) noexcept nogil:
-    """Return how badly the values between spaced[gap] and spaced[gap + 1] interpolate.
+    """Return a score for how badly interpolating across one gap would estimate ranks.
 
-    That is their share of the weight, times the logarithm of how much wider the gap is
-    than its narrower neighbour. It is 0 if the gap is no wider, or holds no value.
+    `values` is sorted, and `cumulative` is the running total of their weights. `spaced`
+    holds the indices of the values that are kept, and the gap lies between spaced[gap]
+    and spaced[gap + 1]. A gap much wider than a neighbour suggests the edge of a
+    cluster, where values are not spread evenly.
+
+    The score is the share of the weight that lies inside the gap, times the logarithm
+    of its width over its narrower neighbour's. It is 0 if the gap is no wider, or holds
+    no value.
     """
     cdef Py_ssize_t start = spaced[gap]
     cdef Py_ssize_t end = spaced[gap + 1]
@@ -89,8 +103,10 @@ cdef Py_ssize_t cut_gap(
 ) noexcept nogil:
     """Append to `chosen` up to CUTS_PER_GAP indices, evenly between `start` and `end`.
 
-    The two cuts around the widest jump between neighbouring values move onto its two
-    sides. It returns the new length of `chosen`.
+    Of the sorted `values` in that range, the two neighbours that lie farthest apart are
+    values[jump] and values[jump + 1]. The even cuts just before and after them are
+    moved onto those two indices, since interpolating across the jump would be far off.
+    It returns the new length of `chosen`, which was `n_chosen`.
     """
     cdef Py_ssize_t index, cut
     cdef Py_ssize_t n_parts = CUTS_PER_GAP + 1
@@ -98,6 +114,7 @@ cdef Py_ssize_t cut_gap(
     for index in range(start, end):
         if values[index + 1] - values[index] > values[jump + 1] - values[jump]:
             jump = index
+    # Cuts count from 1, so this is 0 if the jump comes before the first cut.
     cdef Py_ssize_t cut_before_jump = (jump - start) * n_parts // (end - start)
     for cut in range(1, n_parts):
         if cut == cut_before_jump:
@@ -106,6 +123,7 @@ cdef Py_ssize_t cut_gap(
             index = jump + 1
         else:
             index = start + (end - start) * cut // n_parts
+        # This skips a repeated index, and `end`, which the caller appends.
         if chosen[n_chosen - 1] < index < end:
             chosen[n_chosen] = index
             n_chosen += 1
@@ -119,8 +137,13 @@ cdef Py_ssize_t choose_indices(
     const double* shares,
     Py_ssize_t* chosen,
 ) noexcept nogil:
-    """Write to `chosen` the rising indices of up to TARGET_KNOTS of the sorted values,
-    and return how many. They are spaced by rank, with more in the worst gaps."""
+    """Choose up to TARGET_KNOTS of the sorted `values` to stand for all in quantiles.
+
+    `cumulative` is the running total of their weights. First come the values at the
+    given `shares` of the total weight. Then more are added inside up to WORST_GAPS of
+    the gaps between those: the gaps across which interpolation would err most. It
+    writes the rising indices to `chosen`, and returns how many there are.
+    """
     cdef Py_ssize_t[MAX_KNOTS] spaced
     cdef uint32_t[TARGET_KNOTS] harms
     cdef Py_ssize_t gap
@@ -132,10 +155,10 @@ cdef Py_ssize_t choose_indices(
         harms[gap] = make_sort_key(
             measure_gap_harm(values, cumulative, total_weight, spaced, gap, n_gaps)
         )
-    # A gap is cut if it is among the worst, and does any harm at all.
+    # A gap is cut if its harm is among the WORST_GAPS largest, and is above 0.
     cdef Py_ssize_t n_uncut = max(n_gaps - WORST_GAPS, 0)
     cdef uint32_t min_harm = find_key_at_rank(harms, n_gaps, n_uncut)
-    min_harm = max(min_harm, make_sort_key(0) + 1)
+    min_harm = max(min_harm, make_sort_key(0) + 1)  # This is the least key above 0.
 
     cdef Py_ssize_t n_cut = 0
     cdef Py_ssize_t n_chosen = 1
@@ -158,14 +181,18 @@ cdef double choose_knots(
     Knots knots,
     Py_ssize_t width,
 ) noexcept nogil:
-    """Keep some of `size` distinct, sorted values as knots, each with its rank.
+    """Append some of `size` distinct, sorted values to `knots`, each with its rank.
 
-    All are kept if they fit, and otherwise those near the given `shares` of the weight.
-    It returns the slack: the most weight that lies between two knots.
+    A knot is a data value that a quantile summary keeps, with its rank: the weight of
+    the smaller values. Up to MAX_KNOTS values are all kept. Of more, those near the
+    given `shares` of the total weight are kept. The rest of the `width` places are
+    filled with infinity. It returns the slack: the most weight that lies between two
+    knots.
 
-    `cumulative` is the weight up to and including each value, and `own_weights` the
-    weight that is known to be at it. Where that is 0, or the array is NULL, all the
-    weight since the previous value is at this one.
+    `cumulative` is the weight up to and including each value. If values[i] is the
+    maximum of a bin of unequal values, own_weights[i] is the part of the bin's weight
+    that is known to be at that maximum. If it is 0, or the array is NULL, all of
+    cumulative[i] - cumulative[i - 1] is at values[i].
     """
     cdef Py_ssize_t[MAX_KNOTS] chosen
     cdef Py_ssize_t knot, index, n_chosen
@@ -187,6 +214,7 @@ cdef double choose_knots(
         below = cumulative[index - 1] if index > 0 else 0
         if own_weights != NULL and own_weights[index] != 0:
             below = max(cumulative[index] - own_weights[index], below)
+        # `over` and `under` are error bounds on the rank, which start at 0.
         append_knot(
             &knots,
             value=values[index] + 0.0,  # The addition turns -0 into 0.

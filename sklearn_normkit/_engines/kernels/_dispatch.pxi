@@ -12,9 +12,11 @@ NO_MASK_OPTIONS = (False, None)
 
 
 cdef void run_on_cells(Job* job, const number* values) noexcept nogil:
-    """Do the job's task on a block whose rows are in groups.
+    """Do the job's task with separate results or parameters for each group of rows.
 
-    A map sets job.peak to infinity if a result was above job.limit, and otherwise to 0.
+    job.groups gives the group of each row, and a cell is one channel of one group. The
+    MAP tasks transform the values. They report overflow in job.peak, which is infinity
+    if a result's magnitude was above job.limit, and otherwise 0.
     """
     cdef bint is_over_limit
     if job.task == MAP_TO_FLOAT:
@@ -25,7 +27,7 @@ cdef void run_on_cells(Job* job, const number* values) noexcept nogil:
         job.peak = INFINITY if is_over_limit else 0
     elif job.task == FIRST_VALUES:
         fill_first_values(job, values)
-    elif job.n_steps == 1:
+    elif job.n_steps == 1:  # The tasks left are SUMS and EXTREMA, which both tally.
         tally_table(job[0], values)
     else:
         tally_runs(job, values)
@@ -34,8 +36,9 @@ cdef void run_on_cells(Job* job, const number* values) noexcept nogil:
 cdef void run_on_strips(Job* job, const number* values) noexcept nogil:
     """Do the job's task by the fastest kernel that can, a strip at a time.
 
-    A strip is as many channels as fit in one tile, in all rows. job.is_marked says that
-    there is a mask, padding or weights.
+    A strip is as many channels as a kernel's inner loop covers at once, in all rows.
+    job.is_marked says that there is a mask, padding or weights. Tests of `number`, the
+    type of the values, are decided at compile time.
     """
     cdef Py_ssize_t strip
     cdef Tile first_tile
@@ -47,22 +50,30 @@ cdef void run_on_strips(Job* job, const number* values) noexcept nogil:
         elif job.task == MAP_TO_DOUBLE:
             map_strip(job, values, <double*> job.out, first_tile)
         elif job.task == EXTREMA:
-            # Integers have no NaN to put in the place of masked entries.
+            # The faster find_strip_extrema takes no weights. It masks entries by making
+            # them NaN, so it cannot mask integers either.
             if has_weights or (job.is_marked and number not in real):
                 find_weighted_strip_extrema(job, values, first_tile)
             else:
                 find_strip_extrema(job, values, first_tile)
-        elif number is uint8_t and not job.is_marked:
+        elif number is uint8_t and not job.is_marked:  # From here on, the task is SUMS.
             sum_byte_strip(job, <const uint8_t*> values, first_tile)
         elif has_only_row_weights(job):
             sum_row_weighted_strip(job, values, first_tile)
         elif has_weights or not sum_strip(job, values, first_tile):
-            # sum_strip does nothing if the entries' type cannot hold the shifts.
+            # Without weights, the test above has tried the faster sum_strip. That
+            # returns False, and adds nothing, if the entries' type cannot hold the
+            # shifts that it puts in the place of skipped entries.
             sum_weighted_strip(job, values, first_tile)
 
 
 cdef void run_typed_slab(Job* job, const number* values) noexcept nogil:
-    """Do the job's task on its current rows, whose values now have their C type."""
+    """Do the job's task on its current rows, whose values now have their C type.
+
+    If job.groups assigns the rows to groups, each channel of each group (a cell) is
+    treated separately. Otherwise all rows go together, a few channels (a strip) at a
+    time.
+    """
     if job.groups != NULL:
         run_on_cells(job, values)
     else:
@@ -113,9 +124,10 @@ cdef void run_slabs(Job* job, Py_UCS4 kind) noexcept nogil:
     `kind` is NumPy's dtype.kind.
 
     Padding is the (row, step) positions at which every channel holds the padding value.
-    Normally a slab's mask is built before the kernel runs. With `hides_each_entry`, the
-    kernel instead skips every entry of that value, and those that were not padding are
-    added back at the end.
+    To find it, each entry that differs from that value is flagged, and the flags are
+    ORed over the channels. Normally that makes the slab's mask before the kernel runs.
+    With `hides_each_entry`, the kernel instead skips every entry of that value, and the
+    skipped entries that were not padding are added to the sums at the end.
     """
     cdef Py_ssize_t rows_left = job.n_rows
     cdef Py_ssize_t n_real_positions = 0
@@ -123,6 +135,7 @@ cdef void run_slabs(Job* job, Py_UCS4 kind) noexcept nogil:
     cdef uint8_t* flags = <uint8_t*> job.mask.data
     cdef bint is_padded = job.padding.value != NULL
     while True:
+        # The kernels see only the current slab, so job.n_rows becomes its length.
         job.n_rows = min(job.slab_rows, rows_left)
         size = count_entries(job)
         if is_padded and not job.padding.hides_each_entry:
@@ -151,13 +164,16 @@ cdef run_job(
     groups=None,
     mask_options=NO_MASK_OPTIONS,
 ):
-    """Complete a job from these arrays, and run it without the GIL.
+    """Fill in the rest of `job` from these arrays, and run its task without the GIL.
 
-    The caller has set the task, and the fields that only that task reads. `parameters`
-    has a column for each channel, or for each pair of a group and a channel (a cell) if
-    `groups` gives each row's group. The mask, the weights and the groups may be None.
+    The caller has set job.task, and the fields that only that task reads. `values` has
+    shape (rows, channels) or (rows, channels, steps). `parameters` has a column for
+    each channel, or for each pair of a group and a channel (a cell) if `groups` gives
+    each row's group. The mask, the weights and the groups may be None.
+
     `mask_options` is a pair: whether the mask is inverted, and the padding value as a
-    0-D array or None.
+    0-D array or None. A (row, step) position is left out as padding if every channel
+    holds that value.
     """
     mask_is_inverted, padding_value = mask_options
     # Each buffer has a name so that its memory is held until the function returns.
@@ -195,7 +211,8 @@ cdef run_job(
             value=padding_buffer.view.buf,
             value_as_double=float(padding_value),
             ignores_sign=kind == "f" and padding_value == 0,
-            # Unweighted sums can skip every entry of that value, and be fixed later.
+            # Unweighted sums take a shortcut: they skip every entry of that value, and
+            # run_slabs adds back those that were not padding.
             hides_each_entry=job.task == SUMS and weight is None and not job.skip_nan,
         )
     plan_slabs(job)
@@ -203,8 +220,9 @@ cdef run_job(
     cdef Py_ssize_t row_size = job.n_channels * job.n_steps
     cdef char* flags
     if padding_value is not None:
-        # The mask becomes a buffer that run_slabs fills for each slab of rows. Its
-        # flags are counted eight at a time, which may read past the last.
+        # The mask becomes a buffer that run_slabs fills for each slab of rows. The
+        # first channel's flags serve all channels, hence the stride of 0. Flags are
+        # read eight at a time, so there are 8 spare bytes.
         flag_buffer = bytearray(job.slab_rows * row_size + 8)
         flags = flag_buffer
         job.mask = StridedArray(

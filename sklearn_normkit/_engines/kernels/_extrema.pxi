@@ -11,9 +11,11 @@ cdef void find_strip_extrema(
 ) noexcept nogil:
     """Update job.out with the count, minimum and maximum of a strip of channels.
 
-    A strip is the channels of `first_tile`, in all rows. It is read in tiles of
-    consecutive entries, and each place in a tile (a lane) keeps to one channel.
-    Draining adds the lanes' running sums to their channels' totals.
+    Those are the three rows of job.out. `values` has shape (rows, channels, steps), and
+    the strip is the channels of `first_tile`, in all rows. It is read in tiles of
+    consecutive entries. Place i of every tile, called lane i, belongs to the same
+    channel. drain_sums adds each lane's running sum to its channel's total, and zeroes
+    the lane.
 
     It compares in the entries' own type, and takes no weights. Only floats may have a
     mask, because masked entries are replaced by NaN, which loses every comparison.
@@ -28,6 +30,9 @@ cdef void find_strip_extrema(
     cdef number value
     cdef bint has_tile = True
 
+    # A tile's span is its size plus any spare lanes that fill its last vector.
+    # `number in real` is true if the entries are floats, and is decided at compile
+    # time.
     for lane in range(first_tile.span):
         absent_counts[lane] = 0
         if number in real:
@@ -41,7 +46,7 @@ cdef void find_strip_extrema(
 
     while has_tile:
         entries = read_tile(job, values, &tile, half_scratch)
-        if number in real and job.is_marked:
+        if number in real and job.is_marked:  # There is a mask or padding.
             entries = replace_hidden(job, entries, &tile, nans, hidden_scratch, NULL)
         prefetch_later_tile(job, values, tile)
         for lane in range(tile.span):
@@ -49,7 +54,7 @@ cdef void find_strip_extrema(
             minima[lane] = value if value < minima[lane] else minima[lane]
             maxima[lane] = value if value > maxima[lane] else maxima[lane]
             if number in real:
-                # These count downwards, to be taken off the count of every entry.
+                # These count downwards, since count_every_entry adds all entries.
                 absent_counts[lane] -= <number> 1 if is_nan(value) else <number> 0
         has_tile = advance_tile(job, &tile)
         n_tiles += 1
@@ -68,9 +73,11 @@ cdef void find_weighted_strip_extrema(
 ) noexcept nogil:
     """Update job.out with the weight, minimum and maximum of a strip of channels.
 
-    A strip is the channels of `first_tile`, in all rows. It is read in tiles of
-    consecutive entries, and each place in a tile (a lane) keeps to one channel.
-    Draining adds the lanes' running sums to their channels' totals.
+    Those are the three rows of job.out. `values` has shape (rows, channels, steps), and
+    the strip is the channels of `first_tile`, in all rows. It is read in tiles of
+    consecutive entries. Place i of every tile, called lane i, belongs to the same
+    channel. drain_sums adds each lane's running sum to its channel's total, and zeroes
+    the lane.
 
     It compares in float64, and leaves out NaN and whatever is masked or weighs 0. The
     job must have a mask, padding or weights.
@@ -88,6 +95,7 @@ cdef void find_weighted_strip_extrema(
     cdef double nan = job.nan_fill  # This is always NaN for extrema.
     cdef bint has_tile = True
 
+    # A tile's span is its size plus any spare lanes that fill its last vector.
     for lane in range(first_tile.span):
         weight_sums[lane] = 0
         minima[lane] = INFINITY
@@ -108,6 +116,7 @@ cdef void find_weighted_strip_extrema(
             maxima[lane] = value if value > maxima[lane] else maxima[lane]
         has_tile = advance_tile(job, &tile)
         n_tiles += 1
+        # Short running sums keep the rounding error small.
         if n_tiles % TERMS_PER_DRAIN == 0 or not has_tile:
             drain_sums(out, &weight_sums[0], &first_tile)
 

@@ -130,15 +130,19 @@ def shifted_sums(values, mask, weight, shift, out, bint skip_nan, mask_options):
 def fill_table_moments(values, double[:, ::1] out):
     """Fill `out`, of shape (4, channels), with the moments of a small float table.
 
-    Its rows get the weight, the shift, the residual (the mean minus the shift) and the
-    variance. It takes two passes, of which the first finds the shift. It returns False
-    if the result cannot be trusted, and the caller must take the general path.
+    `values` has shape (rows, channels). The rows of `out` get the count, the shift (a
+    first estimate of the mean), the residual (the mean minus the shift) and the
+    variance. One pass finds the shift, and a second sums the deviations from it. It
+    returns False if the result cannot be trusted, and the caller must then use the
+    slower code that handles NaN and extreme values.
     """
     cdef Py_ssize_t channel
     cdef double n_rows = values.shape[0]
     cdef double shift, residual, squares, variance
     cdef bint is_float32 = values.itemsize == 4
-    # Until the last loop, `out` holds the shifts and then the three shifted sums.
+    # Until the last loop, the rows of `out` are the shift, the count, and the sums of d
+    # and d * d, where d is a value minus the shift. out.base is the NumPy array behind
+    # the memoryview.
     shifts = out.base[0]
     sums = out.base[1:]
     out[0, :] = 0
@@ -146,7 +150,7 @@ def fill_table_moments(values, double[:, ::1] out):
         return False  # The table holds NaN.
     for channel in range(out.shape[1]):
         shift = out[2, channel] / n_rows
-        if is_float32:  # The general path rounds it too, and both must agree.
+        if is_float32:  # The slower code rounds it too, and both must agree.
             shift = <float> shift
         out[0, channel] = shift
     summarize_channels(SUMS, values, None, None, shifts, sums, skip_nan=False)
@@ -164,7 +168,8 @@ def fill_table_moments(values, double[:, ::1] out):
         # bound rejects squares that come near overflow.
         if not (residual * residual <= 2 * variance < 1e280):
             return False
-        # Squares of float64 may have underflowed, which matters only near a mean of 0.
+        # Tiny float64 deviations underflow when squared. They can be that tiny only if
+        # the values are too, and do no harm if the sum of squares is far larger.
         if not (is_float32 or squares > 1e-200 or fabs(shift) > 1e-100):
             return False
     return True
@@ -173,7 +178,8 @@ def fill_table_moments(values, double[:, ::1] out):
 def extrema(values, mask, weight, out, mask_options):
     """Fill `out`, of shape (3, channels), with each channel's weight, minimum and
     maximum. NaN and masked entries are left out."""
-    # Extrema have no parameters, so `out` stands in for them, with the right width.
+    # Extrema read no parameters, but run_job wants an array with a column for each
+    # channel. So `out` is passed for the parameters too.
     summarize_channels(
         EXTREMA, values, mask, weight, out, out, skip_nan=False,
         mask_options=mask_options,
@@ -202,12 +208,14 @@ def tally_cells(values, mask, weight, groups, shift, out):
 def find_first_values(values, mask, weight, groups, out):
     """Replace each NaN in `out`, of shape (cells,), by the cell's first finite value.
 
-    A cell is one channel of one group. Entries that are masked or weigh 0 do not count,
-    and a cell without any other stays NaN.
+    `groups` gives the group of each row of `values`, and a cell is one channel of one
+    group. Entries that are masked or weigh 0 are skipped. A cell that has no finite
+    entry besides those stays NaN.
     """
     cdef Job job
     job.task = FIRST_VALUES
-    # This task has no parameters, so `out` stands in for them, with the right width.
+    # This task reads no parameters, but run_job takes the number of cells from their
+    # shape. So `out` is passed for the parameters too.
     run_job(&job, values, mask, weight, out, out, groups)
 
 
@@ -224,12 +232,14 @@ def apply(
 ):
     """Write the affine map of `values` to `out`, which is float32 or float64.
 
-    Masked entries become `hidden_fill`, and NaN becomes `nan_fill`. It returns the
-    largest magnitude before clipping, by which the caller notices overflow. Results
-    that are known to be finite in float32 may be left out of that.
+    `affine` is an Affine, with one map for each channel, or for each channel of each
+    group if `groups` gives each row's group. Masked entries become `hidden_fill`, and
+    NaN becomes `nan_fill`. `out` may be `values` itself only if there are no groups.
 
-    Without groups, `out` may be `values` itself. With groups it may not, and the result
-    is infinity if any magnitude was above `limit`, and otherwise 0.
+    The return value lets the caller notice overflow. Without groups, it is the largest
+    magnitude before clipping, though results that are known to be finite in float32 may
+    be left out. With groups, it is infinity if any magnitude was above `limit`, and
+    otherwise 0.
     """
     cdef Job job
     job.task = MAP_TO_FLOAT if out.itemsize == 4 else MAP_TO_DOUBLE

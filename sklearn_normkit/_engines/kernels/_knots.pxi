@@ -30,7 +30,12 @@ cdef struct Knots:
 
 
 cdef inline Knots view_knots(const double* start, Py_ssize_t width) noexcept nogil:
-    """Return the five rows of one channel's (5, width) array, with a count of 0."""
+    """Return pointers to the five rows of a C-ordered (5, width) array at `start`.
+
+    Each column is a knot of a quantile summary: a data value, the weight at it (`own`),
+    the weight of the smaller values (`below`), and two bounds on the error of that. The
+    count is 0, so append_knot writes from the first column on.
+    """
     cdef double* rows = <double*> start
     return Knots(
         value=rows,
@@ -45,7 +50,12 @@ cdef inline Knots view_knots(const double* start, Py_ssize_t width) noexcept nog
 cdef inline void append_knot(
     Knots* knots, double value, double own, double below, double over, double under
 ) noexcept nogil:
-    """Write one more knot after the last; the caller makes sure that there is room."""
+    """Append one point (a knot) to a quantile summary, which must have room.
+
+    `own` is the weight known to be at `value`, and `below` the estimated weight of the
+    smaller values. The true weight of those is at most below + over, and the true
+    weight up to and including `value` is at least below + own - under.
+    """
     cdef Py_ssize_t index = knots.count
     knots.value[index] = value
     knots.own[index] = own
@@ -58,7 +68,11 @@ cdef inline void append_knot(
 cdef void append_fillers(
     Knots knots, Py_ssize_t width, double total_weight
 ) noexcept nogil:
-    """Fill a channel's unused places, up to `width`, with knots at infinity."""
+    """Pad one channel's quantile summary to `width` points (knots) with infinity.
+
+    A filler has no weight of its own, and all the channel's weight below it. So
+    searches and merges stop at it, without a test for the end of the array.
+    """
     while knots.count < width:
         append_knot(&knots, value=INFINITY, own=0, below=total_weight, over=0, under=0)
 
@@ -126,14 +140,19 @@ cdef inline Py_ssize_t append_knots_before(
     Py_ssize_t other_index,
     bint other_is_exact,
 ) noexcept nogil:
-    """Append the knots of `source`, from `index` on, that lie below the knot
-    `other_index` of `other`. Return the index of the first that does not.
+    """Append knots of `source` to `merged`, as one step of merging two summaries.
 
-    A knot is a value with its estimated rank, `below`, and that estimate's error
-    bounds, `over` and `under`. The ranks are raised by the weight that `other` has
-    below them. The weight between two knots of `other` is taken to be spread evenly,
-    and widens the bounds. There is none if `other_is_exact`, since all its values are
-    then knots.
+    It appends those from `index` on whose values are below other.value[other_index],
+    and returns the index of the first that is not.
+
+    A knot is a data value that a quantile summary keeps, with its rank: the weight of
+    the smaller values. `below` estimates that rank, and `over` and `under` bound its
+    error.
+
+    Each appended knot's rank gains the weight that `other` has below it. These knots
+    lie in a gap between two knots of `other`. The weight inside that gap is taken to be
+    spread evenly, and the bounds widen because it may not be. If `other_is_exact`,
+    every value of its data is a knot, so the gap is empty.
     """
     cdef Py_ssize_t previous = max(other_index - 1, 0)
     cdef double gap_end = other.value[other_index]
@@ -171,9 +190,11 @@ cdef void interleave_knots(
 ) noexcept nogil:
     """Append the knots of two summaries of one channel to `merged`, in order of value.
 
-    A knot is a value with bounds on its rank, and gets its rank in the data of both. A
-    value that both have becomes one knot. A summary is exact if all its values are
-    knots, and each ends with a filler at infinity.
+    A knot is a data value that a quantile summary keeps, with its rank: the weight of
+    the smaller values. In `merged`, that rank counts the data of both summaries, and a
+    value that both have becomes one knot. A summary is exact if it kept every value of
+    its data. Each summary must end with a filler knot at infinity, which stops the
+    loop.
     """
     cdef Py_ssize_t in_first = 0
     cdef Py_ssize_t in_second = 0
@@ -200,9 +221,12 @@ cdef void interleave_knots(
 
 
 cdef inline double stretch_tails(double share) noexcept nogil:
-    """Map a share of the weight, from 0 to 1, to a scale from -1 to 1 that is stretched
-    at both ends. Knots that are even on it crowd into the tails, where values are far
-    apart and interpolate badly."""
+    """Map a cumulative share of the weight, from 0 to 1, onto a scale from -1 to 1.
+
+    The map is steepest at both ends: the first 1% of the weight covers about 0.1 of the
+    scale, and the middle 1% only 0.014. So quantiles that are evenly spaced on this
+    scale crowd into the tails, where values lie far apart and interpolate badly.
+    """
     share = min(max(share, 0), 1)
     return sqrt(share) - sqrt(1 - share)
 
@@ -210,14 +234,19 @@ cdef inline double stretch_tails(double share) noexcept nogil:
 cdef double prune_knots(Knots knots, double total_weight, Knots* pruned) noexcept nogil:
     """Thin out a quantile summary, and append the knots that are kept to `pruned`.
 
-    A knot is a value with bounds on its rank. Each round drops the cheapest knots, but
-    never two neighbours. A knot's cost is the gap in rank that it would leave, plus how
-    badly its neighbours would estimate it. It returns the slack: the most weight that
-    may lie between two kept knots.
+    A knot is a data value that a quantile summary keeps, with its rank: the weight of
+    the smaller values. `below` estimates that rank, `over` and `under` bound its error,
+    and `own` is the weight at the value itself.
+
+    Each round drops the cheapest knots, but never two neighbours. A knot's cost is the
+    gap in rank that dropping it would leave, plus the error of interpolating its rank
+    from its neighbours. It returns the slack: the most weight that may lie between two
+    kept knots.
     """
-    # These describe the knots that are left. A knot's own weight lies from its start to
-    # its end, as shares of the total. `lowest` bounds its end from below and `highest`
-    # its start from above, on a scale that magnifies the tails.
+    # These describe the knots that are left. On the cumulative weight, from 0 to 1, a
+    # knot's own weight reaches from `starts` to `ends`. Given the error bounds,
+    # `lowest` is the least that its end can be, and `highest` the most that its start
+    # can be. Those two are on a scale that magnifies the tails.
     cdef double[2 * MAX_KNOTS] values, starts, ends, lowest, highest
     cdef uint32_t[2 * MAX_KNOTS + 1] costs, source_indices
     cdef Py_ssize_t index, source, n_kept
@@ -247,10 +276,12 @@ cdef double prune_knots(Knots knots, double total_weight, Knots* pruned) noexcep
             error = max(estimate - starts[index], ends[index] - estimate)
             gap = highest[index + 1] - lowest[index - 1]
             costs[index] = make_sort_key(gap + <int> ESTIMATE_ERROR_COST * error)
-        # The extremes are never dropped. One more cost gives the last knot a neighbour.
+        # The first and last knots are never dropped. costs[count] is set because the
+        # loop below reads the cost after each knot's.
         costs[0] = UINT32_MAX
         costs[count - 1] = UINT32_MAX
         costs[count] = UINT32_MAX
+        # The count - TARGET_KNOTS lowest costs are at or below this limit.
         cost_limit = find_key_at_rank(costs, count, count - TARGET_KNOTS - 1)
 
         # Every knot is copied down, and a dropped one is overwritten by the next. That
@@ -262,7 +293,8 @@ cdef double prune_knots(Knots knots, double total_weight, Knots* pruned) noexcep
             has_costly_neighbours = (
                 (costs[index - 1] > cost_limit) & (costs[index + 1] > cost_limit)
             )
-            # Of cheap neighbours, only those at even indices are dropped.
+            # A cheap knot at an odd index stays if a neighbour is cheap too, since that
+            # neighbour is dropped.
             is_dropped = is_cheap & (is_even | has_costly_neighbours)
             source_indices[n_kept] = source_indices[index]
             values[n_kept] = values[index]
@@ -304,10 +336,13 @@ def merge_knots(
 ):
     """Merge two quantile summaries, whose weights are in the same units, by channel.
 
-    Knots are sorted values with bounds on their ranks, in shape (channels, 5, width),
-    and are followed by fillers at infinity. A channel's slack is the most weight that
-    may lie between two of its knots. `scratch` has five rows, as wide as both sets of
-    knots. A channel of more than MAX_KNOTS is pruned.
+    A knot is a data value that a quantile summary keeps, with its rank: the weight of
+    the smaller values. A channel's knots are the sorted columns of a (5, width) array,
+    and are followed by fillers at infinity. Its slack is the most weight that may lie
+    between two knots, so a slack of 0 says that every data value was kept.
+
+    A merged channel of more than MAX_KNOTS knots is thinned out. `scratch` holds it
+    until then, and has five rows as wide as both inputs together.
     """
     cdef Py_ssize_t channel
     cdef Py_ssize_t width = out_knots.shape[2]
@@ -325,7 +360,8 @@ def merge_knots(
             # A filler has all of its channel's weight below it.
             total_weight = first.below[first.count] + second.below[second.count]
 
-            # Shared values become one knot, so only a trial tells the exact count.
+            # If the knots may not fit, they are merged into the scratch to count them,
+            # since a value that both summaries have becomes only one knot.
             must_prune = False
             if first.count + second.count >= width:
                 unpruned = view_knots(&scratch[0, 0], scratch.shape[1])

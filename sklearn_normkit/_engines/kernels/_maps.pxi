@@ -58,21 +58,27 @@ cdef inline bint scale_by_reciprocals(
 cdef inline void spread_parameter(
     double* lanes, const Job* job, Py_ssize_t table_row, const Tile* tile
 ) noexcept nogil:
-    """Give each lane of the tile its channel's value in one row of job.parameters."""
+    """Fill `lanes` with one parameter for each entry of the tile: that of its channel.
+
+    job.parameters is a table with a column for each channel, and `table_row` picks the
+    parameter, such as SOURCE_ORIGIN.
+    """
     spread_to_lanes(lanes, job.parameters + table_row * job.n_channels, tile)
 
 
 cdef void map_strip(
     Job* job, const number* values, real* out, Tile first_tile
 ) noexcept nogil:
-    """Map each entry of a strip from its source interval to its target, into `out`.
+    """Map each entry of a strip linearly from a source interval onto a target.
 
-    A strip is the channels of `first_tile`, in all rows. It is read in tiles of
-    consecutive entries, and each place in a tile (a lane) keeps to one channel.
+    The results go to `out`, and job.parameters holds each channel's two intervals.
+    `values` has shape (rows, channels, steps), and the strip is the channels of
+    `first_tile`, in all rows. It is read in tiles of consecutive entries. Place i of
+    every tile, called lane i, belongs to the same channel.
 
-    A plain map is only (value - origin) / width. It multiplies by reciprocals where
-    that provably gives the same float32, and otherwise divides. Any other map takes the
-    full formula, and clips.
+    If job.is_plain, the map is only (value - origin) / width. That multiplies by
+    reciprocals where it provably gives the same float32, and otherwise divides. Any
+    other map takes the full formula, and clips.
 
     NaN becomes job.nan_fill, and a masked entry job.hidden_fill. job.peak is raised to
     the largest magnitude before clipping, by which the caller notices infinity and
@@ -117,7 +123,8 @@ cdef void map_strip(
         spread_parameter(target_widths, job, TARGET_WIDTH, &first_tile)
         spread_parameter(end_corrections, job, TARGET_EXCESS, &first_tile)
         for lane in range(first_tile.size):
-            # Units are powers of two that prevent overflow, so this is exact.
+            # An interval with huge ends is stored multiplied by its unit, to prevent
+            # overflow. A unit is a power of two, so this reciprocal is exact.
             target_factors[lane] = 1 / target_factors[lane]
     for lane in range(first_tile.size):
         peaks[lane] = 0
@@ -127,8 +134,9 @@ cdef void map_strip(
             reciprocals_above[lane] = reciprocal_above(widths[lane])
 
     while has_tile:
-        # The hardware prefetches better if one strip reads memory straight through. A
-        # distance of 0 asks for the next slab of rows, which is always prefetched.
+        # A strip of all the channels reads memory straight through, which the hardware
+        # prefetches better by itself. The exception is a distance of 0, which asks for
+        # the next slab of rows to be fetched into the cache.
         if first_tile.n_channels < job.n_channels or job.prefetch_distance == 0:
             prefetch_later_tile(job, values, tile)
         entries = read_tile(job, values, &tile, half_scratch)
@@ -155,7 +163,8 @@ cdef void map_strip(
                 end_correction = end_corrections[lane]
                 fraction = (value * units[lane] - origins[lane]) / widths[lane]
                 result = fraction * target_widths[lane] + target_origins[lane]
-                # Rounding must not make the source's far end miss the target's.
+                # end_correction is what rounding took from the target's origin + width.
+                # Adding it maps the source's far end exactly onto the target's.
                 result += end_correction if fraction == 1 else 0
                 result *= target_factors[lane]
                 peaks[lane] = max(peaks[lane], fabs(result))
@@ -164,7 +173,7 @@ cdef void map_strip(
                 results[lane] = <real> (nan_fill if is_nan(value) else result)
 
         # Masked entries were mapped like the rest, and are now overwritten.
-        if job.is_marked:
+        if job.is_marked:  # There is a mask or padding.
             keep = read_keep_flags(keep_scratch, job, &tile)
             for lane in range(tile.size):
                 written = results[lane]

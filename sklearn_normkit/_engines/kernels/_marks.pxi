@@ -46,7 +46,7 @@ ROW_BY_LANE = [
 # Copying marks into lanes -------------------------------------------------------
 
 cdef inline void fill_lanes(mark* lanes, mark value, Py_ssize_t n_lanes) noexcept nogil:
-    """Set the first `n_lanes` lanes to one value."""
+    """Set lanes[:n_lanes] to `value`, which is a mask byte or a float64 weight."""
     cdef Py_ssize_t lane
     if mark is uint8_t:
         memset(lanes, value, n_lanes)
@@ -65,9 +65,10 @@ cdef inline void repeat_row_marks(
 ) noexcept nogil:
     """Write np.repeat(marks, row_size) to `lanes`; a mark is a mask byte or a weight.
 
-    The marks are `row_stride` bytes apart. Each row takes one store of `store_size`
-    lanes, which is at least `row_size` and should be a constant. The next row
-    overwrites the surplus.
+    There are `n_rows` marks, `row_stride` bytes apart. Each is written `store_size`
+    times, which is at least `row_size`, and should be a constant so that it compiles to
+    a vector store. The next mark overwrites the surplus, and `lanes` needs room for
+    that of the last.
     """
     cdef Py_ssize_t group, row
     cdef mark[4] row_marks
@@ -88,14 +89,17 @@ cdef inline void repeat_row_marks(
 cdef inline void repeat_bytes_by_shuffle(
     void* lanes, const char* marks, Py_ssize_t n_lanes, Py_ssize_t row_size
 ) noexcept nogil:
-    """Fill `n_lanes` bytes by repeating each byte of `marks` `row_size` times.
+    """Write the first `n_lanes` bytes of np.repeat(marks, row_size) to `lanes`.
 
-    It needs AVX2 and a row_size from 2 to 16, and reads 16 bytes past the last mark.
+    `marks` are mask bytes, one for each row. It needs AVX2 and a row_size from 2 to 16.
+    It may read up to 16 bytes past the last mark, and writes whole pieces of 32 bytes.
     """
     cdef Py_ssize_t lane, row
     for lane in range(0, n_lanes, 32):
-        # The table holds lane // row_size. One shuffle fills 32 bytes from the 16 marks
-        # that start at `row`, and `order` says which of them each byte takes.
+        # ROW_BY_LANE[row_size][i] is i // row_size. The shuffle sets out[i] =
+        # marks[order[i]] for 32 bytes. `order` starts at this lane's place within its
+        # row: with a row_size of 3, lane 32 is place 2 of row 10, so `order` is 0, 1,
+        # 1, 1, 2 and so on.
         row = ROW_BY_LANE[row_size][lane]
         NORMKIT_SHUFFLE(
             out=<char*> lanes + lane,
@@ -111,10 +115,12 @@ cdef inline void copy_line(
     Py_ssize_t length,
     const char* last_entry,
 ) noexcept nogil:
-    """Copy `length` mask bytes or weights, `stride` bytes apart, side by side.
+    """Copy `length` mask bytes or weights from `line` into the contiguous `lanes`.
 
-    It copies whole vectors where it can, since that is faster for short lines. So it
-    may write up to a vector too much to `lanes`, but reads nothing beyond `last_entry`.
+    In `line` they lie `stride` bytes apart, so a stride of 0 repeats one value. It
+    copies whole vectors where it can, since that is faster for short lines. So it may
+    write up to a vector too much to `lanes`. It reads nothing beyond `last_entry`, the
+    end of the array that `line` points into.
     """
     cdef Py_ssize_t lane = 0
     cdef Py_ssize_t itemsize = sizeof(mark)
@@ -138,10 +144,10 @@ cdef const mark* gather_marks(
 ) noexcept nogil:
     """Return the tile's part of a mask or of weights, broadcast and made contiguous.
 
-    A mark is one mask byte or weight. The result points into the array if the marks lie
-    side by side there. Otherwise they are copied into `lanes`, which must have room for
-    MARK_LANES. The last branch copies any layout, and the others are faster ways for
-    common ones.
+    A tile is a (rows, channels, steps) piece of the data, and a mark is one mask byte
+    or weight. If the tile's marks are already contiguous in `array`, the result points
+    there. Otherwise they are copied into `lanes`, which must have room for MARK_LANES.
+    The last branch copies any layout, and the others are faster ways for common ones.
     """
     cdef const char* start = locate_entry(array, tile.row, tile.channel, tile.step)
     cdef const char* last_entry = array.last_entry
@@ -152,8 +158,9 @@ cdef const mark* gather_marks(
     cdef Py_ssize_t row_stride = array.row_stride
     cdef Py_ssize_t line_stride = array.channel_stride
 
-    # Axes are merged wherever their strides allow. Each row then has n_lines lines, and
-    # each line `length` marks, `stride` bytes apart. A line starts as one channel.
+    # The marks are copied a line at a time. Each row has n_lines lines, and a line is
+    # `length` marks, `stride` bytes apart. At first a line is the steps of one channel,
+    # but axes are merged into it wherever their strides allow.
     cdef Py_ssize_t n_rows = tile.n_rows
     cdef Py_ssize_t n_lines = tile.n_channels
     cdef Py_ssize_t length = tile.n_steps
@@ -175,22 +182,26 @@ cdef const mark* gather_marks(
     cdef Py_ssize_t extent = (
         (n_rows - 1) * row_stride + (n_lines - 1) * line_stride + (length - 1) * stride
     )
+    # The fast copies read SHORT_LINE_BYTES at once, which must stay inside the array.
     cdef bint can_read_past = (
         row_stride >= 0 and last_entry - start >= extent + SHORT_LINE_BYTES
     )
-    # Marks that lie close together are prefetched, unless several strips of channels
-    # share them, and so would each fetch the same bytes.
+    # A later tile's marks are prefetched if they lie close together. That is skipped if
+    # tiles of other channels share the marks, and would each fetch the same bytes.
     if 0 < extent < LANES * itemsize:
         if array.channel_stride != 0 or tile.n_channels == job.n_channels:
             prefetch_bytes(start + tile.prefetch_distance * itemsize, extent + itemsize)
 
+    # No copy is needed if the marks are contiguous, and the array reaches as far as the
+    # caller reads: tile.span marks, which may be more than the tile has.
     if n_rows * n_lines == 1 and stride == itemsize:
         if last_entry - start >= (tile.span - 1) * itemsize:
             return <const mark*> start
 
     cdef Py_ssize_t line_bytes = length * itemsize
     if n_lines == 1 and stride == 0 and line_bytes <= VECTOR_BYTES:
-        # Each row is short and has one mark. A constant store size takes one store.
+        # Each row repeats one mark, and fits in a vector. The last argument of
+        # repeat_row_marks is a constant, so that a row compiles to one store.
         if (
             NORMKIT_HAS_SHUFFLE
             and itemsize == 1
@@ -232,10 +243,12 @@ cdef inline const uint8_t* read_keep_flags(
 ) noexcept nogil:
     """Return a byte for each entry of the tile, which is 0 where it is masked.
 
-    The job must have a mask or padding. The result may lie in `scratch`, which must
-    have room for MARK_LANES.
+    The job must have a mask or a padding value. The result has tile.span bytes: the
+    tile's size, perhaps rounded up to whole vectors. It may lie in `scratch`, which
+    must have room for MARK_LANES.
     """
-    # In this mode, every entry that equals the padding value counts as masked.
+    # With hides_each_entry, no mask has been built from the padding value. Instead,
+    # every entry that equals that value counts as masked.
     if job.padding.hides_each_entry:
         return flag_differing_entries(job, tile.offset, tile.span)
     cdef const uint8_t* mask = gather_marks(scratch, &job.mask, job, tile)
@@ -252,8 +265,10 @@ cdef inline const double* read_weights(
 ) noexcept nogil:
     """Return the weight of each entry of the tile, which is 0 where it is masked.
 
-    The job must have a mask, padding or weights. Without weights, a kept entry weighs
-    1. The result may lie in `scratch`, which must have room for MARK_LANES.
+    The job must have a mask or weights; a padding value also sets job.mask. Without
+    weights, a kept entry weighs 1. The result has tile.span weights: the tile's size,
+    perhaps rounded up to whole vectors. It may lie in `scratch`, which must have room
+    for MARK_LANES.
     """
     cdef uint8_t[MARK_LANES] keep_scratch
     cdef const uint8_t* keep
@@ -287,15 +302,17 @@ cdef inline const number* replace_hidden(
 ) noexcept nogil:
     """Return the tile's entries, with neutral[i] in the place of each masked entry i.
 
-    A neutral value changes no result, so loops that know no mask can then take them.
-    The result is `entries` if none is masked, and otherwise `scratch`.
+    The caller picks neutral values that change no result, such as NaN for a minimum, so
+    its loop can ignore the mask. The result is `entries` if none is masked, and
+    otherwise `scratch`.
 
-    `counts` may be NULL. If it is not, each masked entry i takes 1 from counts[i], and
-    the result is NULL for a tile that is wholly masked.
+    Unless `counts` is NULL, counts[i] is lowered by 1 for each masked entry i, and the
+    result is NULL if the whole tile is masked.
     """
     cdef uint8_t[MARK_LANES] keep_scratch
     cdef const uint8_t* keep = read_keep_flags(keep_scratch, job, tile)
     cdef Py_ssize_t lane
+    # tile.size counts the entries, and tile.span may round that up to whole vectors.
     if memchr(keep, 0, tile.size) == NULL:
         return entries
     if counts != NULL:
@@ -318,7 +335,8 @@ cdef inline const real* replace_nan(
 ) noexcept nogil:
     """Copy the entries to `out`, with neutral[i] in the place of each NaN entry i.
 
-    Each such NaN takes 1 from counts[i]. It returns `out`.
+    counts[i] is lowered by 1 for each such NaN, so that adding `counts` to the number
+    of entries leaves the NaNs out. It returns `out`.
     """
     cdef real value
     cdef Py_ssize_t lane

@@ -59,10 +59,14 @@ cdef enum:
 cdef inline void flag_differing_words(
     const word* words, const Padding* padding, uint8_t* flags, Py_ssize_t size
 ) noexcept nogil:
-    """Set each flag to 1 if its word's bits differ from the padding's, or else to 0."""
+    """Set flags[i] to 1 if words[i] differs from the padding value, or else to 0.
+
+    The words are the array's entries, read as unsigned integers of the same size, so
+    that one comparison of bits serves every dtype.
+    """
     cdef word value = (<const word*> padding.value)[0]
-    # If the padding is a floating 0, -0 must match too. Shifting this all-ones mask by
-    # one then leaves out the sign bit.
+    # ignores_sign is 1 if the padding value is a floating 0, which -0 must match too.
+    # The shift then clears the sign bit of this all-ones mask.
     cdef word compared_bits = (<word> -1) >> padding.ignores_sign
     cdef Py_ssize_t index
     cdef Py_ssize_t n_done = 0
@@ -99,28 +103,31 @@ cdef void merge_into_first_channel(
     """Write flags.any(axis=1) into flags[:, 0], and leave the rest meaningless.
 
     The `size` flags have shape (rows, n_channels, n_steps). Each round ORs the four
-    quarters of the channels into the first quarter, until one channel is left. It
-    treats the flags of all rows as one flat array, so that it vectorizes however short
-    the rows are.
+    quarters of the channels into the first quarter, so 16 channels become 4 and then 1.
+    A round is one flat loop over all rows, which vectorizes however short they are. It
+    also ORs flags across the ends of rows, but only into channels that are no longer
+    needed.
     """
     cdef uint8_t[LANES] merged
     cdef uint8_t* piece
     cdef Py_ssize_t index, piece_size, quarter_channels
     cdef Py_ssize_t to_second, to_third, to_fourth
     cdef Py_ssize_t row_size = n_channels * n_steps
-    # Long rows go one at a time: within one row, a round skips the channels that are
-    # already merged, but across rows it cannot.
+    # The flat loop wastes work on the merged channels of every row but the last. So
+    # long rows are done one at a time, from the last back. Row 0 is left for below.
     while size > row_size and n_steps >= LONG_ROW_STEPS:
         size -= row_size
         merge_into_first_channel(flags + size, row_size, n_channels, n_steps)
     while n_channels > 1:
-        # The quarters overlap if the channels do not divide by four, which is harmless.
+        # to_second and the like are the offsets from a flag to its partners in the
+        # other quarters. Those overlap unless n_channels divides by 4, which is
+        # harmless.
         quarter_channels = (n_channels + 3) // 4
         to_fourth = (n_channels - quarter_channels) * n_steps
         to_second = quarter_channels * n_steps
         to_third = min(2 * quarter_channels * n_steps, to_fourth)
         n_channels = quarter_channels
-        size -= to_fourth
+        size -= to_fourth  # The loop stops at the end of the last row's first quarter.
         piece = flags
         while piece < flags + size:
             piece_size = min(flags + size - piece, LANES)
@@ -151,14 +158,15 @@ cdef Py_ssize_t count_real_positions(const Job* job) noexcept nogil:
         for row in range(job.n_rows):
             count += flags[row * row_size]
         return count
-    # Flags are read eight at a time, and the last read may reach past the channel.
+    # Flags are read eight at a time, as one integer, so the last read may reach past
+    # the first channel. tail_mask keeps only its first n_steps % 8 flags.
     memset(&tail_mask, 1, job.n_steps % 8)
     for row in range(job.n_rows):
         for step in range(0, job.n_steps, 8):
             memcpy(&eight_flags, flags + row * row_size + step, 8)
             if step + 8 > job.n_steps:
                 eight_flags &= tail_mask
-            # The product has the sum of the eight bytes in its highest byte.
+            # Multiplying by a 1 in every byte adds all eight bytes into the highest.
             count += (eight_flags * 0x0101010101010101ULL) >> 56
     return count
 

@@ -17,11 +17,19 @@ cdef Py_ssize_t sift_strip(
     Py_ssize_t n_hits,
     Tile first_tile,
 ) noexcept nogil:
-    """Append to `hits` the flat indices of a strip's entries that are inside a bracket.
+    """Append to `hits` the flat indices of a strip's entries that lie in a bracket.
 
-    job.parameters holds the brackets, and job.out, of shape (BRACKETS, channels), gains
-    the weight up to their low ends. It returns the new number of hits. Those beyond
-    `capacity` are counted, but all written to the spare place hits[capacity].
+    A bracket is an open interval (low, high) around a wanted quantile. job.parameters
+    holds their ends, in shape (BRACKETS, 2, channels). job.out, of shape (BRACKETS,
+    channels), gains the weight of the entries at or below each low end.
+
+    `values` has shape (rows, channels, steps), and the strip is the channels of
+    `first_tile`, in all rows. It is read in tiles of consecutive entries. Place i of
+    every tile, called lane i, belongs to the same channel. drain_sums adds each lane's
+    running sum to its channel's total, and zeroes the lane.
+
+    It returns the new number of hits. Those beyond `capacity` are counted, but all
+    written to the spare place hits[capacity].
     """
     cdef real[BRACKETS][LANES] lows, highs
     cdef int32_t[BRACKETS][LANES] counts_below
@@ -67,7 +75,7 @@ cdef Py_ssize_t sift_strip(
                     hits[min(n_hits, capacity)] = tile.offset + lane
                     n_hits += hit_flags[lane]
 
-        if job.is_marked:
+        if job.is_marked:  # The entries have weights.
             weights = read_weights(weight_scratch, job, &tile)
             for lane in range(tile.size):
                 weight = weights[lane]
@@ -95,26 +103,30 @@ def sift_brackets(
 ):
     """Return how many entries of a 3-D float block lie strictly inside any bracket.
 
-    If `hits` is longer than that number, it begins with their flat indices. `brackets`
-    has shape (3, 2, channels), and the block's dtype must hold them exactly. The weight
-    up to and including their low ends is added to `weight_below`, of shape
-    (3, channels). If `weight` is None, each entry weighs 1.
+    A bracket is an interval (low, high) around a wanted quantile. `brackets` holds the
+    ends of three for each channel, in shape (3, 2, channels), and the block's dtype
+    must hold those numbers exactly.
+
+    If `hits` is longer than the returned count, it begins with the flat indices of
+    those entries. `weight_below`, of shape (3, channels), gains the weight of the
+    entries at or below each low end. If `weight` is None, each entry weighs 1.
     """
     cdef Job job
     cdef Py_ssize_t strip
     cdef Py_ssize_t n_hits = 0
-    cdef Py_ssize_t capacity = hits.shape[0] - 1
+    cdef Py_ssize_t capacity = hits.shape[0] - 1  # The last place takes any overflow.
     cdef Py_ssize_t[3] shape = values.shape
     cdef Buffer value_buffer = acquire_buffer(values, PyBUF_C_CONTIGUOUS)
     cdef Buffer weight_buffer = acquire_strided(&job.weight, weight)
     cdef const void* data = value_buffer.view.buf
     cdef Tile first_tile
-    acquire_strided(&job.mask, None)
+    acquire_strided(&job.mask, None)  # This records that there is no mask.
     plan_tiles(&job, shape)
     job.is_marked = weight is not None
     job.parameters = &brackets[0, 0, 0]
     job.out = &weight_below[0, 0]
     with nogil:
+        # A strip is as many channels as the kernel takes at once, in all rows.
         for strip in range(count_strips(&job)):
             first_tile = make_first_tile(&job, strip)
             if value_buffer.view.itemsize == 4:

@@ -46,7 +46,11 @@ cdef inline void sort_by_insertion(
 cdef inline uint64_t extract_digit(
     int64_t key, Py_ssize_t lowest_bit, uint64_t digit_mask
 ) noexcept nogil:
-    """Return some bits of a key, with the sign flipped so that negatives come first."""
+    """Return a radix sort's digit: the key's bits from `lowest_bit` up, masked.
+
+    The sign bit is flipped first, so that negative keys sort before the others when
+    their bits are read as unsigned.
+    """
     cdef uint64_t sign_bit = <uint64_t> 1 << 63
     return ((key ^ sign_bit) >> lowest_bit) & digit_mask
 
@@ -96,9 +100,9 @@ cdef void sort_keys(
 ) noexcept nogil:
     """Sort the keys in place. The weights move with them, unless they are NULL.
 
-    This is a radix sort on the highest bits that vary, which is repeated on each run of
-    keys in which those are equal. On some AMD processors np.sort takes four times as
-    long. Each scratch array has room for `size` numbers.
+    This is a radix sort on the highest bits that vary, in up to MAX_ROUNDS digits. Keys
+    that tie in those bits are then sorted by a recursive call. On some AMD processors
+    np.sort takes four times as long. Each scratch array has room for `size` numbers.
     """
     cdef Py_ssize_t index, round
     if size <= MAX_INSERTION_SORT:
@@ -118,13 +122,14 @@ cdef void sort_keys(
     while varying_bits >> (high_bit - 1) == 0:
         high_bit -= 1
 
-    # A digit has about as many values as there are keys.
+    # A digit gets about log2(size) bits, so that few keys share a value of it.
     cdef Py_ssize_t digit_bits = MIN_DIGIT_BITS
     while digit_bits < MAX_DIGIT_BITS and size >> digit_bits != 0:
         digit_bits += 1
     cdef Py_ssize_t n_digits = (high_bit - low_bit + digit_bits - 1) // digit_bits
     cdef Py_ssize_t n_rounds = min(n_digits, MAX_ROUNDS)
     cdef Py_ssize_t first_bit = max(high_bit - n_rounds * digit_bits, low_bit)
+    # Each round is stable, so going from the lowest digit up sorts by all of them.
     for round in range(n_rounds):
         sort_by_digit(
             keys, weights, size, key_scratch, weight_scratch,
@@ -228,11 +233,13 @@ def summarize_by_sorting(
 ):
     """Sort some channels of a 3-D float block, and fill `knots` with a summary of each.
 
-    Knots are sorted values with their ranks, and are wanted at these `shares` of the
-    total weight. `weight` is None or broadcasts to the block. `scratch` has two rows of
-    a channel's length, or four with weights. The two rows of `out` get each channel's
-    unit (the weight that counts as one entry), and its slack (the most weight between
-    two knots). It returns False if a value is infinite.
+    `values` has shape (rows, channels, steps), and `weight` is None or broadcasts to
+    it. A knot is a data value that a quantile summary keeps, with its rank: the weight
+    of the smaller values. Knots are wanted at these `shares` of the total weight.
+
+    `scratch` has two rows of rows * steps numbers, or four with weights. The two rows
+    of `out` get each channel's unit (the weight that counts as one entry), and its
+    slack (the most weight between two knots). It returns False if a value is infinite.
     """
     cdef StridedArray value_array, weight_array
     cdef Buffer value_buffer = acquire_strided(&value_array, values)
@@ -266,6 +273,7 @@ def summarize_by_sorting(
                 value_array, weight_array, is_float32, n_rows, channels[index], n_steps,
                 keys, weights,
             )
+            # Without weights, these starting values give a unit of 1.
             lightest = 1
             heaviest = 0
             if weights != NULL:

@@ -33,18 +33,20 @@ cdef bint sum_strip(
 ) noexcept nogil:
     """Add each channel's count, sum of d and sum of d * d to the three rows of job.out.
 
-    Here d is an entry minus its channel's shift. A strip is the channels of
-    `first_tile`, in all rows. It is read in tiles of consecutive entries, and each
-    place in a tile (a lane) keeps to one channel. Draining adds the lanes' running sums
-    to their channels' totals.
+    Here d is an entry minus its channel's shift, from job.parameters. `values` has
+    shape (rows, channels, steps), and the strip is the channels of `first_tile`, in all
+    rows. It is read in tiles of consecutive entries. Place i of every tile, called lane
+    i, belongs to the same channel. drain_sums adds each lane's running sum to its
+    channel's total, and zeroes the lane.
 
-    A masked entry, or a NaN that is to be skipped, is replaced by the shift, and so
-    adds 0. If that is needed and the entries' type cannot hold a shift, this does
-    nothing and returns False.
+    A masked entry, or a NaN if job.skip_nan, is replaced by the shift, and so adds 0.
+    If that is needed and the entries' type cannot hold a shift, this does nothing and
+    returns False.
     """
     cdef double[LANES] shifts, sums, squares
     cdef number[LANES] neutral, half_scratch, hidden_scratch, nan_scratch
-    # These count downwards, so draining them takes skipped entries off the total.
+    # These count downwards. count_every_entry counts all entries at the end, so adding
+    # these negative counts takes the skipped ones off.
     cdef int32_t[LANES] nan_counts
     cdef int16_t[LANES] hidden_counts
     cdef double* out = <double*> job.out
@@ -56,12 +58,13 @@ cdef bint sum_strip(
     cdef bint has_tile = True
 
     spread_to_lanes(shifts, job.parameters, &first_tile)
+    # A tile's span is its size plus any spare lanes that fill its last vector.
     for lane in range(first_tile.span):
         sums[lane] = 0
         squares[lane] = 0
         nan_counts[lane] = 0
         hidden_counts[lane] = 0
-    if job.is_marked or job.skip_nan:
+    if job.is_marked or job.skip_nan:  # Here, is_marked means a mask or padding.
         for channel in range(first_tile.n_channels):
             if not can_represent(values, job.parameters[first_tile.channel + channel]):
                 return False
@@ -108,9 +111,11 @@ cdef void sum_weighted_strip(
     """Add each channel's sums of w, w * d and w * d * d to the three rows of job.out.
 
     Here w is an entry's weight, or 0 if it is masked, and d is the entry minus its
-    channel's shift. A strip is the channels of `first_tile`, in all rows. It is read in
-    tiles of consecutive entries, and each place in a tile (a lane) keeps to one
-    channel. Draining adds the lanes' running sums to their channels' totals.
+    channel's shift, from job.parameters. `values` has shape (rows, channels, steps),
+    and the strip is the channels of `first_tile`, in all rows. It is read in tiles of
+    consecutive entries. Place i of every tile, called lane i, belongs to the same
+    channel. drain_sums adds each lane's running sum to its channel's total, and zeroes
+    the lane.
 
     Without a mask, an infinite entry makes the sums NaN even where its weight is 0.
     """
@@ -127,21 +132,22 @@ cdef void sum_weighted_strip(
     cdef bint has_tile = True
     cdef bint has_mask = job.mask.data != NULL
     cdef bint skips_entries = has_mask or job.skip_nan
-    # In this mode, entries that equal the padding value are left out, and
+    # With hides_each_entry, all entries that equal the padding value are left out, and
     # add_back_real_entries later infers their number from the count. It would mistake a
-    # skipped NaN for one, so NaN keeps its weight and makes the sums NaN.
+    # skipped NaN for such an entry, so NaN keeps its weight and makes the sums NaN.
     cdef bint nan_has_weight = job.padding.hides_each_entry
 
     spread_to_lanes(shifts, job.parameters, &first_tile)
+    # A tile's span is its size plus any spare lanes that fill its last vector.
     for lane in range(first_tile.span):
         weight_sums[lane] = 0
         sums[lane] = 0
         squares[lane] = 0
-        weight_scratch[lane] = 1  # These are the weights if the job has no marks.
+        weight_scratch[lane] = 1  # These serve if there is no mask and no weights.
 
     while has_tile:
         entries = read_tile(job, values, &tile, half_scratch)
-        if job.is_marked:
+        if job.is_marked:  # There is a mask, padding or weights.
             weights = read_weights(weight_scratch, job, &tile)
         prefetch_later_tile(job, values, tile)
         if skips_entries:
@@ -149,7 +155,8 @@ cdef void sum_weighted_strip(
                 deviation = entries[lane] - shifts[lane]
                 weight = weights[lane]
                 weight = weight if (not is_nan(deviation)) | nan_has_weight else 0
-                # 0 * NaN and 0 * inf are NaN, so a skipped deviation is zeroed too.
+                # 0 * NaN and 0 * inf are NaN, so a deviation of weight 0 is zeroed too.
+                # Without a mask only NaN is zeroed, so infinity still shows.
                 deviation = (
                     deviation
                     if weight > 0 or (not is_nan(deviation) and not has_mask)
@@ -234,12 +241,12 @@ cdef void sum_row_weighted_strip(
     """Add each channel's sums of w, w * d and w * d * d to the three rows of job.out.
 
     Here w is the weight of the entry's row, and d is the entry minus its channel's
-    shift. A strip is the channels of `first_tile`, in all rows. It is read in tiles of
-    consecutive entries, and each place in a tile (a lane) keeps to one channel.
-    Draining adds the lanes' running sums to their channels' totals.
+    shift, from job.parameters. `values` has shape (rows, channels, steps). Only the
+    channels of `first_tile` are summed, in tiles of consecutive entries.
 
-    All the rows of a tile add to the lanes of its first row. The weights need no lanes,
-    since every channel has the same total.
+    Each place in one row of a tile (a lane) has running sums, to which all rows add.
+    drain_sums adds those to their channels' totals, and zeroes them. The weights need
+    only one running sum, since every channel has the same total.
     """
     cdef double[LANES] shifts, sums, squares
     cdef number[MARK_LANES] half_scratch
@@ -257,6 +264,7 @@ cdef void sum_row_weighted_strip(
 
     spread_to_lanes(shifts, job.parameters, &first_tile)
     first_row.n_rows = 1
+    # float16 entries are widened into half_scratch, which may be read past them.
     memset(half_scratch, 0, sizeof(half_scratch))
     for lane in range(first_tile.span):
         sums[lane] = 0
@@ -266,8 +274,9 @@ cdef void sum_row_weighted_strip(
         entries = read_tile(job, values, &tile, half_scratch)
         weights = locate_entry(&job.weight, tile.row, 0, 0)
         row_size = tile.n_channels * tile.n_steps
-        # Rounding up to a multiple of 8 avoids a scalar tail, where it is safe to read
-        # past the row. The extra lanes never reach the totals.
+        # Rounding up to a multiple of 8 lets the loop run in whole vectors. It reads
+        # past the row, so it is done only in a full tile far from the end of the data.
+        # The extra lanes never reach the totals.
         n_lanes = row_size
         if tile.size == tile.full_size:
             if tile.offset + MARK_LANES <= count_entries(job):
@@ -295,6 +304,7 @@ cdef void sum_row_weighted_strip(
 
         n_terms += row
         has_tile = advance_tile(job, &tile)
+        # Short running sums keep the rounding error small.
         if n_terms >= TERMS_PER_DRAIN or not has_tile:
             for channel in range(first_tile.n_channels):
                 out[first_tile.channel + channel] += channel_weight
@@ -309,10 +319,11 @@ cdef void sum_byte_strip(
 ) noexcept nogil:
     """Add the count, sum of d and sum of d * d of each uint8 channel to job.out.
 
-    Here d is an entry minus its channel's shift, and there is no mask or weight. A
-    strip is the channels of `first_tile`, in all rows. It is read in tiles of
-    consecutive entries, and each place in a tile (a lane) keeps to one channel.
-    Draining adds the lanes' running sums to their channels' totals.
+    Here d is an entry minus its channel's shift, from job.parameters. There is no mask
+    or weight. `values` has shape (rows, channels, steps), and the strip is the channels
+    of `first_tile`, in all rows. It is read in tiles of consecutive entries. Place i of
+    every tile, called lane i, belongs to the same channel. drain_sums adds each lane's
+    running sum to its channel's total, and zeroes the lane.
 
     It sums the bytes themselves in integers, and applies the shift at the end. That is
     exact, since the shift of integer data is a whole number.
@@ -332,12 +343,14 @@ cdef void sum_byte_strip(
     cdef double count = job.n_rows * job.n_steps
     cdef bint has_tile = True
 
+    # A tile's span is its size plus any spare lanes that fill its last vector.
     for lane in range(first_tile.span):
         lane_sums[lane] = 0
         lane_squares[lane] = 0
         sums[lane] = 0
         squares[lane] = 0
-    # This makes drain_sums index `sums` and `squares` from 0.
+    # drain_sums writes from the tile's first channel on, but `sums` and `squares` hold
+    # only the strip's channels. So it gets a tile whose channels start at 0.
     renumbered_tile.channel = 0
 
     while has_tile:
@@ -360,4 +373,4 @@ cdef void sum_byte_strip(
         shifted_squares[channel] += (
             squares[channel] - shift * (2 * sums[channel] - count * shift)
         )
-    count_every_entry(job, &first_tile)
+    count_every_entry(job, &first_tile)  # This adds `count` to the first row.

@@ -77,7 +77,8 @@ cdef void plan_tiles(Job* job, const Py_ssize_t* shape) noexcept nogil:
     if row_size <= LANES:
         job.tile_rows = LANES // row_size
         if job.tile_rows > 2 * VECTOR_BYTES:
-            # A few rows fewer make whole vectors, with no scalar tail.
+            # Rounding down to a multiple of VECTOR_BYTES rows makes the tile a whole
+            # number of vectors, even if its entries are single bytes.
             job.tile_rows -= job.tile_rows % VECTOR_BYTES
 
     job.prefetch_distance = PREFETCH_ENTRIES
@@ -89,16 +90,17 @@ cdef void plan_tiles(Job* job, const Py_ssize_t* shape) noexcept nogil:
 
 
 cdef void plan_slabs(Job* job) noexcept nogil:
-    """Choose how many rows are worked on together, and how far ahead to prefetch.
+    """Set job.slab_rows, the rows worked on together, and job.prefetch_distance.
 
-    A kernel walks over all the rows once for each strip, which is as many channels as
-    fit in a tile. So a block of several strips is cut into slabs of rows that fit in
-    cache, to be read from memory only once. A block with padding is always cut, since
-    its mask is built in a buffer for one slab.
+    A kernel takes job.tile_channels channels (a strip) at a time, and walks over the
+    rows once for each strip. So data with several strips is cut into slabs of rows that
+    stay in cache between those walks. Data with a padding value is always cut, since
+    its mask is built in a buffer that holds one slab.
     """
     cdef Py_ssize_t row_size = job.n_channels * job.n_steps
     cdef Py_ssize_t row_bytes = row_size * job.itemsize
     cdef Py_ssize_t strip_row_size = job.tile_channels * job.n_steps
+    # A strip needs MIN_STRIP_ENTRIES entries of each slab to repay its set-up.
     cdef Py_ssize_t min_rows = max(MIN_STRIP_ENTRIES // strip_row_size, 1)
     cdef Py_ssize_t rows_ahead
     job.slab_rows = max(SLAB_BYTES // row_bytes, min_rows)
@@ -107,14 +109,17 @@ cdef void plan_slabs(Job* job) noexcept nogil:
     cdef bint is_one_strip = job.tile_channels == job.n_channels
     cdef bint fits_in_cache = job.slab_rows * row_bytes <= 2 * SLAB_BYTES
     cdef bint is_read_again = is_padded or not is_one_strip
+    # job.groups is set if rows are in groups, whose kernels do not go by strips.
     if fits_in_cache and is_read_again and job.groups == NULL:
-        job.prefetch_distance = 0  # The next slab is prefetched instead.
+        job.prefetch_distance = 0  # 0 asks for the next slab to be prefetched.
     else:
+        # Slabs would gain nothing here, so only padding still needs them.
         if not is_padded:
             job.slab_rows = job.n_rows
         job.prefetch_distance = PREFETCH_ENTRIES
         if not is_one_strip and job.n_steps < 2 * PREFETCH_ENTRIES:
-            # The entries that the strip will need lie in a later row.
+            # Just ahead in memory lie other strips' channels, so the distance becomes a
+            # whole number of rows, which leads to this strip's channels.
             rows_ahead = max(PREFETCH_ENTRIES // max(job.n_steps, LANES), 1)
             job.prefetch_distance = rows_ahead * row_size
     job.slab_rows = min(job.slab_rows, job.n_rows)
@@ -130,8 +135,10 @@ cdef inline Py_ssize_t count_strips(const Job* job) noexcept nogil:
 cdef inline void measure_tile(const Job* job, Tile* tile) noexcept nogil:
     """Fill in a tile's other fields from the row, channel and step where it starts.
 
-    A tile is a piece of consecutive entries. Its `size` counts them, its `span` is how
-    far loops over it may run, and `full_size` is the largest size so far.
+    A tile is up to LANES consecutive entries of the (rows, channels, steps) data, and
+    is cut short at the end of an axis. Its `size` counts them, and its `span` is how
+    far loops over it may run. `full_size` is the largest size that this Tile has had as
+    it moved down the rows.
     """
     cdef Py_ssize_t n_visited
     tile.n_rows = min(job.tile_rows, job.n_rows - tile.row)
@@ -141,16 +148,20 @@ cdef inline void measure_tile(const Job* job, Tile* tile) noexcept nogil:
     tile.size = tile.n_rows * tile.n_channels * tile.n_steps
     tile.full_size = max(tile.full_size, tile.size)
 
-    # The span is rounded up to whole vectors, to avoid a scalar tail. That must not
-    # read past the block, nor add to running sums that larger tiles use.
+    # The span is the size rounded up to a multiple of VECTOR_BYTES, so that loops run
+    # in whole vectors. Near the end of the data that would read past it. In a tile that
+    # is cut short, the extra entries would spoil the running sums that full tiles keep
+    # in those places.
     tile.span = tile.size
     if tile.size == tile.full_size and tile.offset + LANES <= count_entries(job):
         tile.span = (tile.size + (VECTOR_BYTES - 1)) & -VECTOR_BYTES
 
     tile.prefetch_distance = job.prefetch_distance
     if job.prefetch_distance == 0:
-        # 0 asks to prefetch the next slab of rows, in memory order. So a tile fetches
-        # as far into that slab as the number of entries visited in this one.
+        # 0 asks to prefetch the next slab: the count_entries(job) entries after the
+        # current ones. Tiles go down all the rows before they move to other channels.
+        # So to fetch that slab in order, each tile aims as far into it as the number of
+        # entries visited before the tile.
         n_visited = (
             tile.channel * job.n_rows + tile.row * tile.n_channels
         ) * job.n_steps + tile.step
@@ -158,7 +169,11 @@ cdef inline void measure_tile(const Job* job, Tile* tile) noexcept nogil:
 
 
 cdef inline Tile make_first_tile(const Job* job, Py_ssize_t strip) noexcept nogil:
-    """Return the tile at row 0 and step 0 of the strip of channels with this index."""
+    """Return the first tile, at row 0 and step 0, of the strip with this index.
+
+    A strip is job.tile_channels neighbouring channels, in all rows. A tile is the piece
+    of it that a kernel's inner loop covers at once.
+    """
     cdef Tile tile
     tile.row = 0
     tile.channel = strip * job.tile_channels
@@ -219,7 +234,9 @@ cdef void spread_to_lanes(
 ) noexcept nogil:
     """Broadcast one value for each channel to the tile's shape, flattened in `lanes`.
 
-    That shape is (rows, channels, steps). The spare places up to tile.span get 0.
+    That shape is (rows, channels, steps). For 2 rows, 2 steps and the channel values a
+    and b, `lanes` gets a a b b a a b b. Loops may run on from tile.size to tile.span to
+    fill a vector, so those places get 0.
     """
     cdef Py_ssize_t channel, step, lane
     cdef Py_ssize_t row_size = tile.n_channels * tile.n_steps
@@ -272,20 +289,23 @@ cdef inline double sum_lanes(const number* lanes, Py_ssize_t n_lanes) noexcept n
 cdef void drain_sums(double* totals, number* lanes, const Tile* tile) noexcept nogil:
     """Add the running sums in `lanes` to their channels' totals, and zero them.
 
-    `lanes` has the tile's shape (rows, channels, steps), flattened.
+    `lanes` has the tile's shape (rows, channels, steps), flattened, and is summed over
+    rows and steps. `totals` has an entry for every channel of the data, and the tile's
+    channels begin at tile.channel.
     """
     cdef Py_ssize_t row, channel, first_lane
     cdef Py_ssize_t n_channels = tile.n_channels
     cdef Py_ssize_t n_steps = tile.n_steps
     totals += tile.channel
     for row in range(tile.n_rows):
-        if n_steps == 1:  # A table gets a loop of its own, which vectorizes.
+        if n_steps == 1:  # With one step, the loop over channels vectorizes.
             for channel in range(n_channels):
                 totals[channel] += lanes[row * n_channels + channel]
         else:
             for channel in range(n_channels):
                 first_lane = (row * n_channels + channel) * n_steps
                 totals[channel] += sum_lanes(lanes + first_lane, n_steps)
+    # The span also covers any spare lanes that fill the last vector.
     memset(lanes, 0, tile.span * sizeof(number))
 
 
@@ -311,9 +331,10 @@ cdef void drain_extrema(
 
 
 cdef inline void count_every_entry(const Job* job, const Tile* tile) noexcept nogil:
-    """Add a channel's number of entries to the weight of each channel of the tile.
+    """Add rows * steps to the total weight of each channel of the tile.
 
-    The weights are the first row of job.out. Callers subtract those they skip.
+    That counts every entry of the job's current rows with a weight of 1. The totals are
+    the first row of job.out. Callers subtract the masked and NaN entries themselves.
     """
     cdef double* weights = <double*> job.out
     cdef Py_ssize_t channel
