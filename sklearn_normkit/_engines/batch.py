@@ -97,12 +97,13 @@ class Batch:
 
     @property
     def copies_marks(self) -> bool:
-        """Whether reading a block may allocate a mask or weights as large as the block.
+        """Whether reading a block may allocate a mask or weights of the block's size.
 
-        It need not if the mask is boolean, the weights are float64 and need no
+        Nothing is allocated if the mask is boolean, the weights are float64 and need no
         rescaling, and both can be reshaped without a copy.
         """
-        # A masked array's mask must be inverted, and that of padding computed.
+        # ``hidden`` is a masked array's mask, which must be inverted. For a padding
+        # value, a mask must be computed.
         if self.hidden is not None or self.padding is not None:
             return True
         if self.keep is None and self.weight is None:
@@ -126,8 +127,12 @@ class Batch:
         return devices.is_traced(self.values) or devices.is_traced(self.keep)
 
     def has_block_view(self, array: Array) -> bool:
-        """Return whether a strided array that broadcasts to the values can be reshaped
-        to (outer, channels, inner) without a copy."""
+        """Return whether ``array`` can be reshaped to three axes without a copy.
+
+        ``array`` broadcasts to the batch's values. The three axes are all those before
+        the channel axis merged (outer), the channel axis, and all those after it
+        (inner).
+        """
         axes = list(zip(array.shape, devices.strides(array), strict=True))
         outer_axes = slice(self.axis)
         inner_axes = slice(self.axis + 1, None)
@@ -163,6 +168,7 @@ class Batch:
         by_stride = sorted(long_axes, key=lambda axis: -abs(strides[axis]))
         if by_stride == long_axes:
             return self, order
+        # The long axes are rearranged among the places that long axes held.
         for place, axis in zip(long_axes, by_stride, strict=True):
             order[place] = axis
         batch = self.map_arrays(lambda array: permute_axes(array, order))
@@ -179,7 +185,8 @@ class Batch:
         # Short axes go first, so that long ones make up for what they cannot give.
         for done, axis in enumerate(sorted(axes, key=shape.__getitem__)):
             axes_left = len(axes) - done
-            # The entries still wanted are shared equally among the remaining axes.
+            # The counts of the remaining axes multiply to ``wanted``, so each axis gets
+            # a root of it: 64 entries over two axes are 8 by 8.
             count = min(shape[axis], math.ceil(wanted ** (1 / axes_left)))
             step = shape[axis] // count
             box[axis] = slice(step // 2, step * count, step)
@@ -203,7 +210,8 @@ class Batch:
             axes.remove(self.axis)
             cuts[self.axis] = [_ALL]
             size //= self.channels
-        # From the last axis back, ``size`` is how many indices of the axis fit a box.
+        # The axes are cut from the last to the first. Dividing by each one's length
+        # leaves in ``size`` how many indices of the axis before it fit in a box.
         for axis in axes:
             cuts[axis] = _cut_evenly(shape[axis], max(size, 1))
             size //= shape[axis]
@@ -244,8 +252,9 @@ class Batch:
     def combined_mask(self, values: Array, box: Box | None = None) -> Array | None:
         """Return booleans that are False where ``values`` are masked or padding.
 
-        ``values`` are the batch's values in ``box``, or all of them if that is None.
-        The result broadcasts to them, and is None if the batch hides nothing.
+        ``values`` are the batch's values at the slices ``box``, or all of them if
+        ``box`` is None. The result broadcasts to ``values``. It is None if the batch
+        has neither a mask nor a padding value.
         """
         xp = devices.namespace(values)
         keep = None
@@ -316,10 +325,11 @@ class Batch:
         return devices.to_host(total).astype(np.float64, copy=False)
 
     def crop(self, array: Array, box: Box | None) -> Array:
-        """Return what lies in ``box`` of an array that broadcasts to the values.
+        """Return ``array[box]`` for an array that broadcasts to the batch's values.
 
-        Axes of length 1 stay whole. A box of None gives the array itself, without
-        reading its shape, which a trace may not have fixed yet.
+        ``box`` has one slice for each axis. Axes of length 1 are not sliced, so that
+        they still broadcast. A box of None gives ``array`` itself without reading its
+        shape, which may be symbolic while torch or JAX traces the call.
         """
         if box is None:
             return array
@@ -361,7 +371,7 @@ def _any_channel(flags: Array, axis: int) -> Array:
     # NumPy's any is very slow over a short axis, so a Cython kernel does it in place.
     inner = math.prod(flags.shape[axis + 1 :])
     kernels.merge_channel_flags(flags, flags.shape[axis], inner)
-    # The kernel leaves its result in the first channel.
+    # The kernel leaves its result at index 0 of ``axis``, so this takes ``:1`` there.
     return flags[(_ALL,) * axis + (slice(1),)]
 
 
@@ -404,9 +414,9 @@ def _cut_evenly(length: int, longest: int) -> list[slice]:
 def _merge_axes(xp: Any, array: Array, groups: tuple[tuple[int, ...], ...]) -> Array:
     """Reshape a mask or weights so that each group of consecutive axes becomes one.
 
-    ``array`` broadcasts to some values, whose shape is given in pieces as ``groups``,
-    such as ((2, 3), (4,), (5, 6)). A group in which all its lengths are 1 becomes an
-    axis of length 1. In any other, it is broadcast to the full lengths first.
+    ``groups`` is the shape that ``array`` broadcasts to, cut into pieces. For example,
+    ((2, 3), (4,), (5, 6)) merges the shape (2, 3, 4, 5, 6) into (6, 4, 30). An array of
+    shape (1, 1, 4, 5, 1) then becomes (1, 4, 30), which broadcasts to that.
     """
     shape = tuple(array.shape)
     expanded_shape: tuple[int, ...] = ()
@@ -414,6 +424,8 @@ def _merge_axes(xp: Any, array: Array, groups: tuple[tuple[int, ...], ...]) -> A
     for group in groups:
         start = len(expanded_shape)
         lengths = shape[start : start + len(group)]
+        # If the array varies along any axis of the group, it must be expanded along all
+        # of them, or the merged axis would not broadcast.
         if math.prod(lengths) != 1:
             lengths = group
         expanded_shape += lengths

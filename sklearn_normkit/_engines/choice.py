@@ -31,18 +31,21 @@ def describe() -> str:
 def choose_engine(
     batch: Batch, allow_numpy_view: bool = True
 ) -> tuple[Engine, Batch, list[int]]:
-    """Return the engine for a batch, the batch as that engine takes it, and its axes.
+    """Return the engine (backend) for a batch, the batch for it, and an order of axes.
 
-    The returned batch may be transposed into memory order, so the list says which of
-    the given axes each of its axes is. With ``allow_numpy_view``, a CPU tensor may be
+    The returned batch may be transposed into memory order: its axis i is the axis
+    ``axis_order[i]`` of the given batch. With ``allow_numpy_view``, a CPU tensor may be
     replaced by the NumPy array that shares its memory.
     """
     if issparse(batch.values):
         return sparse, batch, [0, 1]
+    # The placeholders with which JAX or torch trace a call have no memory to view or to
+    # reorder. A foreign array is one of a library other than NumPy.
     is_traced = devices.is_foreign(batch.values) and batch.is_traced
     if allow_numpy_view and not is_traced:
         batch = _view_cpu_tensor_as_numpy(batch)
     axis_order = list(range(batch.values.ndim))
+    # Cells is a batch with separate statistics for each group of rows.
     if isinstance(batch, Cells):
         return _choose_cells_engine(batch), batch, axis_order
     if not is_traced:
@@ -62,9 +65,10 @@ def _view_cpu_tensor_as_numpy(batch: Batch) -> Batch:
 
 
 def _choose_cells_engine(batch: Cells) -> Engine:
-    # The casts are needed because these engines take only Cells, not every Batch.
     """Return the engine for a batch that has separate statistics for each group of
     rows: the Cython one if it can read the values, or else an adapter to the others."""
+    # A foreign array is one of a library other than NumPy. The casts are needed because
+    # these engines take only Cells, not every Batch.
     if loading.kernels is not None and not devices.is_foreign(batch.values):
         return cast(Engine, compiled_cells)
     return cast(Engine, FlatteningEngine(_choose_dense_engine))
@@ -85,6 +89,7 @@ def _choose_dense_engine(batch: Batch) -> Engine:
 
 
 def _warn_once_of_missing_kernels() -> None:
+    """Warn, once in each process, that the Cython extension could not be loaded."""
     global _warned
     if not _warned:
         _warned = True

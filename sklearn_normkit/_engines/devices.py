@@ -65,9 +65,12 @@ def is_traced(obj: Any) -> bool:
 
 
 def has_plain_memory(tensor: Array) -> bool:
-    """Return whether a tensor is an ordinary strided one, whose memory our kernels may
-    read directly. Tracing, dispatch subclasses, functorch and forward-mode autograd all
-    need to see torch's own operations."""
+    """Return whether a torch tensor is ordinary, so its memory may be read directly.
+
+    It is not if it is sparse, or if torch must see every operation on it: under
+    tracing, functorch transforms or forward-mode autograd, or in a subclass that
+    overrides ``__torch_dispatch__``.
+    """
     torch = sys.modules["torch"]
     return (
         not is_traced(tensor)
@@ -100,17 +103,20 @@ def is_sharded(obj: Any) -> bool:
 
 
 def namespace(array: Any) -> Any:
-    """Return the array API namespace of a foreign array, and NumPy for all else."""
+    """Return the array API namespace of a torch, JAX, CuPy or similar array.
+
+    Anything else, such as a NumPy array, a Dask array or a list, gets ``numpy``.
+    """
     if is_foreign(array):
         return array_api_compat.array_namespace(array)
     return np
 
 
 def device(array: Any) -> Any:
-    """Return the device of ``array``, in its own library's terms.
+    """Return the device of ``array``, in its own library's terms, or "cpu" for NumPy.
 
-    For a sharded array it is the sharding that puts a whole copy on each of its
-    devices, because that one suits an array of any shape.
+    For a JAX array that is spread over several devices, it returns a sharding that puts
+    a whole copy on each of them, because that suits a new array of any shape.
     """
     if not is_foreign(array):
         return "cpu"
@@ -284,8 +290,8 @@ def numpy_view(array: Array) -> np.ndarray | None:
 
 
 def to_host(array: Any) -> np.ndarray:
-    """Return ``array`` in NumPy, copied off its device if need be. A foreign array of
-    bfloat16 becomes float32."""
+    """Return ``array`` in NumPy, copied off its device if need be. Another library's
+    array of bfloat16 becomes float32, since NumPy lacks that dtype."""
     if not is_foreign(array):
         return np.asarray(array)
     xp = namespace(array)

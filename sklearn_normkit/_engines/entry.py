@@ -72,6 +72,7 @@ def _find_gpu_arrays(data: object) -> Iterator[Array]:
                 # This is a row of numbers, which may be long.
                 return
             yield from _find_gpu_arrays(item)
-    # The class is known by name, because it belongs to a layer above this one.
+    # MultiInput holds several named inputs. It is recognized by name, because the
+    # modules that compute on arrays must not import the higher-level one that has it.
     elif type(data).__name__ == "MultiInput":
         yield from _find_gpu_arrays(vars(data))

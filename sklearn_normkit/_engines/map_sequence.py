@@ -59,7 +59,11 @@ def apply(
 
 
 def _apply_map(elementwise_map: ElementwiseMap, values: Array, axis: int) -> Array:
-    """Apply one map to values that have their channels along ``axis``."""
+    """Apply an elementwise function to values that have their channels along ``axis``.
+
+    Each of the function's parameters has one number for each channel. It is reshaped to
+    broadcast along ``axis``, and moved to the values' device.
+    """
     along_channels = (-1,) + (1,) * (values.ndim - axis - 1)
     parameters = [
         devices.move(np.reshape(row, along_channels), like=values)

@@ -41,25 +41,35 @@ class Precision(NamedTuple):
         sums_in_float32 = info.bits == 32
         is_integer = not devices.is_floating(values)
         is_weighted = batch.weight is not None
-        # Wide floats have more range than float32, and narrow ones at most as much.
+        # A float dtype is wide if its range exceeds float32's, as float64's does, and
+        # narrow otherwise, as float16 and float32 are.
         is_wide = not is_integer and _exceeds_float32(values.dtype)
         is_narrow = not is_integer and not is_wide
-        # Without weights, the kernels replace masked and NaN entries by the shift, so
-        # the values' own type must hold it exactly.
+        # Without weights, the kernels skip a masked or NaN entry by replacing it with
+        # the shift, which makes its deviation 0. For narrow floats they do so in
+        # float32, which must therefore hold the shift exactly.
         needs_float32_shift = sums_in_float32 or (is_narrow and not is_weighted)
         # The square of a float32 always fits float64, unless a weight scales it down.
         can_underflow = is_weighted or is_wide or (is_narrow and sums_in_float32)
         return cls(info, on_device, is_integer, needs_float32_shift, can_underflow)
 
     def for_scaled_values(self) -> Self:
-        """Return the precision for rescaled values. Multiplying them by a scale factor
-        has made them floats as wide as the sums, whatever their dtype was."""
+        """Return this precision for values that are scaled before they are summed.
+
+        A value times its scale is a float as wide as the sums, whatever its dtype was.
+        So the shift (the estimated mean that is subtracted from it) need not be an
+        integer, and must be a float32 only if the sums are.
+        """
         return self._replace(
             needs_integer_shift=False, needs_float32_shift=self.info.bits == 32
         )
 
     def round_shift(self, shift: np.ndarray) -> np.ndarray:
-        """Return the nearest shift that the engine can subtract exactly."""
+        """Round ``shift``, the estimate of the mean that is subtracted before summing.
+
+        Some summing loops work in float32 or in integers, and need a shift that their
+        type holds exactly. The result is still an array of float64.
+        """
         if self.needs_float32_shift:
             shift = shift.astype(np.float32).astype(np.float64)
         if self.needs_integer_shift:
@@ -67,14 +77,20 @@ class Precision(NamedTuple):
         return shift
 
     def choose_exponent(self, magnitude: np.ndarray) -> np.ndarray:
-        """Return the binary exponent of each magnitude, limited so that 2**exponent and
-        its reciprocal are safely within the range of the sums."""
+        """Return the binary exponent of each magnitude, as ``np.frexp`` gives it.
+
+        It is clipped so that 2**exponent and 2**-exponent both lie well within the
+        range of the float type used for sums, which ``self.info`` describes.
+        """
         limit = self.info.maxexp - _EXPONENT_MARGIN
         return np.asarray(np.clip(np.frexp(magnitude)[1], -limit, limit))
 
     def find_out_of_range(self, moments: Moments, squares: np.ndarray) -> np.ndarray:
-        """Return, for each channel, whether its squares may have overflowed or
-        underflowed. ``squares`` are the sums from which ``moments`` was made."""
+        """Return whether each channel's squares may have overflowed or underflowed.
+
+        ``squares`` holds each channel's weighted sum of ``(x - moments.shift) ** 2``,
+        from which ``moments.variance`` was computed.
+        """
         # This is negated so that NaN counts as out of range.
         out_of_range = ~(moments.variance < _LARGEST_VARIANCE)
         if not self.can_underflow:
@@ -84,8 +100,9 @@ class Precision(NamedTuple):
         floor = float(self.info.tiny) / eps**2
         is_small = squares < floor
         if np.count_nonzero(is_small):
-            # This is the sum of squares that rounding the values alone would cause. If
-            # it is above the floor, whatever underflowed was below their precision.
+            # A small sum may also come from a constant channel. The shift is near the
+            # mean, so ``noise`` is the sum if each value were one rounding error away
+            # from it. If even that clears the floor, no real deviation underflowed.
             noise = moments.weight * (eps * moments.shift) ** 2
             out_of_range |= is_small & (noise < floor) & (moments.weight > 0)
         return out_of_range

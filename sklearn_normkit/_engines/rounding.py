@@ -31,13 +31,17 @@ class FloatFormat(NamedTuple):
 # The cache is typed, so that the dtypes of two libraries are never compared.
 @functools.lru_cache(typed=True)
 def float_format(dtype: Any) -> FloatFormat | None:
-    """Return the format of any library's floating dtype, or None for another dtype."""
+    """Return the significant bits and the exponent limit of any library's float dtype.
+
+    Returns None if the dtype is not floating.
+    """
     name = devices.dtype_name(dtype)
     if name == "bfloat16":
         return FloatFormat(digits=8, maxexp=128)
     if not name.startswith("float"):
         return None
-    # Nothing is computed in more than float64; and 8-bit floats are only ever read.
+    # Any other float gets the format of float64. No computation is wider than that, and
+    # 8-bit floats are only ever input, so their own limits are never needed.
     info = np.finfo(name if name in ("float16", "float32") else np.float64)
     return FloatFormat(digits=info.nmant + 1, maxexp=info.maxexp)
 
@@ -55,16 +59,20 @@ def largest_finite(dtype: Any, wide_dtype: Any) -> float:
 
 
 def round_scalar(value: float, dtype: Any) -> float:
-    """Return the number of a floating dtype that is nearest to ``value``.
+    """Return ``value`` rounded to the nearest number that a floating ``dtype`` holds.
 
-    A library's own cast might round twice. For any other dtype, ``value`` is returned.
+    It is computed by hand, because a library's cast to 16 bits may round twice, by way
+    of float32. If ``dtype`` is not floating, ``value`` is returned unchanged.
     """
     target = float_format(dtype)
     if target is None or not math.isfinite(value):
         return value
-    # Below the smallest normal number, the spacing of floats shrinks no further.
+    # Below the smallest normal number, the spacing of floats shrinks no further. That
+    # number is 2**(2 - maxexp), and frexp counts exponents one higher.
     smallest_normal_exponent = 3 - target.maxexp
     exponent = max(math.frexp(value)[1], smallest_normal_exponent)
+    # This is the gap between neighbouring floats, which have ``digits`` significant
+    # bits.
     spacing = 2.0 ** (exponent - target.digits)
     magnitude = round(abs(value) / spacing) * spacing
     if magnitude > target.largest:
@@ -73,10 +81,10 @@ def round_scalar(value: float, dtype: Any) -> float:
 
 
 def round_to_dtype(xp: Any, y: Array, dtype: Any) -> Array:
-    """Return the floats ``y`` at the nearest values of ``dtype``.
+    """Return the floats ``y`` cast to ``dtype``, each rounded to the nearest value.
 
-    Integers are clipped to their range. NaN is an error for them, except under tracing,
-    where it cannot be seen and becomes 0.
+    For an integer dtype, values are clipped to its range, and NaN raises ValueError.
+    While JAX or torch traces the call, values cannot be checked, and NaN becomes 0.
     """
     if is_integral(dtype):
         return _round_to_integer(xp, y, dtype)
@@ -112,7 +120,8 @@ def round_to_odd(xp: Any, y: Array) -> None:
     memory traffic of ``round_to_dtype``.
     """
     bits = y.view(xp.int64)
-    # The sum carries into the last bit that is kept, unless the dropped ones are all 0.
+    # _DROPPED_BITS is a mask of the low 40 bits. Adding it to those bits carries into
+    # the lowest bit that is kept, unless they are all 0.
     carry = bits & _DROPPED_BITS
     carry += _DROPPED_BITS
     bits |= carry
@@ -130,7 +139,7 @@ def refuse_nan(dtype: Any) -> NoReturn:
 def _round_to_integer(xp: Any, y: Array, dtype: Any) -> Array:
     """Return the floats ``y`` as the nearest integers within the range of ``dtype``."""
     if devices.is_traced(y):
-        # A trace has no values to refuse.
+        # While JAX or torch traces the call, no value can be checked, so NaN becomes 0.
         y = xp.where(xp.isnan(y), 0.0, y)
     elif xp.any(xp.isnan(y)):
         refuse_nan(dtype)

@@ -66,15 +66,17 @@ def moments(batch: Batch) -> Moments:
     """
     if batch.size == 0:
         return Moments.empty(batch.channels)
-    # A small table without groups, masks, padding or weights has a shortcut.
+    # A small table without masks, padding or weights has a shortcut. The exact type
+    # test rules out the subclass Cells, whose rows are grouped.
     if type(batch) is Batch and batch.axis == 1 and not batch.is_marked:
         result = small_table_moments(batch.values)
         if result is not None:
             return result
     with devices.use_device(batch.values):
         engine, batch = _prepare_for_statistics(batch)
-        # Infinity is an error even at weight 0. Some engines' sums reveal it, if
-        # nothing is masked; otherwise it takes a pass of its own.
+        # Infinity is an error even at weight 0. In some engines (backends) it turns the
+        # sums into NaN and is caught that way, provided that nothing is masked.
+        # Otherwise finding it takes a pass of its own.
         if batch.hides_entries or not engine.TRAITS.exposes_weightless_infinity:
             _refuse_weightless_infinity(engine, batch)
         result = _compute_moments(engine, batch)
@@ -84,9 +86,10 @@ def moments(batch: Batch) -> Moments:
 
 
 def small_table_moments(X: Array) -> Moments | None:
-    """Return the moments of the columns of X, by the shortcut for a small fit.
+    """Return each column's count, mean and variance from one quick kernel call.
 
-    Returns None unless X is a small NumPy table of ordinary, finite floats.
+    Returns None, so that the caller takes the general path, unless X is a small,
+    contiguous 2-D NumPy array of floats without NaN, infinity or extreme magnitudes.
     """
     if type(X) is np.ndarray and 0 < X.size <= _WORTH_SAMPLING:
         return compiled.table_moments(X)
@@ -116,6 +119,7 @@ def _compute_moments(
 def _guess_shift(engine: Engine, batch: Batch, precision: Precision) -> np.ndarray:
     """Return a finite estimate of each channel's mean. It is subtracted from the values
     before they are squared, which avoids cancellation in the variance."""
+    # Some engines (backends) supply a function of their own for the guess.
     if engine.TRAITS.first_shift is not None:
         return engine.TRAITS.first_shift(batch)
     # Subsampling a sharded array would move data between devices, and a subsample of
@@ -128,7 +132,8 @@ def _guess_shift(engine: Engine, batch: Batch, precision: Precision) -> np.ndarr
     rounds = 1
     if takes_subsample:
         batch = batch.subsample()
-        # A second round is cheap here, and gets a constant channel exactly.
+        # Each round moves the shift to the mean. A second one is cheap on a subsample,
+        # and removes the first one's rounding error from a constant channel.
         rounds = 2
     shift = np.zeros(batch.channels)
     for _ in range(rounds):
@@ -153,12 +158,16 @@ def _sum_until_shift_settles(
     or None for 1. Also returns the last sums of squares, which reveal underflow.
     """
     tolerance = _NEAR_SHIFT
+    # The tolerance limits (mean - shift)**2 / variance. Compensated summation is more
+    # accurate, and so allows a larger one.
     if engine.TRAITS.compensates_sums and unit is None:
         tolerance = _NEAR_SHIFT_IF_COMPENSATED
     next_shift = first_shift
     for _ in range(_MOST_PASSES):
         shift = next_shift
         sums = engine.shifted_sums(batch, shift, unit)
+        # With d = x * unit - shift and the weights w, the rows are the sums of w, w * d
+        # and w * d * d. So ``residual`` below is the mean minus the shift.
         weight = sums[0]
         squares = sums[2]
         # The floor makes an empty channel give zeros, and not 0 / 0.
@@ -174,9 +183,11 @@ def _sum_until_shift_settles(
         if (next_shift == shift).all():
             break
     if engine.TRAITS.reports_stored_weight:
-        # Row 3 is the weight of a sparse column's stored entries. Without any, the
-        # column is all zeros, so an infinite sum exempts it from the underflow test.
+        # Only sparse data has a row 3: the weight of each column's stored entries. A
+        # column without any is all zeros, so its sum of squares is truly 0. Reporting
+        # infinity instead keeps the caller from taking that 0 for an underflow.
         squares = np.where(sums[3] > 0, squares, np.inf)
+    # Moments holds the variance as ``variance * 4**exponent``, and 0 means unscaled.
     exponent = np.zeros(len(weight), np.int32)
     variance = np.maximum(variance, 0.0)
     return Moments(weight, shift, residual, variance, exponent), squares
@@ -192,9 +203,11 @@ def _redo_extreme_channels(
     """Return the moments again, mending channels whose squares over- or underflowed.
 
     ``out_of_range`` flags those channels of ``first_result``. Their values are
-    multiplied by a power of two that brings them near 1, and summed once more.
+    multiplied by 2**-exponent, which brings them near 1, and summed once more. The
+    variance stays scaled: ``Moments`` holds it as ``variance * 4**exponent``.
     """
-    # Infinity puts the squares out of range too, and is an error.
+    # Infinity puts the squares out of range too. Both calls raise for it, the first in
+    # rows of weight 0 and the second in all others.
     _refuse_weightless_infinity(engine, batch)
     _, low, high = _find_finite_extrema(engine, batch)
     magnitude = np.maximum(-low, high)
@@ -204,12 +217,14 @@ def _redo_extreme_channels(
         return first_result
     exponent = np.where(needs_scaling, precision.choose_exponent(magnitude), 0)
     scale = np.ldexp(1.0, -exponent)
+    # The shift is subtracted before squaring. A rescaled channel starts from its
+    # minimum.
     shift = np.where(needs_scaling, low * scale, first_result.shift)
     scaled, _ = _sum_until_shift_settles(
         engine, batch, precision.for_scaled_values(), shift, scale
     )
-    # The mean is held as shift + residual. The residual is reduced to the rounding
-    # error of that sum before the scale is undone, or it might overflow.
+    # The mean is held in two parts, shift + residual. They are regrouped into their sum
+    # and its rounding error, since a large residual could overflow when unscaled.
     mean = scaled.shift + scaled.residual
     residual = scaled.residual - (mean - scaled.shift)
     return Moments(
@@ -220,17 +235,20 @@ def _redo_extreme_channels(
 def _redo_light_channels(engine: Engine, batch: Batch, result: Moments) -> Moments:
     """Return ``result`` with the channels of tiny total weight computed again.
 
-    Engines divide all weights by one ``weight_unit``. In a light channel, whose weights
-    lie far below it, the weighted sums underflow. Such channels are summed again with a
-    smaller ``weight_unit``, the heaviest of them first.
+    All weights are divided by ``batch.weight_unit`` before they are summed. A channel
+    is light if its total weight is far below that unit, so that its weighted sums may
+    underflow. Light channels are summed again with a smaller unit, chosen to suit the
+    heaviest of them, until none is left.
     """
     precision = Precision.for_batch(batch)
-    # This is about the cube root of the smallest normal float.
+    # ``negligible`` is about the cube root of the smallest normal float: 2**-341 in
+    # float64. That leaves most of the range for the squares that a weight multiplies.
     negligible = 2.0 ** (precision.info.minexp // 3)
     is_light = result.weight / batch.weight_unit < negligible
     if not np.count_nonzero(is_light):
         return result
-    # Row 0 is each channel's total weight, which cannot underflow if left undivided.
+    # The extrema pass is run for its row 0, each channel's total weight. With a unit of
+    # 1, the weights are not divided, and so cannot underflow.
     true_weight = engine.extrema(replace(batch, weight_unit=1.0))[0]
     is_light &= true_weight > 0
     while is_light.any():
@@ -246,8 +264,11 @@ def _redo_light_channels(engine: Engine, batch: Batch, result: Moments) -> Momen
 
 
 def _prepare_for_statistics(batch: Batch) -> tuple[Engine, Batch]:
-    """Return the engine for a batch, and the batch as that engine takes it, without its
-    autograd history. Raises ValueError if the batch is being traced."""
+    """Return the engine (backend) for a batch, and the batch as that engine takes it.
+
+    The batch loses its autograd history. Raises ValueError if JAX or torch is tracing
+    the call, since the values are then only placeholders.
+    """
     if batch.is_traced:
         raise ValueError(
             "Statistics cannot be taken from an array that is being traced, mapped or "
@@ -263,11 +284,14 @@ def _prepare_for_statistics(batch: Batch) -> tuple[Engine, Batch]:
 def _refuse_weightless_infinity(engine: Engine, batch: Batch) -> None:
     """Raise InfinityError for an infinite value that a weight of 0 would conceal.
 
-    Engines may skip rows of weight 0, but infinity there is still an error. A weight
-    can also round to 0 when it is divided by a ``weight_unit`` above 1.
+    The passes over the data may skip rows of weight 0, but infinity there is still an
+    error. They divide all weights by ``batch.weight_unit``, so if that is above 1, a
+    tiny weight can also round to 0.
     """
     may_skip_rows = batch.has_zero_weight or batch.weight_unit > 1
     if may_skip_rows and devices.is_floating(batch.values):
+        # This is called only because it raises for infinity. Without weights, it reads
+        # every row.
         _find_finite_extrema(engine, replace(batch, weight=None))
 
 

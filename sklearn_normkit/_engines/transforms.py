@@ -28,9 +28,9 @@ def apply(
     """Return the values after an affine map, in the batch's library and memory order.
 
     ``output.dtype`` is a name, such as "float32". With ``in_place`` the results
-    overwrite the batch, if it is writable host memory of that dtype. ``out`` is an
-    array to write into, which is meant for NumPy batches with grouped rows. Infinite
-    input is an error, and results that overflow give a warning.
+    overwrite the batch's values, if those are writable host memory of that dtype.
+    ``out`` is a NumPy array to write into, meant for a ``Cells`` batch, which has a map
+    for each group of rows. Infinite input raises, and results that overflow warn.
     """
     with devices.use_device(batch.values):
         return _map_batch(
@@ -47,14 +47,17 @@ def _map_batch(
     in_place: bool = False,
     out: np.ndarray | None = None,
 ) -> Array:
-    """Map a batch with the best engine, and return the result in the batch's library
-    and order of axes. ``output.dtype`` is a name.
+    """Apply an affine map to a batch, with the fastest engine (backend) for its array.
 
-    With ``check_finite``, infinite input raises and an overflow warns. The result goes
-    over the batch if ``in_place`` and that is safe, else into ``out`` if given.
+    The result has the input's array library and order of axes. ``output.dtype`` is a
+    name, such as "float32". With ``check_finite``, infinite input raises and an
+    overflow warns. With ``in_place``, the result overwrites the input where that is
+    safe. Otherwise it is written into ``out``, if that is given.
     """
     original = batch.values
     xp = devices.namespace(original)
+    # A tensor that needs a gradient is mapped outside autograd, and is given a backward
+    # pass of its own.
     if (
         devices.is_tensor(original)
         and original.requires_grad
@@ -79,9 +82,9 @@ def _map_batch(
         result, _ = engine.apply(batch, affine, output, values)
     else:
         result, may_overflow = engine.apply(batch, affine, output, out)
-        # The full check costs a pass, so it runs only if the engine saw an overflow, or
-        # could have missed one: an incomplete map has channels of NaN coefficients,
-        # which turn even infinity into NaN.
+        # The full check costs a pass, so it runs only if the engine saw an overflow or
+        # could have missed one. ``affine.complete`` is False if some channel has NaN
+        # coefficients, which turn even infinity into NaN.
         if check_finite and (may_overflow or not affine.complete):
             _check_infinity_and_overflow(batch, affine, output)
 
@@ -197,7 +200,8 @@ def _check_infinity_and_overflow(batch: Batch, affine: Affine, output: Output) -
     if float_format is None:
         # Integers are clipped to their range.
         return
-    # The map is monotonic, so only the ends need be tried. An empty channel has none.
+    # The map is monotonic, so only each channel's minimum and maximum need be tried. A
+    # channel without data has low > high, and gets NaN instead.
     ends = Batch(np.where(low <= high, np.stack([low, high]), np.nan), axis=1)
     mapped_ends, _ = portable.apply(ends, affine, Output(np.float64, 0.0, np.nan))
     limit = rounding.largest_finite(output.dtype, devices.widest_float(batch.values))

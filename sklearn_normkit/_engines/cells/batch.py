@@ -27,14 +27,19 @@ class Cells(Batch):
 
     @classmethod
     def from_codes(cls, batch: Batch, codes: np.ndarray, groups: int) -> Self:
-        """Return the cells of a batch whose row i belongs to the group ``codes[i]``."""
+        """Return the batch with its rows grouped: row i is in the group ``codes[i]``.
+
+        ``groups`` is the number of groups. Cells is the subclass of Batch that has
+        separate statistics for each channel of each group.
+        """
         batch_fields = [getattr(batch, each.name) for each in fields(Batch)]
         codes = np.ascontiguousarray(codes, np.intp)
         return cls(*batch_fields, codes=codes, groups=groups)
 
     @classmethod
     def from_rows(cls, batch: Batch) -> Self:
-        """Return the cells of a batch in which each row is a group of its own."""
+        """Return the batch with each row as a group of its own, so that each channel of
+        each row gets separate statistics."""
         rows = batch.values.shape[0]
         return cls.from_codes(batch, np.arange(rows), groups=rows)
 
@@ -65,6 +70,8 @@ class Cells(Batch):
             # The base class does the cutting on an ungrouped batch, because here
             # ``self.channels`` is groups times columns, not the length of an axis.
             return Batch(self.values, axis=1, padding=self.padding).boxes(size)
+        # A column-major table is cut one column at a time. ``codes`` has one item per
+        # row.
         return [
             (slice(start, start + size), slice(column, column + 1))
             for column in range(self.width)
@@ -72,10 +79,11 @@ class Cells(Batch):
         ]
 
     def take_columns(self, per_cell: np.ndarray, columns: slice) -> np.ndarray:
-        """Return the part of an array that belongs to these columns of every group.
+        """Return ``per_cell`` with only these columns of every group of rows.
 
-        The last axis of ``per_cell`` has one item for each pair of a group and a
-        column, group by group. So has that of the contiguous result.
+        The last axis of ``per_cell`` is a flattened table of shape (groups, width),
+        with one item for each column of each group. The last axis of the result, which
+        is contiguous, is a flattened table of shape (groups, chosen columns).
         """
         leading_shape = per_cell.shape[:-1]
         by_group = per_cell.reshape(*leading_shape, self.groups, self.width)
@@ -85,6 +93,9 @@ class Cells(Batch):
 def cell_indices(
     groups: np.ndarray, width: int, channels: Array = slice(None)
 ) -> np.ndarray:
-    """Return the flat indices of these channels of these groups, group by group, in a
-    table of shape (all groups, width). ``width`` is the number of all channels."""
+    """Return the flat indices of ``table[groups][:, channels]``, in C order.
+
+    The table has a row for each group of samples, and ``width`` columns, one for each
+    channel. With a width of 3, the groups [0, 2] give [0, 1, 2, 6, 7, 8].
+    """
     return np.ravel(groups[:, None] * width + np.arange(width)[channels])

@@ -26,9 +26,9 @@ _MOST_TALLIES = 16
 def find_first_values(batch: Cells) -> np.ndarray:
     """Return the first finite, unmasked value of each cell, or 0 if it has none.
 
-    A cell is one channel of one group of rows. Rows of weight 0 are skipped. These
-    values are subtracted before sums are taken. The mean of a subsample would not do,
-    since it would miss most cells.
+    A cell is one channel of one group of rows. Rows of weight 0 are skipped. The caller
+    subtracts this value from the cell's data before squaring, to avoid cancellation. A
+    subsample's mean would not do for that, since a subsample misses most groups.
     """
     result = np.empty((batch.groups, batch.width))
     size, _ = _choose_blocking(batch)
@@ -76,8 +76,9 @@ def apply(
 ) -> tuple[np.ndarray, bool]:
     """Return the values after an affine map, and whether any result overflowed.
 
-    ``affine`` has coefficients for each channel of each group of rows. An infinite
-    result counts as an overflow. The values are written into ``out``, if it is given.
+    Row i of the batch belongs to the group ``batch.codes[i]``, and ``affine`` has
+    coefficients for each column of each group. An infinite result counts as an
+    overflow. The values are written into ``out``, if it is given.
     """
     if out is None:
         out = _allocate_result(batch, output)
@@ -102,6 +103,7 @@ def _allocate_result(batch: Cells, output: Output) -> np.ndarray:
     """Return an empty array for the mapped values, in the memory order of the input."""
     if isinstance(batch.values, np.ndarray) and batch.values.ndim > 2:
         return np.empty_like(batch.values, output.dtype, subok=False)
+    # The values may be a data frame's reader, which ``empty_like`` cannot imitate.
     if batch.lies_by_column:
         return np.empty(batch.values.shape, output.dtype, order="F")
     return np.empty(batch.values.shape, output.dtype)
@@ -112,10 +114,11 @@ def _tally_batch(
     shift: np.ndarray | None,
     combine: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """Return three statistics for each channel of each group, in shape (3, cells).
+    """Return three statistics for each column of each group of rows.
 
     They are the weighted sums of 1, ``x - shift`` and its square; or, if ``shift`` is
-    None, the total weight, the minimum and the maximum. ``combine`` merges two results.
+    None, the total weight, the minimum and the maximum. The shape is
+    (3, groups * columns). ``combine`` merges two results for the same columns.
     """
     size, threads = _choose_blocking(batch)
     tasks = _plan_tasks(batch, size)
@@ -126,6 +129,7 @@ def _tally_batch(
     # Tasks over the same columns are consecutive, and their results are merged.
     previous_columns = None
     for boxes, result in zip(tasks, results, strict=True):
+        # A task is a list of boxes (tuples of slices), which share their column slice.
         columns = boxes[0][1]
         if columns == previous_columns:
             result = combine(total[..., columns], result)
@@ -137,10 +141,13 @@ def _tally_batch(
 def _plan_tasks(batch: Cells, size: int) -> list[list[Box]]:
     """Cut a batch of grouped rows into boxes of ``size`` entries, in tasks for threads.
 
-    The boxes of a task share their columns, and add to one tally: an array of running
-    results for every group. The plan does not depend on the number of threads.
+    A box is a tuple of slices, and a task is a list of boxes over the same columns.
+    Each task adds into a tally of its own: an array of running results for each of
+    those columns in each group. The plan does not depend on the number of threads.
     """
-    # Each tally must be allocated and merged, so it needs enough entries to repay that.
+    # ``tallies`` is how many tasks may share the same columns. A tally must be
+    # allocated and merged, so it needs enough entries for each of its cells (one column
+    # of one group) to repay that. ``batch.channels`` is the number of cells.
     affordable = batch.size // (_ENTRIES_PER_CELL * batch.channels)
     tallies = min(max(affordable, 1), _MOST_TALLIES)
     if batch.lies_by_column:

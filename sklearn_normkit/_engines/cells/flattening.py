@@ -42,6 +42,7 @@ class FlatteningEngine:
         ``x * unit - shift``, where a ``unit`` of None stands for 1. Each channel of
         each row is summed alone, and then added to its cell.
         """
+        # In a Cells batch, ``channels`` is the number of cells.
         total = np.zeros((3, batch.channels))
         for _, flat, cells in _flatten_rows(batch):
             engine = self.choose_dense_engine(flat)
@@ -56,6 +57,8 @@ class FlatteningEngine:
         A cell is one channel of one group of rows. Each channel of each row is reduced
         alone, and then merged into its cell.
         """
+        # Each cell starts as empty. In a Cells batch, ``channels`` is the number of
+        # cells.
         total = np.repeat([[0.0], [np.inf], [-np.inf]], batch.channels, axis=1)
         for _, flat, cells in _flatten_rows(batch):
             result = self.choose_dense_engine(flat).extrema(flat)
@@ -97,9 +100,10 @@ PORTABLE_CELLS = FlatteningEngine(lambda batch: portable)
 def _flatten_rows(batch: Cells) -> Iterator[tuple[Box, Batch, np.ndarray]]:
     """Yield a few rows at a time, with each channel of each row as a separate channel.
 
-    An item holds the rows' slices, their values as a batch of shape (1, rows *
-    channels, inner), and for each of its channels the index of its cell, which is
-    ``group * channels + channel``.
+    Each item holds the rows' slices, their values as a batch of shape
+    (1, rows * channels, inner), and an index for each channel of that batch. The index
+    is ``group * batch.width + channel``, where ``batch.codes`` gives each row's group
+    and ``batch.width`` is the number of channels in a row.
     """
     xp = devices.namespace(batch.values)
     rows, *row_shape = batch.values.shape

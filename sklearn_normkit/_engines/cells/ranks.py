@@ -21,9 +21,14 @@ class SortedCells:
     """
 
     def __init__(self, cells: Cells) -> None:
-        # Taking the extrema counts the values that are present, and refuses infinity.
-        """Sort the values of each cell (one channel of one row) on the host."""
+        """Sort the values of each channel of each row on the host, for exact quantiles.
+
+        Each such pair of a row and a channel is a cell. There must be no weights.
+        """
+        # The extrema pass raises for infinity. Its ``weight`` is each cell's count of
+        # values that are neither masked nor NaN.
         self.weight = summaries.extrema(cells).weight
+        # Every value is kept, so the quantiles have no error.
         self.rank_error = np.zeros_like(self.weight)
         values, keep, _ = _read_to_host(cells)
         if keep is not None:
@@ -46,9 +51,10 @@ class SortedCells:
 def padded_groups(cells: Cells) -> Iterator[tuple[np.ndarray, Batch]]:
     """Yield NumPy batches that hold a few groups of rows side by side.
 
-    Each channel of each group (a cell) becomes a channel, and each batch comes with the
-    indices of its cells. Groups of like size go together. The smaller ones are padded
-    to the size of the largest, with rows that the batch's mask hides.
+    Row i of ``cells`` belongs to the group ``cells.codes[i]``. Each channel of each
+    group becomes a channel of a batch, which comes with the index
+    ``group * width + channel`` of each. Groups of like size go together, and the
+    smaller ones are padded to the largest, with rows that the batch's mask hides.
     """
     if cells.has_zero_weight:
         # This is called only to raise for infinity, even in rows of weight 0.
@@ -66,6 +72,8 @@ def padded_groups(cells: Cells) -> Iterator[tuple[np.ndarray, Batch]]:
         values, keep, weight = (
             _take_rows_side_by_side(array, block.values.shape, rows) for array in block
         )
+        # This is False in the padding rows, and has the shape
+        # (depth, groups * width, 1).
         in_group = (depth < sizes[groups]).repeat(width, axis=1)[..., None]
         batch = Batch(
             values,
@@ -78,10 +86,10 @@ def padded_groups(cells: Cells) -> Iterator[tuple[np.ndarray, Batch]]:
 
 
 def group_by_size(sizes: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the indices of ``sizes`` in lots, from the largest size down.
+    """Yield the indices of ``sizes`` a few at a time, from the largest size down.
 
-    A lot has at most ``_STRIP`` entries when all its members are padded to the size of
-    its first, unless that one alone has more.
+    The caller pads the items of each yield to the size of its first, the largest. So
+    each yield has as many as then fit in ``_STRIP`` entries, and at least one.
     """
     order = np.argsort(-sizes, kind="stable")
     start = 0

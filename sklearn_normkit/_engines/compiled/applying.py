@@ -113,6 +113,7 @@ def apply_to_rows(X: np.ndarray, affine: Affine, nan_fill: float) -> np.ndarray 
     ):
         return None
     out = np.empty(X.shape, X.dtype)
-    # There is no mask, so the fill for hidden entries is never used.
+    # The mask is None, so the 0.0 that would fill masked entries is never used. The
+    # kernel returns the largest magnitude that it computed.
     peak = kernels.apply(X, None, affine, 0.0, nan_fill, out)
     return out if peak <= limit else None

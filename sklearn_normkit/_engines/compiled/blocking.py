@@ -41,15 +41,19 @@ NO_MARKS = Marks()
 def plan_pass(
     batch: Batch, longest_row: int | None = None
 ) -> tuple[Batch, Marks, int, int | None]:
-    """Choose how the kernels read a batch: its masking, block size and threads.
+    """Choose how the Cython kernels read a batch: its masking, block size and threads.
 
-    To spare building a mask, the kernels can invert a masked array's mask, or find
-    padding, as they go. Returns the batch without what they take over, the ``Marks``
-    that tell them of it, the entries per block, and the most threads (None for no
-    limit). They find padding only if a row (the channel axis and all later axes) fits
-    in a block, and has at most ``longest_row`` entries if that is given.
+    To spare building a mask, the kernels can take over one of two jobs as they read:
+    inverting a masked array's mask, or finding the padding value. They find padding
+    only if a row (the channel axis and all later axes) fits in a block, and has at most
+    ``longest_row`` entries if that is given.
+
+    Returns the batch to pass to the kernels, a ``Marks`` that names the job taken over,
+    the entries per block, and the most threads (None for no limit).
     """
     if batch.keep is None and batch.padding is None and batch.hidden is not None:
+        # ``hidden`` is True where masked. It is passed as ``keep``, flagged as
+        # inverted.
         batch = replace(batch, keep=batch.hidden, hidden=None)
         return batch, Marks(inverted=True), *choose_blocking(batch)
     if batch.padding is not None and _kernels_can_find_padding(batch):
@@ -58,8 +62,8 @@ def plan_pass(
         row_size = math.prod(batch.values.shape[batch.axis :])
         if row_size <= size and (longest_row is None or row_size <= longest_row):
             if threads is None:
-                # Each thread keeps a byte for every entry that it searches for padding.
-                # The threads are limited to keep those within 3 * DIRECT_BLOCK bytes.
+                # A thread keeps one flag byte for each entry that it searches at once.
+                # Threads are limited to 12 MiB (3 * DIRECT_BLOCK) of flags in all.
                 flag_bytes = max(STAGED_BLOCK, _ROWS_PER_PADDING_SEARCH * row_size)
                 threads = 3 * DIRECT_BLOCK // min(size, flag_bytes)
             marks = Marks(padding=np.array(batch.padding, batch.values.dtype))
@@ -94,9 +98,10 @@ def choose_blocking(
     ):
         return staged
     if not isinstance(values, np.ndarray):
-        # This is a data frame, whose columns may each be read in place if they are long
-        # enough to repay a call. ``copies_marks`` says that a block's mask or weights
-        # would have to be allocated.
+        # This is a lazy reader, such as a data frame's. ``contiguous_length`` is the
+        # length of its columns if they can be read in place, which repays a kernel call
+        # only for long ones. ``copies_marks`` says that a mask or weights would have to
+        # be allocated for each block.
         column_length = getattr(values, "contiguous_length", 0)
         if column_length >= STAGED_BLOCK // 8 and not batch.copies_marks:
             return min(column_length, DIRECT_BLOCK), None
@@ -105,9 +110,11 @@ def choose_blocking(
         return staged
     if not batch.copies_marks:
         return DIRECT_BLOCK, None
+    # From here on the values are read in place, but a mask or weights are allocated.
     if batch.weight is not None:
         return staged
-    # With padding a block holds all the channels, so that of a long row is a copy.
+    # With a padding value, every block holds all the channels. If one row of them
+    # exceeds a block, the block is a strided slice, which must be copied.
     row_size = math.prod(values.shape[batch.axis :])
     if batch.padding is not None and row_size > STAGED_BLOCK:
         return staged

@@ -22,8 +22,8 @@ def has_kernel_layout(array: np.ndarray) -> bool:
 def to_kernel_input(values: np.ndarray, keep_float16: bool = False) -> np.ndarray:
     """Return ``values`` C-contiguous, aligned, and of a dtype that the kernels read.
 
-    They are copied only if need be. float16 is widened to float32 unless
-    ``keep_float16`` is set, because the kernels for grouped rows cannot read it.
+    They are copied only if need be. float16 is widened to float32, since not every
+    Cython kernel reads it. A caller whose kernel does passes ``keep_float16``.
     """
     dtype = values.dtype
     if dtype == FLOAT16:

@@ -21,14 +21,15 @@ def shifted_sums(
         return portable.shifted_sums(batch, shift, unit)
     subdivision = _subdivide_channels(batch)
     if subdivision is not None:
-        # To avoid a copy, each channel is read as several subchannels, whose indices
-        # are its row of ``subchannels``. Their sums are then added up.
+        # To avoid a copy, the data is read with each channel split into subchannels.
+        # Row c of ``subchannels`` lists those of channel c, whose sums are added up.
         subdivided, subchannels = subdivision
         subchannel_shift = np.empty(subchannels.size)
         subchannel_shift[subchannels] = shift[:, None]
         subchannel_sums = shifted_sums(subdivided, subchannel_shift)
         return np.asarray(subchannel_sums[:, subchannels].sum(axis=2))
 
+    # ``marks`` tells the kernel of a padding value or an inverted mask.
     batch, marks, size, threads = blocking.plan_pass(batch)
     kernel = loading.kernels.shifted_sums
     skip_nan = False
@@ -58,12 +59,13 @@ def extrema(batch: Batch) -> np.ndarray:
     """Return the weight, the minimum and the maximum, in shape (3, channels)."""
     subdivision = _subdivide_channels(batch)
     if subdivision is not None:
-        # To avoid a copy, each channel is read as several subchannels, whose indices
-        # are its row of ``subchannels``. Their results are then merged.
+        # To avoid a copy, the data is read with each channel split into subchannels.
+        # Row c of ``subchannels`` lists those of channel c, whose results are merged.
         subdivided, subchannels = subdivision
         weight, low, high = extrema(subdivided)[:, subchannels]
         return np.stack([weight.sum(axis=1), low.min(axis=1), high.max(axis=1)])
 
+    # ``marks`` tells the kernel of a padding value or an inverted mask.
     batch, marks, size, threads = blocking.plan_pass(batch)
 
     def find_block_extrema(block: Block, channels: slice) -> np.ndarray:
@@ -91,23 +93,28 @@ def table_moments(X: np.ndarray) -> Moments | None:
     ):
         return None
     # The rows are the count, the mean in two parts (shift + residual), and the
-    # variance. The exponent below is 0 because no channel was rescaled.
+    # variance.
     fields = np.empty((4, X.shape[1]))
     if not kernels.fill_table_moments(X, fields):
         return None
+    # Moments holds the variance as ``variance * 4**exponent``, and 0 means unscaled.
     exponent = np.zeros(X.shape[1], np.int32)
     return Moments(fields[0], fields[1], fields[2], fields[3], exponent)
 
 
 def _subdivide_channels(batch: Batch) -> tuple[Batch, np.ndarray] | None:
-    """Return a view that spares copying a batch whose channels span several axes.
+    """Return a view that splits each channel into subchannels, to avoid a copy.
 
-    If other axes lie between those in memory, merging them would need a copy. The view
-    counts the axes between as channel axes too, which splits each channel into
-    subchannels. Returns it with the subchannels' indices, in shape (channels,
-    subchannels of each). Returns None if there is no such view, or if the batch has a
-    mask, padding or weights.
+    Take values of shape (N, A, B, C), with one channel for each index pair of A and C.
+    Merging A and C into one axis needs a copy, because B lies between them. The view
+    merges A, B and C instead, so each channel becomes B subchannels.
+
+    Returns the view as a batch, and each channel's subchannel indices, here in shape
+    (A * C, B). Returns None if there is no such view, if a copy would be quicker, or if
+    the batch has a mask, padding or weights.
     """
+    # Only a FoldedArray has this method. It wraps an array whose channel axes cannot be
+    # merged without a copy.
     if not hasattr(batch.values, "widened_view") or batch.is_marked:
         return None
     subdivision = batch.values.widened_view()

@@ -29,7 +29,8 @@ class _Recipe(NamedTuple):
     """The result for NaN, or None if it stays NaN."""
 
     def round_constants(self, dtype: Any) -> "_Recipe":
-        """Return the recipe with its bounds and fills rounded to a floating dtype."""
+        """Return these settings with their constants rounded to a floating ``dtype``:
+        the clipping bounds, and the fill values for NaN and for masked entries."""
         bounds = self.bounds
         if bounds is not None:
             low, high = bounds
@@ -97,8 +98,12 @@ def _prepare_map(batch: Batch, affine: Affine, output: Output) -> tuple[_Recipe,
 def _map_in_blocks(
     recipe: _Recipe, batch: Batch, table: Array, out: Array | None
 ) -> tuple[Array, bool]:
-    """Map the batch block by block into ``out``, or into a new array if that is None.
-    Returns that array, and whether any result was infinite or too large for it."""
+    """Apply an affine map to the batch, block by block, into ``out`` or a new array.
+
+    ``table`` holds the coefficients, in shape (steps, channels, ...), and ``recipe``
+    the other settings. Returns the output array, and whether any result was infinite or
+    too large for its dtype.
+    """
     xp = recipe.xp
     values = batch.values
     if out is None:
@@ -128,17 +133,19 @@ def _map_in_blocks(
 def _map_as_expression(
     recipe: _Recipe, x: Array, keep: Array | None, table: Array
 ) -> tuple[Array, Array]:
-    """Map, clip, fill and round ``x`` in one differentiable expression.
+    """Apply an affine map to ``x``, then clip, fill and round, all differentiably.
 
-    Returns the result, and a boolean scalar array that says whether any value became
-    infinite on the way. ``keep`` is False where an entry is hidden, or is None.
+    ``table`` holds the map's coefficients, and ``recipe`` the other settings. ``keep``
+    is False at masked entries, or is None. Returns the result, and a boolean scalar
+    array that says whether any value became infinite on the way.
     """
     xp = recipe.xp
     if array_api_compat.is_jax_array(table):
-        # XLA would fold constants together, and lose what their order preserves.
+        # The barrier keeps XLA from combining constant coefficients ahead of time.
+        # Their order of use is what prevents overflow and loss of digits.
         table = sys.modules["jax"].lax.optimization_barrier(table)
     x = fusing.make_promotable(xp, x, table.dtype)
-    # Hidden entries are replaced first, so that none of them reaches a gradient.
+    # Masked entries become 0 first, so that a NaN among them reaches no gradient.
     y = x if keep is None else xp.where(keep, x, 0.0)
     y = arithmetic.map_values(xp, y, table, recipe.steps)
     was_infinite = None
@@ -175,7 +182,8 @@ def _map_into(
     if y is not out:
         out[...] = y
     if devices.is_tensor(out):
-        # torch's isinf takes several passes, and a sum takes one.
+        # One infinite term spoils a sum, which takes one pass where torch's isinf takes
+        # several. Huge finite terms can give a false alarm, which is allowed.
         total = out.nansum(dtype=xp.float32 if out.itemsize < 4 else None)
         overflows = ~xp.isfinite(total)
     else:
@@ -187,8 +195,12 @@ def _map_into(
 
 
 def _clip_and_fill(recipe: _Recipe, y: Array, x: Array, keep: Array | None) -> Array:
-    """Return the mapped values ``y`` clipped to the recipe's bounds, with its fills
-    where the input ``x`` is NaN and where ``keep`` is False."""
+    """Return ``y``, the mapped values of ``x``, clipped and with absent entries filled.
+
+    ``recipe`` holds the bounds, the fill value for where ``x`` is NaN, and the one for
+    where the mask ``keep`` is False. None for bounds, ``nan_fill`` or ``keep`` skips
+    that step.
+    """
     xp = recipe.xp
     if recipe.bounds is not None:
         low, high = recipe.bounds

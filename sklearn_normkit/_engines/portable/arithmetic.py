@@ -50,10 +50,13 @@ def map_values(
 ) -> Array:
     """Return the floats ``x`` mapped linearly from a source onto a target interval.
 
-    Each row of ``table`` holds the operand of one step, and broadcasts to ``x``. The
-    two units are powers of two that prevent overflow. ``steps`` lists the rows to use,
-    and None means all. The last step may write into ``out``, which is then the result.
-    Nothing is clipped. No branch depends on a value, so the function can be traced.
+    The map is ``fraction = (x * unit - origin) / width``, and then ``(fraction *
+    target_width + target_origin) / target_unit``. The two units are powers of two that
+    prevent overflow. Each operand is a row of ``table``, and broadcasts to ``x``.
+    ``steps`` lists the rows to use, and None means all.
+
+    The last step may write into ``out``, which is then the result. Nothing is clipped.
+    No branch depends on a value, so JAX and torch can trace the function.
     """
     steps = steps or tuple(row for row in _STEPS_IN_ORDER if row < table.shape[0])
 
@@ -99,7 +102,8 @@ def needed_steps(table: np.ndarray, plain: bool) -> tuple[int, ...]:
         if row == always_taken:
             return True
         if row == _TARGET_END:
-            # This step caps results at the target's end, which a plain map lacks.
+            # This step caps results at the upper end of the output range. A plain map
+            # has no such range.
             return not plain
         identity = 1 if row in _FACTORS else 0
         # -0 equals 0, but can change the sign of a result that is zero.
@@ -109,7 +113,11 @@ def needed_steps(table: np.ndarray, plain: bool) -> tuple[int, ...]:
 
 
 def make_table(affine: Affine, *, in_float32: bool) -> np.ndarray:
-    """Return a new table for ``map_values``, on the host, in float64 or float32."""
+    """Return a copy of an affine map's coefficients, as ``map_values`` takes them.
+
+    It is a NumPy array of float64 or float32, with a row for each arithmetic step and a
+    column for each channel.
+    """
     table = float32_table(affine) if in_float32 else affine.table.copy()
     # Adding 0 turns -0 into 0. Results then have the same sign of zero whether or not
     # later steps that only add 0 are skipped.
@@ -121,21 +129,24 @@ def make_table(affine: Affine, *, in_float32: bool) -> np.ndarray:
 def float32_table(affine: Affine) -> np.ndarray:
     """Return an affine map's coefficients in float32, for a device without float64.
 
-    The shape is (10, channels): the 8 rows of ``affine.table``, then the rounding error
-    of the source's origin, and the far end of the target interval. Raises ValueError if
-    float32 cannot hold the map.
+    The map takes a source interval onto a target interval. The result has the shape
+    (10, channels): the 8 rows of ``affine.table``, then what the source's origin lost
+    in rounding to float32, and the target's far end. Raises ValueError if float32
+    cannot hold the map.
     """
-    # The source and the target interval each have four rows: a scale factor (the unit),
-    # an origin, a width, and the rounding error of origin + width (the excess).
+    # Each interval has four rows: a unit, an origin, a width, and the rounding error of
+    # origin + width (the excess). x lies at the fraction (x * unit - origin) / width of
+    # it, so multiplying all four by one factor changes nothing.
     sides = affine.table.reshape(2, 4, -1)
     magnitude = np.maximum(np.abs(sides[:, _ORIGIN]), sides[:, _WIDTH])
-    # A power of two moves extreme magnitudes away from the limits of float32. It scales
-    # the unit too, so the map stays the same.
+    # Such a factor moves extreme magnitudes away from float32's limits, which are
+    # 2**-126 and 2**128. It is a power of two, so that it rounds nothing.
     is_huge = magnitude > 2.0**100
     is_tiny = magnitude < 2.0**-60
     factor = np.select([is_huge, is_tiny], [2.0**-30, 2.0**60], 1)
     exact = (sides * factor[:, None]).reshape(8, -1)
     table = exact.astype(np.float32)
+    # _FACTORS are the rows of the units and widths, which must not underflow to 0.
     if np.isinf(table).any() or not table[_FACTORS].all():
         raise ValueError(
             "The fitted statistics lie outside the range of float32, and this device "
@@ -157,8 +168,6 @@ def _make_jax_divide() -> Any:
     xp = jax.numpy
 
     def divide(x: Array, width: Array) -> Array:
-        # XLA multiplies by the reciprocal of a divisor that it sees to be broadcast.
-        # This one seems to depend on x, though infinity has one quotient by either.
         """Return ``x / width`` for a positive width. The quotient is exactly 1 where
         they are equal, at most 1 where x is less, and at least 1 where x is greater."""
         # XLA turns division by a broadcast array into an inexact multiplication by its

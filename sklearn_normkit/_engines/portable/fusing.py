@@ -23,8 +23,9 @@ def compile_with_jax(function: Callable[..., Any]) -> Any:
 def make_promotable(xp: Any, x: Array, wide_dtype: Any) -> Array:
     """Return ``x`` in a dtype that can be combined with floats of ``wide_dtype``.
 
-    Libraries other than NumPy promote the dtypes below within the next operation, so
-    casting those would only cost an extra pass over memory.
+    ``x`` is cast to ``wide_dtype``, unless its library will promote it by itself within
+    the next operation, which spares a pass over memory. That is relied on for floats
+    outside NumPy, and for bfloat16 and uint8 in torch.
     """
     if xp is not np:
         name = devices.dtype_name(x.dtype)

@@ -74,6 +74,8 @@ def _summarize_batch(
     xp = devices.namespace(values)
     wide_dtype = devices.widest_float(values)
     is_sharded = devices.is_sharded(values)
+    # The parameters must broadcast to the whole array if it is sharded (spread over
+    # several devices), and otherwise to blocks of shape (outer, channels, inner).
     shape = batch.channel_shape if is_sharded else (-1, 1)
     on_device = [
         devices.move(parameter.reshape(shape), values, wide_dtype)
@@ -177,6 +179,7 @@ def _find_present(xp: Any, x: Array, block: Block) -> tuple[Array, Array]:
     """Return where ``x`` is neither NaN, masked nor weightless, and each entry's
     weight, which is 0 everywhere else. The mask and the weights are those of
     ``block``."""
+    # Only NaN differs from itself.
     present = x == x
     if block.keep is not None:
         present = present & block.keep
@@ -203,6 +206,7 @@ def reduce_per_channel(
         array = _reduce_inner_axis_in_pieces(xp, reduction, array)
     _, channels, inner = array.shape
     # Each stage reduces sets of _ROWS_PER_STAGE rows to one row, which forms a tree.
+    # Rows that fill no whole set go on to the next stage as they are.
     while array.shape[0] > _MOST_ROWS_AT_ONCE:
         split = array.shape[0] // _ROWS_PER_STAGE * _ROWS_PER_STAGE
         stacked_shape = (_ROWS_PER_STAGE, -1, channels, inner)
@@ -220,11 +224,13 @@ def _reduce_inner_axis_in_pieces(
 ) -> Array:
     """Reduce a CuPy array from (outer, channels, inner) to (outer, channels, 1).
 
-    CuPy gives each result one thread block, and uses its fast CUB routines only for
-    trailing axes. So a long axis is first cut into pieces, with a result for each.
+    CuPy computes each result in a single GPU thread block, so a few long reductions
+    leave most of the GPU idle. The last axis is therefore first cut into pieces of
+    ``_CUPY_PIECE`` entries, which are reduced in parallel.
     """
     split = array.shape[2] // _CUPY_PIECE * _CUPY_PIECE
     if split:
         pieces = xp.reshape(array[..., :split], (*array.shape[:2], -1, _CUPY_PIECE))
+        # The entries after the last whole piece join the pieces' results as they are.
         array = xp.concat([reduction(pieces, axis=3), array[..., split:]], axis=2)
     return reduction(array, axis=2, keepdims=True)

@@ -41,26 +41,28 @@ class Layout(NamedTuple):
 def lay_out_bins(subsample: np.ndarray) -> Layout:
     """Return histogram bins that suit each channel, given a row of its values.
 
-    A value's bucket is the top bits of ``(value - center) * scale`` as a float32. Each
-    bucket gets one bin, and about as many again go to the buckets that need them most.
-    Very frequent values, the ties, get a bin each. NaN is ignored.
+    Values first fall into coarse buckets, by the top bits of
+    ``(value - center) * scale`` as a float32. Each bucket gets one bin, and about as
+    many spare bins go to the buckets where the subsample is dense. Very frequent
+    values, the ties, get a bin each. NaN is ignored.
     """
     subsample = np.sort(np.ascontiguousarray(subsample))
     is_present = ~np.isnan(subsample)
     quartiles = _find_quartiles(subsample, np.count_nonzero(is_present, axis=1))
+    # ``reach`` is each channel's largest distance from its center.
     center, scale, reach = _choose_center_and_scale(quartiles)
 
     # A repeated value needs no finer bins, so it counts once.
     is_distinct = is_present.copy()
     is_distinct[:, 1:] &= subsample[:, 1:] != subsample[:, :-1]
     offsets = (subsample - center[:, None]) * scale[:, None]
-    # A power below 1 favours the tails, where the subsample is thin and the quantile
-    # summary keeps the most values.
+    # Spare bins are given out in proportion to ``need``. A power below 1 favours the
+    # tails, where the subsample is thin but quantiles need the finest bins.
     need = _count_per_bucket(offsets, is_distinct).astype(np.float32) ** 0.75
 
     # A few distinct values most often lie on a grid, with rare ones beyond those seen.
-    # So nine tenths of the spare bins are spaced evenly, out to 1.6 times the largest
-    # distance from the center.
+    # So nine tenths of the spare bins are spaced evenly, out to 1.6 times the reach.
+    # "Few" is at most KNOTS, the number of values that a quantile summary keeps.
     has_few_values = np.count_nonzero(is_distinct, axis=1) <= KNOTS
     if has_few_values.any():
         has_negative_offsets = quartiles[0] < center
@@ -92,7 +94,8 @@ def _choose_center_and_scale(
     """
     low, lower_quartile, median, upper_quartile, high = quartiles
     iqr = upper_quartile - lower_quartile
-    # Floats are densest near 0, so data that lies far from 0 is centered on its median.
+    # Floats are densest near 0, so data whose median is more than twice its
+    # interquartile range from 0 is centered on that median.
     center = np.where(iqr < abs(median) / 2, median, 0)
     reach = np.maximum(high - center, center - low)
     scale = np.ones_like(center)
@@ -120,13 +123,17 @@ def _count_per_bucket(offsets: np.ndarray, counted: np.ndarray) -> np.ndarray:
 def _measure_buckets(limit: np.ndarray, has_negative: np.ndarray) -> np.ndarray:
     """Return the length of each bucket's overlap with the range from -limit to limit.
 
-    A bucket is all the float32 numbers that share their top bits. The result has the
-    shape (channels, buckets), in ascending order. Negative buckets count only in the
-    channels that are flagged in ``has_negative``.
+    A bucket is all the float32 numbers that share their top bits, so it is an interval.
+    ``limit`` has one number for each channel. The result has the shape
+    (channels, buckets), from the most negative bucket to the most positive. Negative
+    buckets get 0 unless the channel is flagged in ``has_negative``.
     """
+    # These are the bit patterns of the lower edges of the positive buckets.
     edge_bits = np.arange(_BUCKETS // 2, dtype=np.uint32) << _BUCKET_SHIFT
     # The last bit patterns are infinity and NaN, which fmin replaces by the limit.
     edges = np.fmin(edge_bits.view(np.float32), limit[:, None])
+    # The last bucket has no upper edge: the appended 0 and the clip give it the length
+    # 0. So does nan_to_num to a length that is infinite or NaN.
     positive = np.nan_to_num(np.diff(edges, append=0), posinf=0).clip(0)
     negative = positive[:, ::-1] * has_negative[:, None]
     return np.hstack([negative, positive])
@@ -151,12 +158,14 @@ def _share_out_bins(need: np.ndarray) -> np.ndarray:
 def _find_ties(sorted_rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Return the very frequent values (ties) of each sorted row that is ``wanted``.
 
-    A tie makes up more than half of ``CROWDED``, the share of a channel that one
-    histogram bin may hold. Each row gets at most ``TIE_BINS``, padded with NaN.
+    A tie makes up more than ``CROWDED / 2`` of its row, where ``CROWDED`` is the
+    largest share of the data that a histogram bin of unequal values may hold. The
+    result has the smallest ``TIE_BINS`` ties of each row at most, padded with NaN.
     """
     repeats = max(int(sorted_rows.shape[1] * CROWDED / 2), 2)
     candidates = sorted_rows[:, :-repeats]
-    # A tie begins where a value is new, and is still the same that many entries later.
+    # A tie begins where a value is new, and is still the same ``repeats`` entries
+    # later.
     begins_tie = sorted_rows[:, repeats:] == candidates
     begins_tie[:, 1:] &= candidates[:, 1:] != candidates[:, :-1]
     begins_tie &= wanted[:, None]

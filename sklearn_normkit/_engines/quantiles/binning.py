@@ -70,7 +70,8 @@ def summarize_bytes(reader: Reader) -> Iterator[Quantiles]:
         return counts[:, :_BYTE_VALUES].astype(np.float64)
 
     size, threads = reader.choose_blocking(caller_copies=True)
-    # Bytes take an eighth of the room of float64, so blocks may hold eight times more.
+    # Bytes are far smaller than the floats that the usual sizes are meant for, so a
+    # block may hold 8 times the entries, and 8 times the channels (STRIP).
     for channels in reader.split_channels(8 * STRIP):
         boxes = reader.boxes(channels, 8 * size)
         results = zip(boxes, ordered_map(count_values, boxes, 2 * threads), strict=True)
@@ -81,6 +82,8 @@ def summarize_bytes(reader: Reader) -> Iterator[Quantiles]:
             counts = merge_pairwise(np.add, (box_counts for _, box_counts in group))
             # A byte that never occurs is put at infinity, which from_ranks leaves out.
             values = np.where(counts, np.arange(float(_BYTE_VALUES)), np.inf)
+            # ``through`` counts the entries up to and including each value. There are
+            # no weights, so the weight of one observation, ``unit``, is 1.
             through = counts.cumsum(axis=1)
             unit = np.ones(len(counts))
             yield Quantiles.from_ranks(values, through - counts, through, unit)
@@ -89,11 +92,13 @@ def summarize_bytes(reader: Reader) -> Iterator[Quantiles]:
 def summarize(reader: Reader) -> Iterator[tuple[Quantiles, np.ndarray]]:
     """Yield quantile summaries made from histograms, a few channels at a time.
 
-    Each comes with booleans that flag the channels whose bins were too coarse, and
-    which the caller must sort instead.
+    Each summary comes with booleans that flag the channels whose bins were too coarse,
+    and which the caller must sort instead.
     """
+    # Sample weights are divided by ``unit`` before they are added to the bins.
     unit = _choose_weight_unit(reader.batch.weight)
-    # A strip is the channels that share one cache line (4 * STRIP bytes) of a row.
+    # A strip is a slice of channels that fills one 64-byte cache line of a row. STRIP
+    # is the number of float32 channels that do so, at 4 bytes each.
     strips = reader.split_channels(4 * STRIP // reader.dtype.itemsize)
     summarize_bins = functools.partial(
         _summarize_bins, unit=unit, is_weighted=reader.batch.weight is not None
@@ -121,8 +126,9 @@ def _count_strips(
 ) -> Iterator[np.ndarray]:
     """Yield a histogram for each strip, which is a slice of neighbouring channels.
 
-    The shape is (channels, bins, 4): a bin has its total weight, divided by ``unit``,
-    and three running maxima. Threads fill separate histograms, which are then merged.
+    The shape is (channels, bins, 4). A bin has its total weight, divided by ``unit``,
+    and three fields that track its least weight and its range of values. Threads fill
+    separate histograms, which are then merged.
     """
     size, threads = reader.choose_blocking()
     lay_out = functools.partial(_lay_out_strip, reader)
@@ -155,10 +161,11 @@ def _lay_out_strip(reader: Reader, strip: slice) -> Layout:
 def _fill_bins(
     reader: Reader, strip: slice, layout: Layout, boxes: list[Box], unit: float
 ) -> np.ndarray:
-    """Return a histogram of the blocks at ``boxes``, for the channels in ``strip``.
+    """Return a histogram of the blocks at ``boxes``, for the channel slice ``strip``.
 
     The shape is (channels, bins, 4). A bin holds its total weight, divided by ``unit``,
-    and the maxima of -weight, -value and value. ``layout`` says which bin a value gets.
+    then its least weight, its least value and its greatest value. The two minima are
+    negated, so that all three are running maxima. ``layout`` assigns values to bins.
     """
     bins = np.full((len(layout.buckets), BINS, _BIN_FIELDS), -np.inf, reader.dtype)
     bins[..., _WEIGHT] = 0
@@ -205,9 +212,11 @@ def _summarize_bins(
         tie_summary, _, tie_count = _make_knots(tie_bins, unit, is_weighted)
         summary = summary.merge(tie_summary)
         distinct = distinct + tie_count
-    # ``fullest`` is the weight of the heaviest bin that mixes different values.
+    # ``fullest`` is the weight of the heaviest bin that mixes different values. Such a
+    # bin blurs ranks, so it may hold only the share CROWDED of a channel's weight.
     is_crowded = fullest > CROWDED * summary.weight
-    # With so few distinct values, sorting may keep them all, which mixed bins cannot.
+    # Sorting keeps up to KNOTS distinct values, and is then exact. So a channel that
+    # seems to have no more is also flagged, if any of its bins mixes values.
     could_be_exact = (fullest > 0) & (distinct <= KNOTS)
     return summary, is_crowded | could_be_exact
 
@@ -215,20 +224,25 @@ def _summarize_bins(
 def _make_knots(
     bins: np.ndarray, unit: float, is_weighted: bool
 ) -> tuple[Quantiles, np.ndarray, np.ndarray]:
-    """Turn ascending histogram bins into a quantile summary, whose points are knots.
+    """Turn histograms into a quantile summary: a few values (knots) with their ranks.
 
-    The bins' weights were divided by ``unit``. Also returns, for each channel, the
-    weight of its fullest bin of unequal values, and how many distinct values were seen
-    at the ends of its bins. Raises InfiniteKnotError for an infinite value.
+    ``bins`` has the shape (channels, bins, 4), in ascending order of value, with
+    weights that were divided by ``unit``. Also returns, for each channel, the weight of
+    its heaviest bin that mixes unequal values, and the number of distinct values among
+    its bins' minima and maxima. Raises InfiniteKnotError for an infinite value.
     """
     channels, bin_count, _ = bins.shape
     # The extra knot is the sentinel at infinity that ends every channel.
     knots = np.empty((channels, FIELDS, min(bin_count, MOST_KNOTS) + 1))
     per_channel = np.empty((4, channels))
+    # The kernel fills ``knots`` and ``per_channel``. SHARES holds the fractions of the
+    # total weight at which knots are wanted.
     is_finite = loading.kernels.summarize_bins(
         bins, unit, is_weighted, SHARES, knots, per_channel
     )
     if not is_finite:
         raise sorting.InfiniteKnotError
+    # ``channel_unit`` is the weight that counts as one observation, and ``slack`` is
+    # the most weight that may lie between two neighbouring knots.
     channel_unit, slack, fullest, distinct = per_channel
     return Quantiles.from_knots(knots, channel_unit, slack), fullest, distinct

@@ -23,9 +23,10 @@ def median_distance_from_summary(
 ) -> np.ndarray:
     """Return each channel's median of ``|x - center|``, over the x that differ from it.
 
-    It is NaN where the center is NaN, or no value differs. It is estimated from the
-    quantile summary, which is exact where that holds every value (``slack`` is 0). If
-    the summarized ``data`` is given, it is read again to make the rest exact.
+    It is NaN where the center is NaN, or no value differs. It is estimated from
+    ``summary``, a sketch of the data's quantiles, and is exact where the sketch holds
+    every value (``slack`` is 0). If ``data``, from which the sketch was made, is given,
+    it is read again to make the other channels exact.
     """
     channels = np.flatnonzero(~np.isnan(centers.value))
     values, weights = _approximate_values(summary, channels)
@@ -61,6 +62,7 @@ def _approximate_values(
     They are the values that the quantile summary kept (its knots), and the midpoints
     between those, which get the weight of all that was dropped there.
     """
+    # Each knot has a VALUE, the weight at that value (OWN) and the weight BELOW it.
     knots = summary.knots[channels]
     knot_values = knots[:, VALUE]
     knot_weights = knots[:, OWN]
@@ -74,10 +76,14 @@ def _approximate_values(
 def _median_distances(
     values: np.ndarray, centers: Centers, weights: np.ndarray | None
 ) -> np.ndarray:
-    """Return each row's median distance from its center, among the finite values that
-    differ from it; NaN if there are none. ``weights`` has the same shape, or is
-    None."""
-    # A value equal to its center gives NaN, which sorts last and is left out below.
+    """Return each row's median of ``|x - center|``, over the finite x that differ.
+
+    ``centers`` has one center for each row, and ``weights`` is None or has the shape of
+    ``values``. The distances come multiplied by ``centers.factor``, which prevents
+    overflow. A row without such an x gives NaN.
+    """
+    # ``distances`` takes a leading axis. It gives NaN for a value that equals its
+    # center, and NaN sorts last and is left out below.
     distances = centers.distances(values[None].astype(np.float64))[0]
     order = np.argsort(distances, axis=1)
     distances = np.take_along_axis(distances, order, axis=1)

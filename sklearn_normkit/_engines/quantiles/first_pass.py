@@ -24,13 +24,14 @@ def summarize(batch: Batch, pooled: bool = False) -> Quantiles:
     Raises InfinityError for infinity, unless it is masked or padding.
     """
     if batch.has_zero_weight or batch.is_traced:
-        # This is called for its errors. It refuses a traced batch, and infinity in a
-        # row of zero weight, which the pass below would skip.
+        # This is called only so that it raises: for the placeholder values of a JAX or
+        # torch trace, and for infinity in a row of weight 0, which is skipped below.
         summaries.extrema(replace(batch, weight=None, has_zero_weight=False))
     try:
         return run_first_pass(batch, pooled=pooled)
     except sorting.InfiniteKnotError:
-        # This raises the same error as the next line, but names the channels.
+        # The sort met infinity, but cannot say where. ``extrema`` raises an
+        # InfinityError that names the channels, so the last line is only a fallback.
         summaries.extrema(batch)
         raise summaries.InfinityError("X contains infinity.") from None
 
@@ -74,14 +75,17 @@ def _summarize_reader(reader: Reader) -> Iterator[Quantiles]:
 
 
 def _summarize_by_bins_or_sorting(reader: Reader) -> Iterator[Quantiles]:
-    """Yield summaries of a few channels at a time, from counts in bins. A channel whose
-    bins turn out too coarse is sorted instead."""
+    """Yield quantile summaries of a few channels at a time, made from histograms.
+
+    A channel whose histogram bins turn out too coarse is summarized by sorting instead.
+    """
     start = 0
     for part, is_coarse in binning.summarize(reader):
         if is_coarse.any():
             redone = sorting.summarize(reader, start + np.flatnonzero(is_coarse))
             part = concatenate([take(part, ~is_coarse), *redone])
-            # The sorted channels now come last, and must go back to their places.
+            # The redone channels now come last. ``current_order`` has each one's
+            # original place, so its argsort restores the order.
             current_order = np.argsort(is_coarse, kind="stable")
             part = take(part, np.argsort(current_order))
         start += len(is_coarse)
@@ -89,13 +93,15 @@ def _summarize_by_bins_or_sorting(reader: Reader) -> Iterator[Quantiles]:
 
 
 def _summarize_distances(reader: Reader, centers: Centers) -> Quantiles:
-    """Return the quantile summary of ``|x - center|``, which is what the reader gives.
+    """Return the quantile summary of ``|x - center|`` for each channel.
 
-    A channel whose center is NaN is not read, and gets an empty summary.
+    ``reader`` already gives those distances in place of x. A channel whose center is
+    NaN is not read, and gets an empty summary.
     """
     has_center = ~np.isnan(centers.value)
     parts = sorting.summarize(reader, np.flatnonzero(has_center))
-    # Channel 0 of this is the empty one, and the channels that were read follow it.
+    # An empty summary is put at index 0, before those of the channels that were read.
+    # For has_center [True, False, True], the indices taken are [1, 0, 2].
     joined = concatenate([Quantiles.empty(1), *parts])
     return take(joined, np.where(has_center, has_center.cumsum(), 0))
 
@@ -103,11 +109,12 @@ def _summarize_distances(reader: Reader, centers: Centers) -> Quantiles:
 def _join_channels(parts: Iterable[Quantiles], channels: int, length: int) -> Quantiles:
     """Return one quantile summary with the channels of all the parts, side by side.
 
-    Each part is copied as it arrives, so that the summary is never held twice. A part's
-    knots, the values that it keeps, have the shape (channels, fields, width), and
-    narrower parts are padded. There are ``channels`` in all, of ``length`` entries
-    each.
+    ``channels`` is their total number, and ``length`` is the number of data entries in
+    each. The values that a part keeps, its knots, have the shape
+    (channels, fields, width), and narrower parts are padded. Each part is copied as it
+    arrives, so that the summary is never held twice.
     """
+    # These three fields of a summary have one number for each channel.
     weight, unit, slack = np.empty((3, channels))
     knots = np.empty((channels, FIELDS, 0))
     done = 0
@@ -134,10 +141,10 @@ def _join_channels(parts: Iterable[Quantiles], channels: int, length: int) -> Qu
 
 
 def _widen_in_place(knots: np.ndarray, width: int, filled_channels: int) -> None:
-    """Grow the last axis of a (channels, fields, knots) array to ``width``, in place.
+    """Grow the last axis of the 3-D array ``knots`` to ``width``, in place.
 
-    The first ``filled_channels`` keep their contents, padded by repeating the last
-    entry. No second array is allocated.
+    ``knots[:filled_channels]`` keeps its contents, padded along the last axis by
+    repeating the last entry. No second array is allocated.
     """
     channels, fields, old_width = knots.shape
     knots.resize((channels, fields, width), refcheck=False)

@@ -38,10 +38,10 @@ evenly spaced on the scale of ``_stretch_tails``."""
 
 
 def make_fillers(total: np.ndarray, width: int) -> np.ndarray:
-    """Return an array of shape (channels, fields, width) that holds only fillers.
+    """Return a quantile summary's array, (channels, fields, width), of padding only.
 
-    A filler pads a channel of a quantile summary. Its value is infinity, and the
-    channel's whole weight, ``total``, lies below it.
+    A padding entry (filler) has the VALUE infinity, and the channel's whole weight,
+    ``total``, lies BELOW it. Its other fields are 0.
     """
     knots = np.zeros((len(total), FIELDS, width))
     knots[:, VALUE] = np.inf
@@ -60,7 +60,11 @@ def trim_fillers(knots: np.ndarray) -> np.ndarray:
 
 
 def search_knots(knots: np.ndarray, field: int, keys: np.ndarray) -> np.ndarray:
-    """Return ``np.searchsorted(knots[c, field], keys[c])`` for each channel c."""
+    """Return ``np.searchsorted(knots[c, field], keys[c])`` for each channel c.
+
+    ``knots`` has the shape (channels, fields, width), and must ascend along its last
+    axis in this field. ``keys`` and the result have the shape (channels, n).
+    """
     if loading.kernels is None:
         return np.array(list(map(np.searchsorted, knots[:, field], keys)))
     indices = np.empty(keys.shape, np.intp)
@@ -76,10 +80,10 @@ def merge_knots(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Merge two quantile summaries, and return the knots and the slack of the union.
 
-    Knots are sorted values with bounds on their ranks, in shape (channels, fields,
-    width). A channel's slack is the most weight that may lie between two of its knots.
-    Both summaries must count weight in the same units. A channel with more than
-    ``MOST_KNOTS`` is pruned.
+    Knots are the sorted values that a summary keeps, with bounds on their ranks, in
+    shape (channels, fields, width). A channel's slack is the most weight that may lie
+    between two of its knots. Both summaries must count weight in the same units. A
+    channel that ends up with more than ``MOST_KNOTS`` knots is thinned out.
     """
     # The 1 is for the sentinel at infinity that ends every channel.
     width = min((count_knots(first) + count_knots(second)).max(), MOST_KNOTS) + 1
@@ -93,6 +97,7 @@ def merge_knots(
         return knots, slack
     # This is the same algorithm as the kernel's, for when that was not built.
     for channel, (ours, theirs) in enumerate(zip(first, second, strict=True)):
+        # Each side's knots get ranks that also count the other side's data.
         merged = np.hstack(
             [
                 _add_other_ranks(ours, theirs, second_slack[channel]),
@@ -114,18 +119,19 @@ def _add_other_ranks(
 ) -> np.ndarray:
     """Return the knots ``ours``, with ranks that also count the data of ``theirs``.
 
-    Each is one channel's quantile summary, in shape (fields, knots). A knot has a
-    VALUE, the weight at it (OWN), the estimated weight BELOW it, and how far the true
-    rank may lie OVER or UNDER that estimate. ``their_slack`` is 0 if ``theirs`` holds
-    every value of its data, so that no weight lies between its knots.
+    Each is one channel's quantile summary, in shape (fields, knots), where a knot is a
+    value that was kept from the data. Its fields are the VALUE, the weight at it (OWN),
+    the estimated weight BELOW it, and how far the true rank may lie OVER or UNDER that
+    estimate. ``their_slack`` is 0 if ``theirs`` holds every value of its data.
     """
     # Each of our knots lies above one of theirs, and at or below the next.
     index = theirs[VALUE].searchsorted(ours[VALUE])
     low = theirs[:, np.maximum(index - 1, 0)]
     high = theirs[:, index]
+    # This is the weight of their data that lies strictly between those two knots.
     gap_weight = np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (their_slack > 0)
-    # The weight between those two is taken to be spread evenly, so some lies above our
-    # knot. Values are halved so that no difference overflows, and fmin turns NaN, from
+    # That weight is taken to be spread evenly, so a share of it lies above our knot.
+    # Values are halved so that no difference overflows. fmin turns a share of NaN, from
     # infinity or from 0 / 0, into 1.
     half_high = high[VALUE] / 2
     share_above = (half_high - ours[VALUE] / 2) / (half_high - low[VALUE] / 2)
@@ -149,18 +155,20 @@ def _add_other_ranks(
 def _prune_knots(knots: np.ndarray) -> tuple[np.ndarray, float]:
     """Thin out one channel's quantile summary, (fields, knots), to about ``KNOTS``.
 
-    Also returns the most weight that may now lie between two knots. Each round drops
-    the knots whose loss costs least, but never two neighbours. That favours knots whose
-    ranks are well known. Keeping those nearest to a fixed grid of ranks would let the
-    rank error drift to 3e-3.
+    A knot is a value that the summary keeps, with bounds on its rank. Each round drops
+    the knots whose loss costs least accuracy, but never two neighbours. That favours
+    knots whose ranks are well known, whereas keeping those nearest to a fixed grid of
+    ranks would let the rank error drift to 3e-3. Returns the remaining knots, and the
+    most weight that may now lie between two of them.
     """
-    # A knot's own weight is estimated to span the ranks from start to end, and over and
-    # under bound the error. All are divided by the whole weight, which is held by the
-    # last column, a sentinel.
+    # The fields after VALUE are the weight at the knot (OWN), the estimated weight
+    # BELOW it, and how far the true rank may lie OVER or UNDER that. They become shares
+    # of the whole weight, which lies BELOW the last column, a sentinel.
     own, start, over, under = knots[OWN:, :-1] / knots[BELOW, -1]
     end = start + own
     # The values are halved, so that no difference of two overflows.
     half_value = knots[VALUE, :-1] / 2
+    # These bounds go on a scale that magnifies the tails, so more knots stay there.
     least_end = _stretch_tails(end - under)
     most_start = _stretch_tails(start + over)
     fields = np.array([half_value, start, end, least_end, most_start])
@@ -189,24 +197,29 @@ def _cost_of_dropping(
     least_end: np.ndarray,
     most_start: np.ndarray,
 ) -> np.ndarray:
-    """Return the cost of dropping each inner point of a sorted quantile summary.
+    """Return the cost of dropping each point of a quantile summary but the two ends.
 
-    The entries equal to ``value`` are estimated to span the ranks from ``start`` to
-    ``end``. ``most_start`` is an upper bound on the first, and ``least_end`` a lower
-    bound on the second. The cost is the largest possible gap in rank between the
-    point's neighbours, plus the error of interpolating its rank from them.
+    Each argument has one item for each point, in ascending order of ``value``. The data
+    equal to a point's value is estimated to span the ranks from ``start`` to ``end``.
+    ``most_start`` is an upper bound on the true start, and ``least_end`` a lower bound
+    on the true end, both on a scale that magnifies the tails. The cost adds the widest
+    possible gap between the point's neighbours to the error of interpolating its rank.
     """
+    # [1:-1] is the point itself, [:-2] its left neighbour and [2:] its right one.
     fraction = np.fmin((value[1:-1] - value[:-2]) / (value[2:] - value[:-2]), 1.0)
     interpolated = end[:-2] + fraction * (start[2:] - end[:-2])
     error = np.maximum(interpolated - start[1:-1], end[1:-1] - interpolated)
     gap = most_start[2:] - least_end[:-2]
-    # The kernel compares float32 too, so both drop the same knots.
+    # The Cython version of this code rounds costs to float32, and both must drop the
+    # same points.
     return np.asarray(gap + _ESTIMATE_ERROR_COST * error, np.float32)
 
 
 def _stretch_tails(share: np.ndarray) -> np.ndarray:
-    """Map shares of the weight to the scale, from -1 to 1, on which knots are spaced
-    evenly. It crowds them into the tails, where values are far apart and interpolate
-    badly."""
+    """Map quantile levels from [0, 1] onto [-1, 1], stretching both tails.
+
+    A quantile summary keeps values that are evenly spaced on this scale. So it keeps
+    more of them in the tails, where values lie far apart and interpolate badly.
+    """
     share = np.clip(share, 0.0, 1.0)
     return np.asarray(np.sqrt(share) - np.sqrt(1 - share))

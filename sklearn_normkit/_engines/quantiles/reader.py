@@ -40,10 +40,11 @@ class Centers(NamedTuple):
 
     @np.errstate(all="ignore")
     def distances(self, values: Array) -> Array:
-        """Return each value's distance from its channel's center, times the factor.
+        """Return ``|x - center| * factor``, with each channel's own center and factor.
 
-        The shape is (outer, channels, inner). A value that equals its center, apart
-        from rounding, gives NaN.
+        ``values`` and the result have the shape (outer, channels, inner).
+        ``self.value`` holds the centers, and ``self.factor`` powers of two that prevent
+        overflow. A value that equals its center, apart from rounding, gives NaN.
         """
         xp = devices.namespace(values)
         scaled_center = self.value * self.factor
@@ -82,8 +83,12 @@ class Reader:
 
     @property
     def is_marked(self) -> bool:
-        """Whether values are masked, weighted, limited to bounds or turned into
-        distances as they are read."""
+        """Whether reading involves more than a cast of the stored values.
+
+        It does if the batch has a mask, padding or weights, if only values between the
+        bounds in ``bracket`` count, or if values are read as distances from
+        ``centers``.
+        """
         if self.bracket is not None or self.centers is not None:
             return True
         return self.batch.is_marked
@@ -106,16 +111,19 @@ class Reader:
     def choose_blocking(self, *, caller_copies: bool = False) -> tuple[int, int]:
         """Return the entries per block, and the number of threads.
 
-        Blocks that are read in place are large (DIRECT), and those that may be copied
-        are small (STAGED). The threads keep their copies within 5% of the input, or 16
-        MiB. ``caller_copies`` says that the caller will copy each block in any case.
+        Blocks that are read in place are large (DIRECT entries), and those that may be
+        copied are small (STAGED). The number of threads grows with the input, so that
+        their copies stay within 5% of its size, or 16 MiB if that is more.
+        ``caller_copies`` says that the caller will copy each block in any case.
         """
         if not self.on_host:
             return DEVICE_BLOCK, 1
         values = self.batch.values
         threads = max(2, self.batch.size * values.dtype.itemsize // _BYTES_PER_THREAD)
         size = STAGED
+        # ``is_marked`` means that reading also masks, weights or transforms the values.
         if not caller_copies and not self.is_marked and values.dtype == self.dtype:
+            # A lazy reader, such as a data frame's, has no flags.
             flags = getattr(values, "flags", None)
             if flags and flags.c_contiguous and flags.aligned:
                 return DIRECT, 2 * threads
@@ -139,8 +147,10 @@ class Reader:
     def boxes(self, channels: slice, size: int, *, together: bool = False) -> list[Box]:
         """Cover these channels with boxes, tuples of slices, of about ``size`` entries.
 
-        With ``together``, or with a padding value, every box holds all these channels.
-        A pooled reader treats all entries as one channel, and ignores ``channels``.
+        With ``together``, every box holds all these channels. So it does if the batch
+        has a padding value, since a position is padding only if all channels hold that
+        value. With ``self.pooled``, all entries are one channel, and ``channels`` is
+        ignored.
         """
         if self.pooled:
             return self.batch.boxes(size)
@@ -163,16 +173,20 @@ class Reader:
         return boxes
 
     def subsample_box(self, channels: slice, size: int) -> Box:
-        """Return a box with about ``size`` entries of each of these channels, spread
-        evenly over the batch."""
+        """Return strided slices, one for each axis, that pick about ``size`` entries of
+        each of these channels, spread evenly over the batch."""
         shape = self.batch.values.shape
         axes = list(range(len(shape)))
+        # With ``pooled``, all entries are one channel, so the channel axis is sampled
+        # too.
         if not self.pooled:
             axes.remove(self.batch.axis)
         box = [channels] * len(shape)
         wanted = float(size)
         # Short axes go first, so that long ones make up for what they cannot give.
         for done, axis in enumerate(sorted(axes, key=shape.__getitem__)):
+            # The counts of the remaining axes multiply to ``wanted``, so each gets a
+            # root.
             count = wanted ** (1 / (len(axes) - done))
             # An odd step is less likely to fall in phase with periodic data.
             step = int(shape[axis] / count) | 1
@@ -268,8 +282,9 @@ def make_readers(
 def _convert_padding_to_mask(batch: Batch) -> Batch:
     """Return a batch of many channels with a mask in place of its padding value.
 
-    Finding padding takes all the channels, while a mask lets a few be read alone. A
-    batch without padding, or with few channels, is returned as it is.
+    A position is padding only if all the channels hold that value, so finding it means
+    reading them all. With a mask, a few can be read alone. A batch is returned as it is
+    if it has no padding value, or at most STRIP channels, which are read together.
     """
     if batch.padding is None or batch.channels <= STRIP:
         return batch
@@ -281,6 +296,7 @@ def _convert_padding_to_mask(batch: Batch) -> Batch:
     is_padding = np.empty(shape, bool)
     for box in batch.boxes(STAGED):
         flags = batch.crop(is_padding, box)
+        # A block's mask, (outer, channels, inner), is False at padding in all channels.
         keep: Array = batch.block(box).keep
         flags[...] = ~keep.any(axis=1).reshape(flags.shape)
     if batch.keep is None:

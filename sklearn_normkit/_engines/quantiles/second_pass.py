@@ -92,17 +92,20 @@ def _run_second_pass(
 ) -> np.ndarray:
     """Return a few exact quantiles in shape (len(levels), channels).
 
-    The summary gives each a bracket: two values that are sure to enclose it. A pass
-    over the data collects the values inside, and the quantile is picked from those. If
-    they are too many to hold, the bracket is narrowed and the pass repeated. The result
-    is meaningless for channels that the summary holds exactly (``slack`` is 0).
+    ``summary``, an approximate sketch of ``data``, gives each quantile a bracket: two
+    values that are sure to enclose it. A pass over the data collects the values inside,
+    and the quantile is picked from those. If they are too many to hold, the bracket is
+    narrowed and the pass repeated. With ``centers``, the values are ``|x - center|``.
+    The result is meaningless where the sketch is exact already (``slack`` is 0).
     """
     ranks = quantile_rank(levels[:, None], summary.total)
     brackets = np.array([summary.bracket(rank) for rank in ranks])
-    # A channel that is exact already gets an empty bracket, which collects nothing.
+    # The shape is (levels, 2, channels). A channel that is exact already gets its low
+    # bound as its high one too, and so collects nothing.
     brackets[:, 1] = np.where(summary.slack > 0, brackets[:, 1], brackets[:, 0])
-    # This is how many values a bracket may collect. It keeps three brackets within 5%
-    # of the data's memory, yet fits a narrowed one, of about two values per channel.
+    # This is how many values a bracket may collect, of all channels together. The
+    # second term keeps a pass's three brackets within 5% of the data's memory. The
+    # third fits a fully narrowed bracket, which has about two values per channel.
     capacity = max(LEAST_ROOM, data.nbytes // 1000, 8 * len(summary.unit))
     result = np.empty(ranks.shape)
     pending = list(range(len(levels)))
@@ -167,7 +170,8 @@ def _narrow_bracket(
     """
     inside = summarize_again(data, centers, bracket)
     with np.errstate(over="ignore"):
-        # The new summary counts ranks in a unit of its own.
+        # The new summary has a unit of its own, so one old rank is this many of its
+        # ranks. Its method ``bracket`` returns two values that enclose a span of ranks.
         unit_ratio = unit / inside.unit
         low, high = inside.bracket(rank * unit_ratio, length=unit_ratio)
     return np.array([np.fmax(bracket[0], low), np.fmin(bracket[1], high)])

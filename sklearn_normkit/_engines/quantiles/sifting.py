@@ -55,16 +55,18 @@ class Collector:
         return self._hit_count > self.capacity
 
     def add(self, channels: slice, weight_below: np.ndarray, hits: Hits) -> None:
-        """Keep a block's values that lie strictly inside this collector's bounds.
+        """Keep a block's values that lie strictly between this collector's two bounds.
 
-        ``hits`` are the candidates, found for several collectors at once. Their channel
-        numbers start at ``channels.start``. ``weight_below`` is the block's weight at
-        or below the low bound, for each of these channels.
+        ``hits`` has the channel, value and weight of each candidate, and may include
+        some that lie only within other collectors' bounds. A hit's channel 0 is the
+        collector's ``channels.start``. ``weight_below`` is the block's weight at or
+        below the low bound, for each of these channels.
         """
         low, high = self.bracket[:, channels]
         is_inside = (hits.value > low[hits.channel]) & (hits.value < high[hits.channel])
         inside = np.flatnonzero(is_inside)
-        # The smallest integers save memory, and are quick to sort.
+        # The narrowest dtype for the channel numbers saves memory, and is quick to
+        # sort. ``self.unit`` has one item for each channel.
         channel_dtype = np.min_scalar_type(len(self.unit))
         channel = (hits.channel[inside] + channels.start).astype(channel_dtype)
         weight = None if hits.weight is None else hits.weight[inside]
@@ -77,7 +79,8 @@ class Collector:
         self._store(other._hits, other._hit_count)
 
     def _store(self, hits: list[Hits], count: int) -> None:
-        """Keep ``count`` more values; but beyond the capacity, only count them."""
+        """Keep ``hits``, which hold ``count`` values in all. Once the total exceeds the
+        capacity, all values are dropped, and only the count goes on."""
         self._hits += hits
         self._hit_count += count
         if self.overflowed:
@@ -86,12 +89,14 @@ class Collector:
     def pop_quantile(self, level: float, total: np.ndarray) -> np.ndarray:
         """Return each channel's quantile at ``level``, and free the collected values.
 
-        Those values, the hits, are all that lie strictly inside ``self.bracket``, whose
-        two bounds enclose the quantile. ``total`` is each channel's whole weight, in
-        ranks. Weight that is neither below nor inside is taken to lie at the high
-        bound.
+        ``self.bracket`` holds a low and a high bound that enclose the quantile. All
+        values strictly between them were collected (the hits), and
+        ``self.weight_below`` is the weight up to the low bound. Any other weight is
+        taken to lie at the high bound. ``total`` is each channel's whole weight,
+        counted in observations.
         """
         values, weights, count = self._pop_sorted_hits()
+        # The channels' sorted hits lie end to end, and ``first`` is where each starts.
         first = count.cumsum() - count
         rank = quantile_rank(np.asarray(level), total)
         below = self.weight_below
@@ -102,6 +107,9 @@ class Collector:
             index = np.clip(np.floor(rank - below), -1, count).astype(np.intp)
             reached = below + index + 1
         else:
+            # Each channel's running weight is searched for the first hit that reaches
+            # the rank. The appended infinity keeps the index past the last hit in
+            # range.
             cumulative = segment_cumsum(weights, count)
             cumulative = np.append(cumulative + below.repeat(count), np.inf)
             flat_index = search_segments(cumulative, first, first + count, rank)
@@ -129,7 +137,8 @@ class Collector:
     def _pop_sorted_hits(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         """Remove the collected values, and return them sorted by channel and value.
 
-        With them come their weights in that order (or None), and each channel's count.
+        Returns the values, their weights in the same order (or None), and the number of
+        values in each channel.
         """
         channel_parts, value_parts, weight_parts = zip(*self._hits, strict=True)
         self._hits = []
@@ -138,7 +147,7 @@ class Collector:
         count = np.bincount(channel, minlength=len(self.unit))
         order = np.argsort(channel, kind="stable")
         values = np.concatenate(value_parts)[order]
-        # Channel by channel is five times as quick as one sort by both keys.
+        # Sorting each channel's values apart is five times as quick as one ``lexsort``.
         stops = count.cumsum()
         starts = stops - count
         for start, stop in zip(starts[count > 1], stops[count > 1], strict=True):
@@ -167,7 +176,8 @@ def sift(reader: Reader, collectors: list[Collector], first_channel: int) -> Non
         channels = slice(first_channel + held.start, first_channel + held.stop)
         values, weight = reader.read(box)
         if weight is not None:
-            # All the collectors have the same unit, the weight of one rank.
+            # Weights are divided by the unit, the weight that counts as one
+            # observation, which is the same in all the collectors.
             weight = _divide_by_unit(weight, collectors[0].unit[channels])
         weights_below, hits = _sift_block(values, weight, brackets[:, :, channels])
         return channels, weights_below, hits
@@ -179,9 +189,11 @@ def sift(reader: Reader, collectors: list[Collector], first_channel: int) -> Non
 
 
 def _divide_by_unit(weight: Array, unit: np.ndarray) -> Array:
-    """Return a block's (outer, channels, inner) weights over each channel's unit."""
+    """Return ``weight``, which broadcasts to (outer, channels, inner), divided by
+    ``unit``, which has one number for each channel."""
     if (unit == unit[0]).all():
-        # Channels mostly share their unit, and then no weight need be repeated.
+        # With one divisor, weights that all channels share are not expanded per
+        # channel.
         unit = unit[:1]
     with np.errstate(over="ignore"):
         return weight / devices.move(unit[:, None], weight, weight.dtype)
@@ -190,11 +202,12 @@ def _divide_by_unit(weight: Array, unit: np.ndarray) -> Array:
 def _sift_block(
     x: Array, weight: Array | None, brackets: np.ndarray
 ) -> tuple[np.ndarray, Hits]:
-    """Return the weight up to each bracket's low bound, and the entries inside any.
+    """Find the weight below, and the entries inside, a few ranges of values (brackets).
 
-    ``x`` has the shape (outer, channels, inner). ``brackets`` holds low and high bounds
-    in shape (brackets, 2, channels), and the weights returned have the shape (brackets,
-    channels). All results are on the host.
+    ``x`` has the shape (outer, channels, inner), and ``brackets`` holds low and high
+    bounds in shape (brackets, 2, channels). Returns the total weight at or below each
+    low bound, in shape (brackets, channels), and the channel, value and weight of each
+    entry that lies strictly inside any bracket. All results are on the host.
     """
     xp = devices.namespace(x)
     _, channels, inner = x.shape
@@ -219,11 +232,12 @@ def _sift_block(
 def _sift_with_kernel(
     x: np.ndarray, weight: np.ndarray | None, brackets: np.ndarray, capacity: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weight up to each bracket's low bound, and the indices inside any.
+    """Find the weight below, and the entries inside, a few ranges of values (brackets).
 
-    ``brackets`` holds low and high bounds, in shape (brackets, 2, channels). The
-    indices are flat ones into ``x``. If there are more than ``capacity``, the kernel
-    only counts them, and is run again with enough room.
+    ``brackets`` holds low and high bounds, in shape (brackets, 2, channels). Returns
+    the total weight at or below each low bound, and the flat indices of the entries of
+    ``x`` that lie strictly inside any bracket. If there are more than ``capacity`` such
+    entries, the kernel only counts them, and is run again with enough room.
     """
     weights_below = np.zeros((BRACKETS, x.shape[1]))
     indices = np.empty(capacity + 1, np.intp)
@@ -238,11 +252,12 @@ def _sift_with_kernel(
 def _sift_portably(
     x: Array, weight: Array | None, brackets: np.ndarray
 ) -> tuple[np.ndarray, Array]:
-    """Return the weight up to each bracket's low bound, and the indices inside any.
+    """Find the weight below, and the entries inside, a few ranges of values (brackets).
 
     ``x`` has the shape (outer, channels, inner), and ``brackets`` holds low and high
-    bounds in shape (brackets, 2, channels). The weights come back on the host, and the
-    flat indices on the device of ``x``.
+    bounds in shape (brackets, 2, channels). Returns the total weight at or below each
+    low bound, on the host, and the flat indices of the entries that lie strictly inside
+    any bracket, on the device of ``x``.
     """
     xp = devices.namespace(x)
     ends = devices.move(brackets[..., None], x, x.dtype)

@@ -53,8 +53,8 @@ def summarize(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
         threads = 1
 
     def sort_block(task: _Task) -> tuple[int, Quantiles]:
-        """Return the number of the task's set of channels, and the quantile summary of
-        its block, from the Cython kernel if that can read it."""
+        """Return ``task.group``, which blocks with the same channels share, and the
+        quantile summary of the task's block."""
         values, weight = reader.read(task.box)
         if loading.kernels is not None and reader.on_host:
             return task.group, _summarize_with_kernel(values, weight, task.channels)
@@ -68,12 +68,16 @@ def summarize(reader: Reader, channels: np.ndarray) -> Iterator[Quantiles]:
 
 
 def _plan_tasks(reader: Reader, channels: np.ndarray, size: int) -> list[_Task]:
-    """Return tasks that cover these ascending channels with blocks of about ``size``
-    entries. Tasks with the same first field have the same channels."""
-    # A channel needs memory for its entries and for its summary, which may be larger.
+    """Return tasks that cover these ascending channels with blocks of about ``size``.
+
+    A task holds a group number, its block's slices, and the wanted channels, counted
+    from the block's first. Tasks with the same group number have the same channels.
+    """
+    # A channel needs memory for its entries and for its quantile summary, which has
+    # FIELDS numbers for each of up to MOST_KNOTS values.
     room_per_channel = reader.length + FIELDS * min(reader.length, MOST_KNOTS)
-    # Long channels go only a few to a block. With more, each would be cut into so many
-    # pieces that merging their summaries would cost more than sorting.
+    # Long channels go 4 (STRIP // 4) to a block. With more, each would be cut into so
+    # many pieces that merging their summaries would cost more than sorting.
     channels_per_block = max(size // room_per_channel, STRIP // 4)
     tasks = []
     for group, span in enumerate(reader.split_channels(channels_per_block)):
@@ -92,8 +96,11 @@ def _plan_tasks(reader: Reader, channels: np.ndarray, size: int) -> list[_Task]:
 def channels_to_rows(
     values: Array, weight: Array | None, channels: np.ndarray | None = None
 ) -> tuple[Array, Array | None]:
-    """Reshape (outer, channels, inner) values and their weights to one row for each of
-    these ``channels``, or for each of all if that is None."""
+    """Reshape (outer, channels, inner) values to (channels, outer * inner).
+
+    ``weight`` is broadcast and reshaped alike, and None stays None. If ``channels`` is
+    given, only the channels at those indices get a row.
+    """
     xp = devices.namespace(values)
     shape = values.shape
     _, channel_count, inner = shape
@@ -120,12 +127,14 @@ def _summarize_with_kernel(
     between two knots (the slack). Raises InfiniteKnotError for an infinite value.
     """
     outer, _, inner = values.shape
+    # STRIP is the number of float32 values in a cache line.
     if inner < STRIP:
         # Channels are interleaved, so gathering each is faster from a compact copy.
         values = np.ascontiguousarray(values)
     length = outer * inner
     # The extra knot is the sentinel at infinity that ends every channel.
     knots = np.empty((len(channels), FIELDS, min(length, MOST_KNOTS) + 1))
+    # The kernel sorts in ``scratch``, and places knots at the quantile levels SHARES.
     scratch = np.empty((2 if weight is None else 4, length))
     unit_and_slack = np.empty((2, len(channels)))
     is_finite = loading.kernels.summarize_by_sorting(
@@ -161,7 +170,7 @@ def _summarize_rows(values: Array, weight: Array | None) -> Quantiles:
         # NaN is replaced by infinity, which sorts last in every library.
         values = xp.where(is_nan, math.inf, values)
 
-    # This is the weight that counts as one rank in each row.
+    # ``unit`` is the sample weight that counts as one observation in each row.
     unit = np.ones(rows)
     cumulative = None
     if weight is not None:
@@ -181,6 +190,7 @@ def _summarize_rows(values: Array, weight: Array | None) -> Quantiles:
     knot_values = _take_from_rows(values, last).astype(np.float64)
     if np.isinf(knot_values[count > 0]).any():
         raise InfiniteKnotError
+    # These are the total weight before each run, and that up to and including it.
     below, through = _weigh_runs(first, last, cumulative)
     return Quantiles.from_ranks(knot_values, below, through, unit)
 
@@ -188,12 +198,14 @@ def _summarize_rows(values: Array, weight: Array | None) -> Quantiles:
 def _choose_runs(
     values: Array, count: np.ndarray, cumulative: Array | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Choose the runs of equal values that a quantile summary keeps, as its knots.
+    """Choose which stretches of equal values (runs) a quantile summary keeps.
 
     Each row of ``values`` is sorted, and its first ``count`` entries are valid.
     ``cumulative`` is their running weight, or None. A row with at most ``KNOTS`` runs
-    keeps all, and any other a selection spaced by rank. Returns the first and the last
-    index of each chosen run, in shape (rows, knots). A row may repeat a run.
+    keeps them all, and any other keeps up to ``KNOTS``, spaced by rank.
+
+    Returns the first and the last index of each chosen run, in shape (rows, runs). The
+    row [5, 5, 7] gives [0, 2] and [1, 2]. A row may repeat a run.
     """
     xp = devices.namespace(values)
     rows, length = values.shape
@@ -203,6 +215,7 @@ def _choose_runs(
     run_ends = xp.nonzero(xp.reshape(ends_run, (-1,)))[0]
     row_start = np.arange(rows)[:, None] * length
     last_index = np.maximum(count - 1, 0)[:, None]
+    # These are the numbers of the runs that hold a row's first and last valid entry.
     outermost = _search_sorted(run_ends, np.hstack([row_start, row_start + last_index]))
     first_run = outermost[:, :1]
     last_run = outermost[:, 1:]
@@ -211,6 +224,7 @@ def _choose_runs(
     # Each row takes its runs in order, and repeats the last to fill the array.
     runs = np.minimum(first_run + np.arange(min(run_count.max(), KNOTS)), last_run)
     if run_count.max() > KNOTS:
+        # Entries are picked at fixed quantile levels, and more where the values jump.
         indices = _space_knots(last_index, cumulative)
         indices = _add_knots_at_leaps(values, indices)
         spaced_runs = _search_sorted(run_ends, row_start + indices)
@@ -265,12 +279,13 @@ def _add_knots_at_leaps(values: Array, indices: np.ndarray) -> np.ndarray:
     """Return ``indices`` into sorted rows, with more added where the values jump.
 
     Quantiles are later interpolated between the values at these indices, which fails
-    across a jump, as at the edge of a cluster. So the ``WORST_GAPS`` worst gaps each
-    get ``CUTS_PER_GAP`` more indices, evenly spaced.
+    across a jump, as at the edge of a cluster. A gap is the difference between the
+    values at two consecutive indices. The ``WORST_GAPS`` worst gaps of each row get
+    ``CUTS_PER_GAP`` more indices each, evenly spaced.
     """
     gap = np.diff(_take_from_rows(values, indices).astype(np.float64))
     # A gap's harm is the log of its ratio to its narrower neighbour, if positive, times
-    # the share of the weight that it spans.
+    # the share of the data that it spans. SHARES holds the indices' quantile levels.
     leap = np.log(gap[:, 1:-1] / np.minimum(gap[:, :-2], gap[:, 2:]))
     harm = np.where(leap > 0, leap, 0) * np.diff(SHARES)[1:-1]
     # The first gap was left out above, since it has only one neighbour.
@@ -284,10 +299,11 @@ def _add_knots_at_leaps(values: Array, indices: np.ndarray) -> np.ndarray:
 def _convert_to_rank_units(
     xp: Any, weight: Array, absent: Array
 ) -> tuple[np.ndarray, Array]:
-    """Return the weight that counts as one rank in each row, and the weights over it.
+    """Return a unit of weight for each row, and the weights divided by it.
 
-    That unit is about the row's least weight, but at most 1. Entries that are flagged
-    in ``absent`` get the weight 0.
+    The unit is the weight that counts as one observation in a weighted quantile: about
+    the row's least weight, but at most 1. Entries that are flagged in ``absent`` get
+    the weight 0.
     """
     lightest = devices.to_host(xp.min(xp.where(absent, 1.0, weight), axis=1))
     weight = xp.where(absent, 0.0, weight)
@@ -325,6 +341,7 @@ def _move_indices(indices: np.ndarray, like: Array) -> Array:
     if not devices.is_foreign(like):
         return indices
     xp = devices.namespace(like)
-    # Except in torch, a device without float64 may lack int64 too.
+    # A device without float64 may lack int64 too, as JAX does by default. torch always
+    # has int64.
     has_int64 = devices.is_tensor(like) or devices.widest_float(like) != xp.float32
     return devices.move(indices.astype(np.int64 if has_int64 else np.int32), like)

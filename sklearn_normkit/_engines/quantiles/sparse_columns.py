@@ -18,10 +18,11 @@ _MOST_CUTS = 64
 
 
 def dense_batches(batch: Batch) -> Iterator[Batch]:
-    """Yield small weighted dense batches with the quantiles of a sparse one's columns.
+    """Yield small, weighted, dense batches that stand for a sparse batch's columns.
 
-    Each column becomes a row, and a channel: two zeros that carry the weight of all its
-    implicit zeros, then its stored values, then entries of weight 0 to fill the row.
+    Each column becomes a dense row with the same quantiles, and the rows are the
+    channels. A row has two zeros that carry the weight of all the column's implicit
+    zeros, then its stored values, then entries of weight 0 as padding.
     """
     X = batch.values
     weight = None if batch.weight is None else batch.weight[:, 0].astype(np.float64)
@@ -37,6 +38,7 @@ def dense_batches(batch: Batch) -> Iterator[Batch]:
         row_weights = _RowWeights(_mask_weights(weight, keep[:, 0]))
     elif weight is not None and not varies_by_row:
         row_weights = _RowWeights(weight)
+    # A batch has about BLOCK entries, and each column takes at least its two zeros.
     most_columns = 1 if varies_by_entry else BLOCK // _ZEROS
 
     for columns, matrix in _cut_into_columns(X, most_columns):
@@ -67,8 +69,8 @@ class _RowWeights:
         # This is each row's index among them, or the number of rows if it weighs 0.
         self._rank = np.full(len(weight), len(weight))
         self._rank[order] = np.arange(len(order))
-        # Weights are summed after division by this, which is about the least of them,
-        # but at most 1. Equal fractions then become ones, whose sums are exact.
+        # Weights are summed after division by this unit, which is about the least of
+        # them, but at most 1. Weights that are all 0.1 then become 1, and sum exactly.
         self._unit = float(rank_unit(self._sorted[0], weight.max())) or 1.0
         self._total = (weight / self._unit).sum()
 
@@ -77,24 +79,30 @@ class _RowWeights:
     ) -> np.ndarray:
         """Weigh the implicit zeros of each sparse column, in shape (2, columns).
 
-        Row 0 is their least positive weight, and row 1 the sum of the others. ``rows``
-        lists the stored entries' rows, column after column. ``is_stored`` has a row for
-        each column, which begins with one True for each of its stored entries.
+        An implicit zero has the weight of its matrix row. ``result[0]`` is the least
+        positive weight among a column's implicit zeros, and ``result[1]`` is the sum of
+        their other weights. ``rows`` lists the matrix rows of the stored entries,
+        column after column. ``is_stored[c]`` begins with one True for each entry of
+        column c.
         """
-        # A row's rank is its place among the positive weights, from the lightest up.
+        # A matrix row's rank is its place among the positive weights, from the lightest
+        # up. Rows of weight 0 and unused slots get ``no_rank``, which sorts last.
         no_rank = len(self.weight)
         ranks: np.ndarray = np.full(is_stored.shape, no_rank)
         ranks[is_stored] = self._rank[rows]
         ranks.sort()
-        # The sorted ranks count 0, 1, 2 and so on, up to the first that is not stored.
+        # If a column stores the ranks 0, 1 and 3, its lightest unstored row has rank 2.
+        # That is the number of sorted ranks that equal their own index.
         first_unstored = (ranks == np.arange(ranks.shape[1])).sum(axis=1)
         lightest = self._sorted[first_unstored]
 
+        # The sums are taken in multiples of ``self._unit``, and so is ``self._total``.
         stored_weight = np.zeros(is_stored.shape)
         stored_weight[is_stored] = self.weight[rows] / self._unit
         unstored_weight = self._total - stored_weight.sum(axis=1)
         others = (unstored_weight - lightest / self._unit) * self._unit
-        # Rounding must not invent weight where no row is left, nor one below the least.
+        # Despite rounding, ``others`` must be 0 if there is no second unstored row, and
+        # otherwise at least ``lightest``. ``self._sorted`` ends in an extra 0.
         positive_rows = len(self._sorted) - 1
         unstored_rows = positive_rows - (ranks < no_rank).sum(axis=1)
         others = np.where(unstored_rows > 1, np.fmax(others, lightest), 0.0)
@@ -106,16 +114,18 @@ def _pack_columns(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return dense values and weights with one row for each column of a CSC matrix.
 
-    A row begins with two zeros that stand for all the implicit ones, and goes on with
-    the stored values. One zero carries their least weight, on which weighted quantiles
-    depend, and the other the rest. Without ``row_weights``, each matrix row weighs 1.
+    A row has ``_ZEROS`` (2) zeros that stand for all the column's implicit zeros, then
+    its stored values, then padding of weight 0. The first zero carries the least weight
+    of any implicit zero, on which weighted quantiles depend, and the second carries the
+    rest. Without ``row_weights``, each matrix row weighs 1.
     """
     lengths = np.diff(matrix.indptr)
     is_stored = np.arange(lengths.max()) < lengths[:, None]
     values, weights = np.zeros((2, len(lengths), _ZEROS + lengths.max()))
     values[:, _ZEROS:][is_stored] = matrix.data
     if row_weights is None:
-        # The least weight is 1 in any case, so one zero can carry all the others.
+        # All weights are 1, so the least needs no zero of its own, and the second zero
+        # carries the count of all the implicit ones.
         weights[:, 1] = matrix.shape[0] - lengths
         weights[:, _ZEROS:] = is_stored
     else:
@@ -143,7 +153,8 @@ def _cut_into_columns(X: Array, most_columns: int) -> Iterator[tuple[slice, Arra
         piece = X[:, piece_start:piece_stop].tocsc()
         while start < piece_stop:
             candidates = lengths[start:piece_stop][:most_columns]
-            # Item i is the size of the dense batch for the next i + 1 columns.
+            # sizes[i] is the number of dense entries that the next i + 1 columns take.
+            # Each has _ZEROS more than it stores, which stand for its implicit zeros.
             row_length = np.maximum.accumulate(candidates) + _ZEROS
             sizes = row_length * np.arange(1, len(candidates) + 1)
             stop = start + max(int(sizes.searchsorted(BLOCK)), 1)
@@ -152,6 +163,7 @@ def _cut_into_columns(X: Array, most_columns: int) -> Iterator[tuple[slice, Arra
 
 
 def _count_stored_per_column(X: Array) -> np.ndarray:
+    """Return the number of stored entries in each column of a CSC or CSR matrix."""
     if X.format == "csc":
         return np.asarray(np.diff(X.indptr))
     counts = np.zeros(X.shape[1], np.intp)

@@ -46,20 +46,26 @@ class Quantiles(NamedTuple):
 
     @classmethod
     def empty(cls, channels: int) -> Self:
-        """Return the quantile summary of no data: each channel has a weight of 0, a
-        rank unit of 1, no error (slack), and only the sentinel that ends its values."""
+        """Return the quantile summary of no data.
+
+        The fields are a total weight of 0, a unit (the weight of one observation) of 1,
+        a slack (the error in rank) of 0, and an array of kept values that holds only
+        padding.
+        """
         weight = np.zeros(channels)
         knots = make_fillers(weight, width=1)
         return cls(weight, np.ones(channels), np.zeros(channels), knots)
 
     @classmethod
     def from_knots(cls, knots: np.ndarray, unit: np.ndarray, slack: np.ndarray) -> Self:
-        """Return the quantile summary with these knots: sorted values with their ranks.
+        """Return the quantile summary that keeps these sorted values, its knots.
 
-        Each channel ends in a sentinel, which has the whole weight below it, in
-        ``unit``.
+        ``knots`` has the shape (channels, fields, width), and its weights are multiples
+        of each channel's ``unit``. ``slack`` is the most weight that may lie between
+        two neighbouring knots.
         """
         with np.errstate(over="ignore"):
+            # Each channel ends in padding at infinity, with all the weight BELOW it.
             weight = knots[:, BELOW, -1] * unit
         return cls(weight, unit, slack, trim_fillers(knots))
 
@@ -83,11 +89,14 @@ class Quantiles(NamedTuple):
         count = np.count_nonzero(is_knot, axis=1)
         total = through.max(axis=1, where=is_knot, initial=0.0)
         knots = make_fillers(total, width=count.max() + 1)
-        # The array starts as all padding (fillers), and knots overwrite its start.
+        # ``knots`` has the shape (channels, fields, width). It starts as all padding,
+        # with the value infinity, and each channel's knots overwrite its first places.
         is_filled = np.arange(knots.shape[2]) < count[:, None]
         # Adding 0 turns -0 into 0, since a sort leaves the sign of zero to chance.
         knots[:, VALUE][is_filled] = values[is_knot] + 0.0
-        # This is a view, so writing to it fills the field BELOW.
+        # A knot spans the ranks from its start, the weight BELOW it, to its end. The
+        # difference is its OWN weight. ``starts`` is a view, so it writes into
+        # ``knots``.
         starts = knots[:, BELOW]
         ends = starts.copy()
         starts[is_filled] = below[is_knot]
@@ -106,7 +115,9 @@ class Quantiles(NamedTuple):
     def rank_error(self) -> np.ndarray:
         """Each channel's bound e, such that the estimate of quantile q lies between the
         exact quantiles at q - e and q + e."""
-        # The slack is the most weight that may lie between two values that were kept.
+        # The slack is the most weight that may lie between two values that were kept,
+        # and is 0 if all were kept. An estimate is off by at most that plus one rank,
+        # out of ranks that run from 0 to total - 1.
         share = (self.slack + 1) / np.maximum(self.total - 1, 1)
         return np.where(self.slack > 0, np.minimum(share, 1.0), 0.0)
 
@@ -125,8 +136,9 @@ class Quantiles(NamedTuple):
             return np.hstack([part.quantile(levels) for part in parts])
 
         low, high = self._find_neighbours(quantile_rank(levels, self.total[:, None]))
-        # OWN is the weight at a knot, and BELOW the weight under it. The estimate rises
-        # from low to high over one rank, plus the weight dropped between them.
+        # OWN is the weight at a knot, and BELOW the weight under it. ``dropped`` is the
+        # weight of the values between the two knots, which were not kept. The estimate
+        # rises linearly from low to high over ``ramp`` ranks, ending at high[BELOW].
         dropped = np.maximum(high[BELOW] - low[BELOW] - low[OWN], 0) * (self.slack > 0)
         ramp = 1 + dropped
         ends = np.array([low[VALUE], high[VALUE]])
@@ -141,15 +153,18 @@ class Quantiles(NamedTuple):
     def bracket(self, rank: np.ndarray, length: np.ndarray | float = 1.0) -> np.ndarray:
         """Return bounds on the values at the ranks from ``rank`` to ``rank + length``.
 
-        They are the nearest values kept in the summary (knots) that are sure to enclose
-        those ranks. The shape is (2, channels). A bound is infinite if no knot is sure.
+        The summary keeps only some values (knots), each with an estimated rank and
+        limits on its true rank. The bounds are the nearest knots that are sure to
+        enclose those ranks, in shape (2, channels). A bound is infinite if no knot is
+        sure to.
         """
         tolerance = _RANK_TOLERANCE * self.total
         start = rank - tolerance
         end = rank + length + tolerance
-        # Each end starts at the knot that the estimates suggest, and walks outward
-        # until the bounds make it sure. The estimates lie within them, so the walks are
-        # short.
+        # ``low`` and ``high`` are indices of knots. They start where the estimated
+        # ranks (the field BELOW) suggest, and step outward while the true rank might
+        # still lie on the wrong side. Subtracting ``unsure`` moves only the unsure
+        # channels.
         low, high = search_knots(self.knots, BELOW, np.column_stack([rank, end])).T
         count = count_knots(self.knots)
         low = np.minimum(low, count - 1)
@@ -166,14 +181,16 @@ class Quantiles(NamedTuple):
     def merge(self, other: "Quantiles") -> "Quantiles":
         """Return the quantile summary of both sets of data together.
 
-        Each counts ranks in multiples of its own ``unit`` of weight, so both are first
-        converted to a common one.
+        Each summary counts ranks in multiples of its own ``unit``, the sample weight
+        that stands for one observation, so both are first converted to a common unit.
         """
         with np.errstate(all="ignore"):
             weight = self.weight + other.weight
             unit = self.unit
             if np.count_nonzero(unit != other.unit):
                 unit = self._choose_common_unit(other, weight)
+            # The knots are the values kept, and the slack is the bound on the rank
+            # error.
             knots, slack = merge_knots(
                 *self._convert_to_unit(unit), *other._convert_to_unit(unit)
             )
@@ -182,15 +199,17 @@ class Quantiles(NamedTuple):
     def _find_neighbours(self, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the two knots (values kept in the summary) that lie around each rank.
 
-        ``ranks`` has the shape (channels, n). Each result has the shape (3, n,
-        channels), for a knot's value, its own weight and the weight below it. Neither
-        goes beyond a channel's extremes.
+        ``ranks`` has the shape (channels, n). The lower and the upper knots each have
+        the shape (3, n, channels), for a knot's value, its own weight and the weight
+        below it. Beyond a channel's first or last knot, the indices are clipped to its
+        knots.
         """
         last = np.maximum(count_knots(self.knots) - 1, 0)[:, None]
         following = search_knots(self.knots, BELOW, ranks)
         low_index = np.minimum(np.maximum(following - 1, 0), last)
         high_index = np.minimum(low_index + 1, last)
         channels = np.arange(len(self.knots))[:, None]
+        # The three fields are the first three, up to and including BELOW.
         low = self.knots[channels, : BELOW + 1, low_index].T
         high = self.knots[channels, : BELOW + 1, high_index].T
         return low, high
@@ -206,10 +225,11 @@ class Quantiles(NamedTuple):
         return np.asarray(knot[BELOW] + knot[OWN] - knot[UNDER])
 
     def _choose_common_unit(self, other: "Quantiles", weight: np.ndarray) -> np.ndarray:
-        """Return the weight that will count as one rank once two summaries are merged.
+        """Return the unit for the merge of two quantile summaries.
 
-        For each channel it is the smaller unit of those that have data, or 1 if neither
-        has. ``weight`` is their joint total weight.
+        A unit is the sample weight that counts as one observation. For each channel,
+        the result is the smaller unit of the summaries that have data there, or 1 if
+        neither has. ``weight`` is their joint total weight.
         """
         unit = np.minimum(
             np.where(self.weight > 0, self.unit, np.inf),
@@ -220,12 +240,16 @@ class Quantiles(NamedTuple):
         return np.asarray(np.maximum(unit, np.nan_to_num(weight) * _LEAST_UNIT_SHARE))
 
     def _convert_to_unit(self, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the summary's ``knots`` and ``slack``, rescaled so that the weights in
-        them are multiples of ``unit`` instead of ``self.unit``."""
+        """Return ``knots`` and ``slack`` with weights as multiples of a new ``unit``.
+
+        Both now count weight in multiples of ``self.unit``. ``knots`` holds the values
+        that the summary keeps and their ranks, in shape (channels, fields, width).
+        ``slack`` is the most weight that may lie between two of those values.
+        """
         factor = np.where(self.weight > 0, self.unit / unit, 1.0)
         if not np.count_nonzero(factor != 1):
             return self.knots, self.slack
         knots = self.knots.copy()
-        # Every field but the value is a weight.
+        # Field 0 is the value. All the fields from OWN on are weights.
         knots[:, OWN:] *= factor[:, None, None]
         return knots, self.slack * factor

@@ -46,8 +46,12 @@ def apply(
 
 
 def _list_scaling_steps(affine: Affine) -> list[tuple[np.ufunc, np.ndarray]]:
-    """Return a map's multiplications and divisions in order, each with one factor for
-    each column. A step whose factors are all 1 is left out."""
+    """Return the multiplications and divisions of an affine map whose origins are 0.
+
+    Such a map is ``x * source.unit / source.width * target.width / target.unit``, where
+    the units are powers of two that prevent overflow. Each step has one factor for each
+    column, and is left out if they are all 1.
+    """
     source = affine.source
     target = affine.target
     steps: list[tuple[np.ufunc, np.ndarray]] = [

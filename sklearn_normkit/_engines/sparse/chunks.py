@@ -79,8 +79,9 @@ class Chunk:
 
     @functools.cached_property
     def entry_columns(self) -> np.ndarray:
-        """The column of each stored entry, counted from the chunk's first."""
-        # The indices are read in either format, so that damage is always reported.
+        """The column of each stored entry, counted from the chunk's first column."""
+        # Reading ``self.indices`` raises if one is out of range. It is read for CSC
+        # too, only for that check.
         indices = self.indices
         if self.is_csr:
             return indices
@@ -108,9 +109,12 @@ class Chunk:
         return np.asarray(per_row[self.indices])
 
     def to_cells(self) -> Cells:
-        """Return the stored entries as a dense table of one column, in which each
-        entry's group is its column in the matrix. Statistics by group are then those of
-        the matrix's columns, without the implicit zeros."""
+        """Return the stored entries as a dense batch of one column, with grouped rows.
+
+        Each entry becomes a row, whose group is the entry's column in the sparse
+        matrix. Statistics by group are then those of the matrix's columns, without the
+        implicit zeros.
+        """
         keep = None
         if self.entry_keep is not None:
             keep = self.entry_keep[:, None]
@@ -135,8 +139,9 @@ class Chunk:
             return np.asarray(rows - stored_count)
 
         # The result is the weight of all rows less that of the stored ones, and must be
-        # exactly 0 for a full column. So the weights are split into pieces of
-        # _EXACT_BITS bits, whose sums have no rounding error.
+        # exactly 0 for a full column. So each round takes only the top _EXACT_BITS bits
+        # of the weights, whose sums have no rounding error, and leaves the lower bits
+        # for the next round.
         zero_weight = np.zeros(columns)
         remainder = np.ones(rows) if self.weight is None else self.weight
         while remainder.any():
@@ -155,8 +160,11 @@ class Chunk:
         return np.bincount(self.entry_columns, entry_weight, minlength=self.shape[1])
 
     def _weigh_all_entries(self, row_weight: np.ndarray) -> np.ndarray:
-        """Return each column's weight of the entries that are not masked, stored or
-        not. The result broadcasts to the columns."""
+        """Return each column's total ``row_weight`` over the rows that are not masked.
+
+        Stored entries and implicit zeros both count. The result broadcasts to the
+        columns.
+        """
         if self.keep is None:
             return np.asarray(row_weight.sum())
         # A mask of one row is broadcast over all the rows.

@@ -96,10 +96,11 @@ def _is_plain_csr(batch: Batch) -> bool:
 
 
 def _sum_plain_csr(X: Array, shift: np.ndarray, chunk: Chunk) -> np.ndarray:
-    """Sum a chunk of the unmasked, unweighted CSR matrix X in a single kernel call.
+    """Sum some rows of the unmasked, unweighted CSR matrix X in a single kernel call.
 
     Returns, in shape (4, columns), the count, the sums of ``x - shift`` and of its
-    square, and the count of stored entries. NaN is left out of all four.
+    square, and the count of stored entries. The first three include the implicit zeros.
+    NaN is left out of all four.
     """
     sums = np.zeros((4, len(shift)))
     # The kernel works on four numbers for each column: its shift, and running sums.
@@ -109,7 +110,8 @@ def _sum_plain_csr(X: Array, shift: np.ndarray, chunk: Chunk) -> np.ndarray:
     indices = X.indices[chunk.stored]
     if not loading.kernels.sum_stored_entries(values, indices, workspace, sums):
         raise chunks.damaged_matrix_error(X)
-    # The kernel leaves the count of numbers in row 0, and that of NaN in row 3.
+    # The kernel counts stored entries: those that are not NaN in row 0, and NaN in row
+    # 3. The call below adds the zeros to rows 0 to 2, and overwrites row 3.
     zero_count = chunk.shape[0] - sums[0] - sums[3]
     _add_implicit_zeros(sums, zero_count, shift)
     return sums
@@ -128,8 +130,9 @@ def _add_implicit_zeros(
 ) -> None:
     """Add each column's implicit zeros, of total ``zero_weight``, to ``sums`` in place.
 
-    Rows 0 to 2 are the sums of w, w * d and w * d * d, where w is an entry's weight and
-    d is ``x - shift``. Row 3 receives the weight of the stored entries alone.
+    Rows 0 to 2 are the stored entries' sums of w, w * d and w * d * d, where w is an
+    entry's weight and d is ``x - shift``, so that a zero has ``d = -shift``. Row 3 is
+    overwritten with the weight of the stored entries alone.
     """
     sums[3] = sums[0]
     weighted_shift = zero_weight * shift
