@@ -78,9 +78,10 @@ def align_mask(mask: Array, X: Array, name: str = "mask") -> Array:
 
 
 def align_weights(weight: Array, X: Array) -> Array:
-    """Return the weights in a form that applies to X by position.
+    """Return the weights arranged so that they line up with X by position.
 
-    As in scikit-learn, their labels are ignored, unless they are a DataArray.
+    Weights in a DataArray are reordered to match X's labels. Any others, even a pandas
+    Series, are returned as they are, as in scikit-learn.
     """
     if is_data_array(weight) and is_data_array(X):
         return _align_and_expand_dims(weight, X, "sample_weight")
@@ -88,9 +89,10 @@ def align_weights(weight: Array, X: Array) -> Array:
 
 
 def align_samples(array: Array, X: Array, name: str) -> Array:
-    """Return a DataArray with X's samples along its first axis, and in X's order.
+    """Return the DataArray ``array`` with its samples on axis 0, in the order of X's
+    row labels. Any other ``array`` is returned as it is.
 
-    Anything but a DataArray is returned as it is.
+    Errors call the array ``name``.
     """
     if not is_data_array(array) or array.ndim == 0:
         return array
@@ -99,6 +101,7 @@ def align_samples(array: Array, X: Array, name: str) -> Array:
         if sample_dim in array.dims:
             if array.dims[0] != sample_dim:
                 array = array.transpose(sample_dim, ...)
+        # A default name such as "dim_0" conflicts with no other name.
         elif coordinates.dim_names_conflict(sample_dim, array.dims[0]):
             raise ValueError(
                 f"{name} has the dimensions {array.dims}, but the samples of X lie "
@@ -113,7 +116,8 @@ def align_samples(array: Array, X: Array, name: str) -> Array:
 def find_sample_order(array: Array, X: Array, name: str) -> np.ndarray | None:
     """Return, for each row of X, the row of ``array`` that has the same label.
 
-    Return None if the rows go together by position.
+    Return None if the rows are to be paired by position: when the labels already agree,
+    or one side has none. Errors call the array ``name``.
     """
     array_rows, x_rows = _read_row_labels(array, X)
     if array_rows is None or x_rows is None or labels.are_equal(array_rows, x_rows):
@@ -122,14 +126,19 @@ def find_sample_order(array: Array, X: Array, name: str) -> np.ndarray | None:
         return labels.find_reordering(
             array_rows, x_rows, name, f"the dimension {X.dims[0]!r}"
         )
+    # pandas' default index 0, 1, 2 cannot be matched with labels such as dates.
     if labels.is_one_side_unlabelled(array_rows, x_rows):
         return None
     return labels.find_reordering(array_rows, x_rows, name, "the index")
 
 
 def check_input_labels_agree(inputs: Mapping[Hashable, Array]) -> None:
-    """Raise unless several inputs, whose samples go together by position, agree in the
-    dimension that holds the samples and in its labels."""
+    """Raise unless several inputs list their samples alike, since their rows are paired
+    by position.
+
+    DataArrays must not disagree on which dimension holds the samples, and all inputs
+    that have row labels must have the same ones in the same order.
+    """
     labelled = [
         (f"input {key!r}", value)
         for key, value in inputs.items()
@@ -137,7 +146,8 @@ def check_input_labels_agree(inputs: Mapping[Hashable, Array]) -> None:
     ]
     for (previous_name, previous), (name, value) in itertools.pairwise(labelled):
         if is_data_array(value) and is_data_array(previous):
-            # The sample dimension of either must not stand elsewhere in the other.
+            # Each array's first dimension holds its samples. If the other array has a
+            # dimension of that name, it must be the first there too.
             coordinates.check_dims_unmoved(
                 value.dims[:1], previous.dims, name, previous_name
             )
@@ -153,8 +163,12 @@ def check_input_labels_agree(inputs: Mapping[Hashable, Array]) -> None:
 
 
 def check_sample_labels_agree(samples: Sequence[Array], name: str) -> None:
-    """Raise unless the samples in a list, which are joined by position, have their
-    labels in one order."""
+    """Raise if the samples in a list cannot be stacked by position, going by their
+    labels.
+
+    Frames must all have the same columns in the same order. A DataArray or a Series may
+    have other labels than the first sample, but not the same ones reordered.
+    """
     first = samples[0]
     if frames.is_frame(first):
         first_labels = frames.unique_column_labels(first)
@@ -196,10 +210,11 @@ def _check_same_row_labels(
 
 
 def _is_incidental_index(mask_rows: Labels, x_rows: Labels) -> bool:
-    """Tell whether a mask's rows are labelled 0, 1, 2 and so on only by default.
+    """Tell whether a mask's row labels are just pandas' default 0, 1, 2 and so on,
+    which say nothing about the rows of X.
 
-    If X has those same labels, in any order, they count as real labels that must match,
-    and the answer is False.
+    If X's rows have those same numbers, perhaps shuffled, the mask's labels are taken
+    to refer to them, and the answer is False.
     """
     if mask_rows is None or x_rows is None or labels.are_equal(mask_rows, x_rows):
         return False
@@ -238,15 +253,18 @@ def _select_labels(array: Array, dim: Hashable, wanted: Labels, name: str) -> Ar
 
 
 def _align_and_expand_dims(array: Array, X: Array, name: str) -> Array:
-    """Return a DataArray that broadcasts to the DataArray X by position.
+    """Return the DataArray ``array`` arranged to broadcast to the DataArray X by
+    position.
 
-    It gets X's labels, and all of X's dimensions in order. A scalar, and an array with
-    only the dimension of the samples, keep their shape.
+    Its entries are put in the order of X's labels, and it gets X's dimensions in X's
+    order, with length 1 for those that it lacks. A scalar stays 0-D, and an array with
+    only X's first dimension stays 1-D.
     """
     array = align_by_labels(array, X, name)
     if array.dims in ((), X.dims[:1]):
         return array
     missing_dims = [dim for dim in X.dims if dim not in array.dims]
-    # A scalar coordinate with the name of a new dimension would become its label.
+    # expand_dims would turn a scalar coordinate of the same name into the new
+    # dimension's label, so such coordinates are dropped first.
     array = array.drop_vars([dim for dim in missing_dims if dim in array.coords])
     return array.expand_dims(missing_dims).transpose(*X.dims)

@@ -31,9 +31,10 @@ def restore_arrangements(
 ) -> Inputs:
     """Return the inputs, with each DataArray's dimensions and labels in fitted order.
 
-    ``fitted`` pairs each input's key with that order, and a lone input has the key
-    None. A frame whose columns have moved raises instead. If ``strict``, other names or
-    labels than the fit's are an error too.
+    ``fitted`` is a list of (key, {dimension: labels}) pairs from the fit, where the key
+    is None if the data was a single array. Frames are not reordered: one whose columns
+    have moved raises. If ``strict``, names or labels that differ from the fit's are an
+    error too.
     """
     restored = dict(inputs)
     for key, arrangement in fitted or ():
@@ -58,10 +59,11 @@ def inputs_by_key(X: Array) -> Inputs:
 
 
 def find_labelled_input(X: Array) -> Array:
-    """Return the input in X whose labels stand for those of all the samples.
+    """Return the input in X whose row labels a mask, weights or y should be matched
+    with.
 
-    A lone input is returned as it is. Of several, it is the first with labels on its
-    samples, or else the first DataArray, or else None.
+    A single array or frame is returned as it is. From a collection, such as a dict, it
+    is the first input with row labels, or else the first DataArray, or else None.
     """
     if not multi_input.collection_kind(X):
         return X
@@ -73,9 +75,10 @@ def find_labelled_input(X: Array) -> Array:
 
 
 def replace_inputs(X: Array, inputs: Inputs) -> Array:
-    """Return X with new inputs, or X itself if none of them has changed.
+    """Return X with its inputs replaced by ``inputs``, or X itself if none has changed.
 
-    ``inputs`` has the keys of X's own, or the key None if X is a lone input.
+    X is a collection of inputs, such as a dict or a tuple, and ``inputs`` has the same
+    keys. Or X is a single array, and ``inputs`` is ``{None: new_array}``.
     """
     if all(value is inputs[key] for key, value in inputs_by_key(X).items()):
         return X
@@ -91,15 +94,17 @@ def replace_inputs(X: Array, inputs: Inputs) -> Array:
 def check_mask_can_be_reordered(
     mask: Array, before: Inputs, after: Inputs, name: str
 ) -> None:
-    """Raise if a DataArray was reordered, but its mask has no labels to follow it by.
+    """Raise if a DataArray was transposed or reordered, but its mask is not a DataArray
+    and so cannot be rearranged alike.
 
-    ``before`` and ``after`` are the inputs on either side of the reordering.
+    ``before`` and ``after`` map each input's key to its value before and after the
+    reordering. ``mask`` is one mask, or a collection with a mask for each input.
     """
     mask_by_key = inputs_by_key(mask)
     for key, value in before.items():
         if not is_data_array(value) or _have_same_arrangement(value, after[key]):
             continue
-        # A lone mask serves every input.
+        # A single mask is stored under the key None, and serves every input.
         input_mask = mask_by_key.get(key, mask_by_key.get(None))
         if masks.is_array_mask(input_mask) and not is_data_array(input_mask):
             raise ValueError(

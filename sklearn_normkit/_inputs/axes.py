@@ -44,9 +44,11 @@ class Axes(NamedTuple):
     def from_shape(
         cls, shape: Sequence[int], channel_axis: ChannelAxis = None, dims: Dims = None
     ) -> Self:
-        """Find the axes that ``channel_axis`` means in data of this shape.
+        """Return the ``Axes`` of data of this shape, whose ``kept_axes`` are the
+        channel axes that ``channel_axis`` means, counted from the front.
 
-        Raise if the data has fewer than two axes, lacks those axes, or has no channels.
+        ``dims`` are the names of the data's axes, if it has any. Raise if the data has
+        fewer than two axes, lacks the channel axes, or has no channels.
         """
         shape = tuple(shape)
         if len(shape) < 2:
@@ -73,7 +75,10 @@ class Axes(NamedTuple):
 
     @property
     def single_kept_axis(self) -> int | None:
-        """Return the one kept axis, or None if none is kept. Raise if several are."""
+        """Return the one channel axis, or None with ``channel_axis=None``.
+
+        Raise if ``kept_axes``, the channel axes, are several.
+        """
         if len(self.kept_axes) > 1:
             raise ValueError(
                 f"channel_axis keeps the axes {self.kept_axes}, but only one can be "
@@ -83,9 +88,10 @@ class Axes(NamedTuple):
 
     @property
     def column_axis(self) -> int:
-        """Return the axis that selectors and feature names refer to.
+        """Return the axis that column selectors and feature names refer to.
 
-        It is the kept axis, or axis 1 if none is kept.
+        It is the channel axis, or axis 1 with ``channel_axis=None``. Raise if there are
+        several channel axes.
         """
         axis = self.single_kept_axis
         return 1 if axis is None else axis
@@ -97,7 +103,7 @@ class Axes(NamedTuple):
 
     @property
     def channel_shape(self) -> Shape | None:
-        """Return the lengths of the kept axes if there are several, or else None."""
+        """Return the lengths of the channel axes if there are several, or else None."""
         if len(self.kept_axes) > 1:
             return self.kept_lengths
         return None
@@ -117,8 +123,8 @@ class Axes(NamedTuple):
 
     @property
     def has_positions(self) -> bool:
-        """Tell whether the data has channels, and an axis such as time besides those
-        of the samples and the channels."""
+        """Tell whether the data has an axis, such as time, besides the sample axis and
+        the channel axes, ``kept_axes``. Without a channel axis the answer is False."""
         return bool(self.kept_axes) and len(self.shape) > len(self.kept_axes) + 1
 
 
@@ -170,16 +176,20 @@ def implies_one_sample(ndim: int, channel_axis: ChannelAxis) -> bool:
 
 
 def count_axes_to_add(channel_axis: ChannelAxis) -> int:
-    """Return how many axes of length 1 must be appended to 1-D data of one channel, so
-    that ``channel_axis`` fits it. At least one always is."""
-    # With the sample axis 0 among them, the span of the numbers is enough axes for none
-    # to be out of range, or to land on the samples or on another.
+    """Return how many axes of length 1 to append to data of shape (samples,), so that
+    ``channel_axis`` is valid for it. The answer is at least 1.
+
+    For example, ``channel_axis=1`` or -1 needs the shape (samples, 1), while 2, -2 and
+    (1, -1) need (samples, 1, 1).
+    """
+    # The positive numbers need max(numbers) axes after the sample axis 0. The negative
+    # ones need -min(numbers) more, so that they cannot land on any of those.
     numbers = [0, *_axis_numbers(channel_axis)]
     return max(max(numbers) - min(numbers), 1)
 
 
 def kept_axes_as_tuple(kept_axes: KeptAxes) -> tuple[int, ...]:
-    """Return the axes as a tuple, which is empty for None."""
+    """Return the channel axes, given as None, one number or a tuple, as a tuple."""
     if isinstance(kept_axes, tuple):
         return kept_axes
     if kept_axes is None:
@@ -196,10 +206,11 @@ def broadcasts_to(shape: Shape, target_shape: Shape) -> bool:
 
 
 def channels_in_box(slices: Sequence[slice], kept_lengths: Shape) -> Channels:
-    """Return the channels that a box of the data holds.
+    """Return which channels a block of the data holds, as a slice or as flat indices.
 
-    ``slices`` has the box's slice of each kept axis, and ``kept_lengths`` has the full
-    lengths of those axes.
+    ``slices`` has the block's slice of each channel axis, and ``kept_lengths`` has the
+    full lengths of those axes. Channels on several axes are numbered in C order: with
+    the lengths (2, 3), the slices [0:2, 0:1] hold the channels 0 and 3.
     """
     if not slices:
         return slice(None)

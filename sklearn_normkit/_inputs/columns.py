@@ -54,6 +54,7 @@ def read_frame_values(frame: Frame, name: str) -> "np.ndarray | FrameReader":
 
 def read_series_values(series: Frame, name: str) -> np.ndarray:
     """Return a series as a 1-D array of real numbers, with NaN for its nulls."""
+    # A pandas or polars Series has to_frame, and an Arrow ChunkedArray does not.
     if hasattr(series, "to_frame"):
         frame = series.to_frame()
     else:
@@ -63,6 +64,7 @@ def read_series_values(series: Frame, name: str) -> np.ndarray:
 
 
 def _make_frame_reader(frame: Frame, name: str) -> "FrameReader":
+    """Return the reader for the frame's library. Errors call the frame ``name``."""
     if frames.is_polars(frame):
         return _PolarsReader(frame, name)
     if frames.is_pandas(frame):
@@ -80,14 +82,18 @@ class FrameReader:
     ndim = 2
 
     def __init__(self, frame: Frame, name: str) -> None:
-        """Choose one dtype for all the columns, and raise if any is not numeric."""
+        """Wrap a frame, and choose the one dtype in which all its columns are read.
+
+        Raise for a column whose type cannot hold real numbers, such as dates. Columns
+        of objects are only checked when read. Errors call the frame ``name``.
+        """
         self._frame = frame
         self._name = name
         self._transposed = False
         self._cached_columns: dict[int, Array] = {}
         self.shape: tuple[int, ...] = tuple(frame.shape)
-        # These dummy strides only tell callers that the layout is column-major. The 2
-        # keeps them unequal if there is a single row.
+        # This object poses as a column-major array, so its first stride must be the
+        # smaller one. The 2 keeps that true for a frame with a single row.
         self.strides: tuple[int, ...] = (1, max(self.shape[0], 2))
 
         self._column_types = self._read_column_types()
@@ -110,10 +116,10 @@ class FrameReader:
 
     @property
     def contiguous_length(self) -> int:
-        """Return how many consecutive entries can be read without a copy.
+        """Return how many consecutive entries of the frame can be read without a copy.
 
-        That is the length of a column if each one is a NumPy view of the reader's
-        dtype, and 0 otherwise.
+        That is the frame's number of rows if every column is available as a NumPy view
+        that already has ``self.dtype``, and 0 otherwise.
         """
         if not self._has_single_dtype():
             return 0
@@ -143,7 +149,10 @@ class FrameReader:
         return self._read_box(rows, columns)
 
     def _read_box(self, row_slice: slice, column_slice: slice) -> np.ndarray:
-        """Return some of the frame's rows and columns, in the reader's dtype."""
+        """Return some of the frame's rows and columns as a 2-D array of ``self.dtype``.
+
+        The slices refer to the frame itself, even if this reader is transposed.
+        """
         n_rows, n_columns = self.shape[::-1] if self._transposed else self.shape
         rows = range(n_rows)[row_slice]
         columns = range(n_columns)[column_slice]
@@ -175,7 +184,8 @@ class FrameReader:
             values = column[rows.start : rows.stop : rows.step]
         else:
             values = self._rows_to_numpy(column, rows, self._column_dtype(position))
-        # Describing the column is slow, so it is only done if an error may need it.
+        # Real numbers return early, which saves building the column's description for
+        # an error message.
         if values.dtype.kind in REAL_KINDS:
             return values
         return as_real_numbers(values, self._describe_column(position))
@@ -195,6 +205,7 @@ class FrameReader:
 
     def _raise_for_unreadable_column(self) -> None:
         """Raise an error that names the first column whose type cannot hold numbers."""
+        # check_dtype_kind raises for any kind but real numbers and objects.
         for position in range(len(self._column_types)):
             check_dtype_kind(
                 self._column_dtype(position).kind,
@@ -214,9 +225,9 @@ class FrameReader:
         raise NotImplementedError
 
     def _nearest_numpy_dtype(self, column_type: Array) -> np.dtype:
-        """Return the dtype that is nearest to one of the library's types.
+        """Return the NumPy dtype nearest to a column type of pandas, polars or Arrow.
 
-        It is object if the values must be looked at one by one.
+        A type with no NumPy counterpart, such as a decimal, gives object.
         """
         raise NotImplementedError
 
@@ -236,10 +247,10 @@ class FrameReader:
     def _rows_to_numpy(
         self, column: Array, rows: range, column_dtype: np.dtype
     ) -> np.ndarray:
-        """Convert some rows of one of the library's columns to a 1-D array.
+        """Convert some rows of a column of pandas, polars or Arrow to a 1-D array.
 
-        ``column_dtype`` is the NumPy dtype nearest to the column's type. It only
-        chooses how to convert, and the result may have another.
+        ``column_dtype`` is the NumPy dtype nearest to the column's type. The result may
+        have another, as when integers with nulls become floats with NaN.
         """
         raise NotImplementedError
 
@@ -254,8 +265,9 @@ class _PandasReader(FrameReader):
 
     def is_one_array(self) -> bool:
         """Tell whether pandas can give the whole frame as a view of one NumPy array."""
-        # Fetching a column also makes pandas build its lazy internal index now, before
-        # several threads read the frame. So it comes before the early return.
+        # Fetching a column has a side effect that is needed even before an early
+        # return: pandas builds its internal index of the columns now, and not later
+        # while several threads read the frame.
         first_column = self._fetch_column(0)
         if self._may_have_nulls() or self._has_objects:
             return False
@@ -266,6 +278,10 @@ class _PandasReader(FrameReader):
         return list(self._frame.dtypes.values)
 
     def _nearest_numpy_dtype(self, column_type: Array) -> np.dtype:
+        """Return the NumPy dtype nearest to a pandas dtype, such as int64 for Int64.
+
+        All dates and durations give one datetime64 dtype, ``_DATES``.
+        """
         if column_type.kind == "O":
             return _OBJECT
         if column_type.kind in "Mm":
@@ -353,12 +369,13 @@ class _PolarsReader(FrameReader):
     def _try_read_box_at_once(self, rows: range, columns: range) -> np.ndarray | None:
         """Have polars convert these rows and columns to a 2-D array in one call.
 
-        Return None unless they are the whole frame, and that has very few rows, or is
-        short and of one type. The caller then reads column by column.
+        That is only done for a whole frame of few rows. Return None otherwise, and the
+        caller then reads column by column.
         """
         if not self._is_whole_short_frame(rows, columns):
             return None
-        # For so few rows, going through Python's tuples is quicker than to_numpy.
+        # For a handful of rows, going through Python's tuples is quicker than to_numpy.
+        # A taller frame is converted only if no column needs a cast.
         if len(rows) <= _FEW_ROWS:
             return np.array(self._frame.rows(), self.dtype, order="F")
         if self._has_single_dtype():
@@ -373,6 +390,10 @@ class _ArrowReader(FrameReader):
         return list(self._frame.schema.types)
 
     def _nearest_numpy_dtype(self, column_type: Array) -> np.dtype:
+        """Return the NumPy dtype nearest to an Arrow type, or object if there is none.
+
+        All dates, times and durations give one datetime64 dtype, ``_DATES``.
+        """
         types = sys.modules["pyarrow"].types
         if types.is_floating(column_type):
             return np.dtype(f"float{column_type.bit_width}")
@@ -389,7 +410,8 @@ class _ArrowReader(FrameReader):
     def _fetch_column(self, position: int) -> Array:
         """Return a column as a NumPy view if it has one, or else as an Arrow array."""
         column = self._frame.column(position)
-        # The columns of a record batch have no chunks.
+        # A view needs one chunk and no nulls. A RecordBatch's column is always in one
+        # piece, and has no num_chunks.
         if getattr(column, "num_chunks", 1) != 1 or column.null_count:
             return column
         if self._column_dtype(position).kind in "iuf":
@@ -417,14 +439,18 @@ class _ArrowReader(FrameReader):
     def _try_read_box_at_once(self, rows: range, columns: range) -> np.ndarray | None:
         """Have Arrow convert these rows and columns to a 2-D array in one call.
 
-        Return None unless they are the whole frame, and that is one short record batch
-        of float32 or of float64. The caller then reads column by column.
+        That is only done for a whole frame of few rows, held in one record batch, that
+        is all float32 or all float64. Return None otherwise, and the caller then reads
+        column by column.
         """
         if not self._is_whole_short_frame(rows, columns):
             return None
+        # self.dtype is always a float, to hold nulls as NaN. So the first test rules
+        # out integer columns, and the second rules out float16.
         if not self._has_single_dtype() or self.dtype.itemsize < 4:
             return None
         frame = self._frame
+        # A Table has to_batches, while a RecordBatch is a batch itself.
         batches = frame.to_batches() if hasattr(frame, "to_batches") else [frame]
         # Older versions of Arrow have no to_tensor.
         if len(batches) > 1 or not hasattr(batches[0], "to_tensor"):
@@ -435,7 +461,8 @@ class _ArrowReader(FrameReader):
 
 @functools.cache
 def _polars_type_to_numpy(column_type: Array) -> np.dtype:
-    """Return the NumPy dtype that is nearest to a class of polars types."""
+    """Return the NumPy dtype nearest to a polars type, such as float32 for
+    ``polars.Float32``, or object if there is none."""
     name: str = column_type.__name__.lower()
     # NumPy has no integers of 128 bits, which are therefore read as objects.
     if column_type.is_float() or (column_type.is_integer() and "128" not in name):

@@ -64,16 +64,19 @@ class Reduction(NamedTuple, Generic[T]):
     ) -> T:
         """Join results that each cover some channels into one, in channel order.
 
-        ``channels[i]`` is the slice or the array of flat indices of the channels in
-        ``results[i]``. Slices come in ascending order, and every channel occurs once.
+        ``channels[i]`` says which channels ``results[i]`` covers, and every channel
+        occurs once. They are either all slices, in ascending order, or all index
+        arrays.
         """
         if len(results) == 1:
             return results[0]
+        # Data is only split by channel if these two optional functions were given. One
+        # concatenates results, and the other reorders a result's channels.
         assert self.join_channels is not None
         assert self.take_channels is not None
         joined = self.join_channels(results)
-        # Slices are already in order. Index arrays come from blocks of several channel
-        # axes, whose flat indices interleave.
+        # Slices leave the channels in order. Index arrays may interleave, as [0, 2] and
+        # [1, 3] do, so the joined channels have to be sorted.
         index_arrays = [box for box in channels if not isinstance(box, slice)]
         if not index_arrays:
             return joined
@@ -120,9 +123,10 @@ class Container:
 
     @property
     def in_memory_part(self) -> Array:
-        """Return X; or, if X is lazy, a stand-in with its columns and no samples.
+        """Return X itself, since this base class holds data that is in memory.
 
-        A call is checked on the stand-in before any data is computed.
+        The subclasses for lazy data, such as Dask's, return an empty stand-in with X's
+        columns, on which a call can be validated without computing anything.
         """
         return self.X
 
@@ -157,16 +161,18 @@ class Container:
 
     @property
     def may_be_one_sample(self) -> bool:
-        """Tell whether the first axis could hold anything but samples.
+        """Tell whether X could be a single sample without a sample axis, such as one
+        (C, H, W) image.
 
-        The rows of a data frame or of a sparse matrix are always samples.
+        A data frame or a sparse matrix cannot, since its rows are always samples.
         """
         return self.column_labels is None and not issparse(self.X)
 
     def for_channel_axis(self, channel_axis: ChannelAxis) -> "Container":
-        """Return the container that reads X for this ``channel_axis``.
+        """Return the container to use with this ``channel_axis``, which here is self.
 
-        Only a DataArray needs another container, when the axes are given by name.
+        The subclass for DataArrays overrides this, to switch to a container that finds
+        axes by name if ``channel_axis`` holds dimension names.
         """
         return self
 
@@ -193,10 +199,11 @@ class Container:
         return self
 
     def coords(self, axes: Axes) -> Coords | None:
-        """Return the names and labels of the channel axes, or None if they have none.
+        """Return a dict from the name of each channel axis to its labels, or None.
 
-        An array has none. A list of labelled samples, such as pandas series, has those
-        of its first sample.
+        This base class finds labels only if X is a list of labelled samples, such as
+        pandas series, and reads those of the first sample. ``axes.kept_axes`` are the
+        channel axes.
         """
         is_list_of_samples = isinstance(self.X, list | tuple) or self.ragged
         if not is_list_of_samples or len(self.X) == 0:
@@ -204,18 +211,21 @@ class Container:
         return coordinates.coords_for_sample(self.X[0], axes.kept_axes)
 
     def as_single_chunk(self, data: Data, axes: Axes) -> "ChunkAndData | None":
-        """Return a container with all of X in memory, and its ``data``.
+        """Return all of X as one chunk in memory, or None if X is lazy, as Dask's data
+        is.
 
-        Return None if X is lazy. ``axes`` is for subclasses that must rearrange X.
+        The chunk is a pair of a container and ``data``, which has X's weights and mask.
+        ``axes`` is only used by subclasses that must rearrange X.
         """
         if self.lazy:
             return None
         return self, data
 
     def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
-        """Reduce all of X to one result. ``data`` has X's weights and mask.
+        """Return ``reduction``'s result for all of X, such as its statistics.
 
-        Data in memory is a single chunk, so nothing has to be merged here.
+        ``data`` has X's weights and mask. X is in memory and so is a single chunk. Only
+        the subclasses that read X in several chunks use ``axes``.
         """
         return reduction.reduce_chunk(self, data)
 
@@ -229,13 +239,15 @@ class Container:
     ) -> Array:
         """Apply ``function(chunk, mask, channels)`` to all of X, and return the result.
 
-        ``channels`` selects the channels that the chunk holds, and ``kept_axes`` are
-        their axes. ``split_channels`` allows a subclass to cut across those axes. It is
-        unused here, where every chunk holds all the channels.
+        ``chunk`` is a container with some or all of the samples, and ``channels``
+        selects the channels that it holds, which here are always all. ``kept_axes`` are
+        the channel axes. ``split_channels`` is only for subclasses, and allows them to
+        make chunks that hold just some of the channels.
         """
         all_channels = slice(None)
         if not (self.lazy or self.ragged):
             return function(self, mask, all_channels)
+        # Lazy data, and samples of unequal shapes, are processed in several chunks.
         return self.map_samples(
             lambda chunk, chunk_mask: function(chunk, chunk_mask, all_channels),
             mask,
@@ -249,17 +261,17 @@ class Container:
         kept_axes: KeptAxes,
         *companions: Array,
     ) -> Array:
-        """Apply ``function(chunk, mask, *companions)`` to chunks of whole samples.
+        """Apply ``function(chunk, mask, *companions)`` to X, normally as one chunk.
 
-        A companion is a further argument: None, True, or an array with X's samples and
-        any other axes. It reaches the function in memory, cut into the same samples as
-        the chunk. Here X is normally a single chunk, and ``kept_axes``, the channel
-        axes, are only for subclasses.
+        The ``companions`` are further arguments, each None, True, or an array with one
+        entry for each of X's samples. Dask arrays among them are computed first.
+        ``kept_axes``, the channel axes, are only used by subclasses.
         """
         companions = tuple(map(_compute_if_dask, companions))
         if not any(as_container(array).ragged for array in companions):
             return function(self, mask, *companions)
-        # A companion whose samples differ in shape has to go one sample at a time.
+        # A ragged companion, such as a list of sequences of unequal length, forms no
+        # array. So the function is called on one sample at a time.
         X = as_array(self.X, self.name)
         return concatenate_samples(call_on_each_sample(function, X, mask, *companions))
 
@@ -274,10 +286,11 @@ class Container:
             return as_real_numbers(X, name), None
         if isinstance(X, np.ma.MaskedArray):
             return _split_masked_array(X, name)
-        # An array of another library, such as torch, stays as it is unless it is
-        # complex. Lists are ruled out first because that test is quicker.
+        # An array of another library, such as torch, stays as it is. Lists are ruled
+        # out first because that test is quicker.
         if type(X) is not list and devices.is_foreign(X):
             if devices.dtype_name(X.dtype).startswith("complex"):
+                # This raises the usual error for complex data.
                 check_dtype_kind("c", X.dtype, name)
             return X, None
         _check_convertible_to_array(X, name)
@@ -285,11 +298,17 @@ class Container:
             array = _stack_nested_lists(X)
         except ValueError as error:
             raise ValueError(RAGGED_MESSAGE.format(name=name)) from error
+        # The stacked array is validated by one of the branches above.
         return Container(array, name).values_and_hidden
 
 
 def as_container(X: Array, name: str = "X") -> Container:
-    """Wrap X in the kind of container that reads it. Errors will call it ``name``."""
+    """Wrap X in the ``Container`` subclass for its type, such as frames or Dask arrays.
+
+    Plain arrays and nested lists get the base class. Errors will call X ``name``.
+    """
+    # A plain array needs no search. An object array does, since it may hold samples of
+    # unequal shapes.
     if type(X) is np.ndarray and X.dtype.kind != "O":
         return Container(X, name)
     for kind in _candidate_kinds(X):
@@ -299,9 +318,9 @@ def as_container(X: Array, name: str = "X") -> Container:
 
 
 def _candidate_kinds(X: object) -> list[type[Container]]:
-    """Return the kinds of container that are worth asking whether they accept X."""
-    # A list can only be of a ragged kind. Skipping the others speeds up the common call
-    # on a single row.
+    """Return the ``Container`` subclasses that might be able to read X."""
+    # The only subclass that reads a list is the one for ragged data, whose samples
+    # differ in shape. Skipping the others speeds up the common call on a single row.
     if type(X) is list:
         return [kind for kind in Container.kinds if kind.ragged]
     return Container.kinds
@@ -310,11 +329,12 @@ def _candidate_kinds(X: object) -> list[type[Container]]:
 def call_on_each_sample(
     function: Callable[..., T], X: Array, *companions: Array
 ) -> list[T]:
-    """Return ``function(sample, *companions)`` for each sample of X.
+    """Return a list with ``function(sample, *sample_companions)`` for each sample of X.
 
-    The sample comes as the container of a batch of one. Each companion, such as a mask,
-    is cut to that same sample.
+    ``sample`` is a ``Container`` around ``X[i][None]``. The ``companions`` are
+    arguments that go with X, such as a mask, and are cut to the same sample.
     """
+    # The array API does not require arrays to have a len().
     n_samples = len(X) if hasattr(X, "__len__") else X.shape[0]
     split_arrays = (_split_into_samples(array, n_samples) for array in (X, *companions))
     return [
@@ -324,10 +344,10 @@ def call_on_each_sample(
 
 
 def _split_into_samples(array: Array, n_samples: int) -> list[Array]:
-    """Return ``n_samples`` batches of one sample each, from an array or a list.
+    """Return ``[array[i][None] for each sample i]``, from an array or a list.
 
-    None and True, which are valid masks, apply to every sample and are repeated. So is
-    an array with a single sample.
+    None and True, which are valid masks, are repeated ``n_samples`` times instead. An
+    array whose first axis has length 1 is repeated too, as in broadcasting.
     """
     if array is None or array is True or array is np.True_:
         return [array] * n_samples
@@ -357,7 +377,8 @@ def concatenate_samples(arrays: Sequence[Array]) -> Array:
 
 
 def compute_if_pending(result: T | Pending[T]) -> T:
-    """Return the value of a result, which is computed now if it is still pending."""
+    """Return a result's value: a Dask task is computed now, and anything else is
+    returned as it is."""
     if hasattr(result, "compute"):
         return cast(T, result.compute())
     return result
@@ -376,7 +397,9 @@ def as_array(X: Array, name: str = "X") -> Array:
         )
     if container.lazy:
         raise _not_in_memory_error(X, name)
+    # "hidden" is X's numpy.ma mask, or None.
     values, hidden = container.values_and_hidden
+    # A large frame comes as a reader that converts only what is sliced from it.
     if isinstance(values, FrameReader):
         values = values[:, :]
     if hidden is None:
@@ -426,8 +449,9 @@ def _check_convertible_to_array(X: object, name: str) -> None:
     # A lazy query, such as those of polars and Spark, has a "collect" method.
     if isinstance(X, str | Iterator | MappingView | None) or hasattr(X, "collect"):
         raise _not_in_memory_error(X, name)
-    # Stacking goes by position, so items that are frames or arrays must agree in the
-    # order of their labels and in their device.
+    # A list of frames or arrays is about to be stacked by position, so its items must
+    # have their labels in one order. Arrays of a library other than NumPy
+    # ("foreign" ones) must also share a device.
     if isinstance(X, list | tuple) and X and type(X[0]) is not list:
         check_sample_labels_agree(X, name)
         if _are_all_foreign_arrays(X):
@@ -454,6 +478,7 @@ def _stack_nested_lists(X: Array) -> Array:
                 X = [_stack_nested_lists(item) for item in X]
         if any(isinstance(item, np.ma.MaskedArray) for item in X):
             return np.ma.stack(X)
+        # Arrays of another library, such as torch, are stacked by that library.
         if _are_all_foreign_arrays(X):
             if len({tuple(item.shape) for item in X}) > 1:
                 raise ValueError("The shapes differ.")

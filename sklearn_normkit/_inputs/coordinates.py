@@ -44,8 +44,13 @@ def coords_for_axes(X: Array, axes: Sequence[int]) -> Coords | None:
 
 
 def coords_for_sample(sample: Array, batch_axes: Sequence[int]) -> Coords | None:
-    """Return the names and the labels of some axes of one sample, or None if it has
-    none. The axes are counted as in a batch, so axis 1 is the sample's first."""
+    """Return a dict from the names of some axes of one sample to their labels, or None
+    if the sample has no labels there.
+
+    ``batch_axes`` counts the axes as if the sample were in a batch, so 1 is the
+    sample's own first axis. The key ``FRAME_COLUMNS`` stands in for the name that a
+    pandas axis or a frame's columns lack.
+    """
     # A series is one row of a table, so its index labels the table's columns.
     is_series = frames.is_library_instance(sample, "pandas", "Series")
     if is_series and tuple(batch_axes) == (1,):
@@ -56,7 +61,8 @@ def coords_for_sample(sample: Array, batch_axes: Sequence[int]) -> Coords | None
 
 
 def dim_names_conflict(first: Hashable, second: Hashable) -> bool:
-    """Tell whether two dimensions have different names, both chosen by the user."""
+    """Tell whether two dimensions have different names, where neither name is a mere
+    default such as xarray's "dim_0"."""
     return (
         first != second and not _is_unnamed_dim(first) and not _is_unnamed_dim(second)
     )
@@ -87,6 +93,7 @@ def find_fitted_positions(
             current, fitted.values(), kept_lengths, strict=False
         )
     ]
+    # Each array is a permutation, so one that is ascending moves nothing.
     if all((np.diff(positions) > 0).all() for positions in positions_by_dim):
         return None
     # Channels on several axes are numbered in C order.
@@ -94,10 +101,10 @@ def find_fitted_positions(
 
 
 def sort_channels_as_fitted(result: Array, fitted: Coords | None) -> Array:
-    """Reorder a DataArray's channels to the order of the fit.
+    """Reorder a DataArray's channels to the order that they had in the fit.
 
-    ``fitted`` maps each channel dimension to its labels in the fit. The result is
-    returned as it is if that is None, or if it is not a DataArray.
+    ``fitted`` maps each channel dimension to its labels in the fit. ``result`` is
+    returned unchanged if it is not a DataArray, or if ``fitted`` is None.
     """
     if fitted is None or not is_data_array(result):
         return result
@@ -111,9 +118,11 @@ def sort_channels_as_fitted(result: Array, fitted: Coords | None) -> Array:
 
 
 def record_arrangement(X: Array) -> Coords:
-    """Return the dimensions of a DataArray or a frame in order, with their labels.
+    """Return a dict from each dimension of a DataArray or a frame, in order, to its
+    labels.
 
-    The labels of the samples are left out, since later data has other samples.
+    The first dimension gets None, since later data has other samples. A frame's axes
+    have no names, so two constants stand in for them.
     """
     if frames.is_frame(X):
         return {FRAME_ROWS: None, FRAME_COLUMNS: _savable_column_labels(X)}
@@ -155,11 +164,12 @@ def restore_arrangement(X: Array, fitted: Coords, name: str, strict: bool) -> Ar
 
 
 def check_frame_arrangement(X: Array, fitted: Coords, strict: bool) -> None:
-    """Raise if a frame has the fitted columns in another order.
+    """Raise if the frame X has the fit's column labels in another order.
 
-    ``fitted`` maps each dimension of the fit's data to its labels or None, so the
-    columns come last. If ``strict``, other labels are an error too, except those that
-    look like a later time window: dates, or the fitted numbers plus a constant.
+    ``fitted`` maps each dimension of the fit's data, in order, to its labels or None,
+    so its last entry is for the columns. If ``strict``, labels that differ from the
+    fit's are an error too, unless they look like a later time window: dates, or the
+    fitted numbers plus a constant.
     """
     fitted_labels = list(fitted.values())[-1]
     frame_labels = frames.column_labels(X)
@@ -168,8 +178,9 @@ def check_frame_arrangement(X: Array, fitted: Coords, strict: bool) -> None:
         return
     if not frame_labels or len(fitted_labels) != len(frame_labels):
         return
-    # If the fit was on a frame too, string labels are left to scikit-learn's
-    # estimators, which compare them as feature names or select columns by them.
+    # The key FRAME_COLUMNS means that the fit was on a frame too. String labels are
+    # then left to scikit-learn's estimators, which compare them as feature names or
+    # select columns by them.
     both_are_text = isinstance(fitted_labels[0], str) and isinstance(
         frame_labels[0], str
     )
@@ -213,8 +224,9 @@ def _find_positions_along_dim(
 ) -> np.ndarray:
     """Return where each current label of a dimension stands among the fitted labels.
 
-    A side without labels goes by position. Raise if the labels differ, or if they have
-    moved although the dimension was not asked for ``by_name``.
+    If either side has no labels, that is ``arange(length)``. Raise if the two sides
+    have different labels. The same labels in another order are only accepted if
+    ``by_name``, which says that ``channel_axis`` gave the dimension by its name.
     """
     if fitted is None or current is None or labels.are_equal(fitted, current):
         return np.arange(length)
@@ -234,6 +246,7 @@ def _find_positions_along_dim(
 def _different_labels_error(
     dim: Hashable, fitted: np.ndarray, current: np.ndarray
 ) -> ValueError:
+    """Return the error for a dimension whose labels are not those of the fit."""
     difference = labels.describe_difference(fitted, current)
     return ValueError(
         f"The labels of the dimension {dim!r} differ from those of the fit: "
@@ -245,6 +258,7 @@ def _different_labels_error(
 def _different_dims_error(
     dims: Sequence[Hashable], other_dims: Sequence[Hashable], name: str, other_name: str
 ) -> ValueError:
+    """Return the error for two inputs whose dimensions differ in name or in order."""
     return ValueError(
         f"{name} has the dimensions {tuple(dims)}, but {other_name} has "
         f"{tuple(other_dims)}. Transpose or rename them to agree."
@@ -252,10 +266,13 @@ def _different_dims_error(
 
 
 def _is_later_window(fitted: np.ndarray, index: Array) -> bool:
-    """Tell whether a pandas Index looks like the ``fitted`` labels shifted in time.
+    """Tell whether a pandas Index looks like a later time window than the labels
+    ``fitted``, which the same axis had in the fit.
 
-    That is so if its labels are dates, or the fitted numbers plus one constant.
+    Any dates count as one. Numbers do if they are the fitted ones plus a constant, as
+    [10, 11, 12] is for [0, 1, 2].
     """
+    # A date, a datetime, a pandas Timestamp and a Period all have a year.
     if hasattr(index[0], "year") or isinstance(index[0], np.datetime64):
         return True
     current = np.asarray(index)

@@ -60,9 +60,9 @@ def align_chunks(
 def measure_chunks(X: Array, companions: list[Array]) -> tuple[Array, ChunkLengths]:
     """Return the Dask array or frame X, and the lengths of its chunks along each axis.
 
-    Unknown numbers of rows stay NaN, since finding them takes a pass over the data.
-    They are computed only if one of the ``companions``, such as a mask, has to be cut
-    to match. The X that is returned may have been rechunked.
+    Where Dask does not know a chunk's number of rows, that stays NaN, since finding it
+    takes a pass over the data. The pass is only made if one of the ``companions``, such
+    as a mask, has to be cut to match X. The returned X may have been rechunked.
     """
     if is_dask_frame(X):
         row_chunks = (math.nan,) * X.npartitions
@@ -76,8 +76,8 @@ def measure_chunks(X: Array, companions: list[Array]) -> tuple[Array, ChunkLengt
     X = compute_unknown_lengths(X, range(1, X.ndim))
     if not all(_shares_unknown_rows(array, X.chunks[0]) for array in companions):
         X = compute_unknown_lengths(X, [0])
-    # A chunk without any columns would fail validation, so an axis that has one is
-    # merged into a single chunk.
+    # A chunk of length 0 on any axis but the first would fail validation, so such an
+    # axis is merged into a single chunk.
     axes_with_empty_chunks = [axis for axis in range(1, X.ndim) if 0 in X.chunks[axis]]
     if axes_with_empty_chunks:
         X = X.rechunk(dict.fromkeys(axes_with_empty_chunks, WHOLE_AXIS))
@@ -85,9 +85,10 @@ def measure_chunks(X: Array, companions: list[Array]) -> tuple[Array, ChunkLengt
 
 
 def rechunk_by_rows(array: Array, row_chunks: tuple[float, ...]) -> Array:
-    """Return a Dask array that is cut into X's ``row_chunks``, and along no other axis.
+    """Return an array as a Dask array that is cut only along axis 0, as the data X is.
 
-    The array must have X's samples, or a single one that serves for all.
+    ``row_chunks`` has the number of rows in each of X's chunks, with NaN where Dask
+    does not know it. The array must have as many rows as X, or one that broadcasts.
     """
     # If neither side knows its numbers of rows, their chunks are assumed to match.
     if _shares_unknown_rows(array, row_chunks):
@@ -102,7 +103,8 @@ def rechunk_by_rows(array: Array, row_chunks: tuple[float, ...]) -> Array:
 def as_dask_or_plain_array(array: Array, name: str) -> Array:
     """Return anything of Dask as a Dask array, and other data as an array in memory."""
     if is_dask_frame(array):
-        # Optimizing could change the partitions, which must stay those of X.
+        # Optimizing the graph could repartition the frame, whose partitions must keep
+        # lining up with those of the data that it goes with.
         return array.to_dask_array(optimize=False)
     if is_dask(array):
         return array
@@ -110,7 +112,11 @@ def as_dask_or_plain_array(array: Array, name: str) -> Array:
 
 
 def compute_unknown_lengths(array: Array, axes: Iterable[int]) -> Array:
-    """Return the array with known lengths along ``axes``, which may take a pass."""
+    """Return the array with known lengths along ``axes``.
+
+    Dask gives NaN for a length that it does not know, as after boolean indexing.
+    Finding it then takes a pass over the data.
+    """
     if any(math.isnan(array.shape[axis]) for axis in axes):
         # Dask would change the user's array in place, hence the copy.
         return array.copy().compute_chunk_sizes()
@@ -127,8 +133,9 @@ def to_chunk_grid(array: Array, *, is_alone: bool = False) -> Array:
     """Return the chunks of a Dask array or frame as an object array of delayed tasks.
 
     Anything else, such as None or a scalar weight, is returned as it is. ``is_alone``
-    says that no mask or weights go with a frame. Only then is its graph optimized,
-    since that could repartition it away from them, and read a shared source twice.
+    says that no mask or weights go with a frame, and only then is the frame's graph
+    optimized. Optimizing could change its partitions, so that they no longer match the
+    mask's, and could read a source that the two share twice.
     """
     if not is_dask(array):
         return array
@@ -145,7 +152,8 @@ def get_matching_chunk(grid: Array, index: tuple[int, ...]) -> Array:
     """
     if grid is None or grid.dtype != object:
         return grid
-    # The partitions of a frame have one index, but its mask has a second axis.
+    # If X is a frame, index has one entry while a mask's grid has two axes. So index is
+    # padded with zeros, and zip drops those that are not needed.
     padded_index = index + (0,) * grid.ndim
     # Along an axis that broadcasts, the grid's single chunk serves for all of X's.
     grid_index = tuple(
@@ -156,11 +164,11 @@ def get_matching_chunk(grid: Array, index: tuple[int, ...]) -> Array:
 
 
 def _shares_unknown_rows(array: Array, row_chunks: Sequence[float]) -> bool:
-    """Tell whether an array and X have equally many row chunks, of unknown lengths.
+    """Tell whether an array and the data X have equally many row chunks, and Dask knows
+    the number of rows of neither.
 
-    ``row_chunks`` has the length of each of X's chunks, with NaN for unknown ones. If
-    so, the two are assumed to be chunked alike, and their shapes are only compared
-    chunk by chunk, when they are computed.
+    ``row_chunks`` has the length of each of X's chunks, with NaN for unknown ones. When
+    the answer is True, callers assume that the two are chunked alike.
     """
     if array.ndim == 0:
         return False
@@ -169,7 +177,10 @@ def _shares_unknown_rows(array: Array, row_chunks: Sequence[float]) -> bool:
 
 
 def _rechunk_weights(weight: Array, chunks: ChunkLengths, axes: Axes) -> Array:
-    """Check the shape of an array of weights, and cut it into X's ``chunks``."""
+    """Check the shape of an array of weights, and cut it into the same chunks as X.
+
+    ``chunks`` is ``X.chunks``, with NaN for lengths that Dask does not know.
+    """
     shape: Array = tuple(map(sum, chunks))
     has_valid_ndim = weight.ndim in (1, len(shape))
     # The check needs known lengths. It is skipped if neither the weights nor X know
@@ -185,10 +196,15 @@ def _rechunk_weights(weight: Array, chunks: ChunkLengths, axes: Axes) -> Array:
 def _rechunk_to_match(
     array: Array, chunks: ChunkLengths, kept_axes: tuple[int, ...], name: str
 ) -> Array:
-    """Return a mask or weights as a Dask array with X's number of axes and X's
-    ``chunks``, except that an axis along which it broadcasts stays one chunk."""
+    """Return a mask or weights as a Dask array whose chunks line up with those of X.
+
+    ``chunks`` is ``X.chunks``, and ``kept_axes`` are X's channel axes. The result has
+    X's number of axes, and an axis along which it broadcasts stays one chunk. Errors
+    call the array ``name``.
+    """
     ndim = len(chunks)
-    # Rows whose number is unknown cannot be cut again, and already match.
+    # Dask gives NaN for chunk lengths that it does not know. If both sides have equally
+    # many such row chunks, those are assumed to match and are not cut again.
     rows_are_unknown = _shares_unknown_rows(array, chunks[0])
     first_axis_to_cut = 1 if rows_are_unknown else 0
     array = compute_unknown_lengths(array, range(first_axis_to_cut, array.ndim))

@@ -58,7 +58,9 @@ def _fold_array(array: Array, axes: Axes, *, avoid_copy: bool = False) -> Array:
     before = tuple(array.shape[:first])
     lengths = tuple(array.shape[first:stop])
     after = tuple(array.shape[stop:])
-    # An array that varies along only some kept axes would not broadcast once folded.
+    # A mask or weights may have length 1 on some channel axes. Merged, lengths such as
+    # (A, 1) would not broadcast to A * B channels, so they are expanded first. Lengths
+    # that are all 1 still broadcast.
     if lengths != axes.kept_lengths and math.prod(lengths) > 1:
         lengths = axes.kept_lengths
         array = xp.broadcast_to(array, (*before, *lengths, *after))
@@ -87,12 +89,16 @@ def unfold_kept_axes(result: Array, axes: Axes) -> Array:
 
 def _plan_folding(axes: Axes) -> tuple[tuple[int, ...], int]:
     """Return the permutation that makes the channel axes, ``axes.kept_axes``, adjacent,
-    and the position at which the first of them then stands."""
+    and the position at which the first of them then stands.
+
+    For example, four axes with channels on 1 and 3 give ((0, 2, 1, 3), 2) if axis 3 is
+    long, and ((0, 1, 3, 2), 1) if it is short.
+    """
     kept_axes = axes.kept_axes
     other_axes = [axis for axis in range(len(axes.shape)) if axis not in kept_axes]
     last_kept = max(kept_axes)
-    # They gather at the last channel axis. If that is short, copying the permuted array
-    # could have a short and slow inner loop, so they gather at the first.
+    # The channel axes normally move up to the last of them. If that axis is short, it
+    # could make a slow inner loop for a copy, so they move to the first instead.
     if axes.shape[last_kept] > _SHORT_LOOP:
         first = last_kept + 1 - len(kept_axes)
     else:
@@ -105,7 +111,12 @@ class FoldedArray:
     single one. Their strides allow no view, so it is gathered a box at a time."""
 
     def __init__(self, array: np.ndarray, axis: int, n_folded: int) -> None:
-        """Present ``n_folded`` adjacent axes, from ``axis`` on, as a single axis."""
+        """Present ``n_folded`` adjacent axes of the array, from ``axis`` on, as one
+        axis.
+
+        For example, the shape (N, A, B) with ``axis=1`` and ``n_folded=2`` poses as
+        (N, A * B). Nothing is copied until the result is indexed.
+        """
         self._array = array
         self._axis = axis
         self._stop = axis + n_folded
@@ -113,7 +124,8 @@ class FoldedArray:
         self.dtype = array.dtype
         self.shape = self._replace_folded_axes(array.shape, math.prod(self._lengths))
         self.ndim = len(self.shape)
-        # The folded axis has no true stride, so it reports that of its fastest part.
+        # The merged axis has no true stride, so it reports the smallest one among the
+        # axes that it merges. Axes of length 1 have arbitrary strides, and are skipped.
         strides = array.strides[axis : self._stop]
         smallest_stride = min(
             abs(stride)
@@ -125,8 +137,9 @@ class FoldedArray:
     def transpose(self, order: list[int]) -> "FoldedArray":
         """Permute the axes without a copy.
 
-        The wrapped array's axes from ``_axis`` up to ``_stop`` are presented as one,
-        which ``order`` counts once and which move together.
+        This object presents the wrapped array's axes from ``_axis`` up to ``_stop`` as
+        a single axis. ``order`` numbers the axes as presented, so that group of axes
+        has one entry in it, and moves together.
         """
         # Each axis here stands for a list of axes in the wrapped array.
         wrapped_axes = [[axis] for axis in range(self._array.ndim)]
@@ -137,17 +150,23 @@ class FoldedArray:
         return FoldedArray(array, order.index(self._axis), len(folded_axes))
 
     def widened_view(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Return a 3-D view on which statistics can be computed without a copy.
+        """Return a 3-D view of the wrapped array, for computing statistics without a
+        copy.
 
-        The channel axes, ``_axis`` up to ``_stop``, cannot be merged as a view if other
-        axes lie between them in memory. Merging those too gives a view of shape (outer,
-        wide channels, inner), where each true channel is several wide ones. With the
-        view come the indices of those, in one row for each true channel. Return None if
-        the array is not contiguous, or if copying it would be quicker.
+        The channel axes are the wrapped array's axes from ``_axis`` up to ``_stop``.
+        They cannot be merged as a view if another axis lies between them in memory, but
+        they can together with that axis. For example, (N, A, T, B) with the channel
+        axes A and B is viewed as (N, A * T * B, 1). The entries of the middle axis are
+        called wide channels, and T of them make up each true channel.
+
+        Return the view, and the wide channels' indices in one row for each true
+        channel, here in shape (A * B, T). Return None if the array is not contiguous,
+        or if copying it would be quicker.
         """
         negated_strides = [-stride for stride in self._array.strides]
         memory_order = np.argsort(negated_strides, kind="stable")
         array = self._array.transpose(memory_order)
+        # These are the positions of the channel axes after that transpose.
         kept_axes = np.argsort(memory_order)[self._axis : self._stop]
         first = kept_axes.min()
         wide_shape = array.shape[first : kept_axes.max() + 1]
@@ -157,7 +176,8 @@ class FoldedArray:
         # Each wide channel needs enough entries to repay statistics of its own.
         if n_wide * _MIN_ENTRIES_PER_CHANNEL > array.size:
             return None
-        # So many statistics would leave the cache, while long runs are quick to copy.
+        # The statistics of so many wide channels would not fit in the CPU's cache,
+        # while a long last axis makes the copy quick.
         if n_wide > _MAX_CACHED_CHANNELS and wide_shape[-1] >= _LONG_RUN:
             return None
 
@@ -171,10 +191,12 @@ class FoldedArray:
         return view, wide_channels.reshape(self.shape[self._axis], -1)
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        """Return a copy of the entries in a box, which has one slice for each axis.
+        """Return a copy of the entries in ``box``, a tuple with one slice for each
+        axis.
 
-        The slice at ``_axis`` picks channels, which are flat indices into several axes
-        of the wrapped array, whose lengths are ``_lengths``.
+        This object presents several adjacent axes of the wrapped array, of the lengths
+        ``_lengths``, as the single axis ``_axis``. The slice of that axis therefore
+        picks flat indices into those axes, which are called channels.
         """
         axis = self._axis
         all_channels = (slice(None),) * len(self._lengths)
@@ -186,13 +208,15 @@ class FoldedArray:
             index: Array = (*leading, *channels)
             return np.asarray(part[index])
 
-        # A run of channels is a few boxes of the wrapped array, which copy quickly.
+        # Consecutive channels form a few rectangular pieces of the wrapped array, which
+        # are quicker to copy by slicing than by index arrays.
         out = np.empty(self._replace_folded_axes(part.shape, stop - start), self.dtype)
         n_copied = 0
         for slices in _boxes_between(start, stop, self._lengths):
             piece = part[(*leading, *slices)]
             n_channels = math.prod(piece.shape[axis : self._stop])
             target = out[(*leading, slice(n_copied, n_copied + n_channels))]
+            # The reshaped target is a view, so this writes into out.
             np.reshape(target, piece.shape, copy=False)[...] = piece
             n_copied += n_channels
         return out
@@ -204,7 +228,11 @@ class FoldedArray:
 
 def _boxes_between(start: int, stop: int, shape: Shape) -> Iterator[Box]:
     """Yield, in order, the few tuples of slices that cover the flat indices from
-    ``start`` up to ``stop`` of a C-ordered array of this shape."""
+    ``start`` up to ``stop`` of a C-ordered array of this shape.
+
+    For example, 2 up to 9 in the shape (3, 4) gives the end of row 0, [0:1, 2:4], then
+    all of row 1, [1:2], and then the start of row 2, [2:3, 0:1].
+    """
     row_size = math.prod(shape[1:])
     while start < stop:
         row, offset = divmod(start, row_size)

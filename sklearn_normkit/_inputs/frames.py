@@ -22,6 +22,7 @@ def is_library_instance(X: object, library: str, *class_names: str) -> bool:
     module = sys.modules.get(library)
     if module is not None:
         for class_name in class_names:
+            # The empty tuple matches nothing, in case the module lacks that class.
             if isinstance(X, getattr(module, class_name, ())):
                 return True
     return False
@@ -106,7 +107,9 @@ def convert_frame(frame: Frame, library: str) -> Frame:
         return table.to_polars()
     result = table.to_pandas()
     for column in table.iter_columns():
-        # Integers with nulls have become floats, which would round ids.
+        # to_pandas turns integers with nulls into floats, which would round large ids.
+        # So they are rebuilt in pandas' nullable dtype of the same name, such as
+        # "Int64".
         if column.dtype.is_integer() and column.null_count():
             nullable_dtype = str(column.dtype)
             pandas = sys.modules["pandas"]
@@ -149,6 +152,7 @@ def to_series_list(
     libraries are called directly, since narwhals' overhead for each column would
     dominate the transform of a single row.
     """
+    # A frame of the same library already holds the series that are wanted.
     if is_frame(values) and type(values).__module__ == type(like).__module__:
         if is_polars(like):
             return list(values.get_columns())

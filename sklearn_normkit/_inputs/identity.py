@@ -44,9 +44,13 @@ class Time:
     """Whether it came as a date, and is shown as one."""
 
     def to_scalar(self) -> object:
-        """Return the time as an object of Python's ``datetime`` module, or as a NumPy
-        scalar if those cannot hold it."""
+        """Return this count of nanoseconds as a datetime, date, time or timedelta.
+
+        A NumPy scalar is returned where Python's types fall short: for a fraction of a
+        microsecond, or beyond their range.
+        """
         microseconds, extra_nanoseconds = divmod(self.nanoseconds, NANOSECONDS_IN["us"])
+        # A point in time is "naive" without a time zone, and "zoned" with one.
         is_moment = self.kind in ("naive", "zoned")
         numpy_type: Scalar = np.datetime64 if is_moment else np.timedelta64
         if extra_nanoseconds:
@@ -69,9 +73,13 @@ class Time:
 
 
 def comparable_key(key: Scalar) -> Hashable:
-    """Return a value that is equal for equal keys only, whichever library made them.
+    """Return a group key or a label in a form that compares and hashes alike, whether
+    NumPy, pandas or Python made it.
 
-    Every missing key becomes None, and every time becomes a ``Time``.
+    Every missing value becomes None. Every date, time or duration becomes a ``Time``,
+    which is its kind and an exact count of nanoseconds. The exception is a time of day
+    with a zone, which is returned as it is. NumPy's numbers and strings become
+    Python's.
     """
     # NaN and NaT are unequal to themselves, while pandas.NA refuses the comparison.
     if key is None or type(key).__name__ == "NAType" or key != key:
@@ -86,7 +94,7 @@ def comparable_key(key: Scalar) -> Hashable:
     if isinstance(key, dt.date):
         return Time("naive", _count_nanoseconds(key - _EPOCH.date()), is_date=True)
     if isinstance(key, dt.timedelta):
-        # A Timedelta of pandas has nanoseconds, which only NumPy's scalar keeps.
+        # Only a pandas Timedelta has this method, which preserves its nanoseconds.
         if hasattr(key, "to_timedelta64"):
             return _time_from_numpy(key.to_timedelta64())
         return Time("duration", _count_nanoseconds(key))
@@ -109,18 +117,25 @@ def check_time_zones(keys: Iterable[Hashable]) -> None:
 
 
 def key_to_saved(key: Hashable) -> object:
-    """Return a comparable key as built-ins, which load with any library's version."""
+    """Return a group key in the form in which it is pickled.
+
+    A ``Time``, the dataclass for dates and durations, becomes a dict of its fields, so
+    that loading it needs no class. ``key_from_saved`` undoes this.
+    """
     if type(key) is Time:
         return asdict(key)
     return key
 
 
 def key_from_saved(saved: Scalar) -> Hashable:
-    """Return the hashable group key that a pickle holds, where a dict is a ``Time``."""
+    """Return the hashable group key for a value that ``key_to_saved`` put in a pickle.
+
+    A dict holds the fields of a ``Time``, the dataclass for dates and durations.
+    """
     if isinstance(saved, dict):
         return Time(**saved)
-    # Older pickles, of format 2, hold keys as each library's own objects, which still
-    # have to be normalized.
+    # Older pickles may hold a library's own object, such as a pandas Timestamp, which
+    # has to be converted as a new key would be.
     return comparable_key(saved)
 
 
@@ -132,7 +147,8 @@ def _time_from_datetime(moment: dt.datetime) -> Time:
     """Convert a datetime of Python or a Timestamp of pandas to a ``Time``."""
     utc_offset = moment.utcoffset()
     if hasattr(moment, "to_datetime64"):
-        # This conversion of pandas gives UTC, and keeps the nanoseconds.
+        # Only a pandas Timestamp has this method. It gives UTC, and keeps the
+        # nanoseconds.
         nanoseconds = _time_from_numpy(moment.to_datetime64()).nanoseconds
     else:
         since_epoch = moment.replace(tzinfo=None) - _EPOCH
@@ -143,12 +159,17 @@ def _time_from_datetime(moment: dt.datetime) -> Time:
 
 
 def _time_from_numpy(key: Scalar) -> Time:
-    """Convert a datetime64 or a timedelta64 to a ``Time``, or raise if its unit is no
-    whole number of nanoseconds."""
+    """Convert a datetime64 or a timedelta64 to a ``Time``, a count of nanoseconds.
+
+    Its kind is "duration", or "naive" for a datetime64, which has no time zone. Raise
+    if the unit is not a whole number of nanoseconds, such as picoseconds or a duration
+    in months.
+    """
     is_moment = isinstance(key, np.datetime64)
     # Years and months vary in length, but each begins on a known day.
     if is_moment and np.datetime_data(key.dtype)[0] in ("Y", "M"):
         key = key.astype("M8[D]")
+    # For the dtype "M8[15m]", this is ("m", 15).
     unit, units_per_tick = np.datetime_data(key.dtype)
     if unit not in NANOSECONDS_IN:
         raise ValueError(

@@ -81,9 +81,10 @@ class LargeIntegers:
         ``affine`` holds each channel's center and divisor in ``(x - center) /
         divisor``. X is only searched if some center is huge beside its divisor.
         """
-        # The search needs a form of X that is in memory and still has exact integers:
-        # the user's original, or else the array that was read from it. None finds
-        # nothing.
+        # The search needs X in memory, with its integers still exact. A DataArray that
+        # has not been read is unwrapped, or skipped (None) if it is lazy. Otherwise
+        # _values, the array that was read from the user's X, is used, unless reading it
+        # may itself have rounded the integers.
         X = self._original
         if is_data_array(X) and self._values is None:
             in_memory = getattr(X.variable, "_in_memory", False)
@@ -105,6 +106,7 @@ class LargeIntegers:
         at_risk = _find_channels_at_risk(affine, precision)
         if not np.count_nonzero(at_risk):
             return
+        # X's large integers are collected once, and reused by later checks.
         if self._rounded is None:
             self._rounded = _RoundedIntegers.from_data(X, precision)
         center = affine.table[_CENTER_ROW, at_risk]
@@ -132,7 +134,12 @@ class _RoundedIntegers(NamedTuple):
 
     @classmethod
     def from_data(cls, X: Array, precision: _Precision) -> "_RoundedIntegers":
-        """Collect the integers in X that are too large to be exact in a precision."""
+        """Collect the distinct integers in X that a float dtype may not hold exactly.
+
+        ``precision.dtype`` is that dtype, and it holds every integer up to
+        ``precision.exact_up_to``. The result has the sorted integers, the float that
+        each becomes, the size of each rounding error, and how often each occurs.
+        """
         parts = []
         for integers in _collect_integers(X):
             is_large = np.abs(integers.astype(np.float64)) >= precision.exact_up_to
@@ -158,22 +165,24 @@ class _RoundedIntegers(NamedTuple):
 
         ``center`` and ``divisor`` have shape (channels,). ``self.values`` are the
         sorted, distinct large integers of all channels, with their ``rounded`` floats,
-        rounding ``errors`` and ``counts``. Those near a center are taken to be of its
-        channel.
+        rounding ``errors`` and ``counts``. Their channels are not recorded, so the
+        integers near a channel's center are assumed to belong to that channel. A change
+        is visible if it exceeds ``precision.tolerance``.
         """
         # This is about the distance between neighbouring floats at each center.
         step = np.abs(center) / precision.exact_up_to
-        # Farther from the center than this, an error of one step is negligible beside x
-        # - center.
+        # Only integers within this distance of a center matter. Farther away, an error
+        # of a few steps is negligible beside the distance itself.
         reach = _NOISE_STEPS * step / precision.tolerance
         first_near = self.rounded.searchsorted(center - reach)
         n_near = self.rounded.searchsorted(center + reach, side="right") - first_near
         if not n_near.any():
             return None
 
-        # A channel whose only nearby value is its center is constant, and comes out
-        # right. But if that value occurs once and was rounded, it may just have landed
-        # on the center, so the channel counts as varying.
+        # A channel whose only nearby integer equals its center is constant, and
+        # rounding does it no harm. But an integer that occurs just once and was rounded
+        # may have landed on the center by that rounding, so its channel counts as
+        # varying.
         index = np.minimum(first_near, len(self.values) - 1)
         is_center = self.rounded[index] == center.astype(precision.dtype)
         is_lone_and_rounded = (self.errors[index] > 0) & (self.counts[index] == 1)
@@ -191,7 +200,12 @@ class _RoundedIntegers(NamedTuple):
 
 
 def _may_be_read_as_floats(X: Array) -> bool:
-    """Tell whether reading X as an array may already have rounded its integers."""
+    """Tell whether X is of a type whose integers may become floats when it is converted
+    to one numeric array.
+
+    That happens to object arrays, and to lists, frames and series that mix integers
+    with floats or nulls.
+    """
     return (
         isinstance(X, np.ndarray | list | tuple)
         or frames.is_frame(X)
@@ -203,22 +217,30 @@ def _find_channels_at_risk(affine: Affine, precision: _Precision) -> np.ndarray:
     """Return, for each channel, whether rounding an integer x to a float could visibly
     change ``(x - center) / divisor``.
 
-    That is so if the distance between neighbouring floats at the center is not
-    negligible beside the divisor.
+    ``affine.table`` has a row of centers and a row of divisors. The float dtype holds
+    every integer up to ``precision.exact_up_to``, such as 2**53, and
+    ``precision.tolerance`` is the change in the result that is accepted.
     """
     center_size = np.abs(affine.table[_CENTER_ROW])
-    # Integers near a smaller center are exact. The half leaves a margin.
+    # Around a center well below that limit, integers are exact. Halving the limit
+    # leaves a margin for the data's spread.
     at_risk = center_size >= precision.exact_up_to / 2
     # Hardly any center is that large, so the rest is seldom computed.
     if np.count_nonzero(at_risk):
+        # This is about the distance between neighbouring floats at the center.
         step = center_size / precision.exact_up_to
         at_risk &= step > precision.tolerance * affine.table[_DIVISOR_ROW]
     return np.asarray(at_risk)
 
 
 def _collect_integers(X: Array) -> list[np.ndarray]:
-    """Return all the integers in an array, a frame or a nested list, as 1-D arrays."""
+    """Return all the integers in an array, a frame or a nested list, as 1-D arrays.
+
+    They never pass through floats, so none is rounded. Floats, nulls and masked entries
+    are left out, while Decimals are truncated to integers.
+    """
     if frames.is_series(X) and hasattr(X, "to_frame"):
+        # A pandas or polars Series is read as a frame of one column.
         X = X.to_frame()
     if frames.is_frame(X):
         return [
@@ -247,6 +269,7 @@ def _collect_integers(X: Array) -> list[np.ndarray]:
         for item in flat
         if isinstance(item, int | np.integer | Decimal) and item == item
     ]
+    # An object array may also hold whole arrays, such as sequences of unequal length.
     nested_arrays = [item for item in flat if getattr(item, "ndim", 0)]
     return [np.array(numbers, object), *_collect_integers(nested_arrays)]
 
@@ -266,7 +289,10 @@ def _read_column_exactly(column: Array) -> np.ndarray:
 
 
 def _as_exact_array(item: Array) -> Array:
-    """Return an array as it is, and a list or a scalar as objects, which are exact."""
+    """Return an array as it is, and a list or a scalar as an object array.
+
+    A numeric dtype could round large integers, as in the list [2**60 + 1, 0.5].
+    """
     if getattr(item, "ndim", 0):
         return item
     return np.array(item, object)

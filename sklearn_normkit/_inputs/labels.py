@@ -23,7 +23,9 @@ def are_equal(first: Labels, second: Labels) -> bool:
     """Tell whether two sequences hold the same labels in the same order."""
     if len(first) != len(second):
         return False
-    # These three quick tests settle most cases, without encoding every label.
+    # Three quick tests settle most cases: for two pandas Indexes, for two lists, and on
+    # the first labels. Otherwise every label gets an integer code, which is equal for
+    # equal labels even if different libraries made them.
     if hasattr(first, "equals") and hasattr(second, "equals") and first.equals(second):
         return True
     if type(first) is list and type(second) is list and first == second:
@@ -36,6 +38,8 @@ def are_equal(first: Labels, second: Labels) -> bool:
 
 def find_positions(available: Labels, wanted: Labels) -> np.ndarray:
     """Return where each wanted label is among the available ones, or -1 if nowhere."""
+    # Equal labels get equal integer codes, all below the total number of labels. So the
+    # codes can index a lookup table of that size.
     available_codes, wanted_codes = _encode_labels(available, wanted)
     position_by_code = np.full(len(available) + len(wanted), -1, np.intp)
     position_by_code[available_codes] = np.arange(len(available))
@@ -43,9 +47,11 @@ def find_positions(available: Labels, wanted: Labels) -> np.ndarray:
 
 
 def is_reordering(first: Labels, second: Labels) -> bool:
-    """Tell whether two sequences hold the same labels, in whichever order."""
+    """Tell whether two equally long sequences hold the same set of labels, in any
+    order."""
     if len(first) != len(second):
         return False
+    # Each label gets an integer code, which is equal for equal labels.
     first_codes, second_codes = _encode_labels(first, second)
     return bool(np.array_equal(np.unique(first_codes), np.unique(second_codes)))
 
@@ -68,8 +74,10 @@ def find_reordering(
 ) -> np.ndarray | None:
     """Return the positions to take from the available labels to get the wanted ones.
 
-    Return None if nothing has to move, or if either side is None. Raise if a label is
-    lacking or repeated; the message names the input and its axis, such as "the index".
+    Return None if nothing has to move, or if either side is None. Raise if a wanted
+    label is not available, or if an available one is repeated. For the message,
+    ``name`` is the input's name, and ``axis_description`` is a phrase such as "the
+    index".
     """
     if available is None or wanted is None or are_equal(available, wanted):
         return None
@@ -90,9 +98,11 @@ def find_reordering(
 
 
 def check_same_order(first: Labels, second: Labels, problem: str, way_out: str) -> None:
-    """Raise if two sequences of labels differ anywhere, unless one side has none.
+    """Raise if two sequences of labels differ anywhere.
 
-    The message states the ``problem``, the difference, and then the advice ``way_out``.
+    Nothing is checked if one side is None, or is only a default index 0, 1, 2 that
+    shares no label with the other. The message states the ``problem``, the difference,
+    and then the advice ``way_out``.
     """
     # A different length is left to a check of the shapes, which has more to say.
     if first is None or second is None or len(first) != len(second):
@@ -144,8 +154,10 @@ def format_short_list(items: Iterable[object], max_items: int = 10) -> str:
 
 
 def _format_selected_labels(labels: Labels, is_selected: np.ndarray) -> str:
-    """Format the first few selected labels for a message, with all their digits."""
+    """Format the first few labels for which ``is_selected`` is True, for a message."""
     positions = np.flatnonzero(is_selected)
+    # comparable_key turns any library's scalar into one that prints in full, such as a
+    # time with its nanoseconds.
     shown = [
         str(comparable_key(labels[position]))
         for position in positions[:_MAX_LABELS_SHOWN]
@@ -166,6 +178,8 @@ def _encode_labels(first: Labels, second: Labels) -> tuple[np.ndarray, np.ndarra
 
     Every code is below the total number of labels.
     """
+    # A kind is a NumPy dtype kind, or one of _TIME_KINDS for dates and durations. It is
+    # None if the labels have to be compared as Python objects.
     first_kind, first_array = _as_comparable_array(first)
     second_kind, second_array = _as_comparable_array(second)
     both_are_arrays = first_kind is not None and second_kind is not None
@@ -195,10 +209,11 @@ def _encode_array(labels: np.ndarray) -> np.ndarray:
 
 
 def _as_comparable_array(labels: Labels) -> tuple[str | None, Labels]:
-    """Return the kind of the labels and their NumPy array, or (None, None) if NumPy
-    would not compare them rightly.
+    """Return the kind of the labels, and the labels as a NumPy array.
 
-    The kind is one of ``_TIME_KINDS`` for times, and the dtype's own kind otherwise.
+    The kind is "zoned" or "naive" for dates with or without a time zone, "duration" for
+    durations, and ``dtype.kind`` for numbers and strings. Anything else, such as a list
+    or an object array, gives (None, None), and has to be compared label by label.
     """
     dtype = getattr(labels, "dtype", None)
     if getattr(dtype, "tz", None) is not None:

@@ -17,8 +17,11 @@ _AFTER_MASKED_FIT = "was fitted with a mask that hid some values"
 def check_mask_not_lost(
     mask: Array, needed: bool, owner: str, name: str = "mask"
 ) -> None:
-    """Raise if a call has no mask although one is ``needed``, because a mask hid
-    something in the fit. The message names the class ``owner`` and the argument."""
+    """Raise if a mask is ``needed`` but this call got none.
+
+    A mask is needed after a fit in which one hid some values. For the message,
+    ``owner`` is the estimator's class name and ``name`` is the argument's.
+    """
     if needed and mask is None:
         raise _lost_mask_error(name, f"{owner} {_AFTER_MASKED_FIT}")
 
@@ -46,6 +49,7 @@ def user_mask_hides_any(mask: Array) -> bool:
     """Tell whether a mask, in any form that a user may give it, hides any entry."""
     if not masks.is_array_mask(mask):
         return False
+    # A dict, a tuple or the like holds one mask for each of several inputs.
     if multi_input.collection_kind(mask):
         mask_by_input = multi_input.unpack_inputs(mask) or {}
         return any(map(user_mask_hides_any, mask_by_input.values()))
@@ -71,7 +75,10 @@ def _is_list_of_sample_masks(mask: Array) -> bool:
 
 
 def _lost_mask_error(name: str, reason: str) -> ValueError:
-    """Return the error for the missing argument ``name``, with the ways out."""
+    """Return the error for a call that lacks the mask argument ``name``.
+
+    ``reason`` opens the message, and says why a mask was expected.
+    """
     return ValueError(
         f"{reason}, but this call got no {name}, so any padding would count as data. "
         f"Pass the {name}; in cross-validation, score with masked_scorer. If nothing "

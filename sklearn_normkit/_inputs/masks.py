@@ -89,7 +89,7 @@ def read_mask(
     xp = devices.namespace(keep)
     shape = aligned_mask_shape(tuple(keep.shape), data_shape, kept_axes, name)
     keep = xp.reshape(keep, shape)
-    # The values of a traced array are not known yet, so they cannot be checked.
+    # A traced array, such as one under jax.jit, has no values yet to check.
     if keep.dtype != xp.bool and not devices.is_traced(keep):
         _check_only_zeros_and_ones(keep, name)
     # A mask that has to be copied anyway is smallest as booleans.
@@ -102,7 +102,8 @@ def read_mask(
 def _check_only_zeros_and_ones(keep: Array, name: str) -> None:
     """Raise if a numeric mask holds any value other than 0 and 1."""
     xp = devices.namespace(keep)
-    # The mask is compared in blocks, to keep the temporary arrays small.
+    # The mask is compared in blocks, to keep the temporary arrays small. Batch is only
+    # used for its boxes(), which yields the tuple of slices of each block.
     blocks = (keep[box] for box in Batch(keep, 0).boxes(_CHECK_BLOCK_SIZE))
     has_other_values = [xp.any((block != 0) & (block != 1)) for block in blocks]
     if xp.any(xp.stack(has_other_values)):
@@ -113,7 +114,9 @@ def _check_only_zeros_and_ones(keep: Array, name: str) -> None:
 
 
 def _advice_for_invalid_mask(keep: Array, name: str) -> str:
-    """Return a sentence on what to pass instead of a mask that is not all 0 and 1."""
+    """Return a sentence on what to pass instead of ``keep``, a mask that holds values
+    other than 0 and 1. ``name`` is the argument's name."""
+    # This mask has several numbers for each sample.
     if math.prod(keep.shape[1:]) > 1:
         return f"To keep all that is not 0, pass {name} != 0."
     # One number for each sample was probably meant as its length or its weight.

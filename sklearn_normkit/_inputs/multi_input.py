@@ -60,6 +60,7 @@ class MultiInput(Versioned):
                 "by name."
             )
         self.inputs: Inputs = dict(enumerate(arrays)) if arrays else named
+        # This is called only to raise if the inputs disagree about their samples.
         count_shared_samples(self.inputs)
 
     @property
@@ -102,6 +103,8 @@ class MultiInput(Versioned):
         return (self[row] for row in range(len(self)))
 
     def __array__(self, dtype: Array = None, copy: Array = None) -> NoReturn:
+        """Raise, so that ``np.asarray`` does not misread this as a sequence of
+        samples."""
         raise TypeError(
             "A MultiInput holds several arrays and is not one. Join them with "
             "Flatten, or take one with .inputs[key]."
@@ -136,7 +139,8 @@ def take_rows(array: Array, rows: slice | np.ndarray) -> Array:
         return array[rows]
     if issparse(array):
         return array.tocsr()[rows]
-    # Frames and lists go to scikit-learn, which leaves libraries such as torch.
+    # scikit-learn's indexing handles frames and lists. The rest of this function is for
+    # "foreign" arrays: those of array API libraries such as torch.
     if not devices.is_foreign(array):
         return safe_indexing(array, rows)
     if isinstance(rows, slice):
@@ -220,7 +224,11 @@ def collection_kind(X: Array) -> str | None:
 
 
 def pack_inputs(kind: str | None, inputs: Inputs) -> Array:
-    """Return the inputs as a "MultiInput", "tuple", "dict" or "structured" array."""
+    """Return the dict ``inputs`` as a collection of this ``kind``.
+
+    ``kind`` is "MultiInput", "tuple", "dict" or "structured". The last means a NumPy
+    array with one field for each input.
+    """
     if kind == "MultiInput":
         return _make_multi_input(inputs)
     if kind == "tuple":
@@ -246,7 +254,8 @@ def _make_structured_array(inputs: Inputs) -> Array:
 
 def _make_multi_input(inputs: Inputs) -> MultiInput:
     """Return a MultiInput that holds these inputs, without checking them."""
-    # The constructor takes only names and positions as keys, and these may be anything.
+    # __init__ is bypassed because it only takes strings or 0, 1, 2 as keys, while the
+    # keys of this dict may be anything hashable.
     result = MultiInput.__new__(MultiInput)
     result.inputs = inputs
     return result
@@ -276,7 +285,9 @@ def common_dtype(arrays: Sequence[Array]) -> Array:
     dtypes = {array.dtype for array in arrays}
     if xp is np:
         return np.result_type(*dtypes)
-    # The array API promotes neither integers to floats, nor booleans to anything.
+    # The array API cannot promote booleans with numbers, so they are left out unless
+    # they are all there is. Nor can it promote integers with floats, so that mix gets
+    # the widest float on the arrays' device.
     promotable = [dtype for dtype in dtypes if dtype != xp.bool]
     if not promotable:
         promotable = list(dtypes)
@@ -333,12 +344,15 @@ def column_labels_by_input(inputs: Inputs) -> dict[Key, list[Hashable] | None]:
 
 def num_samples(X: Array) -> int:
     """Return the number of samples in an array, a list or a collection of inputs."""
+    # For a Dataset, this is the length of its first variable that is not a scalar.
     if is_xarray_dataset(X):
         return next((len(variable) for variable in X.values() if variable.ndim), 0)
+    # This is true of a dict, a tuple, a MultiInput and a structured array.
     if collection_kind(X):
         return count_shared_samples(unpack_inputs(X) or {})
     if not (hasattr(X, "shape") or hasattr(X, "__len__")):
         X = np.asarray(X)
+    # As a lone input, X gets the same checks. A length that Dask does not know gives 0.
     return count_shared_samples({"X": X})
 
 

@@ -95,7 +95,7 @@ def check_label_order(
 
     If ``are_channels`` is False, the columns are positions such as time steps, which
     may have new labels but may not be permuted. Nothing is checked if either side has
-    no labels, or only the default 0, 1, 2 where the other has none of those.
+    no labels, or has only pandas' default 0, 1, 2 and shares none with the other.
     """
     # A different number of columns is reported by a separate check of the shape.
     if not fitted_labels or not labels or len(fitted_labels) != len(labels):
@@ -105,6 +105,7 @@ def check_label_order(
     if fitted_labels == labels or is_one_side_unlabelled(fitted_labels, labels):
         return
     if are_channels or is_reordering(fitted_labels, labels):
+        # The labels are known to differ here, so this raises scikit-learn's message.
         check_same_names(fitted_labels, labels)
 
 
@@ -118,7 +119,7 @@ def channel_indices(channels: Array, n_channels: int, names: Names) -> list[int]
 
     It may be an index, one of the fitted channels' ``names``, or a list of those.
     """
-    # This subclass of list marks positions that have already been validated.
+    # ChannelPositions is a list whose positions have already been validated.
     if isinstance(channels, ChannelPositions):
         return channels
     requested = [channels] if np.ndim(channels) == 0 else list(channels)

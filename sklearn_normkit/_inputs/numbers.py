@@ -101,7 +101,9 @@ def _check_object_is_real(value: object, name: str) -> None:
 
 
 def _is_date_or_duration(value: object) -> bool:
-    """Tell whether an object of NumPy, Python or any other library is a time."""
+    """Tell whether a value is a date, a time of day or a duration, of any library."""
+    # Dates and times of Python and pandas have isoformat, and their durations have
+    # total_seconds.
     return (
         isinstance(value, np.datetime64 | np.timedelta64)
         or hasattr(value, "isoformat")

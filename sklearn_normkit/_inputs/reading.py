@@ -23,15 +23,17 @@ def read_batch(
     mask: Array = None,
     weight: Array = None,
 ) -> Batch:
-    """Validate a scaler's input, and return it as a batch with its mask and weights.
+    """Validate a scaler's input, and return it as a ``Batch`` with its mask and
+    weights.
 
-    ``mask_value`` is the value that marks padding, if any. A batch has exactly one
-    channel axis. With ``channel_axis=None`` that is X's shortest axis, whose statistics
-    the caller pools. Several channel axes are merged into one, which
-    ``unfold_kept_axes`` undoes in a result.
+    ``mask_value`` is the value that marks padding, if any. A ``Batch`` has exactly one
+    channel axis, so several (``kept_axes``) are merged into one. With
+    ``channel_axis=None``, X's shortest axis stands in for it, and the caller pools the
+    statistics along that axis.
     """
     X = source.X
-    # True hides an entry in "hidden", X's numpy.ma mask, but keeps one in "keep".
+    # There are two masks, of opposite sense. In "hidden", X's own numpy.ma mask, True
+    # hides an entry. In "keep", the user's mask argument, True keeps one.
     values, hidden = source.values_and_hidden
     axes = source.axes(channel_axis)
     shape = axes.shape
@@ -53,6 +55,7 @@ def read_batch(
         n_missing_axes = len(shape) - weights.values.ndim
         weight_shape = (*weights.values.shape, *(1,) * n_missing_axes)
         batch.weight = devices.namespace(values).reshape(weights.values, weight_shape)
+        # Huge or tiny weights are later divided by this, to keep their sums in range.
         batch.weight_unit = weights.unit
         batch.has_zero_weight = weights.has_zero
     return fold_kept_axes(batch, axes)
@@ -73,7 +76,11 @@ def check_mask_value_applies(
 
 
 def _shortest_axis(values: Array) -> int:
-    """Return the shortest axis that is not empty, or axis 1 of a sparse matrix."""
+    """Return the axis that stands in for the channel axis with ``channel_axis=None``.
+
+    That is the shortest axis that is not empty, which leaves the fewest statistics to
+    pool. For a sparse matrix it is always axis 1, the columns.
+    """
     if issparse(values):
         return 1
     return min(range(values.ndim), key=lambda axis: values.shape[axis] or math.inf)

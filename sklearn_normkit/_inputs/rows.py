@@ -61,14 +61,18 @@ def _read_polars_row(X: Array, positions: list[int] | None) -> np.ndarray | None
 
 
 def _read_pandas_row(X: Array, positions: list[int] | None) -> np.ndarray | None:
-    """Return all or some columns of a one-row pandas frame as a 2-D float64 array, or
-    None unless they are float64 or integers."""
+    """Return the columns at ``positions``, or all if that is None, of a one-row pandas
+    frame as a 2-D float64 array.
+
+    Return None unless their dtypes are float64 or integers. The caller then uses the
+    slower general conversion.
+    """
     if positions is not None:
         dtypes = X.dtypes.values
-        # Other dtypes take the general path, where float32 columns stay float32.
+        # Other dtypes must not become float64: float32 columns, for one, stay float32.
         if not set(dtypes[positions]) <= _DTYPES_READ_AS_FLOAT64:
             return None
-        # Selecting in NumPy is quicker, since pandas would select the labels too.
+        # If the whole frame converts, selecting in NumPy is quicker than in pandas.
         if set(dtypes) <= _DTYPES_READ_AS_FLOAT64:
             return np.asarray(X.to_numpy(_FLOAT64)[:, positions], order="C")
         X = X.take(positions, axis=1)

@@ -32,10 +32,11 @@ def unpack_pair(batch: Array) -> dict[str, Array]:
 
 
 def check_batch_is_unambiguous(batch: Array, batches: Iterable[Array]) -> None:
-    """Raise for a batch that may be one or two samples, rather than ``(X,)`` or
-    ``(X, y)``. A scaler ignores y, so it would silently lose the second sample.
+    """Raise if a batch of one or two items could be a list of samples, rather than
+    ``(X,)`` or ``(X, y)``.
 
-    ``batches`` is the iterable that the batch came from.
+    Read as ``(X, y)``, two samples would silently lose the second, since a scaler
+    ignores y. ``batches`` is the iterable that the batch came from.
     """
     if not isinstance(batch, tuple | list) or len(batch) not in (1, 2):
         return
@@ -45,7 +46,8 @@ def check_batch_is_unambiguous(batch: Array, batches: Iterable[Array]) -> None:
     could_be_samples = len(first_shape) >= 2 and len(first_shape) == len(last_shape)
     if not could_be_samples:
         return
-    # By convention a tuple means (X, y), and a list means samples.
+    # By convention a tuple means (X, y), and a list means samples, except that torch's
+    # DataLoader yields [X, y] as a list.
     means_x_and_y = isinstance(batch, tuple) or _is_default_data_loader(batches)
     # X and y must also have equally many samples.
     if means_x_and_y and first_shape[0] == last_shape[0]:

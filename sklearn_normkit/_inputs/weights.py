@@ -31,10 +31,11 @@ class Weights(NamedTuple):
 def check_weight_shape(
     weight_shape: Shape, n_samples: int, axes: Axes | None = None
 ) -> None:
-    """Raise unless there is one weight for each sample.
+    """Raise unless the weights have the shape (n_samples,), or another that X allows.
 
-    If X's ``axes`` are given, and X has more than two axes or named dimensions, weights
-    that broadcast to X are accepted too.
+    ``axes``, if given, has X's shape and the names of its dimensions, if any. Where X
+    has such names or more than two axes, the weights may also have all of X's axes and
+    broadcast to it.
     """
     alternative = ""
     if axes is not None and (len(axes.shape) > 2 or axes.dims):
@@ -54,9 +55,9 @@ def read_weights(
 ) -> Weights:
     """Validate weights, and return them in the library and on the device of ``like``.
 
-    They must be finite and not negative. They keep their shape, except that a scalar
-    is repeated for each sample. ``like=None`` means NumPy, and X's ``axes`` allow
-    weights that broadcast to X.
+    They must be finite and not negative. They keep their shape, except that a scalar is
+    repeated for each sample. ``like=None`` means NumPy. ``axes`` describes X's shape,
+    and if it is given, weights that broadcast to X may be accepted too.
     """
     original = as_plain_array(sample_weight, "sample_weight")
     xp = devices.namespace(original)
@@ -82,7 +83,8 @@ def read_weights(
         )
 
     # Sums of huge or tiny weights could overflow or underflow, so they are later
-    # divided by this unit. As a power of two, it adds no rounding error.
+    # divided by this unit: the largest power of two that is at most the highest weight.
+    # Dividing by a power of two adds no rounding error.
     unit = 1.0
     if (
         highest > 0
@@ -98,10 +100,11 @@ def read_weights(
 
 
 def clip_rounded_zeros(weight: Array) -> Array:
-    """Return weights in memory with 0 for those that are negative only by rounding.
+    """Return the weights with 0 in place of tiny negative rounding errors, such as
+    -1e-17 beside weights near 1.
 
-    Do this before the weights are cut into chunks. Rounding is judged against the
-    largest weight, and one chunk may hold nothing but such zeros.
+    Call this before the weights are cut into chunks. "Tiny" is judged against the
+    largest weight, and a chunk may hold nothing but such errors.
     """
     if not devices.is_floating(weight) or 0 in weight.shape:
         return weight
@@ -112,7 +115,10 @@ def clip_rounded_zeros(weight: Array) -> Array:
 
 
 def _check_weight_fits_device(highest: float, like: Array, dtype: Array) -> None:
-    """Raise if the largest weight overflows or underflows in a device's ``dtype``."""
+    """Raise if the largest weight, ``highest``, overflows or underflows in ``dtype``.
+
+    ``dtype`` is the widest float on the device of the array ``like``.
+    """
     limits = devices.namespace(like).finfo(dtype)
     if highest > float(limits.max) or 0 < highest < float(limits.smallest_normal):
         raise ValueError(
@@ -137,6 +143,8 @@ def _find_weight_range(weight: Array) -> tuple[float, float]:
     # matters since the weights can be as large as a table of few columns.
     is_long = xp is np and weight.size > _MAX_SIZE_FOR_NUMPY and weight.ndim == 1
     if is_long and loading.kernels:
+        # The kernel takes a table with its channels on axis 1, and returns a count, a
+        # minimum and a maximum for each channel.
         one_channel = Batch(weight[:, None], 1)
         count, lowest, highest = compiled.extrema(one_channel)[:, 0].tolist()
         # The kernel skips NaN, which then shows as a lower count.

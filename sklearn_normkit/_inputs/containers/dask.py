@@ -66,7 +66,10 @@ class DaskContainer(Container):
         return int(self.X.ndim)
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        """Return X's shape and channel axes. A frame's shape is given with no rows."""
+        """Return X's shape and channel axes.
+
+        For a Dask frame, whose length is not known, the shape is (0, columns).
+        """
         if not is_dask_frame(self.X):
             return Axes.from_shape(self.X.shape, channel_axis, self.dims)
         if self.X.ndim == 1:
@@ -74,16 +77,18 @@ class DaskContainer(Container):
         return Axes.from_shape(self.in_memory_part.shape, channel_axis, self.dims)
 
     def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
-        """Return a task that reduces each chunk, and merges the results in a tree.
+        """Return a Dask task that reduces each chunk of X, and combines the results.
 
         ``data`` has X's weights and mask. A box is the range that a chunk covers on the
-        channel axes, ``axes.kept_axes``. The chunks of each box are merged, and then
-        the results of the boxes are concatenated.
+        channel axes, ``axes.kept_axes``. The results of chunks with the same box are
+        merged, and those of different boxes are then concatenated.
         """
+        # Chunks may cut the channel axes only if their results can be concatenated.
         split_channels = reduction.join_channels is not None
         X, mask, weight = dask_chunks.align_chunks(
             self.X, data.mask, data.weight, axes, split_channels=split_channels
         )
+        # A grid is an object array with one delayed task for each chunk.
         chunk_grid = to_chunk_grid(X, is_alone=mask is None and weight is None)
         mask_grid = to_chunk_grid(mask)
         weight_grid = to_chunk_grid(weight)
@@ -129,11 +134,11 @@ class DaskContainer(Container):
         *,
         split_channels: bool,
     ) -> Array:
-        """Apply ``function(chunk, mask, channels)`` lazily to every chunk.
+        """Apply ``function(chunk, mask, channels)`` lazily to every chunk of X.
 
-        The result is of X's kind and shape. ``kept_axes`` are the channel axes, and
-        ``split_channels`` allows chunks to cut them. ``channels`` selects those that a
-        chunk holds.
+        The result is a Dask array or frame of X's shape. ``kept_axes`` are the channel
+        axes. If ``split_channels`` is set, a chunk may hold only some of the channels,
+        and ``channels`` is the slice or the indices that say which.
         """
         axes = Axes(self.in_memory_part.shape, kept_axes_as_tuple(kept_axes))
         kept_lengths = axes.kept_lengths
@@ -151,7 +156,8 @@ class DaskContainer(Container):
             )
             return function(as_container(chunk), chunk_mask, channels)
 
-        # A run on no samples gives the result's type, and raises any error right away.
+        # Calling the function on an empty stand-in for X gives the result's type, and
+        # raises any error right away.
         meta = map_chunk(self.in_memory_part)
         X, mask, _ = dask_chunks.align_chunks(
             self.X, mask, weight=None, axes=axes, split_channels=split_channels
@@ -187,10 +193,12 @@ class DaskContainer(Container):
         kept_axes: KeptAxes,
         *companions: Array,
     ) -> Array:
-        """Lazily apply ``function(chunk, mask, *companions)`` to whole samples.
+        """Lazily apply ``function(chunk, mask, *companions)`` to chunks of whole
+        samples.
 
-        The mask and each companion is None, True, or an array with X's samples.
-        ``kept_axes`` is unused, since only the sample axis is cut.
+        The ``companions`` are further arguments. Like the mask, each is None, True, or
+        an array with X's samples. ``kept_axes`` is unused, since only the sample axis
+        is cut.
         """
         X = _rechunk_to_whole_samples(self.X)
         # This is called only to raise if the mask's labels contradict those of X.
@@ -221,7 +229,8 @@ class DaskContainer(Container):
                 arguments[position] = array_chunk
             return function(as_container(chunk), *arguments)
 
-        # A run on no samples gives the result's type, and raises any error right away.
+        # Calling the function on empty stand-ins for the arrays gives the result's
+        # type, and raises any error right away.
         empty_arrays = [DaskContainer(array).in_memory_part for array in arrays]
         meta = map_chunk(self.in_memory_part, *empty_arrays)
         if is_dask_frame(X):
@@ -258,7 +267,8 @@ def _rechunk_to_whole_samples(X: Array) -> Array:
     if is_dask_frame(X) or math.prod(X.numblocks[1:]) <= 1:
         return X
     new_chunks: dict[int, int | str] = {}
-    # The chunks grow wider, so Dask may make them shorter if it knows their lengths.
+    # Joining the other axes makes each chunk larger, so Dask is left to choose fewer
+    # rows for it. It can only do so if the number of rows is known (not NaN).
     if not math.isnan(X.shape[0]):
         new_chunks[0] = "auto"
     for axis in range(1, X.ndim):
@@ -269,9 +279,13 @@ def _rechunk_to_whole_samples(X: Array) -> Array:
 def _map_row_chunks(
     function: Callable[..., Array], X: Array, companions: list[Array], meta: Array
 ) -> Array:
-    """Apply ``function(chunk, *companions)`` lazily to Dask arrays that are cut into
-    the same rows. ``meta`` is the function's result on no rows."""
-    # The arrays share only their rows, so every other axis gets a label of its own.
+    """Apply ``function(chunk, *companion_chunks)`` lazily to the Dask array X.
+
+    The ``companions`` are Dask arrays, such as a mask, with the same row chunks as X.
+    ``meta`` is the function's result on no rows.
+    """
+    # blockwise matches axes by label, as einsum does. The arrays share only their rows,
+    # so every other axis gets a label of its own.
     arguments: list[Array] = []
     for number, array in enumerate([X, *companions]):
         other_axes = [f"{number}.{axis}" for axis in range(1, array.ndim)]
@@ -292,10 +306,11 @@ def _map_row_chunks(
 def _map_partitions(
     function: Callable[..., Array], X: Array, companions: list[Array], meta: Array
 ) -> Array:
-    """Apply ``function(partition, *companions)`` lazily to a Dask frame or series.
+    """Apply ``function(partition, *companion_chunks)`` lazily to the Dask frame or
+    series X.
 
-    The companions are Dask arrays that are cut into the same rows. ``meta`` is the
-    function's result on no rows.
+    The ``companions`` are Dask arrays, such as a mask, whose row chunks match X's
+    partitions. ``meta`` is the function's result on no rows.
     """
 
     def map_partition(partition: Array, *companion_chunks: Array) -> Array:
@@ -305,6 +320,8 @@ def _map_partitions(
     if not companions:
         return X.map_partitions(TaskFunction(map_partition), meta=meta)
 
+    # Each partition is paired with its chunks by hand. A grid is an object array with
+    # one delayed task for each chunk.
     partitions = to_chunk_grid(X)
     companion_grids = [to_chunk_grid(array) for array in companions]
     tasks = []

@@ -60,6 +60,8 @@ class DiskContainer(Container):
 
     @staticmethod
     def accepts(X: object) -> bool:
+        """Tell whether X is an array on disk: one of h5py, Zarr or netCDF4, or a
+        ``StoredArray``, which adapts a DataArray that has not been loaded."""
         return (
             isinstance(X, StoredArray)
             or _is_hdf5(X)
@@ -68,6 +70,8 @@ class DiskContainer(Container):
         )
 
     def __init__(self, X: Array, name: str = "X") -> None:
+        """Wrap X, which errors call ``name``. Raise if its HDF5 file has been
+        closed."""
         if _is_hdf5(X) and not X.id.valid:
             raise ValueError(
                 f"{name} is a dataset of an HDF5 file that is closed. Keep the file "
@@ -77,7 +81,10 @@ class DiskContainer(Container):
 
     @property
     def prototype(self) -> Array:
-        """Return an empty NumPy array with X's number of axes, if its dtype is real."""
+        """Return an empty NumPy array that stands in for X, so that nothing is read.
+
+        It has X's number of axes. Raise if X's dtype cannot hold real numbers.
+        """
         empty = np.empty((0,) * len(self.X.shape), self.X.dtype)
         return as_real_numbers(empty, self.name)
 
@@ -87,8 +94,10 @@ class DiskContainer(Container):
     def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T:
         """Read X from disk a block at a time, and merge the results of the blocks.
 
-        ``data`` has X's weights and mask. A box is the tuple of slices of one block,
-        and a channel box has only those of the channel axes.
+        ``data`` has X's weights and mask. A box is the tuple of slices that selects one
+        block, and a channel box is its slices of the channel axes, ``axes.kept_axes``.
+        Blocks with the same channel box are merged, and the merged results are then
+        concatenated along the channels.
         """
         if math.prod(axes.shape) * self.X.dtype.itemsize <= BLOCK_BYTES:
             return reduction.reduce_chunk(self, data)
@@ -122,7 +131,8 @@ class DiskContainer(Container):
             )
             for _ in channel_boxes
         ]
-        # Running the iterator to its end lets its threads go.
+        # All results have been taken. Asking for one more lets the generator finish,
+        # which releases its threads.
         next(block_results, None)
         channels = [channels_in_box(box, axes.kept_lengths) for box in channel_boxes]
         return reduction.join_channel_boxes(merged_results, channels)
@@ -148,9 +158,9 @@ class DiskContainer(Container):
 def choose_block_shape(
     X: Array, kept_axes: tuple[int, ...], whole_channels: bool
 ) -> Shape:
-    """Return the shape of the blocks in which to read X: a whole number of the file's
-    chunks, of about ``BLOCK_BYTES``.
+    """Return the shape of the blocks in which to read the on-disk array X.
 
+    A block is made of whole chunks of the file, up to about ``BLOCK_BYTES``.
     ``kept_axes`` are the channel axes. With ``whole_channels``, every block spans them
     fully.
     """
@@ -159,7 +169,8 @@ def choose_block_shape(
     last_axis_first = range(len(shape))[::-1]
     chunk_shape = _file_chunk_shape(X)
     if not chunk_shape:
-        # A contiguous run of the file stands in for a chunk.
+        # The file has no chunks, so the unit of reading is instead about _RUN_BYTES of
+        # consecutive entries, in C order.
         one_entry = (1,) * len(shape)
         chunk_shape = _grow_block(
             one_entry, shape, last_axis_first, _RUN_BYTES // itemsize
@@ -197,8 +208,11 @@ def _file_chunk_shape(X: Array) -> Shape | None:
 def _grow_block(
     block_shape: Shape, array_shape: Shape, axis_order: Iterable[int], max_entries: int
 ) -> Shape:
-    """Multiply a block along each axis in turn, as far as ``max_entries`` and the
-    array's shape allow."""
+    """Return the block shape enlarged by a whole factor along each axis in
+    ``axis_order``, as far as a total of ``max_entries`` allows.
+
+    No length shrinks for the sake of that limit, and none exceeds the array's.
+    """
     grown = list(block_shape)
     for axis in axis_order:
         factor = max(max_entries // math.prod(grown), 1)
@@ -207,11 +221,13 @@ def _grow_block(
 
 
 def _cut_into_boxes(axes: Axes, block_shape: Shape) -> tuple[list[Box], list[Box]]:
-    """Cut X into blocks, and return ``(channel_boxes, boxes)``.
+    """Cut an array of ``axes.shape`` into blocks, and return
+    ``(channel_boxes, boxes)``.
 
-    Each of the ``boxes`` is a tuple with one block's slice of every axis. Each of the
-    ``channel_boxes`` has slices of only the channel axes, ``axes.kept_axes``. The
-    ``boxes`` are grouped by channel box, in the same order.
+    A box is a tuple of slices. Each of the ``boxes`` selects one block, with a slice
+    for every axis. The ``channel_boxes`` are the distinct combinations of slices of the
+    channel axes, ``axes.kept_axes``. The ``boxes`` list all blocks of the first channel
+    box, then all of the second, and so on.
     """
     slices_by_axis = [
         [slice(start, min(start + step, length)) for start in range(0, length, step)]
@@ -221,7 +237,8 @@ def _cut_into_boxes(axes: Axes, block_shape: Shape) -> tuple[list[Box], list[Box
         itertools.product(*(slices_by_axis[axis] for axis in axes.kept_axes))
     )
 
-    # A product varies its first factors slowest, so the kept axes go first.
+    # itertools.product varies its first factors slowest, so the channel axes go first.
+    # Each box is then put back into the order of the array's axes.
     all_axes = range(len(axes.shape))
     order = [
         *axes.kept_axes,
@@ -235,8 +252,12 @@ def _cut_into_boxes(axes: Axes, block_shape: Shape) -> tuple[list[Box], list[Box
 
 
 def _make_mask_reader(mask: Array, axes: Axes) -> BoxReader:
-    """Check a mask's shape, and return a function from a tuple of slices of X to that
-    part of the mask. A mask of None or True serves for every part."""
+    """Check a mask's shape, and return a function that reads a part of the mask.
+
+    The function takes a box, which is a tuple with one slice for each axis of X. For a
+    mask of None or True, it always returns that value. ``axes`` has X's shape and its
+    channel axes, ``kept_axes``.
+    """
     if not masks.is_array_mask(mask):
         return lambda box: mask
     mask = _as_sliceable(mask, "mask")
@@ -249,13 +270,15 @@ def _make_mask_reader(mask: Array, axes: Axes) -> BoxReader:
 def _make_weight_reader(weight: Array, axes: Axes) -> BoxReader:
     """Check the shape of weights, and return a function that reads a part of them.
 
-    It takes a box, which is a tuple with a slice of each of X's axes. None and a scalar
-    serve for every box.
+    The function takes a box, which is a tuple with a slice of each of X's axes. If
+    ``weight`` is None or a scalar, it returns that for every box.
     """
     if weight is None:
         return lambda box: None
     weight = _as_sliceable(weight, "sample_weight")
     if isinstance(weight, np.ndarray):
+        # Tiny negative rounding errors become 0. They are judged against the largest
+        # weight, so this must happen before the weights are cut.
         weight = clip_rounded_zeros(weight)
     weight_shape = tuple(weight.shape)
     if weight_shape == ():
@@ -272,7 +295,8 @@ def _as_sliceable(array: Array, name: str) -> Array:
     An array on disk or a lazy array is left unread. Anything else is read into memory.
     """
     container = as_container(array, name)
-    # Only a frame has column labels, and it cannot be sliced like an array.
+    # A lazy frame, which is told from a lazy array by its column labels, cannot be
+    # sliced like an array, and so is not left unread.
     is_lazy_array = container.lazy and container.column_labels is None
     if isinstance(container, DiskContainer) or is_lazy_array:
         return array

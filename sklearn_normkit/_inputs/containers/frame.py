@@ -37,6 +37,7 @@ class SeriesContainer(Container):
 
 def not_a_table_error(series: object) -> ValueError:
     """Return the error for a series given as X, which says how to make it a table."""
+    # An Arrow ChunkedArray is the only kind of series without to_frame.
     if hasattr(series, "to_frame"):
         conversion = "X.to_frame()"
     else:

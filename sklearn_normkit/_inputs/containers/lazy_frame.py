@@ -64,10 +64,11 @@ class LazyFrameContainer(Container):
         return Axes.from_shape(self.in_memory_part.shape, channel_axis)
 
     def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T:
-        """Scan the frame now, and merge the results of its chunks.
+        """Run the LazyFrame's query now, reduce each chunk of rows, and merge the
+        results.
 
         ``data`` has X's weights and mask. ``axes`` is unused, since every chunk holds
-        all the columns.
+        all the columns. ``in_memory_part`` is a frame with X's columns and no rows.
         """
         check_version(
             "polars",
@@ -80,6 +81,7 @@ class LazyFrameContainer(Container):
         mask, weight = self._read_companions(data.mask, data.weight)
         if np.ndim(weight):
             check_weight_shape(tuple(weight.shape), self._n_rows)
+            # Tiny negative rounding errors become 0.
             weight = clip_rounded_zeros(weight)
 
         def reduce_chunk(chunk: Frame, first_row: int) -> T:
@@ -93,7 +95,8 @@ class LazyFrameContainer(Container):
 
         def chunk_results() -> Iterator[T]:
             """Yield the result of each chunk, or of an empty one if X has no rows."""
-            # Counting a minimum number of columns caps the rows in a chunk.
+            # A chunk has up to CHUNK_ENTRIES entries. A narrow frame is counted as
+            # _NARROW_WIDTH columns wide, so that its chunks do not get too tall.
             width = max(self.in_memory_part.width, _NARROW_WIDTH)
             chunk_rows = max(CHUNK_ENTRIES // width, 1)
             n_rows_seen = 0
@@ -147,6 +150,7 @@ class LazyFrameContainer(Container):
         X = self.X
         if needs_row_numbers:
             X = X.with_row_index(_ROW_NUMBER_COLUMN)
+        # A call on a frame with no rows gives the schema that polars needs in advance.
         empty_result = map_chunk(X.collect_schema().to_frame())
         return X.map_batches(
             map_chunk,

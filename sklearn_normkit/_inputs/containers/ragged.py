@@ -36,7 +36,12 @@ class RaggedContainer(Container):
 
     @staticmethod
     def accepts(X: Array) -> bool:
-        """Tell whether X lists samples of two or more axes that form no array."""
+        """Tell whether X is a sequence of samples that NumPy cannot stack into one
+        array.
+
+        The samples must have two or more axes. X is either a list or a tuple whose
+        samples differ in shape, or a 1-D object array.
+        """
         is_object_vector = (
             isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
         )
@@ -70,9 +75,11 @@ class RaggedContainer(Container):
         return self._sample_arrays[0][None, ...]
 
     def axes(self, channel_axis: ChannelAxis) -> Axes:
-        """Return the axes of an array whose samples all have the first one's shape.
+        """Return the shape and the channel axes that X would have if all its samples
+        had the first one's shape.
 
-        Raise if the samples differ in their channels, or in their number of axes.
+        Raise if the samples differ in their number of axes, or in the lengths of their
+        channel axes, ``kept_lengths``.
         """
         samples = self._sample_arrays
         first = samples[0]
@@ -98,11 +105,13 @@ class RaggedContainer(Container):
         return reduction.reduce_chunk(chunk, chunk_data)
 
     def as_single_chunk(self, data: Data, axes: Axes) -> ChunkAndData:
-        """Join samples of unequal length into one array, and return it with its data.
+        """Join samples of unequal length into one array, and return its container and a
+        ``Data`` with the matching weights and mask.
 
-        Each position of a sample, such as a time step, becomes one entry along axis 0.
-        The mask is rearranged alike, and a sample's weight is repeated for each of its
-        positions.
+        Each time step, or other position within a sample, becomes one entry along axis
+        0. For example, samples of shapes (5, C) and (3, C), with C channels, become
+        (8, 1, C). A sample's weight is repeated for each of its positions.
+        ``axes.kept_axes`` are the channel axes.
         """
 
         def flatten_sample(sample: Container, mask: Array) -> tuple[Array, Array]:
@@ -157,8 +166,9 @@ def nested_shape(item: Array) -> Shape:
 def _positions_to_samples(array: Array, axes: Axes) -> Array:
     """Flatten all axes but the channel axes, ``axes.kept_axes``, into axis 0.
 
-    The other flattened axes stay, with length 1, so that the channel axes keep their
-    numbers. With axis 1 kept, (1, channels, time) becomes (time, channels, 1).
+    An axis of length 1 is left in place of each flattened axis after the first, so that
+    the channel axes keep their numbers. For example, with the channels on axis 1, the
+    shape (1, channels, time) becomes (time, channels, 1).
     """
     all_axes = range(len(axes.shape))
     kept_axes = axes.kept_axes

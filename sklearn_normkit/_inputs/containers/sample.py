@@ -29,7 +29,10 @@ class OneSampleContainer(Container):
     tabular = False
 
     def __init__(self, source: Container) -> None:
-        """Wrap ``source``, whose X is one sample, and give it a leading sample axis."""
+        """Wrap the container ``source``, whose X is one sample without a sample axis.
+
+        ``_batch_of_one`` holds ``X[None]``, which stays lazy if X is a Dask array.
+        """
         super().__init__(source.X, source.name)
         array = source.X if source.lazy else as_array(source.X, source.name)
         self._batch_of_one = as_container(array[None, ...], source.name)
@@ -48,7 +51,11 @@ class OneSampleContainer(Container):
         *,
         split_channels: bool,
     ) -> Array:
-        """Apply the function to a batch of one, and return its result as one sample."""
+        """Apply ``function(chunk, mask, channels)`` to X, which is a single sample.
+
+        X and the mask get a leading sample axis for the call, and the result loses it
+        again. The other arguments are passed on to ``Container.map``.
+        """
         if masks.is_array_mask(mask):
             mask = self._add_sample_axis_to_mask(mask)
         result = self._batch_of_one.map(
@@ -75,8 +82,12 @@ class OneSampleContainer(Container):
 
 
 def wrap_if_one_sample(source: Container, channel_axis: ChannelAxis) -> Container:
-    """Return a container that reads X as one sample, if a negative ``channel_axis``
-    lands on its first axis. Otherwise return ``source`` itself."""
+    """Return a container that adds a sample axis to ``source``'s data if it lacks one,
+    or else ``source`` itself.
+
+    The data lacks one if a negative ``channel_axis`` reaches back to its first axis, as
+    -3 does on a single (C, H, W) image.
+    """
     if implies_one_sample(source.ndim, channel_axis) and source.may_be_one_sample:
         return OneSampleContainer(source)
     return source

@@ -12,7 +12,10 @@ class SparseContainer(Container):
     accepts = staticmethod(issparse)
 
     def _read_values(self) -> ValuesAndHidden:
-        """Return X as CSR or CSC with sorted, distinct entries, and no mask."""
+        """Return ``(X, None)``, with X as CSR or CSC with sorted, distinct entries.
+
+        The None stands for the ``numpy.ma`` mask, which sparse data never has.
+        """
         X = self.X
         check_dtype_kind(X.dtype.kind, X.dtype, self.name)
         if X.ndim != 2:

@@ -49,7 +49,10 @@ class DataArrayByNumber(Container):
 
     @cached_property
     def _data_container(self) -> Container:
-        """Return the container of X's bare data, with its axes in ``dim_order``."""
+        """Return a ``Container`` of the unlabelled array inside the DataArray X.
+
+        Its axes stand in ``dim_order``, the order in which X's dimensions are read.
+        """
         data = _unwrap_data_array(self.X, self.dim_order)
         return as_container(data, self.name).assign_dims(self.dims)
 
@@ -63,8 +66,10 @@ class DataArrayByNumber(Container):
         return self._data_container.prototype
 
     def for_channel_axis(self, channel_axis: ChannelAxis) -> Container:
-        """Return a container that finds X's axes by name, if ``channel_axis`` has
-        names. Otherwise return this one."""
+        """Return the container that reads the DataArray X for this ``channel_axis``.
+
+        This one finds axes by number, so dimension names need a ``DataArrayByName``.
+        """
         kept_dims = named_dims(channel_axis)
         if kept_dims:
             return DataArrayByName(self.X, kept_dims, self.name)
@@ -81,7 +86,10 @@ class DataArrayByNumber(Container):
         return self._data_container.axes(channel_axis)
 
     def coords(self, axes: Axes) -> Coords | None:
-        """Return the names and labels of the channel axes, or None without any."""
+        """Return a dict from each channel dimension of the DataArray X to its labels.
+
+        ``axes.kept_axes`` are the channel axes. Return None if there are none.
+        """
         kept_dims = [self.dim_order[axis] for axis in axes.kept_axes]
         if not kept_dims:
             return None
@@ -92,9 +100,11 @@ class DataArrayByNumber(Container):
         return self._data_container.as_single_chunk(self._unwrap_arguments(data), axes)
 
     def reduce(self, reduction: Reduction[T], data: Data, axes: Axes) -> T | Pending[T]:
-        """Reduce the array inside the DataArray X, with ``data``'s weights and mask.
+        """Return ``reduction``'s result, such as statistics, for the array inside the
+        DataArray X. ``data`` has X's weights and mask.
 
-        Its chunks are unlabelled arrays, so each is given the names of X's dimensions.
+        The chunks are unlabelled arrays, so each is told the names of X's dimensions,
+        by which ``channel_axis`` may refer to them.
         """
         # The closure must not refer to self, or each Dask task would carry all of X.
         dims = self.dims
@@ -108,7 +118,8 @@ class DataArrayByNumber(Container):
         )
 
     def _unwrap_arguments(self, data: Data) -> Data:
-        """Return X, its weights and its mask as bare arrays that match by position."""
+        """Return the DataArray X, and the weights and the mask in ``data``, as arrays
+        without labels that line up by position."""
         weight = self._unwrap_companion(data.weight, "sample_weight")
         X = self._data_container.X
         mask = self._unwrap_companion(data.mask, "mask")
@@ -162,10 +173,12 @@ class DataArrayByName(DataArrayByNumber):
         self._kept_dims = kept_dims
 
     def match_fitted_dims(self, fitted_dims: Dims) -> Container:
-        """Return a container that reads X with the same sample dimension as the fit.
+        """Return a container that reads the DataArray X with the same dimension for the
+        samples as the fit had.
 
         ``fitted_dims`` are the fit's dimensions, samples first, or None if it had no
-        names. If X has exactly those, all of them are read in that order.
+        names. If X has exactly those, all of them are read in that order. ``dim_order``
+        is the order in which this container reads them.
         """
         if fitted_dims is None:
             return self
@@ -176,8 +189,8 @@ class DataArrayByName(DataArrayByNumber):
                 f"the dimensions {tuple(self.X.dims)}. If selecting one sample dropped "
                 "it, select a list of one."
             )
-        # A dummy sample dimension is added when all of X's own hold channels. It stays
-        # only if the fit had it too.
+        # If all of X's own dimensions hold channels, dim_order starts with a dummy one
+        # for the samples. The dummy stays only if the fit had it too.
         dims = [
             dim
             for dim in self.dim_order
@@ -220,10 +233,12 @@ class DataArrayByName(DataArrayByNumber):
         kept_axes: KeptAxes,
         *companions: Array,
     ) -> Array:
-        """Apply ``function(chunk, mask, *companions)`` to whole samples of the array
-        inside the DataArray X, and return the result with X's labels.
+        """Apply ``function(chunk, mask, *companions)`` to chunks of whole samples of
+        the array inside the DataArray X, and return the result with X's labels.
 
-        The ``companions`` are further arrays with X's samples.
+        The ``companions`` are further arrays with X's samples. ``kept_axes`` are the
+        channel axes, and ``_kept_dims`` their names. Each chunk is a container of an
+        unlabelled array, and is told the names of X's dimensions.
         """
         # The closure must not refer to self, or each Dask task would carry all of X.
         dims = self.dims
@@ -247,10 +262,11 @@ class DataArrayByName(DataArrayByNumber):
         return self._data_container.values_and_hidden
 
     def _container_for_mapping(self) -> Container:
-        """Return the container of the array inside X that a transform should run on.
+        """Return the container of the unlabelled array inside the DataArray X, for a
+        transform to run on.
 
-        Data on disk is wrapped in Dask if that is installed, which keeps the result
-        lazy.
+        Data that is still on disk is wrapped in Dask if that is installed, so that the
+        result is lazy and the file is not loaded whole.
         """
         if _is_still_on_disk(self.X) and find_spec("dask"):
             data = _unwrap_data_array(self.X.chunk("auto"), self.dim_order)
@@ -276,10 +292,11 @@ class DataArrayByName(DataArrayByNumber):
         self, array: Array, name: str, shared_dims: Sequence[Hashable] | None = None
     ) -> Array:
         """Return a mask or another array that goes with X, without labels and with its
-        axes in ``dim_order``, the order in which X is read.
+        axes in ``dim_order``, the order in which X's dimensions are read.
 
-        A DataArray is first aligned with X along the ``shared_dims``, or along all of
-        its own if that is None. Any other array is taken to have the axes of X.
+        A DataArray is first reordered to match X's labels along the ``shared_dims``, or
+        along all its dimensions if that is None. Any other array is taken to have its
+        axes in the order of ``X.dims``. ``name`` is the argument's name.
         """
         if is_data_array(array):
             array = align_by_labels(array, self.X, name, shared_dims)
@@ -287,6 +304,7 @@ class DataArrayByName(DataArrayByNumber):
         if name == "mask":
             # This is called only to raise if the mask's labels contradict those of X.
             align_mask(array, self.X)
+        # No transpose is needed if X is read in its own order, nor for None and True.
         if self.dim_order == tuple(self.X.dims) or not masks.is_array_mask(array):
             return array
 
@@ -350,7 +368,11 @@ class _StoredVariable(StoredArray):
             self.chunks = tuple(file_chunks.get(dim, 1) for dim in dims)
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        """Read a slice of each axis from the file, with the axes in ``_dims`` order."""
+        """Read a part of the variable from its file, as a NumPy array.
+
+        ``box`` has a slice for each dimension in ``_dims``, which is also the order of
+        the result's axes. A dimension that the variable lacks gets length 1.
+        """
         # np.index_exp makes a tuple of a lone slice.
         slice_by_dim = dict(zip(self._dims, np.index_exp[box], strict=False))
         part = self._variable.isel(slice_by_dim, missing_dims="ignore").compute()

@@ -33,9 +33,14 @@ class ArraySplitter(ChannelSplitter):
     def __init__(
         self, X: Array, named_masks: Mapping[str, Array], channel_axis: int
     ) -> None:
-        """Read X as numbers, and keep the original for labels and exact integers."""
+        """Convert X to an array of numbers, which becomes ``self.X``.
+
+        The user's own X is kept as ``original``, since the conversion drops its labels
+        and may round its integers.
+        """
         self.labels = frames.unique_column_labels(X)
-        # The base class moves the masks to the library and the device of "like".
+        # The base class moves each mask to the library and the device of self.like, so
+        # that must be set first.
         self.like = as_array(X)
         super().__init__(self.like, named_masks, channel_axis)
         self.original = X
@@ -54,8 +59,8 @@ class ArraySplitter(ChannelSplitter):
 
     def take_values(self, location: list[int], rows: slice = ALL) -> Array:
         """Return these rows of the channels at the positions in ``location``."""
-        # Two large integer ids could round to the same float, so channels that hold
-        # such integers are returned as Python objects.
+        # self.X is the user's data as numbers. If making it rounded large integers, two
+        # ids could have become equal, so the original Python objects are used.
         if self._has_rounded_integers(location):
             return take_channels(self._unrounded[rows], location, self.axis)
         return take_channels(self.X[rows, ...], location, self.axis)
@@ -88,9 +93,10 @@ class ArraySplitter(ChannelSplitter):
         return take_channels(side_by_side, output_order(filled), self.axis)
 
     def _join_in_numpy(self, pieces: Sequence[Piece], dtype: np.dtype) -> Array:
-        """Write each piece into its target channels of a new array in X's memory order.
+        """Write the pieces into a new array that has X's memory order.
 
-        The result is a masked array if any piece is one.
+        Each piece is a tuple (source, target, values), whose values go to the channel
+        positions ``target``. The result is a masked array if any values are one.
         """
         shape = list(self.shape)
         shape[self.axis] = sum(len(piece.target) for piece in pieces)
@@ -98,6 +104,7 @@ class ArraySplitter(ChannelSplitter):
         hidden = None
         leading_axes = (ALL,) * self.axis
         for _, target, values in pieces:
+            # A slice is quicker than a list, but as_slice gives None for uneven steps.
             index = (*leading_axes, as_slice(target) or target)
             result[index] = np.asarray(values)
             if isinstance(values, np.ma.MaskedArray):
@@ -113,6 +120,8 @@ class ArraySplitter(ChannelSplitter):
         ``positions``, which are meant to pass through unchanged."""
         arrays = self._integer_arrays(positions)
         are_exact = all(_casts_exactly(integers, dtype) for integers in arrays)
+        # The second test finds integers that were already rounded when X, a list or an
+        # object array, was read as floats.
         if not are_exact or self._has_rounded_integers(positions):
             raise ValueError(
                 "The untouched columns hold integers that a floating-point result "
@@ -121,8 +130,9 @@ class ArraySplitter(ChannelSplitter):
             )
 
     def _integer_arrays(self, positions: list[int]) -> list[Array]:
-        """Return, as arrays, those channels at ``positions`` that the user gave in an
-        integer dtype."""
+        """Return the data of those channels at ``positions`` that the user did not give
+        as floats: one array if X was an array, or one for each integer column of a
+        frame."""
         # Without column labels, X was an array, whose channels share one dtype.
         if self.labels is None:
             if devices.is_floating(self.X):

@@ -58,19 +58,20 @@ class Splitter:
         return self.labels
 
     def part_locations(self, positions: list[int]) -> list[Location]:
-        """Return the location of each part that these positions make up.
+        """Return where to find the parts of X that the selected ``positions`` make up.
 
-        Channels form one part together, whereas each input is a part by itself.
+        In an array or a frame, the columns [0, 2] are one part, which gives [[0, 2]].
+        In a dict of inputs each input is a part, which gives keys such as ["a", "c"].
         """
         raise NotImplementedError
 
     def locate(self, fitted_location: Location) -> Location:
-        """Return the current positions in X of the columns that stood at
+        """Return the current positions in X of the columns that stood at the positions
         ``fitted_location`` during the fit.
 
         ``moved_columns`` maps fitted positions to current ones, and is None if nothing
-        has moved. It omits columns that no transformer uses, since X need not have
-        them, and so does the result.
+        has moved. A column that no transformer uses may be absent from X and from that
+        map, and is then left out of the result.
         """
         moved = self.moved_columns
         if moved is None:
@@ -86,18 +87,20 @@ class Splitter:
         raise NotImplementedError
 
     def row_blocks(self, location: Location) -> list[slice]:
-        """Return row slices in which to read the columns at ``location``, if reading
-        them whole would make a large copy.
+        """Return row slices in which to read the columns at ``location``, so that no
+        large copy is made.
 
-        An empty list, which is the default, means that they should be read whole.
+        An empty list means that all rows should be read at once. This base class always
+        says so, and subclasses that have to copy override it.
         """
         return []
 
     def join(self, pieces: Sequence[Piece], labels: ColumnLabels = None) -> Array:
-        """Join the pieces into X's kind of container. Parts with no piece are dropped.
+        """Assemble transformed parts of X into one array, frame or collection like X.
 
-        ``labels`` names the columns of a resulting frame. If it is None, each column
-        keeps the label that it has in X.
+        Each piece has the new values of some columns or of one input, or None to keep
+        X's own. Whatever no piece covers is dropped. ``labels`` names the columns of a
+        resulting frame; if it is None, they keep their labels from X.
         """
         raise NotImplementedError
 
@@ -110,9 +113,12 @@ class ChannelSplitter(Splitter):
     ) -> None:
         """Find X's channel axis, and validate each mask against X's shape.
 
-        ``named_masks`` maps the name of each mask argument to its value.
+        ``named_masks`` maps the name of each mask argument, such as "mask", to its
+        value. The masks are moved to the device of the array ``self.like``, which a
+        subclass may set beforehand, and whose default of None means NumPy.
         """
         self.X = X
+        # A subclass that has converted X replaces this with the user's own object.
         self.original = X
         self.shape = tuple(X.shape)
         self.n_samples = self.shape[0] if self.shape else 0
@@ -122,8 +128,9 @@ class ChannelSplitter(Splitter):
         self._masks = {}
         for name, mask in named_masks.items():
             keep = masks.read_mask(mask, self.shape, self.axis, self.like, name)
-            # read_mask gives None for mask=True, which means "nothing is hidden". That
-            # True is kept, since the transformers tell it apart from no mask.
+            # read_mask gives None both for no mask and for mask=True, which means
+            # "nothing is hidden". True is stored as it is, since a transformer that was
+            # fitted with a mask accepts True but may refuse None.
             self._masks[name] = mask if keep is None else keep
 
     def part_locations(self, positions: list[int]) -> list[Location]:
@@ -146,11 +153,12 @@ class ChannelSplitter(Splitter):
     def row_blocks(self, location: list[int]) -> list[slice]:
         """Return row slices in which to copy the channels at ``location``, so that each
         copy stays small. An empty list means that they should be taken whole."""
-        # Evenly spaced channels are a view, and need no copy. An array of another
-        # library than NumPy may be on a GPU, where each block would cost a
+        # Evenly spaced channels can be sliced as a view, and need no copy. And if X is
+        # not a NumPy array, it may be on a GPU, where each block would cost a
         # synchronization.
         if as_slice(location) or devices.is_foreign(self.like):
             return []
+        # self.width is the number of all channels, of which only some are copied.
         entries_per_row = math.prod(self.shape[1:]) // self.width * len(location)
         n_rows = max(ENTRIES_PER_BLOCK // max(entries_per_row, 1), 1)
         if self.n_samples <= n_rows:
@@ -162,9 +170,10 @@ class ChannelSplitter(Splitter):
 def separate_untouched(pieces: Sequence[Piece]) -> tuple[list[Piece], Piece]:
     """Return the pieces that have new values, and one piece that merges all the others.
 
-    A piece takes X's channels at ``source`` to the result's positions ``target``. If
-    its ``values`` are None, they pass through untouched, and merging such pieces lets
-    them be taken from X at once. The merged piece may be empty.
+    A piece says that X's channels at the positions ``source`` go to the result's
+    positions ``target``. Its ``values`` are their transformed data, or None if they
+    pass through untouched. Merging the untouched pieces lets the caller take all their
+    channels from X at once. The merged piece may be empty.
     """
     computed = []
     target_source_pairs: list[tuple[int, int]] = []
@@ -180,8 +189,12 @@ def separate_untouched(pieces: Sequence[Piece]) -> tuple[list[Piece], Piece]:
 
 
 def output_order(pieces: Sequence[Piece]) -> list[int]:
-    """Return the indices that bring the channels of the pieces, once they stand side by
-    side, to their target positions."""
+    """Return the indices that put the pieces' concatenated channels in the result's
+    order.
+
+    Each piece's ``target`` lists where its channels belong. For example, the targets
+    [2] and [0, 1] give [1, 2, 0].
+    """
     targets = [position for piece in pieces for position in piece.target]
     return sorted(range(len(targets)), key=targets.__getitem__)
 
@@ -189,8 +202,9 @@ def output_order(pieces: Sequence[Piece]) -> list[int]:
 def source_columns(pieces: Sequence[Piece], order: list[int]) -> list[int]:
     """Return, for each column of the joined result, its position in X.
 
-    ``order`` is the permutation that sorts the pieces' concatenated columns into the
-    result's order. Each piece must have as many output as ``source`` columns.
+    Each piece lists, in ``source``, the columns of X that it was made from, and must
+    have one output column for each. ``order`` permutes the pieces' concatenated columns
+    into the result's order.
     """
     sources = [position for piece in pieces for position in piece.source]
     return [sources[index] for index in order]

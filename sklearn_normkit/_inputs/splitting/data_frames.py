@@ -34,6 +34,12 @@ class FrameSplitter(ChannelSplitter):
     def __init__(
         self, X: Array, named_masks: Mapping[str, Array], channel_axis: int
     ) -> None:
+        """Record the frame's column labels, which must be unique, and validate the
+        masks.
+
+        ``named_masks`` maps the name of each mask argument, such as "mask", to its
+        value.
+        """
         self.labels = frames.unique_column_labels(X) or []
         super().__init__(X, named_masks, channel_axis)
 
@@ -46,9 +52,13 @@ class FrameSplitter(ChannelSplitter):
         return self.take_values(self._other_positions(position))
 
     def join_around(self, position: int, values: Array) -> Array:
-        """Return X with the array ``values`` in place of all the columns but one, which
-        keeps its ``position`` and its contents."""
+        """Return a frame like X in which only the column at ``position`` is unchanged.
+
+        The columns of the array ``values`` replace all the others, in order.
+        """
         others = self._other_positions(position)
+        # A Piece is (positions in X, positions in the result, new values). One without
+        # values passes through from X.
         return self.join([Piece(others, others, values), Piece([position], [position])])
 
     def _other_positions(self, position: int) -> list[int]:
@@ -114,12 +124,14 @@ class PandasSplitter(FrameSplitter):
         return result
 
     def join_around(self, position: int, values: Array) -> Array:
-        """Return X with ``values`` in place of all columns but that at ``position``.
+        """Return a frame like X in which only the column at ``position`` is unchanged,
+        and the columns of the array ``values`` replace all the others.
 
-        That column is inserted into a frame that wraps ``values``, which avoids the
-        copy that concatenating and reordering would make.
+        The unchanged column is inserted into a frame that wraps ``values``, which
+        avoids the copy that concatenating and reordering would make.
         """
-        # Labels are slow to edit, so the columns are numbered until all are in place.
+        # Inserting among real labels is slow, so the columns keep the default labels 0,
+        # 1, 2 until the end, and the inserted one is labelled -1.
         result = type(self.X)(values, self.X.index, copy=False)
         unused_number = -1
         result.insert(position, unused_number, self.take_series(position).array)
@@ -135,9 +147,11 @@ class ColumnarSplitter(FrameSplitter):
         return table[self.labels[position]].to_native()
 
     def take_values(self, location: list[int], rows: slice = ALL) -> Array:
-        """Return a frame that shares X's columns at the positions in ``location``.
+        """Return a polars or Arrow frame of X's columns at the positions in
+        ``location``.
 
-        ``rows`` is unused: nothing is copied, so this frame is never read in blocks.
+        ``rows`` is ignored. Callers only ask for blocks of rows to keep a copy small,
+        and these columns are shared with X rather than copied.
         """
         columns = [frames.get_column(self.X, position) for position in location]
         labels = [self.labels[position] for position in location]
@@ -157,9 +171,9 @@ class ColumnarSplitter(FrameSplitter):
             sources = source_columns(pieces, output_order(pieces))
             labels = [self.labels[source] for source in sources]
         columns: dict[Hashable, Array] = {}
-        # For a single row of polars, appending columns to a frame is quicker than
-        # making a series of each. So the piece with the most columns that can become
-        # such a frame is kept whole, and the other columns are appended to it.
+        # Fast path for a single row of polars, where making a series of each column is
+        # slow: the widest piece that try_make_polars_row accepts becomes row_frame, and
+        # the other columns are appended to it. Otherwise row_frame stays None.
         row_frame = None
         widest_first = sorted(pieces, key=lambda piece: -len(piece.target))
         for source, target, values in widest_first:
@@ -179,6 +193,7 @@ class ColumnarSplitter(FrameSplitter):
             others = [column.alias(label) for label, column in columns.items()]
             return row_frame.hstack(others)[list(labels)]
         if not columns:
+            # Every column was dropped, and selecting none gives an empty frame like X.
             return frames.to_narwhals(self.X).select().to_native()
         return frames.frame_from_columns(
             [columns[label] for label in labels], labels, self.X
@@ -186,15 +201,15 @@ class ColumnarSplitter(FrameSplitter):
 
 
 def _take_pandas_columns(frame: Array, positions: list[int]) -> Array:
-    """Return some columns of a pandas frame, as views where that is quicker than the
-    copy that indexing by a list makes."""
+    """Return the columns at ``positions`` of a pandas frame, by the quickest way: a
+    slice, a copy, or a concatenation of one-column views."""
     # A single row is too small for a view to save anything.
     if len(frame) > 1:
         even_steps = as_slice(positions)
         if even_steps is not None:
             return frame.iloc[:, even_steps]
-    # A view of each column pays only in a tall frame, and pandas warns of a frame that
-    # is made of very many.
+    # Separate views only beat a copy if the frame is tall. And each view becomes a
+    # block of the result, of which pandas accepts only so many without a warning.
     if len(frame) < MIN_ROWS_FOR_VIEWS or len(positions) > _MAX_VIEWS:
         return frame.take(positions, axis=1)
     views = [frame.iloc[:, position : position + 1] for position in positions]

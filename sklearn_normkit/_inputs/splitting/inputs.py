@@ -52,7 +52,8 @@ class InputSplitter(Splitter):
         }
 
     def restore_arrangements(self, fitted: Arrangements | None) -> None:
-        """Put each DataArray's dimensions and labels into their ``fitted`` order.
+        """Transpose and reorder each input that is a DataArray, so that its dimensions
+        and labels stand as in the fit. ``fitted`` records that order for each input.
 
         Raise if a reordered input has a mask without labels, which would no longer line
         up with it.
