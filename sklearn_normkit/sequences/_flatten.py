@@ -84,10 +84,12 @@ class Flatten(Transformer[FlattenState]):
                 raise ValueError("X has no samples, so there is nothing to fit.")
             shapes = {key: tuple(array.shape[1:]) for key, array in arrays.items()}
             container = multi_input.collection_kind(X)
-            # container is None for a lone array, which then has the key None.
+            # container names the kind of collection that X is, such as "dict". It is
+            # None for a single array, which then has the key None.
             n_features_in = len(arrays) if container else arrays[None].shape[1]
             schema = Schema.from_labels(n_features_in, frames.unique_column_labels(X))
-            # Record the device and the order of any labels, to check later data by.
+            # Record the device, which is that of the first array that is not NumPy's,
+            # and the order of each DataArray's dimensions and labels, for later data.
             schema = schema.mark_has_data(_find_foreign_array(arrays))
             schema = schema._replace(arrangements=record_arrangements(inputs) or None)
             state = FlattenState(
@@ -111,6 +113,8 @@ class Flatten(Transformer[FlattenState]):
         X_new : array of shape (n_samples, `n_features_out_`)
         """
         state = self._fitted_state()
+        # Both are dicts by the keys or positions in X: inputs has the data as it came,
+        # and arrays has it as plain arrays. A single array has the key None.
         inputs, arrays = _read_inputs(X, state.schema.arrangements)
         # Check the names of the inputs, the device and the columns against the fit.
         involves_frame = frames.is_frame(X) or state.schema.feature_names is not None
@@ -190,12 +194,15 @@ class Flatten(Transformer[FlattenState]):
         """
         stems = super().get_feature_names_out(input_features)
         state = self._fitted_state()
-        # Each part is the start of a name, and a shape whose indices are appended.
+        # Each part is the start of a name (a stem), and a shape whose indices are
+        # appended: ("seq", (1, 2)) gives "seq_0_0" and "seq_0_1".
         parts = []
         if state.container is None:
             # A lone array has the key None, and a stem for each index of its axis 1.
             parts = [(stem, state.shapes[None][1:]) for stem in stems]
         else:
+            # X was a dict, a tuple or the like, with one stem for each of its arrays. A
+            # frame among them has its column names appended instead of indices.
             for stem, (key, shape) in zip(stems, state.shapes.items(), strict=True):
                 if input_features is None and isinstance(key, str):
                     stem = key
@@ -243,7 +250,8 @@ class Flatten(Transformer[FlattenState]):
         }
 
     def _load_state(self, fields: Saved) -> FlattenState:
-        """Rebuild the state from its saved fields, whose dicts are lists of pairs."""
+        """Rebuild the state from its saved fields, in which each dict was stored as a
+        list of (key, value) pairs."""
         return FlattenState(
             schema=fields["schema"],
             shapes=dict(fields["shapes"]),
@@ -255,10 +263,12 @@ class Flatten(Transformer[FlattenState]):
 def _read_inputs(
     X: Array, arrangements: Arrangements | None = None
 ) -> tuple[dict[Hashable, Array], dict[Hashable, Array]]:
-    """Return the inputs of X by key, both in their own containers and as arrays.
+    """Return two dicts of the arrays in X, by their dict keys or tuple positions. The
+    first has them as they came, such as frames, and the second as plain arrays.
 
-    A lone array has the key None. ``arrangements`` is the fitted order of dimensions
-    and labels, into which a ``DataArray`` is put first. With None it stays as it is.
+    If X is a single array, its key is None. ``arrangements`` has the fitted order of
+    each ``DataArray``'s dimensions and labels, into which it is put first. With None,
+    nothing is reordered.
     """
     inputs = multi_input.unpack_inputs(X)
     if inputs is None:
@@ -313,7 +323,7 @@ def _reshape_samples(array: Array, shape: Shape) -> Array:
 def _find_foreign_array(arrays: dict[Hashable, Array]) -> Array | None:
     """Return the first array of another library than NumPy, or None if there is none.
 
-    The other inputs are moved to its library and its device.
+    Callers take this array's library and device as those of all the arrays.
     """
     return next(filter(devices.is_foreign, arrays.values()), None)
 

@@ -142,9 +142,12 @@ class PadSequences(Transformer[PadState]):
                 raise ValueError('Every sequence is empty, so length="longest" is 0.')
             self._check_lengths(sequences, length)
 
-            # table_width is the number of columns if X was 2-D, and otherwise None.
+            # If X was 2-D, each row is a sequence, and table_width is the number of
+            # columns. Otherwise it is None.
             n_features_in = sequences.table_width or sequences.n_channels
-            # The schema records the labels and the device, to check later data by.
+            # The schema records what later data is checked against: the column labels,
+            # a DataArray's coordinates and order of dimensions, and the device, which
+            # mark_has_data reads from the first array.
             schema = Schema.from_labels(n_features_in, sequences.labels)
             schema = schema._replace(coords=sequences.coords).record_arrangement(X)
             state = PadState(
@@ -177,7 +180,7 @@ class PadSequences(Transformer[PadState]):
         return sequences.pad(self.length_, self.pad_value, at_end=self.side == "end")
 
     def inverse_transform(self, X: Array, *, mask: Array = None) -> list[Array]:
-        """Strip the run of padding at ``side`` from each sample.
+        """Remove the padding from the start or the end (``side``) of each sample.
 
         Parameters
         ----------
@@ -214,7 +217,8 @@ class PadSequences(Transformer[PadState]):
         step_numbers = is_real_step * np.arange(1, n_steps + 1)
         lengths = step_numbers.max(axis=1, initial=0).tolist()
 
-        # An integer index drops the channel axis, which 1-D sequences did not have.
+        # state.flat says that the fitted sequences were 1-D. The index 0 then drops the
+        # channel axis.
         channels = 0 if state.flat else slice(None)
         sequences = []
         for sample, length in enumerate(lengths):
@@ -258,8 +262,9 @@ class PadSequences(Transformer[PadState]):
     def _find_real_steps(self, X: Array, mask: Array | None) -> np.ndarray:
         """Return booleans of shape (samples, steps): True where a step is not padding.
 
-        A step of the 3-D X is real if any of its channels is. A mask alone decides
-        that. Without one, an entry is real if it is neither ``pad_value`` nor masked.
+        A time step of the 3-D X is real if any of its channels has a real entry. If
+        ``mask`` is given, the real entries are where it is True. Otherwise they are
+        those that are neither ``pad_value`` nor masked by ``numpy.ma``.
         """
         channel_axis = other_axis(self._time_axis)
         if mask is not None:
@@ -292,17 +297,17 @@ class PadSequences(Transformer[PadState]):
     def _check_device_and_labels(
         self, state: PadState, X: Array, sequences: SequenceList
     ) -> None:
-        """Raise if the sequences read from X differ from the fitted ones in device or
-        labels.
+        """Raise if the ``sequences``, which were read from X, differ from the fitted
+        ones in device or labels.
 
-        If the fit was on a 2-D table (``state.tabular``), X must also have as many
-        columns.
+        If the fit was on a 2-D table with a sequence in each row (``state.tabular``), X
+        must also have as many columns as that table.
         """
         schema = state.schema
         schema.check_same_device(sequences.first_piece, self._name, "transform")
         if sequences.lengths:  # An empty list has no labels to compare.
-            # The columns of a table are time steps, whose labels are checked less
-            # strictly.
+            # The columns of a table are time steps and not channels, so labels that are
+            # not strings, such as dates, may differ from the fitted ones.
             are_channels = not state.tabular
             schema.check_labels(sequences.labels, self._name, are_channels)
         # This raises if the channels of a DataArray are labelled differently.

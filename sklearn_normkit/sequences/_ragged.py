@@ -55,6 +55,7 @@ class SequenceList(NamedTuple):
     def lengths(self) -> list[int]:
         """The number of steps of each sequence."""
         lengths = []
+        # Each piece is a 3-D array, with sequences of one length along axis 0.
         for piece in self.pieces:
             lengths += [piece.shape[self.time_axis]] * piece.shape[0]
         return lengths
@@ -62,8 +63,8 @@ class SequenceList(NamedTuple):
     def pad(self, length: int, pad_value: float, *, at_end: bool) -> Array:
         """Return all the sequences in one 3-D array, cut or padded to ``length`` steps.
 
-        That happens at their end if ``at_end``, and otherwise at their start. Each of
-        ``self.pieces`` is a 3-D array of sequences that have the same length.
+        They are cut or padded at their end if ``at_end``, and otherwise at their start.
+        Each of ``self.pieces`` is a 3-D array of sequences that have the same length.
         """
         dtype, fill = self._choose_dtype(pad_value)
         if devices.is_foreign(self.first_piece):
@@ -83,8 +84,9 @@ class SequenceList(NamedTuple):
         start = 0
         for piece in self.pieces:
             piece = piece[self._index_kept_steps(piece, length, at_end)]
-            # Find the steps of out that the piece fills. The index for axis 0 is
-            # replaced by the piece's own samples.
+            # A piece of n steps fills the first n steps of out if at_end, and otherwise
+            # the last n. That is the index that would cut out down to n steps, with its
+            # entry for axis 0 replaced by the piece's own samples.
             _, *steps = self._index_kept_steps(out, piece.shape[self.time_axis], at_end)
             samples = slice(start, start + len(piece))
             out[(samples, *steps)] = piece
@@ -94,9 +96,11 @@ class SequenceList(NamedTuple):
     def _pad_foreign_piece(
         self, piece: Array, length: int, fill: float, dtype: Any, at_end: bool
     ) -> Array:
-        """Return one 3-D piece in ``dtype``, cut or padded to ``length`` steps.
+        """Return a 3-D array of sequences in ``dtype``, cut or padded to ``length``
+        steps: at their end if ``at_end``, and otherwise at their start.
 
-        It concatenates, because JAX and autograd forbid writing into an array.
+        This is for arrays of other libraries than NumPy. It concatenates, because JAX
+        and autograd forbid writing into an array.
         """
         xp = devices.namespace(piece)
         piece = piece[self._index_kept_steps(piece, length, at_end)]
@@ -130,7 +134,8 @@ class SequenceList(NamedTuple):
         cannot hold the value.
         """
         xp = devices.namespace(self.first_piece)
-        # An empty list has no dtype of its own, and must not widen the others'.
+        # A sequence without steps, such as [], is read as floats by default, and must
+        # not widen the dtype of the others.
         nonempty = [piece for piece in self.pieces if piece.shape[self.time_axis]]
         dtype = multi_input.common_dtype(nonempty or self.pieces)
         template = xp.empty(0, dtype=dtype, device=devices.device(self.first_piece))
@@ -264,10 +269,11 @@ def _find_shared_columns(items: list[Any]) -> list[Any] | None:
 def _find_shared_coords(
     items: list[Any], channel_axis: int, n_channels: int
 ) -> Coords | None:
-    """Return the channel labels of the first sequence, if it is a 2-D DataArray.
+    """Return the channel labels of the first sequence in ``items`` if that is a 2-D
+    xarray DataArray, and otherwise None.
 
-    It then raises if another DataArray has different ones. ``channel_axis`` is that of
-    a single sequence.
+    Raise if another DataArray has other channel labels than the first. ``channel_axis``
+    is an axis of a single sequence, so it is 0 or 1.
     """
     if not (is_data_array(items[0]) and items[0].ndim == 2):
         return None

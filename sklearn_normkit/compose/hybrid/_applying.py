@@ -21,9 +21,10 @@ def apply_members(
 ) -> list[Piece]:
     """Call "transform" or "inverse_transform" of each job's transformer.
 
-    A job says which columns or input to read (``source``), and where the result goes
-    (``target``). Return the pieces from which the caller joins the result. A piece
-    without values stands for a part that passes through unchanged.
+    A job has a transformer (in its ``group``), the columns or the array of X to read
+    (``source``), and the place of the output in the result (``target``). Return a
+    Piece, which is (source, target, output), for the caller to join into the result. A
+    Piece without an output stands for a part that passes through unchanged.
     """
     splitter = data.splitter
     is_inverse = method != "transform"
@@ -38,6 +39,7 @@ def apply_members(
             part = _rename_columns(part, group.names)
         member = group.make_member(settings.channel_axis)
         result = member.apply(method, part, metadata, job.subset)
+        # A ChannelSplitter means that X is one array or frame, not a dict or a tuple.
         if isinstance(splitter, ChannelSplitter):
             check_result_shape(member, result, len(job.target), splitter)
         elif is_inverse and group.flat:
@@ -52,6 +54,7 @@ def apply_members(
         Piece(job.source, job.target) for job in jobs if not job.group.active
     ]
     remaining_jobs = [job for job in jobs if job.group.active]
+    # A frame of one row has a fast path, which does all the scalers' jobs at once.
     shortcut = None if is_inverse else _scale_single_row(data, remaining_jobs)
     if shortcut is not None:
         scaled_piece, remaining_jobs = shortcut
@@ -65,9 +68,11 @@ def _scale_single_row(
 ) -> tuple[Piece, list[Job]] | None:
     """Scale a one-row data frame by a fast path, for serving a model.
 
-    Slicing a frame for each transformer is slow, so the columns of all the scalers that
-    need no validation are read into one NumPy row. Return that row, scaled, and the
-    jobs that are left; or None if the fast path does not apply.
+    Each job has a transformer, the columns of X that it reads (``source``) and the
+    columns of the result that it writes (``target``). Slicing a frame for each job is
+    slow, so the columns of all the scalers that need no validation are read into one
+    NumPy row. Return that row, scaled, and the jobs that are left; or None if the fast
+    path does not apply.
     """
     splitter = data.splitter
     if splitter.n_samples != 1 or data.has_metadata or not frames.is_frame(splitter.X):
@@ -101,17 +106,20 @@ def _scale_single_row(
 
 
 def _scale_rows(strategy: Strategy, table: np.ndarray) -> np.ndarray | None:
-    """Return a float64 table scaled by a fitted strategy, without its validation; None
-    if the values call for the strategy's full ``transform``."""
+    """Return a float64 table scaled by a fitted scaler's fast path, which validates
+    nothing. Return None if the scaler's options or the values need its ``transform``.
+    """
+    # _fitted_scaling returns (the fitted state, the object that applies the scaling).
     scaling = strategy._fitted_scaling()[1]
     return scaling.apply_to_rows(table)
 
 
 def _can_skip_validation(job: Job, labels: ColumnLabels) -> bool:
-    """Return whether the job's transformer is one of this package's scalers, and its
-    ``transform`` would have no column names or mask to complain of.
+    """Return whether the job's transformer is one of this package's scalers, and the
+    checks of column names and masks in its ``transform`` are sure to pass.
 
-    ``labels`` are the column labels of all of X.
+    ``labels`` are the column labels of all of X, and ``job.source`` has the positions
+    of the columns that the transformer gets.
     """
     scaler = job.group.transformer
     if not isinstance(scaler, Strategy) or overrides(scaler, "transform"):
@@ -119,8 +127,8 @@ def _can_skip_validation(job: Job, labels: ColumnLabels) -> bool:
     state = scaler._state
     if state is None or state.schema.feature_names is None or not labels:
         return False
-    # The full transform checks for a forgotten mask, and against any labels that came
-    # with statistics from the user.
+    # transform must run if it would raise for a missing mask. It must also run if the
+    # user supplied statistics with labels (given_labels), to check X against those.
     if scaler._needs_mask(state.schema) or state.given_labels:
         return False
     part_labels = [labels[column] for column in job.source]

@@ -54,7 +54,8 @@ class Group(NamedTuple):
 
     @property
     def identifier(self) -> tuple[str, Hashable]:
-        """The name and the location, as a key that finds this group in another fit."""
+        """A hashable key that finds this group in another fit: its name, and its column
+        positions or the key of its array in a dict or a tuple."""
         if isinstance(self.location, list):
             return self.name, tuple(self.location)
         return self.name, self.location
@@ -63,24 +64,29 @@ class Group(NamedTuple):
     def used_columns(self) -> list[int]:
         """The positions in X of the group's columns that reach the result.
 
-        That is all of them, unless the transformer starts with a nested
+        That is all of them (``location``), unless the transformer starts with a nested
         MultiInputHybrid that drops some.
         """
         # Without new column names, the transformer gives one column for each it gets.
         if self.names is None:
             return list(self.location)
         first = first_step(self.transformer)
-        # Only the state of a hybrid has used_columns.
+        # If the first step is a MultiInputHybrid, its fitted state lists the columns
+        # that it keeps, as indices into self.location. Any other step gives None.
         inner_columns = getattr(getattr(first, "_state", None), "used_columns", None)
-        # A hybrid inside a FrozenEstimator was fitted on other columns, so its
-        # positions do not apply. streaming_steps leaves it out.
+        # first_step looks inside a FrozenEstimator, but streaming_steps does not. A
+        # frozen MultiInputHybrid was fitted on other columns, so its indices do not
+        # apply.
         if inner_columns is not None and first in streaming_steps(self.transformer):
             return [self.location[column] for column in inner_columns]
         return list(self.location)
 
     def make_member(self, channel_axis: int) -> Member:
-        """Return the transformer in the adapter through which the hybrid calls it."""
+        """Return the transformer in a ``Member``, the adapter that gives transformers
+        of all libraries one interface."""
         title = f"the group {self.name!r}"
+        # The title is for error messages. A location is a list of column positions, or
+        # else the key of one array in a dict or a tuple.
         if not isinstance(self.location, list):
             title += f" (input {self.location!r})"
         return as_member(self.transformer, title, channel_axis, self.masked)
@@ -139,6 +145,7 @@ def check_members_suit_split(groups: Sequence[Group], splitter: Splitter) -> Non
     it has a ``mask_value``: a time step is padding only if all the channels hold that
     value, which a slice cannot show.
     """
+    # Any other splitter gives out whole arrays of a dict or a tuple, and slices none.
     if not isinstance(splitter, ChannelSplitter):
         return
     axis_from_end = splitter.axis - len(splitter.shape)
@@ -146,8 +153,8 @@ def check_members_suit_split(groups: Sequence[Group], splitter: Splitter) -> Non
         wrong_axis = find_conflicting_axis(
             group.transformer, splitter.axis, axis_from_end
         )
-        # With another library's step, N-D data may become a table, so the axis is
-        # checked when the transformer is called.
+        # A transformer with another library's step may get N-D data reshaped to 2-D,
+        # which moves the channel axis. Its axis is checked when it is called instead.
         if wrong_axis is not None and has_only_normkit_steps(group.transformer):
             raise ValueError(
                 f"The member of the group {group.name!r} has "
@@ -165,9 +172,11 @@ def check_members_suit_split(groups: Sequence[Group], splitter: Splitter) -> Non
 
 
 def mask_values(transformer: BaseEstimator) -> Iterator[float]:
-    """Yield the ``mask_value`` of the transformer's first step, if that has one. For a
-    hybrid, yield those of its members, at any depth."""
+    """Yield the ``mask_value`` (the value that means padding) of the transformer's
+    first step, if it has one. For a MultiInputHybrid, yield those of the transformers
+    inside it, at any depth."""
     step = first_step(transformer)
+    # A PerSample or PerGroup has its mask_value on the scaler that it wraps.
     scaler = unwrap_scope(step)
     if isinstance(scaler, Strategy) and scaler.mask_value is not None:
         yield scaler.mask_value

@@ -143,16 +143,20 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         positions = sorted(members)
         triples = [(f"input_{index}", members[index], index) for index in positions]
         groups = [Group(name, index, member) for name, member, index in triples]
+        # The plan is the fitted state. framed=False says that the input is no data
+        # frame, and fixed=True that the statistics were given and not learned.
         plan = Plan(Schema(count), groups, keys=[*positions], framed=False, fixed=True)
         return cls(triples)._set_state(plan)
 
     @property
     def named_transformers_(self) -> Bunch:
         plan = self._fitted_state()
+        # keys is None after a fit on one array or frame. There is then one group, with
+        # one fitted transformer, for each name.
         if plan.keys is None:
             return Bunch(**{group.name: group.transformer for group in plan.groups})
-        # The fit was on a collection of inputs, such as a dict of arrays. Each named
-        # group then has a fitted clone for every input that it selects.
+        # The fit was on a collection such as a dict of arrays. A name then has a fitted
+        # clone for each array that it selects, under that array's key (group.location).
         clones: dict[str, dict[Hashable, BaseEstimator]] = {
             name: {} for name in self._group_names()
         }
@@ -163,6 +167,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     @property
     def input_transformers_(self) -> dict[Hashable, BaseEstimator]:
         plan = self._fitted_state()
+        # keys has the dict keys or tuple positions of the arrays in the fitted X. It is
+        # None if X was a single array or frame.
         if plan.keys is None:
             raise AttributeError(
                 "input_transformers_ exists after a fit on several inputs. For columns "
@@ -170,9 +176,11 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             )
         keys: Sequence[Hashable] = plan.keys
         if plan.fixed and plan.schema.width:
-            # A plan built from given statistics lists only the inputs that it scales.
-            # Its width is the number of all the inputs.
+            # The scalers were given their statistics, without a fit, and plan.keys
+            # lists only the positions that have a scaler. The schema's width is the
+            # length of the whole tuple.
             keys = range(plan.schema.width)
+        # Each group pairs one key (its location) with the transformer for it.
         groups = plan.get_input_groups(keys, self.remainder)
         return {group.location: group.transformer for group in groups}
 
@@ -228,7 +236,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         mask: Array = None,
         **params: Array,
     ) -> Self:
-        """Learn from one more batch. One with nothing to count changes nothing.
+        """Learn from one more batch. A batch without usable values changes nothing.
 
         Parameters
         ----------
@@ -242,6 +250,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         self._check_routed_params("partial_fit", params)
         data = Data(X, y, sample_weight, mask)
         with self._fit_transaction(X, y):
+            # whole=False says that more batches may follow. For lazy (Dask) data the
+            # new state comes as a task, which is computed here.
             state = self._update_state(self._state, data, whole=False, params=params)
             return self._set_state(compute_if_pending(state))
 
@@ -297,6 +307,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
             return self._apply_lazily("transform", source, mask, params)
         metadata = params | _routing.drop_none(mask=mask)
         data = split_as_fitted(plan, X, metadata, settings, "transform")
+        # A job is one transformer with the columns that it reads and writes, and a
+        # piece is the result of a job.
         jobs = plan.make_transform_jobs(data.splitter)
         pieces = apply_members("transform", data, jobs, settings)
         return self._wrap_output(data.splitter.join(pieces, plan.output_labels), X)
@@ -331,6 +343,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         if plan.keys is not None:
             # The fit was on a collection of inputs, such as a dict of arrays.
             if channels is None:
+                # If the statistics were given without a fit, the plan lists only the
+                # arrays that have a scaler. This extends it to all the arrays of X.
                 plan = self._get_plan_for_inputs(X)
             return invert_inputs(plan, X, metadata, channels, settings, self.remainder)
         source = as_container(X)
@@ -348,8 +362,9 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     ) -> Names:
         """The names of the result's columns or inputs.
 
-        Columns keep their names, unless their member makes other columns of them. They
-        then have the member's own, with ``group__`` in front of any that clash.
+        Columns keep their names, unless their transformer makes new columns, as an
+        encoder does. New columns have the names that the transformer gives them, and
+        a name that clashes gets its group's name and "__" in front.
 
         Parameters
         ----------
@@ -367,30 +382,36 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
                 _naming.rename_new_columns(group, input_names) for group in plan.groups
             ]
             return np.array(_naming.output_names(groups, input_names), dtype=object)
-        # The fit was on a collection of inputs, so each kept input gets one name.
+        # The fit was on a dict, a tuple or the like, whose keys or positions are
+        # plan.keys. Each of its arrays that is not dropped gets one name.
         names = input_names
         if input_features is None and all(isinstance(key, str) for key in plan.keys):
             # Inputs that have string keys are named by those keys.
             names = plan.kept_keys or input_names
         elif not plan.keeps_layout:
+            # Some arrays are dropped, so their names are left out.
             names = [input_names[plan.keys.index(key)] for key in plan.kept_keys]
         return np.array(names, dtype=object)
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """The metadata that it and its members ask for.
+        """Return the metadata that this estimator and its transformers ask for.
 
         Returns
         -------
         routing : MetadataRouter
         """
-        # Each method of the hybrid calls the member's method of the same name.
+        # Each method of this estimator calls the method of the same name on each of its
+        # transformers.
         calls = {method: (method,) for method in _METHODS}
         members = self._members_by_name()
         parts = {name: (member, calls) for name, member in members.items()}
         return _routing.build_router(self, parts)
 
     def get_params(self, deep: bool = True) -> dict[str, object]:
-        """The parameters; if ``deep``, each member too, and its own as name__param.
+        """Return the parameters.
+
+        With ``deep``, they include each transformer under its name, and that
+        transformer's own parameters as ``name__param``.
 
         Parameters
         ----------
@@ -413,8 +434,10 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     # Parameters ---------------------------------------------------------------------
 
     def _set_params(self, params: dict[str, Array]) -> None:
-        """Set parameters, among which the name of a group replaces its whole member."""
-        # Groups and members are replaced first, so that nested keys reach the new ones.
+        """Set parameters. As in a ColumnTransformer, a key may be the name in a (name,
+        transformer, selector) triple, and then replaces that transformer."""
+        # Transformers are replaced first, so that a key "name__param" reaches the new
+        # transformer.
         if "transformers" in params:
             self.transformers = params.pop("transformers")
         triples = self._triples()
@@ -463,8 +486,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         return {f"the group {name!r}": member for name, member in members.items()}
 
     def _check_routed_params(self, method: str, params: Metadata) -> None:
-        """Raise if a method got extra keywords while metadata routing is off, or ones
-        that no member has requested."""
+        """Raise if a method got extra keywords while scikit-learn's metadata routing is
+        off, or keywords that none of the inner transformers has requested."""
         if params:
             _sklearn.refuse_unrouted(params, self, method)
             _routing.check_requested(self, method, params)
@@ -488,7 +511,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         and X wrapped so that it can be cut into those parts.
 
         If the given ``plan`` has already seen data, it is kept and X is checked against
-        it. Otherwise a new one is made, by resolving the selectors on X.
+        it. Otherwise a new one is made from the user's (name, transformer, columns)
+        triples.
         """
         if plan is not None and plan.schema.has_data:
             return plan, split_as_fitted(plan, X, metadata, settings, "partial_fit")
@@ -504,21 +528,24 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         whole: bool,
         params: Metadata = NO_METADATA,
     ) -> Plan | Pending[Plan]:
-        """Return the fitted state after one more batch, or a task for it if X is lazy.
+        """Return the fitted state after one more batch. For lazy (Dask) data the result
+        may be a pending task that computes that state.
 
         ``state`` is None before the first batch, ``whole`` says that this batch is all
-        the data, and ``params`` is the routed metadata.
+        the data, and ``params`` has the keywords for metadata routing.
         """
         settings = self._make_settings()
         has_lazy_part = _lazy.holds_lazy_data(data.X)
         if state is not None and has_lazy_part:
-            # The state may be pickled for a cluster, and the pickle of a finished fit
-            # would leave out the quantile summaries.
+            # The state may be pickled for a cluster. A scaler whose fit is flagged as
+            # finished is pickled without the training values that it keeps for
+            # quantiles, and those are needed to go on fitting.
             state = state.mark_members(finished=False)
         source = as_container(data.X)
         if source.lazy:
-            # X is a single lazy array or frame. channel_axis is checked on it first, so
-            # that an error shows its shape and not that of the empty stand-in below.
+            # X is a single lazy array or frame. Its columns are assigned to the
+            # transformers on in_memory_part, a stand-in without rows. axes() is called
+            # only to raise for a bad channel_axis, with the real shape in the message.
             source.axes(self.channel_axis)
             plan, _ = self._plan_and_split(state, source.in_memory_part, {}, settings)
             return _lazy.fit_chunks(plan, source, data, params, settings)
@@ -533,21 +560,26 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
 
     def _fit(self, data: Data, params: Metadata = NO_METADATA) -> None:
         """Fit anew on all the data, with the routed metadata in ``params``."""
+        # None is the earlier state, and whole=True says that no more batches follow.
+        # For lazy (Dask) data the new state comes as a task, which is computed here.
         self._set_state(
             compute_if_pending(
                 self._update_state(None, data, whole=True, params=params)
             )
         )
-        # On data in memory, each member's own fit has checked that it had enough.
+        # On data in memory, each transformer's own fit has already checked that it had
+        # enough samples. A lazy fit goes chunk by chunk, and has not.
         if _lazy.holds_lazy_data(data.X):
             self._check_enough_data()
 
     def _fit_transform(self, data: Data, params: Metadata = NO_METADATA) -> Array:
-        """Fit anew and return the transformed data, through each member's own
-        ``fit_transform``, which may differ on purpose, as TargetEncoder's does."""
+        """Fit anew and return the transformed data. Each inner transformer's own
+        ``fit_transform`` is used, since it may differ on purpose from ``fit`` followed
+        by ``transform``, as TargetEncoder's does."""
         is_lazy = _lazy.holds_lazy_data(data.X)
         if is_lazy or overrides(self, "fit", "partial_fit", "transform"):
-            # Lazy data takes two passes, and a subclass's methods must not be skipped.
+            # Call fit and then transform: lazy (Dask) data needs two passes anyway, and
+            # a subclass's own methods must not be skipped.
             fit_params = _routing.select_metadata(self, "fit", params)
             transform_params = _routing.select_metadata(self, "transform", params)
             fit: Callable[..., Self] = self.fit
@@ -557,13 +589,16 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         with self._fit_transaction(data.X, data.y):
             settings = self._make_settings()
             metadata = {**params, **data.keyword_arguments}
+            # The plan says which transformer gets which part of X, and is the fitted
+            # state. The pieces are the transformed parts.
             plan, parts = self._plan_and_split(None, data.X, metadata, settings)
             plan, pieces = fit_members(plan, parts, data.y, settings, "fit_transform")
             result = parts.splitter.join(pieces, plan.output_labels)
             return self._set_state(plan)._wrap_output(result, data.X)
 
     def _check_enough_data(self) -> None:
-        """Raise or warn if all the data has come, and some member had too little."""
+        """Raise or warn if some transformer has had too little data. This is called
+        once all the data has come."""
         if self._state is None or not self._state.schema.has_data:
             raise nothing_to_fit_error(self._name)
         for member in self._state.make_members(self.channel_axis):
@@ -597,7 +632,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
                 step._check_can_stream()
 
     def _check_mergeable(self, other: Self) -> None:
-        """Raise unless both hybrids have the same groups, and their members merge."""
+        """Raise unless both estimators divide X among their transformers in the same
+        way, and each pair of corresponding transformers can be merged."""
         check_plans_can_merge(
             self._mergeable_state(),
             other._mergeable_state(),
@@ -608,7 +644,8 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     def _merge_unchecked(self, other: Self) -> Self:
         """Return a new estimator that is as if fitted on the data of both. The caller
         has checked that they are compatible."""
-        # When nested in another hybrid, either may not have seen any data yet.
+        # As a transformer inside another MultiInputHybrid, either estimator may not
+        # have seen any data yet.
         if other._state is None:
             return self._shallow_copy()
         if self._state is None:
@@ -625,9 +662,10 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
     def _get_plan_for_inputs(self, X: Array) -> Plan:
         """Return the plan, which says which fitted transformer gets which part of X.
 
-        A "fixed" plan was built from given statistics and has seen no data, so it may
-        not list every input. X must then be a collection of the expected number of
-        arrays, and a plan is made that covers them all.
+        That is normally the fitted state itself. But if the scalers were given their
+        statistics without a fit (``plan.fixed``), the state lists only the arrays that
+        have a scaler. X must then be a tuple or the like of the expected length, and a
+        plan is made that covers all its arrays.
         """
         plan = self._fitted_state()
         if not plan.fixed:
@@ -638,6 +676,7 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
                 "X is a single array, but this hybrid scales several inputs. Pass them "
                 "as a tuple; or one as (X,)."
             )
+        # The width is the expected number of arrays, or None if any will do.
         if plan.schema.width not in (None, len(inputs)):
             raise ValueError(
                 f"X has {len(inputs)} inputs, but this hybrid expects "
@@ -655,7 +694,11 @@ class MultiInputHybrid(StreamingTransformer[Plan]):
         **options: Array,
     ) -> Array:
         """Return the lazy result of "transform" or "inverse_transform" on each chunk of
-        ``source``. That method gets the ``options``; routed ``params`` are refused."""
+        ``source``, which wraps a Dask-backed X.
+
+        ``options`` are keywords for that method, such as ``channels``. ``params`` are
+        the keywords for metadata routing, and any of those is an error on lazy data.
+        """
         _lazy.check_members_take_chunks(
             self._fitted_state(), params, self._make_settings()
         )

@@ -28,8 +28,8 @@ from sklearn_normkit.compose.members._parts import as_series
 def invert_channels(
     plan: Plan, X: Array, metadata: Metadata, channels: Array, settings: Settings
 ) -> tuple[Array, Names | None]:
-    """Return the inverse transform of one array or frame, and the names of its columns
-    if X is a frame, or else None.
+    """Return the inverse transform of one array or frame by the fitted state ``plan``,
+    and the names of the result's columns if X is a frame, or else None.
 
     ``channels`` names or numbers the columns of the transform's result that X holds;
     None means all of them. A single column may come as a 1-D array or a series.
@@ -54,9 +54,11 @@ def invert_channels(
     data = split_data(table, metadata, settings, keep_frames=plan.framed)
     splitter = data.splitter
     plan.schema.check_same_device(splitter.like, settings.owner, "inverse_transform")
+    # A job is one transformer with the columns that it reads and writes.
+    # restored_columns has the position in the fitted X of each column of the result.
     jobs, restored_columns = make_inverse_jobs(plan.groups, chosen)
-    # A frame that has all the columns, with names, may have them in any order. Any
-    # other X is read by position.
+    # After a fit on a frame (plan.framed), a frame with named columns may have them in
+    # any order, unless channels was given. Any other X is read by position.
     has_names = any(isinstance(label, str) for label in splitter.labels or ())
     output_names = output_schema.feature_names
     if chosen is None and has_names and plan.framed and output_names is not None:
@@ -70,7 +72,8 @@ def invert_channels(
     labels = None
     if any(job.group.names is not None for job in jobs):
         # A transformer such as an encoder renamed its columns, so the result cannot
-        # take its labels from X.
+        # take its labels from X. other_labels has the fitted labels if not all are
+        # strings.
         fitted_labels = plan.schema.other_labels or input_names
         labels = [fitted_labels[column] for column in restored_columns]
     pieces = apply_members("inverse_transform", data, jobs, settings)
@@ -119,8 +122,9 @@ def invert_inputs(
         data.splitter.like, settings.owner, "inverse_transform"
     )
 
-    # Inputs that have only positions, as in a tuple, are matched in order, if the user
-    # chose channels or the fit was by position too. Otherwise the keys must match.
+    # If X is a tuple or the like, its arrays are paired in order with fitted_keys,
+    # provided that the user chose channels or that the fit was on a tuple too: with
+    # channels=["b", "a"], X[0] is "b". Otherwise X must have exactly the fitted keys.
     keys_in_X: Sequence[Hashable] = data.splitter.keys or [None]
     is_numbered = keys_in_X == list(range(len(fitted_keys)))
     is_positional = is_numbered and multi_input.collection_kind(X) != "dict"
@@ -140,10 +144,12 @@ def invert_inputs(
 def _read_transformed(
     X: Array, output_schema: Schema, chosen: list[int] | None, channel_axis: int
 ) -> Array:
-    """Return X as an array, unless it is a frame or a DataArray of two or more axes.
+    """Return the X of an inverse transform as an array. A data frame, or a DataArray of
+    two or more axes, is returned as it is, to keep its labels.
 
-    Raise if such a DataArray's labels are not those of the transform's result, which
-    ``output_schema`` describes. ``chosen`` lists the columns in X; None means all.
+    Raise if the DataArray's labels differ from those of the forward transform's result,
+    which ``output_schema`` describes. ``chosen`` lists the columns of that result that
+    X holds; None means all.
     """
     if is_data_array(X) and X.ndim > 1:
         axis = Axes.from_shape(X.shape, channel_axis).column_axis
@@ -155,27 +161,31 @@ def _read_transformed(
 
 
 def _make_output_schema(plan: Plan) -> Schema:
-    """Return the schema of the transform's result, which is what the inverse takes."""
+    """Return the number and the labels of the columns that the transform gives, and
+    that the inverse therefore takes. ``plan`` is the fitted state."""
     if plan.keeps_layout:
+        # No column is dropped or made, so the result has the columns of the fitted X.
         return plan.schema
     labels: ColumnLabels = plan.output_labels
     if labels is None:
         # No transformer makes new columns, so the result has the fitted ones that are
-        # not dropped. other_labels holds labels that are not all strings.
+        # not dropped. other_labels has the fitted labels if not all are strings.
         fitted_labels = plan.schema.other_labels or plan.names_in
         kept = sorted(column for group in plan.kept_groups for column in group.location)
         labels = [fitted_labels[column] for column in kept]
+    # The result has labels only if the fit was on a data frame (plan.framed).
     return Schema.from_labels(len(labels), labels if plan.framed else None)
 
 
 def _find_sources_by_name(
     jobs: list[Job], output_names: list[str], splitter: Splitter
 ) -> list[Job]:
-    """Return the jobs with each ``source`` changed to the positions of its columns in
-    the frame that ``splitter`` wraps, which may have them in any order.
+    """Return the jobs with each ``source`` changed from positions in ``output_names``
+    to the positions of the same names in the frame that ``splitter`` wraps.
 
-    On entry, the sources are positions in ``output_names``. The mapping is also stored
-    in the splitter.
+    A job is one transformer's work, and ``source`` lists the columns that it reads.
+    With the names ["a", "b"] and a frame of ["b", "a"], the source [0] becomes [1]. The
+    mapping is also stored in the splitter.
     """
     needed = [(job.group, job.source) for job in jobs]
     labels = splitter.labels or []
@@ -184,8 +194,9 @@ def _find_sources_by_name(
 
 
 def _resolve_input_keys(plan: Plan, channels: Array) -> Sequence[Hashable]:
-    """Return the keys (dict keys or tuple positions) of the fitted inputs that the
-    user's ``channels`` picks by name or by position."""
+    """Return the keys of the arrays that the user's ``channels`` picks, by name or by
+    position, after a fit on a dict or a tuple of arrays. A tuple's keys are its
+    positions. ``plan`` is the fitted state."""
     keys: Sequence[Hashable]
     if plan.keys is not None and not plan.fixed:
         kept_keys = plan.kept_keys
@@ -195,8 +206,9 @@ def _resolve_input_keys(plan: Plan, channels: Array) -> Sequence[Hashable]:
         positions = resolver.resolve(channels, X=None, subject="channels")
         keys = [kept_keys[position] for position in positions]
     else:
-        # A fixed plan was built from given statistics, without data. Its keys are
-        # positions, and its width, the number of inputs, is None if any will do.
+        # The scalers were given their statistics without a fit (plan.fixed), so the
+        # arrays are known only by position. The schema's width is their number, or None
+        # if any number will do, and then no position is too large.
         n_inputs = plan.schema.width or sys.maxsize
         keys = names.channel_indices(channels, n_inputs, None)
         if plan.schema.width is None and np.min(channels) < 0:

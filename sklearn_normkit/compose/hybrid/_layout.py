@@ -35,14 +35,18 @@ def keeps_layout(groups: Sequence[Group]) -> bool:
 
 
 def output_positions(groups: Sequence[Group]) -> list[list[int]]:
-    """Return the positions of each group's columns or channels in the result.
+    """Return, for each group (some columns of X and their transformer), the positions
+    of its output columns in the result.
 
     Columns keep their order in X, and dropped ones leave no gap. The new columns that a
     transformer makes (``group.names``) stand together, where its leftmost input column
-    stood.
+    stood. If X has three columns and an encoder makes two of column 1, the encoder gets
+    the positions [1, 2], and the other columns get 0 and 3.
     """
     if keeps_layout(groups):
         return [group.location for group in groups]
+    # Each output column gets the key (position in X, index among the new columns). Its
+    # rank among all the keys is its position in the result.
     sort_keys: list[list[SortKey]] = []
     for group in groups:
         if group.names is not None:
@@ -58,10 +62,12 @@ def output_positions(groups: Sequence[Group]) -> list[list[int]]:
 def make_inverse_jobs(
     groups: Sequence[Group], chosen: Sequence[int] | None
 ) -> tuple[list[Job], list[int]]:
-    """Work out which columns each group's inverse transform reads and writes.
+    """Work out which columns each group's inverse transform reads and writes. A group
+    is some columns of the fitted X and their transformer.
 
-    Return a job for each group that has columns in the array to invert, and the
-    position in the fitted X of each column of the inverse's result.
+    Return a Job (the group, the columns to read, the columns to write) for each group
+    that has columns in the array to invert. Also return the position in the fitted X of
+    each column of the inverse's result.
 
     ``chosen`` lists the columns of the transform's result that the array holds, and the
     inverse keeps their order. If it is None, the array holds them all, and the inverse
@@ -72,8 +78,9 @@ def make_inverse_jobs(
     sort_keys: list[list[SortKey]] = []
     keys_and_columns: list[tuple[SortKey, int]] = []
     for group, outputs in zip(groups, output_positions(groups), strict=True):
-        # "outputs" are the group's positions in the transform's result, "present"
-        # indexes those that the array holds, and "source" is where it holds them.
+        # Say that the group makes the columns outputs=[2, 3, 4], and chosen=[4, 0, 2].
+        # The array then holds the group's first and third, so present=[0, 2], and it
+        # holds them in its columns source=[2, 0].
         present = list(range(len(outputs)))
         source = outputs
         if chosen:
@@ -88,15 +95,18 @@ def make_inverse_jobs(
             subset = Subset(present, len(outputs))
         columns = _restored_columns(group, subset)
 
-        # The sort keys set the order of the restored columns in the result.
+        # Each restored column gets a sort key (place, tie-breaker). Its rank among the
+        # keys of all the groups is its position in the result.
         if not chosen:
-            # They get their order in the fitted X.
+            # The columns get the order that they had in the fitted X.
             group_keys = [(column, 0) for column in columns]
         elif group.names is None:
-            # Each stands where its transformed column stands in the array.
+            # The transformer maps columns one to one, so each restored column stands
+            # where its transformed column stands in the array.
             group_keys = [(position, 0) for position in source]
         else:
-            # They do not map one to one, so all go where the first source column is.
+            # The transformer made new columns, as an encoder does, so all the restored
+            # columns go where the leftmost of those stands.
             leftmost = min(source)
             group_keys = [(leftmost, column) for column in columns]
         # The targets are known only once every group has its sort keys.
@@ -112,8 +122,13 @@ def make_inverse_jobs(
 
 
 def _restored_columns(group: Group, subset: Subset | None) -> list[int]:
-    """Return the fitted positions of the columns that a group's inverse gives back from
-    a ``subset`` of its outputs, or from all of them if that is None."""
+    """Return the positions in the fitted X of the columns that the inverse of
+    ``group.transformer`` gives back.
+
+    ``subset.channels`` indexes the transformer's output columns that are inverted; a
+    ``subset`` of None means all. ``group.location`` has the positions of its input
+    columns in the fitted X.
+    """
     if subset is None:
         return group.used_columns
     if group.names is not None:

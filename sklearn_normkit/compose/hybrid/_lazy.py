@@ -37,7 +37,8 @@ def holds_lazy_data(X: Array) -> bool:
 
 
 def check_members_take_chunks(plan: Plan, params: Metadata, settings: Settings) -> None:
-    """Raise unless every transformer in the plan can work on the chunks of a lazy X.
+    """Raise unless every transformer in the fitted state ``plan`` can work on the
+    chunks of a lazy (Dask) X.
 
     Each must be from this package. None may depend on scikit-learn's metadata routing,
     which may be off in the workers. So ``params``, the extra keywords to route, must be
@@ -63,12 +64,12 @@ def check_members_take_chunks(plan: Plan, params: Metadata, settings: Settings) 
 def fit_chunks(
     plan: Plan, source: Container, data: Data, params: Metadata, settings: Settings
 ) -> Plan | Pending[Plan]:
-    """Return the fitted state ``plan``, updated with the lazy array or frame
-    ``source``; or a pending task that computes it.
+    """Return ``plan``, the fitted state of a MultiInputHybrid, updated with the lazy
+    (Dask) array or frame ``source``; or a pending task that computes it.
 
     Fresh clones of the transformers are fitted on each chunk, and those fits are merged
-    in a tree. ``data`` has the weights and the mask. ``params`` holds any other
-    keywords, and is only there to be refused.
+    in a tree. ``data`` has the weights and the mask. ``params`` has the keywords for
+    metadata routing, and any of those is an error on lazy data.
     """
     check_members_take_chunks(plan, params, settings)
     for member in plan.make_members(settings.channel_axis):
@@ -77,6 +78,7 @@ def fit_chunks(
 
     def fit_chunk(chunk: Container, chunk_data: Data) -> Plan:
         """Return a plan that is fitted on this chunk alone."""
+        # A chunk is already loaded, so its in_memory_part is all of its data.
         split_chunk = split_data(
             chunk.in_memory_part,
             chunk_data.keyword_arguments,
@@ -85,6 +87,7 @@ def fit_chunks(
         )
         splitter = split_chunk.splitter
         if plan.schema.feature_names is not None and splitter.labels is not None:
+            # Find the fitted columns in this chunk by their names.
             match_to_plan(plan, splitter, settings.owner)
         chunk_plan, _ = fit_members(
             unfitted_plan, split_chunk, y=None, settings=settings, method="partial_fit"
@@ -94,8 +97,8 @@ def fit_chunks(
     def merge(first: Plan, second: Plan) -> Plan:
         return merge_plans(first, second, settings)
 
-    # in_memory_part has the columns of X but no rows. A trial on it raises errors
-    # before the long pass over the data.
+    # The in_memory_part of the lazy source has the columns of X but no rows. A trial
+    # fit on it raises errors before the long pass over the data.
     fit_chunk(source, Data(source.in_memory_part))
     axes = source.axes(settings.channel_axis)
     plan_of_chunks = source.reduce(Reduction[Plan](fit_chunk, merge), data, axes)
@@ -105,10 +108,11 @@ def fit_chunks(
 def fit_lazy_inputs(
     plan: Plan, data: SplitData, settings: Settings, *, whole: bool
 ) -> Plan | Pending[Plan]:
-    """Return the fitted state ``plan``, updated with a collection of arrays of which
-    some are lazy; or a pending task that computes it.
+    """Return ``plan``, the fitted state of a MultiInputHybrid, updated with a dict or a
+    tuple of arrays of which some are lazy (Dask); or a pending task that computes it.
 
-    Inputs in memory are fitted at once. Each lazy one makes a task, and all the tasks
+    Each group of the plan pairs one array's key (``location``) with a transformer.
+    Arrays in memory are fitted at once. Each lazy one makes a task, and all the tasks
     run as one graph. ``whole`` says that this is all the data, as in ``fit``, and not
     one batch.
     """
@@ -123,6 +127,8 @@ def fit_lazy_inputs(
     tasks = {}
     for group in plan.groups:
         member = group.make_member(settings.channel_axis)
+        # A NativeMember wraps one of this package's transformers, so this skips
+        # "passthrough" and "drop".
         if isinstance(member, NativeMember):
             part, metadata = data.take_part(group.location)
             tasks[group.location] = member.learn_lazily(part, metadata, whole=whole)
@@ -148,22 +154,26 @@ def map_chunks(
     function: Callable[..., Array], source: Container, mask: Array, channel_axis: int
 ) -> Array:
     """Return the lazy result of ``function(chunk, mask=...)`` on each chunk of
-    ``source``. Every chunk holds all the channels, and their number may change."""
+    ``source``, which wraps a Dask-backed X. Every chunk holds all the channels, and the
+    function may return another number of channels than it gets."""
     # in_memory_part has the columns of X but no rows. A call on it shows how many
-    # channels the result has, and raises now if a mask is required but missing.
+    # channels the result has. It also raises now if the fit had a mask and this call
+    # has none; mask=True is a mask that hides nothing.
     empty_result = function(source.in_memory_part, mask=None if mask is None else True)
 
     def apply_to_chunk(chunk: Container, chunk_mask: Array, channels: object) -> Array:
         """Apply the function. ``channels`` is unused, as a chunk has them all."""
-        # True means that nothing is masked, and skips the check that was made above.
+        # The check for a missing mask was made above, so True is passed to skip it.
         return function(chunk.X, mask=True if chunk_mask is None else chunk_mask)
 
+    # This is the channel axis as a number from 0, or None if there is none.
     axis = source.axes(channel_axis).single_kept_axis if source.ndim > 1 else None
     result = source.map(apply_to_chunk, mask, axis, split_channels=False)
     # An xarray DataArray has map_blocks too, and is told apart by its dims.
     is_dask_array = hasattr(result, "map_blocks") and not hasattr(result, "dims")
     if axis is None or not is_dask_array:
         return result
+    # Dask assumes that the shape is unchanged, so tell it the new number of channels.
     return _declare_width(result, axis, empty_result.shape[axis])
 
 
@@ -185,8 +195,8 @@ def _return_unchanged(chunk: Array) -> Array:
 
 
 def _refuse_foreign_member(member: Member) -> None:
-    """Raise if a member, or one nested in it, is from another library, since those
-    cannot work on Dask data."""
+    """Raise if the transformer in ``member``, or one nested in it, is from another
+    library than this one, since those cannot work on Dask data."""
     if isinstance(member, ForeignMember):
         raise member.dask_error()
     for inner in member.transformer._unfitted_members():

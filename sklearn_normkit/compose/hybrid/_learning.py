@@ -30,14 +30,16 @@ from sklearn_normkit.scalers import Strategy
 def fit_members(
     plan: Plan, data: SplitData, y: Array, settings: Settings, method: str
 ) -> tuple[Plan, list[Piece]]:
-    """Fit each group's transformer on its part of X, by the ``method`` "fit",
-    "partial_fit" or "fit_transform".
+    """Fit each transformer of a MultiInputHybrid on its part of X, by the ``method``
+    "fit", "partial_fit" or "fit_transform".
 
-    ``plan`` holds the groups, and is not changed. Return the fitted plan, and the
-    transformed parts for the caller to join; those are an empty list unless the method
-    is "fit_transform".
+    ``plan`` is the fitted state so far, and is not changed. Each of its groups pairs a
+    transformer with some columns of X, or with one array if X is a dict or a tuple.
+    Return the new plan, and the transformed parts for the caller to join; those are an
+    empty list unless the method is "fit_transform".
     """
     splitter = data.splitter
+    # If y is a DataArray, put it into the order of X's sample labels.
     if y is not None and not multi_input.is_xarray_dataset(splitter.original):
         y = align_samples(y, find_labelled_input(splitter.original), "y")
     data, has_weight = _validate_weights(data)
@@ -46,6 +48,7 @@ def fit_members(
 
     def fit_group(group: Group) -> tuple[Group, Array]:
         """Return the group with its member fitted, and what that member gave."""
+        # A group that is not active has "passthrough" or "drop" for a transformer.
         if not group.active:
             return group, None
         member = group.make_member(settings.channel_axis)
@@ -55,16 +58,17 @@ def fit_members(
         if isinstance(splitter, ChannelSplitter):
             group = _record_output_columns(plan, group, member, result, splitter)
         elif _has_several_columns(result):
-            # X is a collection of inputs. If this one is 1-D, the inverse must turn its
-            # several columns into a 1-D array again.
+            # X is a dict or a tuple of arrays. ``flat`` records that this array was
+            # 1-D, so that the inverse turns its several columns into a 1-D array again.
             group = group._replace(flat=has_one_axis(splitter.take_values(location)))
         return group, result
 
     n_jobs = limit_jobs_on_gpu(splitter.X, settings.n_jobs)
     groups_and_results = map_in_parallel(fit_group, plan.groups, n_jobs)
     fitted = plan._replace(groups=[group for group, _ in groups_and_results])
-    # partial_fit accepts a batch that is all NaN or masked, so the transformers must be
-    # asked whether they learned anything.
+    # Record that the estimator has had data, and on which device. partial_fit accepts a
+    # batch that is all NaN or masked, so there the transformers must be asked whether
+    # they learned anything.
     if has_weight and (method != "partial_fit" or members_have_data(fitted, settings)):
         fitted = fitted._replace(schema=fitted.schema.mark_has_data(splitter.like))
     if not fitted.keeps_layout and fitted.keys is None:
@@ -92,7 +96,7 @@ def members_have_data(plan: Plan, settings: Settings) -> bool:
 
 
 def nothing_to_fit_error(owner: str) -> ValueError:
-    """Return the error for a fit in which no value counted. It names ``owner``."""
+    """Return the error for a fit without a usable value. ``owner`` is a class name."""
     return ValueError(
         f"{owner} has nothing to fit: X has no samples, or every value is NaN, "
         "masked or has a sample_weight of zero."
@@ -107,8 +111,10 @@ def _validate_weights(data: SplitData) -> tuple[SplitData, bool]:
     if weight is None:
         return data, splitter.n_samples > 0
     if is_data_array(weight) and multi_input.is_xarray_dataset(splitter.X):
-        # The weights keep their labels, since the members match them by name.
+        # The weights stay a DataArray, since each transformer lines them up with its
+        # own variable of the Dataset by their labels.
         return data, bool((weight > 0).any())
+    # The weights are moved to the array library and the device of splitter.like.
     weight = read_weights(weight, splitter.n_samples, splitter.like).values
     has_weight = bool(devices.namespace(weight).any(weight > 0))
     shared_metadata = data.shared_metadata | {WEIGHT: weight}
@@ -118,11 +124,12 @@ def _validate_weights(data: SplitData) -> tuple[SplitData, bool]:
 def _fit_member(
     member: Member, data: SplitData, location: Location, y: Array, method: str
 ) -> tuple[Member, Array]:
-    """Fit a transformer on the columns or the input at ``location``. Return it fitted,
-    with its output: all rows for "fit_transform", and otherwise a few rows or None.
+    """Fit the transformer in ``member`` on the columns of X at ``location``, or on the
+    array with that key if X is a dict or a tuple. Return the fitted member and its
+    output: all rows for "fit_transform", and otherwise a few rows or None.
 
-    Scattered columns must be copied out of X. To save memory, a large copy is made and
-    fitted in blocks of rows, if that gives the same statistics.
+    Columns that no slice can pick must be copied out of X. To save memory, a large copy
+    is made and fitted in blocks of rows, if that gives the same statistics.
     """
     blocks = []
     if method != "fit_transform" and _streams_exactly(member.transformer):
@@ -132,8 +139,9 @@ def _fit_member(
         return member.learn(method, part, y, metadata)
     for rows in blocks:
         part, metadata = data.take_block(location, rows)
-        # Metadata routing must follow the requests for the method that the user called,
-        # not those for partial_fit. So it is done here, and is off for the call.
+        # scikit-learn's routing requests are set per method. Those for ``method``
+        # apply, not those for partial_fit, so the keywords are picked here and routing
+        # is turned off for the call.
         metadata = _routing.select_metadata(member.transformer, method, metadata)
         with config_context(enable_metadata_routing=False):
             member, _ = member.learn("partial_fit", part, y=None, metadata=metadata)
@@ -143,8 +151,8 @@ def _fit_member(
 
 
 def _streams_exactly(transformer: BaseEstimator) -> bool:
-    """Return whether ``partial_fit`` on runs of rows is sure to give what one call on
-    all the rows would."""
+    """Return whether calling ``partial_fit`` on one block of rows after another is sure
+    to give what one call on all the rows would."""
     return (
         isinstance(transformer, Strategy)
         and transformer._statistics_type().merges_exactly
@@ -155,16 +163,20 @@ def _streams_exactly(transformer: BaseEstimator) -> bool:
 def _record_output_columns(
     plan: Plan, group: Group, member: Member, result: Array, splitter: ChannelSplitter
 ) -> Group:
-    """Return the group with ``names`` set to the new columns that its fitted
-    transformer makes, or to None if each column keeps its place and its name.
+    """Return the group (some columns of X and their fitted transformer) with ``names``
+    set to the names of the new columns that the transformer makes, as an encoder does.
+    They are None if each column keeps its place and its name.
 
     ``result`` has some rows of the transformer's output, or is None if the fit gave
-    none. N-D data must keep its shape, so there the result is only checked.
+    none. ``member`` wraps the transformer, ``splitter`` wraps X, and ``plan`` has the
+    column names of X. N-D data must keep its shape, so its result is only checked.
     """
     is_scaler = isinstance(member.transformer, Strategy)
     n_columns = len(group.location)
-    # Without a result, only get_feature_names_out can tell the columns. It is not asked
-    # of a scaler, which keeps them, nor of an unfitted or third-party transformer.
+    # Without a result, only get_feature_names_out can tell the columns. There is no
+    # point in asking a scaler, which keeps its columns, or a transformer that has had
+    # no data. Another library's transformer (ForeignMember) lacks a result only if this
+    # batch taught it nothing.
     if result is None and (
         is_scaler or not member.has_data or isinstance(member, ForeignMember)
     ):

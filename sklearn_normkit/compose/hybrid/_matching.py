@@ -58,8 +58,9 @@ def _check_columns_by_position(plan: Plan, splitter: Splitter, owner: str) -> No
     assert isinstance(splitter, ChannelSplitter)
     # This compares the coordinates of an xarray DataArray.
     plan.schema.check_columns(splitter.original, splitter.axis)
-    # This compares the column labels of a frame. A PerSample scaler reads columns as
-    # time steps and not as channels, so their labels may then differ from the fit's.
+    # check_labels compares the column labels of a frame. A PerSample scaler reads the
+    # columns as time steps and not as channels. With such a scaler, labels that are not
+    # strings, such as dates, may differ from the fitted ones.
     are_channels = True
     if splitter.labels:
         are_channels = not any(
@@ -70,19 +71,21 @@ def _check_columns_by_position(plan: Plan, splitter: Splitter, owner: str) -> No
 
 
 def _match_inputs(plan: Plan, splitter: Splitter) -> None:
-    """Raise unless the new data in ``splitter`` has the same inputs as the fit.
+    """Raise unless the new X in ``splitter`` has the same inputs as the fit, which
+    ``plan`` records. Inputs are the arrays in a dict or a tuple, known by key or
+    position.
 
-    Inputs are the arrays in a dict or a tuple, known by key or position. Any DataArray
-    whose order of dimensions and labels ``plan`` has recorded is put back into that
-    order.
+    If the fit recorded the order of a DataArray's dimensions and labels, the splitter
+    is changed to give that input in the recorded order.
     """
     # The key None stands for a single array or frame.
     present_keys = splitter.keys or [None]
     fitted_keys = plan.keys or [None]
-    # An input that the hybrid drops may be missing, if it is known by name.
+    # An input whose transformer is "drop" may be missing, if it is known by name.
     dropped_and_missing = set(fitted_keys) - {*plan.kept_keys, *present_keys}
     excused_keys = {key for key in dropped_and_missing if isinstance(key, str)}
     required_keys = [key for key in fitted_keys if key not in excused_keys]
+    # This only changes the wording of the error.
     involves_frame = plan.framed or splitter.labels is not None
     multi_input.check_input_keys(present_keys, required_keys, framed=involves_frame)
     if isinstance(splitter, InputSplitter):

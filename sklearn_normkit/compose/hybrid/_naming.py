@@ -46,12 +46,13 @@ def output_names(groups: Sequence[Group], input_names: Sequence[str]) -> list[st
 def find_new_column_names(
     group: Group, input_names: Sequence[str], result: Array
 ) -> list[str] | None:
-    """Return the names of the new columns that a group's fitted transformer makes; None
-    if it maps columns one to one, so that they keep their places and names.
+    """Return the names of the new columns that ``group.transformer`` makes, as an
+    encoder does; None if it maps columns one to one, so that they keep their places and
+    names.
 
-    ``input_names`` are those of the group's own columns. ``result`` has some rows of
-    their transform, or is None, in which case ``get_feature_names_out`` tells the
-    number of columns.
+    ``input_names`` are the names of the columns that it was fitted on. ``result`` has
+    some rows of its output. If that is None, ``get_feature_names_out`` tells the number
+    of output columns.
     """
     width = None if result is None else result.shape[1]
     member_names = _ask_for_feature_names(group.transformer, input_names, width)
@@ -71,8 +72,12 @@ def find_new_column_names(
 
 
 def rename_new_columns(group: Group, input_names: Sequence[str]) -> Group:
-    """Return the group with the names that its new columns would have, if the columns
-    of X were called ``input_names`` instead of what they were called in the fit."""
+    """Return the group (some columns of X and their transformer) with the output names
+    that it would have if the columns of X were called ``input_names``.
+
+    For a one-hot encoder, "x0_red" becomes "color_red" if column 0 is now "color".
+    ``group.names`` is None if the transformer makes no new columns.
+    """
     if group.names is None:
         return group
     group_inputs = [input_names[column] for column in group.location]
@@ -81,8 +86,10 @@ def rename_new_columns(group: Group, input_names: Sequence[str]) -> Group:
 
 
 def _unprefixed_names(group: Group, input_names: Sequence[str]) -> list[str]:
-    """Return the names of a group's output columns, before clashes are solved."""
+    """Return the names of the columns that a group (some columns of X and their
+    transformer) puts into the result, before a clashing name gets a prefix."""
     if group.names is not None:
+        # The transformer makes new columns, as an encoder does.
         return group.names
     if group.dropped:
         return []
@@ -114,7 +121,9 @@ def _ask_for_feature_names(
 def _check_same_order(
     group: Group, input_names: Sequence[str], member_names: list[str] | None
 ) -> None:
-    """Raise if a member's output columns are its input columns in another order."""
+    """Raise if a transformer's output names, ``member_names``, are its ``input_names``
+    in another order. None means that the output names are unknown. ``group`` is only
+    for the message."""
     if member_names is None or member_names == list(input_names):
         return
     if sorted(member_names) == sorted(input_names):
@@ -137,7 +146,8 @@ def _mixes_columns(
     ``member_names`` are the names of its outputs, or None if it has none.
     """
     for step in iter_steps(transformer):
-        # A nested MultiInputHybrid's state says whether it drops or adds columns.
+        # Only the fitted state of a MultiInputHybrid has keeps_layout, which is False
+        # if it drops columns or makes new ones.
         state = getattr(step, "_state", None)
         if not getattr(state, "keeps_layout", True):
             return True

@@ -41,8 +41,12 @@ class Plan(NamedTuple):
 
     @classmethod
     def from_groups(cls, groups: list[Group], splitter: Splitter) -> Self:
-        """Return a plan of unfitted groups, with a schema that records the size and the
-        labels of the splitter's X, for later data to be checked against."""
+        """Return the state of a MultiInputHybrid before its transformers are fitted.
+
+        Each group pairs a part of X with a transformer, and ``splitter`` wraps X. The
+        schema records the size and the labels of X, for later data to be checked
+        against.
+        """
         check_members_suit_split(groups, splitter)
         schema = Schema.from_labels(splitter.width, splitter.labels)
         if isinstance(splitter, ChannelSplitter):
@@ -53,8 +57,9 @@ class Plan(NamedTuple):
                 splitter.original
             )
         else:
-            # X is a collection of inputs. Other libraries' transformers ignore labels,
-            # so the order of their inputs' dimensions and labels is recorded for them.
+            # X is a dict or a tuple of arrays. Another library's transformer reads a
+            # DataArray by position, so the order of its dimensions and labels (its
+            # arrangement) is recorded, to put later data into the same order.
             positional_inputs = {
                 group.location: splitter.take_values(group.location)
                 for group in groups
@@ -71,7 +76,12 @@ class Plan(NamedTuple):
 
     @property
     def output_locations(self) -> list[Location]:
-        """For each group, its positions in the result, or the key of its input."""
+        """For each group (a part of X and its transformer), where its output goes.
+
+        That is a list of column positions in the result if X was one array or frame
+        (``keys`` is None). If X was a dict or a tuple, it is the key of the group's
+        array.
+        """
         if self.keys is None:
             return _layout.output_positions(self.groups)
         return [group.location for group in self.groups]
@@ -103,20 +113,24 @@ class Plan(NamedTuple):
 
     @property
     def output_labels(self) -> ColumnLabels:
-        """The labels of a resulting frame; None if every column keeps its label."""
+        """The column labels of the transform's result; None if no transformer makes new
+        columns (``group.names``), so that the labels of X serve."""
         if all(group.names is None for group in self.groups):
             return None
         return _naming.output_names(self.groups, self.names_in)
 
     def make_members(self, channel_axis: int) -> list[Member]:
-        """Return the member of each group that has a transformer."""
+        """Return each group's transformer in a ``Member``, the adapter through which it
+        is called. Groups that have "passthrough" or "drop" instead are left out."""
         return [
             group.make_member(channel_axis) for group in self.groups if group.active
         ]
 
     def make_transform_jobs(self, splitter: Splitter) -> list[Job]:
-        """Return, for each group that is not dropped, where its part lies in the
-        splitter's X and where its result goes."""
+        """Return a Job for each group (a part of X and its transformer) that is not
+        dropped. It says where that part lies in the X that ``splitter`` wraps, whose
+        columns may have moved since the fit, and where its output goes in the result.
+        """
         return [
             Job(group, splitter.locate(group.location), target)
             for group, target in zip(self.groups, self.output_locations, strict=True)
@@ -126,11 +140,12 @@ class Plan(NamedTuple):
     def get_input_groups(
         self, keys: Sequence[Hashable], remainder: BaseEstimator
     ) -> list[Group]:
-        """Return the group that handles each input, given the inputs' keys or
-        positions.
+        """Return the group (a name, a key and a transformer) for each of the ``keys``,
+        which are dict keys or tuple positions of arrays in X.
 
-        A plan that was built from given statistics lists only the inputs that it
-        scales. Any other input gets a new group, with ``remainder`` as its transformer.
+        If the scalers were given their statistics without a fit, only the arrays that
+        have a scaler have a group. Any other key gets a new group, with ``remainder``
+        as its transformer.
         """
         listed = {group.location: group for group in self.groups}
         return [listed.get(key) or Group("remainder", key, remainder) for key in keys]
@@ -138,10 +153,12 @@ class Plan(NamedTuple):
     def get_output_indices(
         self, group_names: Sequence[str]
     ) -> dict[str, slice | list[Hashable]]:
-        """Return where the result has the columns or inputs of each named group.
+        """Return, by the name of each transformer's group, where its output lies in the
+        result.
 
-        Columns come as a slice if they are side by side, and otherwise as a list of
-        positions. Inputs come as a list of keys.
+        For one array or frame, that is a slice if the columns are side by side, and
+        otherwise a list of positions. For a dict or a tuple of arrays, it is a list of
+        keys.
         """
         indices: dict[str, list[Location]] = {name: [] for name in group_names}
         for group, target in zip(self.groups, self.output_locations, strict=True):
@@ -185,8 +202,9 @@ class Plan(NamedTuple):
 
 
 def _copy_and_mark(transformer: BaseEstimator, *, finished: bool) -> BaseEstimator:
-    """Return a copy of a transformer or Pipeline, with ``finished`` set on this
-    package's steps. If it has no such step, it is returned without a copy.
+    """Return a copy of a transformer or Pipeline, in which this package's learning
+    steps are told whether their fit is ``finished``. A model without such a step is
+    returned without a copy.
 
     A finished step is pickled without the training values that it keeps for quantiles.
     """

@@ -116,7 +116,9 @@ class SelectorResolver:
         """Return the position, from 0, that one name or one integer stands for.
 
         With ``by_label``, an integer is looked up as a label, and is not a position.
+        ``subject`` starts any error message.
         """
+        # A tuple can be a single label, as in a pandas MultiIndex.
         if self._is_tuple_label(item):
             return self._position_by_label[item]
         if isinstance(item, tuple):
@@ -146,6 +148,8 @@ class SelectorResolver:
             available = f"X has the {self._noun}s {format_short_list(self._labels)}"
         hint = ""
         if item in self._position_by_label:
+            # The item is an integer label of X, but was read as a position, which is
+            # out of range.
             hint = " An integer means a position."
         return ValueError(
             f"{subject} selects the {self._noun} {item!r}, which does not exist: "

@@ -37,7 +37,8 @@ class SplitData(NamedTuple):
         return self.splitter.take_values(location), metadata
 
     def take_block(self, location: Location, rows: slice) -> tuple[Array, Metadata]:
-        """Return a run of rows of one part of X, and the metadata of those rows."""
+        """Return the ``rows`` of the columns of X at ``location``, and the weights,
+        masks and other metadata of those rows."""
         metadata = take_metadata(self.shared_metadata, rows, self.splitter.n_samples)
         metadata |= self.splitter.take_masks(location, rows)
         return self.splitter.take_values(location, rows), metadata

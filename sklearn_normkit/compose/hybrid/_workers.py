@@ -24,7 +24,8 @@ def map_in_parallel(
     """
     if len(items) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
         return [function(item) for item in items]
-    # These settings belong to the calling thread, so each worker must be given them.
+    # scikit-learn's config, and whether sample weights may be imitated by repeating
+    # rows, are set per thread. So each worker must be given the caller's settings.
     config = get_config()
     allows_repeated_rows = may_repeat_rows()
 
@@ -52,10 +53,12 @@ class _LosslessPickle(Generic[T]):
         self.content = content
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
-        """Pickle the content with all its state, including the quantile summaries that
-        a model saved to a file leaves out."""
+        """Pickle the content with all its state, including the training values that a
+        scaler keeps for quantiles and that an ordinary pickle leaves out."""
         # joblib's wrapper uses cloudpickle, so that members may hold lambdas.
         wrapped = joblib.wrap_non_picklable_objects([self.content], keep_wrapper=False)
+        # This context tells the scalers that the pickle is not for a file, so that they
+        # keep those values.
         with pickling_in_memory():
             return _unpickle_content, (pickle.dumps(wrapped),)
 

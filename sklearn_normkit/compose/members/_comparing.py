@@ -20,9 +20,9 @@ _PICKLE_PROTOCOL = 4
 def have_same_stateless_steps(first: BaseEstimator, second: BaseEstimator) -> bool:
     """Return whether two models have the same steps that learn nothing, in order.
 
-    Steps are equal if their classes and parameters are, and frozen ones if what they
-    have fitted is too. Those that learn are not compared, since they check each other
-    when they merge.
+    Two steps are the same if their classes and parameters are. For a FrozenEstimator,
+    the fitted attributes must be the same too. Steps that learn become None, so that
+    only their places are compared: they check each other when they merge.
     """
     first_steps = [None if learns(step) else step for step in pipeline_steps(first)]
     second_steps = [None if learns(step) else step for step in pipeline_steps(second)]

@@ -104,8 +104,10 @@ class ForeignMember(Member):
             )
             with self._name_member_in_errors():
                 for step, other_step in pairs:
-                    # The step is changed in place, since a Pipeline may hold it.
+                    # merge returns a new step. Its attributes are moved into the old
+                    # one, which a Pipeline in ``merged`` may hold.
                     step.__dict__ = vars(step.merge(other_step))
+        # masked records that a mask hid some value during a fit.
         return replace(self, transformer=merged, masked=self.masked or other.masked)
 
     def dask_error(self) -> TypeError:
@@ -139,7 +141,8 @@ class ForeignMember(Member):
         masked = self.masked
         if masks.is_array_mask(mask) and masks.hides_any_entry(mask):
             # Record that a mask was used, so that a later transform without one can
-            # raise. Steps that take masks record that themselves.
+            # raise. There is no need if every step takes a mask argument, since such
+            # steps keep that record themselves.
             masked = masked or not all(map(_reads_masks, iter_steps(self.transformer)))
         transformer = copy.deepcopy(self.transformer)
         member = replace(self, transformer=transformer, masked=masked)
@@ -163,15 +166,19 @@ class ForeignMember(Member):
         return member, None
 
     def _transform_fitted_data(self, part: Array, metadata: Metadata) -> Array:
-        """Return the transform of data that was just fitted with this same metadata,
-        without the check for a forgotten mask."""
+        """Return the transform of data that was just fitted with this same metadata.
+
+        A transform raises if the fit had a mask and the call has none. That check is
+        skipped here, by passing ``mask=True`` (nothing is masked) if there is no mask.
+        """
         metadata = add_default_mask(metadata)
         return self._apply_transformer("transform", part, metadata, subset=None)
 
     def _probe_output(self, part: Array, metadata: Metadata) -> Array:
-        """Transform a few rows of the data that was just fitted, to show which columns
-        the transformer makes. All rows are used if the columns may depend on the
-        values."""
+        """Transform a few rows of ``part``, on which the transformer was just fitted,
+        to show which columns it makes. All rows are used if the columns may depend on
+        the values."""
+        # A PyTorch tensor is detached from autograd, since no gradient is needed here.
         part = devices.detached(part)
         n_samples = multi_input.num_samples(part)
         rows: slice | np.ndarray = slice(_PROBE_ROWS)
@@ -185,6 +192,7 @@ class ForeignMember(Member):
         head_metadata = take_metadata(metadata, rows, n_samples)
         result = self._transform_fitted_data(head, head_metadata)
 
+        # The few rows are enough if the shape is unchanged and no label is new.
         keeps_shape = getattr(result, "shape", None) == getattr(head, "shape", None)
         if keeps_shape and frames.unique_column_labels(result) in (
             None,
@@ -203,10 +211,11 @@ class ForeignMember(Member):
         """Return the "transform" or "inverse_transform" of ``part``, on its device. For
         the inverse, it may hold only a ``subset`` of the fitted channels."""
         if method == "transform":
+            # This raises if a mask hid values in the fit, and this call has no mask.
             self._refuse_lost_mask(metadata)
         X, metadata = self._prepare_input(part, metadata)
-        # X is no longer a tensor if it had to be converted to NumPy for the
-        # transformer.
+        # is_foreign means an array of another library than NumPy. If it is false here,
+        # the tensor had to be converted to NumPy for the transformer.
         if _has_gradient(part) and not devices.is_foreign(X):
             raise ValueError(
                 f"{self} would cut the tensor's gradient. Detach it first, or use one "
@@ -223,9 +232,11 @@ class ForeignMember(Member):
         return self._convert_result(result, part)
 
     def _invert_subset(self, X: Array, metadata: Metadata, subset: Subset) -> Array:
-        """Return the inverse of data that holds only some of the fitted channels.
+        """Return the inverse of an X that holds only the channels ``subset.channels``
+        of the ``subset.width`` fitted ones.
 
-        Zeros stand in for the others, which is sound only if no step mixes its columns.
+        X is widened with zeros for the missing channels, inverted, and cut down again.
+        That is sound only if no step mixes its columns.
         """
         if not all(map(_keeps_columns_apart, iter_steps(self.transformer))):
             raise self._partial_inverse_error()
@@ -243,6 +254,7 @@ class ForeignMember(Member):
 
         values = as_array(X)
         full_metadata = dict(metadata)
+        # Masks are widened as X is. They may come under aliases of metadata routing.
         for name in metadata.keys() & _routing.mask_names(self.transformer):
             if masks.is_array_mask(metadata[name]):
                 full_metadata[name] = embed(metadata[name], np.ones(full_shape, bool))
@@ -267,8 +279,9 @@ class ForeignMember(Member):
         lost_mask.check_mask_not_lost(metadata.get("mask"), needs_mask, str(self))
 
     def _prepare_input(self, part: Array, metadata: Metadata) -> tuple[Array, Metadata]:
-        """Return a copy of the part that the transformer can take, and the metadata
-        with its weights and masks lined up with that copy, on its device."""
+        """Return a copy of ``part``, the transformer's share of X, in a form that the
+        transformer can take. Also return the metadata, with its weights and masks lined
+        up with that copy and on its device."""
         if devices.is_dask(part):
             raise self.dask_error()
         if multi_input.collection_kind(part):
@@ -299,6 +312,8 @@ class ForeignMember(Member):
         if isinstance(part, np.ndarray):
             return np.array(part)
         if not devices.is_foreign(part):
+            # It is no array of any library, but a frame, a sparse matrix or a list,
+            # say.
             return copy.deepcopy(part)
         is_dispatching = _sklearn.current_config()["array_api_dispatch"]
         if is_dispatching and get_tags(self.transformer).array_api_support:
@@ -308,13 +323,15 @@ class ForeignMember(Member):
     def _find_channel_axis(self, X: Array) -> int:
         """Return the non-negative axis on which X has its channels (features).
 
-        Another library's step takes only 2-D data, so N-D data is reshaped for it along
-        ``self.channel_axis``, and a step with a conflicting axis is an error. If no
-        reshaping is needed, the first step's own ``channel_axis`` wins, if it has one.
+        A step from another library takes only 2-D data, so N-D data is reshaped for it
+        to (rows, channels), with the channels taken from ``self.channel_axis``. A step
+        that expects them elsewhere is then an error. If no reshaping is needed, the
+        first step's own ``channel_axis`` wins, if it has one.
         """
         shape = tuple(X.shape)
         model = self.transformer
         default_axis = self.channel_axis if len(shape) > 2 else 1
+        # Axes.from_shape(...).column_axis validates an axis and makes it non-negative.
         if len(shape) <= 2 or has_only_normkit_steps(model):
             step_axis = get_channel_axis(first_step(model))
             if is_integer(step_axis):
@@ -335,11 +352,12 @@ class ForeignMember(Member):
     # The steps ----------------------------------------------------------------------
 
     def _run_steps(self, method: str, X: Array, y: Array, metadata: Metadata) -> Array:
-        """Return the result of the transformer's ``method``; None if that only fits.
+        """Return the result of the transformer's ``method``; None for "fit" and
+        "partial_fit".
 
-        N-D data is reshaped to a 2-D table for the whole call, unless it can pass
-        between the steps as it is. Raise if the result has another number of rows than
-        X.
+        N-D data is reshaped to (rows, channels) for the whole call, unless the steps
+        can pass it on in its own shape. Raise if the result has another number of rows
+        than X.
         """
 
         def call_steps(X: Array, y: Array, metadata: Metadata) -> Array:
@@ -371,12 +389,12 @@ class ForeignMember(Member):
         return result
 
     def _keeps_nd_data_whole(self, X: Array) -> bool:
-        """Return whether N-D data can pass from step to step without being flattened to
-        2-D.
+        """Return whether N-D data can pass from one Pipeline step to the next in its
+        own shape. If not, it is reshaped to 2-D once, for the whole Pipeline.
 
-        It can if all the steps are this package's. It also can if only some are,
-        provided that they use X's channel axis and that the others learn nothing: the
-        data is then flattened just for each of those others.
+        It can if all the steps are from this package. In a mixed Pipeline, it can if
+        this package's steps use X's channel axis and the other libraries' steps learn
+        nothing. Each of the latter then gets the data reshaped to 2-D for its own call.
         """
         steps = list(iter_steps(self.transformer))
         foreign_steps = [step for step in steps if not isinstance(step, Transformer)]
@@ -403,10 +421,13 @@ class ForeignMember(Member):
         if is_ordinary_fit and isinstance(model, Pipeline):
             # A Pipeline can do this itself, and then uses its cache and its callbacks.
             calls = [Call(model, method, metadata)]
+        # A step may change the shape of X, so the mask is updated after each step.
         mask = metadata.get("mask")
         for call in calls:
             step_metadata = {**call.metadata, **_routing.drop_none(mask=mask)}
             call = Call(call.step, call.method, step_metadata)
+            # The test matches "fit", "partial_fit" and "fit_transform".
+            # fit_with_weights also handles a step that takes no sample_weight.
             if WEIGHT in step_metadata and "fit" in call.method:
                 result = fit_with_weights(self._call_step, call, X, y, self.title)
             else:
@@ -419,7 +440,8 @@ class ForeignMember(Member):
         return X
 
     def _call_step(self, call: Call, X: Array, y: Array) -> Array:
-        """Call one method of one Pipeline step, and return its result.
+        """Carry out ``call`` (a Pipeline step, a method name and its keywords) on X,
+        and return the result.
 
         A step from another library gets N-D data reshaped to a 2-D table. A step that
         takes no mask gets NaN in place of the masked entries.
@@ -473,6 +495,8 @@ class ForeignMember(Member):
             result_labels = frames.unique_column_labels(result) or []
             fitted_labels = getattr(self.transformer, "feature_names_in_", part_labels)
             has_known_order = result_labels in (part_labels, list(fitted_labels))
+            # The same labels in an order that is neither the input's nor the fit's mean
+            # that the transformer itself moved the columns.
             if not has_known_order and set(result_labels) == set(part_labels):
                 raise self._reordered_columns_error()
             return result
@@ -528,9 +552,11 @@ def check_has_inverse(model: BaseEstimator, title: str) -> None:
 
 
 def _reads_masks(step: BaseEstimator) -> bool:
-    """Return whether a step takes masks itself, so that it needs no NaN for them."""
+    """Return whether a step takes a ``mask`` argument. A step that does not must be
+    given NaN in place of the masked entries."""
     if isinstance(step, Transformer):
         return _routing.accepts_keyword(step, "transform", "mask")
+    # The step is from another library, and must ask for the mask by metadata routing.
     return bool(_routing.find_requests(step, "mask"))
 
 
@@ -543,14 +569,17 @@ def _keeps_columns_apart(step: BaseEstimator) -> bool:
     """Return whether a step's inverse is known to treat each column by itself."""
     if isinstance(step, OneToOneFeatureMixin | Strategy):
         return True
+    # A FunctionTransformer whose inverse is a ufunc works element by element.
     return isinstance(getattr(step, "inverse_func", None), np.ufunc)
 
 
 def _adapt_table_to_step(step: BaseEstimator, method: str, X: Array) -> Array:
-    """Return a table in the form that a step's ``method`` expects.
+    """Return a 2-D X in the form that a step's ``method`` expects. Any other X is
+    returned as it is.
 
     A text vectorizer takes its one column as a 1-D array. An inverse gets a frame if
-    the step was fitted on one, since some warn of missing names.
+    the step was fitted on a frame, since some steps warn if the column names are
+    missing.
     """
     if len(getattr(X, "shape", ())) != 2:
         return X
@@ -586,8 +615,9 @@ def _set_infrequent_to_null(encoder: BaseEstimator, result: Array) -> None:
 
 
 def _has_nothing_to_learn(part: Array, mask: Array, weight: Array) -> bool:
-    """Return whether the part is empty, wholly hidden or without weight. scikit-learn's
-    estimators would refuse such data."""
+    """Return whether the data ``part`` is empty, is wholly masked (``mask`` is False
+    everywhere), or has only weights of zero. scikit-learn's estimators would refuse
+    such data."""
     return (
         math.prod(getattr(part, "shape", ())) == 0
         or (weight is not None and not devices.to_host(weight).any())

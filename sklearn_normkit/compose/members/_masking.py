@@ -26,13 +26,15 @@ def call_with_nan_for_hidden(
     """Call a transformer that takes no mask, with NaN in place of the masked entries.
 
     An entry is masked (hidden) where ``mask`` is False, or where ``numpy.ma`` masks X.
-    Such entries are 0 in the result, and a masked array gives a masked array. A call
-    that only fits has no result to use. ``subject`` names the transformer in errors.
+    Such entries are 0 in the result, and a masked array gives a masked array. If
+    ``call`` is a fit, the return value has no meaning. ``subject`` names the
+    transformer in errors.
     """
     is_masked_array = isinstance(X, np.ma.MaskedArray)
     unmasked_X = X.data if is_masked_array else X
     visible = _find_visible(X, mask)
     if visible is None:
+        # Nothing is masked, so the transformer gets X as it is.
         result = _restore_row_order(call(unmasked_X, y), X)
         if is_masked_array and call.has_result:
             return np.ma.MaskedArray(as_dense_array(result), mask=False)
@@ -78,11 +80,12 @@ def call_with_nan_for_hidden(
 
 
 def mask_for_result(mask: Array, X: Array, result: Array) -> Array:
-    """Return the mask of a transformer's result, given that of its input X. A mask is
-    True where an entry counts; None or True alone means that all do.
+    """Return the mask of a transformer's result, given the mask of its input X. A mask
+    is True at the valid entries; None or a plain True means that all are valid.
 
-    A result of X's shape has the same mask. In any other, entries cannot be traced to
-    their inputs, so only the rows that were wholly masked stay masked.
+    A result of X's shape has the same mask. In a result of another shape, entries
+    cannot be traced to their inputs, so only the rows that were wholly masked stay
+    masked.
     """
     shape = tuple(getattr(result, "shape", ()))
     if not masks.is_array_mask(mask) or shape == tuple(X.shape):
@@ -96,8 +99,12 @@ def suspend_inverse_checks(
     model: BaseEstimator, X: Array, mask: Array
 ) -> Iterator[None]:
     """Turn ``check_inverse`` off in the model's FunctionTransformers while it is fitted
-    on X, if that check would go wrong: it warns of hidden entries, and refuses any
-    frame but pandas'."""
+    on X, if scikit-learn's check of the round trip would go wrong.
+
+    That check warns about the NaN that replaces masked entries, and refuses data frames
+    of other libraries than pandas.
+    """
+    # _find_visible returns None if no entry is masked.
     has_hidden = _find_visible(X, mask) is not None
     suspended = []
     if has_hidden or (frames.is_frame(X) and not frames.is_pandas(X)):
@@ -135,6 +142,7 @@ def _replace_hidden_by_nan(X: Array, visible: Array) -> Array:
     try:
         array = as_array(X)
     except ValueError:
+        # as_array refuses data that is not numeric, such as text.
         return np.where(visible, np.asarray(X, dtype=object), np.array(None))
     xp = devices.namespace(array)
     if not devices.is_floating(array):

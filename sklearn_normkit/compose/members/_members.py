@@ -114,8 +114,12 @@ class Member:
     def _fit_transformer(
         self, method: str, part: Array, y: Array, metadata: Metadata
     ) -> tuple[Self, Array]:
-        """Fit a copy of the transformer on a part with two or more axes. Return the
-        fitted member, and as much of the result as ``method`` gives."""
+        """Fit a copy of the transformer by ``method`` on ``part``, which is its share
+        of X and has two or more axes.
+
+        Return a new adapter that holds the copy, and the transformed data: all of it
+        for "fit_transform", and otherwise a few rows or None.
+        """
         raise NotImplementedError
 
     def _apply_transformer(
@@ -165,6 +169,7 @@ class Member:
         if not was_flat or tuple(result.shape[1:]) != (1,):
             return result
         if frames.is_dask_frame(part):
+            # The part was a Dask series, so the result's one column becomes a series.
             return result[result.columns[0]].rename(part.name)
         return as_series(result[:, 0], part)
 
@@ -193,11 +198,13 @@ class NativeMember(Member):
     def learn_lazily(
         self, part: Array, metadata: Metadata, *, whole: bool
     ) -> BaseEstimator | Pending[BaseEstimator]:
-        """Return a copy of the transformer that has learned the part, or a task that
-        gives one if the part is lazy. ``whole`` says that this is all the data."""
+        """Return a copy of the transformer that is fitted on ``part``, or a task that
+        gives that copy if the part is lazy (Dask). ``whole`` says that this is all the
+        data, as in ``fit``, and not one batch."""
         method = "fit" if whole else "partial_fit"
         if overrides(self.transformer, "fit", "partial_fit"):
-            # A user's own method must not be skipped, though it computes at once.
+            # A subclass's own method must not be skipped, even though calling it
+            # computes the lazy data now.
             member, _ = self.learn(method, part, y=None, metadata=metadata)
             return member.transformer
         with self._name_member_in_errors():
@@ -207,7 +214,8 @@ class NativeMember(Member):
             keywords = _routing.select_metadata(transformer, method, metadata)
             table, _ = ensure_two_axes(part)
             data = Data(table, None, keywords.get(WEIGHT), keywords.get("mask"))
-            # This is the core of fit and partial_fit, which leaves lazy work pending.
+            # Unlike fit and partial_fit, _update_state does not compute lazy data, but
+            # returns a task. call_or_defer then sets the state once that is done.
             state = transformer._update_state(transformer._state, data, whole=whole)
             return call_or_defer(transformer._set_state, state)
 
@@ -236,17 +244,20 @@ class NativeMember(Member):
     def _apply_transformer(
         self, method: str, part: Array, metadata: Metadata, subset: Subset | None
     ) -> Array:
-        """Return the transformer's "transform" or "inverse_transform" of the part. The
-        channels of a ``subset`` are passed on as ``channels=``."""
+        """Return the transformer's "transform" or "inverse_transform" of ``part``, its
+        share of X. For an inverse, ``subset`` may say that the part holds only some of
+        the fitted channels, whose positions are then passed on as ``channels=``."""
         self._refuse_several_inputs(part)
         transformer = self.transformer
         sets_container = _sklearn.output_setting(transformer) != "default"
         works_in_place = not getattr(transformer, "copy", True)
+        # The copy has both settings off, so that the caller's X is not overwritten and
+        # the caller chooses the output container.
         if sets_container or works_in_place:
             transformer = self._copy_for_call()
         keywords = _routing.select_metadata(transformer, method, metadata)
-        # The width is None if one statistic covers the whole array, and then any subset
-        # of the channels can be inverted as it is.
+        # schema.width is the fitted number of channels. It is None if all the channels
+        # share one statistic, and then the transformer need not know which it gets.
         if subset is not None and transformer._fitted_state().schema.width is not None:
             if "channels" not in signature(transformer.inverse_transform).parameters:
                 raise self._partial_inverse_error()
@@ -274,7 +285,8 @@ class NativeMember(Member):
 def add_default_mask(metadata: Metadata) -> Metadata:
     """Return the metadata with ``mask=True`` added, unless it has a mask.
 
-    True means that nothing is masked, and stops a transform from raising for a
-    forgotten mask. That is safe for data that was just fitted with this same metadata.
+    A transform raises if the fit had a mask and the call has none. ``mask=True`` means
+    that nothing is masked, and passes that check. Skipping the check is safe for data
+    that was just fitted with this same metadata.
     """
     return {"mask": True, **metadata}
