@@ -20,8 +20,9 @@ _saving_to_file = ContextVar("saving_to_file", default=True)
 def may_reach_a_file() -> bool:
     """Whether the object that is being pickled may end up in a file.
 
-    If so, a finished fit must leave its training values out. A copy keeps them, and
-    so does an estimator that is sent to a hybrid's worker.
+    If so, a fitted scaler leaves out the training values that it keeps for quantiles.
+    This is True except inside ``pickling_in_memory``, which is used to copy an
+    estimator or to send it to a worker process.
     """
     return _saving_to_file.get()
 
@@ -53,6 +54,7 @@ class Versioned:
         return {**self.__dict__, _FORMAT_KEY: FORMAT}
 
     def __setstate__(self, state: Saved) -> None:
+        """Load pickled attributes, unless their format number is bad or too new."""
         state = dict(state)
         saved_format = state.pop(_FORMAT_KEY, None)
         name = type(self).__name__

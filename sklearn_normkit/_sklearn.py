@@ -84,8 +84,12 @@ class Rule(Options):
 
 
 def print_as_estimator(method: Callable[..., str]) -> None:
-    """Keep scikit-learn's line breaks for classes whose ``__repr__`` is ``method``."""
-    # Its printer recognizes an estimator by the identity of its __repr__.
+    """Make scikit-learn pretty-print the estimators whose ``__repr__`` is ``method``.
+
+    Without this, an estimator that overrides ``__repr__`` loses scikit-learn's line
+    breaks.
+    """
+    # The printer looks up how to format an object in this dict, by its __repr__.
     printers = _EstimatorPrettyPrinter._dispatch
     printers[method] = printers[BaseEstimator.__repr__]
 

@@ -60,8 +60,9 @@ class Estimator(
         constraints = self._parameter_constraints
         for name, rules in constraints.items():
             value = getattr(self, name)
-            # scikit-learn's check costs a fifth of the time of a small fit, so it is
-            # skipped if the first constraint is one of ours and accepts the value.
+            # scikit-learn's check costs a fifth of the time of a small fit. So skip it
+            # if the first constraint is a Rule, this package's cheap predicate, and
+            # accepts the value.
             if type(rules[0]) is Rule and rules[0].is_satisfied_by(value):
                 continue
             _sklearn.check_constraints(constraints, {name: value}, self._name)
@@ -163,7 +164,8 @@ class Estimator(
     def __copy__(self) -> Self:
         """Return a shallow copy, made by way of the attributes that a pickle holds."""
         duplicate = object.__new__(type(self))
-        # A quantile scaler may hold training values. Pickles drop them, copies do not.
+        # A scaler that uses quantiles may hold training values, which __getstate__
+        # leaves out so that they reach no file. In this context it keeps them.
         with pickling_in_memory():
             duplicate.__setstate__(self.__getstate__())
         return duplicate
@@ -171,11 +173,15 @@ class Estimator(
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         """Tell ``pickle`` and ``deepcopy`` to make a blank object, and set its state.
 
-        The state is wrapped in an object that can tell the two apart, since a copy
-        keeps training values that a pickle leaves out. Defining ``__deepcopy__``
-        instead would break ``FrozenEstimator``: it forwards that name, so its copy
-        would be the estimator inside, no longer frozen.
+        A deep copy must keep the training values that a scaler holds for its quantiles,
+        while a pickle leaves them out. So the state is wrapped in an object that turns
+        into the right dict of attributes once it is pickled or copied.
+
+        Defining ``__deepcopy__`` instead would break scikit-learn's
+        ``FrozenEstimator``. That wrapper forwards the name to the estimator inside it,
+        so its copy would be that estimator, no longer frozen.
         """
+        # make_blank(cls) is cls.__new__(cls), which does not run __init__.
         make_blank = copyreg.__newobj__  # type: ignore[attr-defined]
         return make_blank, (type(self),), _StateToPickleOrCopy(self)
 

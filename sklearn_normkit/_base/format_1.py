@@ -23,7 +23,8 @@ def upgrade(attributes: Saved, saved: Saved) -> None:
         "home": attributes.pop("_home", None),
         "masked": attributes.pop("_needs_mask", False),
     }
-    # Each class is recognized by an attribute that only it had.
+    # Each class is recognized by an attribute that only it had. The keys of ``state``
+    # are the fields of the NamedTuple in which that class now keeps its fit.
     if "_width" in attributes:  # a scaler
         width = attributes.pop("_width")
         state = {
@@ -38,6 +39,7 @@ def upgrade(attributes: Saved, saved: Saved) -> None:
             "groups": attributes.pop("_plan"),
             "keys": attributes.pop("_keys"),
             "framed": attributes.pop("_framed"),
+            # Fitted with no data seen means that its scalers came with statistics.
             "fixed": was_fitted and schema["home"] is None,
         }
     elif "_shapes" in attributes:  # Flatten

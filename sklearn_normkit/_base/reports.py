@@ -49,6 +49,7 @@ class _ReadOnlyAttribute:
         return value
 
     def __set__(self, estimator: object, value: object) -> NoReturn:
+        """Refuse assignment to a fitted attribute, which ``transform`` never reads."""
         raise AttributeError(
             f"{self._name} reports what {type(estimator).__name__} has fitted, and "
             "changing it would not change the transform. To scale by statistics of "

@@ -78,10 +78,11 @@ class Schema(NamedTuple):
         return None
 
     def select_coords(self, chosen: list[int] | None) -> Coords | None:
-        """Return the fitted xarray labels by dimension, for the ``chosen`` channels.
+        """Return the fitted xarray labels as {dimension: labels}, for some channels.
 
-        ``chosen`` has their indices, and None chooses all. Channels can be chosen only
-        if they lie on a single axis.
+        ``chosen`` has the indices of those channels (features), and None chooses all.
+        With indices, ``self.coords`` must have a single dimension. The result is None
+        if the fitted data had no named dimensions.
         """
         if chosen is None or self.coords is None:
             return self.coords
@@ -95,18 +96,20 @@ class Schema(NamedTuple):
     ) -> np.ndarray | None:
         """Match the channels (features) of new data to the fitted ones, by label.
 
-        ``source`` wraps the data, and ``axes.kept_axes`` are its axes of channels.
-        Return the fitted index of each channel, or None if they are in the fitted
-        order. Raise unless they are the fitted channels, or those whose indices are in
-        ``chosen``.
+        ``source`` wraps the new data, and ``axes.kept_axes`` are its axes of channels.
+        The data must hold all the fitted channels, or only those whose indices are in
+        ``chosen``; other labels are an error.
+
+        Return the fitted index of each channel, or None if no channel has moved. For
+        fitted labels [a, b, c] and new ones [c, a, b], the result is [2, 0, 1].
         """
         fitted_coords = self.select_coords(chosen)
         new_coords = source.coords(axes)
         if fitted_coords is None and new_coords is None:
             return None
         if len(axes.kept_axes) == 1 and (fitted_coords is None or new_coords is None):
-            # Only one of the fit and X has xarray coordinates. The other may be a
-            # frame, so compare them with its column labels.
+            # Either the fitted or the new data has xarray coordinates, but not both.
+            # The other may be a frame, so compare the coordinates with its columns.
             fitted_labels = self.channel_names
             if fitted_labels is not None and chosen is not None:
                 fitted_labels = fitted_labels[chosen]
@@ -116,7 +119,8 @@ class Schema(NamedTuple):
             problem = "The labels of the channels in the fit and in X differ"
             advice = "Select the fitted ones, in order."
             check_same_order(fitted_labels, new_labels, problem, advice)
-        # Another order is allowed only if channel_axis gave the dimensions by name.
+        # ``source.dims`` is set if the user's channel_axis names xarray dimensions.
+        # Only then may the labels come in another order.
         by_name = source.dims is not None
         return coordinates.find_fitted_positions(
             fitted_coords, new_coords, axes.kept_lengths, by_name
@@ -125,15 +129,17 @@ class Schema(NamedTuple):
     def check_columns(
         self, X: Array, axis: int, chosen: list[int] | None = None
     ) -> None:
-        """Raise unless X's xarray labels along ``axis`` are the fitted ones, in order.
+        """Raise unless X's labels along ``axis`` are the fitted ones, in order.
 
-        This guards code that selects columns by position. A frame is checked only if
-        the fit was on a DataArray. If X holds only some of the fitted columns,
-        ``chosen`` has their indices.
+        This guards code that selects columns by position. It checks only a DataArray,
+        or a frame after a fit on a DataArray. If X holds only some of the fitted
+        columns, ``chosen`` has their indices.
         """
         if is_data_array(X) or (self.coords and frames.is_frame(X)):
+            # Only the error matters here, which this raises if the labels differ.
             self.match_channels(as_container(X), Axes(tuple(X.shape), (axis,)), chosen)
             if chosen is None:
+                # The other dimensions of X must be in their fitted order too.
                 self.check_arrangement(X)
 
     def record_arrangement(self, X: Array) -> Self:
@@ -154,16 +160,19 @@ class Schema(NamedTuple):
     def check_arrangement(self, X: Array) -> None:
         """Raise if a DataArray has the fitted dimensions or labels in another order.
 
-        The transform's output has no labels, so no later step could correct the order.
+        An example is a fit on ("sample", "lat", "lon") and an X with ("sample", "lon",
+        "lat"). The transform's output has no labels, so no later step could correct the
+        order.
         """
         if not (self.arrangements and is_data_array(X)):
             return
-        # The pairs are (input name, order), and a single input has the name None.
+        # ``arrangements`` pairs each input's name with the {dimension: labels} that it
+        # had in the fit. A single input has the name None.
         fitted = dict(self.arrangements).get(None, {})
         if X.ndim != len(fitted):
             return
         strict = False  # New labels are allowed. Only moved ones are refused.
-        # This returns X itself if nothing has to be moved.
+        # This puts X into the fitted order, and returns X itself if it already is.
         if coordinates.restore_arrangement(X, fitted, "X", strict) is not X:
             raise ValueError(
                 f"X has its dimensions, {X.dims}, or their labels in another order "
@@ -181,7 +190,8 @@ class Schema(NamedTuple):
         order is an error, unless ``by_name`` says that the user's ``channel_axis`` gave
         the dimensions by name.
         """
-        # channel_shape is set only if the channels span several axes.
+        # This is the length of each axis of channels (features). channel_shape is None
+        # unless there are several such axes, and width is the number of channels.
         lengths = other.channel_shape or (other.width or 1,)
         return coordinates.find_fitted_positions(
             self.coords, other.coords, lengths, by_name
@@ -192,11 +202,11 @@ class Schema(NamedTuple):
         return self._replace(home=self.choose_device_marker(X))
 
     def choose_device_marker(self, X: Array) -> Array:
-        """Return a tiny array in the library and on the device for fitted attributes.
+        """Return a tiny array whose library and device the fitted attributes get.
 
-        The first data decides, and ``self.home`` keeps its marker. With scikit-learn's
-        ``array_api_dispatch`` on, the array is put on X's device; otherwise it is
-        NumPy's.
+        If data has been fitted already, that array is the one stored in ``self.home``.
+        Otherwise it is a new one: in X's library and on X's device if scikit-learn's
+        ``array_api_dispatch`` is on, and in NumPy if not.
         """
         if self.has_data:
             return self.home
@@ -209,9 +219,9 @@ class Schema(NamedTuple):
         """Check that two fits saw the same channels (features), and merge the schemas.
 
         A field that is None here is taken from ``other``. ``owner`` is the estimator's
-        name, for errors. The xarray labels may differ in order only if the user gave
-        the channel dimensions ``by_name``. The result then has the order of this
-        schema.
+        name, for errors. ``by_name`` says that the user's ``channel_axis`` names xarray
+        dimensions, such as "band". Only then may the two fits have their channel labels
+        in different orders, and the result has the order of this schema.
         """
         known_widths = {self.width, other.width} - {None}
         if len(known_widths) > 1:
@@ -225,6 +235,7 @@ class Schema(NamedTuple):
                 f"{self.channel_shape} with one whose have {other.channel_shape}."
             )
         names.check_same_names(self.feature_names, other.feature_names)
+        # other_labels are column labels that are not all strings, such as integers.
         names.check_same_names(self.other_labels, other.other_labels)
         self.match_schema_channels(other, by_name)  # It raises if they do not match.
         if bool(self.coords) != bool(other.coords):
@@ -233,11 +244,13 @@ class Schema(NamedTuple):
             advice = "Give both one order."
             check_same_order(self.channel_names, other.channel_names, problem, advice)
         if other.has_data:
+            # ``home`` is a tiny array on the device of the data that was fitted.
             self.check_same_device(other.home, owner, "merge")
         merged = Schema._make(
             other_field if field is None else field
             for field, other_field in zip(self, other, strict=True)
         )
+        # ``masked`` records that a mask hid some of the data in a fit.
         return merged._replace(masked=self.masked or other.masked)
 
     def check_same_device(self, X: Array, owner: str, method: str) -> None:

@@ -25,10 +25,14 @@ Method = TypeVar("Method", bound=Callable[..., object])
 
 
 def supports(name: str) -> Callable[[Method], Method]:
-    """Return a decorator that hides a method unless ``estimator._supports(name)``."""
+    """Return a decorator that hides a method unless ``estimator._supports(name)``.
+
+    ``name`` is "partial_fit" or "merge". For a hidden method, ``hasattr`` is False.
+    """
     decorator = available_if(lambda estimator: estimator._supports(name))
 
     def decorate(method: Method) -> Method:
+        # entry_point runs the method on its data's GPU, and outside torch.compile.
         return cast(Method, decorator(entry_point(method)))
 
     return decorate
@@ -62,7 +66,7 @@ class StreamingTransformer(Transformer[S]):
         X : array-like, data frame or Dask collection
             Two or more axes, samples first. NaN and masked entries do not count.
         y : array-like, default=None
-            Ignored by the scalers. A hybrid hands it to its members.
+            Ignored by the scalers. A MultiInputHybrid hands it to its transformers.
         sample_weight : array-like of shape (n_samples,), default=None
             Finite and not negative.
         mask : array-like or True, default=None
@@ -77,11 +81,12 @@ class StreamingTransformer(Transformer[S]):
         data = Data(X, y, sample_weight, mask)
         with self._fit_transaction(X, y):
             if overrides(self, "partial_fit") and not overrides(self, "fit"):
-                # The override must run, as it would in scikit-learn's scalers, whose
-                # fit is one call of partial_fit. So the data goes as a single batch.
+                # A user's partial_fit must run, as it would in scikit-learn's scalers,
+                # whose fit is one call of partial_fit. So the data goes as one batch.
                 self._fit_stream(lambda learn: learn(*data))
             else:
                 self._fit(data)
+            # All the data has come, so pickles can leave out any training values.
             self._mark_finished(True)
         return self
 
@@ -94,7 +99,7 @@ class StreamingTransformer(Transformer[S]):
         *,
         mask: Array = None,
     ) -> Self:
-        """Learn from one more batch. One with nothing to count changes nothing.
+        """Learn from one more batch. An empty or fully masked one changes nothing.
 
         Parameters
         ----------
@@ -108,6 +113,7 @@ class StreamingTransformer(Transformer[S]):
         with self._fit_transaction(X, y):
             data = Data(X, y, sample_weight, mask)
             state = self._update_state(self._state, data, whole=False)
+            # For Dask data, the new state is lazy until it is computed here.
             self._set_state(compute_if_pending(state))
         return self
 
@@ -124,8 +130,8 @@ class StreamingTransformer(Transformer[S]):
         Parameters
         ----------
         batches : iterable
-            Of ``X``, ``(X,)`` or ``(X, y)``, as from a torch ``DataLoader``. A hybrid
-            takes tuples and lists only through ``unpack``.
+            Of ``X``, ``(X,)`` or ``(X, y)``, as from a torch ``DataLoader``. A
+            MultiInputHybrid takes tuples and lists only through ``unpack``.
         unpack : callable, default=None
             Turns a batch into a dict of :meth:`partial_fit`'s keyword arguments.
         progress : bool, default=False
@@ -141,6 +147,7 @@ class StreamingTransformer(Transformer[S]):
             self._fit_stream(
                 lambda learn: for_each_batch(learn, batches, unpack, progress)
             )
+            # All the data has come, so pickles can leave out any training values.
             self._mark_finished(True)
         return self
 
@@ -191,10 +198,11 @@ class StreamingTransformer(Transformer[S]):
     def _update_state(
         self, state: S | None, data: Data, *, whole: bool
     ) -> S | Pending[S]:
-        """Return the state after learning one more batch, and change nothing.
+        """Return what has been learned after one more batch, without storing it.
 
-        ``state`` is None before the first batch. ``whole`` says that this batch is all
-        the data. For lazy data, the result may still have to be computed.
+        Each subclass implements this. ``state`` is what was learned before, or None for
+        the first batch. ``whole`` says that this batch is all the data. For Dask data,
+        the result may be a ``Pending``, whose ``compute()`` gives the state.
         """
         raise NotImplementedError
 
@@ -253,6 +261,7 @@ class StreamingTransformer(Transformer[S]):
     def _fit(self, data: Data) -> None:
         """Learn from all the data at once, starting anew."""
         state = self._update_state(self._initial_state(), data, whole=True)
+        # For Dask data, the new state is lazy until it is computed here.
         self._set_state(compute_if_pending(state))
         self._check_enough_data()
 
@@ -286,8 +295,10 @@ class StreamingTransformer(Transformer[S]):
         ``feed_batches`` is given a function, which it must call with the arguments of
         each batch.
         """
-        # A copy without callbacks learns the batches, so that callbacks see one fit.
+        # A copy without scikit-learn's fit callbacks learns the batches, so that the
+        # callbacks see one fit and not one for each batch.
         learner = self._shallow_copy()
+        # This is None, unless the user gave fixed statistics, which a refit keeps.
         initial_state = self._initial_state()
         _remove_fitted_attributes(self)
         _remove_fitted_attributes(learner)

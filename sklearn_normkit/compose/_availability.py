@@ -18,12 +18,15 @@ class Composer(Protocol):
 
 
 def if_parts_have(needed: str) -> Callable[[Method], Method]:
-    """Return a decorator that hides a method unless all parts have the ``needed`` one.
+    """Return a decorator that hides a meta-estimator's method where it cannot work.
 
-    It works like scikit-learn's ``available_if``, but its error names the part.
+    The method exists only if each wrapped estimator has the method named ``needed``,
+    such as "partial_fit". This works like scikit-learn's ``available_if``, but the
+    error names the estimator at fault.
     """
 
     def decorate(function: Method) -> Method:
+        # entry_point runs the method on its data's GPU, and outside torch.compile.
         return cast(Method, _ConditionalMethod(entry_point(function), needed))
 
     return decorate
@@ -59,12 +62,13 @@ class _ConditionalMethod:
 def _explain_missing_method(step: BaseEstimator, method: str) -> str:
     """Return a sentence on why the step lacks the method, to append to an error.
 
-    It is empty unless the step is a Pipeline, which has ``steps``, or a meta-estimator
-    of this package, which has ``_parts_by_title``.
+    It is empty unless the step is a Pipeline, which has ``steps``, or a
+    MultiInputHybrid or NormalizedRegressor, which have ``_parts_by_title``.
     """
     if hasattr(step, "steps"):
         return " A Pipeline streams if only one of its steps learns."
     try:
+        # Ask for the missing method only to get the text of its error.
         getattr(step, method)
     except AttributeError as error:
         if hasattr(step, "_parts_by_title"):

@@ -63,12 +63,11 @@ def build_router(
 ) -> MetadataRouter:
     """Build the MetadataRouter of ``composer``, a meta-estimator of this package.
 
-    ``parts`` maps a name to (inner estimator, calls), where ``calls`` lists the methods
-    of that estimator that each method of the composer calls.
+    ``parts`` maps a name to (inner estimator, calls). ``calls`` maps each method of the
+    composer to the inner methods that it calls, as in ``{"predict": ("transform",)}``.
 
-    For the arguments in the composer's own signatures, such as ``mask``, its requests
-    replace those of the parts. If its request for ``sample_weight`` is unset, that
-    becomes True as soon as any part has set one.
+    The composer takes weights and masks as arguments of its own, so its requests for
+    them replace those of the inner estimators.
     """
     composer_requests = _sklearn.copy_metadata_requests(composer)
     router = MetadataRouter(owner=type(composer).__name__)
@@ -76,6 +75,8 @@ def build_router(
         routing = _copy_routing(part)
         for method in ("fit", "partial_fit"):
             requests = getattr(composer_requests, method).requests
+            # If the user has set a request for weights on an inner estimator but not on
+            # the composer, the composer must ask for them to pass them on.
             if _is_weight_unset(requests) and _collect_requests(
                 routing, WEIGHT, method
             ):
@@ -92,9 +93,10 @@ def build_router(
 def _remove_requests_ruled_by_composer(routing: Routing) -> None:
     """Delete an inner estimator's requests for weights, masks and ``return_std``.
 
-    The meta-estimator around it (the composer) has these in its own signatures, so its
-    requests decide. An alias, which is a string, stays, since that metadata comes under
-    another keyword. ``routing`` is changed in place.
+    The meta-estimator around it (the composer) takes these arguments itself, so only
+    the composer's requests should decide whether they are passed in. An alias, as in
+    ``sample_weight="other_weight"``, stays, since the caller passes that metadata under
+    the other keyword. ``routing`` is changed in place.
     """
     for method, requests in _iter_method_requests(routing):
         for name in {*WEIGHT_AND_MASKS, "return_std"} & requests.keys():
@@ -125,8 +127,8 @@ def call_with_metadata(
     """Call a method of the estimator ``part``, with the metadata that it takes.
 
     ``data`` is (X,) or (X, y), and ``metadata`` has keywords such as ``sample_weight``.
-    Fit only a copy of the user's estimator, since its requests for weights may be
-    changed.
+    A fit with weights may change the routing requests of ``part`` in place, so ``part``
+    must then be a clone and not the user's own object.
     """
     keywords = select_metadata(part, method, metadata)
     if isinstance(part, TargetEncoder) and not keywords:
@@ -136,8 +138,9 @@ def call_with_metadata(
     is_weighted_fit = WEIGHT in metadata and "fit" in method
     if not (is_weighted_fit and _needs_routing_for_weights(part)):
         return getattr(part, method)(*data, **keywords)
-    # A meta-estimator such as a Pipeline passes weights on only by metadata routing,
-    # so turn that on for this call, and let the estimators inside request them.
+    # A meta-estimator such as a Pipeline passes weights on only by metadata routing, so
+    # turn that on for this call, and let the estimators inside request them. The second
+    # context rewords the KeyError of a TargetEncoder inside ``part``.
     with (
         config_context(enable_metadata_routing=True),
         _sklearn.explaining_lost_groups(),
@@ -174,17 +177,19 @@ def _route_by_request(
 ) -> dict[str, Array]:
     """Return the keywords in ``metadata`` that a method of the estimator requests.
 
-    Unlike in scikit-learn, an unset (None) request for weights or masks counts as True.
-    If the method declares no request for one of these, not even an unset one, it is
-    passed if the method's signature takes it.
+    This follows scikit-learn's metadata routing, with two exceptions for
+    ``sample_weight``, ``mask`` and ``target_mask``. A request that is unset (None)
+    counts as True. And if the method's requests do not list the keyword at all, it is
+    passed whenever the method's signature takes it.
     """
     routing = _copy_routing(part)
+    # The loop removes from this set each name that the method's requests list.
     undeclared = {name for name in WEIGHT_AND_MASKS if name in metadata}
     for callee, requests in _iter_method_requests(routing):
         for name in requests.keys() & WEIGHT_AND_MASKS:
             if requests[name] is None:
                 requests[name] = True
-            # fit_transform has no requests of its own, and combines those of others.
+            # fit_transform has no requests of its own, so those of any method count.
             if callee == method or method == "fit_transform":
                 undeclared.discard(name)
     # A temporary router around the estimator makes scikit-learn resolve the aliases.
@@ -208,6 +213,7 @@ def accepts_keyword(part: BaseEstimator, method: str, name: str) -> bool:
     ``predict``, and never as taking a mask.
     """
     if isinstance(part, StreamingTransformer):
+        # This package's scalers fit and transform with a mask, but no target_mask.
         return name == "mask" or (name == WEIGHT and "fit" in method)
     if name == WEIGHT and "fit" not in method:
         return False
@@ -219,6 +225,7 @@ def accepts_keyword(part: BaseEstimator, method: str, name: str) -> bool:
     has_kwargs = any(
         parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values()
     )
+    # A predictor with **kwargs, such as GridSearchCV, forwards them to what it wraps.
     return name == WEIGHT and has_kwargs and hasattr(part, "predict")
 
 
@@ -237,7 +244,10 @@ def find_requests(part: BaseEstimator, name: str, *methods: str) -> set[bool | s
 
 
 def mask_names(part: BaseEstimator) -> set[str]:
-    """Return the keywords under which masks come for a part: "mask" and its aliases."""
+    """Return the keywords under which an estimator may be given its mask.
+
+    They are "mask" and any routing alias, as from ``set_fit_request(mask="valid")``.
+    """
     requests = find_requests(part, "mask")
     aliases = {request for request in requests if isinstance(request, str)}
     return {"mask", *aliases}
@@ -295,8 +305,9 @@ def _copy_routing(part: BaseEstimator) -> Routing:
         # AdaBoost, for one, supports no routing, but still takes weights.
         return MetadataRequest(owner=type(part).__name__)
     if type(part) is Pipeline:
-        # A Pipeline has no partial_fit, but this package calls that on its steps, so
-        # add those routes. The suffix keeps them from replacing the Pipeline's own.
+        # A Pipeline has no partial_fit, but this package calls that on its steps one by
+        # one, so declare those calls. Each step is added again under a new name,
+        # "<step>__batches", since its own name would replace the Pipeline's entry.
         mapping = MethodMapping().add(caller="partial_fit", callee="partial_fit")
         mapping.add(caller="partial_fit", callee="transform")
         steps = {f"{name}__batches": _copy_routing(step) for name, step in part.steps}
@@ -383,9 +394,10 @@ def _request_weights(part: BaseEstimator) -> None:
 
 
 def _request_weights_in_scoring(scoring: object) -> object:
-    """Return a search's ``scoring``, with each unset request for weights set to True.
+    """Return a search's ``scoring``, changed so that its scorers ask for weights.
 
-    ``scoring`` is a name, a scorer, a collection of names, or a dict of scorers.
+    ``scoring`` is a name, a scorer, a collection of names, or a dict of scorers. Only a
+    scorer whose routing request for ``sample_weight`` is unset (None) is changed.
     """
     if isinstance(scoring, list | tuple | set):
         scoring = {name: name for name in scoring}

@@ -70,6 +70,7 @@ class masked_scorer(Versioned):
             )
         get_scorer(scoring)  # It raises for an unknown name.
         self._scoring = scoring
+        # These are the metadata routing requests: both masks are always asked for.
         self._requests: dict[str, bool | str | None] = {
             "mask": True,
             "target_mask": True,
@@ -153,6 +154,8 @@ class masked_scorer(Versioned):
         -------
         routing : MetadataRequest
         """
+        # Start from what the wrapped scorer requests. ``_requests`` overrides that with
+        # the two masks, and with whatever was given to set_score_request.
         inherited = get_routing_for_object(get_scorer(self._scoring)).score.requests
         requests = {"sample_weight": None, **inherited, **self._requests}
         routing = MetadataRequest(owner=repr(self))
@@ -176,12 +179,13 @@ def _read_targets(
         y = np.ma.stack(y)  # np.asarray would lose the masks of the rows.
     steps = list(iter_steps(estimator))
     if steps and isinstance(steps[-1], NormalizedRegressor):
-        # It knows the fitted order of the targets, and which value pads them.
+        # That regressor knows the order of the labels that y had in the fit, and the
+        # ``mask_value`` with which y is padded.
         regressor = steps[-1]
         y, target_mask = regressor._arrange_targets(X, y, target_mask)
         return y, regressor._row_reader.find_presence(X, y, target_mask)
-    # Other estimators record no order of labels, hence the empty lists. So y is only
-    # lined up with the samples of X.
+    # FirstArrangements holds the order of the labels in a fit. Other estimators record
+    # none, hence the empty lists, so y is only lined up with the samples of X.
     y, target_mask = FirstArrangements(X=[], y=[]).arrange_targets(
         y, target_mask, X, input_transformer=None
     )
@@ -197,7 +201,13 @@ class _EstimatorWithMask:
     def __init__(
         self, estimator: BaseEstimator, mask: Array, flatten_like: Array = None
     ) -> None:
-        # A search predicts with its best estimator, but passes it no metadata.
+        """Wrap the estimator, so that its predictions are made with ``mask``.
+
+        ``flatten_like`` holds the true targets if they are N-D or several arrays. The
+        predictions are then flattened into one table in the same way as those.
+        """
+        # A search such as GridSearchCV would not pass the mask on to its best
+        # estimator, so call that estimator directly.
         while hasattr(estimator, "best_estimator_"):
             estimator = estimator.best_estimator_
         self._estimator = estimator
@@ -205,7 +215,12 @@ class _EstimatorWithMask:
         self._flatten_like = flatten_like
 
     def __getattr__(self, name: str) -> object:
-        """Return the estimator's attribute, with the mask bound if it takes data."""
+        """Return the estimator's attribute, with ``mask=`` bound if it takes X.
+
+        ``_RESPONSE_METHODS`` are ``predict`` and its like, whose result is also made a
+        2-D table if ``_flatten_like`` holds the true targets. ``_OTHER_METHODS``, such
+        as ``score``, only get the mask.
+        """
         attribute = getattr(self._estimator, name)
         if name in _OTHER_METHODS:
             return functools.partial(attribute, **self._mask_keyword)

@@ -62,6 +62,7 @@ def requires_mask(model: BaseEstimator) -> bool:
 
     It must, unless a scaler among its steps has ``require_mask=False``.
     """
+    # unwrap_scope gives the scaler inside a PerSample or PerGroup, or else the step.
     strategies = map(unwrap_scope, iter_steps(model))
     return all(getattr(strategy, "require_mask", True) for strategy in strategies)
 
@@ -88,9 +89,10 @@ def get_channel_axis(step: BaseEstimator) -> ChannelAxis:
 
 
 def find_conflicting_axis(model: BaseEstimator, *allowed: int) -> ChannelAxis:
-    """Return the first ``channel_axis`` among the steps that has no ``allowed`` axis.
+    """Return the ``channel_axis`` of the first step that has none of these axes.
 
-    The result is None if no step conflicts in that way.
+    For example, with ``allowed`` of (1, -2), a step with ``channel_axis=2`` gives 2,
+    while one with 1, (1, 2) or None is fine. The result is None if all steps are fine.
     """
     for step in iter_steps(model):
         channel_axis = get_channel_axis(step)
@@ -103,7 +105,7 @@ def find_conflicting_axis(model: BaseEstimator, *allowed: int) -> ChannelAxis:
 
 
 def learns(step: BaseEstimator) -> bool:
-    """Whether fitting changes what a step does. If not, it treats each row alone."""
+    """Whether a step learns anything in ``fit``, unlike a frozen or stateless one."""
     if isinstance(step, FrozenEstimator):
         return False
     if not hasattr(step, "__sklearn_tags__"):
@@ -182,7 +184,8 @@ def plan_calls(model: BaseEstimator, method: str, metadata: Metadata) -> list[Ca
     calls: list[Call] = []
     for index, (step, step_metadata) in enumerate(steps):
         if method == "partial_fit" and learns(step):
-            # partial_fit allows only one step that learns, so the rest need no call.
+            # Only one step may learn under partial_fit, so the steps after it have
+            # nothing to learn and need no call.
             calls.append(Call(step, method, step_metadata))
             break
         is_last = index == len(steps) - 1
@@ -200,7 +203,8 @@ def _choose_step_methods(
 ) -> list[str]:
     """Return the methods to call on one step, to carry out its Pipeline's ``method``.
 
-    Each step but the last has to give the next one its input.
+    Each step but the last must also transform, to give the next one its input. So for
+    "fit", the last step gets ["fit"], and an earlier one ["fit_transform"].
     """
     if "fit" not in method:
         return [method] if is_last else ["transform"]
@@ -216,10 +220,15 @@ def _choose_step_methods(
 def _assign_metadata_to_steps(
     model: BaseEstimator, method: str, metadata: Metadata
 ) -> list[tuple[BaseEstimator, Metadata]]:
-    """Return each step of the model, with the metadata that it may get in a call."""
+    """Return (step, keywords) for each step of the model, in a call of ``method``.
+
+    Nested Pipelines are flattened, and any other model is its own single step. The
+    keywords are those in ``metadata`` that the step may be given.
+    """
     if "fit" in method or _routing.is_on() or type(model) is not Pipeline:
         return list(_open_pipeline(model, metadata))
-    # As in Pipeline.predict without routing, further keywords go to the last step.
+    # This is a Pipeline's predict or transform with metadata routing off. Weights and
+    # masks go to every step, and other keywords to the last, as in Pipeline.predict.
     shared = {name: metadata[name] for name in WEIGHT_AND_MASKS if name in metadata}
     steps = list(_open_pipeline(model, shared))
     if steps:

@@ -71,12 +71,13 @@ def fit_with_weights(
     """
     step = call.step
     if isinstance(step, StreamingTransformer):
-        # Our scalers take weights, and MultiInputHybrid does this for each of its own
-        # transformers.
+        # This package's scalers take weights. A MultiInputHybrid does too, and calls
+        # this function for each of the transformers inside it.
         return run_call(call, X, y)
     unweighted = list(find_unweighted(step))
     if not unweighted:
         return run_call(call, X, y)
+    # These are the estimators that are neither encoders nor transformers that use y.
     need_repeats = [
         inner for inner in unweighted if not learns_from_each_row_once(inner)
     ]
@@ -86,6 +87,8 @@ def fit_with_weights(
         return fit_on_positive_rows(run_call, call, X, y)
 
     culprit = f"{type(need_repeats[0]).__name__} in {title}"
+    # Rows may be repeated only inside ``allow_repeated_rows``, which
+    # NormalizedRegressor enters.
     if not may_repeat_rows() or declines_weights(step):
         raise weights_error(culprit, could_repeat=False)
     rows = repeat_row_indices(devices.to_host(call.metadata[WEIGHT]))
@@ -159,10 +162,13 @@ def _run_on_rows(
 
 
 def _plan_transform_after_fit(fit: Call) -> Call:
-    """Return a call of ``transform`` on the same step, with the metadata it may get."""
+    """Return a ``Call`` of ``transform`` on the step that the call ``fit`` fits.
+
+    It has the keywords of ``fit``, except for those that only a fit takes.
+    """
     names = fit.metadata.keys() - {WEIGHT}
     if not _routing.is_on():
-        # Without routing, any keyword but a mask is meant for the fit alone.
+        # With scikit-learn's metadata routing off, only masks go on to transform.
         names &= set(_routing.WEIGHT_AND_MASKS)
     return Call(fit.step, "transform", {name: fit.metadata[name] for name in names})
 
@@ -208,7 +214,8 @@ def find_unweighted(model: BaseEstimator) -> Iterator[BaseEstimator]:
 def learns_from_each_row_once(step: BaseEstimator) -> bool:
     """Whether the step is an encoder of categories, or a transformer that uses y.
 
-    In place of weights, such a step sees each row of positive weight once.
+    If such a step takes no ``sample_weight``, it is fitted on each row of positive
+    weight once. Other steps have their rows repeated to imitate the weights.
     """
     if not (hasattr(step, "transform") and hasattr(step, "__sklearn_tags__")):
         return False
@@ -222,8 +229,10 @@ def is_harmed_by_repeats(step: BaseEstimator) -> bool:
     Repeats change which categories an encoder finds rare, and they leak y across the
     folds of a TargetEncoder.
     """
+    # Only an encoder of categories, or a transformer that uses y, can be harmed.
     if not learns_from_each_row_once(step):
         return False
+    # These parameters make an encoder pool the categories that it finds rare.
     if getattr(step, "min_frequency", None) or getattr(step, "max_categories", None):
         return True
     return bool(get_tags(step).target_tags.required)
@@ -272,14 +281,22 @@ def must_drop_zero_weight_rows(
 
 
 def _ignores_some_weights(model: BaseEstimator) -> bool:
-    """Whether any estimator in the model takes no weights, or learns nothing."""
+    """Whether some estimator in the model would treat rows of weight 0 as any other.
+
+    That is one whose fit takes no ``sample_weight``, or one that learns nothing in a
+    fit and only transforms each row.
+    """
     if next(find_unweighted(model), None) is not None:
         return True
     return not all(map(learns, _routing.walk_estimators(model)))
 
 
 def _relies_on_row_numbers(model: BaseEstimator) -> bool:
-    """Whether the model has fixed splits of the rows, or gets a column for each row."""
+    """Whether dropping rows of X would break the model.
+
+    It would if ``cv`` lists fixed row indices, or if X is pairwise, with a column for
+    each row as in a precomputed kernel.
+    """
     has_fixed_splits = isinstance(
         getattr(model, "cv", None), Iterable | PredefinedSplit
     )

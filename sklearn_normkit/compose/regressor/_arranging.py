@@ -36,8 +36,9 @@ class FirstArrangements(NamedTuple):
     def from_data(cls, X: Array, y: Array, input_transformer: BaseEstimator) -> Self:
         """Record the order of the dimensions and labels of X and y, for later calls.
 
-        Only frames and xarray DataArrays have any. A DataArray is recorded with its
-        dimension of samples moved to the front.
+        Only frames and xarray DataArrays have labels. A DataArray X is recorded with
+        its dimension of samples moved to the front. X and y may each be several arrays,
+        as in a dict, and each array gets a record under its key.
         """
         if is_data_array(X) and X.ndim:
             X = X.transpose(_find_sample_dim(X, y, input_transformer), ...)
@@ -56,8 +57,10 @@ class FirstArrangements(NamedTuple):
         """
         if not self.X:
             return X, mask
-        # Strict refuses labels that the fit did not see. Time steps may have new ones.
+        # With ``strict``, labels that the fit did not see are an error. That suits
+        # features, but not time steps, whose labels may be new.
         strict = _has_features_on_axis_1(X, input_transformer)
+        # X may be several arrays, so work on {name: array}, then restore its container.
         before = inputs_by_key(X)
         after = arrangements.restore_arrangements(before, self.X, "X", strict)
         mask = _realign_mask(mask, before, after, "mask")
@@ -68,10 +71,13 @@ class FirstArrangements(NamedTuple):
     ) -> tuple[Array, Array]:
         """Return y and its mask with their xarray dimensions and labels as in the fit.
 
-        The samples are put in the order of X's. Arrays without labels stay as they are.
+        ``self.y`` records that order. The samples of y are put in the order of X's
+        samples. Arrays without labels stay as they are.
         """
-        # Strict refuses labels that the fit did not see. Time steps may have new ones.
+        # With ``strict``, labels that the fit did not see are an error. That suits
+        # features, but not time steps, whose labels may be new.
         strict = _has_features_on_axis_1(y, input_transformer)
+        # y may be several arrays, so work on {name: array}, then restore its container.
         aligned = _align_targets_with_samples(y, X)
         after = arrangements.restore_arrangements(aligned, self.y, "y", strict)
         target_mask = _realign_mask(target_mask, inputs_by_key(y), after, "target_mask")
@@ -98,8 +104,8 @@ class FirstArrangements(NamedTuple):
 def _find_sample_dim(X: Array, y: Array, input_transformer: BaseEstimator) -> Hashable:
     """Return the name of the dimension that holds the samples of the DataArray X.
 
-    That is the first one which the transformer does not name in its ``channel_axis``.
-    One that y has too is preferred.
+    The dimensions in the transformer's ``channel_axis`` hold features, and are ruled
+    out. Of the others, the result is the first that y has too, or else the first.
     """
     channel_dims = named_dims(get_channel_axis(first_step(input_transformer)))
     candidates: list[Hashable] = [dim for dim in X.dims if dim not in channel_dims]
@@ -142,10 +148,12 @@ def _realign_mask(
     ``before`` and ``after`` map each input's name to its array, before and after that
     reordering. A single array has the name None. ``name`` is the mask's name in errors.
     """
+    # This raises if an array was reordered, but its mask has no labels to follow by.
     arrangements.check_mask_can_be_reordered(mask, before, after, name)
     masks_by_key = inputs_by_key(mask)
     if None in masks_by_key and None not in after:
-        # A single mask is shared by several arrays, so it follows their samples.
+        # One mask (key None) serves several named arrays. Align it with the array whose
+        # labels stand for the samples of all.
         return align_mask(mask, find_labelled_input(after), name)
     aligned = {
         key: align_mask(array_mask, after.get(key), name)

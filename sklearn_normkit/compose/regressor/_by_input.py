@@ -48,10 +48,11 @@ def check_can_scale_targets(transformer: BaseEstimator) -> None:
 
 
 def make_target_layout(transformer: BaseEstimator, y: Array) -> Strategy:
-    """Return a scaler that only serves to tell which axis of y holds its channels.
+    """Return an unfitted scaler whose only use is to carry y's ``channel_axis``.
 
-    It is never fitted. Its ``channel_axis`` is that of ``transformer``, which scales X,
-    or 1 if y has fewer than three axes.
+    That is the axis of y's features, which ``find_present`` reads from a scaler. It is
+    the ``channel_axis`` of ``transformer``, the scaler of X, or 1 if y has fewer than
+    three axes.
     """
     if multi_input.collection_kind(y):
         raise TypeError('With target_transformer="input", y must be one array.')
@@ -66,9 +67,10 @@ def find_target_padding(
     """Find the padding in y: where all its channels hold the scaler's ``mask_value``.
 
     ``transformer`` scales X, and its statistics scale y too. ``channels`` lists the
-    channels of X that y holds; None is all. It returns booleans of y's shape, or None
-    if no entry can be padding.
+    channels (features) of X that y holds; None is all. The result has booleans in y's
+    shape, or is None if no entry can be padding.
     """
+    # unwrap_scope gives the scaler inside a PerSample or PerGroup.
     mask_value = getattr(unwrap_scope(transformer), "mask_value", None)
     if mask_value is None:
         return None
@@ -77,13 +79,15 @@ def find_target_padding(
     if padding is None:  # The dtype of y cannot hold the mask_value.
         return None
 
+    # Find the axes of y that hold channels. With none, each entry is judged alone.
     channel_axes: tuple[int, ...] = ()
     if values.ndim > 2:
         channel_axes = Axes.from_shape(
             values.shape, get_channel_axis(transformer)
         ).kept_axes
     elif values.ndim == 2 and _count_target_channels(X, transformer, channels) > 1:
-        # The columns are channels. With only one channel, they would be time steps.
+        # y holds several channels, so they are its columns. The columns of a y with one
+        # channel would be time steps.
         channel_axes = (1,)
     is_padding = np.all(values == padding, axis=channel_axes, keepdims=True)
     return np.broadcast_to(is_padding, values.shape)
@@ -105,9 +109,11 @@ def check_target_labels(
     if not (X_has_labels and is_integer(channel_axis) and y_ndim > 1):
         return
     if is_data_array(X) and is_data_array(y) and y_ndim == X.ndim:
+        # This raises if y has a dimension of X on another axis than X has it.
         coordinates.check_dims_unmoved(y.dims, X.dims, "y", "X")
 
     X_labels = _channel_labels(X, transformer, channel_axis)
+    # In a 2-D y, the channels are the columns, whichever axis holds them in X.
     y_channel_axis = channel_axis % y_ndim if y_ndim > 2 else 1
     y_labels = axis_labels(y, y_channel_axis)
     if X_labels is None or y_labels is None:
@@ -169,14 +175,16 @@ def _without_key_input(X: Array, transformer: BaseEstimator) -> Array:
 def _count_target_channels(
     X: Array, transformer: BaseEstimator, channels: Array
 ) -> int:
-    """Return how many channels (features) of X the target holds, to find its padding.
+    """Return how many of X's channels (features) are also the channels of y.
 
-    ``channels`` lists them, and None means all. The count is 1 if the transformer of X
-    does not tell channels apart.
+    ``channels`` lists those that y holds, and None means all of X's. ``transformer``
+    scales X. The count is 1 if it pools all channels, with ``channel_axis=None``.
     """
     channel_axis = get_channel_axis(transformer)
+    # Leave out a PerGroup's array of group ids, which holds no channels.
     source = as_container(_without_key_input(X, transformer))
-    # A 2-D X has padding only under PerSample, where a row is a one-channel series.
+    # The count serves to find padded time steps. A 2-D X has those only under
+    # PerSample, which reads each row as a series with one channel.
     if channel_axis is None or source.ndim == 2:
         return 1
     if channels is not None:

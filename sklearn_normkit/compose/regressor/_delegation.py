@@ -49,7 +49,11 @@ def call_regressor(
 
 
 def accepts_mask(regressor: BaseEstimator, method: str, name: str) -> bool:
-    """Whether a mask of this ``name`` would reach any step, in a call of ``method``."""
+    """Whether a call of ``method`` would hand a mask to any step of the regressor.
+
+    ``name`` is the mask's keyword: "mask" or "target_mask".
+    """
+    # Plan the calls without making them, with True as a stand-in for the mask.
     calls = _plan_regressor_calls(regressor, method, {name: True})
     return any(
         _routing.select_metadata(call.step, call.method, call.metadata)
@@ -58,14 +62,17 @@ def accepts_mask(regressor: BaseEstimator, method: str, name: str) -> bool:
 
 
 def flag_steps_given_mask(regressor: BaseEstimator) -> list[bool]:
-    """Return whether ``predict`` hands its mask to each step of the fitted regressor.
+    """Return a flag for each step of the regressor: whether it gets ``predict``'s mask.
 
-    The flags are in the order of ``iter_steps``.
+    The regressor is fitted. The flags are in the order of ``iter_steps``, which opens
+    Pipelines and searches.
     """
     flags = []
+    # Plan the calls without making them, with True as a stand-in for the mask.
     for call in _plan_regressor_calls(regressor, "predict", {"mask": True}):
         keywords = _routing.select_metadata(call.step, call.method, call.metadata)
-        # A search is one call, but may hold several steps.
+        # A search such as GridSearchCV is one call, but its best estimator may be a
+        # Pipeline. All those steps get the same flag.
         flags += [bool(keywords) for _ in iter_steps(call.step)]
     return flags
 
@@ -73,11 +80,13 @@ def flag_steps_given_mask(regressor: BaseEstimator) -> list[bool]:
 def needs_flat_targets(regressor: BaseEstimator) -> bool:
     """Whether the regressor takes only targets of at most two axes.
 
-    That holds for scikit-learn's regressors, and for any tagged ``multi_output``.
+    That holds for scikit-learn's regressors and their subclasses. It is also assumed of
+    any regressor tagged ``multi_output``, which means (n_samples, n_outputs).
     """
     if isinstance(regressor, Pipeline):
         _, last_step = regressor.steps[-1]
         return needs_flat_targets(last_step)
+    # Inheriting only from general bases, such as BaseEstimator, does not count.
     for base in type(regressor).__mro__:
         module = base.__module__
         if module.startswith("sklearn.") and not module.startswith(_BASE_CLASS_MODULES):
@@ -90,8 +99,9 @@ def _plan_regressor_calls(
 ) -> list[Call]:
     """Return the calls on the regressor's steps that together carry out ``method``.
 
-    Without routing, no step can refuse the mask. So it is withheld from the steps that
-    follow one which may move the entries of X.
+    After a step that may move the entries of X, such as PCA, the ``mask`` of X no
+    longer fits the data, so it is withheld from the later steps. With scikit-learn's
+    metadata routing on, it is not withheld, since the user's requests decide.
     """
     has_weights_or_masks = bool(metadata.keys() & _routing.WEIGHT_AND_MASKS)
     if method != "partial_fit" and not has_weights_or_masks:
@@ -109,32 +119,43 @@ def _plan_regressor_calls(
 
 
 def _keeps_positions(step: BaseEstimator) -> bool:
-    """Whether each entry of X is sure to keep its position in the step's output."""
+    """Whether each entry of X is sure to keep its position in the step's output.
+
+    If so, a mask of X also fits the output. That holds for a scaler, but not for PCA.
+    """
     if isinstance(step, MultiInputHybrid):
+        # It has (name, transformer, columns) triples, like a ColumnTransformer.
         members = [member for _, member, _ in step._triples()] + [step.remainder]
         return all(
             member == "passthrough" or _keeps_positions(member) for member in members
         )
     if isinstance(step, Transformer):
+        # Of this package's other transformers, the plain scalers (Strategy) qualify,
+        # and so does PerSample, which learns nothing in a fit.
         return isinstance(step, Strategy) or not learns(step)
     one_to_one = getattr(step, "feature_names_out", None) == "one-to-one"
     return one_to_one or isinstance(step, OneToOneFeatureMixin)
 
 
 def _fit_step_with_weights(call: Call, X: Array, y: Array) -> Array:
-    """Make a fitting call that has weights, on one step of the regressor.
+    """Fit one step of the regressor with weights, even if it takes none.
 
-    What takes no weights gets repeated rows. If rows cannot be repeated, that is an
-    error for a predictor, while a transformer counts them alike, as in any Pipeline.
+    ``call`` holds the step, its fitting method and its keywords, and ``call(X, y)``
+    runs it. An estimator that takes no ``sample_weight`` gets each row repeated by its
+    weight. If rows cannot be repeated, a predictor raises an error, while a transformer
+    is fitted without weights, as in any Pipeline.
     """
     step = call.step
     if isinstance(step, StreamingTransformer):
+        # This package's transformers take weights, and repeat rows where needed.
         with allow_repeated_rows():
             return call(X, y)
+    # These are the estimators in the step that learn, but take no weights.
     unweighted = list(find_unweighted(step))
     if not unweighted or declines_weights(step):
         return call(X, y)
 
+    # This is None if the weights are not whole numbers, or are too large.
     rows = repeat_row_indices(np.asarray(call.metadata[WEIGHT]))
     predictor = next(
         (inner for inner in unweighted if _acts_as_predictor(inner, call)), None
@@ -150,13 +171,16 @@ def _fit_step_with_weights(call: Call, X: Array, y: Array) -> Array:
 
     # From here on, only transformers lack weights.
     if not call.has_result:
-        # The step may also hold a predictor, which must get the weights themselves.
+        # The call only fits, so this is the last step. It may hold a predictor too,
+        # which must get the real weights.
         return call(X, y)
+    # Encoders, and transformers that use y, see each row of positive weight once.
     if all(map(learns_from_each_row_once, unweighted)) or any(
         map(is_harmed_by_repeats, unweighted)
     ):
         return fit_on_positive_rows(Call.__call__, call, X, y)
-    # A repeated row would be on both sides of a split inside the step.
+    # A repeated row would land on both sides of a cross-validation split, and would
+    # make a pairwise X, such as a precomputed kernel, no longer square.
     splits_rows = any(hasattr(inner, "cv") for inner in unweighted)
     if rows is None or splits_rows or is_pairwise(step):
         return call(X, y)
@@ -164,11 +188,13 @@ def _fit_step_with_weights(call: Call, X: Array, y: Array) -> Array:
 
 
 def _acts_as_predictor(estimator: BaseEstimator, call: Call) -> bool:
-    """Whether an estimator in the called step is there to predict, not to transform.
+    """Whether an estimator inside ``call.step`` is there to predict, not to transform.
 
-    One that can do both, such as PLSRegression, predicts if it is in the last step.
+    One that can do both, such as PLSRegression, predicts if it is in the last step of
+    the regressor.
     """
     if not hasattr(estimator, "transform"):
         return True
+    # Earlier steps must return data for the next one. Only the last is merely fitted.
     is_last_step = not call.has_result
     return is_last_step and hasattr(estimator, "predict")

@@ -89,7 +89,8 @@ class RowReader(NamedTuple):
         """Find where y holds a target, rather than NaN, a masked entry or padding."""
         if self._targets_use_input_statistics:
             # y is scaled by the transformer of X, so that transformer's channel_axis
-            # and mask_value, which is the value of padding, apply to y too.
+            # and mask_value (the value of padding) apply to y too. ``scaler`` is never
+            # fitted, and only tells find_present the axis.
             scaler = make_target_layout(self.input_transformer, y)
             is_padding = find_target_padding(
                 y, X, self.input_transformer, self.target_channels
@@ -104,19 +105,21 @@ class RowReader(NamedTuple):
     def check_input(self, X: Array) -> None:
         """Raise if X has fewer than two axes, or is an ambiguous list of arrays.
 
-        Later code would accept some of these, since it also serves y, where a 1-D array
-        means one column. Without an input transformer, X is not checked.
+        The code that scales X would accept a 1-D array, since it also scales y. X is
+        not checked if there is no input transformer, or if X is a tuple or dict of
+        inputs.
         """
         if self.input_transformer is None or multi_input.collection_kind(X):
             return
-        # The results of the calls below are not needed, only their usual errors.
+        # Each call below is made only for the error that it raises.
         if isinstance(self.input_transformer, MultiInputHybrid):
             # This refuses a list of arrays, which could be inputs or samples.
             multi_input.unpack_inputs(X)
         shape = X.shape if hasattr(X, "shape") else as_array(X).shape
         if len(shape) < 2:
-            # This words the error for the type of X, and the last line for any type.
+            # This raises with a message that suits the type of X, if there is one.
             as_container(X).axes(None)
+        # This raises the general error for a shape with too few axes.
         Axes.from_shape(shape)
 
     @property

@@ -172,10 +172,10 @@ class NormalizedRegressor(
         X : whatever the input transformer, or else the regressor, takes
         y : array-like of one or more axes, or MultiInput
         sample_weight : array-like of shape (n_samples,), default=None
-            For all three parts. Of those that take no weights, an encoder or a
-            transformer that learns from y sees each row of positive weight once. Any
-            other gets its rows repeated, which needs whole weights that add up to at
-            most 100 times the number of rows, or to 10,000.
+            For the regressor and both transformers. If one of them takes no weights,
+            its rows are repeated, which needs whole weights that add up to at most 100
+            times the number of rows, or to 10,000. An encoder, or a transformer that
+            learns from y, instead sees each row of positive weight once.
         mask : array-like, container of them, or True, default=None
             For the input transformer, and for the regressor if it takes one.
         target_mask : array-like, container of them, or True, default=None
@@ -196,6 +196,7 @@ class NormalizedRegressor(
             if not rows.is_empty:
                 parts, X, y = parts.fit_transformers("fit_transform", rows)
                 parts = parts.train_regressor("fit", rows, X, y)
+            # This raises if there was no row to train on.
             return self._store_parts(parts)
 
     @if_parts_have("partial_fit")
@@ -211,7 +212,8 @@ class NormalizedRegressor(
     ) -> Self:
         """Update both transformers with a batch, then train on it.
 
-        The scales drift while their statistics settle; :meth:`fit_batches` avoids it.
+        The scaling changes with each batch, so early batches are scaled differently
+        from later ones. :meth:`fit_batches` avoids that.
 
         Parameters
         ----------
@@ -223,13 +225,14 @@ class NormalizedRegressor(
         self : NormalizedRegressor
         """
         with self._fit_transaction(X, y):
+            # ``parts`` holds the wrapped regressor and both transformers.
             parts = self._clone_parts() if self._state is None else self._fitted_parts()
             rows = self._read_rows(
                 parts, "partial_fit", X, y, sample_weight, mask, target_mask, **params
             )
             if rows.is_empty:
                 return self
-            # The regressor trains in place, and a failure must leave ours as it was.
+            # Training works in place, so use a copy: a failure must change nothing.
             parts = parts._replace(regressor=copy.deepcopy(parts.regressor))
             parts, _, _ = parts.fit_transformers("partial_fit", rows)
             X, y = parts.scale_rows(rows)
@@ -300,10 +303,12 @@ class NormalizedRegressor(
                 step._check_can_stream()
             make_pass(update_transformers)
             for member in parts.members:
+                # This raises or warns if a transformer has seen too little data.
                 member.check_learned()
             for _ in range(epochs):
                 make_pass(update_regressor)
-            # Once finished, a scaler leaves its training values out of its pickles.
+            # A scaler may keep training values, to update its quantiles. Tell it that
+            # no more data will come, so that its pickles leave them out.
             for step in parts.find_streaming_steps():
                 step._mark_finished(True)
             return self._store_parts(parts)
@@ -344,6 +349,7 @@ class NormalizedRegressor(
         for_transformers = params if _routing.is_on() else {}
 
         scaled_X = X
+        # ``input_member`` is the adapter around the fitted input transformer.
         if parts.input_member is not None:
             metadata = for_transformers | _routing.drop_none(mask=mask)
             scaled_X = parts.input_member.apply("transform", X, metadata)
@@ -368,7 +374,7 @@ class NormalizedRegressor(
         target_mask: Array = None,
         **params: Array,
     ) -> float:
-        """R² in original units, averaged over the targets, without the absent ones.
+        """R² in original units, averaged over the targets. Missing ones are skipped.
 
         Parameters
         ----------
@@ -385,8 +391,9 @@ class NormalizedRegressor(
         rows = self._read_rows(
             parts, "score", X, y, sample_weight, mask, target_mask, **params
         )
-        # If the fit needed a target_mask, scoring without one would count the hidden
-        # targets. That is an error, unless a scaler has require_mask=False.
+        # ``masked`` says that a target_mask hid valid numbers in the fit. Scoring
+        # without one would then count such targets, which is an error unless a scaler
+        # has require_mask=False.
         transformers = (self.input_transformer_, self.target_transformer_)
         needs_mask = self._fitted_state().masked and all(
             map(requires_mask, transformers)
@@ -423,6 +430,7 @@ class NormalizedRegressor(
 
     @property
     def _row_reader(self) -> RowReader:
+        """A helper that validates X and y, and keeps the rows that have a target."""
         return RowReader(
             self.input_transformer, self.target_transformer, self.target_channels
         )
@@ -430,7 +438,8 @@ class NormalizedRegressor(
     def _parts_by_title(self) -> dict[str, BaseEstimator]:
         """Return the unfitted regressor and transformers, by parameter name.
 
-        ``target_transformer="input"`` reuses the transformer of X, so it gives None.
+        With ``target_transformer="input"``, y has no transformer of its own, so that
+        entry is None.
         """
         target_transformer = self.target_transformer
         if isinstance(target_transformer, str):
@@ -491,7 +500,8 @@ class NormalizedRegressor(
                 "target is absent (NaN or masked) or has a weight of zero."
             )
         # Record what later X is checked against: its number of features, their names,
-        # and whether it needs a mask.
+        # and whether it needs a mask. ``first_estimator`` is the input transformer, or
+        # the regressor if there is none.
         schema = parts.state.schema._replace(
             width=getattr(parts.first_estimator, "n_features_in_", None),
             feature_names=getattr(parts.first_estimator, "feature_names_in_", None),
@@ -502,6 +512,7 @@ class NormalizedRegressor(
             "input_transformer_": None,
             "target_transformer_": None,
         }
+        # A member is the adapter through which a fitted transformer is called.
         if parts.input_member is not None:
             fitted["input_transformer_"] = parts.input_member.transformer
         if parts.targets_use_input_statistics:
@@ -531,7 +542,7 @@ class NormalizedRegressor(
                 f"{self._name} requires y to be passed, but the target y is None."
             )
         _routing.check_requested(self, method, params)
-        # Validation sets have rows of their own, so they are kept apart.
+        # Validation sets such as eval_set have rows of their own, so take them out.
         validation = ValidationSets.from_params(params, parts.regressor)
         for keyword in validation.keywords.values():
             del params[keyword]
@@ -539,7 +550,8 @@ class NormalizedRegressor(
         if arrangements is None:
             # The first data sets the order of dimensions and labels for later calls.
             arrangements = FirstArrangements.from_data(X, y, self.input_transformer)
-        # Rows with only some targets can be scored if they could have been fitted.
+        # A row may lack some of its targets only if the wrapped regressor's fit takes a
+        # target_mask. Scoring follows the same rule as fitting.
         fit_method = "fit" if method == "score" else method
         allow_partial = accepts_mask(parts.regressor, fit_method, "target_mask")
         drop_zero_weight = False
@@ -557,6 +569,7 @@ class NormalizedRegressor(
             drop_zero_weight=drop_zero_weight,
         )
         if parts.state is not None:
+            # The regressor has been trained before, and y must match what it saw.
             parts.state.check_targets(rows.y)
         validation_keywords = self._plan_validation(validation, parts, rows)
         return rows._replace(validation_keywords=validation_keywords)
@@ -566,13 +579,15 @@ class NormalizedRegressor(
     ) -> Callable[[PrepareRows], dict[str, Array]]:
         """Decide by ``scale_validation`` whether the validation sets get scaled.
 
-        The transformers may not be fitted yet, so this returns a function to call once
-        they are. It takes a function that scales rows, and returns the keywords for the
-        wrapped regressor's fit, such as ``eval_set``.
+        The transformers may not be fitted yet, so the scaling is put off. The result is
+        a function ``make_keywords(prepare)`` to call once they are, where
+        ``prepare(rows)`` gives the scaled X and y. It returns keywords for the wrapped
+        regressor's fit, such as ``eval_set``.
         """
         if not validation.data_keywords:
+            # The user passed no validation data, so there is nothing to scale.
             return validation.unscaled_keywords
-        # With no transformer (member), nothing is scaled, so the user need not choose.
+        # The user must choose only if there is a transformer, in ``parts.members``.
         if self.scale_validation is None and parts.members:
             raise validation.undecided_error()
         if not self.scale_validation:

@@ -48,14 +48,16 @@ def copy_for_predictions(transformer: BaseEstimator, is_std: bool) -> BaseEstima
 
 
 def _copy_hybrid(hybrid: MultiInputHybrid, is_std: bool) -> MultiInputHybrid:
-    """Copy a fitted hybrid, with ``copy_for_predictions`` of each of its scalers.
+    """Return a copy of a fitted MultiInputHybrid of y, to unscale predictions with.
 
-    A hybrid scales each group of columns or inputs with its own transformer. ``is_std``
-    says that the copy is to unscale a predicted standard deviation.
+    The hybrid has a transformer for each group of columns or inputs, and each is
+    replaced by its ``copy_for_predictions``. ``is_std`` says that the copy is to
+    unscale a predicted standard deviation, so its offsets must be removed.
     """
+    # The plan is the fitted state, which lists the groups and their transformers.
     plan = hybrid._fitted_state()
-    # A hybrid with fixed statistics that has seen no data clones its original
-    # transformers at each call, which would bring their offsets back.
+    # ``fixed`` means that it was built from scalers with given statistics, and never
+    # fitted. It then clones those scalers at each call, which restores their offsets.
     if is_std and plan.fixed:
         raise ValueError(
             "return_std needs a hybrid that was fitted on targets. This one has "
@@ -89,10 +91,10 @@ def _copy_per_group(per_group: PerGroup, is_std: bool) -> PerGroup:
 def _copy_strategy(strategy: Strategy, is_std: bool) -> Strategy:
     """Return a copy of a fitted scaler of y, to unscale predictions with.
 
-    Its ``fill_value`` is cleared, so that a NaN prediction stays NaN instead of being
-    replaced. With ``is_std``, it is to unscale a predicted standard deviation, which
-    must be multiplied by the scale but not shifted, so the offsets are set to 0. If
-    nothing needs changing, the scaler itself is returned.
+    The copy has no ``fill_value``, so that a NaN prediction stays NaN. ``is_std`` says
+    that it will unscale a predicted standard deviation, which must be multiplied by the
+    scale but not shifted, so the offsets in ``state.affine`` are set to 0. If nothing
+    needs changing, the scaler itself is returned.
     """
     if not is_std and strategy.fill_value is None:
         return strategy

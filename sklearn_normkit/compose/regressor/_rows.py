@@ -50,13 +50,15 @@ class UsableRows(NamedTuple):
         """Whether there are no rows, or none with a positive weight."""
         if self.weight is not None and not self.weight.any():
             return True
+        # The table has a row for each sample, whatever kind of container y is.
         return len(self.presence.table) == 0
 
     @property
     def full_target_mask(self) -> Array:
         """A mask of y that is False at every missing target: NaN, masked or padding.
 
-        It is the user's ``target_mask`` if that hides them all, and else has y's shape.
+        If the user's ``target_mask`` already hides all of those, it is returned as it
+        is. Otherwise the result has booleans in the shape of each array of y.
         """
         if self.presence.mask_hides_all_absent:
             return self.target_mask

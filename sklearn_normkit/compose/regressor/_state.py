@@ -28,7 +28,10 @@ class RegressorState(NamedTuple):
     """Whether ``target_mask`` hid something that nothing in y itself marks."""
 
     def flatten_if_needed(self, y: Array) -> Array:
-        """Return scaled targets as one table, if the wrapped regressor needs that."""
+        """Return the scaled y as a 2-D table, if the wrapped regressor needs one.
+
+        ``self.flatten`` is a fitted ``Flatten``, or None if y can be passed as it is.
+        """
         if self.flatten is None:
             return y
         return self.flatten.transform(y)
@@ -43,9 +46,10 @@ class RegressorState(NamedTuple):
 
 
 def read_target_columns(y: Array) -> dict[Hashable, list[Hashable] | None]:
-    """Return the column labels of each target array in y, or None if it has none.
+    """Return {key: column labels} for the arrays in y. One without labels has None.
 
-    The dict goes by each array's name or position in y. A single array is under None.
+    The key is the array's name in a dict, its position in a tuple, or None if y is a
+    single array. So a frame with the columns "a" and "b" gives ``{None: ["a", "b"]}``.
     """
     return multi_input.column_labels_by_input(
         multi_input.unpack_inputs(y, "y") or {None: y}

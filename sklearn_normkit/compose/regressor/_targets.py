@@ -46,9 +46,10 @@ class Presence(NamedTuple):
         """Return the indices of the rows that have a target; None if all rows do.
 
         A row with only some of its targets raises an error that ends in ``advice``,
-        unless ``allow_partial``. ``candidates`` has a boolean for each row, and those
-        where it is False are left out as well.
+        unless ``allow_partial``. ``candidates`` has a boolean for each row, and rows
+        where it is False are left out even if they have targets.
         """
+        # These booleans, (n_samples, n_targets), are True where a target has a value.
         present = self.table
         if candidates is not None:
             present = present & candidates[:, None]
@@ -64,7 +65,10 @@ class Presence(NamedTuple):
         return np.flatnonzero(has_any)
 
     def select_rows(self, rows: np.ndarray | None) -> "Presence":
-        """Return the presence in the rows with these indices. None selects all."""
+        """Return a copy for only the rows with these indices. None selects all.
+
+        ``self.present`` has booleans for each array of y, True where it holds a target.
+        """
         if rows is None:
             return self
         present = {key: flags[rows] for key, flags in self.present.items()}
@@ -98,6 +102,7 @@ def find_present(
     else:
         multi_input.count_shared_samples(targets)  # It raises if their lengths differ.
         target_masks = masks_by_input(target_mask, list(targets), "target_mask")
+        # A MultiInputHybrid has a scaler for each array. Otherwise this is empty.
         scalers = _find_member_for_each_target(transformer, y)
 
     present = {}
@@ -105,8 +110,9 @@ def find_present(
     needs_mask = False
     for key, target in targets.items():
         scaler = first_step(scalers.get(key))
-        # A scaler without a channel_axis, such as scikit-learn's, works on axis 1 of
-        # a table. For N-D data, it uses the axis of the MultiInputHybrid around it.
+        # Find the axis of the features. A scaler without a channel_axis, such as
+        # scikit-learn's, uses axis 1 of a table. In N-D data, it uses the channel_axis
+        # of ``transformer``, which may be a MultiInputHybrid around it.
         default_axis = 1
         if np.ndim(target) > 2:
             default_axis = getattr(transformer, "channel_axis", 1)
@@ -134,7 +140,8 @@ def _find_member_for_each_target(
     """
     if not isinstance(transformer, MultiInputHybrid):
         return {}
-    # Resolve the hybrid's (name, transformer, selector) entries as its fit would.
+    # Resolve the hybrid's (name, transformer, selector) entries against y, as its fit
+    # would. That gives a group for each array, whose ``location`` is the array's key.
     splitter = make_splitter(y, named_masks={}, channel_axis=1)
     groups = make_groups(transformer._triples(), transformer.remainder, splitter)
     return {group.location: group.transformer for group in groups}
@@ -159,18 +166,21 @@ def _find_kept_and_valid(
     has_value &= unmasked
 
     kept_by_mask = np.ones(values.shape, bool)
+    # Line the mask up with the target by label, then make it broadcast to the target.
     mask = align_mask(mask, target, "target_mask")
     mask = masks.read_mask(mask, values.shape, channel_axes, values, "target_mask")
     if mask is not None:
         kept_by_mask &= mask != 0
 
-    # Padding is a step in time at which all channels hold the scaler's mask_value. So
-    # it needs an axis besides those of the samples and the channels.
+    # Padding is a step in time at which all channels (features) hold the scaler's
+    # mask_value. has_positions says that there is an axis for such steps, besides those
+    # of the samples and the channels.
     if axes is not None and axes.has_positions:
         visible = kept_by_mask & unmasked
         for mask_value in mask_values(scaler):
             padding = masks.cast_mask_value(mask_value, values)
             if padding is not None:
+                # mask_padding is False at padding, and where ``visible`` is False.
                 has_value &= mask_padding(values, axes.column_axis, padding, visible)
     return kept_by_mask, has_value
 

@@ -98,7 +98,7 @@ class Parts(NamedTuple):
 
     @property
     def members(self) -> list[Member]:
-        """Those of the two transformers that exist, behind their adapters."""
+        """The transformers of X and of y that exist, each in its ``Member`` adapter."""
         both = (self.input_member, self.target_member)
         return [member for member in both if member is not None]
 
@@ -153,12 +153,18 @@ class Parts(NamedTuple):
         """Return X and y of the rows, scaled by the fitted transformers."""
         X = rows.X
         if self.input_member is not None:
+            # ``input_member`` wraps the input transformer. Without a mask it gets
+            # mask=True, which hides nothing but avoids the error for a forgotten mask.
             metadata = add_default_mask(rows.transformer_metadata(rows.mask))
             X = self.input_member.apply("transform", X, metadata)
         return X, self._scale_targets(rows)
 
     def _scale_targets(self, rows: UsableRows) -> Array:
-        """Return y of the rows, scaled by X's statistics or the target transformer."""
+        """Return the scaled y of the rows.
+
+        With ``target_transformer="input"``, y gets the statistics that scale X.
+        Otherwise it goes through its own transformer, ``target_member``, if any.
+        """
         if self.targets_use_input_statistics and self.input_member is not None:
             transformer = self.input_member.transformer
             return scale_targets_by_input(
@@ -174,6 +180,7 @@ class Parts(NamedTuple):
             return rows.y
         # A PerGroup needs the group ids in X beside y. Others get y as it is.
         y, mask, remove_key = self._add_group_key(rows.y, rows.target_mask, rows.X)
+        # The default, mask=True, hides nothing but avoids a forgotten-mask error.
         metadata = add_default_mask(rows.transformer_metadata(mask))
         return remove_key(self.target_member.apply("transform", y, metadata))
 
@@ -195,12 +202,14 @@ class Parts(NamedTuple):
             scaled = self.state.flatten.inverse_transform(table)
         if self.targets_use_input_statistics and self.input_member is not None:
             transformer = self.input_member.transformer
+            # "spread" only multiplies by the scale; "predictions" also shifts.
             direction: Direction = "spread" if is_std else "predictions"
             return scale_targets_by_input(
                 transformer, direction, scaled, X, mask, self.target_channels
             )
         if self.target_member is None:
             return scaled
+        # The copy leaves NaN unfilled, and with is_std it does not shift.
         transformer = copy_for_predictions(self.target_member.transformer, is_std)
         member = as_member(transformer, self.target_member.title)
         # A PerGroup needs the group ids in X beside y. Others get y as it is.
@@ -215,13 +224,14 @@ class Parts(NamedTuple):
     ) -> tuple[Array, Array, Callable[[Array], Array]]:
         """Pair y with the group ids in X, if the target transformer is a ``PerGroup``.
 
-        Return the input for the target transformer, its mask, and a function that takes
-        the ids out of the result again. For any other transformer, nothing changes.
+        Return the data to give that transformer, ``target_mask``, and a function that
+        takes the scaled y out of the transformer's result. For any other transformer,
+        the data is y itself, and the function returns its argument.
         """
         transformer = None
         if self.target_member is not None:
             transformer = self.target_member.transformer
-        # The fitted names locate the column of ids if X has no names of its own.
+        # If X is a plain array, the feature names of the fit locate the column of ids.
         columns = getattr(self.first_estimator, "feature_names_in_", None)
         return attach_key(transformer, y, target_mask, X, columns)
 
@@ -241,7 +251,8 @@ class Parts(NamedTuple):
         if state is None:
             state = self._make_first_state(rows, y)
         if rows.presence.needs_mask:
-            # target_mask hid valid numbers, so ``score`` will ask for one too.
+            # The user's target_mask hid valid numbers. Record that, so that ``score``
+            # insists on a target_mask too.
             state = state._replace(masked=True)
 
         metadata = {**rows.params, **_routing.drop_none(sample_weight=rows.weight)}
@@ -259,15 +270,19 @@ class Parts(NamedTuple):
     def _make_first_state(self, rows: UsableRows, scaled_y: Array) -> RegressorState:
         """Record the layout of the first targets that the regressor is trained on.
 
+        The layout is y's arrays, their column names and the order of any xarray labels.
         Later targets are checked against it, and predictions are given that layout.
         """
         flatten = None
         is_several_or_nd = multi_input.collection_kind(scaled_y) or scaled_y.ndim > 2
         if is_several_or_nd and needs_flat_targets(self.regressor):
             flatten = Flatten().set_output(transform="default").fit(scaled_y)
-        # Note whether scaling made a 1-D y 2-D. A tuple or dict of targets has no ndim.
+        # Note whether scaling made a 1-D y 2-D, to undo that in the predictions. A
+        # tuple or dict of targets has no ndim.
         widened = getattr(rows.y, "ndim", 0) == 1 and getattr(scaled_y, "ndim", 0) > 1
         columns = list(read_target_columns(rows.y).items())
+        # The schema describes X: so far, only the order of its dimensions and labels.
+        # Marking it below as having data makes the estimator count as fitted.
         schema = Schema(arrangements=rows.first_arrangements.X or None)
         return RegressorState(
             schema=schema.mark_has_data(X=None),
@@ -308,6 +323,7 @@ class Parts(NamedTuple):
         The mask is False at missing targets. The dict is empty if the method takes no
         such keyword, or if no target is missing and the user gave no mask array.
         """
+        # presence.table has a boolean for each target, which is False if it is missing.
         is_needed = (
             masks.is_array_mask(rows.target_mask) or not rows.presence.table.all()
         )
@@ -315,6 +331,7 @@ class Parts(NamedTuple):
             return {}
         if state.flatten is None:
             return {"target_mask": rows.full_target_mask}
-        # The targets are flattened in the fitted order, so their mask must be too.
+        # y was flattened into one table, with its arrays side by side in the order of
+        # the fit, so lay the mask out in the same way.
         fitted_keys = [key for key, _ in state.columns]
         return {"target_mask": rows.presence.table_in_order(fitted_keys)}

@@ -88,12 +88,15 @@ class ValidationSets(NamedTuple):
     def check_not_skipped_by_pipeline(self, regressor: BaseEstimator) -> None:
         """Raise if a Pipeline in the regressor would transform the training data, but
         pass the validation data to its last step as it is."""
+        # Take the first validation argument that was given, such as "X_val". The user's
+        # keyword for it may have a step's prefix, or be a routing alias.
         name = next(name for name in _DATA_NAMES if name in self.values)
         keyword = self.keywords[name]
         for inner in _routing.walk_estimators(regressor):
             if not isinstance(inner, Pipeline) or len(list(iter_steps(inner))) < 2:
                 continue
-            # A Pipeline heeds its transform_input only while routing is on.
+            # A Pipeline also transforms the keywords listed in its transform_input, but
+            # only while metadata routing is on.
             transformed = set(inner.transform_input or ()) if _routing.is_on() else ()
             if name not in transformed and keyword not in transformed:
                 raise ValueError(
@@ -102,9 +105,11 @@ class ValidationSets(NamedTuple):
                 )
 
     def unscaled_keywords(self, prepare: PrepareRows) -> dict[str, Array]:
-        """Return the validation keywords as the user gave them.
+        """Return the fit's keywords for validation sets, as the user gave them.
 
-        ``prepare`` is unused. It is there to match ``scaled_keywords``.
+        ``self.keywords`` maps a standard name such as "X_val" to the user's keyword,
+        such as "step__X_val". ``prepare`` is unused, and lets the caller use this
+        method in place of ``scaled_keywords``.
         """
         return {self.keywords[name]: value for name, value in self.values.items()}
 
@@ -144,7 +149,11 @@ class ValidationSets(NamedTuple):
 
 
 def _scale_x_val(values: Metadata, scale_set: ScaleSet) -> dict[str, Array]:
-    """Return new values for ``X_val``, ``y_val`` and their weights, once scaled."""
+    """Return new values for ``X_val``, ``y_val`` and their weights, once scaled.
+
+    ``values`` holds the fit's validation keywords. ``scale_set`` scales X and y, and
+    drops the rows without a target from both and from the weights.
+    """
     metadata = {name: values[name] for name in _X_VAL_METADATA if name in values}
     X, y, kept_metadata = scale_set(values["X_val"], values["y_val"], metadata)
     return {**kept_metadata, "X_val": X, "y_val": y}
@@ -157,6 +166,7 @@ def _scale_eval_set(values: Metadata, scale_set: ScaleSet) -> dict[str, Array]:
     a list of them, and keeps that form. The metadata is per-set weights and the like.
     """
     eval_set = values["eval_set"]
+    # A tuple is a single (X, y), unless its first item is itself such a pair.
     if isinstance(eval_set, tuple) and not _is_pair(eval_set[0]):
         pairs, metadata = _scale_pairs([eval_set], values, scale_set)
         return {**metadata, "eval_set": pairs[0]}
@@ -169,8 +179,10 @@ def _scale_eval_x(
 ) -> dict[str, Array]:
     """Return new values for ``eval_X``, ``eval_y`` and their metadata, once scaled.
 
-    Each holds one set, or a tuple of sets. If the training y is a tuple of targets, as
-    ``y_is_tuple`` says, only a tuple of tuples means several sets.
+    ``values`` holds the fit's validation keywords. ``eval_X`` and ``eval_y`` hold
+    either one validation set, or tuples with an item for each set. ``y_is_tuple`` says
+    that the training y is itself a tuple of targets. Then ``(y1, y2)`` is one set, and
+    only a tuple of such tuples is several.
     """
     X = values["eval_X"]
     y = values["eval_y"]
@@ -188,8 +200,9 @@ def _scale_pairs(
 ) -> tuple[list[tuple[Array, Array]], dict[str, list[Array]]]:
     """Scale a list of (X, y) validation sets, and return it with their metadata.
 
-    The metadata is taken from ``values``. Each kind is a list with an array for each
-    set, which loses the rows that its set does.
+    The metadata are the keywords in ``values`` that list an array for each set, such as
+    LightGBM's ``eval_sample_weight``. ``scale_set`` scales one set, and drops the rows
+    without a target from both the set and its metadata.
     """
     if not (isinstance(pairs, list | tuple) and all(map(_is_pair, pairs))):
         raise TypeError(
