@@ -32,10 +32,11 @@ class Interval(NamedTuple):
     def from_origin(
         cls, origin: PerChannel, width: PerChannel, exponent: PerChannel = 0
     ) -> Self:
-        """Return the interval of length ``width * 2**exponent`` from ``origin`` up.
+        """Return each channel's interval of length ``width * 2**exponent``.
 
-        A channel with huge values is stored multiplied by ``unit``, a small power of
-        two, so that arithmetic on it cannot overflow. Elsewhere ``unit`` is 1.
+        The fields are ``(unit, origin * unit, length * unit)``, where ``origin`` is the
+        lower end. ``unit`` is 1, except in a channel with huge values, where it is a
+        small power of two that keeps arithmetic from overflowing.
         """
         full_width = np.ldexp(width, exponent)
         is_huge = np.maximum(np.abs(origin), full_width) > HUGE
@@ -47,9 +48,9 @@ class Interval(NamedTuple):
 
     @classmethod
     def between(cls, low: PerChannel, high: PerChannel) -> Self:
-        """Return the interval in which ``low`` lies exactly at 0, and ``high`` at 1."""
-        # Huge ends are multiplied by a small power of two, so that their difference
-        # cannot overflow.
+        """Return each channel's interval from ``low`` to ``high``, with exact ends."""
+        # Huge ends are stored multiplied by unit, a small power of two, so that their
+        # difference cannot overflow. As low <= high, this maximum is the larger size.
         is_huge = np.maximum(-low, high) > HUGE
         unit: PerChannel = 1.0
         if np.count_nonzero(is_huge):
@@ -101,10 +102,12 @@ class Affine(NamedTuple):
         The (low, high) ``bounds`` are only stored, in case clipping is turned on later.
         """
         table = np.empty((8, n_channels))
-        # An interval has four fields. They are written row by row, since each may be a
-        # number or an array.
+        # An interval has four fields: unit (a power of two that scales the others
+        # against overflow), origin, width and excess (the rounding error of its far
+        # end). They are written row by row, since each may be a number or an array.
         table[0], table[1], table[2], table[3] = source
         table[4], table[5], table[6], table[7] = target
+        # A channel that had no data has NaN in its column.
         complete = not np.count_nonzero(np.isnan(table))
         # The engines have a faster path for a map that is just (x - origin) / width.
         plain = (
@@ -133,14 +136,20 @@ class Affine(NamedTuple):
         return Affine(table, self.plain, self.complete, self.bounds, self.clip)
 
     def without_offsets(self) -> "Affine":
-        """Return the map without its additive terms, as a standard deviation needs."""
+        """Return the map with only its factor: ``a * x + b`` becomes ``a * x``.
+
+        A standard deviation is scaled so, since shifting the data does not change it.
+        """
         # The excess is additive too: it corrects the rounding of origin + width.
         source = self.source._replace(origin=0.0, excess=0.0)
         target = self.target._replace(origin=0.0, excess=0.0)
+        # The table has one column for each channel.
         return Affine.from_intervals(source, target, self.table.shape[1])
 
     def with_clipping(self, bounds: tuple[float, float]) -> "Affine":
         """Return this map with its results clipped to ``bounds``, as (low, high)."""
+        # plain promises that the map is just (x - origin) / width, which no longer
+        # holds.
         return Affine(
             self.table, plain=False, complete=self.complete, bounds=bounds, clip=True
         )
@@ -149,7 +158,8 @@ class Affine(NamedTuple):
         """Return this map with its results left unclipped."""
         if not self.clip:
             return self
-        # Rebuilding it restores the fast path (``plain``) that clipping ruled out.
+        # from_intervals gives an unclipped map, and works out anew whether the fast
+        # path, which clipping ruled out, applies. The table has a column per channel.
         return Affine.from_intervals(
             self.source, self.target, self.table.shape[1], self.bounds
         )

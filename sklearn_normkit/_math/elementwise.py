@@ -50,7 +50,11 @@ class ElementwiseMap:
         return bool(self.parameters.shape[1] == 1)
 
     def take(self, channels: slice | np.ndarray | list[int]) -> Self:
-        """Return the map of some channels, given by a slice or by their indices."""
+        """Return this elementwise function for some channels, by slice or by indices.
+
+        ``parameters`` has a column for each channel, or one that all share
+        (``is_shared``).
+        """
         if self.is_shared:
             return self
         return replace(self, parameters=self.parameters[:, channels])

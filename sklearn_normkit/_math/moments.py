@@ -30,8 +30,9 @@ class Moments(NamedTuple):
     def from_mean_and_std(cls, mean: np.ndarray, std: np.ndarray) -> Self:
         """Return moments with this mean and standard deviation, and a weight of 0.
 
-        The mean is held as ``shift + residual``, and the variance as
-        ``variance * 4**exponent``.
+        The mean is stored as ``shift + residual``, where the residual is for rounding
+        error. The variance is stored as ``variance * 4**exponent``, which is the square
+        of ``std = fraction * 2**exponent``.
         """
         # Only the fraction is squared, since the square of std could overflow.
         fraction, exponent = np.frexp(std)
@@ -69,6 +70,7 @@ class Moments(NamedTuple):
             shift, residual, variance = heavy._rescale(exponent)
             light_shift, light_residual, light_variance = light._rescale(exponent)
 
+            # gap is the difference between the two means, which adds to the variance.
             gap = (light_shift - shift) + (light_residual - residual)
             between_parts = (1 - light_share) * gap * gap
             variance += light_share * (light_variance - variance + between_parts)
@@ -87,6 +89,7 @@ class Moments(NamedTuple):
         """Return each channel's binary exponent of ``max(abs(mean), std)``, roughly."""
         # frexp gives 0 the exponent 0, which would outrank that of any small number.
         lowest = np.finfo(np.float64).minexp
+        # The mean is stored in two parts, as shift + residual.
         mean_size = np.abs(self.shift) + np.abs(self.residual)
         mean_exponent = np.where(mean_size > 0, np.frexp(mean_size)[1], lowest)
         # The std is sqrt(variance) * 2**exponent, and a square root halves an exponent.
@@ -95,10 +98,11 @@ class Moments(NamedTuple):
         return np.asarray(np.maximum(mean_exponent, std_exponent))
 
     def _rescale(self, exponent: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return the shift, residual and variance of ``data / 2**exponent``.
+        """Return the mean, in two parts, and the variance of ``data / 2**exponent``.
 
-        The mean is ``shift + residual``. The stored variance is relative to
-        ``4**self.exponent``, and the returned one has that factor applied.
+        The data's mean is ``self.shift + self.residual``, and its variance is
+        ``self.variance * 4**self.exponent``. The base is 4 because dividing the data by
+        2 divides its variance by 4. The returned variance needs no such factor.
         """
         return (
             np.ldexp(self.shift, -exponent),

@@ -38,10 +38,10 @@ def rank_unit(lightest: ArrayLike, heaviest: ArrayLike) -> np.ndarray:
 
 
 def quantile_rank(q: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """Return the rank of quantile q, counted from 0, among ``total`` ranks.
+    """Return the position of quantile q among ``total`` sorted values, from 0.
 
-    Quantiles 0 and 1 get infinite ranks, so that no rounding can move them off the
-    minimum and the maximum.
+    The median of 5 values is at 2. Quantiles 0 and 1 get -inf and +inf, so that no
+    rounding can move them off the minimum and the maximum.
     """
     return np.where(q == 0, -np.inf, np.where(q == 1, np.inf, q * (total - 1)))
 
@@ -57,14 +57,16 @@ def interpolate(
 ) -> np.ndarray:
     """Return quantile q by linear interpolation between two neighbouring values.
 
-    ``total`` is the number of observations, which weights can make fractional, and the
-    quantile lies at the rank ``q * (total - 1)``. The result is ``low`` up to the rank
-    ``reached - ramp``, and rises linearly to ``high`` at the rank ``reached``. All the
-    arguments broadcast together.
+    A rank is a position among ``total`` sorted observations, from 0, which weights can
+    make fractional. The quantile lies at the rank ``q * (total - 1)``. The result is
+    ``low`` up to the rank ``reached - ramp``, and rises linearly to ``high`` at the
+    rank ``reached``. For the median of [10, 20, 30, 40], the rank is 1.5, ``low`` is
+    20, ``high`` is 30 and ``reached`` is 2, which gives 25. All the arguments
+    broadcast.
     """
     rank = quantile_rank(q, total)
-    # From 2**53 on, total - 1 rounds to total. The rank then lacks its term -q, so the
-    # small terms are added after the large ones have cancelled.
+    # From 2**53 on, total - 1 rounds to total, so rank is q * total, too large by q.
+    # The second form subtracts that q, after the two large terms have cancelled.
     ranks_into_ramp = np.where(
         total < _EXACT_INTEGER_LIMIT,
         rank - (reached - ramp),
@@ -108,7 +110,8 @@ def segment_quantiles(
     last = bounds[nonempty + 1] - 1
     lengths = last - first + 1
 
-    # Find the value at or below each quantile, and the rank at which that value ends.
+    # low_index is the value at or below each quantile. reached is the number of
+    # observations in the segment up to and including that value.
     if weights is None:
         total = lengths.astype(np.float64)
         low_index = first + (levels * (total - 1)).astype(np.intp)
@@ -116,7 +119,8 @@ def segment_quantiles(
     else:
         lightest = np.minimum.reduceat(weights, first)
         heaviest = np.maximum.reduceat(weights, first)
-        # Dividing by the weight of one observation turns summed weights into ranks.
+        # rank_unit is the weight that counts as one observation, normally min(lightest,
+        # 1). Dividing by it turns summed weights into counts.
         unit_weight = rank_unit(lightest, heaviest).repeat(lengths)
         cumulative = segment_cumsum(weights / unit_weight, lengths)
         total = cumulative[last]
@@ -160,7 +164,8 @@ def search_segments(
     shape of ``rank``, whose last axis runs over the segments.
     """
     index = np.broadcast_to(first, rank.shape)
-    # This is a binary search of all the segments at once, by steps that halve.
+    # This is a binary search of all the segments at once, by steps that halve. A step
+    # is taken if the entry just before its landing place is still below the rank.
     n_rounds = int((last - first).max(initial=0)).bit_length()
     for power in reversed(range(n_rounds)):
         ahead = np.minimum(index + (1 << power), last)

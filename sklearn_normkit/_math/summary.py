@@ -45,7 +45,8 @@ def concatenate(summaries: Sequence[T]) -> T:
 def _concatenate_padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """Join arrays along their first axis, though their last axes may differ in length.
 
-    A last axis that is too short is padded by repeating its last entry.
+    A last axis that is too short is padded by repeating its last entry: ``[[1, 2]]``
+    and ``[[3, 4, 5]]`` give ``[[1, 2, 2], [3, 4, 5]]``. 1-D arrays need no padding.
     """
     if arrays[0].ndim == 1:
         return np.concatenate(arrays)
@@ -68,8 +69,9 @@ def write_padded(target: np.ndarray, rows: np.ndarray) -> None:
 
 def pool(summary: T) -> T:
     """Merge the statistics of all the channels into a summary with a single channel."""
-    # Merging half of the channels into the other half takes few rounds, and keeps the
-    # rounding error small.
+    # Each round merges the first half of the channels with the second, and an odd
+    # channel waits for the next round. Such pairwise merging keeps rounding error
+    # small.
     while len(summary.weight) > 1:
         half = len(summary.weight) // 2
         left = take(summary, slice(half))

@@ -28,6 +28,7 @@ def validate_axes(
     """
     check_stays_sparse(scaler, container, state)
     axes = container.axes(scaler.channel_axis)
+    # mask_value marks padding, which only data with steps, such as series, can have.
     if scaler.mask_value is not None:
         check_mask_value_applies(scaler.mask_value, axes, scaler.channel_axis)
     return axes
@@ -58,17 +59,20 @@ def match_fitted_channels(
 ) -> np.ndarray | None:
     """Check X against the fit, and return the fitted index of each of X's channels.
 
-    The result is None if they are in the fitted order already; only the coordinates of
-    a DataArray can give another. ``method`` is the public method to name in an error.
+    ``container`` wraps X, and ``axes`` says which of its axes hold channels. The result
+    is None if the channels are in the fitted order already; only the coordinates of a
+    DataArray can give another order. ``method`` is the public method to name in an
+    error.
     """
     schema = state.schema
     labels = container.column_labels
     # A scaler from from_stats has no feature names or device until it sees data.
     if schema.has_data:
         schema.check_same_device(container.prototype, scaler._name, method)
+        # After a fit with channel_axis=None (pooled), columns are not channels.
         schema.check_labels(labels, scaler._name, are_channels=not state.pooled)
-    # Statistics that from_stats got as pandas series came with labels of their own. A
-    # frame's columns must match those, and so must a DataArray's coordinates.
+    # If from_stats got pandas series, given_labels is their index. The first check
+    # compares a frame's columns with it, and the second a DataArray's coordinates.
     names.check_label_order(state.given_labels, labels)
     if state.given_labels:
         Schema(other_labels=state.given_labels).match_channels(container, axes)
@@ -80,7 +84,8 @@ def match_fitted_channels(
 def check_channel_shape(scaler: "Strategy", state: ScalerState, axes: Axes) -> None:
     """Raise unless X has as many channels as the fit had, in the same shape."""
     hint = f" X has shape {axes.shape}, and channel_axis={scaler.channel_axis}."
-    # One number given to from_stats was probably meant for all the channels.
+    # state.fixed means that the statistics were given to from_stats. If they are for a
+    # single channel, the user probably meant them for all the channels.
     if state.fixed and state.schema.width == 1:
         hint += " To use one statistic for every channel, set channel_axis=None."
     state.schema.check_axes(axes, scaler._name, hint)
@@ -88,6 +93,7 @@ def check_channel_shape(scaler: "Strategy", state: ScalerState, axes: Axes) -> N
 
 def check_pooling(state: ScalerState, channel_axis: ChannelAxis) -> None:
     """Raise if ``channel_axis`` was changed to None, or from None, after the fit."""
+    # state.pooled says that the fit was made with channel_axis=None.
     if state.pooled != (channel_axis is None):
         kept = "one statistic for everything" if state.pooled else "one per channel"
         raise ValueError(
@@ -106,6 +112,8 @@ def check_can_select_channels(container: Container, channel_axis: ChannelAxis) -
             f"channels= picks along one axis, but channel_axis={channel_axis} keeps "
             "several. Invert all the channels."
         )
+    # This container holds one sample without a sample axis, such as a (C, H, W) image
+    # with channel_axis=-3.
     if isinstance(container, OneSampleContainer):
         raise ValueError(
             f"channel_axis={channel_axis} lands on the first axis of X, but with "
@@ -114,14 +122,15 @@ def check_can_select_channels(container: Container, channel_axis: ChannelAxis) -
 
 
 def check_has_data(state: ScalerState | None, estimator_name: str) -> None:
-    """Raise if a fit has counted no value, and warn if some channels have none."""
+    """Raise if a fit found no usable value, and warn if some channels have none."""
     if state is None or state.summary is None or not state.schema.has_data:
         raise ValueError(
             f"{estimator_name} has nothing to fit: X has no samples, or every value is "
             "NaN, masked or has a weight of zero."
         )
     weight = state.summary.weight
-    # Statistics given to from_stats have a weight of 0, and need no data.
+    # state.fixed means that the user gave the statistics to from_stats. They have a
+    # weight of 0, and need no data.
     if state.fixed or np.count_nonzero(weight) == weight.size:
         return
     channel_names = state.channel_names or ()

@@ -31,10 +31,12 @@ class StatisticsLayout(NamedTuple):
     def transpose(
         self, channel_axis: ChannelAxis, summary: T
     ) -> tuple["StatisticsLayout", T]:
-        """Put the dimensions in the order in which ``channel_axis`` names them.
+        """Reorder the statistics' dimensions to the order that ``channel_axis`` gives.
 
-        This returns the new layout, and the summary with its channels moved to match.
-        Both stay as they are unless the statistics and ``channel_axis`` have names.
+        ``summary`` holds the statistics flattened, one entry per channel. If they came
+        from a DataArray with the dimensions ("lat", "lon"), and ``channel_axis`` is
+        ("lon", "lat"), both the layout and the summary are returned transposed. If
+        either side has no dimension names, both are returned unchanged.
         """
         wanted_dims = named_dims(channel_axis)
         if self.coords is None or not wanted_dims:
@@ -56,8 +58,9 @@ class StatisticsLayout(NamedTuple):
     def to_schema(self, channel_axis: ChannelAxis) -> Schema:
         """Return the number, shape and labels of channels that later data must have.
 
-        It raises unless the statistics have one axis for each axis in ``channel_axis``,
-        or are a single number if that is None.
+        ``self.shape`` is the shape of the statistics given to ``from_stats``. This
+        raises unless it has one axis for each axis in ``channel_axis``, or holds a
+        single number if ``channel_axis`` is None.
         """
         n_channel_axes = count_kept_axes(channel_axis)
         n_channels = math.prod(self.shape)
@@ -118,7 +121,7 @@ def read_layout(*statistics: Array) -> StatisticsLayout:
         # Empty labels, unlike None, say that the labels are in coords.
         return StatisticsLayout(data_array.shape, labels=[], coords=coords)
 
-    # Only a pandas series has an index, and iloc tells it from other libraries' series.
+    # Only a pandas Series has an index. Series of polars and others lack iloc.
     indexes = [
         names.to_builtin_labels(statistic.index)
         for statistic in statistics
@@ -127,11 +130,13 @@ def read_layout(*statistics: Array) -> StatisticsLayout:
     labels = None
     if indexes:
         problem = "The labels of the statistics differ"
-        # There are at most two statistics, such as a mean and a standard deviation.
+        # There are at most two statistics, such as a mean and a standard deviation, so
+        # comparing the first index with the last covers them all.
         check_same_order(indexes[0], indexes[-1], problem, "Give them one order.")
         labels = indexes[0]
 
-    # A single number takes the shape of an array beside it, or else is one channel.
+    # The shape with the most axes wins, since a scalar is repeated for every channel.
+    # If all the statistics are scalars, there is one channel.
     arrays = (as_array(statistic, "A statistic") for statistic in statistics)
     shape = max((tuple(array.shape) for array in arrays), key=len)
     return StatisticsLayout(shape or (1,), labels)

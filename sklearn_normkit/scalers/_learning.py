@@ -44,16 +44,23 @@ def add_batch(
     data, so that a second pass can make quantiles exact. For Dask data, the result is a
     task that is yet to be run.
     """
+    # state.summary holds the statistics so far, and is None until a batch has had a
+    # usable value.
     if state is not None and state.summary is not None:
+        # This raises if pickling dropped the training values that quantiles need.
         check_not_sealed(state.summary, scaler._name)
         if state.fixed:
-            # from_stats may store another kind of summary than the strategy fits.
+            # The statistics were given to from_stats, which may store another kind than
+            # the strategy fits: RobustStrategy's are stored as a mean and a std.
             statistics_type = find_statistics_type(state.summary)
     container = scaler._make_container(data.X)
     axes = _checks.validate_axes(scaler, container, state)
     if state is None:
+        # kept_axes are the channel axes. Without any, all values are pooled as one
+        # channel.
         state = ScalerState(Schema(), pooled=not axes.kept_axes)
 
+    # This is the index in the fit of each of X's channels, or None for the same order.
     fitted_positions = None
     if state.summary is not None:
         _checks.check_pooling(state, scaler.channel_axis)
@@ -96,20 +103,24 @@ def add_batch(
 def _make_first_schema(state: ScalerState, container: Container, axes: Axes) -> Schema:
     """Record the channels and labels of X, which later data will be checked against.
 
-    This is for a state that has counted no value yet. ``container`` wraps X.
+    This is called until a batch has had a usable value. ``container`` wraps X, and
+    ``axes`` says which of its axes hold channels.
     """
-    # Coordinates that were given to from_stats take precedence over those of X.
+    # If the statistics were given to from_stats (fixed) with xarray coordinates, those
+    # take precedence over the coordinates of X.
     coords = state.schema.coords
     if not (state.fixed and coords):
         coords = container.coords(axes)
     schema = Schema.from_labels(axes.width, container.column_labels)._replace(
-        # An earlier batch may have been hidden entirely by its mask.
+        # An earlier batch may have been entirely masked out. That a mask was used must
+        # still be remembered.
         masked=state.schema.masked,
         channel_shape=axes.channel_shape,
         coords=coords,
     )
     if container.dims is None:
-        # X is read by position, so a later DataArray must be arranged as this one is.
+        # channel_axis gives no dimension names, so axes go by position. If X is a
+        # DataArray, its order of dimensions and labels is recorded for later checks.
         schema = schema.record_arrangement(container.X)
     return schema
 
@@ -119,13 +130,15 @@ def merge_states(
 ) -> ScalerState:
     """Return the state that a fit on the data of both would give.
 
-    The channels keep the order of ``state``, which must have seen data (have a summary)
-    if ``other`` has.
+    The channels keep their order in ``state``. A state's ``summary``, its statistics,
+    is None if all its batches were empty or masked out. If that is so for only one of
+    the two states, that one must be passed as ``other``.
     """
     # The two may differ in channel order only if channel_axis names xarray dimensions.
     by_name = bool(named_dims(scaler.channel_axis))
     schema = state.schema.merge(other.schema, "scaler", by_name)
-    # A merged fit is unfinished: a pickle of it keeps all that further merges need.
+    # With finished=False, a pickle keeps the training values in a quantile summary,
+    # which further merges need.
     merged = state._replace(schema=schema, finished=False)
     if other.summary is None:
         return merged
@@ -133,6 +146,7 @@ def merge_states(
     # The merged schema knows already whether either fit had a mask.
     addition = DataSummary(other.summary, masked=False)
     addition = addition.to_fitted_order(fitted_positions)
+    # schema.home is a tiny array that records the array library and device of the fit.
     return _merge_summary(scaler, merged, addition, device_marker=schema.home)
 
 
@@ -145,15 +159,16 @@ def _merge_summary(
 ) -> ScalerState:
     """Merge the statistics of more data into the state, and recompute its scaling.
 
-    Statistics from ``from_stats`` (``state.fixed``) stay as they are. ``device_marker``
-    is an array in the library, and on the device, that the fitted attributes go to.
-    ``whole_data`` is all the data, or None if it cannot be read again.
+    Statistics that were given to ``from_stats`` (``state.fixed``) stay as they are.
+    ``device_marker`` is a tiny array whose library and device the fitted attributes
+    get; the schema stores it as ``home``. ``whole_data`` is all the data of the fit, or
+    None if that cannot be read again.
     """
     schema = state.schema
     if addition.masked:
         schema = schema._replace(masked=True)
     if not np.count_nonzero(addition.summary.weight):
-        # No value has counted, so the statistics stay as they are.
+        # The new data was empty, or all NaN, masked or of zero weight.
         return state._replace(schema=schema)
 
     summary = state.summary
@@ -169,6 +184,7 @@ def _merge_summary(
 
     if schema.home is not device_marker:
         schema = schema._replace(home=device_marker)
+    # With finished=False, a pickle keeps what is needed to add more data later.
     state = state._replace(schema=schema, finished=False)
     state = derive_state(scaler, state, summary, whole_data)
     if whole_data is not None and state.affine is not None:
@@ -192,7 +208,8 @@ def derive_state(
     estimated from the summary.
     """
     check_total_weight(summary)
-    # from_stats may store another kind of summary than the strategy fits.
+    # state.fixed means that the statistics were given to from_stats, which may store
+    # another kind than the strategy fits: RobustStrategy's become a mean and a std.
     statistics_type = (
         find_statistics_type(summary) if state.fixed else scaler._statistics_type()
     )
@@ -202,6 +219,7 @@ def derive_state(
     affine = scaler._compute_affine(stats)
 
     attributes = {**stats._common_attributes, **scaler._extra_attributes(stats, affine)}
+    # reports are the public fitted attributes, such as center_, by name.
     reports = make_fitted_attributes(state.schema, affine, attributes)
     return state._replace(summary=summary, affine=affine, reports=reports)
 

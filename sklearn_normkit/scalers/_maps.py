@@ -53,9 +53,11 @@ def affine_by_formula(
                 f"be {requirement}."
             )
 
-    # A divisor that is 0 or under min_divisor is replaced, as in any other strategy.
+    # A Divisor holds each value as width * 2**exponent. Channels without data get NaN.
     spread = Divisor.from_floats(stats._nan_if_unknown(divisor))
+    # A divisor that is 0 or under min_divisor is replaced, as in any other strategy.
     width, exponent = stats._spread_rule.to_divisor(spread)
+    # (x - center) / divisor takes the interval [center, center + divisor] onto [0, 1].
     source = Interval.from_origin(np.where(is_known, center, 0.0), width, exponent)
     return Affine.from_intervals(source, ZERO_TO_ONE, len(is_known))
 
@@ -68,8 +70,9 @@ def to_center_and_divisor(affine: Affine) -> tuple[Floats, Floats]:
     are new arrays.
     """
     if affine.plain:
-        # The map is just (x - origin) / width, and these two rows hold them.
+        # The map is just (x - origin) / width, and rows 1 and 2 hold origin and width.
         return affine.table[1].copy(), affine.table[2].copy()
+    # The two unused rows are rounding corrections for the far end of each interval.
     unit, origin, width, _, target_unit, target_origin, target_width, _ = affine.table
     with np.errstate(all="ignore"):
         width_ratio = width / target_width

@@ -185,7 +185,10 @@ class MinMaxStrategy(Strategy):
     def _make_fixed_state(
         self, summary: Summary, layout: StatisticsLayout
     ) -> ScalerState:
-        """Return the state for ``from_stats``, which allows no ``quantile_range``."""
+        """Return the fitted state for the statistics given to ``from_stats``.
+
+        This raises if ``quantile_range`` is set, since there is no data for quantiles.
+        """
         if self.quantile_range is not None:
             raise ValueError(
                 "A scaler made by from_stats has no data to take a quantile_range of. "
@@ -194,9 +197,10 @@ class MinMaxStrategy(Strategy):
         return super()._make_fixed_state(summary, layout)
 
     def _set_state(self, state: ScalerState) -> Self:
-        """Store a new state, and the public attributes that report on it."""
+        """Store a fitted state, and set public attributes such as ``scale_``."""
         if isinstance(state.summary, Extrema):
-            # An earlier fit with a quantile_range may have left this attribute.
+            # This fit has only minima and maxima. An earlier fit with a quantile_range
+            # may have left rank_error_, which applies only to quantiles.
             self.__dict__.pop("rank_error_", None)
         return super()._set_state(state)
 
@@ -207,7 +211,12 @@ class MinMaxStrategy(Strategy):
         return quantile_levels(self.quantile_range)
 
     def _scaling_rule(self) -> ScalingRule:
-        """Return the rule that takes each channel's range onto ``feature_range``."""
+        """Return the rule that takes each channel's range onto ``feature_range``.
+
+        The rule subtracts the low end of the range and divides by its width, but by no
+        less than ``floor``. The range lies between the two quantiles at ``levels``, or
+        between the minimum and the maximum if ``levels`` is None.
+        """
         start, end = self.feature_range
         return ScalingRule(
             center="low",

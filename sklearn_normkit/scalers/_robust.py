@@ -137,7 +137,8 @@ class RobustStrategy(Strategy):
         if (scale < 0).any():
             raise ValueError(f"scale must not be negative, got {scale}.")
         scaler = cls(**params)
-        # No summary of quantiles would hold these two exactly, but moments do.
+        # The two are stored as a mean and a standard deviation, which give the same
+        # map, (x - center) / scale. A quantile summary could not hold them exactly.
         moments = Moments.from_mean_and_std(center, scale)
         return scaler._set_state(scaler._make_fixed_state(moments, layout))
 
@@ -182,8 +183,9 @@ class RobustStrategy(Strategy):
         _, divisor = to_center_and_divisor(affine)
         attributes = {"scale_": divisor if self.with_scaling else None}
         if isinstance(stats, MomentStatistics):
-            # Fitted quantiles report their own error bound. from_stats stores its
-            # center and scale as moments, which do not, but are exact.
+            # rank_error_ bounds the error of estimated quantiles, and
+            # QuantileStatistics supplies it. from_stats stores its center and scale as
+            # MomentStatistics instead, and those given numbers have no error.
             attributes["rank_error_"] = np.zeros_like(divisor)
         return attributes
 
@@ -195,6 +197,7 @@ class RobustStrategy(Strategy):
         return affine.with_clipping((-limit, limit))
 
     def _sparse_error(self) -> Exception:
+        """Return the error to raise if sparse X would have to be centered."""
         return ValueError(
             "Centering would make sparse X dense. Fit with with_centering=False, or "
             "pass a dense array."

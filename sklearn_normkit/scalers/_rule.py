@@ -47,15 +47,18 @@ def affine_by_rule(rule: ScalingRule, stats: AnyStatistics) -> Affine:
     """Return the map that centers and divides each channel as the rule says.
 
     The rule names the statistic to subtract (``center``) and the one to divide by
-    (``spread``). ``to_divisor`` replaces a spread that is 0 or under ``min_divisor``.
+    (``spread``). ``to_divisor`` replaces a spread that is 0 or under ``min_divisor``,
+    and returns it as ``width * 2**exponent``, which cannot overflow.
     """
     if isinstance(stats, MomentStatistics):
-        # RobustStrategy.from_stats also comes here: it stores a mean and a std.
+        # This is StandardizeStrategy, or a RobustStrategy made by from_stats, which
+        # stores its center and scale as a mean and a std.
         center = stats.mean
         divisor = stats._spread_rule.to_divisor(stats._scaled_std(rule.ddof))
     elif rule.spread == "range":
         return _map_range_to_target(rule, stats)
     elif isinstance(stats, ExtremaStatistics):
+        # This is MaxAbsStrategy.
         magnitude = largest_magnitude(stats)
         center = np.zeros(len(magnitude))
         divisor = stats._spread_rule.to_divisor(Divisor.from_floats(magnitude))
@@ -66,6 +69,7 @@ def affine_by_rule(rule: ScalingRule, stats: AnyStatistics) -> Affine:
         # A channel without data must give NaN even if it is not divided.
         divisor = Divisor.from_floats(stats._nan_if_unknown(np.ones_like(center)))
     origin = 0.0 if rule.center == "zero" else center
+    # (x - origin) / divisor takes the interval [origin, origin + divisor] onto [0, 1].
     source = Interval.from_origin(origin, divisor.width, divisor.exponent)
     return Affine.from_intervals(source, ZERO_TO_ONE, len(center))
 
@@ -112,6 +116,8 @@ def _map_range_to_target(
         # that is safe to divide by.
         divisor = stats._spread_rule.to_divisor(spread)
         widened = Interval.from_origin(low, divisor.width, divisor.exponent)
+        # An Interval is a tuple of per-channel arrays. In each of them, only the
+        # channels that are too narrow take the widened value.
         field_pairs = zip(widened, source, strict=True)
         source = Interval(*(np.where(too_narrow, *pair) for pair in field_pairs))
     target = Interval.between(*rule.target)
@@ -123,9 +129,9 @@ def _median_and_divisor(
 ) -> tuple[Floats, Divisor]:
     """Return each channel's median, and the divisor for robust scaling.
 
-    That is the distance between the quantiles at ``rule.levels``. It is divided by
-    ``rule.normal_range``, the same distance in standard normal data if unit variance is
-    wanted, and 1 otherwise.
+    The divisor is the distance between the two quantiles at ``rule.levels``, divided by
+    ``rule.normal_range``. That number is 1, or with ``unit_variance`` the distance
+    between the same quantiles of a standard normal (1.349 for the quartiles).
     """
     # A rule that only centers has no levels, and needs no quantile but the median.
     levels = rule.levels or (0.5, 0.5)

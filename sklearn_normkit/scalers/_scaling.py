@@ -93,10 +93,10 @@ class Scaling:
         )
 
     def for_targets(self) -> Self:
-        """Return the same arithmetic without the options that are meant for X alone.
+        """Return a copy for scaling a regressor's y, without the options meant for X.
 
-        A regressor's targets are never clipped, filled, cast or searched for padding.
-        The channel names go too, since they are those of X.
+        y is never clipped, filled or cast, and ``mask_value`` marks no padding in it.
+        The channel names are dropped too, since they are those of X.
         """
         return replace(
             self,
@@ -166,22 +166,26 @@ class Scaling:
             """Scale one chunk, which holds these channels of X, under its own mask."""
             return self.take(channels)._apply_to_chunk(chunk, chunk_mask, in_place)
 
+        # kept_axes are the axes that hold channels. 1-D data has none.
         channel_axes = None
         if container.ndim > 1:
             channel_axes = container.axes(self.channel_axis).kept_axes
-        # Padding is found by looking at every channel, so a chunk must then hold all.
+        # A step is padding only if every channel equals mask_value there. So with a
+        # mask_value, each chunk must hold all the channels.
         split_channels = self.mask_value is None
         return container.map(
             scale_chunk, mask, channel_axes, split_channels=split_channels
         )
 
     def apply_to_rows(self, X: np.ndarray) -> np.ndarray | None:
-        """Scale a small 2-D array by a fast path, or return None if it cannot.
+        """Scale a small 2-D array by a compiled fast path, or return None if it cannot.
 
-        It can only if the affine map is all there is to do: no padding to find, no
-        cast, no check of large integers, and no other function before or after it.
+        The fast path applies only the affine map, with a channel in each column. It
+        cannot look for ``mask_value``, cast, check that large integers survive rounding
+        to floats, or run functions such as a logarithm ``before`` or ``after`` the map.
         """
-        # Inlining the is_affine property saves a call, which matters for a single row.
+        # before and after are tested directly, since calling the is_affine property
+        # would slow a single row.
         if (
             self.mask_value is not None
             or self.dtype is not None
@@ -235,10 +239,14 @@ class Scaling:
         LargeIntegers(chunk.X, values).check(self.affine)
         scaling = self
         if self.channel_axis is None:
-            # The engines need a map for each channel, so the single one is repeated.
+            # One map serves all the values, but the batch still has a channel axis and
+            # needs a map for each index on it. Taking index 0 repeatedly makes those
+            # copies.
             repeated = self.affine.take(np.zeros(batch.channels, int))
             scaling = replace(self, affine=repeated)
         if issparse(batch.values):
+            # hidden_fill is what masked entries become, and batch.keep is the user's
+            # mask.
             if output.hidden_fill != 0 and masks.hides_any_entry(batch.keep):
                 raise ValueError(
                     f"Filling the masked entries with fill_value={self.fill_value} "
@@ -256,7 +264,10 @@ class Scaling:
         return result
 
     def _apply_to_vector(self, vector: Container, mask: Array, in_place: bool) -> Array:
-        """Scale 1-D data as one channel, by adding axes of length 1 for the call."""
+        """Scale 1-D data as one channel, by adding axes of length 1 for the call.
+
+        With ``channel_axis=1``, the shape (n,) becomes (n, 1), and the result is (n,).
+        """
         n_new_axes = count_axes_to_add(self.channel_axis)
         add_axes = (slice(None),) + (np.newaxis,) * n_new_axes
         drop_axes = (slice(None),) + (0,) * n_new_axes

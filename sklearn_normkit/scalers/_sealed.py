@@ -33,10 +33,11 @@ def holds_training_values(summary: Summary | None) -> bool:
 
 
 def summary_to_save(summary: Summary, finished: bool) -> Summary:
-    """Return the summary to pickle, or only its weights if it would leak data.
+    """Return the statistics to pickle, or only their weights if they would leak data.
 
     A quantile summary contains training values, which a model file should not. They are
-    kept unless the fit is ``finished``, since ``partial_fit`` and ``merge`` need them.
+    dropped if the fit is ``finished``, as after ``fit`` but not ``partial_fit``, whose
+    next call needs them. They also stay if no file can result, as in a copy.
     """
     if finished and holds_training_values(summary) and may_reach_a_file():
         return Sealed(summary.weight)

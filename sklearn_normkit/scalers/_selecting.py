@@ -32,7 +32,7 @@ def select_inverse_channels(
     labels = container.column_labels
     indices = None
     if channels is None:
-        # These are the labels, if any, of the statistics given to from_stats.
+        # If from_stats got pandas series, X's columns must agree with their index.
         names.check_label_order(state.given_labels, labels)
     else:
         _checks.check_can_select_channels(container, scaler.channel_axis)
@@ -40,6 +40,7 @@ def select_inverse_channels(
             channels, schema.width or 1, schema.channel_names
         )
         inverse = inverse.take(indices)
+    # After a fit with channel_axis=None (pooled), the columns are not channels.
     schema.check_order(labels, indices, are_channels=not state.pooled)
     _checks.check_stays_sparse(scaler, container, state)
     schema.check_same_device(container.prototype, scaler._name, "inverse_transform")
@@ -71,7 +72,8 @@ def scale_target_channels(
         indices = names.channel_indices(channels, scaling.n_channels, feature_names)
         scaling = scaling.take(indices)
     if y.ndim <= 2:
-        # The columns of a table of targets are time steps if there is one channel.
+        # With one channel, all of y gets the same statistics, since any columns are
+        # time steps. With several channels, each column is one of them.
         channel_axis = None if scaling.n_channels == 1 else 1
         scaling = replace(scaling, channel_axis=channel_axis)
 

@@ -32,10 +32,11 @@ class Divisor(NamedTuple):
 
         A channel without statistics, whose width is NaN, gets 1.
         """
+        # The map divides by the width of its source interval.
         source = affine.source
         is_known = ~np.isnan(source.width)
         # To prevent overflow, the width is stored multiplied by unit = 2**-k. frexp
-        # gives that unit the exponent 1 - k, so this recovers k.
+        # writes that unit as 0.5 * 2**(1 - k), so this recovers k.
         exponent = 1 - np.frexp(source.unit)[1]
         width = np.where(is_known, source.width, 1.0)
         return cls(width, np.where(is_known, exponent, 0))
@@ -54,7 +55,11 @@ class SpreadRule(NamedTuple):
     """What a group takes where it has no spread: the divisor of all training data."""
 
     def is_too_small(self, spread: Divisor) -> NDArray[np.bool_]:
-        """Return where the spread is 0 or under the floor, and so cannot divide."""
+        """Return which channels have a spread too small to divide by.
+
+        The spread, such as a std, is ``width * 2**exponent``. It is too small if it is
+        under ``floor``, the scaler's ``min_divisor``, or if it is 0.
+        """
         if self.floor > 0:
             return np.asarray(np.ldexp(spread.width, spread.exponent) < self.floor)
         return np.asarray(spread.width == 0)
@@ -62,9 +67,10 @@ class SpreadRule(NamedTuple):
     def to_divisor(self, spread: Divisor, default: float = 1.0) -> Divisor:
         """Return each channel's spread, such as its std, made safe to divide by.
 
-        With a ``floor`` (``min_divisor``), smaller values are raised to it. Otherwise a
-        0 becomes the ``fallback`` if there is one, and else ``default``. Each value is
-        held as ``width * 2**exponent``.
+        If ``floor`` (the scaler's ``min_divisor``) is positive, smaller spreads are
+        raised to it. Otherwise a spread of 0 becomes ``fallback``, which PerGroup sets
+        to the divisor of all the training data, or else ``default``. A ``Divisor``
+        holds each number as ``width * 2**exponent``, so that it cannot overflow.
         """
         if not self.floor and np.count_nonzero(spread.width) == spread.width.size:
             return spread

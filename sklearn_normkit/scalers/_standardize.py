@@ -155,10 +155,12 @@ class StandardizeStrategy(Strategy):
         if not self.with_std:
             mean = stats.mean if self.with_mean else None
             return {"mean_": mean, "var_": None, "scale_": None}
-        # The true variance is variance * 4**exponent.
+        # Against overflow, the std is held as sqrt(variance) * 2**exponent. Its square
+        # is variance * 2**(2 * exponent).
         variance, exponent = stats._scaled_variance(self.ddof)
-        # The divisor is stored as width / unit, so that it cannot overflow. Reading
-        # those two rows of the table is quicker than building affine.source.
+        # The map's table has a column per channel. Row 2 is the divisor multiplied by
+        # row 0, a power of two that prevents overflow. Reading those rows is quicker
+        # than building affine.source, which names them.
         source_unit = affine.table[0]
         source_width = affine.table[2]
         return {
@@ -175,6 +177,7 @@ class StandardizeStrategy(Strategy):
         return affine.with_clipping((-limit, limit))
 
     def _sparse_error(self) -> Exception:
+        """Return the error to raise if sparse X would have to be centered."""
         return ValueError(
             "Centering would make sparse X dense. Fit with with_mean=False, or pass a "
             "dense array."

@@ -41,7 +41,10 @@ class ScalerState(NamedTuple):
 
     @property
     def channel_names(self) -> ChannelNames:
-        """The feature names, or else the channels' numbers; None if they are pooled."""
+        """What messages call each channel: its feature name, or else its index.
+
+        It is None after a fit with ``channel_axis=None`` (``pooled``).
+        """
         if self.pooled:
             return None
         feature_names = self.schema.feature_names
@@ -57,6 +60,7 @@ class ScalerState(NamedTuple):
         rows. After a fit with them, it must be a one-row frame with the same columns.
         Anything else needs the full validation. The caller checks the shape.
         """
+        # home is a tiny array in the array library of the fit, or None before any data.
         device_marker = self.schema.home
         if type(device_marker) is not np.ndarray and device_marker is not None:
             # The fit was in another array library, so X's library must be checked.
@@ -68,7 +72,7 @@ class ScalerState(NamedTuple):
             if type(X) is list:
                 return rows.read_short_list(X)
             return None
-        # The labels that came with from_stats would need checking too.
+        # Labels that came with the statistics of from_stats need the full validation.
         if self.given_labels is not None:
             return None
         table = rows.read_single_row(X)
@@ -122,7 +126,11 @@ def dump_state(state: ScalerState) -> Saved:
 
 
 def load_state(fields: Saved) -> ScalerState:
-    """Rebuild a state from the fields in a pickle, whose schema is rebuilt already."""
+    """Rebuild a scaler's fitted state from the dict of its fields in a pickle.
+
+    ``summary`` and ``affine`` were saved as dicts, and get their classes back here. The
+    caller has done the same for ``schema``.
+    """
     state = ScalerState(**fields)
     # A state that has seen no data has neither a summary nor an affine map.
     if fields["summary"] is None:

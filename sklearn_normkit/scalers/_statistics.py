@@ -113,14 +113,17 @@ class MomentStatistics(Statistics[Moments]):
     @property
     def std(self) -> Floats:
         """The population standard deviation; 0 where it is only rounding noise."""
+        # The std comes as width * 2**exponent, a form that cannot overflow.
         width, exponent = self._scaled_std(ddof=0)
         return np.asarray(np.ldexp(width, exponent))
 
     def _scaled_variance(self, ddof: float) -> tuple[Floats, NDArray[np.int32]]:
-        """Return v and e for the variance ``v * 4**e``, a product that may overflow.
+        """Return each channel's variance as (v, e), where the variance is ``v * 4**e``.
 
-        The variance divides by the weight less ``ddof``, and is 0 unless that is
-        positive. One from ``from_stats`` is returned as it is.
+        The true variance may overflow, so v is the variance of ``data / 2**e``. With n
+        the channel's total weight, v is multiplied by ``n / (n - ddof)``, or is 0 if
+        ``n <= ddof``. A variance that the user gave through ``from_stats`` has no n, so
+        ``ddof`` is ignored. A channel without data gets NaN.
         """
         moments = self._summary
         variance = moments.variance
@@ -136,8 +139,8 @@ class MomentStatistics(Statistics[Moments]):
         """
         variance, exponent = self._scaled_variance(ddof)
         width = np.sqrt(variance)
-        # A std given to from_stats is used as it is, and min_divisor (the floor)
-        # already keeps a tiny one from being divided by.
+        # No std is set to 0 if the user gave it to from_stats, or if min_divisor (the
+        # floor) is set, since the floor will replace any tiny std.
         if self._is_from_stats or self._spread_rule.floor > 0:
             return Divisor(width, exponent)
         noise = NOISE_RTOL * np.abs(self._summary.mean)
@@ -167,7 +170,9 @@ class QuantileStatistics(Statistics[Quantiles]):
     def from_sorted_cells(cls, cells: Cells, spread_rule: SpreadRule) -> Self:
         """Return exact quantile statistics for each channel of each sample (a cell).
 
-        The values are sorted, and stand in for the usual approximate summary.
+        ``SortedCells`` holds all the values, sorted. It has the ``weight``,
+        ``rank_error`` and ``quantile`` of the usual approximate ``Quantiles`` summary,
+        hence the cast. ``spread_rule`` says what to divide by where a cell is constant.
         """
         summary = cast(Quantiles, SortedCells(cells))
         return cls(summary, _is_from_stats=False, _spread_rule=spread_rule)
@@ -198,14 +203,15 @@ class QuantileStatistics(Statistics[Quantiles]):
         return self._nan_if_unknown(values)
 
     def _median_distance(self, center: Floats, is_wanted: NDArray[np.bool_]) -> Divisor:
-        """Return the median distance from the center, among values that differ from it.
+        """Return each channel's median of ``abs(x - center)``, over the x that differ.
 
-        It is 0 for a channel in which none differs, or in which ``is_wanted`` is False.
-        The result holds it as a float and a binary exponent.
+        It is 0 for a channel whose values all equal the center, or in which
+        ``is_wanted`` is False. The result holds it as ``width * 2**exponent``.
         """
         # Only the distance from a huge center can overflow, and halving prevents that.
         exponent = np.where(np.abs(center) > HUGE, 1, 0)
-        # A NaN center leaves a channel out, and the second field multiplies the values.
+        # A NaN center makes the search skip that channel. The distances come back
+        # multiplied by the second argument, 1 or 0.5.
         centers = Centers(np.where(is_wanted, center, np.nan), 2.0**-exponent)
         if isinstance(self._summary, SortedCells):
             distance = distances.median_distance_from_values(
@@ -222,7 +228,7 @@ class QuantileStatistics(Statistics[Quantiles]):
         """The inherited attributes, and ``rank_error_``: the quantiles' error bound."""
         rank_error = self._summary.rank_error
         if self._data is not None:
-            # A second pass over the data makes the quantiles exact.
+            # All the data is at hand, so the quantiles come from it and are exact.
             rank_error = np.zeros_like(rank_error)
         return {**super()._common_attributes, "rank_error_": rank_error}
 
@@ -247,13 +253,16 @@ def find_statistics_type(summary: Summary) -> StatisticsType:
 
 
 def load_summary(arrays: dict[str, np.ndarray], *extra_types: type[Summary]) -> Summary:
-    """Rebuild a summary from its saved arrays, whose names tell which type it has.
+    """Rebuild a pickled summary, such as ``Moments``, from its arrays by field name.
 
-    That is one of a scaler's own types, or one of the ``extra_types``.
+    The pickle does not name the class, so the one with just these fields is chosen. The
+    candidates are a scaler's own summaries, ``Sealed`` (a summary that was saved with
+    only its weights) and the ``extra_types``.
     """
     candidates: list[type[Summary]] = [Sealed, *extra_types]
     for statistics_type in STATISTICS_TYPES.values():
         candidates.append(statistics_type.summary_type)
+    # An empty instance is made only to list the fields of its named tuple.
     summary_type = next(
         candidate
         for candidate in candidates

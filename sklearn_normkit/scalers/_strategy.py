@@ -136,7 +136,8 @@ class Strategy(StreamingTransformer[ScalerState]):
         for base in cls.__mro__[1:]:
             inherited = vars(base).get("_parameter_constraints", {})
             cls._parameter_constraints = inherited | cls._parameter_constraints
-        # transform reads all of these in one fast call, to see if its cache is valid.
+        # This getter returns (state, *parameter values) in one fast call. transform
+        # compares that tuple with the last one, to see if its cached scaling is valid.
         parameters = cls._parameter_constraints
         cls._get_state_and_params = operator.attrgetter("_state", *parameters)
 
@@ -201,6 +202,7 @@ class Strategy(StreamingTransformer[ScalerState]):
             collection gives a lazy one.
         """
         state, scaling = self._fitted_scaling()
+        # A mask is needed if one hid values in the fit, unless require_mask is False.
         # _needs_mask tests schema.masked too, but skipping the call speeds up one row.
         needs_mask = state.schema.masked and self._needs_mask(state.schema)
 
@@ -220,7 +222,8 @@ class Strategy(StreamingTransformer[ScalerState]):
             self, state, container, axes, "transform"
         )
         if container.dims is None:
-            # X is read by position, so a DataArray must be ordered as in the fit.
+            # channel_axis gives no dimension names, so axes go by position. This raises
+            # if X is a DataArray whose dimensions or labels have moved since the fit.
             state.schema.check_arrangement(X)
         lost_mask.check_mask_not_lost(mask, needs_mask, self._name)
 
@@ -270,13 +273,17 @@ class Strategy(StreamingTransformer[ScalerState]):
                 f"dtype must be a floating or integer dtype, got {dtype!r}."
             )
         container = wrap_if_one_sample(self._make_container(X), self.channel_axis)
+        # indices are the fitted channels that X holds, or None for all of them.
         scaling, indices = _selecting.select_inverse_channels(
             self, state, scaling.inverted(dtype), container, channels
         )
         result = scaling.apply(container, mask, self._may_overwrite(copy))
 
         labels = container.column_labels
+        # tabular says that a 2-D result is an in-memory table, which set_output covers.
         if labels is None or not container.tabular:
+            # A DataArray gets its channels in the fitted order. Others stay as they
+            # are.
             return sort_channels_as_fitted(result, state.schema.select_coords(indices))
         columns = names.feature_names(labels)
         if columns is None:
@@ -289,9 +296,10 @@ class Strategy(StreamingTransformer[ScalerState]):
     def _scaling_rule(self) -> ScalingRule:
         """Declare which statistic is subtracted, and which one divides.
 
-        The built-in strategies override this, because a declared rule gives a map that
-        hits its end points exactly and cannot overflow. A user's subclass overrides
-        ``center_and_divisor`` instead, so getting here means that it did neither.
+        The built-in strategies override this method, and a user's subclass overrides
+        ``center_and_divisor`` instead. This base version is reached only by a subclass
+        that overrides neither, so it raises. A declared rule has the advantage that its
+        map cannot overflow, and hits the ends of a target range exactly.
         """
         raise TypeError(f"{self._name} must define center_and_divisor(self, stats).")
 
@@ -306,7 +314,10 @@ class Strategy(StreamingTransformer[ScalerState]):
     def _extra_attributes(
         self, stats: Stats, affine: Affine
     ) -> Mapping[str, Floats | None]:
-        """Return the fitted attributes that not every strategy has, by name."""
+        """Return a subclass's own fitted attributes, such as ``mean_``, by name.
+
+        ``stats`` are the fitted statistics, and ``affine`` is the map made from them.
+        """
         return {}
 
     def _add_clipping(self, affine: Affine) -> Affine:
@@ -342,7 +353,11 @@ class Strategy(StreamingTransformer[ScalerState]):
         return type(self).center_and_divisor is not Strategy.center_and_divisor
 
     def _compute_affine(self, stats: Stats) -> Affine:
-        """Return the affine map that this strategy makes of the statistics."""
+        """Return the per-channel map ``(x - center) / divisor`` for these statistics.
+
+        A user's subclass defines it by overriding ``center_and_divisor`` (a custom
+        formula), and a built-in strategy by declaring a ``_scaling_rule``.
+        """
         if self._has_custom_formula:
             formula = self.center_and_divisor
             return affine_by_formula(formula, stats, self._name, centers=self.centers)
@@ -486,11 +501,14 @@ class Strategy(StreamingTransformer[ScalerState]):
             return None
         # home is a tiny array that records the array library and device of the fit.
         schema = Schema(width=X.shape[1], home=_EMPTY_SCHEMA.choose_device_marker(X))
+        # pooled=False says that each column has statistics of its own.
         return _learning.derive_state(self, ScalerState(schema, pooled=False), moments)
 
     def _set_state(self, state: ScalerState) -> Self:
-        """Store a new state, and the public attributes that report on it."""
+        """Store a fitted state, and set public attributes such as ``center_``."""
+        # state.reports has those attributes by name.
         self._set_fitted_attributes(state, state.reports)
+        # The summary (the statistics) is None as long as no batch had a usable value.
         if state.summary is not None:
             # With channel_axis=None, the number of features may be unrecorded (None).
             self.n_features_in_ = state.schema.width or 1
@@ -512,6 +530,7 @@ class Strategy(StreamingTransformer[ScalerState]):
                 "A scaler made by from_stats is fixed, and has no count to weigh its "
                 "statistics by, so it cannot be merged. Fit one on data instead."
             )
+        # This raises if pickling dropped the training values that quantiles need.
         for scaler in (self, other):
             check_not_sealed(scaler._mergeable_state().summary, self._name)
         check_same_parameters(self.get_params(), other.get_params())
@@ -521,13 +540,16 @@ class Strategy(StreamingTransformer[ScalerState]):
 
         The caller has already checked that the two are compatible.
         """
-        # A scaler inside a composite estimator has no state until it gets some data.
+        # _state is None if a scaler has never been given a batch, which can happen to
+        # one inside a composite estimator.
         if other._state is None:
             return self._shallow_copy()
         if self._state is None:
             return other._shallow_copy()
+        # A scaler whose batches were all empty or masked out has a state, but its
+        # summary (the statistics) is None. merge_states needs the scaler with a summary
+        # as its first state, so the two swap places.
         if self._state.summary is None and other._state.summary is not None:
-            # The one that has counted data decides the order of the channels.
             return other._merge_unchecked(self)
         state = _learning.merge_states(self, self._state, other._state)
         return self._shallow_copy()._set_state(state)
@@ -542,11 +564,13 @@ class Strategy(StreamingTransformer[ScalerState]):
     def _make_fixed_state(
         self, summary: Summary, layout: StatisticsLayout
     ) -> ScalerState:
-        """Return the state for the statistics of ``from_stats``, which no fit changes.
+        """Return the fitted state for the statistics given to ``from_stats``.
 
-        ``summary`` holds them flattened, and ``layout`` has their shape and labels.
+        The state is ``fixed``: no later fit changes its statistics. ``summary`` holds
+        them flattened, and ``layout`` has their original shape and labels.
         """
         self._check_params()
+        # Named dimensions are put in the order in which channel_axis lists them.
         layout, summary = layout.transpose(self.channel_axis, summary)
         state = ScalerState(
             layout.to_schema(self.channel_axis),
@@ -559,14 +583,16 @@ class Strategy(StreamingTransformer[ScalerState]):
     def _initial_state(self) -> ScalerState | None:
         """Return the state that a new fit starts from, which is normally None.
 
-        A scaler made by ``from_stats`` keeps those statistics instead, and forgets only
-        what it has recorded about the data since.
+        A scaler made by ``from_stats`` (``state.fixed``) keeps the given statistics
+        instead. It forgets only what later fits recorded, such as feature names.
         """
         state = self._state
         if state is None or state.summary is None or not state.fixed:
             return None
+        # channel_shape is None unless there are several channel axes.
         shape = state.schema.channel_shape or state.summary.weight.shape
-        # If from_stats got no labels, any coordinates came from data, and are dropped.
+        # given_labels is None if from_stats got unlabelled statistics. Any xarray
+        # coordinates then came from a later fit, and are dropped.
         coords = None if state.given_labels is None else state.schema.coords
         layout = StatisticsLayout(shape, state.given_labels, coords)
         return self._make_fixed_state(state.summary, layout)
@@ -585,6 +611,7 @@ class Strategy(StreamingTransformer[ScalerState]):
         return cloned._set_state(fixed_state)
 
     def __sklearn_tags__(self) -> Tags:
+        """Return scikit-learn's tags: whether X may be sparse, and the output dtype."""
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = not self.centers
         if self.dtype is not None and dtype_kind(self.dtype) == "float":
@@ -592,6 +619,7 @@ class Strategy(StreamingTransformer[ScalerState]):
         return tags
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        """Return scikit-learn's repr, with a note if ``from_stats`` made the scaler."""
         text: str = super().__repr__(N_CHAR_MAX)
         if self._is_fixed:
             text += " [fixed by from_stats]"

@@ -39,9 +39,10 @@ class DataSummary(NamedTuple):
         return DataSummary(take(self.summary, channels), self.masked)
 
     def to_fitted_order(self, fitted_positions: np.ndarray | None) -> "DataSummary":
-        """Put the channels in the order of the fit, given the position of each there.
+        """Reorder the channels of these statistics to the order that the fit has.
 
-        None says that they are in that order already.
+        Channel i here is channel ``fitted_positions[i]`` of the fit, so ``argsort``
+        inverts that permutation. None says that the two orders already agree.
         """
         if fitted_positions is None:
             return self
@@ -64,6 +65,7 @@ class WholeData(NamedTuple):
     @property
     def nbytes(self) -> int:
         """The size of X's values in bytes; of the stored ones only, if X is sparse."""
+        # The prototype is an array with X's dtype, which may be only a part of X.
         prototype = self.container.prototype
         if issparse(prototype):
             n_entries = prototype.nnz
@@ -114,9 +116,11 @@ def make_summary_reduction(
         has_all_channels = len(channel_names or ()) == batch.channels
         with explain_infinity(channel_names if has_all_channels else None):
             summary = summarize(batch)
+        # batch.keep is the user's mask, True where a value is to be used.
         return DataSummary(summary, masked=masks.hides_any_entry(batch.keep))
 
-    # Padding is found by looking at every channel, so a chunk must then hold them all.
+    # A step is padding only if every channel equals mask_value there. Passing None for
+    # join_channels makes each chunk hold all the channels.
     join_channels = _concatenate_channels if mask_value is None else None
     return Reduction(
         summarize_chunk, DataSummary.merge, join_channels, DataSummary.take

@@ -22,11 +22,13 @@ def apply_scaling(
 ) -> Array:
     """Scale each channel of each sample or group (a cell) by its own map.
 
-    ``scaling`` has one channel for each cell. This raises if rounding the input's large
-    ``integers`` to floats would visibly change the result. The result is written into
+    ``cells`` holds the values, and ``scaling`` has a center and a divisor for each
+    cell. ``integers`` wraps the user's original X, to raise if rounding its large
+    integers to floats would visibly change the result. The result is written into
     ``out``, unless that is None.
     """
     integers.check(scaling.affine)
+    # output gives the result's dtype, and what masked and NaN entries become.
     return scaling.apply_to_batch(cells, scaling.output(cells.values), out=out)
 
 

@@ -53,7 +53,11 @@ class FittedInput(NamedTuple):
         return self.summary.weight.reshape(-1, self.width)
 
     def centers_and_divisors(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the map as two arrays, each of shape (groups, *channel shape)."""
+        """Return the center and the divisor of each channel of each group.
+
+        Both arrays have the shape (n_groups, *channel shape). ``overall`` is the scaler
+        fitted on all the groups together, whose ``center_`` has the channel shape.
+        """
         assert self.affine is not None
         centers, divisors = to_center_and_divisor(self.affine)
         shape = (-1, *self.overall.center_.shape)
@@ -63,16 +67,18 @@ class FittedInput(NamedTuple):
     def take_groups(self, groups: np.ndarray) -> "FittedInput":
         """Return the statistics and the affine map of these groups, in the given order.
 
-        Both are flat, with channel c of group g (a cell) at ``g * width + c``. The
-        index ``UNSEEN`` (-1) makes a new, empty group, and the result then has no map.
+        Both are flat, with channel c of group g at ``g * width + c``. In ``groups``,
+        the index ``UNSEEN`` (-1) asks for a new group without data. If there is such a
+        group, the result's ``affine`` is None, and must be computed again.
         """
         summary = self.summary
         affine = None
         if (groups == UNSEEN).any():
-            # UNSEEN picks the last group, so an empty one is put there.
+            # As an index, -1 picks the last group, so an empty group is appended.
             summary = summaries.concatenate([summary, summary.empty(self.width)])
         elif self.affine is not None:
-            # The map ends in an extra group, fitted on all the data, which must stay.
+            # Unlike the summary, the map ends in an extra group, fitted on all the
+            # data. Appending the index -1 keeps that group at the end.
             groups_and_overall = np.append(groups, UNSEEN)
             affine = self.affine.take(cell_indices(groups_and_overall, self.width))
 
@@ -84,24 +90,34 @@ class FittedInput(NamedTuple):
         return self._replace(summary=summary, affine=affine)
 
     def adopt_parameters(self, strategy: Strategy) -> "FittedInput":
-        """Return a copy that computes any later map with this strategy's parameters."""
+        """Return a copy whose ``overall`` scaler has the parameters of ``strategy``.
+
+        ``overall`` is the scaler fitted on all the groups together, and it stays
+        fitted. Its parameters apply whenever the groups' centers and divisors are next
+        computed.
+        """
         overall = clone(strategy)
-        # The clone's parameters win, and it gains the fitted attributes of the old one.
+        # The clone gains the old scaler's fitted attributes. It keeps its own
+        # parameters, since the right side of | wins.
         vars(overall).update(vars(self.overall) | vars(overall))
         return self._replace(overall=overall)
 
     def merge(self, other: "FittedInput") -> "FittedInput":
-        """Combine two fits that have the same groups in the same order. The result has
-        no map yet."""
+        """Merge the statistics of two fits that have the same groups in the same order.
+
+        ``overall`` is the scaler fitted on all the groups together, and ``summary`` has
+        the statistics of each group. Call ``compute_map`` on the result to get its
+        centers and divisors.
+        """
         overall = self.overall._merge_unchecked(other.overall)
         return FittedInput(overall, self.width, self.summary.merge(other.summary))
 
     def compute_map(self) -> "FittedInput":
-        """Return a copy whose ``affine`` map is computed from the ``summary``.
+        """Return a copy with ``affine``, the centers and divisors, computed.
 
-        Both have an entry (a cell) for each channel of each group. Nothing changes if
-        there is a map already, or if the fit on all the groups, ``overall``, has seen
-        no value.
+        They come from the statistics in ``summary``. Both have an entry (a cell) for
+        each channel of each group. Nothing changes if ``affine`` is there already, or
+        if ``overall``, the scaler fitted on all the groups together, has seen no value.
         """
         if self.affine is not None or not self.overall.__sklearn_is_fitted__():
             return self
@@ -115,6 +131,7 @@ class FittedInput(NamedTuple):
             pieces = [(all_cells, self.summary)]
         maps = []
         for cells, summary in pieces:
+            # Cell g * width + c belongs to channel c, which the remainder recovers.
             affine = _compute_cell_map(self.overall, summary, cells % self.width)
             maps.append((cells, affine))
         return self.assemble_map(maps)
@@ -132,12 +149,15 @@ class FittedInput(NamedTuple):
         maps = [affine for _, affine in pieces] + [overall_map]
         n_cells = len(self.summary.weight)
 
-        # The indices point into the concatenated maps, where the overall one starts at
-        # n_cells. All begin there, and the cells with data are then redirected.
+        # indices says which entry of the concatenated maps each entry of the result
+        # takes. The overall map starts at n_cells there. Every entry first points at
+        # its channel in the overall map, and the cells with data are then pointed at
+        # their own.
         channels = np.arange(n_cells + self.width) % self.width
         indices = n_cells + channels
         if pieces:
             cells_in_maps = np.concatenate([cells for cells, _ in pieces])
+            # This inverts cells_in_maps: it says where each cell's own map lies.
             index_of_cell = np.empty(n_cells, np.intp)
             index_of_cell[cells_in_maps] = np.arange(n_cells)
             with_values = np.flatnonzero(self.summary.weight)
@@ -145,9 +165,14 @@ class FittedInput(NamedTuple):
         return self._replace(affine=select_from_maps(maps, indices))
 
     def to_saved(self, *, finished: bool) -> Saved:
-        """Return the fields as a pickle holds them. If the fit is ``finished``, they
-        leave out the training values that a quantile summary keeps."""
-        # The strategy fitted on all the groups is pickled too, and must do the same.
+        """Return the fields as a dict to pickle.
+
+        A quantile summary holds training values, which only further fitting needs. They
+        are left out if the fit is ``finished``, as after ``fit`` but not
+        ``partial_fit``.
+        """
+        # overall, the scaler fitted on all the groups together, is pickled as an
+        # object. The flag tells it whether to leave out its own training values.
         overall = self.overall._shallow_copy()
         overall._mark_finished(finished)
         return {
@@ -161,7 +186,8 @@ class FittedInput(NamedTuple):
     def from_saved(cls, fields: Saved) -> "FittedInput":
         """Rebuild a fitted input from the fields that ``to_saved`` gave."""
         overall = fields["overall"]
-        # This flag was set only for saving. PerGroup's state keeps the real one.
+        # to_saved may have flagged this scaler as finished, only so that its pickle
+        # would leave out the training values. The flag is now reset.
         overall._mark_finished(False)
         summary = load_summary(fields["summary"], PackedQuantiles)
         affine = None
@@ -175,23 +201,28 @@ def summarize_cells(
 ) -> FittedInput:
     """Compute the statistics of each channel of each group (a cell) in one batch.
 
-    ``overall`` is the strategy fitted on all the groups together, and decides which
-    statistics. The affine map is left for later, except for quantiles of a batch that
-    ``is_all_data``: it is computed now, while the values are at hand to make it exact.
+    ``overall`` is the scaler fitted on all the groups together, and decides between
+    moments, extrema and quantiles. The centers and divisors (the affine map) are left
+    for ``compute_map``, with one exception: if quantiles are needed and the batch
+    ``is_all_data``, the map is computed now, from the values, so that it is exact.
     """
     statistics_type = overall._statistics_type()
     if statistics_type is not QuantileStatistics:
         return FittedInput(overall, cells.width, statistics_type.summarize(cells))
 
+    # overall is unfitted if the batch had no usable value, and then no map is made.
     is_exact = is_all_data and overall.__sklearn_is_fitted__()
-    # Starting with an empty piece lets assemble work on a batch that has no groups.
+    # A piece is (indices of cells, their summary). The first is empty, so that assemble
+    # has something to concatenate even if the batch has no groups.
     pieces = [(np.arange(0), PackedQuantiles.empty(0))]
     maps = []
-    # Groups of similar size come together, padded to one length, a cell per channel.
+    # Each batch holds groups of similar size, padded to one length. Its channels are
+    # the cells with the indices chosen_cells.
     for chosen_cells, batch in padded_groups(cells):
         summary = QuantileStatistics.summarize(batch)
         pieces.append((chosen_cells, PackedQuantiles.pack(summary)))
         if is_exact:
+            # Cell g * width + c belongs to channel c of the data.
             channels = chosen_cells % cells.width
             data = _RereadableBatch(batch)
             affine = _compute_cell_map(overall, summary, channels, data)
@@ -226,17 +257,19 @@ def _compute_cell_map(
     channels: np.ndarray,
     data: _RereadableBatch | None = None,
 ) -> Affine:
-    """Return the affine map for some cells, each of them one channel of one group.
+    """Return the centers and divisors of some cells, as an affine map.
 
-    ``overall`` is the strategy fitted on all the groups together. ``channels`` has the
-    channel of each cell, and a constant cell takes that channel's overall divisor. If
-    the ``data`` behind ``summary`` is given, quantiles are exact.
+    A cell is one channel of one group, and ``summary`` has the statistics of each.
+    ``channels`` says which channel each cell belongs to. A constant cell takes that
+    channel's divisor from ``overall``, the scaler fitted on all the groups together. If
+    ``data``, the values behind ``summary``, is given, quantiles are exact.
     """
     overall_map = overall._fitted_state().affine
     assert overall_map is not None
     fallback_divisor = Divisor.from_affine(overall_map).take(channels)
     spread_rule = SpreadRule(float(overall.min_divisor), fallback_divisor)
     statistics_type = overall._statistics_type()
+    # The statistics come from data, and were not given to from_stats.
     is_from_stats = False
     return overall._compute_affine(
         statistics_type(summary, is_from_stats, spread_rule, data)

@@ -38,15 +38,17 @@ class PerGroupState(NamedTuple):
     def from_unsorted(
         cls, schema: Schema, keys: list[Hashable], inputs: dict[Hashable, FittedInput]
     ) -> "PerGroupState":
-        """Make a state from fitted inputs whose groups are in the order of ``keys``.
+        """Make a state whose groups are sorted by key, without those that had no data.
 
-        A key is the label of a group. The groups get sorted by key, and those that have
-        no weight in any input are left out.
+        A key is the label of a group. ``inputs`` has the per-group statistics of each
+        array in X, with the groups in the order of ``keys``. A group is left out if its
+        total weight is 0 in every channel of every input.
         """
         has_weight = np.any(
             [fitted.weight_by_group.any(axis=1) for fitted in inputs.values()], axis=0
         )
         kept_keys = sort_keys(keys[group] for group in np.flatnonzero(has_weight))
+        # The state is built in the given order, and _reindex then selects and sorts.
         return cls(schema, _number_keys(keys), inputs)._reindex(kept_keys)
 
     @property
@@ -60,9 +62,12 @@ class PerGroupState(NamedTuple):
         return np.array([look_up(key, UNSEEN) for key in keys], np.intp)
 
     def check_time_zones(self, keys: list[Hashable]) -> None:
-        """Raise if these keys and the fitted ones mix times with and without a zone,
-        which are neither equal nor unequal."""
+        """Raise if new and fitted group keys mix times with and without a time zone.
+
+        Such times cannot be compared. ``Time`` is the class of every date or time key.
+        """
         if any(type(key) is Time for key in keys):
+            # This is the module-level function. group_of_key iterates over fitted keys.
             check_time_zones([*self.group_of_key, *keys])
 
     def check_can_learn_more(self, owner: str) -> None:
@@ -73,8 +78,10 @@ class PerGroupState(NamedTuple):
     def merge(self, other: "PerGroupState", owner: str) -> "PerGroupState":
         """Combine two per-group fits into one that has the groups of both.
 
-        Only the statistics are merged, so call ``compute_maps`` on the result.
-        ``owner`` is the class name to show in an error.
+        ``inputs`` has the statistics of each array in X, and ``group_of_key`` maps each
+        group's label to its index. Only the statistics are merged, so call
+        ``compute_maps`` on the result for its centers and divisors. ``owner`` is the
+        class name to show in an error.
         """
         if self.inputs.keys() != other.inputs.keys():
             raise ValueError(
@@ -87,6 +94,7 @@ class PerGroupState(NamedTuple):
         if not other.group_of_key:
             return self._replace(schema=schema)
         for name, fitted in self.inputs.items():
+            # overall is the scaler fitted on all the groups of this input together.
             input_schema = fitted.overall._mergeable_state().schema
             other_schema = other.inputs[name].overall._mergeable_state().schema
             # Only the check is wanted: merging raises if their channels differ.
@@ -106,7 +114,11 @@ class PerGroupState(NamedTuple):
         return PerGroupState(schema, aligned.group_of_key, inputs)
 
     def adopt_parameters(self, strategy: Strategy) -> "PerGroupState":
-        """Return a copy that computes any later map with this strategy's parameters."""
+        """Return a copy in which each input's scaler has this strategy's parameters.
+
+        The fitted statistics stay. The parameters apply whenever the groups' centers
+        and divisors are next computed.
+        """
         inputs = {
             name: fitted.adopt_parameters(strategy)
             for name, fitted in self.inputs.items()
@@ -152,8 +164,12 @@ class PerGroupState(NamedTuple):
         return {"groups_": keys, "center_": centers, "divisor_": divisors}
 
     def to_saved(self) -> Saved:
-        """Return all the fields but the schema, as a pickle holds them."""
-        # These are pairs, since skops would turn the keys of a dict into text.
+        """Return the fields as a dict to pickle. The estimator saves the schema.
+
+        "keys" has the labels of the groups, and "parts" the statistics of each input.
+        """
+        # This is a list of pairs, since the skops file format would turn the keys of a
+        # dict into text.
         inputs = [
             (name, fitted.to_saved(finished=self.finished))
             for name, fitted in self.inputs.items()
@@ -163,8 +179,11 @@ class PerGroupState(NamedTuple):
 
     @classmethod
     def from_saved(cls, fields: Saved) -> "PerGroupState":
-        """Rebuild a state from its schema and the fields that ``to_saved`` gave, in
-        this release or an earlier one."""
+        """Rebuild a state from the dict that ``to_saved`` gave, plus its "schema".
+
+        "keys" has the labels of the groups, and "parts" has (name, statistics) for each
+        input. An older pickle may lack "finished".
+        """
         inputs = {
             name: FittedInput.from_saved(saved) for name, saved in fields["parts"]
         }
@@ -172,15 +191,17 @@ class PerGroupState(NamedTuple):
         finished = fields.get("finished", False)
         state = cls(fields["schema"], group_of_key, inputs, finished)
         if len(group_of_key) < len(fields["keys"]):
-            # Pickles of format 2 could hold a date and its midnight as separate keys.
-            # Those load as one key, which keeps the later of the two groups.
+            # An older pickle (format 2) may hold a date and its midnight as separate
+            # keys, which now load as one. That key has the later group's index, and
+            # _reindex drops the other group and closes the gap.
             return state._reindex(group_of_key)
         return state
 
     def _reindex(self, keys: Iterable[Hashable]) -> "PerGroupState":
-        """Return a state with just the groups of these keys, in the given order.
+        """Return a state with just the groups that have these labels, in this order.
 
-        A new key gets an empty group. The flag ``finished`` is reset to False.
+        A key (label) that the fit has not seen gets a group without data. The result is
+        not marked ``finished``, so its pickle keeps what further fitting needs.
         """
         groups = self.look_up_groups(keys)
         inputs = {

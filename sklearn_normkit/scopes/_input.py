@@ -41,6 +41,7 @@ class ScopeInput(NamedTuple):
         ``fill_value`` has taken the place of the masked entries.
         """
         result = self.restore_shape(scaled)
+        # hidden is the mask of the user's numpy.ma array, and None for any other array.
         hidden = self.batch.hidden
         if hidden is None or fill_value is not None:
             return result
@@ -103,8 +104,8 @@ def read_series_table(
 ) -> ScopeInput:
     """Read a table whose rows are series of one channel, as (samples, 1, steps)."""
     table = read_input(source, channel_axis=None, mask_value=None, mask=mask)
-    # Reading refuses a mask_value without a channel axis, so it is set only now that
-    # the batch has one.
+    # read_input refuses a mask_value together with channel_axis=None. So the value that
+    # marks padding is put into the batch afterwards, in the data's dtype.
     if mask_value is not None:
         table.batch.padding = masks.cast_mask_value(mask_value, table.batch.values)
     return table
@@ -113,11 +114,12 @@ def read_series_table(
 def read_targets(
     source: Container, channel_axis: ChannelAxis, n_channels: int, mask: Array
 ) -> ScopeInput:
-    """Read a y, or a forecast, that is scaled by the statistics of other data.
+    """Read a y, or a forecast, into the shape (samples, channels, ...).
 
     ``n_channels`` is how many channels it should have. With three or more axes, they
     lie on ``channel_axis``. With fewer, the shape is (samples,) or (samples, horizon)
-    for one channel, and (samples, channels) for several. No value is taken for padding.
+    for one channel, and (samples, channels) for several. ``mask_value``, which marks
+    padding in X, does not apply to y.
     """
     if source.ndim == 1:
         column = as_container(as_array(source.X, source.name)[:, None], source.name)

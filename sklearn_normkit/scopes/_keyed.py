@@ -63,11 +63,12 @@ def split_off_keys(
     fitted_names: np.ndarray | None = None,
     fitted_width: int | None = None,
 ) -> Keyed:
-    """Separate the group keys, in the column or input ``by``, from the rest of X.
+    """Separate the group labels (keys), in the column or input ``by``, from the rest.
 
-    X is a table or a collection of several inputs, and its mask is split alike. If X is
-    an array, ``fitted_names`` stand in for the column names that it lacks. A table must
-    have ``fitted_width`` columns, unless that is None.
+    X is a table, or a collection of several inputs such as a dict of arrays, and its
+    mask is split alike. If X is an array, ``fitted_names`` stand in for the column
+    names that it lacks. A table must have ``fitted_width`` columns, unless that is
+    None. The result's ``rebuild`` scales the rest of X and puts the keys back.
     """
     inputs = multi_input.unpack_inputs(X)
     if inputs is not None:
@@ -84,9 +85,11 @@ def split_off_keys(
     else:
         table = _read_table(X)
         labels = None
+        # from_shape raises a clear error if the table has fewer than two axes.
         n_columns = Axes.from_shape(table.shape).shape[1]
     check_width(n_columns, fitted_width, "PerGroup")
 
+    # These are the column labels of a DataArray, and None for any other X.
     coords = coordinates.coords_for_axes(X, [1])
     column_names = labels or []
     if not column_names and fitted_names is not None:
@@ -132,11 +135,14 @@ def _check_integer_is_unambiguous(
 ) -> None:
     """Raise if ``by`` is the position of one column and the label of another.
 
-    A frame has its column ``labels``, and a DataArray has them in ``coords``.
+    An example is ``by=0`` with the columns [1, 0]. ``width`` is the number of columns.
+    A frame has its column ``labels``. A DataArray has them in ``coords``, a dict whose
+    only entry is the dimension of the columns.
     """
     column_labels = next(iter(coords.values())) if coords else labels
     if column_labels is not None:
         positions = {label: position for position, label in enumerate(column_labels)}
+        # The last argument is the start of the error message.
         check_unambiguous_position(by, width, positions, "by is")
 
 
@@ -155,6 +161,7 @@ def _split_off_key_input(
     if multi_input.is_xarray_dataset(X):
         # This raises unless all the variables have as many rows, as the keys require.
         multi_input.count_shared_samples(inputs)
+    # The splitter is used only to join the results into a container like X.
     splitter = InputSplitter(X, inputs, named_masks={})
     # A negative position counts from the end.
     if isinstance(by, int | np.integer) and by < 0 and by + len(inputs) in inputs:
@@ -167,6 +174,7 @@ def _split_off_key_input(
     if not other_inputs:
         raise ValueError("X has one input, the key, and so nothing to scale.")
 
+    # This is a dict if mask is a collection, and None if it is one array, True or None.
     input_masks = (
         multi_input.unpack_inputs(mask, "mask") if masks.is_array_mask(mask) else None
     )
@@ -181,6 +189,8 @@ def _split_off_key_input(
 
     def rebuild(scale_input: ScaleInput, drop_key: bool, dtype: str | None) -> Array:
         # dtype is unused, since only an array must cast its keys to the result's dtype.
+        # A Piece is (name in X, name in the result, new values). The None tells
+        # scale_input that there is no output array to write into.
         pieces = [Piece(name, name, scale_input(name, None)) for name in other_inputs]
         if not drop_key:
             # A piece without values passes the input through unchanged.
@@ -219,10 +229,10 @@ def _split_frame(
 
 
 def _read_table(X: Array) -> Array:
-    """Return X as an array of at most two axes.
+    """Return X as an array of at most two axes, without altering its group labels.
 
-    One of its columns has the group keys. It becomes an array of objects if a common
-    dtype would change those, as by rounding large integer ids.
+    One column of X has those labels. A list of rows becomes an array of objects if a
+    common dtype would change them, as by rounding large integer ids to floats.
     """
     if isinstance(X, list | tuple) and _would_change_keys(X):
         X = np.array(X, object)
@@ -245,6 +255,8 @@ def _would_change_keys(rows: Sequence[Array]) -> bool:
     """
     if not rows:
         return False
+    # Rows that are arrays already have a dtype, and need objects only if that is
+    # object.
     if not isinstance(rows[0], list | tuple):
         return getattr(rows[0], "dtype", None) == np.dtype(object)
     try:
@@ -254,6 +266,8 @@ def _would_change_keys(rows: Sequence[Array]) -> bool:
         return False
     if table.dtype.kind in _NON_NUMERIC_KINDS:
         return True
+    # This gives None unless a large integer in the rows may have been rounded to a
+    # float.
     return as_objects_if_rounded(rows, table) is not None
 
 

@@ -83,10 +83,11 @@ def sort_keys(keys: Iterable[Hashable]) -> list[Hashable]:
 
 
 def keys_to_array(keys: list[Hashable]) -> np.ndarray:
-    """Make the array that users see as ``groups_``.
+    """Return the labels of the groups as the array that users see as ``groups_``.
 
     Keys that are all floats, all booleans or all integers give that dtype. Any others
-    give an array of objects, with times as Python's or NumPy's own.
+    give an array of objects, in which the internal ``Time`` tuples become Python's or
+    NumPy's dates, times and durations.
     """
     types = set(map(type, keys))
     if types in ({float}, {bool}):
@@ -101,9 +102,10 @@ def keys_to_array(keys: list[Hashable]) -> np.ndarray:
 
 
 def _factorize(column: Array) -> Keys:
-    """Factorize a column with the means of the library that holds it.
+    """Return a column's distinct values (keys), and each row's index among them.
 
-    The keys may still be that library's own objects, and two of them may prove equal.
+    The library that holds the column does the work. So the keys may still be that
+    library's own objects, and may include two forms of one key, such as None and NaN.
     """
     if frames.is_library_instance(column, "pandas", "Series", "Index"):
         return _factorize_pandas(column)
@@ -132,19 +134,24 @@ def _factorize(column: Array) -> Keys:
 
 
 def _factorize_pandas(column: Array) -> Keys:
-    """Factorize a pandas series, index or extension array."""
+    """Return the distinct values of a pandas column, and each row's index among them.
+
+    The column is a series, an index or an extension array.
+    """
+    # Only pandas.ArrowDtype has this attribute.
     if hasattr(column.dtype, "pyarrow_dtype"):
         return _factorize_arrow(sys.modules["pyarrow"].array(column))
     codes, uniques = column.factorize(use_na_sentinel=False)
     distinct = uniques.tolist()
     if column.dtype == object and not all(isinstance(key, str) for key in distinct):
-        # pandas may have taken unequal objects for equal, so they are compared anew.
+        # pandas compares objects with ==, which equates np.int64(2**53 + 1) with
+        # 2.0**53, for example. _factorize_objects keeps such keys apart.
         return _factorize_objects(list(column))
     return Keys(distinct, codes)
 
 
 def _factorize_polars(column: Array) -> Keys:
-    """Factorize a polars series."""
+    """Return a polars series' distinct values, and each row's index among them."""
     polars = sys.modules["polars"]
     dtype = column.dtype
     if dtype == polars.Object:
@@ -162,15 +169,18 @@ def _factorize_polars(column: Array) -> Keys:
     distinct = column.unique()
     indices = polars.int_range(len(distinct), eager=True)
     code_column = column.replace_strict(distinct, indices, return_dtype=polars.Int64)
-    # An empty column gets its integer codes directly, whatever dtype polars gave them.
+    # For an empty column, polars may not return integer codes, so NumPy makes them.
     if not len(column):
         return Keys(distinct.to_list(), np.zeros(0, int))
     return Keys(distinct.to_list(), code_column.to_numpy())
 
 
 def _polars_time_kind_and_unit(dtype: Array) -> tuple[str, str]:
-    """Return the kind of ``Time`` that a temporal polars dtype holds, and the unit of
-    the integers that polars stores for it."""
+    """Return what kind of time a polars dtype holds, and the unit of its integers.
+
+    The kind is "naive" (a date or datetime without a time zone), "zoned", "time of day"
+    or "duration". The unit is NumPy's code, such as "D" for days or "us".
+    """
     polars = sys.modules["polars"]
     if dtype == polars.Date:
         return "naive", "D"
@@ -183,11 +193,12 @@ def _polars_time_kind_and_unit(dtype: Array) -> tuple[str, str]:
 
 
 def _factorize_arrow(column: Array) -> Keys:
-    """Factorize a pyarrow array or chunked array."""
+    """Return a pyarrow array's distinct values, and each row's index among them."""
     types = sys.modules["pyarrow"].types
     if types.is_dictionary(column.type):
         # An existing dictionary may have unused or repeated entries, so it is decoded.
         column = column.cast(column.type.value_type)
+    # Only a ChunkedArray has this method, which makes it one Array.
     if hasattr(column, "combine_chunks"):
         column = column.combine_chunks()
     dtype = column.type
@@ -211,9 +222,10 @@ def _factorize_arrow(column: Array) -> Keys:
 
 
 def _times_from_ticks(ticks: list[Array], kind: str, unit: str) -> list[Hashable]:
-    """Turn the integers that a library stores for times into ``Time`` keys.
+    """Turn the integers that polars or Arrow stores for times into ``Time`` tuples.
 
-    Each integer counts a ``unit`` such as "us", and None stays None. They are used
+    Each integer counts a ``unit`` such as "us", or "D" for days, and None stays None.
+    ``kind`` is "naive", "zoned", "time of day" or "duration". The integers are used
     because the library's conversion to Python's objects would lose nanoseconds.
     """
     nanoseconds = NANOSECONDS_IN[unit]
@@ -225,10 +237,12 @@ def _times_from_ticks(ticks: list[Array], kind: str, unit: str) -> list[Hashable
 
 
 def _factorize_numpy(array: np.ndarray) -> Keys:
-    """Factorize a 1-D NumPy array of any dtype."""
+    """Return the distinct values of a 1-D array, and each row's index among them."""
     if array.dtype.kind in "OUST":  # These are objects and the three kinds of text.
         return _factorize_objects(array.tolist())
     if array.dtype.kind in "iuf" and len(array):
+        # This avoids a sort, but gives None unless they are whole numbers, close
+        # together.
         keys = _factorize_by_counting(array)
         if keys is not None:
             return keys
@@ -240,9 +254,10 @@ def _factorize_numpy(array: np.ndarray) -> Keys:
 
 
 def _factorize_by_counting(numbers: np.ndarray) -> Keys | None:
-    """Factorize whole numbers that lie close together, without the cost of a sort.
+    """Return the distinct numbers and each row's index among them, without a sort.
 
-    It returns None for any other numbers. The array must not be empty.
+    It returns None unless they are whole numbers that lie close together. The array
+    must not be empty.
     """
     low = numbers.min().item()
     high = numbers.max().item()
@@ -263,14 +278,14 @@ def _factorize_by_counting(numbers: np.ndarray) -> Keys | None:
 
 
 def _factorize_objects(keys: list[Array]) -> Keys:
-    """Factorize Python objects, without joining keys that only seem equal."""
+    """Return the distinct objects in a list, and each entry's index among them."""
     types = set(map(type, keys))
     if not any(issubclass(key_type, (dt.datetime, np.generic)) for key_type in types):
         return _factorize_by_hash(keys)
-    # == is too lenient here: it ignores a datetime's fold, which tells apart the
-    # repeated hour at the end of summer time, and it equates np.int64(2**53 + 1) with
-    # 2.0**53. So keys are tagged with type and fold, and read_keys later joins the
-    # truly equal.
+    # == is too lenient for these types. It ignores a datetime's fold, which tells apart
+    # the repeated hour at the end of summer time, and it equates np.int64(2**53 + 1)
+    # with 2.0**53. So keys are tagged with their type and fold. That also separates
+    # some equal keys, such as np.int64(1) and 1, which read_keys joins again.
     tagged = [(type(key), getattr(key, "fold", 0), key) for key in keys]
     distinct_tagged, codes = _factorize_by_hash(tagged)
     distinct = [cast(tuple[Hashable, ...], item)[-1] for item in distinct_tagged]
@@ -278,7 +293,10 @@ def _factorize_objects(keys: list[Array]) -> Keys:
 
 
 def _factorize_by_hash(keys: list[Array]) -> Keys:
-    """Factorize objects by Python's equality, in the order of their first rows."""
+    """Return the distinct objects, as a dict tells them apart, and each entry's index.
+
+    ``["b", "a", "b"]`` gives the keys ``["b", "a"]`` and the codes ``[0, 1, 0]``.
+    """
     index_of: dict[Hashable, int] = {}
     indices = (index_of.setdefault(key, len(index_of)) for key in keys)
     try:

@@ -32,9 +32,12 @@ class PackedQuantiles(NamedTuple):
     def pack(cls, summary: Quantiles) -> Self:
         """Store a quantile summary without its padding.
 
-        ``summary.knots`` has the shape (channels, fields, knots). A knot is a data
-        value with its rank, and each channel is padded with knots at infinity. The
-        first of those is kept, to mark the end.
+        The summary keeps some sorted data values of each channel, called knots. In
+        ``summary.knots``, of shape (channels, fields, knots), the fields are the value
+        and facts about its rank. Each channel is padded with knots of value infinity,
+        and the first of those is kept to mark its end. The result has a row for each
+        kept knot, channel after channel. The other three arrays are passed on
+        unchanged.
         """
         # argmax finds the first infinity.
         length = summary.knots[:, VALUE].argmax(axis=1) + 1
@@ -56,19 +59,22 @@ class PackedQuantiles(NamedTuple):
         their summary. Together the pieces must hold each cell exactly once.
         """
         cell_indices, summaries = zip(*pieces, strict=True)
+        # A summary is a named tuple of arrays, so this concatenates field by field.
         fields = [np.concatenate(arrays) for arrays in zip(*summaries, strict=True)]
         order = np.argsort(np.concatenate(cell_indices))
         return cls(*fields).take(order)
 
     def take(self, cells: np.ndarray) -> "PackedQuantiles":
-        """Return the summary of the cells with these indices, in their order.
+        """Return the quantile summary of the cells with these indices, in their order.
 
-        A cell is one channel of one group. Cell i owns ``length[i]`` consecutive rows
-        of ``knots``, and one entry of each other field.
+        A cell is one channel of one group. ``knots`` has a row for each data value that
+        the summary keeps, and cell i owns ``length[i]`` consecutive rows. Each other
+        field has one entry per cell.
         """
         length = self.length[cells]
         new_starts = length.cumsum() - length
-        # All the knots of a cell move by the same distance.
+        # Each new row comes from the old row that lies this far ahead, which is the
+        # same distance for all the rows of a cell.
         distance = self._first_knot_indices()[cells] - new_starts
         knots = self.knots[np.arange(length.sum()) + distance.repeat(length)]
         return PackedQuantiles(
@@ -78,21 +84,24 @@ class PackedQuantiles(NamedTuple):
     def unpack(
         self, sizes: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, Quantiles]]:
-        """Yield (cell indices, padded ``Quantiles``) until each cell has come once.
+        """Yield (cell indices, their ``Quantiles`` summary) until each cell has come.
 
-        A cell is one channel of one group, and owns ``length`` consecutive rows of
-        ``knots``. Cells of similar size come together, which keeps the padding small.
-        ``sizes`` replaces ``length`` in that grouping, so that two summaries can be
-        unpacked in step.
+        A cell is one channel of one group. ``knots`` has a row for each data value that
+        the summary keeps, and cell i owns ``length[i]`` consecutive rows. ``Quantiles``
+        pads its cells to one length, so cells of similar length are yielded together.
+        ``sizes`` replaces ``length`` in choosing those, so that two summaries can yield
+        the same cells at each step.
         """
         if sizes is None:
             sizes = self.length
         starts = self._first_knot_indices()
         for cells in group_by_size(_NUMBERS_PER_KNOT * sizes):
-            # A short cell is padded by repeating its last knot, which lies at infinity.
+            # A short cell is padded by repeating its last row, an end marker of value
+            # inf.
             last = self.length[cells, None] - 1
             within_cell = np.minimum(np.arange(last.max() + 1), last)
             knots = self.knots[starts[cells, None] + within_cell]
+            # Quantiles needs the shape (cells, columns of knots, rows per cell).
             padded = np.ascontiguousarray(knots.transpose(0, 2, 1))
             summary = Quantiles(
                 self.weight[cells], self.unit[cells], self.slack[cells], padded
@@ -100,9 +109,14 @@ class PackedQuantiles(NamedTuple):
             yield cells, summary
 
     def merge(self, other: "PackedQuantiles") -> "PackedQuantiles":
-        """Return the summary of both sets of data, for each channel of each group."""
-        # Merging needs the padded form, which is made a few channels (cells) at a time.
-        # Given the same sizes, both sides yield the same cells at each step.
+        """Return the quantile summary of both sets of data, cell by cell.
+
+        A cell is one channel of one group, and ``length`` is how many values each
+        keeps.
+        """
+        # Only summaries padded to one length can merge. unpack makes those for a few
+        # cells of similar size at a time, and pack removes the padding again. Given the
+        # same sizes, both sides yield the same cells at each step.
         sizes = self.length + other.length
         pairs = zip(self.unpack(sizes), other.unpack(sizes), strict=True)
         pieces = []

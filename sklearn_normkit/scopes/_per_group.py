@@ -213,7 +213,8 @@ class PerGroup(Scope[PerGroupState]):
                 'unseen="own" takes statistics from the rows at hand, which for a lazy '
                 'X would be one chunk. Compute X first, or use unseen="global".'
             )
-        # The result is computed later, and a fit or set_params must not change it.
+        # The result is computed later, so it uses copies of this estimator and its
+        # strategy, which a later fit or set_params cannot change.
         scope = self._shallow_copy()
         strategy = strategy._shallow_copy()
 
@@ -262,12 +263,15 @@ class PerGroup(Scope[PerGroupState]):
         reference_mask: Array,
         channels: Array = None,
     ) -> Array:
-        """Scale or unscale each sample of ``values``, a regressor's y, with the map of
-        the group that the same sample of ``reference``, its X, belongs to.
+        """Scale or unscale a regressor's y with the statistics of each sample's group.
 
-        ``channels`` lists the reference's channels that the values hold; None is all.
+        ``values`` is y, and ``reference`` is X, whose key column says which group each
+        sample belongs to. The statistics are those fitted on X. ``channels`` lists the
+        channels of X that y holds; None is all.
         """
         strategy = self._resolved_strategy()
+        # keyed is X split into its group keys and the arrays to scale (inputs), by
+        # name.
         keyed = self._split_and_check(reference, reference_mask, "transform")
         if len(keyed.inputs) > 1:
             raise ValueError(
@@ -299,10 +303,13 @@ class PerGroup(Scope[PerGroupState]):
         return _apply_group_map(y_data, keys, strategy, affine, direction)
 
     def _look_up_map(self, name: Hashable, data: ScopeInput, keys: Keys) -> Affine:
-        """Return the affine map for each channel of each group in ``keys.distinct``.
+        """Return the centers and divisors for each channel of each group in ``keys``.
 
-        ``name`` says which input ``data`` is, and is None for a single table. A group
-        key that the fit has not seen is handled as the parameter ``unseen`` says.
+        ``keys.distinct`` has the group labels that occur in ``data``, and
+        ``keys.codes`` has each row's index among them. ``name`` says which of several
+        inputs ``data`` is, and is None for a single table. For a label that the fit has
+        not seen, ``unseen`` chooses the fit on all the data ("global"), a fit on the
+        group's own rows ("own"), or an error.
         """
         state = self._fitted_state()
         fitted = state.inputs[name]
@@ -319,11 +326,14 @@ class PerGroup(Scope[PerGroupState]):
         affine = fitted.affine.take(cell_indices(groups, fitted.width))
         if groups.min(initial=0) != UNSEEN:
             return affine
+        # A key may be unseen only because it has a time zone and the fitted keys have
+        # none, or the reverse. That is an error whatever unseen says.
         state.check_time_zones(keys.distinct)
         if self.unseen == "global":
             return affine
 
         is_unseen = groups == UNSEEN
+        # cells is the data with each row's group. A cell is one channel of one group.
         cells = Cells.from_codes(data.batch, keys.codes, len(groups))
         with reporting_infinity_by_channel(data.channel_names):
             if self.unseen == "own":
@@ -361,14 +371,19 @@ class PerGroup(Scope[PerGroupState]):
         else:
             schema.check_labels(columns, self._name)
 
+        # keyed.inputs has the arrays to scale by name. A single table has the name
+        # None.
         keyed = split_off_keys(X, self.by, mask, schema.feature_names, schema.width)
+        # has_frame only changes the wording of the error.
         has_frame = columns is not None or schema.feature_names is not None
         multi_input.check_input_keys(keyed.inputs, state.inputs, framed=has_frame)
-        # The checks above cover frames. This one covers a DataArray's coordinates.
+        # The checks above cover a frame's column labels. This one covers a DataArray's
+        # labels along axis 1.
         schema.check_columns(X, 1)
         for name, values in keyed.inputs.items():
             schema.check_same_device(as_container(values).prototype, self._name, method)
             if name is not None:  # A single table, named None, was checked above.
+                # overall is the scaler that was fitted on all the groups of this input.
                 self._check_input_labels(values, state.inputs[name].overall)
         return keyed
 
@@ -391,18 +406,24 @@ class PerGroup(Scope[PerGroupState]):
     def _check_input_masks(self, keyed: Keyed, strategy: Strategy) -> None:
         """Raise if one of several inputs was fitted with a mask, but now has none.
 
-        A single table, whose name is None, is skipped, since ``transform`` checks it.
+        ``keyed.masks`` has the present mask of each input, by name. A single table has
+        the name None, and is skipped, since ``transform`` checks its mask.
         """
         for name, fitted in self._fitted_state().inputs.items():
             if name is not None:
+                # overall is the scaler fitted on all the groups of this input, and its
+                # schema records whether a mask hid any value.
                 needs_mask = strategy._needs_mask(fitted.overall._fitted_state().schema)
                 owner = f"{self._name}, for the input {name!r},"
                 lost_mask.check_mask_not_lost(keyed.masks[name], needs_mask, owner)
 
     def _restore_container(self, result: Array, X: Array) -> Array:
-        """Put the result into the container that ``set_output`` asks for. By default, a
-        frame stays a frame only if the fit was on one."""
+        """Convert the result to the array or frame type that ``set_output`` asks for.
+
+        By default, a frame stays a frame only if the fit was on a frame too.
+        """
         schema = self._fitted_state().schema
+        # other_labels holds the fitted column labels if they were not all strings.
         fitted_on_frame = schema.feature_names is not None or schema.other_labels
         if frames.is_frame(result) and not fitted_on_frame:
             result = frames.to_narwhals(result).to_numpy()
@@ -421,6 +442,7 @@ class PerGroup(Scope[PerGroupState]):
         # Lazy data is read later, and set_params must not change the result meanwhile.
         snapshot = self._independent_copy()
         if state is not None:
+            # This raises if pickling dropped the training values that quantiles need.
             state.check_can_learn_more(self._name)
         lazy_X = _lazy_container(data.X)
         if state is not None and state.schema.has_data:
@@ -436,12 +458,13 @@ class PerGroup(Scope[PerGroupState]):
             return first.merge(second, snapshot._name)
 
         def add_to_state(batch_state: PerGroupState) -> PerGroupState:
+            # compute_maps turns the statistics into centers and divisors.
             if state is None:
                 return batch_state.compute_maps()
             earlier = state
             if batch_state.group_of_key:
-                # Parameters that were changed since the last batch take effect now, but
-                # only if this batch has data, as with a strategy by itself.
+                # The batch has a group with data, so parameters that were changed since
+                # the last batch take effect now, as they would in a plain scaler.
                 earlier = state.adopt_parameters(snapshot._resolved_strategy())
             return merge(earlier, batch_state).compute_maps()
 
@@ -461,8 +484,11 @@ class PerGroup(Scope[PerGroupState]):
         strategy = self._resolved_strategy()
         fitted_names = None
         if self._state is not None and not is_all_data:
-            # They locate a named key in a later batch that is a plain array.
+            # If by is a column name and this later batch is a plain array, the fitted
+            # column names say where the key column is.
             fitted_names = self._state.schema.feature_names
+        # keyed is X split into its group labels (keys) and the arrays to scale, by
+        # name.
         keyed = split_off_keys(data.X, self.by, data.mask, fitted_names)
         keys = read_keys(keyed.keys)
         schema = Schema.from_labels(keyed.width, keyed.labels)._replace(
@@ -491,12 +517,16 @@ class PerGroup(Scope[PerGroupState]):
             schema = schema._replace(
                 masked=schema.masked or masks.hides_any_entry(cells.keep)
             )
+            # overall stays unfitted if the batch had no usable value.
             if overall.__sklearn_is_fitted__():
                 schema = schema.mark_has_data(cells.values)
         return PerGroupState.from_unsorted(schema, keys.distinct, inputs)
 
     def _set_state(self, state: PerGroupState) -> Self:
-        """Set the state, and also the public attributes once every input has a map."""
+        """Store the state, with ``groups_``, ``center_`` and ``divisor_`` if known.
+
+        They are known (``has_maps``) once every input of X has had a usable value.
+        """
         if not state.has_maps:
             return self._set_fitted_attributes(state)
         return self._set_fitted_attributes(state, state.public_attributes())
@@ -504,13 +534,19 @@ class PerGroup(Scope[PerGroupState]):
     def _check_enough_data(self) -> None:
         """Raise or warn as the strategy would, if an input or a channel had no data."""
         if self._state is None:
-            # The strategy raises its own error about having had nothing to fit.
+            # No batch has come. This call on the unfitted strategy is made only to
+            # raise its "nothing to fit" error.
             self._resolved_strategy()._shallow_copy()._check_enough_data()
         for fitted in self._mergeable_state().inputs.values():
+            # overall is the scaler fitted on all the groups of this input together.
             fitted.overall._check_enough_data()
 
     def _check_mergeable(self, other: Self) -> None:
-        """Raise unless both scopes can take more data, and have equal parameters."""
+        """Raise unless both estimators can take more data, and have equal parameters.
+
+        One cannot take more if pickling dropped the training values that quantiles
+        need.
+        """
         for scope in (self, other):
             scope._mergeable_state().check_can_learn_more(self._name)
         self._check_same_params(other)
@@ -520,18 +556,24 @@ class PerGroup(Scope[PerGroupState]):
 
         The caller has already checked that the two are compatible.
         """
+        # _state is None if an estimator has never been given a batch.
         if other._state is None:
             return self._independent_copy()
         if self._state is None:
             return other._independent_copy()
+        # The merged centers and divisors must follow the strategy's present parameters.
         state = self._state.adopt_parameters(self._resolved_strategy())
-        # A merged fit is unfinished: its pickle keeps all that further merges need.
+        # With finished=False, a pickle keeps the training values in a quantile summary,
+        # which further merges need.
         state = state.merge(other._state, self._name)._replace(finished=False)
         return self._independent_copy()._set_state(state.compute_maps())
 
     def _mark_finished(self, finished: bool) -> None:
-        """Note whether all the data has come, in which case a pickle leaves out the
-        training values of a quantile summary."""
+        """Record whether the fit is complete, as after ``fit`` but not ``partial_fit``.
+
+        The pickle of a complete fit leaves out the training values that are kept for
+        estimating quantiles, since only further fitting needs them.
+        """
         if self._state is not None:
             self._state = self._state._replace(finished=finished)
 
@@ -553,15 +595,22 @@ class PerGroup(Scope[PerGroupState]):
         return state.to_saved()
 
     def _load_state(self, fields: Saved) -> PerGroupState:
-        """Rebuild the state from a pickle, and ``groups_`` too if that was left out."""
+        """Rebuild the fitted state from a pickle, and ``groups_`` if that was left out.
+
+        ``__getstate__`` leaves ``groups_`` out if it is an array of objects.
+        """
         state = PerGroupState.from_saved(fields)
+        # center_ is never left out, so it shows that there was a groups_ too.
         if "center_" in vars(self) and "groups_" not in vars(self):
             self.__dict__["groups_"] = keys_to_array(list(state.group_of_key))
         return state
 
 
 def _lazy_container(X: Array) -> Container | None:
-    """Return X's container if X is one lazy table, and None for anything else."""
+    """Return X wrapped in a ``Container`` if it is one lazy table, such as Dask's.
+
+    Data in memory gives None, and so does a collection of inputs, such as a dict.
+    """
     if multi_input.collection_kind(X):
         return None
     source = as_container(X)
@@ -595,13 +644,15 @@ def _fit_unseen_groups(
 ) -> Affine:
     """Return ``fitted_map`` with each unseen group fitted on its own rows instead.
 
-    ``cells`` is the data with each row's group, and a map has an entry (a cell) for
-    each channel of each group. ``overall`` is the strategy fitted on all the training
-    data. ``is_unseen`` has a boolean for each group.
+    ``cells`` is the data with each row's group. A map has a center and a divisor for
+    each cell, which is one of the ``cells.width`` channels of one group. ``overall`` is
+    the scaler fitted on all the training data. ``is_unseen`` has a boolean for each
+    group: whether the fit lacked it.
     """
     own_map = summarize_cells(cells, overall, is_all_data=True).compute_map().affine
     assert own_map is not None
-    # With the two maps end to end, the cells of the second one start at n_cells.
+    # cells.channels counts the cells, n_groups * width. select_from_maps puts the two
+    # maps end to end, so adding n_cells to an index picks from own_map.
     n_cells = cells.channels
     indices = np.arange(n_cells)
     indices[is_unseen.repeat(cells.width)] += n_cells
@@ -618,13 +669,15 @@ def _apply_group_map(
 ) -> Array:
     """Scale or unscale each sample by its group's map, and restore the input's shape.
 
-    ``affine`` has an entry for each channel of each group in ``keys.distinct``. ``out``
-    is None, or a table of the input's shape to write the result into.
+    ``keys.distinct`` has the group labels, and ``keys.codes`` each sample's index among
+    them. ``affine`` has a center and a divisor for each channel of each of those
+    groups. ``out`` is None, or a table of the input's shape to write the result into.
     """
     scaling = strategy._scaling_in_direction(affine, direction)
     cells = Cells.from_codes(data.batch, keys.codes, len(keys.distinct))
     if out is not None and cells.values.ndim == 3:
-        # Without a channel axis, the table was read as (samples, 1, columns).
+        # With channel_axis=None, the table was read as (samples, 1, columns), so out
+        # needs that shape too.
         out = out[:, None]
     with reporting_infinity_by_channel(data.channel_names):
         scaled = apply_scaling(cells, scaling, data.integers, out)

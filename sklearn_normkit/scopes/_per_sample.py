@@ -140,10 +140,12 @@ class PerSample(Scope[PerSampleState]):
         state = self._state
         source = self._wrap_in_fitted_order(X, strategy)
         if state is not None:
+            # A lone sample, such as one image, is checked as a batch of one.
             as_batch = wrap_if_one_sample(source, strategy.channel_axis)
             self._check_against_fit(state, as_batch, strategy, "transform")
             if source.dims is None:
-                # X is read by position, so a DataArray must be ordered as in the fit.
+                # channel_axis gives no dimension names, so axes go by position. This
+                # raises if X is a DataArray that is ordered otherwise than in the fit.
                 state.schema.check_arrangement(X)
             lost_mask.check_mask_not_lost(
                 mask, strategy._needs_mask(state.schema), self._name
@@ -223,6 +225,7 @@ class PerSample(Scope[PerSampleState]):
         ``channels`` lists the reference's channels that the values hold; None is all.
         """
         strategy = self._resolved_strategy()
+        # The direction "targets" means that a regressor's y is being scaled.
         name = "y" if direction == "targets" else "X"
         source = self._wrap_in_fitted_order(values, strategy, name)
         if source.lazy:
@@ -234,6 +237,7 @@ class PerSample(Scope[PerSampleState]):
             reference_source = source
         else:
             reference_source = as_container(reference, "reference")
+        # dims is None unless channel_axis names the dimensions of a DataArray.
         if source.dims is None and _lacks_sample_axis(reference_source, channel_axis):
             # One sample is scaled as a batch of one, and then taken out of it.
             batch_of_one = self._scale_by_reference(
@@ -264,14 +268,17 @@ class PerSample(Scope[PerSampleState]):
     def _wrap_in_fitted_order(
         self, X: Array, strategy: Strategy, name: str = "X"
     ) -> Container:
-        """Wrap X in a container that reads named dimensions in the order of the fit.
+        """Wrap X in a ``Container`` that reads its dimensions in the order of the fit.
 
-        Only a DataArray has those. ``name`` is what an error calls X.
+        This matters only for an xarray DataArray. If ``channel_axis`` gives positions
+        rather than names, a dimension that has moved since the fit is an error.
+        ``name`` is what an error calls X.
         """
         source = as_container(X, name).for_channel_axis(strategy.channel_axis)
         fitted_dims = None if self._state is None else self._state.dims
-        # Targets and single samples have fewer axes than the fit had, so the positions
-        # of their dimensions cannot be compared with the fitted ones.
+        # source.dims is None if the axes go by position. Positions cannot be compared
+        # with the fitted ones if X has another number of axes, as a y or a lone sample
+        # may.
         if (
             source.dims is None
             and fitted_dims is not None
@@ -304,9 +311,11 @@ class PerSample(Scope[PerSampleState]):
     def _restore_container(
         self, result: Array, source: Container, *, use_fitted_names: bool
     ) -> Array:
-        """Put the result for a table into the container that ``set_output`` asks for.
+        """Convert a 2-D result to the array or frame type that ``set_output`` asks for.
 
-        Its columns get the fitted names, or else those of X, or else "x0" and so on.
+        ``source`` wraps X. A frame's columns get the fitted names if
+        ``use_fitted_names`` is set. Otherwise they get X's column names, or "x0" and so
+        on if it has none.
         """
         if not source.tabular:
             return result
@@ -328,7 +337,8 @@ class PerSample(Scope[PerSampleState]):
         schema = state.schema
         axes = _find_axes(source, strategy, state.ndim)
         schema.check_same_device(source.prototype, self._name, method)
-        # The columns of a table are time steps here.
+        # PerSample reads each row of a table as a series, so the columns are time
+        # steps.
         schema.check_labels(source.column_labels, self._name, are_channels=False)
         # Only the check is wanted: this raises if labelled channels do not match.
         schema.match_channels(source, axes)
@@ -357,7 +367,8 @@ class PerSample(Scope[PerSampleState]):
             schema = Schema.from_labels(axes.width, source.column_labels)
             schema = schema._replace(coords=source.coords(axes))
             if source.dims is None:
-                # X is read by position, so a later DataArray must be ordered like it.
+                # channel_axis gives no dimension names, so axes go by position. If X is
+                # a DataArray, its order is recorded for checking later ones.
                 schema = schema.record_arrangement(data.X)
             state = PerSampleState(schema, len(axes.shape), source.dim_order)
         if axes.shape[1:] == (1,):
@@ -383,6 +394,7 @@ class PerSample(Scope[PerSampleState]):
 
         It raises if the batch's mask or weights, or the window, do not suit its shape.
         """
+        # Nothing is scaled: the scaler only reads the batch, which validates it.
         scaler = ChunkScaler(self._resolved_strategy(), self.window)
         batch = scaler.select_window(scaler.read_samples(source, data.mask).batch)
         if data.weight is None:
@@ -407,6 +419,7 @@ class PerSample(Scope[PerSampleState]):
 
         It raises if those differ. The caller has already compared the parameters.
         """
+        # _state is None if an estimator has never been given a batch.
         if other._state is None:
             return self._independent_copy()
         if self._state is None:
@@ -414,6 +427,8 @@ class PerSample(Scope[PerSampleState]):
         # They may differ in channel order only if channel_axis names xarray dimensions.
         by_name = bool(named_dims(self._resolved_strategy().channel_axis))
         schema = self._state.schema.merge(other._state.schema, self._name, by_name)
+        # The state's other fields, X's number of axes and its dimension names, come
+        # from a fit that saw samples, if either did.
         state = self._state if self._state.schema.has_data else other._state
         return self._independent_copy()._set_state(state._replace(schema=schema))
 
@@ -427,8 +442,12 @@ class PerSample(Scope[PerSampleState]):
 
 
 def _find_axes(source: Container, strategy: Strategy, fitted_ndim: int | None) -> Axes:
-    """Return the shape of X and its channel axes. A table has none, since its rows are
-    series. ``fitted_ndim`` is the number of axes in the fit, or None without one."""
+    """Return the shape of X, and which of its axes hold channels.
+
+    PerSample reads each row of 2-D data as one series, so such data has no channel
+    axis, unless ``channel_axis`` names a dimension (``source.dims`` is then set).
+    ``fitted_ndim`` is the number of axes in the fit, or None without a fit.
+    """
     if source.ndim > 2 or source.dims is not None:
         return source.axes(strategy.channel_axis)
     axes = source.axes(None)
@@ -444,10 +463,11 @@ def _lacks_sample_axis(source: Container, channel_axis: ChannelAxis) -> bool:
 
 
 def _add_sample_axis(array: Array) -> Array:
-    """Turn one sample, or its mask, into a batch of one that keeps its labels.
+    """Give one sample, or its mask, a first axis of length 1, and keep its labels.
 
-    None and True, which stand for no array, stay as they are.
+    None (no mask or reference) and True (a mask that hides nothing) stay as they are.
     """
+    # This tests for anything but None and True, so it serves for samples too.
     if not masks.is_array_mask(array):
         return array
     if is_data_array(array):
@@ -466,11 +486,13 @@ def _have_same_shape(X: Array, reference: Array) -> bool:
 
 
 def _sample_shapes(X: Array) -> list[object]:
-    """Return the shape of one sample of X, or a list of all their shapes if X is
-    ragged."""
+    """Return the shape of one sample of X as a list, for comparing with another X.
+
+    If the samples differ in shape (X is ragged), the list has the shape of each one.
+    """
     source = as_container(X)
     if source.ragged:
         return list(map(nested_shape, X))
-    # The number of samples is left out, since lazy data may not know it. It is checked
-    # later in any case.
+    # The number of samples is left out, since lazy data may not know it. For lazy data,
+    # in_memory_part is a stand-in that has the other axes but no samples.
     return list(nested_shape(source.in_memory_part)[1:])

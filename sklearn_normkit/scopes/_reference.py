@@ -50,13 +50,16 @@ class Reference(NamedTuple):
         if frames.is_dask_frame(values) and alignment.axis_labels(X, 0) is not None:
             # Its rows may have to be reordered, which needs them in memory.
             values = values.compute()
+        # The samples in a list may be frames or DataArrays with labelled channels.
         if isinstance(X, list | tuple) and self.channels is None:
             _check_listed_channels(source, as_container(values), channel_axis)
         mask = alignment.align_mask(self.mask, values, "reference_mask")
         if is_data_array(X) and is_data_array(values):
             _check_dimension_order(X, values)
+        # These are the reference's channels that X holds, or None for all of them.
         channels = self._find_channels(X, channel_axis)
 
+        # order is None if the reference's samples need no reordering.
         order = alignment.find_sample_order(values, X, "reference")
         if order is None:
             return Reference(values, mask, channels)
@@ -70,8 +73,13 @@ class Reference(NamedTuple):
     def _align_by_name(
         self, source: Container, channel_dims: tuple[str, ...]
     ) -> "Reference":
-        """Match the reference with a DataArray whose channel dimensions are given by
-        name. A reference that is no DataArray goes by position, and stays as it is."""
+        """Reorder the reference's samples and channels to match X's labels.
+
+        The reference, ``self.values``, supplies the statistics for the DataArray X,
+        which ``source`` wraps. ``channel_dims`` are the names of the channel
+        dimensions. A reference that is not a DataArray has no such labels, and stays as
+        it is.
+        """
         if not is_data_array(self.values):
             return self
         X = source.X
@@ -84,6 +92,7 @@ class Reference(NamedTuple):
             channels = None
 
         assert source.dims is not None
+        # The first of source.dims is the dimension of the samples.
         matched_dims = (source.dims[0], *channel_dims)
         values = alignment.align_by_labels(self.values, X, "reference", matched_dims)
         values = values.transpose(*X.dims, missing_dims="ignore")
@@ -98,11 +107,12 @@ class Reference(NamedTuple):
         return Reference(values, mask, channels)
 
     def _find_channels(self, X: Array, channel_axis: ChannelAxis) -> Array:
-        """Return which of the reference's channels X holds, or None for all of them.
+        """Return which channels of the reference X holds, or None for all of them.
 
-        If the reference is a DataArray and both sides label their channels, the labels
-        decide. Otherwise the answer is the user's own ``channels``. ``channel_axis``
-        gives positions here, not dimension names.
+        The reference, ``self.values``, supplies the statistics for scaling X. If it is
+        a DataArray, and both it and X label their channels, the labels decide.
+        Otherwise the result is ``self.channels``, which the user passed.
+        ``channel_axis`` gives positions here, not dimension names.
         """
         values = self.values
         if not is_data_array(values) or values.ndim < 3 or channel_axis is None:
@@ -129,9 +139,11 @@ class Reference(NamedTuple):
     ) -> list[int]:
         """Return the index in the reference of each of X's channels, by their labels.
 
-        It raises if the user's ``channels`` says otherwise.
+        The reference is the data that supplies the statistics for scaling X. If the
+        user also passed these indices, as ``self.channels``, they must agree.
         """
         n_channels = len(reference_labels)
+        # The two strings serve in error messages. None means that the orders agree.
         order = labels.find_reordering(
             reference_labels, X_labels, "reference", "the channels"
         )
@@ -157,15 +169,20 @@ def _find_channel_labels(X: Array, dim: str, reference_labels: Array) -> Array:
     if is_data_array(X):
         return X.indexes.get(dim)
     columns = alignment.axis_labels(X, 1)
-    # A frame's columns are time steps, unless they are all among the channels.
+    # A frame's columns are taken for channels only if every one is among the
+    # reference's labels. Otherwise they are time steps. A missing label gives -1.
     if columns and (labels.find_positions(reference_labels, columns) < 0).any():
         return None
     return columns
 
 
 def _check_dimension_order(X: Array, reference: Array) -> None:
-    """Raise if two DataArrays that are read by position have a dimension in different
-    places. If X has fewer axes, as targets may, only the samples' place is checked."""
+    """Raise if a dimension is on another axis in the DataArray X than in the reference.
+
+    The reference supplies the statistics for X, and their axes are paired by position.
+    If they differ in their number of axes, as a y and its X may, only the first
+    dimension of each, that of the samples, is checked.
+    """
     compared_dims = X.dims if X.ndim == reference.ndim else X.dims[:1]
     coordinates.check_dims_unmoved(compared_dims, reference.dims, "X", "the reference")
     coordinates.check_dims_unmoved(reference.dims[:1], X.dims, "The reference", "X")
@@ -174,16 +191,17 @@ def _check_dimension_order(X: Array, reference: Array) -> None:
 def _check_listed_channels(
     source: Container, reference: Container, channel_axis: ChannelAxis
 ) -> None:
-    """Raise if X and the reference label their channels differently.
+    """Raise if X, a list of samples, labels its channels otherwise than the reference.
 
-    X, the ``source``, is a list of frames or DataArrays, which is never reordered. Only
-    the labels of its first sample are compared.
+    ``source`` wraps X, and ``reference`` the data that supplies its statistics. A
+    sample may be a frame or a DataArray, and only the first one's labels are compared.
+    Nothing is checked unless both have the same number of axes, and at least three.
     """
     if source.ndim == reference.ndim and source.ndim > 2:
         axes = source.axes(channel_axis)
         reference_coords = reference.coords(axes)
         X_coords = source.coords(axes)
-        # Only the check is wanted: by position, this raises if any label has moved.
+        # The result is unused: with by_name=False, this raises if any label has moved.
         coordinates.find_fitted_positions(
             reference_coords, X_coords, axes.kept_lengths, by_name=False
         )

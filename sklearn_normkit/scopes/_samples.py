@@ -74,11 +74,14 @@ class ChunkScaler:
             reference_data = data
             channel_indices = None
         else:
+            # If channel_axis names dimensions, the reference gets the chunk's names for
+            # its axes, so that its channels can be found too.
             reference_source = as_container(reference, "reference").assign_dims(
                 source.dims
             )
             reference_data = self.read_samples(reference_source, reference_mask)
             data, channel_indices = self._read_to_match(source, mask, reference_data)
+        # Only the steps in self.window, or all without one, supply the statistics.
         reference_batch = self.select_window(reference_data.batch)
         # The result's dtype and fill value are the same for every sample, so they are
         # taken from a scaling with an empty placeholder for its affine map.
@@ -95,8 +98,10 @@ class ChunkScaler:
         """Read a chunk as (samples, channels, ...), with at least one further axis to
         take statistics along."""
         strategy = self.strategy
-        # Each row of 2-D data is one series, unless channel_axis names a dimension.
+        # Each row of 2-D data is one series, unless channel_axis names a dimension, in
+        # which case source.dims is set.
         if source.ndim == 2 and source.dims is None:
+            # This raises if the settings suggest that the data is one sample instead.
             check_series(strategy.channel_axis, self.fitted_ndim, source.name)
             return read_series_table(source, strategy.mask_value, mask)
         data = read_input(source, strategy.channel_axis, strategy.mask_value, mask)
@@ -130,9 +135,10 @@ class ChunkScaler:
     ) -> tuple[ScopeInput, list[int] | None]:
         """Read a chunk of X, and check it against the data that gives its statistics.
 
-        It must have as many samples and channels as that ``reference``. The second
-        result is the indices of the reference's channels that the chunk holds, or None
-        for all.
+        The chunk must have the samples of that ``reference``, and either all of its
+        channels or those listed in ``self.channels``. This returns the chunk as
+        (samples, channels, ...), and the indices of the listed channels, or None for
+        all.
         """
         n_channels = reference.batch.channels
         channel_indices = None
@@ -201,7 +207,8 @@ class ChunkScaler:
             cells = Cells.from_rows(_slice_batch(batch, 0, samples))
             if is_own_reference:
                 if out is not None and cells.size <= compiled.blocking.STAGED_BLOCK:
-                    # Both passes would copy a small strided block, so it is done once.
+                    # Computing statistics and scaling would each copy a small
+                    # non-contiguous block, so it is copied once here.
                     cells.values = np.ascontiguousarray(cells.values)
                 reference_cells = cells
             else:
@@ -209,11 +216,14 @@ class ChunkScaler:
 
             affine = self._compute_cell_map(reference_cells)
             if channel_indices is not None:
+                # The map has an entry for each channel of each sample, and cells.codes
+                # numbers the block's samples. Only the data's channels are kept.
                 selected = cell_indices(
                     cells.codes, reference.channels, channel_indices
                 )
                 affine = affine.take(selected)
             n_unscalable = 0
+            # The map is not complete if any of its entries is NaN.
             if not is_own_reference and not affine.complete:
                 n_unscalable = _count_unscalable(cells, affine)
 
@@ -237,7 +247,11 @@ class ChunkScaler:
 
     @np.errstate(all="ignore")
     def _compute_cell_map(self, cells: Cells) -> Affine:
-        """Return the strategy's affine map, fitted to each channel of each sample."""
+        """Return an affine map with a center and a divisor per sample and channel.
+
+        ``cells`` holds the samples, and each (sample, channel) pair has its own
+        statistics.
+        """
         statistics_type = self.strategy._statistics_type()
         # This decides what to divide by where a channel is constant, or nearly so.
         spread_rule = SpreadRule(float(self.strategy.min_divisor))
@@ -246,6 +260,7 @@ class ChunkScaler:
             quantiles = QuantileStatistics.from_sorted_cells(cells, spread_rule)
             return self.strategy._compute_affine(cast(Statistics[Summary], quantiles))
         summary = statistics_type.summarize(cells)
+        # The statistics come from data, and were not given to from_stats.
         is_from_stats = False
         return self.strategy._compute_affine(
             statistics_type(summary, is_from_stats, spread_rule)
@@ -272,8 +287,11 @@ def check_series(channel_axis: ChannelAxis, fitted_ndim: int | None, name: str) 
 
 
 def _count_unscalable(cells: Cells, affine: Affine) -> int:
-    """Count the channels of samples that have values, but whose map is NaN because
-    there was no data to take their statistics from."""
+    """Count the (sample, channel) pairs that have values but no statistics.
+
+    ``cells`` holds the values, and ``affine`` has an entry for each pair. Its divisor,
+    ``source.width``, is NaN where there was no data to take statistics from.
+    """
     lacks_statistics = np.isnan(affine.source.width)
     return int(np.count_nonzero(lacks_statistics & has_values(cells)))
 
@@ -281,16 +299,17 @@ def _count_unscalable(cells: Cells, affine: Affine) -> int:
 def _samples_per_block(batch: Batch, reference: Batch) -> int:
     """Return how many samples to process at once, which is at least one.
 
-    A block should stay in the CPU cache between computing its statistics and scaling
-    it. That limits both its number of values and its number of per-channel statistics.
+    A block should stay in the CPU cache between computing statistics from ``reference``
+    and scaling ``batch``. That limits both its number of values (entries) and its
+    number of (sample, channel) pairs (cells), each of which has statistics.
     """
     values = batch.values
     is_contiguous = isinstance(values, np.ndarray) and values.flags.c_contiguous
     if loading.kernels and is_contiguous:
         max_entries = _BLOCK_ENTRIES
     else:
-        # Without compiled kernels or contiguous data, the block gets copied, and the
-        # copies must fit in the cache too.
+        # Without compiled kernels or contiguous data, the block gets copied. The copies
+        # must fit in the cache too, so this limit is smaller.
         max_entries = compiled.blocking.STAGED_BLOCK
     sample_size = max(
         math.prod(values.shape[1:]), math.prod(reference.values.shape[1:]), 1
@@ -304,7 +323,8 @@ def _slice_batch(batch: Batch, axis: int, span: slice) -> Batch:
     slices = [slice(None)] * batch.values.ndim
     slices[axis] = span
     box = tuple(slices)
-    # A mask stays whole along its axes of length 1, which broadcast. The values do not
-    # broadcast, so they are sliced directly.
+    # map_arrays applies crop to the values, masks and weights. crop leaves axes of
+    # length 1 whole, so that masks still broadcast. The values must be sliced even on
+    # such an axis, so they are replaced below.
     sliced = batch.map_arrays(lambda array: batch.crop(array, box))
     return replace(sliced, values=batch.values[box])

@@ -42,10 +42,11 @@ class Scope(StreamingTransformer[S]):
         reference_mask: Array,
         channels: Array = None,
     ) -> Array:
-        """Scale or unscale ``values`` by the statistics of ``reference``, row by row.
+        """Scale or unscale ``values`` by the statistics that ``reference`` decides.
 
-        In a regressor, those two are y and X. ``channels`` lists the reference's
-        channels that the values hold; None is all.
+        In a regressor, ``values`` is y and ``reference`` is X. PerSample computes the
+        statistics from each sample of X, and PerGroup looks up those of its group.
+        ``channels`` lists the reference's channels that the values hold; None is all.
         """
         raise NotImplementedError
 
@@ -81,9 +82,12 @@ class Scope(StreamingTransformer[S]):
         return strategy
 
     def _independent_copy(self) -> Self:
-        """Copy the scope and its strategy, so that ``set_params`` on either scope
-        leaves the other as it is."""
+        """Return a copy of this estimator that has its own ``strategy`` object.
+
+        ``set_params`` on the copy or on the original then leaves the other as it is.
+        """
         scope = self._shallow_copy()
+        # safe=False lets clone accept strategy=None.
         scope.strategy = clone(self.strategy, safe=False)
         return scope
 
@@ -105,6 +109,7 @@ class Scope(StreamingTransformer[S]):
         strategy._check_merge_partner(other_strategy)
 
     def __sklearn_tags__(self) -> Tags:
+        """Return scikit-learn's tags, with the dtypes that the strategy preserves."""
         tags = super().__sklearn_tags__()
         if isinstance(self.strategy, Strategy):
             dtypes = get_tags(self.strategy).transformer_tags.preserves_dtype
