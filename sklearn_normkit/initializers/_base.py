@@ -149,13 +149,14 @@ class Initializer(Versioned, AtomicSetParamsMixin, BaseEstimator, ABC):
     ) -> np.ndarray:
         """Validate a user's arguments, and return the weights as a NumPy array.
 
-        ``like`` is an array of the library that the weights are meant for. A ``layout``
-        of None means "in_out", unless ``like`` or ``shape`` is torch's.
+        ``like`` is an array of the library that the weights are meant for. ``layout``
+        is "in_out" for ``(*kernel, in, out)``, or "out_in" for ``(out, in, *kernel)``.
         """
         self._validate_params()
         if layout not in (None, "in_out", "out_in"):
             raise ValueError(f"Unknown layout {layout!r}. Pass {LAYOUT_ADVICE}.")
-        # torch's layers use the other layout, so the default could be silently wrong.
+        # The default "in_out" would be silently wrong for torch's layers. So for torch
+        # the layout stays None, and an initializer that needs it raises.
         if layout is None and not (devices.is_tensor(like) or _is_torch_size(shape)):
             layout = "in_out"
         generator = resolve_random_state(random_state)

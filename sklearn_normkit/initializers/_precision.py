@@ -65,14 +65,17 @@ class Precision(NamedTuple):
         """
         rounded = np.array(values, ndmin=1)
         if rounded.dtype != self.host_dtype:
-            # This format's subnormal numbers keep fewer bits. They are subnormal in
-            # host_dtype too, where the mask below is right. In any other dtype it would
-            # keep too many bits, so they are first rounded the slow way.
+            # The bit mask below drops a fixed number of bits, but this format's
+            # subnormal numbers have fewer than significand_bits. That works out in
+            # host_dtype (float32 for bfloat16), whose subnormal range is the same. In
+            # float64 it would keep too many bits, so such tiny values are first rounded
+            # by _round.
             smallest_normal = 2.0 ** (self.min_exponent - 1)
             subnormal = (rounded < smallest_normal) & (rounded > -smallest_normal)
             rounded[subnormal] = self._round(rounded[subnormal], np.rint)
 
         bits = rounded.view(f"u{rounded.itemsize}")
+        # nmant leaves out the implicit leading bit, which significand_bits counts.
         n_dropped_bits = np.finfo(rounded.dtype).nmant + 1 - self.significand_bits
         last_kept_bit = 1 << n_dropped_bits
         # This has ones from last_kept_bit up to the sign bit.

@@ -232,8 +232,9 @@ class Request:
             z = draw_truncated_normal(source, size, lower, upper)
             return _scale_and_shift(z, std, mean)
 
-        # The overflow check needs a finite bound, though lower or upper may be
-        # infinite. No z is over _MAX_NORMAL_DRAW from the interval's point nearest 0.
+        # The overflow check needs a finite bound on abs(z), though lower or upper may
+        # be infinite. The draws crowd at the interval's point nearest to 0, and none
+        # lies more than _MAX_NORMAL_DRAW beyond that point.
         distance_from_zero = max(lower, -upper, 0)
         max_magnitude = abs(mean) + std * (distance_from_zero + _MAX_NORMAL_DRAW)
         bounds = (mean + lower * std, mean + upper * std)

@@ -150,17 +150,20 @@ class Identity(Initializer):
         convolution, the diagonals lie at the centre of the kernel, and the rest is 0.
         """
         request.check_at_least_2d()
-        # torch may stack several sublayers in one array, such as an LSTM's gates. The
-        # least common multiple splits at their borders as well as at the user's groups.
+        # torch may stack n_sublayers matrices in one array, such as an LSTM's four
+        # gates. The least common multiple gives groups that straddle neither two of
+        # those matrices nor two of the user's groups.
         n_groups = math.lcm(self.groups, request.n_sublayers)
 
-        # A plain matrix has the same diagonal in both layouts, so it does not go
-        # through split_shape, which refuses an unknown layout.
+        # split_shape raises if the layout is None. A 2-D array with one group has the
+        # same diagonal in either layout, so it skips that call.
         kernel_shape: tuple[int, ...] = ()
         if len(request.shape) > 2 or n_groups > 1:
             _, _, kernel_shape = request.split_shape()
         kernel_centre = [(length - 1) // 2 for length in kernel_shape]
 
+        # This index picks the 2-D matrix at the kernel's centre. The layout "out_in" is
+        # (out, in, *kernel), and "in_out" is (*kernel, in, out).
         centre_matrix_index: tuple[int | EllipsisType, ...]
         if request.layout == "out_in":
             centre_matrix_index = (..., *kernel_centre)
@@ -255,8 +258,9 @@ class Orthogonal(Initializer):
 def _sublayer_matrix_shape(request: Request) -> tuple[int, int]:
     """Return the weights' shape as a matrix, with the kernel axes merged into inputs.
 
-    If torch stacks several sublayers along axis 0, such as an LSTM's gates, this is the
-    shape of one. The layout "out_in" puts the outputs first, and "in_out" last.
+    In the layout "out_in", the shape (8, 3, 5, 5) gives (8, 75). In "in_out", (5, 5, 3,
+    8) gives (75, 8). If torch stacks ``n_sublayers`` weights along axis 0, such as
+    those of an LSTM's four gates, the result is for just one of them.
     """
     request.check_at_least_2d()
     if len(request.shape) == 2:

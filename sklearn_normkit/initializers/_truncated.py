@@ -63,9 +63,11 @@ def _propose_exponential(
     This is the method of Robert (1995), but the exponential is cut at ``upper``, so
     that a narrow interval costs no more than a tail.
     """
-    # This approximates Robert's best rate, which is 1 at lower=0 and tends to lower.
+    # Robert's best rate is (lower + sqrt(lower**2 + 4)) / 2. This is close to it: equal
+    # at lower=0, and the same in the limit of a large lower.
     rate = max(lower, 1.0)
-    # Uniform draws go through the inverse CDF of the exponential on [lower, upper].
+    # Uniform draws go through the inverse CDF of the exponential that starts at lower
+    # and is cut at upper. negated_mass is minus its uncut probability up to upper.
     negated_mass = math.expm1(-rate * (upper - lower))
     values = lower - np.log1p(negated_mass * source.uniform(size)) / rate
     # This is the normal density divided by the exponential one, scaled to peak at 1.

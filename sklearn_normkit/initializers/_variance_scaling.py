@@ -110,7 +110,11 @@ class _Preset(Initializer):
     _parameter_constraints: ClassVar[dict[str, Any]] = {"gain": NOT_NEGATIVE}
 
     def _make_writer(self, request: Request) -> Writer:
-        """Return a function that fills an array by this class's fixed rule."""
+        """Return a function that fills an array at variance ``gain**2 * scale / fan``.
+
+        Each subclass fixes the scale, the mode (which fan to use, such as "fan_in") and
+        the distribution as class attributes.
+        """
         return _make_fan_scaled_writer(
             request, self._scale, self._mode, self._distribution, gain=float(self.gain)
         )
@@ -183,8 +187,12 @@ class GlorotNormal(Initializer):
         self.correct_variance = correct_variance
 
     def _make_writer(self, request: Request) -> Writer:
-        """Return a function that fills an array with Glorot's cut normal weights."""
-        # Both are cut, but only "truncated_normal" is widened to the full variance.
+        """Return a function that fills an array with truncated normal weights.
+
+        Glorot's variance is ``gain**2 / mean(fan_in, fan_out)``.
+        """
+        # Both distributions are truncated at two standard deviations, which lowers the
+        # variance. Only "truncated_normal" is widened to make up for that.
         distribution = "truncated_normal" if self.correct_variance else "cut_normal"
         return _make_fan_scaled_writer(
             request,

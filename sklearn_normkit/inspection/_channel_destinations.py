@@ -18,15 +18,20 @@ class Destination(NamedTuple):
 def follow_channels(
     step: Step, labels: Sequence[Hashable]
 ) -> tuple[dict[int, Destination], int]:
-    """Return where a step puts each channel, and how many channels its result has.
+    """Return where a transformer puts each channel, and how many channels it returns.
 
-    ``labels`` name the channels of the step's input, and the dict's keys are positions
-    among them. A channel that is dropped or encoded has no entry.
+    ``step`` describes the fitted transformer, and ``labels`` name its input channels.
+    The dict maps a channel's input position to its output position and whether it is
+    scaled. A channel that is dropped or encoded (say, one-hot) has no entry.
     """
     if isinstance(step, steps.AsTable):
+        # This wrapper reshapes N-D data to 2-D for the step inside it.
         return follow_channels(step.step, labels)
     if isinstance(step, steps.Unsupported) and step.base_step is not None:
+        # A subclass of MultiInputHybrid is taken to move channels as its base does.
         return follow_channels(step.base_step, labels)
+    # A Chain is a pipeline. Identity is an empty Chain, but its channels must count as
+    # scaled, so that plots show them.
     if isinstance(step, steps.Chain) and not isinstance(step, steps.Identity):
         return _follow_chain(step, labels)
     if isinstance(step, steps.SplitChannels):
@@ -41,10 +46,11 @@ def follow_channels(
 def _follow_chain(
     chain: steps.Chain, labels: Sequence[Hashable]
 ) -> tuple[dict[int, Destination], int]:
-    """Return where steps in a row put each channel, and the width of their result.
+    """Return where a pipeline puts each channel, and how many channels it returns.
 
-    The dict's keys are positions among the ``labels`` of the first step's input. It
-    lacks the channels that any step drops or encodes.
+    ``labels`` name the input channels. The dict maps a channel's input position to its
+    output position and whether any step scales it. A channel that any step drops or
+    encodes (say, one-hot) has no entry.
     """
     destinations = {
         channel: Destination(channel, is_scaled=False) for channel in range(len(labels))
@@ -58,18 +64,22 @@ def _follow_chain(
                 is_scaled = current.is_scaled or move.is_scaled
                 next_destinations[channel] = Destination(move.position, is_scaled)
         destinations = next_destinations
+        # A step that regroups, adds or drops channels makes the old labels invalid, so
+        # later steps get positions as labels.
         if isinstance(step, steps.SplitChannels) or width != len(labels):
-            labels = range(width)  # The names no longer say where a channel is.
+            labels = range(width)
     return destinations, len(labels)
 
 
 def _follow_branches(
     hybrid: steps.SplitChannels, labels: Sequence[Hashable]
 ) -> tuple[dict[int, Destination], int]:
-    """Return where a hybrid puts each channel, and how many channels its result has.
+    """Return where a ``MultiInputHybrid`` puts each channel, and how many it returns.
 
-    The dict's keys are positions among the ``labels`` of the hybrid's input. It lacks
-    the channels that are dropped or encoded.
+    Each branch applies one transformer to the input positions ``branch.channels``, and
+    writes the output positions ``branch.places``. ``labels`` name the input channels.
+    The dict maps a channel's input position to its output position and whether it is
+    scaled. A channel that is dropped or encoded (say, one-hot) has no entry.
     """
     position_by_label = {label: position for position, label in enumerate(labels)}
     destinations = {}
@@ -78,7 +88,8 @@ def _follow_branches(
             continue
         moves, _ = follow_channels(branch.step, range(len(branch.places)))
         for index_in_branch, move in moves.items():
-            # A hybrid finds named columns in any order, and others by position.
+            # A frame's columns may be in another order than in the fit, so the channel
+            # is looked up by name. If no label matches, its position in the fit holds.
             fitted_position = branch.channels[index_in_branch]
             name = hybrid.column_names[fitted_position]
             channel = position_by_label.get(name, fitted_position)

@@ -52,12 +52,13 @@ def collect_channels(
     """Transform X, and return the values before and after for each scaled channel.
 
     Channels that are passed through are left out, since they could dwarf the others in
-    a plot. If none is scaled, all are returned. ``mask`` is None, or True keeps.
+    a plot. If no channel is scaled, all are returned. ``mask`` is None, or is True at
+    the entries of X to keep.
     """
     _check_comparable(transformer, X)
     inputs = multi_input.unpack_inputs(X)
     result = _transform_copy(transformer, X, mask)
-    if inputs is None:
+    if inputs is None:  # X is one array or frame, not a dict or tuple of them.
         channels = list(
             _iter_array_channels(transformer, X, result, mask, default_axis=1)
         )
@@ -87,9 +88,10 @@ def _check_comparable(transformer: BaseEstimator, X: Array) -> None:
 
 
 def _check_columns_stay_in_place(step: BaseEstimator) -> None:
-    """Raise if the feature names of a foreign step show that it moves or mixes columns.
+    """Raise if another library's transformer changes its feature names or their order.
 
-    Our own transformers may move columns, because their plain form tells where to.
+    Its output columns could then not be matched to its input columns. This package's
+    own ``Transformer`` classes are exempt, since ``follow_channels`` can trace theirs.
     """
     if isinstance(step, Transformer) or not hasattr(step, "get_feature_names_out"):
         return
@@ -130,15 +132,17 @@ def _iter_multi_input_channels(
     result: Array,
     mask: Array,
 ) -> Iterator[Channel]:
-    """Yield the channels of several inputs, each named after its input.
+    """Yield the values before and after transforming, for each channel of each input.
 
-    ``result`` is what the transformer made of the ``inputs``. An input that it drops
-    or encodes yields nothing.
+    ``inputs`` maps names or positions to arrays, and ``result`` is what the transformer
+    made of them. A channel is named after its input, as in "audio: 0". An input that is
+    dropped or encoded (say, one-hot) yields nothing.
     """
     outputs = multi_input.unpack_inputs(result)
     if outputs is None:
         raise _layout_changed_error(transformer, "several inputs", np.shape(result))
-    # Only a hybrid has a member for each input. Any other transformer serves them all.
+    # If the first step is a MultiInputHybrid, members holds its transformer for each
+    # input. Otherwise members is empty, and the one transformer serves every input.
     hybrid = first_step(transformer)
     members = getattr(hybrid, "input_transformers_", {})
     default_axis = getattr(hybrid, "channel_axis", 1)
@@ -152,7 +156,8 @@ def _iter_multi_input_channels(
 
     for key, after in zip(kept_keys, outputs.values(), strict=True):
         before = inputs[key]
-        # If no later step can have changed the shape, then the member is an encoder.
+        # An input whose own transformer changed its shape was encoded, and is skipped.
+        # With later pipeline steps, it is unknown which step changed the shape.
         if (
             key in members
             and np.shape(after) != np.shape(before)
@@ -176,13 +181,15 @@ def _iter_multi_input_channels(
 def _iter_array_channels(
     transformer: BaseEstimator, X: Array, result: Array, mask: Array, default_axis: int
 ) -> Iterator[Channel]:
-    """Yield each channel of one array or frame X that is still a channel of ``result``.
+    """Yield the values before and after transforming, for each channel of one array.
 
-    ``result`` is what the transformer made of X. If X has more than two axes and the
-    transformer names no channel axis, the channels are on ``default_axis``.
+    ``result`` is what the transformer made of the array or frame X. Channels that it
+    drops or encodes are left out, as are NaN, masked and padded entries. If X has more
+    than two axes and the transformer has no ``channel_axis``, ``default_axis`` is used.
     """
     before = _to_numeric_array(X)
     after = _to_numeric_array(result)
+    # This is a tree of records that describes the transformer and its inner steps.
     plain_form = to_steps(transformer, with_inverse=False)
     axis = _find_channel_axis(plain_form, before.shape, default_axis)
     labels = frames.unique_column_labels(X) or list(range(before.shape[axis]))
@@ -191,7 +198,7 @@ def _iter_array_channels(
     if after.shape != expected_shape:
         raise _layout_changed_error(transformer, before.shape, after.shape)
 
-    # An input without positions, such as the key of a PerGroup, can have no padding.
+    # mask_value marks padded time steps or pixels, which a 2-D input does not have.
     mask_value = None
     if before.ndim > 2:
         mask_value = _find_first_setting(plain_form, "mask_value")
@@ -213,29 +220,32 @@ def _iter_array_channels(
 def _find_channel_axis(
     plain_form: Step, shape: tuple[int, ...], default_axis: int
 ) -> int:
-    """Return the axis, from 0 up, on which data of this shape has its channels.
+    """Return the non-negative axis on which data of this shape has its channels.
 
-    For a table that is 1. Otherwise it is the first ``channel_axis`` that any step of
-    the transformer's ``plain_form`` has, or else ``default_axis``.
+    For 2-D data it is 1. Otherwise it is the first ``channel_axis`` in ``plain_form``,
+    the tree of steps that describes a fitted transformer, or else ``default_axis``.
     """
     channel_axis = 1
     if len(shape) > 2:
         channel_axis = _find_first_setting(plain_form, "channel_axis")
     if channel_axis is None:
         channel_axis = default_axis
+    # This validates the axis, and turns a negative one into its index from 0.
     return Axes.from_shape(shape, channel_axis).column_axis
 
 
 def _find_first_setting(plain_form: Step, name: str) -> Array:
     """Return the setting ``name`` of the first step that has it; None if none does.
 
-    ``name`` is "channel_axis" or "mask_value". Steps at any depth are searched.
+    ``plain_form`` is the tree of steps that describes a fitted transformer, and is
+    searched depth first. ``name`` is "channel_axis" or "mask_value".
     """
     for step in plain_steps.all_steps(plain_form):
-        # This wrapper only repeats the axis of the composer around it.
+        # AsTable reshapes data for the step inside it. Its channel_axis is a copy
+        # of the enclosing transformer's, and not a setting of its own.
         if isinstance(step, plain_steps.AsTable):
             continue
-        # A step that scales keeps its settings in its scaling.
+        # Scale and ScaleEachSample keep these settings in their attribute scaling.
         settings = getattr(step, "scaling", step)
         value = getattr(settings, name, None)
         if value is not None:
@@ -246,13 +256,15 @@ def _find_first_setting(plain_form: Step, name: str) -> Array:
 def _read_present_values(
     X: np.ndarray, channel_axis: int, mask_value: float | None, mask: Array
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the values of X, and flags that are False for NaN, masked or padding.
+    """Return X reshaped to three axes, and flags that are True at its valid entries.
 
-    Both have three axes: all those before the channels merged into one, the channels,
-    and all those after them merged into one.
+    The axes on either side of ``channel_axis`` are merged, so the shape (2, 3, 4, 5)
+    with ``channel_axis=1`` becomes (2, 3, 20). An entry is not valid if it is NaN, if
+    ``mask`` is False there, or if ``mask_value`` marks it as padding.
     """
     batch = read_batch(as_container(X), channel_axis, mask_value, mask)
     whole_array = (slice(None),) * X.ndim
+    # block() does the reshaping. Its keep combines the mask and the padding.
     block = batch.block(whole_array)
     is_present = ~np.isnan(block.values)
     if block.keep is not None:

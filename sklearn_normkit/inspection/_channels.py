@@ -74,16 +74,18 @@ class ChannelDisplay:
         mask: Array = None,
         ax: Axes = None,
     ) -> Self:
-        """Transform X, and plot both.
+        """Plot the spread of each channel of X, before and after transforming it.
 
         Parameters
         ----------
         transformer : fitted transformer
-            A scaler, a hybrid, or any other that keeps each channel in its place.
+            A scaler, a ``MultiInputHybrid``, or any other transformer that keeps each
+            channel in its place.
         X : array-like, data frame or several inputs
             The data, which are not changed.
         mask : array-like, container of them, or True, default=None
-            True or 1 keeps, as in the transformer's ``transform``.
+            Only the entries at which it is True or 1 are plotted. It is read as in the
+            transformer's ``transform``.
         ax : matplotlib Axes, or two of them, default=None
             Where to plot. A single one is split in two.
 

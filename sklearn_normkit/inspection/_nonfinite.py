@@ -218,8 +218,9 @@ def _any_entry(test_name: Literal["isnan", "isinf"], array: Any) -> bool:
 def _list_children(obj: Any) -> _PathsAndValues | None:
     """Return ``(path suffix, child)`` for each object directly inside ``obj``.
 
-    A suffix is text such as ".grad" or "[0]". The result is empty for a known type with
-    nothing to descend into, and None for a scalar or an unknown type.
+    A suffix is the text that leads from ``obj`` to the child, such as ".grad" or "[0]".
+    The result is empty for a known type without children, and None for a scalar or an
+    unknown type.
     """
     if isinstance(obj, str | bytes | bytearray | range | Number | np.generic | None):
         return None
@@ -231,8 +232,9 @@ def _list_children(obj: Any) -> _PathsAndValues | None:
     if _is_torch_module(obj):
         named_tensors = [*obj.named_parameters(), *obj.named_buffers()]
         return [(f".{name}", tensor) for name, tensor in named_tensors]
-    # The caller itself reads sparse matrices, other libraries' arrays and estimators.
-    # This comes before the test for mappings, since a sparse DOK matrix is a dict.
+    # Sparse matrices and other libraries' arrays hold only numbers, and _walk_arrays
+    # enters estimators itself. This test must precede the one for mappings, since a
+    # sparse DOK matrix is a dict.
     if sparse.issparse(obj) or devices.is_foreign(obj) or _is_estimator(obj):
         return ()
     if isinstance(obj, np.ndarray):
@@ -278,7 +280,8 @@ def _list_fields_and_objects(array: np.ndarray) -> _PathsAndValues:
 def _list_frame_children(obj: Any) -> _PathsAndValues | None:
     """Return ``(path suffix, child)`` for a data frame's columns, or a series' array.
 
-    A series of text or booleans has no children. Any other object gives None.
+    A suffix is the text that leads to the child, such as "['age']". A series of text or
+    booleans has no children. An object that is no frame or series gives None.
     """
     if nw.dependencies.is_pandas_like_dataframe(obj):
         # pandas is read directly, because narwhals refuses repeated column names.

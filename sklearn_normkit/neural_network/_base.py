@@ -119,7 +119,9 @@ class InitializedMLP(Versioned, AtomicSetParamsMixin, CallbackSupportMixin, _Par
     def _copy_trained_attributes(self) -> None:
         """Replace each attribute that further training changes in place with a copy.
 
-        The originals must stay whole in case training fails, and may be read-only.
+        ``_TRAINED`` names the weights and the optimizer, and ``_HISTORIES`` the lists
+        of losses and scores. The originals must stay intact in case training fails, and
+        may be read-only.
         """
         attributes = self.__dict__
         trained = {name: attributes[name] for name in _TRAINED if name in attributes}

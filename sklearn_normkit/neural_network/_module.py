@@ -37,9 +37,10 @@ def initialize_module(
     attention layer and each group of a convolution is drawn as a layer of its own.
     Norm layers, and parameters of other layers, change only through ``overrides``.
 
-    A tied weight is drawn once, and counts as an embedding if it is one anywhere. A
-    parametrized weight is set through the parameters behind it. Every parameter that
-    changes loses its gradient. If an error is raised, no weight has changed.
+    A weight that several layers share is drawn once, by the ``embedding`` rule if any
+    of them is an embedding. A weight that is computed from parameters, as under weight
+    norm, is set by changing those parameters. Every parameter that changes loses its
+    gradient. If an error is raised, no weight has changed.
 
     Parameters
     ----------
@@ -56,17 +57,18 @@ def initialize_module(
     embedding : initializer, str or None, default=None
         For embeddings. The padding row is set to 0.
     forget_bias : float, default=None
-        The sum of the two biases of each LSTM's forget gate. It is set last, over
-        any rule but an override of None.
+        The sum of the two biases of each LSTM's forget gate. It is set last, and
+        replaces what any rule drew, except in a bias that ``overrides`` maps to None.
     overrides : dict of str to rule, default=None
         Glob patterns of whole parameter names, such as ``"head.*"``, and their rules.
         The last that matches wins, and one that matches nothing is an error.
     X : tensor, array, tuple or dict, default=None
         A batch for LSUV. A tuple holds positional arguments and a dict keywords.
-        Modes and running statistics are left as they were.
+        The layers' train or eval modes and running statistics are left as they were.
     random_state : int, RandomState, Generator, ClstmRandom, RootRandom or None
-        One seed gives one model, in which every layer has other draws. None is fresh
-        randomness. To follow ``torch.manual_seed``, pass ``torch.default_generator``.
+        The same seed gives the same model, though each layer gets different draws. None
+        is fresh randomness. To follow ``torch.manual_seed``, pass
+        ``torch.default_generator``.
 
     Returns
     -------

@@ -41,7 +41,11 @@ class ChannelMap(NamedTuple):
 
     @property
     def table(self) -> np.ndarray:
-        """The six arrays as rows, from which ``ChannelMap(title, *table)`` is made."""
+        """The per-channel fields, stacked into an array of shape ``(6, n_channels)``.
+
+        They are in the constructor's order, so ``ChannelMap(title, *table)`` rebuilds
+        the map after columns of the table have been replaced or repeated.
+        """
         return np.stack(
             [self.low, self.high, self.width, self.start, self.end, self.is_min_max]
         )
@@ -49,9 +53,10 @@ class ChannelMap(NamedTuple):
     def to_exact_stats(self, feature_range: Range | None) -> Stats:
         """Return the statistics with which ND4J would apply this map, unrounded.
 
-        With a ``feature_range``, which must be the map's ``(start, end)``, they are
-        minima and maxima. With None, they are means and standard deviations, which can
-        express any map.
+        The map takes each channel's ``[low, high]``, of length ``width``, linearly onto
+        ``[start, end]``. If ``feature_range`` is given, it must be ``(start, end)``,
+        and the result holds minima and maxima. Otherwise it holds the mean and std for
+        which ``(x - mean) / std`` is the same map.
         """
         if feature_range is not None:
             return Stats(self.low, self.high, feature_range)
@@ -60,10 +65,14 @@ class ChannelMap(NamedTuple):
         return Stats(mean, std)
 
     def to_stored_stats(self, feature_range: Range | None, dtype: DTypeLike) -> Stats:
-        """Return the map's statistics as a file holds them, rounded to ``dtype``.
+        """Return the statistics to save for this map, rounded to ``dtype``.
 
-        They are a min-max to ``feature_range``, or a standardization if that is None.
-        Raise if ND4J would then scale differently, because of its floor or of rounding.
+        The map takes each channel's ``[low, low + width]`` onto ``[start, end]``. The
+        result's ``first`` and ``second`` are minima and maxima if ``feature_range`` is
+        given, and otherwise means and standard deviations.
+
+        Raise if ND4J would scale differently with them, either because of the rounding
+        or because it raises every divisor to at least FLOOR when it loads the file.
         """
         exact = self.to_exact_stats(feature_range)
         rounded = Stats(
@@ -73,13 +82,15 @@ class ChannelMap(NamedTuple):
         if loaded.feature_range != feature_range:
             refuse(self.title, f"ND4J widens a feature_range narrower than {FLOOR}")
 
-        # ND4J subtracts the first statistic: the mean, or else the minimum.
+        # ND4J subtracts ``first`` from x, so subtrahend_error is the exact mean or
+        # minimum minus the rounded one. The exact mean is low - start * std.
         if feature_range is None:
             divisor = exact.second
             subtrahend_error = self.low - rounded.first - self.start * divisor
         else:
             divisor = self.width
             subtrahend_error = self.low - rounded.first
+        # Both errors are relative: to the divisor, and to the channel's width.
         scale_error = np.abs(loaded.divisor / divisor - 1)
         shift_error = np.abs(subtrahend_error) / self.width
         self._check_channels(
@@ -106,9 +117,11 @@ def refuse(title: str, reason: str) -> NoReturn:
 
 
 def shared_range(maps: Sequence[ChannelMap]) -> Range | None:
-    """Return the one target range of a min-max that serves every channel of the maps.
+    """Return the ``feature_range`` to which every channel here is min-max scaled.
 
-    The result is None if some channel is not scaled by a min-max, or the ranges differ.
+    Each map describes the scaling of one array, and ``start`` and ``end`` hold the
+    target range of each of its channels. The result is None if any channel has another
+    kind of scaling, or if the target ranges differ.
     """
     ranges: set[Range] = set()
     for array_map in maps:
@@ -131,19 +144,22 @@ def is_min_max(step: steps.Scale) -> bool:
 
 
 def maps_by_position(step: steps.SplitInputs, side_name: str) -> dict[int, ChannelMap]:
-    """Return the map of each input that a step scales, by the input's position.
+    """Return the affine map of each input array that is scaled, by its position.
 
-    Named inputs count in the order of the fit. ``side_name`` is "inputs" or "outputs",
-    for errors.
+    ``step`` describes a ``MultiInputHybrid`` that was fitted on several arrays:
+    ``step.inputs`` lists their names or numbers, and ``step.steps`` has the transformer
+    of each. Named arrays are numbered in the order of the fit. ``side_name`` is
+    "inputs" or "outputs", for errors.
     """
     if not step.keeps_layout:
         refuse(f"the {step.owner} of {side_name}", _CHANGES_LAYOUT)
-    # A model that was loaded from a file may have numbers with gaps, which must stay.
+    # Integer keys are kept as they are, because a transformer from load_nd4j lists only
+    # the arrays that it scales, such as 0 and 2.
     keys_are_positions = all(isinstance(key, int) and key >= 0 for key in step.inputs)
     maps = {}
     for index, key in enumerate(step.inputs):
         member = step.steps[key]
-        if steps.is_idle(member):
+        if steps.is_idle(member):  # The array is passed through.
             continue
         position = cast(int, key) if keys_are_positions else index
         maps[position] = channel_map(member, f"{side_name}[{key!r}]")
@@ -151,13 +167,17 @@ def maps_by_position(step: steps.SplitInputs, side_name: str) -> dict[int, Chann
 
 
 def channel_map(step: Step, place: str, n_channels: int = 0) -> ChannelMap:
-    """Return the map of a scaler, or of a hybrid over the channels of one array.
+    """Return the affine map that a fitted transformer applies to each channel.
 
-    Raise for a step that ND4J cannot express; ``place`` says where it is, as in
-    "inputs". A scaler without a channel axis is repeated for ``n_channels``, where 0
-    means as many as it was fitted on.
+    ``step`` describes the transformer: a scaler (``Scale``), or a ``MultiInputHybrid``
+    with a scaler for each group of channels (``SplitChannels``). Anything that ND4J
+    cannot express raises a ValueError, which locates it by ``place``, as in "inputs".
+
+    A scaler with ``channel_axis=None`` has one map for all channels. That map is
+    repeated ``n_channels`` times, where 0 means the number of columns in the fit.
     """
-    # ND4J lays out the array itself, so only the step inside such a wrapper counts.
+    # AsTable reshapes N-D data to 2-D for the step inside it. ND4J handles N-D
+    # arrays itself, so the wrapper is dropped.
     while isinstance(step, steps.AsTable):
         step = step.step
     title = f"the {step.owner} of {place}"
@@ -201,9 +221,15 @@ def _check_channel_axis(channel_axis: ChannelAxis, title: str) -> None:
 
 
 def _check_no_clip_or_fill(step: steps.Scale, title: str) -> None:
-    """Raise if a scaler clips, looks for padding or fills, none of which ND4J does."""
+    """Raise if a scaler uses ``clip``, ``mask_value`` or ``fill_value``.
+
+    ND4J has none of these options. ``step`` describes the fitted scaler, and ``title``
+    names it in the error.
+    """
     scaling = step.scaling
     settings = {
+        # affine.clip says whether it clips. step.clip is the user's own setting, True
+        # or a number, which the message quotes.
         "clip": step.clip if scaling.affine.clip else None,
         "mask_value": scaling.mask_value,
         "fill_value": scaling.fill_value,
@@ -211,6 +237,7 @@ def _check_no_clip_or_fill(step: steps.Scale, title: str) -> None:
     for name, value in settings.items():
         if value is None:
             continue
+        # The message suggests the value that turns the option off.
         off_value = False if isinstance(value, bool | np.bool_) else None
         refuse(
             title,
@@ -220,9 +247,15 @@ def _check_no_clip_or_fill(step: steps.Scale, title: str) -> None:
 
 
 def _read_affine_map(step: steps.Scale, title: str) -> ChannelMap:
-    """Return a scaler's fitted affine map. Raise if a channel has no statistics."""
+    """Return the affine map that a fitted scaler applies to each channel.
+
+    The map takes a source interval, such as ``[min, max]`` or ``[mean, mean + std]``,
+    onto a target interval, such as ``[0, 1]``. A channel without statistics raises a
+    ValueError, which calls the scaler ``title``.
+    """
     affine = step.scaling.affine
     source = affine.source
+    # A channel that had no data in the fit has NaN as its origin or its width.
     empty_channels = np.flatnonzero(np.isnan(source.origin + source.width))
     if empty_channels.size:
         channels = format_short_list(empty_channels.tolist())
@@ -233,6 +266,7 @@ def _read_affine_map(step: steps.Scale, title: str) -> ChannelMap:
         title,
         low=low,
         high=high,
+        # The width is stored multiplied by unit, which guards against overflow.
         width=np.asarray(source.width / source.unit),
         start=start,
         end=end,
@@ -241,17 +275,22 @@ def _read_affine_map(step: steps.Scale, title: str) -> ChannelMap:
 
 
 def _compute_end_points(interval: Interval) -> tuple[np.ndarray, np.ndarray]:
-    """Return where each channel's interval starts and ends, in the data's units."""
-    # The excess is what rounding took from the width. Every field was multiplied by
-    # the unit, a power of two that guards against overflow.
+    """Return the lower and the upper end of each channel's interval.
+
+    An ``Interval`` stores the lower end as ``origin``, and the length as ``width``.
+    ``excess`` corrects the rounding error of ``origin + width``. All three are stored
+    multiplied by ``unit``, a power of two that keeps huge values from overflowing.
+    """
     far_end = interval.origin + interval.width + interval.excess
     return interval.origin / interval.unit, far_end / interval.unit
 
 
 def _join_branch_maps(step: steps.SplitChannels, place: str, title: str) -> ChannelMap:
-    """Return one map for all of a hybrid's channels, made from its members' maps.
+    """Return one affine map for all channels, joined from the maps of their groups.
 
-    Errors call the hybrid ``title``, and say that a member is in ``place``.
+    ``step`` describes a ``MultiInputHybrid`` on one array. Each of its branches is a
+    group of channels with a transformer of its own. Errors call the whole transformer
+    ``title``, and locate a group by ``place``, as in "inputs".
     """
     n_channels = len(step.column_names)
     n_kept = sum(len(branch.channels) for branch in step.branches)
@@ -259,22 +298,24 @@ def _join_branch_maps(step: steps.SplitChannels, place: str, title: str) -> Chan
     if n_kept < n_channels or not keeps_channels:
         refuse(title, _CHANGES_LAYOUT)
 
-    # A channel that no member scales keeps the identity, from [0, 1] to [0, 1].
+    # A channel that no branch scales keeps the identity, from [0, 1] to [0, 1].
     zeros = np.zeros(n_channels)
     ones = np.ones(n_channels)
     identity = ChannelMap(
         title, low=zeros, high=ones, width=ones, start=zeros, end=ones, is_min_max=zeros
     )
-    table = identity.table
+    table = identity.table  # One row for each field, and one column for each channel.
     n_scaled = 0
     for branch in step.branches:
-        if steps.is_idle(branch.step):
+        if steps.is_idle(branch.step):  # The group is passed through.
             continue
         member_place = f"the group {branch.name!r} in {place}"
         member_map = channel_map(branch.step, member_place, len(branch.channels))
         table[:, branch.channels] = member_map.table
         n_scaled += len(branch.channels)
 
+    # Given a mask, ND4J zeroes the masked time steps in every channel, whereas
+    # MultiInputHybrid leaves the channels that it passes through unchanged.
     was_fitted_with_mask = any(
         isinstance(inner, steps.Scale) and inner.schema.masked
         for inner in steps.all_steps(step)

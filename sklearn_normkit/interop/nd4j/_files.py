@@ -146,7 +146,8 @@ def _read_from_zip(file: IO[bytes]) -> bytes:
             )
         entry = archive.getinfo(_ZIP_ENTRY)
         _check_size(entry.file_size, f"The zip's {_ZIP_ENTRY}")
-        # Java writes no others, and zipfile cannot bound what they expand to.
+        # Java uses only these two compression methods. With any other, zipfile cannot
+        # limit how much memory the entry expands to.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError(f"The zip's {_ZIP_ENTRY} is neither stored nor deflated.")
         with archive.open(entry) as stream:

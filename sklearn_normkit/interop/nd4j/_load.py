@@ -58,7 +58,8 @@ class _TaggedStats(NamedTuple):
 def load_nd4j(path_or_file: Any) -> Normalizers:
     """Read a normalizer saved by ND4J, or the one inside a DL4J model zip.
 
-    The scalers are fixed, as by ``from_stats``, and have ND4J's floors of 1e-5.
+    The scalers come with their statistics, as from ``from_stats``, and need no fit. As
+    in ND4J, a standard deviation or range below 1e-5 is raised to 1e-5.
 
     Parameters
     ----------
@@ -69,8 +70,9 @@ def load_nd4j(path_or_file: Any) -> Normalizers:
     Returns
     -------
     inputs : scaler, MultiInputHybrid or None
-        For the features. A normalizer of several arrays gives a hybrid, which takes
-        them by position, as a tuple or a ``MultiInput``. None means no scaling.
+        For the features. A normalizer of several arrays gives a ``MultiInputHybrid``,
+        which takes them by position, as a tuple or a ``MultiInput``. None means no
+        scaling.
     outputs : scaler, MultiInputHybrid or None
         The same for the labels. The two come as a named tuple, which is a plain
         one after pickling.
@@ -123,7 +125,10 @@ def _read_header(reader: FieldReader) -> str:
 
 
 def _read_single_normalizer(reader: FieldReader, tag: int) -> Normalizers:
-    """Read a normalizer of one input and at most one output, of strategy ``tag``."""
+    """Read the scaler of one input array, and of one output array if there is one.
+
+    ``tag`` is the kind of scaling that both have: ``STANDARDIZE`` or ``MIN_MAX``.
+    """
     has_outputs = reader.read_bool()
     feature_range = _read_feature_range(reader, tag)
     inputs = _build_scaler(_read_stats(reader, feature_range))
@@ -134,7 +139,11 @@ def _read_single_normalizer(reader: FieldReader, tag: int) -> Normalizers:
 
 
 def _read_multi_normalizer(reader: FieldReader, tag: int) -> Normalizers:
-    """Read a normalizer of several arrays, which all have the strategy ``tag``."""
+    """Read the scalers of several input and output arrays, as two MultiInputHybrids.
+
+    ``tag`` is the kind of scaling that all have: ``STANDARDIZE`` or ``MIN_MAX``. If the
+    file has no output arrays, the result's ``outputs`` is None.
+    """
     has_outputs = reader.read_bool()
     n_inputs = reader.read_count("inputs")
     if has_outputs:
@@ -167,11 +176,16 @@ def _read_image_normalizer(reader: FieldReader) -> Normalizers:
 
 
 def _read_hybrid_normalizer(reader: FieldReader) -> Normalizers:
-    """Read a normalizer of several arrays, each of which may have its own strategy."""
+    """Read a normalizer of several arrays, each of which may have its own strategy.
+
+    A strategy is standardization, min-max or no scaling. The inputs and the outputs
+    each have a default strategy, and overrides of it by the index of an array.
+    """
     input_stats = _read_by_index(reader, _read_tagged_stats, skip_negative=False)
     output_stats = _read_by_index(reader, _read_tagged_stats, skip_negative=False)
     input_default = _read_strategy(reader)
     output_default = _read_strategy(reader)
+    # No array has a negative index, so an override at one has no effect.
     input_overrides = _read_by_index(reader, _read_strategy, skip_negative=True)
     output_overrides = _read_by_index(reader, _read_strategy, skip_negative=True)
     return Normalizers(
@@ -237,7 +251,12 @@ def _read_stats(reader: FieldReader, feature_range: Range | None) -> Stats:
 
 
 def _build_scaler(stats: Stats) -> Strategy:
-    """Return the fixed scaler that scales as ND4J does with these stored statistics."""
+    """Return a ready scaler that scales as ND4J does with these stored statistics.
+
+    ``first`` and ``second`` are the means and standard deviations, or the minima and
+    maxima if there is a ``feature_range``. ND4J raises each divisor (the standard
+    deviation, or ``max - min``) to at least FLOOR, which ``floored`` imitates.
+    """
     stats = stats.floored()
     first, second, feature_range = stats
     nonfinite = np.flatnonzero(~(np.isfinite(first) & np.isfinite(second)))
@@ -248,8 +267,9 @@ def _build_scaler(stats: Stats) -> Strategy:
             f"values, or "
             "is damaged."
         )
-    # Rounding may leave a divisor below ND4J's floor, and ours must not raise that one.
-    # Where rounding left 0, ND4J divides by it, but our floor applies.
+    # Rounding in floored() may leave a divisor below FLOOR. The scaler would raise it
+    # to min_divisor and so differ from ND4J, hence min_divisor is lowered to match. A
+    # divisor of 0 is left out: ND4J would divide by it, but the scaler must not.
     min_divisor = float(stats.divisor.min(initial=FLOOR, where=stats.divisor > 0))
     if feature_range is None:
         return StandardizeStrategy.from_stats(first, second, min_divisor=min_divisor)
@@ -264,9 +284,10 @@ def _build_scaler(stats: Stats) -> Strategy:
 
 
 def _build_hybrid(stats_by_index: dict[int, Stats], n_arrays: int | None) -> Side:
-    """Return a hybrid with a fixed scaler for each of these arrays, or None for none.
+    """Return a ``MultiInputHybrid`` that scales each array by its given statistics.
 
-    ``n_arrays`` is how many arrays the hybrid takes, or None if that is unknown.
+    The dict's keys are the arrays' positions, and other arrays pass through. An empty
+    dict gives None. ``n_arrays`` is how many arrays to expect, or None for any number.
     """
     if not stats_by_index:
         return None
@@ -279,10 +300,12 @@ def _build_hybrid_side(
     default: _StoredStrategy,
     overrides: dict[int, _StoredStrategy],
 ) -> Side:
-    """Return the hybrid for the inputs, or for the outputs, of ND4J's hybrid.
+    """Return the ``MultiInputHybrid`` for the inputs, or the outputs, of an ND4J file.
 
-    The file keeps the arrays' statistics apart from their strategies. An array has the
-    ``default`` strategy, unless ``overrides`` has one at its index.
+    The file stores each array's statistics apart from its strategy, whose ``tag`` is
+    ``STANDARDIZE``, ``MIN_MAX`` or ``NONE`` (not scaled). An array has the ``default``
+    strategy, unless ``overrides`` has one at its index. The result is None if no array
+    is scaled.
     """
     scaled = {}
     for index, (tag, stats) in stats_by_index.items():
@@ -295,7 +318,8 @@ def _build_hybrid_side(
             )
         scaled[index] = stats._replace(feature_range=strategy.feature_range)
 
-    # ND4J ignores a strategy for an array beyond those that it was fitted on.
+    # An array without statistics must have the strategy NONE. Overrides past the last
+    # array with statistics are not checked, because ND4J ignores them.
     n_arrays = max(stats_by_index, default=-1) + 1
     without_stats = [
         strategy
@@ -308,7 +332,8 @@ def _build_hybrid_side(
     if any(strategy.tag != NONE for strategy in without_stats):
         raise damage_error("an array has a strategy, but no statistics")
 
-    # The statistics tell how many arrays there are only if every array must have some.
+    # An unscaled array needs no statistics. So if any strategy is NONE, more arrays may
+    # follow the last one with statistics, and their number is unknown.
     if any(strategy.tag == NONE for strategy in (default, *overrides.values())):
         return _build_hybrid(scaled, n_arrays=None)
     return _build_hybrid(scaled, n_arrays)

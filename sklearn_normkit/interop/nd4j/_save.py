@@ -45,6 +45,11 @@ class _Side(NamedTuple):
 
     @property
     def scales_every_array(self) -> bool:
+        """Whether the keys of ``maps`` are exactly 0 to ``n_arrays - 1``.
+
+        ``maps`` has an entry for each array that is scaled, under the array's index.
+        The result is False if the number of arrays is unknown (``n_arrays`` is None).
+        """
         return len(self.maps) == self.n_arrays and all(
             index < len(self.maps) for index in self.maps
         )
@@ -57,7 +62,9 @@ def save_nd4j(
     *,
     dtype: Any = None,
 ) -> None:
-    """Write a normalizer with which ND4J, 1.0.0-beta4 or later, scales as these do.
+    """Save fitted scalers as a normalizer file that the Java library ND4J can load.
+
+    ND4J, 1.0.0-beta4 or later, then scales data as ``inputs`` and ``outputs`` do.
 
     Parameters
     ----------
@@ -65,14 +72,16 @@ def save_nd4j(
         If the path is a DL4J model zip, only its normalizer is added or replaced. A
         failure leaves an existing file as it was.
     inputs : fitted scaler, MultiInputHybrid or None
-        For the features. A hybrid over several inputs gives one of ND4J's multi
-        normalizers; named inputs take their positions from the order of the fit.
+        Scales the features. A ``MultiInputHybrid`` that was fitted on several arrays is
+        saved as one of ND4J's multi normalizers. Those know arrays only by position, so
+        named arrays are numbered in the order of the fit.
     outputs : fitted scaler, MultiInputHybrid or None, default=None
-        For the labels. Beside a hybrid over several arrays, a scaler is for array 0.
+        Scales the labels. If only one of ``inputs`` and ``outputs`` takes several
+        arrays, the other is saved as the scaler of its array 0.
     dtype : {"float32", "float64"}, default=None
-        Of the stored statistics. By default float32 if that rounds none of them.
-        ND4J reverts a table only if it has this dtype, which in DL4J is usually
-        float32.
+        The dtype of the stored statistics. By default it is float32 if that holds them
+        exactly, and otherwise float64. ND4J can undo the scaling of a 2-D array only if
+        the array has this dtype, and DL4J's arrays are usually float32.
 
     Raises
     ------
@@ -113,16 +122,26 @@ def save_nd4j(
 
 
 def _plain_form_of(transformer: BaseEstimator | None, side_name: str) -> Step | None:
-    """Return the steps of one side's transformer; None if it has none."""
+    """Return a fitted transformer as a tree of ``Step`` records, or None for None.
+
+    The tree, called the plain form, holds the fitted numbers as data for exporters to
+    read. ``side_name`` is "inputs" or "outputs", for the error.
+    """
     if transformer is None:
         return None
     if not isinstance(transformer, BaseEstimator):
         refuse(side_name, f"{transformer!r} is not a fitted scaler")
+    # ND4J also undoes the scaling, so the inverse must be exportable too.
     return to_steps(transformer, with_inverse=True)
 
 
 def _is_image_scaler(scaler: Step) -> bool:
-    """Return whether it is a min-max of one range from 0, for any channel count."""
+    """Return whether a scaler can be saved as ND4J's image normalizer.
+
+    That normalizer maps ``[0, brightest pixel]`` onto a target range. So the scaler
+    must be a min-max whose minimum (``low``) is 0, must scale all channels alike, and
+    must accept any number of them (``schema.width`` is None).
+    """
     return (
         isinstance(scaler, steps.Scale)
         and is_min_max(scaler)
@@ -141,9 +160,10 @@ def _pack_image_normalizer(scaler: Step) -> bytes:
 def _pack_single_normalizer(
     inputs: Step, outputs: Step | None, dtype: Any
 ) -> tuple[str, bytes]:
-    """Return the type and the body of a normalizer of one input and at most one output.
+    """Return the type name and the bytes of an ND4J normalizer of one input array.
 
-    ``outputs`` is None if they are not scaled.
+    ``inputs`` describes the fitted scaler of the features. ``outputs`` describes that
+    of the labels, or is None if they are not scaled. The bytes lack the file's header.
     """
     has_outputs = outputs is not None
     maps = [channel_map(inputs, "inputs")]
@@ -156,14 +176,17 @@ def _pack_single_normalizer(
 def _pack_several_arrays(
     inputs: Step | None, outputs: Step | None, dtype: Any
 ) -> tuple[str, bytes]:
-    """Return the type and the body of a normalizer of several arrays.
+    """Return the type name and the bytes of an ND4J normalizer of several arrays.
 
-    It is one of ND4J's plain multi normalizers if one strategy scales every array, and
-    otherwise ND4J's hybrid.
+    ``inputs`` and ``outputs`` describe the fitted transformers of the features and of
+    the labels. The types "MULTI_STANDARDIZE" and "MULTI_MIN_MAX" store one kind of
+    scaling, and one target range, for all arrays. If the arrays differ in those, or any
+    is left unscaled, the type is "MULTI_HYBRID", which stores them for each array.
     """
     input_side = _describe_side(inputs, "inputs")
     output_side = _describe_side(outputs, "outputs")
     maps = [*input_side.maps.values(), *output_side.maps.values()]
+    # An array's entry is its min-max target range, or None for standardization.
     feature_ranges = {shared_range([array_map]) for array_map in maps}
     if not (
         input_side.maps
@@ -181,9 +204,11 @@ def _pack_several_arrays(
 
 
 def _describe_side(transformer: Step | None, side_name: str) -> _Side:
-    """Return the map of each array that a transformer scales, and how many it takes.
+    """Return how a model's input arrays, or its output arrays, are scaled.
 
-    None stands for no arrays. ``side_name`` is "inputs" or "outputs", for errors.
+    The result holds the affine map of each scaled array by its index, and the number of
+    arrays. ``transformer`` takes one array unless it is a ``SplitInputs``, and None
+    stands for no arrays. ``side_name`` is "inputs" or "outputs", for errors.
     """
     if transformer is None:
         return _Side({}, n_arrays=0)
@@ -193,8 +218,13 @@ def _describe_side(transformer: Step | None, side_name: str) -> _Side:
 
 
 def _pack_hybrid_normalizer(inputs: _Side, outputs: _Side, dtype: Any) -> bytes:
-    """Return the body of ND4J's hybrid, in which each array has its own strategy."""
-    # Both sides are converted together, so that they get the same dtype.
+    """Return the bytes of ND4J's "MULTI_HYBRID" normalizer, without the header.
+
+    It lets each input and output array have its own strategy: standardization or
+    min-max. The file holds the arrays' statistics, then a default strategy for the
+    inputs and one for the outputs, then each array's own strategy and target range.
+    """
+    # Inputs and outputs are converted together, so that they get the same dtype.
     maps = [*inputs.maps.values(), *outputs.maps.values()]
     feature_ranges = [shared_range([array_map]) for array_map in maps]
     stats = _convert_to_stats(maps, feature_ranges, dtype)
@@ -214,7 +244,11 @@ def _pack_hybrid_normalizer(inputs: _Side, outputs: _Side, dtype: Any) -> bytes:
 def _pack_by_index(
     stats_by_index: dict[int, Stats], pack_entry: Callable[[Stats], bytes]
 ) -> bytes:
-    """Return a count, and then each array's index, its strategy's tag and an entry."""
+    """Return the bytes of a dict from an array's index to its statistics.
+
+    The number of items comes first. Each item is then the index, ``stats.tag`` (the
+    file's code for standardization or min-max), and ``pack_entry(stats)``.
+    """
     parts = [pack_numbers("i", len(stats_by_index))]
     for index, stats in stats_by_index.items():
         parts.append(pack_numbers("ii", index, stats.tag) + pack_entry(stats))
@@ -222,10 +256,11 @@ def _pack_by_index(
 
 
 def _pack_shared_strategy(maps: Sequence[ChannelMap], dtype: Any) -> tuple[str, bytes]:
-    """Return the name of one strategy that serves all the maps, and their statistics.
+    """Return one kind of scaling that serves every array, and their packed statistics.
 
-    That is a min-max if they all share its target range, which then comes first in the
-    bytes. Otherwise it is standardization, which can express any map.
+    ``maps`` has the affine map of each array. The kind is "MIN_MAX" if all are min-max
+    scalings to the same target range, and the bytes then begin with that range.
+    Otherwise it is "STANDARDIZE", since a mean and a std can express any affine map.
     """
     feature_range = shared_range(maps)
     stats = _convert_to_stats(maps, [feature_range] * len(maps), dtype)
@@ -236,10 +271,11 @@ def _pack_shared_strategy(maps: Sequence[ChannelMap], dtype: Any) -> tuple[str, 
 def _convert_to_stats(
     maps: Sequence[ChannelMap], feature_ranges: Sequence[Range | None], dtype: Any
 ) -> list[Stats]:
-    """Return each map as the statistics that the file will hold, all in one dtype.
+    """Return the statistics to save for each array's affine map, all in one dtype.
 
-    A map becomes a min-max to its entry of ``feature_ranges``, or a standardization if
-    that is None. A ``dtype`` of None means float32, unless that would round any value.
+    ``feature_ranges`` has an entry for each map. A target range such as ``(0, 1)`` asks
+    for minima and maxima, and None for means and standard deviations. A ``dtype`` of
+    None means float32 if that holds every value exactly, and otherwise float64.
     """
     pairs = list(zip(maps, feature_ranges, strict=True))
     if dtype is None:

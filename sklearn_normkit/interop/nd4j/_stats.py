@@ -32,21 +32,27 @@ class Stats(NamedTuple):
 
     @property
     def divisor(self) -> np.ndarray:
-        """Each channel's standard deviation or range, in float64."""
+        """The standard deviation, or ``max - min``, of each channel, in float64.
+
+        ``first`` and ``second`` hold the means and standard deviations, or the minima
+        and maxima if there is a ``feature_range``.
+        """
         second = self.second.astype(np.float64)
         if self.feature_range is None:
             return second
         return np.asarray(second - self.first)
 
     def floored(self) -> "Stats":
-        """Return the statistics as ND4J holds them once loaded: no spread below FLOOR.
+        """Return the statistics with each spread raised to FLOOR, as ND4J loads them.
 
-        ND4J works in the dtype of the file. There, widening a range at a large minimum
-        may add less than is needed, or nothing.
+        ``first`` and ``second`` hold the means and standard deviations, or the minima
+        and maxima if there is a ``feature_range``. That target range is widened too.
         """
         if self.feature_range is None:
             return self._replace(second=np.maximum(self.second, FLOOR))
         start, end = self.feature_range
         spread = self.second - self.first
+        # As in ND4J, this sum is in the dtype of the file. Beside a large maximum,
+        # rounding may thus leave the spread below FLOOR.
         maxima = np.where(spread < FLOOR, self.second + (FLOOR - spread), self.second)
         return Stats(self.first, maxima, (start, max(end, start + FLOOR)))

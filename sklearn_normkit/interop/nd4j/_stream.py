@@ -71,7 +71,11 @@ class FieldReader:
         return bytes(self._read_bytes(length, "a string")).decode(errors="replace")
 
     def read_array(self) -> np.ndarray:
-        """Read an array in its stored shape. Integers become float64."""
+        """Read an ND4J array, and return it in its stored shape and native byte order.
+
+        The file has two buffers: one that describes the shape and the memory order (C
+        or Fortran), and one with the values. Integers become float64.
+        """
         shape_info = self._read_buffer()
         values = self._read_buffer()
         shape, order = _parse_shape_info(shape_info)
@@ -96,9 +100,11 @@ class FieldReader:
         return field.unpack(self._read_bytes(field.size, "a number"))[0]
 
     def _read_buffer(self) -> np.ndarray:
-        """Read an allocation mode, a length, a dtype and then that many numbers.
+        """Read one flat buffer of numbers, as a big-endian view of the file's bytes.
 
-        The result is a flat, big-endian view of the file's bytes.
+        Its fields are an allocation mode, a length, a dtype's name, and the numbers.
+        The mode is a name such as "HEAP", and tells whether the length has 32 or 64
+        bits.
         """
         mode = self.read_text()
         if mode not in _LENGTH_CODES:
@@ -129,9 +135,10 @@ class FieldReader:
 
 
 def _parse_shape_info(shape_info: np.ndarray) -> tuple[list[int], int]:
-    """Return an array's shape and the code of its order, from ND4J's description.
+    """Return an array's shape, and its memory order as ``ord("c")`` or ``ord("f")``.
 
-    That holds the rank, the shape, the strides and three more, ending in the order.
+    ``shape_info`` is ND4J's description of the array:
+    ``[rank, *shape, *strides, dtype_flags, element_stride, order]``.
     """
     if shape_info.size and shape_info.dtype.kind == "i":
         rank = int(shape_info[0])
@@ -141,10 +148,13 @@ def _parse_shape_info(shape_info: np.ndarray) -> tuple[list[int], int]:
 
 
 def starts_like_array(head: bytes) -> bool:
-    """Return whether a file with these first dozen bytes is a bare ND4J array.
+    """Return whether a file that begins with ``head`` holds a single ND4J array.
 
-    Such a file begins with the name of an allocation mode, which may be longer.
+    Such a file begins with the length and the name of ND4J's allocation mode, such as
+    "HEAP". The keys of ``_LENGTH_CODES`` are all those names.
     """
+    # head may end within a long name, so a prefix of the name is enough. A prefix
+    # shorter than _MIN_MODE_BYTES could match by chance, and is not accepted.
     n_compared = max(len(head), _MIN_MODE_BYTES)
     return any(head.startswith(pack_text(mode)[:n_compared]) for mode in _LENGTH_CODES)
 
@@ -161,7 +171,11 @@ def pack_text(text: str) -> bytes:
 
 
 def pack_row_vector(values: np.ndarray) -> bytes:
-    """Return a float32 or float64 vector as the newest ND4J writes a 1 x n array."""
+    """Return the bytes of a float32 or float64 vector, as an ND4J array of 1 x n.
+
+    ND4J stores two buffers: integers that describe the array, and then its values. The
+    strides count elements, and ``ord("c")`` stands for C order.
+    """
     shape = [1, len(values)]
     strides = [1, 1]
     dtype_flag = _DTYPE_FLAGS[_DTYPE_NAMES[values.dtype]]
@@ -171,7 +185,11 @@ def pack_row_vector(values: np.ndarray) -> bytes:
 
 
 def _pack_buffer(values: np.ndarray) -> bytes:
-    """Return a vector's allocation mode, length, dtype and numbers, as bytes."""
+    """Return a vector as the bytes of an ND4J buffer, with big-endian numbers.
+
+    The numbers follow the name of an allocation mode, their count and their dtype. The
+    mode written is ND4J's newest, under which the count has 64 bits.
+    """
     return (
         pack_text(_NEWEST_MODE)
         + pack_numbers("q", len(values))

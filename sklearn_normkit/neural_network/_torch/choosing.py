@@ -25,8 +25,9 @@ def choose_rules(
     ``overrides`` maps glob patterns of names to rules, and the last match wins. Other
     weights get the rule of their kind, such as "bias". None means no change.
 
-    The result is the rule of each weight that has one, and the set of weights that are
-    exempt from their kind's rule and must not be written at all.
+    The result is a dict with the rule of each weight that has one, and the set of
+    exempt weights. Those must not be written, not even with an LSTM's ``forget_bias``:
+    their override is None, or writing them would overwrite another weight.
     """
     # A weight may be computed from source parameters, as under weight norm. Setting it
     # sets them too, so only one of the two may get a rule.
@@ -80,11 +81,12 @@ def _match_overrides(
     overrides: Mapping[str, Rule | None],
     computed_by_source: Mapping[Weight, Weight],
 ) -> dict[Weight, Rule | None]:
-    """Return the initializer, or None for no change, of each weight that is overridden.
+    """Return the initializer, or None for no change, of each overridden weight.
 
     ``overrides`` maps glob patterns of names to initializers, and the last match wins.
-    ``computed_by_source`` maps a parameter to the weight that is computed from it, as
-    "weight_v" to "weight" under weight norm. Only one of such a pair may be set.
+    ``computed_by_source`` maps a source parameter to the weight that is computed from
+    it, as "weight_v" to "weight" under weight norm. Writing either changes the other,
+    so only one of the two may get an initializer.
     """
     matched_rules: dict[Weight, Rule | None] = {}
     for pattern, rule in overrides.items():
@@ -100,6 +102,8 @@ def _match_overrides(
                 # Only the source matches. Setting the computed weight would undo it.
                 matched_rules[weight] = rule
                 matched_rules[computed] = None
+                # The source is now drawn directly, so it needs to know how the computed
+                # weight is laid out, such as in an LSTM's four gates.
                 _inherit_layout(weight, computed)
     return matched_rules
 
@@ -120,13 +124,15 @@ def _find_matching_weights(weights: list[Weight], pattern: str) -> set[Weight]:
 
 
 def _inherit_layout(source: Weight, computed: Weight) -> None:
-    """Give a source parameter the layout of the weight that is computed from it.
+    """Copy a computed weight's layout to the parameter that it is computed from.
 
-    For example, a pruned LSTM's "weight_hh_l0_orig" stacks four gates, as its
-    "weight_hh_l0" does. A source of a known kind, or of another shape, is left as is.
+    The layout is the number of stacked matrices, their transposition and any padding
+    rows. For example, a pruned LSTM computes "weight_hh_l0" from the source
+    "weight_hh_l0_orig", and both stack four gates. A source that has a recognized role
+    of its own, or another shape, is left as it is.
     """
     if source.role.kind is None and source.read().shape == computed.read().shape:
-        # Only the layout is copied, not the fields that choose an initializer or bias.
+        # kind and forget_share are cleared, since they choose what values to write.
         source.role = computed.role._replace(kind=None, forget_share=None)
         source.padding_rows = computed.padding_rows
 
@@ -137,18 +143,20 @@ def _exempt_source_or_computed_weight(
     """Ensure that a computed weight and its source parameter are not both initialized.
 
     ``computed_by_source`` maps a parameter to the weight that is computed from it, as
-    "weight_v" to "weight" under weight norm. ``rules`` holds the user's overrides, and
-    is changed in place. An entry of None means no change, whereas a weight without an
-    entry will get the default initializer for its kind.
+    "weight_v" to "weight" under weight norm. Writing either would overwrite the other.
+
+    ``rules`` holds the initializers from the user's overrides, and is changed in place.
+    An entry of None means that the weight is not written, whereas a weight without an
+    entry later gets the default initializer for its kind, such as "bias".
     """
     for source, computed in computed_by_source.items():
         if rules.get(computed) is not None:
-            # The last override that matched the pair chose the computed weight.
+            # The user gave the computed weight an initializer, so that one wins.
             rules[source] = None
         elif source.role.kind == "embedding":
-            # The source is also an embedding's table, and a shared parameter is always
-            # treated as an embedding.
+            # An embedding layer shares the source as its table. The rule for embeddings
+            # wins, so the computed weight must not get its default.
             rules.setdefault(computed, None)
         else:
-            # Unless the source has an override, it is set through the computed weight.
+            # Otherwise the source is written only if the user has overridden it.
             rules.setdefault(source, None)

@@ -64,19 +64,20 @@ def plan_draw(weight: Weight, rule: Rule, generator: AnyGenerator) -> PlannedDra
 def run_draws(draws: list[PlannedDraw], *, in_order: bool) -> None:
     """Overwrite the weight of each planned draw with its new values.
 
-    With ``in_order``, random numbers are taken in the order of the list, as one shared
-    sequential generator needs. Otherwise some weights are drawn at once, in threads.
+    With ``in_order``, random numbers are taken in the order of the list, which matters
+    if all draws share one generator. Otherwise mid-sized weights are drawn in threads.
 
     A computed weight is one that its layer derives from other parameters, as under
-    weight norm. Only writing those can fail, so they are written before the others.
+    weight norm. Only writing such a weight can fail, so the computed weights are
+    written first, and an error leaves the ordinary weights untouched.
     """
     serial_draws = draws
     threaded_draws: list[PlannedDraw] = []
     if not in_order:
         serial_draws, threaded_draws = _split_serial_from_threaded(draws)
     elif any(draw.weight.is_computed for draw in draws):
-        # Writing those first would change the order of the random numbers, so all the
-        # values are drawn now, and only copied later.
+        # Drawing the computed weights first would reorder the random numbers. So all
+        # values are drawn now, in order, and each new writer only copies its values.
         serial_draws = [
             draw._replace(writer=draw.request.draw_in_advance(draw.writer))
             for draw in draws

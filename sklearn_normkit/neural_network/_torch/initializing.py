@@ -55,6 +55,7 @@ def initialize_weights(
     """
     check_layers_are_accessible(module)
     weights = find_weights(module)
+    # The exempt weights must not be written at all, not even with forget_bias.
     rules, exempt_weights = choose_rules(weights, rules_by_kind, overrides)
     lsuv_rules = {
         weight: rule for weight, rule in rules.items() if isinstance(rule, LSUV)
@@ -71,7 +72,8 @@ def initialize_weights(
         changed_weights, lstm_biases, uses_lsuv=bool(lsuv_rules)
     )
 
-    # Each weight has its own child generator, and torch's seed comes from one more.
+    # spawn_child(i) makes an independent generator for weight i, of a class with fast
+    # normal draws. The first unused index gives the seed for torch's own generators.
     spawn_child = make_spawner(generator, BoxMullerGenerator)
     torch_seed = _draw_torch_seed(spawn_child(len(weights)))
     with torch.no_grad(), ExitStack() as stack:
@@ -113,7 +115,8 @@ def _find_lstm_biases(
 ) -> list[Weight]:
     """Return the LSTM biases among ``weights``, except for ``exempt_weights``.
 
-    Only an LSTM's biases have a ``forget_share``: their part of the forget gate's bias.
+    An LSTM's bias is recognized by ``role.forget_share``, the fraction of the user's
+    ``forget_bias`` that it gets. That is None for every other tensor.
     """
     return [
         weight
@@ -209,8 +212,9 @@ def _key_by_parameter_name(
 ) -> dict[str, Rule | None]:
     """Map each of the module's parameter names to the initializer that it got.
 
-    A weight may be made of several parameters. One that is in no weight of ``rules``
-    maps to None.
+    ``rules`` is keyed by ``Weight``, which may stand for several parameters, as
+    "weight" does for "weight_g" and "weight_v" under weight norm. A parameter that was
+    not initialized maps to None.
     """
     rules_by_parameter = {}
     for weight, rule in rules.items():

@@ -46,6 +46,7 @@ def run_forward_hooks(module: nn.Module, X: Any) -> None:
             # A parametrization's buffers are not restored. They help define a weight,
             # which a hook may change on purpose.
             layers_to_restore.difference_update(layer.modules())
+    # The attribute running_mean identifies batch norms, and instance norms too.
     all_but_batch_norms = [
         layer for layer in layers if not hasattr(layer, "running_mean")
     ]

@@ -46,9 +46,11 @@ class Role(NamedTuple):
 def find_role(layer: nn.Module, attribute: str) -> Role:
     """Return what the tensor ``attribute`` of a layer is for, and how it is laid out.
 
-    ``n_sublayers`` counts the separate matrices that are stacked along its axis 0. An
-    unknown tensor gets the empty ``Role()``, whose kind is None.
+    The first field of a ``Role`` is its kind, which selects the initializer. Its
+    ``n_sublayers`` counts the separate matrices that are stacked along the tensor's
+    axis 0. An unrecognized tensor gets ``Role()``, whose kind is None.
     """
+    # LINEAR_LAYERS includes the convolutions.
     if isinstance(layer, LINEAR_LAYERS) and attribute == "bias":
         return Role("bias")
     if isinstance(layer, CONVOLUTION_LAYERS) and attribute == "weight":
@@ -86,8 +88,8 @@ def _find_recurrent_role(layer: nn.Module, attribute: str) -> Role:
     if match["kind"] == "bias":
         if not is_lstm:
             return Role("bias")
-        # An LSTM adds its two biases, so the user's bias for the forget gate goes
-        # wholly into one of them, and the other gets 0.
+        # An LSTM adds its two biases. forget_share is the fraction of the user's
+        # forget_bias that goes into this one: all into "ih", and none into "hh".
         if connection == "ih":
             return Role("bias", forget_share=1.0)
         return Role("bias", forget_share=0.0)

@@ -254,10 +254,12 @@ def _make_tie_key(weight: Weight) -> Hashable:
 
 
 def _merge_tied_weights(tied_weights: list[Weight]) -> Weight:
-    """Return one of several weights that are the same tensor, to stand for them all.
+    """Merge the records of a tensor that several layers share, and return the result.
 
-    It is the first embedding, or else the first with a known role, or else the first.
-    It is changed in place, to gain the others' names, parameters and padding rows.
+    Each ``Weight`` describes the tensor as one layer uses it. One record is kept, and
+    its role decides the initializer. An embedding's record is preferred, then any whose
+    role is recognized, then the first. That record is changed in place, to list the
+    names, parameters and padding rows (embedding rows that stay 0) of all.
     """
 
     def rank(weight: Weight) -> int:
@@ -274,8 +276,9 @@ def _merge_tied_weights(tied_weights: list[Weight]) -> Weight:
         if weight is merged:
             continue
         merged.names += weight.names
-        # A weight that is computed from parameters is listed twice only if its layer
-        # has two names, and then both entries hold the same parameters.
+        # A weight that is computed from parameters, as under weight norm, has two
+        # records only if the same layer appears twice in the module. Both records then
+        # list the same parameters, so there are none to add.
         if not merged.is_computed:
             merged.parameters += weight.parameters
     return merged
