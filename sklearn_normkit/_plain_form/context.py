@@ -25,7 +25,12 @@ class Context:
     """Whether only the inverse is run, on a regressor's predictions."""
 
     def inside(self, composer: object, part: str) -> "Context":
-        """Return the context of a part of the composer that stands at this place."""
+        """Return the context for an estimator that ``composer`` holds.
+
+        ``self`` is the composer's own context. ``part`` is how messages name the inner
+        estimator, such as "the regressor". ``member_axis`` and ``was_masked`` are
+        reset.
+        """
         return Context(
             with_inverse=self.with_inverse,
             place=f"{part} of {self.place}" if self.place else part,
@@ -44,6 +49,7 @@ class Context:
 
     def unsupported(self, estimator: object, reason: str) -> Unsupported:
         """Return the step of an estimator at this place that cannot be exported."""
+        # PerSample and PerGroup keep these two settings on the scaler that they wrap.
         strategy = unwrap_scope(estimator)
         return Unsupported(
             reason=reason,

@@ -72,7 +72,11 @@ class Formula(NamedTuple):
     def evaluate(
         self, xp: Namespace, inputs: Mapping[Hashable, Array], like: Array
     ) -> list[Array]:
-        """Return the outputs. Constants get the dtype and the device of ``like``."""
+        """Run the instructions in the array library ``xp``, and return the outputs.
+
+        ``inputs`` has the array of each ``Input`` by name. Constants get the dtype and
+        the device of ``like``.
+        """
         results: list[Array] = []
         for instruction in self.instructions:
             if isinstance(instruction, Input):
@@ -106,11 +110,17 @@ class Recorder:
         return self._append(Input(name))
 
     def call(self, function: str, operands: Sequence[Array]) -> "Symbol":
-        """Record one of the ``FUNCTIONS`` of symbols or constants."""
+        """Record an elementwise call, and return the symbol that stands for its result.
+
+        ``function`` is a name from ``FUNCTIONS``, such as "add". Each operand is a
+        symbol or a constant, and is converted to booleans or numbers as the function
+        needs.
+        """
         if function in _LOGIC:
             return self._append_call(function, *map(self._as_boolean, operands))
         if function == "where":
             return self._call_where(*operands)
+        # _TESTS are the comparisons and isnan, so what is not among them is arithmetic.
         if function not in _TESTS and all(map(_is_boolean, operands)):
             if function == "abs":
                 return self._as_symbol(operands[0])
@@ -167,6 +177,7 @@ class Recorder:
                 f"{type(operand).__name__}"
             )
         numbers = np.asarray(operand).astype(np.float64, casting="same_kind")
+        # Note whether the constant widens float32 data, as np.float64(2) does.
         is_float64 = (np.float32(0) + operand).dtype == np.float64
         return self._append(Constant(numbers.tolist(), is_float64))
 
@@ -214,7 +225,7 @@ class FormulaMap(ElementwiseMap):
 
     @property
     def gives_float64(self) -> bool:
-        """Whether the direction that ``apply`` takes widens its input."""
+        """Whether NumPy gives float64 even for float32 input, because of a constant."""
         formula = self.inverse_formula if self.is_inverted else self.formula
         return formula is not None and formula.gives_float64
 

@@ -21,6 +21,10 @@ from sklearn_normkit.sequences import Flatten
 
 
 def strategy_step(strategy: Strategy, context: Context) -> steps.Scale:
+    """Return the plain data that an export needs of a fitted scaler.
+
+    ``context`` says where the scaler stands in the whole model.
+    """
     state, scaling = strategy._fitted_scaling()
     return steps.Scale(
         scaling=scaling,
@@ -35,13 +39,23 @@ def strategy_step(strategy: Strategy, context: Context) -> steps.Scale:
 
 
 def _shape_schema(schema: Schema) -> Schema:
-    """Return the schema without labels and a device, which a tensor need not match."""
+    """Return a fit's record of its input, without the column labels and the device.
+
+    An export checks tensors against the result. They have no labels, and may lie on any
+    device.
+    """
     return Schema(
         schema.width, masked=schema.masked, channel_shape=schema.channel_shape
     )
 
 
 def per_sample_step(scope: PerSample, context: Context) -> Step:
+    """Return the plain data that an export needs of a ``PerSample``.
+
+    Its statistics come from each sample when the export runs, so the step holds the
+    recipe for them: a built-in rule, or a recording of the user's
+    ``center_and_divisor``. If that cannot be recorded, the step is ``Unsupported``.
+    """
     strategy = scope._resolved_strategy()
     recipe: ScalingRule | Formula
     if strategy._has_custom_formula:
@@ -56,6 +70,9 @@ def per_sample_step(scope: PerSample, context: Context) -> Step:
     else:
         recipe = strategy._scaling_rule()
 
+    # After (x - center) / divisor, one fixed map takes [0, 1] onto the rule's output
+    # range, such as (-1, 1). Interval() is [0, 1], so without such a range the map is
+    # the identity. It is made for 1 channel, and broadcasts to all.
     to_target = Affine.from_intervals(Interval(), Interval(), 1)
     if isinstance(recipe, ScalingRule) and recipe.target is not None:
         to_target = Affine.from_intervals(
@@ -80,6 +97,12 @@ def per_sample_step(scope: PerSample, context: Context) -> Step:
 
 
 def per_group_step(scope: PerGroup, context: Context) -> Step:
+    """Return the plain data that an export needs of a fitted ``PerGroup``.
+
+    That is a lookup from each key to a group number, and for each scaled input the
+    statistics of all groups. The step is ``Unsupported`` if no export could do the
+    same.
+    """
     if scope.unseen != "global":
         return context.unsupported(
             scope,
@@ -87,6 +110,7 @@ def per_group_step(scope: PerGroup, context: Context) -> Step:
             'and an export has neither. Use set_params(unseen="global").',
         )
     state = scope._fitted_state()
+    # The key None stands for the samples whose key was missing.
     keys = [key for key in state.group_of_key if key is not None]
     for key in keys:
         if not isinstance(key, str | int | float):
@@ -108,11 +132,13 @@ def per_group_step(scope: PerGroup, context: Context) -> Step:
     for name, part in state.inputs.items():
         assert part.affine is not None
         scaling = strategy._make_scaling(part.affine)
+        # ``overall`` is the scaler that was fitted on all groups together.
         schema = part.overall._fitted_state().schema
         parts[name] = steps.Scale(
             scaling=scaling,
             inverse=context.inverse_of(scaling),
             schema=_shape_schema(schema),
+            # The group of unseen keys has the highest number.
             n_groups=lookup.unseen_group + 1,
             owner=type(scope).__name__,
             place=context.place,
@@ -131,7 +157,10 @@ def per_group_step(scope: PerGroup, context: Context) -> Step:
 
 
 def find_column(by: Hashable, column_names: np.ndarray | None) -> int | None:
-    """Return the position that ``by`` means in a table; None if it names no column."""
+    """Return the position of the column ``by``, which is a position or a name.
+
+    Return None for a name that is not among the ``column_names``.
+    """
     if isinstance(by, int):
         return by
     if column_names is not None and by in list(column_names):
@@ -140,6 +169,7 @@ def find_column(by: Hashable, column_names: np.ndarray | None) -> int | None:
 
 
 def flatten_step(flatten: Flatten, context: Context) -> steps.Reshape:
+    """Return the plain data that an export needs of a fitted ``Flatten``."""
     layout = flatten._fitted_state()
     return steps.Reshape(
         shapes=dict(layout.shapes),
@@ -150,6 +180,7 @@ def flatten_step(flatten: Flatten, context: Context) -> steps.Reshape:
 
 
 def network_step(mlp: BaseEstimator, context: Context) -> steps.Network:
+    """Return the layers and classes of a fitted MLP as plain data, for an export."""
     n_hidden = len(mlp.coefs_) - 1
     activations = [mlp.activation] * n_hidden + [mlp.out_activation_]
     layers = zip(mlp.coefs_, mlp.intercepts_, activations, strict=True)
@@ -162,10 +193,12 @@ def network_step(mlp: BaseEstimator, context: Context) -> steps.Network:
 
 
 def imputer_step(imputer: SimpleImputer, context: Context) -> steps.Impute:
+    """Return the plain data that an export needs of a fitted ``SimpleImputer``."""
     fills = imputer.statistics_
     kept_columns = list(range(len(fills)))
     if not imputer.keep_empty_features:
-        # A column that was empty in the fit has NaN as its statistic.
+        # A column that was empty in the fit has NaN as its statistic. Only NaN differs
+        # from itself, and np.isnan would fail on text.
         kept_columns = np.flatnonzero(fills == fills).tolist()
     indicator_columns = []
     if imputer.add_indicator:
@@ -175,6 +208,8 @@ def imputer_step(imputer: SimpleImputer, context: Context) -> steps.Impute:
         fills=fills,
         kept_columns=kept_columns,
         indicator_columns=indicator_columns,
+        # Inside MultiInputHybrid or NormalizedRegressor, which set member_axis, the
+        # inverse of an imputer without indicators leaves the data as it is.
         has_inverse=context.member_axis is not None and not imputer.add_indicator,
         owner=type(imputer).__name__,
         place=context.place,
@@ -182,6 +217,11 @@ def imputer_step(imputer: SimpleImputer, context: Context) -> steps.Impute:
 
 
 def function_step(transformer: FunctionTransformer, context: Context) -> Step:
+    """Return a ``FunctionTransformer`` as formulas that an export can evaluate.
+
+    Each function is called on a symbolic array, which records the NumPy operations. If
+    ``func`` cannot be recorded, the step is ``Unsupported``.
+    """
     owner = type(transformer).__name__
     if transformer.func is None and transformer.inverse_func is None:
         return steps.Identity(steps=[], owner=owner, place=context.place)

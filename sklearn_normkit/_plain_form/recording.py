@@ -24,10 +24,12 @@ def record_function(
     width: int,
     column_names: np.ndarray | None,
 ) -> Formula:
-    """Return the formula of an elementwise function of "x". None is the identity.
+    """Return a recording of the NumPy operations in ``function(x, **keywords)``.
 
-    The formula is compared with the function on made-up data with the ``width`` and the
-    ``column_names`` of the fit, since code may treat symbols otherwise than numbers.
+    The function must be elementwise, and None is the identity. It is called on a
+    ``Symbol``, an array without values that records what is done to it. Code may treat
+    that differently from numbers, so the formula is then compared with the function on
+    made-up data with the ``width`` and ``column_names`` of the fit.
     """
     recorder = Recorder()
     x = recorder.input("x")
@@ -49,7 +51,11 @@ def _check_same_results(
     width: int,
     column_names: np.ndarray | None,
 ) -> None:
-    """Raise unless a formula and its function agree on a few made-up samples."""
+    """Raise unless ``function`` and its recording, ``formula``, agree on made-up data.
+
+    ``width`` and ``column_names`` describe the data of the fit. If it had names, the
+    function is also tried on a data frame.
+    """
     # An array among the constants fixes the shape that a sample must have.
     shapes = [np.shape(constant.value) for constant in formula.constants]
     sample_shape = np.broadcast_shapes(*shapes) or (width,)
@@ -69,7 +75,12 @@ def _check_same_results(
 
 
 def record_center_and_divisor(strategy: Strategy) -> Formula:
-    """Return the formula of a strategy's own ``center_and_divisor``."""
+    """Return a recording of the arithmetic in a user's ``center_and_divisor`` method.
+
+    The method gets symbols in place of the statistics that ``strategy.summary``
+    promises. They become the formula's inputs. Each is named after its statistic, such
+    as "mean", or for a quantile by its level, such as the float 0.25.
+    """
     recorder = Recorder()
 
     def quantile(q: ArrayLike) -> Symbol | list[Symbol]:

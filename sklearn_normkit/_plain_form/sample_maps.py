@@ -36,10 +36,17 @@ class SampleRule(NamedTuple):
 
     @classmethod
     def from_recipe(cls, recipe: ScalingRule | Formula, floor: float) -> "SampleRule":
+        """Return the rule for a recipe, with the quantile levels that the recipe needs.
+
+        The recipe is built in, or recorded from a user's code. ``floor`` is the
+        smallest allowed divisor.
+        """
         if isinstance(recipe, Formula):
+            # A formula's input that is a quantile has its level, a float, as its name.
             wanted = [name for name in recipe.input_names if isinstance(name, float)]
         else:
             wanted = list(recipe.levels or ())
+        # 0.25 becomes (1, 4), so that ranks can be computed in whole numbers.
         levels = {
             level: Fraction(level).limit_denominator(2**31).as_integer_ratio()
             for level in wanted
@@ -75,8 +82,14 @@ class SampleMap(NamedTuple):
 def fit_sample_map(
     rule: SampleRule, reductions: Reductions, values: Array, present: Array
 ) -> SampleMap:
-    """Return the map of each series. ``values`` and ``present`` have the shape
-    (samples, channels, length), and the map's fields (samples, channels, 1)."""
+    """Return the center and the divisor of each channel of each sample.
+
+    ``values`` and the flags ``present`` have the shape (samples, channels, length). The
+    result's fields have (samples, channels, 1), and scale x as ``(x * unit - origin -
+    rest) / width``. So ``origin + rest`` is the center and ``width`` the divisor, both
+    times ``unit``, which is 1 unless huge values must be shrunk to prevent overflow.
+    ``reductions`` does the sums and sorts in torch or ONNX.
+    """
     xp = reductions.xp
     series = Series(reductions, values, present)
     is_known = series.weight() > 0
@@ -84,11 +97,13 @@ def fit_sample_map(
     unit = _safe_unit(reductions, xp.maximum(-low, high))
     shrunk = Series(reductions, values * unit, present)
 
+    # This is the divisor for a series whose spread is 0.
     constant_divisor = 1.0
     if isinstance(rule.recipe, Formula):
         statistics = _statistics_for(rule.recipe, rule, shrunk, unit)
         origin, divisor = rule.recipe.evaluate(xp, statistics, like=values)
-        # An export cannot raise, so it gives NaN where the estimator would.
+        # An export cannot raise. Where the estimator would, is_known becomes False,
+        # which makes the results NaN.
         is_valid = (abs(origin) < math.inf) & (divisor >= 0) & (divisor < math.inf)
         is_known = is_known & is_valid
         unit = _safe_unit(reductions, xp.maximum(abs(origin), divisor))
@@ -99,6 +114,7 @@ def fit_sample_map(
         constant_divisor = 1 / rule.recipe.normal_range
 
     if isinstance(rule.recipe, ScalingRule) and rule.recipe.spread == "none":
+        # The rule only centers, so the divisor is 1.
         width = unit
     elif rule.floor > 0:
         width = xp.maximum(width, rule.floor * unit)
@@ -114,7 +130,12 @@ def fit_sample_map(
 
 
 def _safe_unit(reductions: Reductions, size: Array) -> Array:
-    """Return the factor that keeps differences of numbers of this size finite."""
+    """Return a factor by which to shrink numbers of magnitude ``size``, or else 1.
+
+    Huge numbers get ``_SHRINK``, a small power of two, so that their differences cannot
+    overflow. The thresholds lie well below the limits of float64 (2**1024) and float32
+    (2**128).
+    """
     xp = reductions.xp
     huge = 2.0**900 if reductions.is_float64 else 2.0**100
     return xp.where(size > huge, _SHRINK, xp.ones_like(size))
@@ -123,7 +144,11 @@ def _safe_unit(reductions: Reductions, size: Array) -> Array:
 def _center_and_spread(
     rule: ScalingRule, levels: Mapping[float, Level], series: Series
 ) -> tuple[TwoPart, Array]:
-    """Return the two statistics that a built-in rule names. The spread may be 0."""
+    """Return the center and the spread that ``rule`` names, for each series.
+
+    ``levels`` gives each of the rule's quantile levels as (numerator, denominator). The
+    center is a ``TwoPart``, the sum ``value + rest``. The spread may be 0.
+    """
     xp = series.reductions.xp
     low, high = series.extrema()
     zero = TwoPart(xp.zeros_like(low), xp.zeros_like(low))
@@ -138,18 +163,24 @@ def _center_and_spread(
         center, spread = _mean_and_true_std(series, rule.ddof, rule.floor)
     elif rule.spread == "interquantile":
         center, lower, upper = series.quantiles([MEDIAN, *quantile_levels])
+        # Where the two quantiles coincide, a median distance replaces their difference.
         collapsed = upper.is_close_to(xp, lower)
         spread = xp.where(collapsed, series.median_distance(center), upper.minus(lower))
         spread = spread / rule.normal_range
     else:
         center = series.quantiles([MEDIAN])[0] if rule.center == "median" else zero
+        # The rule has no spread, so the caller ignores this one.
         spread = zero.value
     return (zero if rule.center == "zero" else center), spread
 
 
 def _range(series: Series, levels: list[Level]) -> tuple[TwoPart, Array]:
-    """Return the start and the length of the range between two quantiles. Without
-    ``levels``, or where they are equal, the range is from minimum to maximum."""
+    """Return the start and the length of each series' range between two quantiles.
+
+    Without ``levels``, or where the two quantiles are equal but for rounding, the range
+    is from minimum to maximum. If those also differ only by rounding, a range of
+    quantiles has the length 0. A ``TwoPart`` is the sum ``value + rest``.
+    """
     xp = series.reductions.xp
     low, high = series.extrema()
     minimum = TwoPart(low, xp.zeros_like(low))
@@ -170,8 +201,12 @@ def _range(series: Series, levels: list[Level]) -> tuple[TwoPart, Array]:
 def _mean_and_true_std(
     series: Series, ddof: float, floor: float
 ) -> tuple[TwoPart, Array]:
-    """Return the moments, with a deviation of 0 where it is only the mean's rounding.
-    A positive ``floor`` on the divisor takes the place of that test."""
+    """Return each series' mean and standard deviation, with rounding noise set to 0.
+
+    A deviation that is tiny beside the mean is noise, which dividing by it would
+    magnify. A positive ``floor``, the smallest allowed divisor, already prevents that,
+    so the deviation is then returned as it is.
+    """
     mean, std = series.mean_and_std(ddof)
     if floor > 0:
         return mean, std
@@ -182,8 +217,12 @@ def _mean_and_true_std(
 def _statistics_for(
     formula: Formula, rule: SampleRule, shrunk: Series, unit: Array
 ) -> dict[Hashable, Array]:
-    """Return the inputs of a user's formula, in the units of the data. ``shrunk`` is
-    the data times ``unit``."""
+    """Return the statistics that a user's recorded formula reads, by input name.
+
+    A quantile's name is its level, such as 0.25. ``shrunk`` is the data times ``unit``,
+    a factor that prevents overflow, so the results are divided by ``unit`` again. Means
+    and quantiles come in two parts, ``value`` and ``rest``, which are added up.
+    """
     statistics: dict[Hashable, Array] = {"weight": shrunk.weight()}
     names = formula.input_names
     if "min" in names or "max" in names:

@@ -76,13 +76,18 @@ class Series(NamedTuple):
         return self.reductions.to_float(self.reductions.count(self.present))
 
     def extrema(self) -> tuple[Array, Array]:
+        """Return the minimum and the maximum of each series' present values."""
         xp = self.reductions.xp
         low = self.reductions.min(xp.where(self.present, self.values, math.inf))
         high = self.reductions.max(xp.where(self.present, self.values, -math.inf))
         return low, high
 
     def mean_and_std(self, ddof: float) -> tuple[TwoPart, Array]:
-        """Return the mean and the deviation, which is 0 for ``ddof`` values or less."""
+        """Return the mean and the standard deviation of each series' present values.
+
+        The mean is a ``TwoPart``: a rough value and a small correction. The deviation
+        is 0 for a series with no more than ``ddof`` values.
+        """
         xp = self.reductions.xp
         low, high = self.extrema()
         weight = self.weight()
@@ -97,7 +102,12 @@ class Series(NamedTuple):
         return self._number(rough_mean, residual * unit), xp.sqrt(variance) * unit
 
     def quantiles(self, levels: Sequence[Level]) -> list[TwoPart]:
-        """Return each quantile as the value at or below it, and the way from there."""
+        """Return each series' linearly interpolated quantile at each of the ``levels``.
+
+        A level is (numerator, denominator), such as (1, 2) for the median. A quantile
+        is the sum of two parts, which float32 keeps apart for accuracy: the sorted
+        value at or below it, and a share of the gap to the next value.
+        """
         reductions = self.reductions
         xp = reductions.xp
         # Absent values become infinite, so that they are sorted to the end.
@@ -115,8 +125,11 @@ class Series(NamedTuple):
         return quantiles
 
     def median_distance(self, center: TwoPart) -> Array:
-        """Return the median distance from the center, among the values that differ
-        from it. It is 0 if none does."""
+        """Return the median distance from ``center``, among the values that are off it.
+
+        Values that equal the center but for rounding are left out, and if all do, the
+        result is 0. A ``TwoPart``, as the center is, stands for ``value + rest``.
+        """
         distances = abs(self.values - center.value - center.rest)
         differs = self.present & (distances > CLOSE_RTOL * abs(center.value))
         others = Series(self.reductions, distances, differs)
@@ -125,8 +138,11 @@ class Series(NamedTuple):
         return self.reductions.xp.where(has_others, median.value + median.rest, 0.0)
 
     def _number(self, value: Array, rest: Array) -> TwoPart:
-        """Return a statistic from its two parts. In float64 it is rounded to a single
-        number, as the estimator's own statistics are."""
+        """Return ``value + rest``, kept in two parts if the values are float32.
+
+        In float64 the parts are added up, so that the number is rounded as the
+        estimator's own statistics are.
+        """
         if self.reductions.is_float64:
             return TwoPart(value + rest, self.reductions.xp.zeros_like(rest))
         return TwoPart(value, rest)

@@ -65,11 +65,16 @@ class Scale(Step):
 
     @property
     def table_shape(self) -> Shape:
-        """The shape of one statistic: the groups if any, and then the channel axes."""
+        """The shape of one fitted statistic, such as the mean.
+
+        It is (3,) for 3 channels, and (5, 3) if a ``PerGroup`` has 5 groups of them.
+        With ``channel_axis=None``, the channels' axis is left out.
+        """
         groups = () if self.n_groups is None else (self.n_groups,)
         if self.scaling.channel_axis is None:
             return groups
         width = self.scaling.n_channels // (self.n_groups or 1)
+        # channel_shape is set only if the channels lie along several axes.
         return (*groups, *(self.schema.channel_shape or (width,)))
 
 
@@ -115,17 +120,19 @@ class Impute(Step):
 
     @property
     def numeric_marker(self) -> float | None:
-        """The number that marks a missing entry among numbers; None if NaN does."""
+        """``missing_value`` as a Python number; None if it is NaN or no number."""
         marker = self.missing_value
+        # Only NaN differs from itself.
         if isinstance(marker, int | float | np.number) and marker == marker:
             return np.asarray(marker).item()  # type: ignore[no-any-return]
         return None
 
     @property
     def rounds_marker(self) -> bool:
-        """Whether the marker is rounded to the data's dtype before they are compared.
+        """Whether NumPy rounds ``missing_value`` to the data's dtype to compare them.
 
-        NumPy does that to a Python number, but not to one of its own scalars.
+        It does that to a Python number, but not to one of its own scalars:
+        ``np.float32(0.1)`` equals ``0.1``, but not ``np.float64(0.1)``.
         """
         return not isinstance(self.missing_value, np.generic)
 
@@ -174,7 +181,11 @@ class KeyLookup(NamedTuple):
         return len(self.keys) + int(self.has_missing_key)
 
     def input_among(self, names: list[Hashable]) -> Hashable:
-        """Return the name of the key's input; a negative position counts back."""
+        """Return which of the inputs called ``names`` holds the samples' group keys.
+
+        That is ``self.input``, a name or a position. A negative position counts from
+        the end, so -1 among [0, 1, 2] gives 2.
+        """
         if isinstance(self.input, int) and self.input not in names:
             return self.input + len(names)
         return self.input
@@ -200,7 +211,7 @@ class ScaleByKey(Step):
 
     @property
     def key_column(self) -> int:
-        """The position of the key, counted from 0, if x is one table."""
+        """The non-negative position of the column of group keys, if x is one table."""
         assert self.lookup.column is not None
         assert self.width is not None
         return self.lookup.column % self.width
@@ -268,7 +279,11 @@ class AsTable(Step):
         return [self.step]
 
     def needs_table(self, ndim: int) -> bool:
-        """Whether data with this many axes must be laid out as a table."""
+        """Whether data of ``ndim`` axes must be reshaped to 2-D for the inner step.
+
+        If ``own_axes`` is given, the inner steps can take more axes, provided that each
+        of their channel axes, which it lists, is the same axis as ``channel_axis``.
+        """
         if ndim <= 2:
             return False
         if self.own_axes is None:
@@ -377,7 +392,11 @@ class Regress(Step):
 
 
 def was_fitted_on_several_inputs(root: Step) -> bool:
-    """Whether some step of a model was fitted on several inputs."""
+    """Whether some step of a model was fitted on several arrays, as in a dict or tuple.
+
+    After a fit on a single array, a ``Reshape`` has no ``container``, and the one part
+    of a ``ScaleByKey`` has the name None.
+    """
     return any(
         isinstance(step, SplitInputs)
         or (isinstance(step, Reshape) and step.container is not None)
@@ -412,6 +431,7 @@ class Unsupported(Step):
 
     @property
     def children(self) -> list[Step]:
+        """The steps inside. Only a ``MultiInputHybrid`` keeps one, for the plots."""
         if self.base_step is None:
             return []
         return [self.base_step]

@@ -50,6 +50,7 @@ def _sign(x: Array) -> Array:
 
 
 def _hypot(a: Array, b: Array) -> Array:
+    """Compute ``np.hypot`` from simpler functions, which every export has."""
     # In units of the larger side, neither square can overflow.
     larger = np.maximum(abs(a), abs(b))
     unit = np.where((larger == 0) | (larger == math.inf), 1.0, larger)
@@ -85,6 +86,7 @@ class SymbolicArray(NDArrayOperatorsMixin):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *operands: Array, **options: object
     ) -> Array:
+        """Record a plain call of a ufunc, such as ``np.log(x)`` or ``x + 1``."""
         if options.get("out") is not None:
             raise TypeError(f"np.{ufunc.__name__} would overwrite an array")
         if method != "__call__" or options:
@@ -98,6 +100,7 @@ class SymbolicArray(NDArrayOperatorsMixin):
         operands: Sequence[Array],
         options: Mapping[str, object],
     ) -> Array:
+        """Record a call of a NumPy function that is no ufunc, such as ``np.where``."""
         if function is np.clip:
             return _clip(*operands, **options)
         if options:

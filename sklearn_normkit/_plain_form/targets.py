@@ -19,12 +19,18 @@ from sklearn_normkit._plain_form.steps import Step
 def with_target_transformer(
     regress: steps.Regress, target: Step, n_columns: int | None
 ) -> Step:
-    """Return the regressor's step with the steps of a target transformer that needs no
-    X. ``n_columns`` is the width of y in the fit; None if it is unknown."""
+    """Return ``regress`` with ``target``, the step that is undone on its predictions.
+
+    This is for a target transformer whose inverse does not depend on X. If a part of it
+    has no inverse, the result is ``Unsupported``. ``n_columns`` is the width of y in
+    the fit; None if it is unknown.
+    """
     for step in steps.all_steps(target):
         reason = _why_not_invertible(step)
         if reason is not None:
             return steps.Unsupported(reason=reason, owner=step.owner, place=step.place)
+    # The number of predicted columns is left open if the targets were flattened, or if
+    # a 1-D y was turned into several columns.
     n_targets = None
     if regress.flatten is None and not regress.has_extra_columns:
         n_targets = _count_result_columns(target, n_columns)
@@ -36,6 +42,7 @@ def _why_not_invertible(step: Step) -> str | None:
     if isinstance(step, steps.Impute) and not step.has_inverse:
         return "its indicator columns cannot be reverted. Set add_indicator=False."
     without_inverse = (steps.Foreign, steps.Concatenate, steps.ScaleEachSample)
+    # Of the remaining steps, only a FunctionTransformer's can have has_inverse=False.
     if isinstance(step, without_inverse) or not getattr(step, "has_inverse", True):
         return (
             "a prediction can be reverted only by this package's transformers, and by "
@@ -45,12 +52,16 @@ def _why_not_invertible(step: Step) -> str | None:
 
 
 def _count_result_columns(step: Step, n_columns: int | None) -> int | None:
-    """Return the width of the table that a step makes of targets with ``n_columns``."""
+    """Return how many columns a step gives for targets that have ``n_columns``.
+
+    None stands for an unknown number. Steps without a case below keep the width.
+    """
     match step:
         case steps.Chain() | steps.AsTable():
             for child in step.children:
                 n_columns = _count_result_columns(child, n_columns)
         case steps.SplitChannels():
+            # ``places`` are the positions of a branch's columns in the result.
             return sum(len(branch.places) for branch in step.branches)
         case steps.Reshape():
             return sum(math.prod(shape) for shape in step.shapes.values())
@@ -60,13 +71,15 @@ def _count_result_columns(step: Step, n_columns: int | None) -> int | None:
 def with_targets_by_key(
     regress: steps.Regress, target: Step, column_names: np.ndarray | None
 ) -> Step:
-    """Return the regressor's step with a ``PerGroup`` as its target transformer.
+    """Return ``regress`` set to undo a ``PerGroup``, ``target``, on its predictions.
 
-    That scope finds its key in X, whose columns have these names.
+    The group keys are found in X, whose columns have the ``column_names``.
     """
-    if not isinstance(target, steps.ScaleByKey):  # It is unsupported.
+    # A PerGroup that cannot be exported is an Unsupported step, which is passed on.
+    if not isinstance(target, steps.ScaleByKey):
         return target
     column = find_column(target.lookup.input, column_names)
+    # y is the only array that this PerGroup scales.
     (scale,) = target.parts.values()
     lookup = target.lookup._replace(column=column)
     return replace(regress, target=scale, target_lookup=lookup)
@@ -75,13 +88,15 @@ def with_targets_by_key(
 def with_targets_by_input(
     regress: steps.Regress, input_transformer: BaseEstimator, channels: Array
 ) -> Step:
-    """Return the regressor's step for ``target_transformer="input"``.
+    """Return ``regress`` set to unscale its predictions by the statistics of X.
 
-    The targets take the statistics of these ``channels`` of X; None is all.
+    This is for ``target_transformer="input"``. ``input_transformer`` is the fitted
+    scaler of X, and ``regress.input`` is its step. The targets take the statistics of
+    these ``channels`` of X; None is all.
     """
     source = regress.input
     if isinstance(source, steps.ScaleEachSample):
-        # No fill_value may hide a prediction that is NaN.
+        # A prediction that is NaN must stay NaN, so the inverse fills nothing in.
         source = replace(source, inverse=replace(source.inverse, fill_value=None))
         chosen = None
         if channels is not None:
@@ -96,12 +111,15 @@ def with_targets_by_input(
         return replace(regress, target=target)
 
     if isinstance(source, steps.ScaleByKey):
+        # This PerGroup scales one array. ``overall`` is its scaler for all groups
+        # together, which knows the names of the columns other than the key.
         ((name, scale),) = source.parts.items()
         overall = input_transformer._fitted_state().inputs[name].overall
         column_names = getattr(overall, "feature_names_in_", None)
         target = _scale_of_targets(scale, channels, column_names, regress.flatten)
         return replace(regress, target=target, target_lookup=source.lookup)
-    return source  # It is unsupported.
+    # The input's step is Unsupported, and is passed on for its reason.
+    return source
 
 
 def _scale_of_targets(
@@ -110,20 +128,23 @@ def _scale_of_targets(
     column_names: np.ndarray | None,
     flatten: steps.Reshape | None,
 ) -> steps.Scale:
-    """Return the step that scales targets by some channels of the input's step.
+    """Return a step that scales y by the statistics of ``source``, the scaler of X.
 
-    Targets are never clipped, filled or cast. Without ``flatten``, they have at most
-    two axes.
+    ``channels`` picks channels of X, by position or among the ``column_names``; None is
+    all. ``flatten`` holds the shape of one sample of y, and without it y has at most
+    two axes. Unlike X, targets are never clipped, filled or cast.
     """
     scaling = source.scaling.for_targets()
     n_groups = source.n_groups or 1
     width = scaling.n_channels // n_groups
     if channels is not None and scaling.channel_axis is not None:
         chosen = names.channel_indices(channels, width, column_names)
+        # A PerGroup stores its channels group after group, so pick them in each group.
         scaling = scaling.take(cell_indices(np.arange(n_groups), width, chosen))
         width = len(chosen)
 
     if flatten is not None:
+        # The shape of a single array is stored under the name None.
         axes = Axes.from_shape((1, *flatten.shapes[None]), scaling.channel_axis)
         schema = Schema(axes.width, channel_shape=axes.channel_shape)
     elif width == 1:  # The columns of y, if it has any, are time steps.

@@ -43,25 +43,34 @@ _INVERSE_METHODS = ("inverse_transform", "revert")
 
 
 def to_steps(model: BaseEstimator, *, with_inverse: bool) -> Step:
-    """Return the plain form of a fitted model.
+    """Return a fitted model as a tree of steps: plain data that the exports can read.
 
-    What no export can stand for becomes an ``Unsupported`` step, which says why. With
-    ``with_inverse``, so does a subclass that overrides only the way back.
+    An estimator that cannot be exported becomes an ``Unsupported`` step, which says
+    why. ``with_inverse`` says that the export also runs inverses, so that a subclass
+    that overrides ``inverse_transform`` or ``revert`` is unsupported too.
     """
     return _walk(model, Context(with_inverse=with_inverse))
 
 
 def _walk(model: BaseEstimator, context: Context) -> Step:
-    """Return the steps of any model. A Pipeline, or no model at all, is a ``Chain``."""
+    """Return a fitted model as a tree of steps, the plain data that exports read.
+
+    A Pipeline becomes a ``Chain`` even if it has one step, and "passthrough" an empty
+    ``Chain``.
+    """
     children = [_walk_one(estimator, context) for estimator in iter_steps(model)]
+    # A Pipeline is recognized by its attribute ``steps``.
     if len(children) == 1 and not hasattr(model, "steps"):
         return children[0]
     return _chain(children, model, context)
 
 
 def _chain(children: list[Step], model: BaseEstimator, context: Context) -> Step:
+    """Return a step that runs the ``children`` in order, named after ``model``."""
     return steps.Chain(
         steps=children,
+        # member_axis is set inside a MultiInputHybrid, and for the transformers of a
+        # NormalizedRegressor.
         is_member=context.member_axis is not None,
         owner=type(model).__name__,
         place=context.place,
@@ -70,7 +79,11 @@ def _chain(children: list[Step], model: BaseEstimator, context: Context) -> Step
 
 
 def _walk_one(estimator: BaseEstimator, context: Context) -> Step:
-    """Return the step of one estimator that is no Pipeline, search or frozen one."""
+    """Return the step, the plain data that exports read, of a single estimator.
+
+    The caller has already unwrapped pipelines, fitted searches and frozen estimators.
+    """
+    # A search that is still wrapped has no best estimator, so this raises for it.
     if hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions"):
         check_is_fitted(estimator, "best_estimator_")
     check_is_fitted(estimator)
@@ -78,6 +91,7 @@ def _walk_one(estimator: BaseEstimator, context: Context) -> Step:
     if reason is not None:
         unsupported = context.unsupported(estimator, reason)
         if isinstance(estimator, MultiInputHybrid):
+            # The plots still need to know where the channels go.
             return replace(unsupported, base_step=_walk_hybrid(estimator, context))
         return unsupported
     if isinstance(estimator, Transformer):
@@ -86,8 +100,9 @@ def _walk_one(estimator: BaseEstimator, context: Context) -> Step:
     step = _walk_other(estimator, context)
     if context.member_axis is None:
         return step
-    # Our composers give such a step a table. It has NaN for what a mask hides, unless
-    # routing takes the mask itself to the steps inside.
+    # member_axis is set, so a MultiInputHybrid or NormalizedRegressor holds this
+    # estimator. Those reshape the data to 2-D for another library's estimator, and put
+    # NaN in the masked entries, unless metadata routing hands it the mask itself.
     return steps.AsTable(
         step=step,
         channel_axis=context.member_axis,
@@ -100,7 +115,11 @@ def _walk_one(estimator: BaseEstimator, context: Context) -> Step:
 
 
 def _why_unsupported(estimator: BaseEstimator, context: Context) -> str | None:
-    """Return why no export can stand for the estimator; None if one may."""
+    """Return why the estimator cannot be exported; None if nothing here rules it out.
+
+    An export rebuilds what the known classes do, so a subclass must not override the
+    methods that it replaces. For a regressor's targets, only the inverses count.
+    """
     methods: tuple[str, ...] = _FORWARD_METHODS
     if context.is_for_targets:
         methods = _INVERSE_METHODS
@@ -128,7 +147,10 @@ def _why_unsupported(estimator: BaseEstimator, context: Context) -> str | None:
 
 
 def _with_mask_request(step: Step, transformer: BaseEstimator) -> Step:
-    """Return the step with what the user has set through ``set_transform_request``."""
+    """Return the step with the user's ``set_transform_request(mask=...)`` applied.
+
+    A string is another name under which the mask arrives, and False refuses the mask.
+    """
     if not step.takes_mask:
         return step
     request = _sklearn.copy_metadata_requests(transformer).transform.requests.get(
@@ -173,19 +195,24 @@ def _walk_other(estimator: BaseEstimator, context: Context) -> Step:
 def _walk_member(
     member: BaseEstimator, context: Context, channel_axis: int, was_masked: bool
 ) -> Step:
-    """Return the steps of a hybrid's member, or of a regressor's transformer.
+    """Return the step of an estimator in a MultiInputHybrid or NormalizedRegressor.
 
-    ``was_masked`` says that a mask hid something from it in the composer's fit. Frozen
-    and foreign steps have not noted that themselves.
+    ``member``, which may be a Pipeline, gets data with its channels on
+    ``channel_axis``. ``was_masked`` says that a mask hid some of that data in the fit.
+    It is passed in because frozen steps and those of other libraries keep no record of
+    that.
     """
     was_masked = was_masked and requires_mask(member)
     context = replace(context, member_axis=channel_axis, was_masked=was_masked)
     step = _walk(member, context)
     estimators = list(iter_steps(member))
     foreign = [item for item in estimators if not isinstance(item, Transformer)]
+    # A lone estimator from another library is already wrapped in an AsTable.
     if not foreign or len(estimators) == 1:
         return step
-    # The steps share one table, unless some are ours and the others learn nothing.
+    # With another library's step among them, all steps run on the data reshaped to 2-D.
+    # If some steps are ours and the others learn nothing, that is not needed, provided
+    # that our steps' channel axes, own_axes, agree with channel_axis.
     own_axes = None
     if len(foreign) < len(estimators) and not any(map(learns, foreign)):
         own_axes = _channel_axes(estimators)
@@ -206,6 +233,12 @@ def _channel_axes(estimators: list[BaseEstimator]) -> list[int]:
 
 
 def _walk_hybrid(hybrid: MultiInputHybrid, context: Context) -> Step:
+    """Return the plain data that an export needs of a fitted ``MultiInputHybrid``.
+
+    That is a ``SplitChannels`` after a fit on one array or frame, and a ``SplitInputs``
+    after a fit on several inputs. A group is a transformer with its ``location``: the
+    channels, or the input, that it gets. Its ``places`` are where its results go.
+    """
     plan = hybrid._fitted_state()
     axis = int(hybrid.channel_axis)
     kept = [
@@ -213,6 +246,7 @@ def _walk_hybrid(hybrid: MultiInputHybrid, context: Context) -> Step:
         for group, places in zip(plan.groups, plan.output_locations, strict=True)
         if not group.dropped
     ]
+    # plan.fixed says that the statistics were given, and no data has been seen yet.
     if not kept and not plan.fixed:
         return context.unsupported(hybrid, "it drops everything.")
     members = []
@@ -222,6 +256,7 @@ def _walk_hybrid(hybrid: MultiInputHybrid, context: Context) -> Step:
         members.append(_walk_member(group.transformer, inside, axis, was_masked))
 
     owner = type(hybrid).__name__
+    # Only several inputs have keys.
     if plan.keys is None:
         branches = [
             steps.Branch(
@@ -230,6 +265,7 @@ def _walk_hybrid(hybrid: MultiInputHybrid, context: Context) -> Step:
                 channels=list(group.location),
                 places=list(places),
                 restored=group.used_columns,
+                # A group has names only if its transformer makes new columns.
                 keeps_channels=group.names is None,
             )
             for (group, places), member in zip(kept, members, strict=True)
@@ -292,11 +328,17 @@ def _walk_union(union: BaseEstimator, context: Context) -> Step:
 
 
 def _walk_regressor(model: NormalizedRegressor, context: Context) -> Step:
+    """Return the plain data that an export needs of a fitted ``NormalizedRegressor``.
+
+    The step scales X, predicts, and undoes the target transformer on the prediction.
+    """
     targets = model._fitted_state()
     transformer = model.input_transformer_
     inside = context.inside(model, "the input_transformer")
+    # Both transformers get data with its channels on axis 1.
     input_step = _walk_member(transformer, inside, 1, targets.schema.masked)
     regressor = _walk(model.regressor_, context.inside(model, "the regressor"))
+    # Without metadata routing, the model picks the regressor's steps that get the mask.
     if not _routing.is_on():
         regressor = _withhold_mask(regressor, flag_steps_given_mask(model.regressor_))
     flatten = None
@@ -306,6 +348,7 @@ def _walk_regressor(model: NormalizedRegressor, context: Context) -> Step:
         input=input_step,
         regressor=regressor,
         flatten=flatten,
+        # This empty step is a placeholder, which the calls below replace if need be.
         target=_chain([], None, context),
         has_extra_columns=targets.widened,
         owner=type(model).__name__,
@@ -316,6 +359,7 @@ def _walk_regressor(model: NormalizedRegressor, context: Context) -> Step:
     inside = context.inside(model, "the target_transformer")
     inside = replace(inside, with_inverse=True, is_for_targets=True)
     target_transformer = model.target_transformer_
+    # The string is "input", which scales y by the statistics of X.
     if isinstance(target_transformer, str):
         return with_targets_by_input(regress, transformer, targets.channels)
     if isinstance(target_transformer, PerGroup):
@@ -328,8 +372,11 @@ def _walk_regressor(model: NormalizedRegressor, context: Context) -> Step:
 
 
 def _withhold_mask(regressor: Step, gets_mask: list[bool]) -> Step:
-    """Return a regressor's steps, of which only those take the mask whose flag in
-    ``gets_mask`` is set. A regressor that is no ``Chain`` has one flag."""
+    """Return the regressor with ``takes_mask`` turned off where ``gets_mask`` is False.
+
+    ``gets_mask`` has a flag for each step of a ``Chain``, or one flag for any other
+    step.
+    """
     if not isinstance(regressor, steps.Chain):
         return replace(regressor, takes_mask=regressor.takes_mask and gets_mask[0])
     children = [

@@ -28,7 +28,7 @@ from sklearn_normkit.interop.onnx._graph import (
 
 
 def exportable_steps(model: BaseEstimator) -> Step:
-    """Return the plain form of a model, or raise for a part that has no graph."""
+    """Return a fitted model as a tree of steps, or raise if ONNX cannot express one."""
     root = to_steps(model, with_inverse=False)
     for step in steps.all_steps(root):
         if isinstance(step, steps.Unsupported):
@@ -44,7 +44,12 @@ def exportable_steps(model: BaseEstimator) -> Step:
 
 
 def emit_outputs(graph: Graph, step: Step, x: Data) -> Outputs:
-    """Add the nodes of a whole model, and return what its last step gives, by name."""
+    """Add the nodes of a whole model, and return its output tensors by name.
+
+    A transformer or a regressor has the output "variable", as in skl2onnx. Several
+    results, or the columns of a table with text, each get a suffix to that name. A
+    ``Foreign`` step is another library's estimator, which skl2onnx converts.
+    """
     if isinstance(step, steps.Chain) and step.steps:
         for earlier in step.steps[:-1]:
             x = _emit_forward(graph, earlier, x)
@@ -99,13 +104,14 @@ def _emit_forward(graph: Graph, step: Step, x: Data) -> Data:
 
 
 def _emit_inverse(graph: Graph, step: Step, y: Data) -> Data:
-    """Add the nodes that undo one of the steps of a regressor's targets."""
+    """Add the nodes that undo a step of a target transformer on the prediction y."""
     match step:
         case steps.Chain():
             for child in reversed(step.steps):
                 y = _emit_inverse(graph, child, y)
             return y
-        case steps.Impute():  # Nothing tells which entries were filled.
+        # Filled entries cannot be told from others, so y stays as it is.
+        case steps.Impute():
             return y
         case steps.Reshape():
             return _splitting.unflatten(
@@ -115,7 +121,10 @@ def _emit_inverse(graph: Graph, step: Step, y: Data) -> Data:
 
 
 def _emit_either_way(graph: Graph, step: Step, x: Data, is_inverse: bool) -> Data:
-    """Add the nodes of a step that is built alike in both directions."""
+    """Add the nodes of a step, or of its inverse, and return the result.
+
+    This handles the kinds of step for which one function builds both directions.
+    """
     emit = _emit_inverse if is_inverse else _emit_forward
     match step:
         case steps.Scale():
@@ -138,7 +147,10 @@ def _emit_either_way(graph: Graph, step: Step, x: Data, is_inverse: bool) -> Dat
 
 
 def _emit_foreign_transform(graph: Graph, step: steps.Foreign, x: Value) -> Tensor:
-    """Add another library's ``transform``, with a result of float32 or float64."""
+    """Add the nodes of another library's ``transform``, and return its result.
+
+    A result of floats is cast to float32 if all of x is float32, and else to float64.
+    """
     if is_classifier(step.estimator) or is_regressor(step.estimator):
         reason = "skl2onnx converts its predict, not its transform."
         raise cannot_export(step.title, reason)
@@ -152,10 +164,12 @@ def _emit_foreign_transform(graph: Graph, step: steps.Foreign, x: Value) -> Tens
 
 
 def _emit_prediction(graph: Graph, step: Step, x: Data, n_targets: int | None) -> Data:
-    """Add the nodes of a wrapped regressor. Its prediction has two or more axes.
+    """Add the nodes of the regressor inside a ``NormalizedRegressor``.
 
-    skl2onnx may stack several targets into one column, so its result is made a table,
-    of ``n_targets`` columns unless that is None. Our own steps give the right shape.
+    The prediction that is returned has two or more axes. skl2onnx may stack several
+    targets into one column, so its result is reshaped to (samples, ``n_targets``), or
+    only made 2-D if ``n_targets`` is None. A ``Regress`` or ``Network`` step is
+    converted here, and has the right shape already.
     """
     if isinstance(step, steps.Chain) and step.steps:
         for earlier in step.steps[:-1]:
@@ -180,6 +194,7 @@ def _emit_regression(graph: Graph, step: steps.Regress, x: Data) -> Data:
         table = graph.as_tensor(require_one_input(y))
         y = _splitting.unflatten(graph, step.flatten, table)
 
+    # With a PerSample, each sample of x gives the statistics for its y.
     if step.reverts_by_sample:
         assert isinstance(step.input, steps.ScaleEachSample)
         reference = graph.as_tensor(require_one_input(x))
@@ -187,10 +202,12 @@ def _emit_regression(graph: Graph, step: steps.Regress, x: Data) -> Data:
         return _per_sample.revert(
             graph, step.input, values, reference, step.sample_channels
         )
+    # With a PerGroup, each sample's key in x picks the statistics for its y.
     if step.target_lookup is not None:
         assert isinstance(step.target, steps.Scale)
         groups = _per_group.find_groups(graph, step.target, step.target_lookup, x)
         values = graph.as_tensor(require_one_input(y))
         return _scaler.scale(graph, step.target, values, is_inverse=True, groups=groups)
     y = _emit_inverse(graph, step.target, y)
+    # If the transformer made several columns of a 1-D y, the first one is y.
     return graph.take(require_one_input(y), [0]) if step.has_extra_columns else y

@@ -42,10 +42,11 @@ class Example(NamedTuple):
     """If X is several inputs, the name or position that each feed has in it."""
 
     def start_graph(self) -> tuple[Graph, Data]:
-        """Return a graph with an input for each feed, and what its first step gets.
+        """Return a new graph with an input for each of the ``feeds``, and its inputs.
 
-        The latter is laid out as X is: a dict of several inputs, a list of columns, or
-        one tensor.
+        The inputs are laid out as the example X is: a dict of several inputs, a list of
+        columns, or one tensor. Their axes get names in place of lengths, so that they
+        take any length unless a step fixes it.
         """
         inputs = []
         example_lengths: dict[str, int] = {}
@@ -112,10 +113,14 @@ def _read_several_inputs(X: Array, inputs: dict[Hashable, Array]) -> Example:
 
 
 def _read_one_input(X: Array) -> Example:
-    """Return the example for one array or frame. If X is numbers, its feed is "X"."""
+    """Return X, one array or frame, with the arrays to feed its graph by input name.
+
+    Numbers are one input called "X". Other data gets an input for each column.
+    """
     if issparse(X):
         return Example(X, {"X": X.tocsr()})
     try:
+        # This raises for data that is not all numbers.
         array = as_array(X)
     except (TypeError, ValueError):
         if not frames.is_frame(X) and not _holds_text(X):
@@ -157,7 +162,8 @@ def as_host_array(values: Array) -> np.ndarray:
         strings = np.array([str(value) for value in objects.flat], TEXT)
         return strings.reshape(objects.shape)
     array = as_array(values)
-    if isinstance(array, np.ma.MaskedArray):  # The mask is kept, so it can be refused.
+    # The mask is kept, so that read_example can see it and raise.
+    if isinstance(array, np.ma.MaskedArray):
         return array
     on_host = to_host(array)
     return on_host.astype(on_host.dtype.newbyteorder("="), copy=False)

@@ -18,13 +18,15 @@ from sklearn_normkit.interop.onnx._graph import Outputs, Proto, cannot_export
 def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
     """Export a fitted model, to be run without Python. It needs the ``onnx`` extra.
 
-    The scalers compute in float64 and round once, as they do here, so a runtime gives
-    the same numbers. Steps from other libraries are converted by skl2onnx.
+    In the graph, as in Python, the scalers compute in float64 and round once at the
+    end, so a runtime gives the same numbers. Steps from other libraries are converted
+    by skl2onnx.
 
     Parameters
     ----------
     model : fitted estimator
-        A strategy, a scope, a hybrid, ``Flatten``, an MLP, a ``NormalizedRegressor``,
+        A scaler such as ``MinMaxStrategy``, ``PerSample``, ``PerGroup``,
+        ``MultiInputHybrid``, ``Flatten``, an MLP, a ``NormalizedRegressor``,
         ``SimpleImputer``, or a ``FunctionTransformer`` of elementwise functions; alone,
         or anywhere inside a Pipeline, a search or an ensemble that skl2onnx converts.
     X : array-like, data frame or several inputs
@@ -62,20 +64,22 @@ def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
     >>> session.run(None, {"X": np.array([[[3.0, np.nan]]])})
     [array([[[ 0.25, -1.  ]]])]
     """
-    # skl2onnx lags behind scikit-learn, and may then fail on import. Our own steps do
-    # without it, so here it only has to be installed.
+    # require raises an ImportError that says what to install. It is called only if
+    # skl2onnx is absent, because importing an skl2onnx that lags behind scikit-learn
+    # may fail, and this package's own steps do not need it.
     if find_spec("skl2onnx") is None:
         require("skl2onnx", extra="onnx", needed_by="to_onnx")
     root = exportable_steps(model)
     example = _example.read_example(model, X)
     if multi_input.collection_kind(X) and not steps.was_fitted_on_several_inputs(root):
         raise cannot_export(root.title, "X holds several inputs, but it takes one.")
-    # The model goes first, so that it checks X as it always does.
+    # Running the model first lets it raise its usual errors for a bad X.
     result = _run_model(model, example.X)
     graph, x = example.start_graph()
     outputs = emit_outputs(graph, root, x)
     if is_regressor(model) and "variable" in outputs:
-        # The graph gives a column where the model gives one axis.
+        # For one target, the graph has the shape (samples, 1) where predict may give
+        # (samples,). The output takes the shape of predict.
         shaped = graph.reshape_samples(outputs["variable"], result.shape[1:])
         outputs["variable"] = shaped
     title = type(model).__name__
@@ -98,15 +102,21 @@ def _run_model(model: BaseEstimator, X: Array) -> Array:
 def _expected_outputs(
     model: BaseEstimator, X: Array, result: Array, outputs: Outputs
 ) -> dict[str, np.ndarray]:
-    """Return the model's own values for those outputs that it has a method for."""
+    """Return the values that the graph's ``outputs`` should have for X, by name.
+
+    ``result`` is what the model's ``predict`` or ``transform`` gave for X; None if it
+    has neither. An output that no method of the model gives is left out.
+    """
     if result is None:
         return {}
+    # A result of several arrays, as in a dict or tuple, has an output for each.
     results = multi_input.unpack_inputs(result)
     if results is not None:
         return {
             f"variable_{key}": _example.as_host_array(values)
             for key, values in results.items()
         }
+    # A table with text has an output for each column.
     if "variable_0" in outputs:
         return dict(zip(outputs, _example.split_into_columns(result), strict=True))
     if frames.is_frame(result):

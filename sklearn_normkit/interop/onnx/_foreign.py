@@ -44,7 +44,7 @@ class _InputForm(NamedTuple):
     """Whether each column is an input of its own. Otherwise x is one tensor."""
 
     def choose_dtype(self, dtype: np.dtype) -> np.dtype:
-        """Return the dtype in which this form hands over values of ``dtype``."""
+        """Return the dtype to cast ``dtype`` to: ``number_type``, if that suits it."""
         if dtype == TEXT:
             return TEXT
         if dtype.kind == "f" and self.number_type == np.int64:
@@ -98,7 +98,11 @@ def convert(
 def _raise_conversion_error(
     title: str, errors: dict[_InputForm, Exception]
 ) -> NoReturn:
-    """Raise the most telling of the errors that the forms of x gave for a step."""
+    """Raise the most telling error after skl2onnx has failed on every form of input.
+
+    ``errors`` has the error of each attempt, by the dtype and layout that it tried.
+    ``title`` names the step.
+    """
     for error in errors.values():
         if isinstance(error, ExportError):  # It names the nested step that is at fault.
             raise error
@@ -113,7 +117,7 @@ def _raise_conversion_error(
 
 
 def _list_input_forms(x: Value) -> list[_InputForm]:
-    """Return the forms that x can be handed over in, in the order in which to try them.
+    """Return the dtypes and layouts in which to offer x to skl2onnx, the best first.
 
     One tensor comes before separate columns, and float64 before float32 and int64.
     """
@@ -139,9 +143,11 @@ def _list_input_forms(x: Value) -> list[_InputForm]:
 def _describe_inputs(
     graph: Graph, estimator: BaseEstimator, x: Value, form: _InputForm
 ) -> dict[str, _InputSpec]:
-    """Return the dtype and shape of each input, by name, when x has this ``form``.
+    """Return the dtype and shape of each input to declare to skl2onnx, by name.
 
-    There is either one input called "X", or one for each column.
+    x is a tensor or a list of columns. ``form`` chooses the dtype, and whether x
+    becomes one input called "X", or one input for each column. None in a shape is any
+    length.
     """
     sample_shape: list[int | None]
     if isinstance(x, list):
@@ -217,6 +223,7 @@ def _check_operand_types(onnx: ModuleType, model: Proto) -> None:
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")
     onnx.shape_inference.infer_shapes(trial, check_type=True, strict_mode=True)
-    # onnxruntime lacks some types that ONNX allows. With check=False, it may be absent.
+    # onnxruntime lacks some types that ONNX allows, and then raises as it loads the
+    # model. It need not be installed for to_onnx(check=False).
     if find_spec("onnxruntime"):
         _runtime.start_session(trial)

@@ -57,14 +57,22 @@ class PositionalInputs(dict[Hashable, Value]):
 def pack_inputs(
     container: str | None, inputs: dict[Hashable, Value]
 ) -> dict[Hashable, Value]:
-    """Return the inputs that this kind of ``container`` holds, marked if positional."""
+    """Return ``inputs``, as ``PositionalInputs`` if their keys are only positions.
+
+    ``container`` names what the user passed them in, such as "tuple" or "dict". The
+    keys of a "dict" are names, even if they are 0, 1, 2 and so on.
+    """
     if container != "dict" and list(inputs) == list(range(len(inputs))):
         return PositionalInputs(inputs)
     return inputs
 
 
 def pack_like(x: Data, results: dict[Hashable, Value]) -> dict[Hashable, Value]:
-    """Return the results for several inputs x, numbered anew if x is positional."""
+    """Return a step's ``results`` for several inputs x, keyed in the same way as x.
+
+    If x stands for a tuple, they are renumbered from 0, since an input may have been
+    dropped: the keys 0 and 2 become 0 and 1.
+    """
     if isinstance(x, PositionalInputs):
         return PositionalInputs(enumerate(results.values()))
     return results
@@ -115,6 +123,11 @@ class Graph:
     def __init__(
         self, inputs: Sequence[Tensor], example_lengths: Mapping[str, int]
     ) -> None:
+        """Start a graph that has these ``inputs``, and no nodes yet.
+
+        An axis of an input may have a name in place of a length. ``example_lengths``
+        has the length of each such axis in the example X.
+        """
         self.onnx = require("onnx", extra="onnx", needed_by="to_onnx")
         self._inputs = inputs
         self._example_lengths = example_lengths
@@ -122,13 +135,15 @@ class Graph:
         self._nodes: list[Proto] = []
         self._constants: list[Proto] = []
         self._functions: list[Proto] = []
+        # ONNX's standard domain of operators has the empty name.
         self._opsets = {"": OPSETS[""]}
 
     def fix_length(self, tensor: Tensor, axis: int) -> int | None:
-        """Return the length of a tensor's axis; None if it is unknown.
+        """Return the length of a tensor's axis, and make the graph require that length.
 
-        A named axis has its length in the example X. Since the caller will rely on
-        that, the finished graph's input then accepts no other length on that axis.
+        A shape holds lengths, None for an unknown length, and names for the input axes
+        that take any length. The first two are returned as they are. For a name, the
+        result is the length in the example X, and the finished graph accepts no other.
         """
         length_or_name = tensor.shape[axis]
         if not isinstance(length_or_name, str):

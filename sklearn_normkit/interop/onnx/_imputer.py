@@ -39,7 +39,10 @@ def impute(graph: Graph, step: steps.Impute, x: Value) -> Value:
 def _fill_text(
     graph: Graph, step: steps.Impute, x: Tensor, fills: np.ndarray
 ) -> tuple[Tensor, str]:
-    """Return the filled text, and the name of the flags for what was missing."""
+    """Return the text x with ``fills`` in place of the imputer's missing value.
+
+    The second result names the graph's boolean tensor that is True at those entries.
+    """
     # Opset 18 cannot compare text, but it can look text up.
     matches = graph.op(
         "LabelEncoder",
@@ -49,6 +52,7 @@ def _fill_text(
         values_int64s=[1],
         default_int64=0,
     )
+    # Traced overloads ==, so this adds an Equal node to the graph.
     is_missing = (Traced(graph, matches, np.int64) == 1).name
     filled = graph.op("Where", is_missing, fills.astype(str).astype(TEXT), x.name)
     return x._replace(name=filled), is_missing
@@ -57,12 +61,18 @@ def _fill_text(
 def _fill_numbers(
     graph: Graph, step: steps.Impute, x: Tensor, fills: np.ndarray
 ) -> tuple[Tensor, str]:
-    """Return the filled numbers, and the name of the flags for what was missing."""
+    """Return the numbers x with ``fills`` in place of the imputer's missing value.
+
+    The second result names the graph's boolean tensor that is True at those entries.
+    """
+    # NumPy operations on this float64 value add nodes to the graph.
     values = trace(graph, x)
     dtype = x.dtype if x.dtype.kind == "f" else np.dtype(np.float64)
+    # numeric_marker is the number that means "missing", or None if NaN does.
     if step.numeric_marker is None:
         is_missing = np.isnan(values).name
     else:
+        # As in NumPy, a Python number is rounded to the data's dtype to compare it.
         marker_dtype = dtype if step.rounds_marker else np.float64
         is_missing = (values == np.array(step.numeric_marker, marker_dtype)).name
     filled = graph.op("Where", is_missing, fills.astype(np.float64), values.name)

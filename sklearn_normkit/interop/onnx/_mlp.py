@@ -21,6 +21,7 @@ _ACTIVATIONS = {
 
 def predict(graph: Graph, step: steps.Network, x: Tensor) -> Outputs:
     """Return the outputs of a classifier or a regressor, by name."""
+    # The graph must accept only the number of features that the weights have.
     graph.fix_length(x, 1)
     dtype = np.result_type(x.dtype, step.layers[0].weights)
     values = graph.cast(x, dtype).name
@@ -59,8 +60,11 @@ def _classify_by_threshold(
 def _look_up_labels(
     graph: Graph, classes: np.ndarray, index: str, scores: Tensor
 ) -> Tensor:
-    """Return the class at each sample's index."""
-    # With a single class, a score on either side means that class.
+    """Return ``classes[index]``, where ``index`` names a tensor of the graph.
+
+    ``scores`` gives only the number of samples.
+    """
+    # After a fit on a single class, the index may still be 1, so repeat the class.
     classes = np.resize(classes, max(len(classes), 2))
     if classes.dtype.kind in "OUS":
         classes = classes.astype(str).astype(object)

@@ -64,10 +64,12 @@ class NestedConverter:
 
     @property
     def conversion_options(self) -> dict[str, object]:
-        """The arguments that make ``convert_sklearn`` leave two of its classes to us.
+        """The arguments that make ``convert_sklearn`` leave two classes to us.
 
-        Its own imputer would round to float32, and its ``FunctionTransformer`` takes no
-        function. These classes are not ours to register.
+        skl2onnx would round a ``SimpleImputer`` to float32, and refuses a
+        ``FunctionTransformer`` with a function. Registering our converter for
+        scikit-learn's classes would affect all users of skl2onnx, so it is passed with
+        each call instead.
         """
         classes = (SimpleImputer, FunctionTransformer)
         return {
@@ -76,7 +78,11 @@ class NestedConverter:
         }
 
     def set_output_type(self, operator: Skl2onnxObject) -> None:
-        """Tell skl2onnx the dtype and shape of the result of the operator's step."""
+        """Tell skl2onnx the dtype and shape of an estimator's result.
+
+        ``operator`` is skl2onnx's record of the estimator. Its graph is built here only
+        to learn the two.
+        """
         _, result = self._build_graph(operator)
         shape = [None, *result.shape[1:]]
         output_type = make_tensor_type(self._skl2onnx, result.dtype, shape)
@@ -109,8 +115,9 @@ class NestedConverter:
         }
 
     def _register_classes(self) -> None:
-        """Make our estimators and their subclasses known to skl2onnx, for good."""
-        # Its ensembles look a member's class up in this table, and in no argument.
+        """Register our estimators and their subclasses with skl2onnx, globally."""
+        # skl2onnx converts an ensemble by looking each member's class up in this global
+        # table, so converters that are passed as arguments would not be found.
         supported_operators = import_module("skl2onnx._supported_operators")
         alias_by_class = supported_operators.sklearn_operator_name_map
         for cls in _iter_class_and_subclasses(Estimator, MLPRegressor):
@@ -118,15 +125,19 @@ class NestedConverter:
                 self._skl2onnx.update_registered_converter(
                     cls, _ALIAS, self.set_output_type, self.add_nodes
                 )
-        # An ensemble passes options to a classifier, which only skl2onnx's own
-        # converter takes. That one serves any subclass that predicts as its base does.
+        # An ensemble passes options to a classifier, which our converter does not take.
+        # So our MLPClassifier uses skl2onnx's converter for scikit-learn's class, as
+        # does any subclass that has not changed how it predicts.
         for cls in _iter_class_and_subclasses(MLPClassifier):
             if not overrides(cls, "predict", "predict_proba"):
                 mlp_alias = alias_by_class[neural_network.MLPClassifier]
                 alias_by_class.setdefault(cls, mlp_alias)
 
     def _build_graph(self, operator: Skl2onnxObject) -> tuple[Graph, Tensor]:
-        """Return a new graph of only the operator's step, and that step's result."""
+        """Return a new graph of one estimator alone, and the tensor of its result.
+
+        ``operator`` is skl2onnx's record of that estimator and of its inputs.
+        """
         estimator = operator.raw_operator
         inputs = _read_inputs(operator)
         graph = Graph(inputs, example_lengths={})
@@ -144,7 +155,8 @@ class NestedConverter:
         if is_regressor(estimator) and len(result.shape) == 1:
             # In skl2onnx, a regressor with one target gives a column.
             result = graph.reshape_samples(result, (1,))
-        # A fitted ColumnTransformer has such a step for "passthrough".
+        # A fitted ColumnTransformer stores "passthrough" as a FunctionTransformer
+        # without a function, whose columns must keep their dtype.
         is_identity = isinstance(estimator, FunctionTransformer) and not estimator.func
         if result.dtype == TEXT or is_identity:
             return graph, result

@@ -22,7 +22,11 @@ _INT64 = np.iinfo(np.int64)
 
 
 def scale(graph: Graph, step: steps.ScaleByKey, x: Data, *, is_inverse: bool) -> Data:
-    """Return x with all but its key scaled by each sample's group, or unscaled."""
+    """Add the nodes of a ``PerGroup``, or of its inverse, and return the result.
+
+    x is a table or a dict of inputs. One column or input holds each sample's group key,
+    and the others are scaled by the statistics of that group.
+    """
     groups = find_groups(graph, step, step.lookup, x)
     if not isinstance(x, dict):
         return _scale_table(graph, step, x, groups, is_inverse)
@@ -40,16 +44,22 @@ def scale(graph: Graph, step: steps.ScaleByKey, x: Data, *, is_inverse: bool) ->
 def _scale_table(
     graph: Graph, step: steps.ScaleByKey, x: Value, groups: str, is_inverse: bool
 ) -> Value:
-    """Scale the other columns of a table, and put its key column back among them."""
+    """Scale the columns of a table other than its column of group keys.
+
+    ``groups`` names the graph's tensor of each sample's group number. The key column
+    keeps its position, unless the step drops it.
+    """
     key_column = step.key_column
     others = step.other_columns
     values = graph.as_tensor(graph.take(x, others))
+    # ``parts`` has a scaler for each input, and that of a single table under None.
     scaled = _scaler.scale(
         graph, step.parts[None], values, is_inverse=is_inverse, groups=groups
     )
     if step.drops_key:
         return scaled
     keys = graph.as_tensor(graph.take(x, [key_column]))
+    # Keys from one numeric tensor go back into one, whose dtype must not round them.
     if keys.dtype != TEXT and not isinstance(x, list):
         _check_holds_keys(step, step.lookup, scaled.dtype)
         keys = graph.cast(keys, scaled.dtype)
@@ -104,6 +114,11 @@ def _check_holds_keys(
 
 
 def _look_up_text(graph: Graph, lookup: steps.KeyLookup, keys: Tensor) -> str:
+    """Return the name of an int64 tensor that holds the group of each text key.
+
+    Spellings of a missing value, such as "nan", get the group of missing keys, unless
+    they are fitted keys themselves.
+    """
     group_of = dict.fromkeys(_MISSING_TEXT, lookup.missing_group)
     for group, key in enumerate(lookup.keys):
         if isinstance(key, str):
@@ -119,19 +134,25 @@ def _look_up_text(graph: Graph, lookup: steps.KeyLookup, keys: Tensor) -> str:
 
 
 def _look_up_numbers(graph: Graph, lookup: steps.KeyLookup, keys: Tensor) -> str:
-    """Return the group of each float64 or int64 key, found by a binary search."""
+    """Return the name of a tensor that holds the group of each float64 or int64 key.
+
+    ONNX has no searchsorted, so a binary search of the fitted keys is written out as
+    nodes. A key that is not found gets ``lookup.unseen_group``.
+    """
     group_of = {
         key: group
         for group, key in enumerate(lookup.keys)
         if _can_equal(key, keys.dtype)
     }
     if not group_of:
+        # The search needs an entry. With this dummy, every key counts as unseen.
         group_of = {0: lookup.unseen_group}
     fitted = np.array(list(group_of), keys.dtype)  # The fitted keys are sorted.
     fitted_name = graph.add_constant(fitted)
     last = np.int64(len(fitted) - 1)
 
-    # Each round moves on by half as far as the last, unless that passes the key.
+    # Each position starts at 0, and tries jumps of ..., 4, 2, 1, capped at the last
+    # index. It takes a jump unless the fitted key there exceeds the sample's key.
     position = graph.op("Expand", np.int64(0), graph.op("Shape", keys.name))
     for exponent in reversed(range(int(last).bit_length())):
         further = graph.op("Add", position, np.int64(2**exponent))
@@ -147,7 +168,7 @@ def _look_up_numbers(graph: Graph, lookup: steps.KeyLookup, keys: Tensor) -> str
 
 
 def _can_equal(key: Hashable, dtype: np.dtype) -> bool:
-    """Whether some float64 or int64, whichever ``dtype`` is, equals a fitted key."""
+    """Whether any value of ``dtype``, float64 or int64, could equal this fitted key."""
     if not isinstance(key, int | float):
         return False
     return dtype.kind == "f" or (_INT64.min <= key <= _INT64.max and key == int(key))

@@ -54,7 +54,12 @@ class GraphReductions:
 
 
 def scale(graph: Graph, step: steps.ScaleEachSample, x: Tensor) -> Tensor:
-    """Return x with each channel of each sample scaled by its own statistics."""
+    """Add the nodes of a ``PerSample``, which scales each sample by its own statistics.
+
+    x goes through the elementwise functions ``before``, each channel's (x - center) /
+    divisor, a fixed map onto the output range, and the functions ``after``. NumPy calls
+    on the result of ``trace`` add nodes to the graph.
+    """
     scaling = step.scaling
     channel_axes = _find_channel_axes(step, x)
     _scaler.fix_channels(graph, x, channel_axes, step.width)
@@ -74,8 +79,12 @@ def revert(
     reference: Tensor,
     channels: list[int] | None,
 ) -> Tensor:
-    """Return y in the units of the same samples of the reference. ``channels`` are
-    those of the reference that y holds; None is all."""
+    """Add the nodes of ``PerSample.revert``, and return y in the original units.
+
+    Each sample of y is unscaled by the statistics of the same sample of ``reference``.
+    ``channels`` lists the channels of the reference that y holds; None is all.
+    """
+    # Each field of this named tuple of statistics has the shape (samples, channels, 1).
     sample_map = _fit_map(graph, step, reference)
     if channels is not None and step.scaling.channel_axis is not None:
         fields = [
@@ -83,13 +92,14 @@ def revert(
         ]
         sample_map = SampleMap(*fields)
     if len(y.shape) > 2:
+        # Only the number of axes matters here, so the shape is a dummy.
         channel_axes = Axes.from_shape(
             (1,) * len(y.shape), step.scaling.channel_axis
         ).kept_axes
         sample_map = _align(graph, sample_map, y, channel_axes)
     else:
-        # The shape (samples, channels) broadcasts to columns of channels, and with one
-        # channel also to columns of time steps.
+        # A 2-D y is (samples, channels), or (samples, time steps) of one channel.
+        # Statistics of the shape (samples, channels) broadcast to either.
         fields = [field.apply_operator("Squeeze", [2]) for field in sample_map]
         sample_map = SampleMap(*fields)
 
@@ -107,16 +117,22 @@ def _apply_maps(maps: Sequence[ElementwiseMap], values: Array) -> Array:
 
 
 def _find_channel_axes(step: steps.ScaleEachSample, x: Tensor) -> tuple[int, ...]:
-    """Return the channel axes of x. A table has one series in each row, and so none."""
+    """Return the channel axes of x. A 2-D x is (samples, time steps), and has none."""
     channel_axis = step.scaling.channel_axis
     if len(x.shape) == 2:
+        # This raises if x might instead be a single sample of several channels.
         check_series(channel_axis, step.fitted_ndim, "X")
         return ()
+    # Only the number of axes matters here, so the shape is a dummy.
     return Axes.from_shape((1,) * len(x.shape), channel_axis).kept_axes
 
 
 def _fit_map(graph: Graph, step: steps.ScaleEachSample, x: Tensor) -> SampleMap:
-    """Return the map of each series, in the shape (samples, channels, 1)."""
+    """Add the nodes that find the center and divisor of each channel of each sample.
+
+    Padding, NaN and the time steps outside ``step.window`` do not count. Each field of
+    the result has the shape (samples, channels, 1).
+    """
     channel_axes = _find_channel_axes(step, x)
     other_axes = [axis for axis in range(1, len(x.shape)) if axis not in channel_axes]
     values = trace(graph, x)
@@ -126,6 +142,7 @@ def _fit_map(graph: Graph, step: steps.ScaleEachSample, x: Tensor) -> SampleMap:
     if step.window is not None:
         values = _cut_window(values, step.window, other_axes[-1])
 
+    # Reshape to (samples, channels, all other axes), by the lengths at run time.
     lengths = [
         _product_of_lengths(graph, values.name, axes)
         for axes in ([0], channel_axes, other_axes)
@@ -139,7 +156,11 @@ def _fit_map(graph: Graph, step: steps.ScaleEachSample, x: Tensor) -> SampleMap:
 def _product_of_lengths(
     graph: Graph, name: str, axes: Sequence[int]
 ) -> str | list[int]:
-    """Return the number of entries along some axes of a value, as an operand."""
+    """Return the product of the lengths of some ``axes`` of the tensor ``name``.
+
+    The result is an operand for ``graph.op``: the name of a one-element tensor that is
+    computed at run time, or the constant [1] if there are no axes.
+    """
     if not axes:
         return [1]
     lengths = graph.op("Gather", graph.op("Shape", name), list(axes))
@@ -149,7 +170,11 @@ def _product_of_lengths(
 def _align(
     graph: Graph, sample_map: SampleMap, x: Tensor, channel_axes: tuple[int, ...]
 ) -> SampleMap:
-    """Return a map of the shape (samples, channels, 1) so that it broadcasts to x."""
+    """Reshape each array of per-sample statistics so that it broadcasts to x.
+
+    The fields of ``sample_map`` have the shape (samples, channels, 1). For an x of
+    (samples, time, channels), for example, they become (samples, 1, channels).
+    """
     leading_axes = [0, *channel_axes]
     other_axes = [axis for axis in range(len(x.shape)) if axis not in leading_axes]
     lengths = graph.op("Gather", graph.op("Shape", x.name), leading_axes)
@@ -163,7 +188,9 @@ def _align(
 
 
 def _cut_window(values: Traced, window: slice, axis: int) -> Traced:
+    """Return ``values`` sliced by ``window`` along ``axis``."""
     step = int(window.step or 1)
+    # ONNX's Slice has no open ends, but clamps an index that is out of range.
     start, stop = (0, _BEYOND_ANY_INDEX) if step > 0 else (-1, -_BEYOND_ANY_INDEX)
     if window.start is not None:
         start = window.start

@@ -32,7 +32,8 @@ def start_session(graph: Proto) -> Session:
     """Return an onnxruntime session that runs an ONNX model on one CPU thread."""
     onnxruntime = require("onnxruntime", extra="onnx", needed_by="Checking a graph")
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = _LOG_ONLY_FATAL_ERRORS  # Other errors are raised too.
+    # Errors reach the caller as exceptions, so logging them would only repeat them.
+    options.log_severity_level = _LOG_ONLY_FATAL_ERRORS
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(
         graph.SerializeToString(), options, providers=["CPUExecutionProvider"]
@@ -47,8 +48,8 @@ def check_graph_outputs(
 ) -> None:
     """Run a graph on ``feeds``, and raise if it fails or differs from ``expected``.
 
-    Those hold the inputs and the model's own results, by their names in the graph.
-    ``title`` names the model in errors.
+    ``feeds`` holds the inputs, and ``expected`` the model's own results, each by its
+    name in the graph. ``title`` names the model in errors.
     """
     try:
         outputs = _run_in_batches(start_session(graph), feeds, list(expected))
@@ -58,7 +59,7 @@ def check_graph_outputs(
         raise cannot_export(
             title, f"onnxruntime cannot run its graph on X: {error}"
         ) from error
-    # Asked for no output, onnxruntime gives all of them, so the counts may differ.
+    # If ``expected`` is empty, onnxruntime returns all outputs, hence strict=False.
     for name, actual in zip(expected, outputs, strict=False):
         _check_output(title, name, actual, expected[name])
 
@@ -162,7 +163,10 @@ def _find_differences(
 
 
 def _compute_tolerance(expected: np.ndarray) -> np.ndarray:
-    """Return how far rounding may move each entry of a table of expected results."""
+    """Return how far rounding may move each entry of a table of expected results.
+
+    That is a small fraction of its column's scale, plus a few roundings of the entry.
+    """
     float_dtype = expected.dtype if expected.dtype.kind == "f" else np.float64
     epsilon = float(np.finfo(float_dtype).eps)
     expected = expected.astype(np.float64)
@@ -170,10 +174,12 @@ def _compute_tolerance(expected: np.ndarray) -> np.ndarray:
     column_magnitude = np.abs(finite).max(axis=0)
     column_range = np.ptp(finite, axis=0)
 
-    # A large offset must not hide an error, so a column's range caps its scale.
+    # The scale is the column's magnitude, capped at a multiple of its range. Otherwise
+    # values from 1e9 to 1e9 + 1 would tolerate errors far larger than their range.
     capped = np.minimum(column_magnitude, _MAX_SCALE_IN_RANGES * column_range)
     scale = np.where(column_range > 0, capped, column_magnitude)
-    # A column of nearly zeros must not magnify an error, so the scale has a floor.
+    # A column of nearly zeros would tolerate no rounding at all. So the scale is at
+    # least 1, or the whole table's magnitude if that is smaller.
     scale = np.maximum(scale, min(column_magnitude.max(), 1.0))
     rounding_error = _N_ROUNDINGS * epsilon * np.abs(finite)
     return np.asarray(_RELATIVE_TOLERANCE * scale + rounding_error)

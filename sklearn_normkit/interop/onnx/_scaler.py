@@ -24,12 +24,19 @@ def scale(
     is_inverse: bool = False,
     groups: str | None = None,
 ) -> Tensor:
-    """Return x after the step or its inverse. A step of groups also gets the name of
-    the value that holds each sample's group."""
+    """Add the nodes of a fitted scaler, or of its inverse, and return the result.
+
+    x goes through the elementwise functions ``before``, an affine map for each channel,
+    and the functions ``after``. For a ``PerGroup``, ``groups`` names the graph's tensor
+    of each sample's group number.
+    """
     scaling = step.inverse if is_inverse else step.scaling
     ndim = len(x.shape)
+    # Only the number of axes matters here, so the shape is a dummy.
     channel_axes = Axes.from_shape((1,) * ndim, scaling.channel_axis).kept_axes
     fix_channels(graph, x, channel_axes, step.schema.width)
+    # Each row of the table is one coefficient, such as the center, shaped to broadcast
+    # to x. Groups lie on axis 0, where RowsByGroup picks each sample's own.
     table_axes = channel_axes if groups is None else (0, *channel_axes)
     table = align_rows(scaling.affine.table, step.table_shape, table_axes, ndim)
     rows: Array = table if groups is None else RowsByGroup(graph, table, groups)
@@ -37,11 +44,13 @@ def scale(
     def apply_maps(maps: Sequence[ElementwiseMap], values: Array) -> Array:
         for elementwise_map in maps:
             parameters = elementwise_map.parameters
+            # Parameters that differ by channel must broadcast to x too.
             if not elementwise_map.is_shared:
                 parameters = align_rows(parameters, step.table_shape, table_axes, ndim)
             values = elementwise_map.apply(np, values, *parameters)
         return values
 
+    # NumPy calls on the result of ``trace`` add nodes to the graph.
     mapped = apply_maps(scaling.before, trace(graph, x))
     mapped = apply_affine(mapped, scaling.affine, rows)
     mapped = apply_maps(scaling.after, mapped)
@@ -52,7 +61,11 @@ def scale(
 def apply_map(
     graph: Graph, step: steps.ApplyMap, x: Tensor, *, is_inverse: bool
 ) -> Tensor:
-    """Return x after one function or its inverse, in the dtype that NumPy gives."""
+    """Add the nodes of a ``FunctionTransformer``, or of its inverse; return the result.
+
+    The graph computes in float64. A float x then gets its own dtype back, unless a
+    float64 constant in the function would make NumPy widen it too.
+    """
     elementwise_map = step.map.inverted() if is_inverse else step.map
     mapped = elementwise_map.apply(np, trace(graph, x))
     keeps_dtype = x.dtype.kind == "f" and not elementwise_map.gives_float64
@@ -63,10 +76,14 @@ def apply_map(
 def fix_channels(
     graph: Graph, x: Tensor, channel_axes: tuple[int, ...], fitted_width: int | None
 ) -> None:
-    """Fix the lengths of the axes that the fit has fixed, in the graph's input."""
+    """Make the graph accept only the example's lengths on the channel axes of x.
+
+    Nothing is fixed if ``fitted_width``, the number of fitted channels, is None.
+    """
     if fitted_width is None:
         return
-    if not channel_axes and len(x.shape) == 2:  # A table has a width even if pooled.
+    # With channel_axis=None, 2-D data must still have the fitted number of columns.
+    if not channel_axes and len(x.shape) == 2:
         channel_axes = (1,)
     for axis in channel_axes:
         graph.fix_length(x, axis)
@@ -75,8 +92,12 @@ def fix_channels(
 def align_rows(
     table: np.ndarray, row_shape: Shape, axes: tuple[int, ...], ndim: int
 ) -> np.ndarray:
-    """Return a table whose rows broadcast to an array of ``ndim`` axes. Each row holds
-    the numbers of an array of ``row_shape``, which lies along those ``axes``."""
+    """Reshape each row of ``table`` so that it broadcasts to an array of ``ndim`` axes.
+
+    A row is read in ``row_shape``, whose axes go to the positions ``axes``. With
+    ``row_shape=(3,)``, ``axes=(1,)`` and ``ndim=3``, a table of shape (8, 3) becomes
+    (8, 1, 3, 1).
+    """
     padded_shape = (*row_shape, *[1] * (ndim - len(row_shape)))
     table = table.reshape(len(table), *padded_shape)
     return np.moveaxis(table, range(1, len(axes) + 1), [axis + 1 for axis in axes])
@@ -97,7 +118,11 @@ class RowsByGroup:
 
 
 def apply_affine(values: Array, affine: Affine, rows: Array) -> Array:
-    """Return the values mapped and clipped. ``rows`` is the map's aligned table."""
+    """Return the values after an affine map, clipped to its bounds if it clips.
+
+    ``rows`` is ``affine.table``, with each row of coefficients shaped to broadcast to
+    the values. ``needed_steps`` leaves out the rows that only add 0 or multiply by 1.
+    """
     mapped = map_values(np, values, rows, needed_steps(affine.table, affine.plain))
     if not affine.clip:
         return mapped
@@ -109,8 +134,13 @@ def apply_affine(values: Array, affine: Affine, rows: Array) -> Array:
 def fill_and_cast(
     step: steps.Step, scaling: Scaling, x: Tensor, mapped: Array, padding: Array | None
 ) -> Tensor:
-    """Return the mapped values of x, filled where x is absent, in their final dtype."""
+    """Return ``mapped``, the scaled x, with absent entries filled, in its final dtype.
+
+    An entry is absent where x is NaN, or where the flags ``padding`` are True. NumPy
+    calls on ``mapped`` add nodes to its graph.
+    """
     graph = mapped.graph
+    # This gives the result's dtype and fill values. It needs only the dtype of x.
     output = scaling.output(np.empty(0, x.dtype))
     if output.dtype not in ("float16", "float32", "float64"):
         reason = f"its result would have the dtype {output.dtype}."
@@ -128,7 +158,11 @@ def fill_and_cast(
 def find_padding(
     graph: Graph, x: Tensor, scaling: Scaling, channel_axes: tuple[int, ...]
 ) -> Array | None:
-    """Return True where every channel holds ``mask_value``; None if none can."""
+    """Return flags that are True where every channel of x holds ``mask_value``.
+
+    The flags broadcast to x. Return None if there is no ``mask_value``, or if the dtype
+    of x cannot hold it.
+    """
     if scaling.mask_value is None:
         return None
     padding = cast_mask_value(scaling.mask_value, np.empty(0, x.dtype))
@@ -144,4 +178,5 @@ def find_padding(
     is_equal = Traced(graph, name, np.bool_)
     if not channel_axes:
         return is_equal
+    # This is all() over the channels: the minimum of the flags, taken as 0 and 1.
     return is_equal.apply_operator("ReduceMin", channel_axes) == 1

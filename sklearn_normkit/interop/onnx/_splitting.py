@@ -25,7 +25,12 @@ Emit = Callable[[Graph, steps.Step, Data], Data]
 def split_channels(
     graph: Graph, step: steps.SplitChannels, x: Value, emit: Emit, *, is_inverse: bool
 ) -> Value:
-    """Run each branch on its channels, and put the results in their places."""
+    """Add the nodes of a ``MultiInputHybrid`` on one array, or of its inverse.
+
+    Each branch takes its ``channels`` of x, and its results go to its ``places`` in the
+    output. The inverse reads those places, and gives back the channels in ``restored``:
+    those that the branch did not drop. ``emit`` adds the nodes of a branch's step.
+    """
     axis = 1 if isinstance(x, list) else step.channel_axis % len(x.shape)
     results: list[Value] = []
     places: list[int] = []
@@ -34,7 +39,8 @@ def split_channels(
         targets = branch.restored if is_inverse else branch.places
         part = graph.take(x, sources, axis)
         result = require_one_input(emit(graph, branch.step, part))
-        if isinstance(result, Tensor):  # skl2onnx may not have known its lengths.
+        # skl2onnx may leave the result's shape unknown, so it is worked out here.
+        if isinstance(result, Tensor):
             shape = list((part[0] if isinstance(part, list) else part).shape)
             shape[axis] = len(targets)
             result = result._replace(shape=tuple(shape))
@@ -54,11 +60,15 @@ def split_inputs(
     *,
     is_inverse: bool,
 ) -> Data:
-    """Run each input through its own step. A 1-D input is a table of one column."""
+    """Add the nodes that run each of several inputs through its own step.
+
+    ``emit`` adds the nodes of one step. A 1-D input goes through its step as a column.
+    """
     members = step.steps
     dropped = [name for name in step.inputs if name not in members]
     if is_inverse and dropped and isinstance(x, PositionalInputs):
-        # The inputs have closed the gaps that the dropped ones left.
+        # x is the tuple that transform gave, without the dropped inputs. If input 1 of
+        # three was dropped, the steps for 0 and 2 now get the positions 0 and 1.
         members = dict(enumerate(members.values()))
         dropped = []
     results = {name: value for name, value in x.items() if name not in dropped}
@@ -76,10 +86,11 @@ def split_inputs(
 
 
 def concatenate(graph: Graph, step: steps.Concatenate, x: Value, emit: Emit) -> Value:
-    """Run each branch on its columns, and put the results side by side.
+    """Add the nodes of a ``FeatureUnion`` or a ``ColumnTransformer``.
 
-    skl2onnx could do this, but here each branch keeps its own precision, and named
-    columns are found in a single tensor too.
+    Each branch runs on its columns, through ``emit``, and the results go side by side.
+    Unlike skl2onnx's converter, this keeps each branch's precision, and finds columns
+    that were chosen by name even if x is a single tensor.
     """
     results = []
     for branch in step.branches:
@@ -92,14 +103,20 @@ def concatenate(graph: Graph, step: steps.Concatenate, x: Value, emit: Emit) -> 
 
 
 def _multiply(graph: Graph, table: Tensor, weight: float) -> Tensor:
+    """Return a 2-D tensor times ``weight``, in the dtype that NumPy would give."""
     table = graph.cast(table, np.result_type(table.dtype, weight))
-    # onnxruntime would drop a single factor that is nearly 1, but not a row of them.
+    # onnxruntime optimizes away a Mul by one number that is nearly 1, so the weight is
+    # repeated for each column. With an unknown width, a single factor has to do.
     factors = np.full(graph.fix_length(table, 1) or 1, weight, table.dtype)
     return table._replace(name=graph.op("Mul", table.name, factors))
 
 
 def run_as_table(graph: Graph, step: steps.AsTable, x: Data, emit: Emit) -> Data:
-    """Run the inner step on x as (positions, channels), and restore the axes of x."""
+    """Run the inner step on x reshaped to 2-D, and give the result the axes of x.
+
+    (samples, channels, time), for example, becomes (samples * time, channels). The step
+    may change the number of channels. ``emit`` adds its nodes.
+    """
     if not isinstance(x, Tensor) or not step.needs_table(len(x.shape)):
         return emit(graph, step.step, x)
     ndim = len(x.shape)
@@ -122,10 +139,12 @@ def run_as_table(graph: Graph, step: steps.AsTable, x: Data, emit: Emit) -> Data
 
 def flatten(graph: Graph, step: steps.Reshape, x: Data) -> Tensor:
     """Lay each sample out as one row, with several inputs side by side."""
+    # step.shapes has the shape of a single array under the name None.
     inputs: dict[Hashable, Value] = x if isinstance(x, dict) else {None: x}
     tables: Table = []
     for name, sample_shape in step.shapes.items():
         values = graph.as_tensor(inputs[name])
+        # The graph must accept only samples of the fitted shape.
         for axis in range(1, len(values.shape)):
             graph.fix_length(values, axis)
         tables.append(graph.reshape_samples(values, (math.prod(sample_shape),)))
@@ -133,7 +152,11 @@ def flatten(graph: Graph, step: steps.Reshape, x: Data) -> Tensor:
 
 
 def unflatten(graph: Graph, step: steps.Reshape, table: Tensor) -> Data:
-    """Undo ``flatten``."""
+    """Undo a ``Flatten``: give each row of ``table`` the fitted shape of a sample.
+
+    After a fit on several inputs, the columns are split among them, into a dict.
+    """
+    # The fit was on a single array, whose shape is stored under the name None.
     if step.container is None:
         return graph.reshape_samples(table, step.shapes[None])
     sizes = [math.prod(sample_shape) for sample_shape in step.shapes.values()]

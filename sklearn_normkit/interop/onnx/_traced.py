@@ -37,6 +37,7 @@ _LOGIC = {"logical_and": "And", "logical_or": "Or", "logical_not": "Not"}
 
 
 def _log1p(x: Array) -> Array:
+    """Compute log(1 + x), accurately near 0, from operators that ONNX has."""
     # The quotient makes up for what rounding took from 1 + x (Goldberg, 1991).
     rounded = 1.0 + x
     corrected = np.log(rounded) * (x / (rounded - 1.0))
@@ -44,25 +45,33 @@ def _log1p(x: Array) -> Array:
 
 
 def _expm1(x: Array) -> Array:
-    # Near 0, the quotient makes up for the rounding of the exponential, as in _log1p.
+    """Compute exp(x) - 1, accurately near 0, from operators that ONNX has."""
+    # Near 0, rounded - 1 is accurate for the argument log(rounded), and not for x. The
+    # factor x / log(rounded) corrects for that.
     rounded = np.exp(x)
     corrected = np.where(rounded == 1, x, (rounded - 1.0) * (x / np.log(rounded)))
     return np.where(abs(x) < 1, corrected, rounded - 1.0)
 
 
 def _asinh(x: Array) -> Array:
+    """Compute asinh(x) = log(x + sqrt(x**2 + 1)) from operators that ONNX has."""
     size = abs(x)
+    # This is the same formula, rearranged for log1p so that it is accurate near 0.
     moderate = _log1p(size + size * size / (1.0 + np.sqrt(1.0 + size * size)))
-    # Here 1 is lost beside the square, which could also overflow.
+    # Beyond 2**28, x**2 + 1 rounds to x**2, which leaves log(2 * x). That form has no
+    # square to overflow.
     large = np.log(size) + math.log(2)
     return np.sign(x) * np.where(size > 2.0**28, large, moderate)
 
 
 def _sinh(x: Array) -> Array:
+    """Compute sinh(x) = (exp(x) - exp(-x)) / 2 from operators that ONNX has."""
     size = abs(x)
+    # This is the same formula in terms of exp(x) - 1, so that it is accurate near 0.
     growth = _expm1(size)
     moderate = (growth + growth / (growth + 1.0)) * 0.5
-    # In two halves, the exponential overflows no sooner than the result.
+    # For a size beyond 40, exp(-size) is negligible. exp(size) / 2 is taken as half *
+    # 0.5 * half, since exp(size) itself would overflow sooner than the result.
     half = np.exp(size * 0.5)
     return np.sign(x) * np.where(size > 40, half * 0.5 * half, moderate)
 
@@ -88,6 +97,11 @@ class Traced(SymbolicArray):
         self.dtype: np.dtype = np.dtype(dtype)
 
     def record(self, function: str, operands: Sequence[Array]) -> Array:
+        """Add the nodes of an elementwise function, such as "add"; return its result.
+
+        Numbers are computed in float64. ``_COMPOSED`` has the functions that are built
+        from others, and the other tables give each function's ONNX operator.
+        """
         graph = self.graph
         if function in _COMPOSED:
             return _COMPOSED[function](*operands)
@@ -106,7 +120,10 @@ class Traced(SymbolicArray):
         return Traced(graph, graph.op(_ARITHMETIC[function], *numbers))
 
     def as_operand(self, value: Array, dtype: type = np.float64) -> str | np.ndarray:
-        """Return a traced value's name after a cast, or any other as a constant."""
+        """Return ``value`` in ``dtype``, as an operand for ``graph.op``.
+
+        That is a name for a value of the graph, and a NumPy array for a constant.
+        """
         if isinstance(value, Traced):
             return self.graph.cast(Tensor(value.name, value.dtype, ()), dtype).name
         return np.asarray(value, dtype)
@@ -114,17 +131,22 @@ class Traced(SymbolicArray):
     def apply_operator(
         self, kind: str, *others: object, **attributes: object
     ) -> "Traced":
-        """Add a node that is not elementwise, with this value as its first operand."""
+        """Add the ONNX operator ``kind``, and return its result, which is float64.
+
+        The operands are this value, cast to float64, and then the ``others``.
+        """
         name = self.graph.op(kind, self.as_operand(self), *others, **attributes)
         return Traced(self.graph, name)
 
     def _multiply_or_divide(
         self, kind: str, left: str | np.ndarray, right: str | np.ndarray
     ) -> "Traced":
-        """Add a Mul or a Div that onnxruntime will not take for idle.
+        """Add a "Mul" or a "Div" node that onnxruntime will not optimize away.
 
-        It drops a single factor that is 1 in float32, such as 1 + 1e-9. Such a factor
-        is therefore applied in two exact steps, as a half and as twice itself.
+        An operand is a constant, or the name of a value of the graph. onnxruntime drops
+        a single constant c that rounds to 1 in float32, such as 1 + 1e-9. So ``x * c``
+        is written as ``x * 0.5 * (2 * c)``, which rounds no differently, and division
+        likewise.
         """
         if kind == "Mul" and isinstance(left, np.ndarray):
             left, right = right, left

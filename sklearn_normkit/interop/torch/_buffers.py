@@ -12,6 +12,12 @@ class KeepsDtypes(nn.Module):
     """A module whose buffers follow it to another device, but not to another dtype."""
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follow a move to another device, but ignore a cast to another dtype.
+
+        torch calls this for ``to``, ``half``, ``cuda`` and the like, with ``fn`` as the
+        conversion of one tensor.
+        """
+
         def move_without_casting(tensor: Tensor) -> Tensor:
             result = fn(tensor)
             return result if result.dtype == tensor.dtype else tensor.to(result.device)
@@ -40,6 +46,11 @@ class ExactNumbers(KeepsDtypes):
     terms: Tensor
 
     def __init__(self, values: np.ndarray) -> None:
+        """Store float64 ``values`` as three float32 arrays that add up to them.
+
+        The first term is the values rounded to float32. Raise OverflowError if that
+        loses more than rounding does, as for 1e300 or 1e-300.
+        """
         super().__init__()
         terms = float32_terms(np.asarray(values, np.float64))
         is_close = np.allclose(terms[0], values, rtol=1e-6, atol=0, equal_nan=True)

@@ -44,7 +44,7 @@ class MemberChain(Chain):
     """The steps of a composer's member, whose mask follows a change of shape."""
 
     def forward(self, x: Inputs, mask: Inputs = None) -> Inputs:
-        """As ``transform``."""
+        """Run the steps in order, and adapt the mask whenever one changes the shape."""
         for step in self:
             result = step(x, self._mask_for(step, mask))
             if step.takes_mask:
@@ -54,9 +54,11 @@ class MemberChain(Chain):
 
 
 def _mask_for_result(mask: Inputs, x: Inputs, result: Inputs) -> Inputs:
-    """Return the mask of a step's result, given that of its input x.
+    """Return the mask for a step's ``result``, given the mask of its input x.
 
-    In a result of another shape, only the samples that were wholly hidden stay hidden.
+    A mask is True where data counts. If the step has changed the shape, entries no
+    longer correspond, so the new mask has one flag for each sample, which is True if
+    any of its entries counted. The masks of several inputs are left as they are.
     """
     if not all(isinstance(item, Tensor) for item in (mask, x, result)):
         return mask

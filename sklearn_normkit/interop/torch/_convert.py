@@ -28,6 +28,7 @@ def to_module(step: Step) -> nn.Module:
 
 
 def _build(step: Step) -> nn.Module:
+    """Return the module for a step, after converting any steps inside it."""
     match step:
         case steps.Scale():
             return Scaler(step)
@@ -62,7 +63,10 @@ def _build(step: Step) -> nn.Module:
 
 
 def _why_no_module(step: Step) -> str | None:
-    """Return why torch cannot hold this step itself; None if it can."""
+    """Return why a step cannot become a torch module; None if it can.
+
+    The steps inside it are not checked. The reason ends a message of ``to_torch``.
+    """
     if isinstance(step, steps.Unsupported):
         return step.reason
     if isinstance(step, steps.Foreign):
@@ -76,6 +80,7 @@ def _why_no_module(step: Step) -> str | None:
         )
     if isinstance(step, steps.Impute) and _has_text(step.fills.tolist()):
         return "it fills in text, and a tensor holds only numbers."
+    # A PerGroup's step has ``lookup``, and a regressor's may have ``target_lookup``.
     lookup = getattr(step, "lookup", None) or getattr(step, "target_lookup", None)
     if lookup is not None and _has_text(lookup.keys):
         return (

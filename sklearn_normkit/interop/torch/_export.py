@@ -21,9 +21,11 @@ def to_torch(model: BaseEstimator) -> "nn.Module":
     Parameters
     ----------
     model : fitted estimator
-        A strategy, a scope, a hybrid, ``Flatten``, an MLP, ``SimpleImputer``, or a
+        A scaler such as ``MinMaxStrategy``, ``PerSample``, ``PerGroup``,
+        ``MultiInputHybrid``, ``Flatten``, an MLP, ``SimpleImputer``, or a
         ``FunctionTransformer`` of elementwise functions; or a Pipeline, a search, a
-        union or a ``NormalizedRegressor`` made of those.
+        ``FeatureUnion``, a ``ColumnTransformer`` or a ``NormalizedRegressor`` made of
+        those.
 
     Returns
     -------

@@ -14,10 +14,13 @@ class Flattener(StepModule):
     """Lays each sample out as one row; several inputs go side by side."""
 
     def __init__(self, step: steps.Reshape) -> None:
+        """Keep the sample shape of each input that a ``Flatten`` was fitted on."""
         super().__init__(step)
         self.keys = list(step.shapes)
         self.shapes = list(step.shapes.values())
+        # ``container`` names what held several inputs, such as "dict" or "tuple".
         self._has_several_inputs = step.container is not None
+        # The inverse gives numbered inputs back as a tuple, unless they came in a dict.
         is_numbered = self.keys == list(range(len(self.keys)))
         self._gives_tuple = is_numbered and step.container != "dict"
 
@@ -38,7 +41,9 @@ class Flattener(StepModule):
         self._refuse_mask(mask)
         shape = shape_of(x)
         sizes = [math.prod(sample_shape) for sample_shape in self.shapes]
-        if len(shape) == 1 and sizes == [1]:  # A regressor predicts one target so.
+        # A regressor predicts a single target as a 1-D x. That stays 1-D if the fit was
+        # on one column, and is otherwise reshaped as a column would be.
+        if len(shape) == 1 and sizes == [1]:
             is_column = self.shapes == [(1,)] and not self._has_several_inputs
             return x if is_column else self.inverse(x[:, None])
         if len(shape) != 2:

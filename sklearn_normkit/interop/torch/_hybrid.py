@@ -38,6 +38,10 @@ class ChannelGroups(KeepsDtypes):
     """The order that takes channels from group after group back to their places."""
 
     def __init__(self, groups: Sequence[Sequence[int]], is_saved: bool = True) -> None:
+        """Store ``groups``, which lists the channel positions of each group.
+
+        ``is_saved`` says whether the buffers are part of the ``state_dict``.
+        """
         super().__init__()
         self.sizes = [len(group) for group in groups]
         positions = np.array([index for group in groups for index in group], np.int64)
@@ -45,8 +49,11 @@ class ChannelGroups(KeepsDtypes):
         self.register_buffer("order", torch.tensor(np.argsort(positions)), is_saved)
 
     def split(self, x: Tensor, axis: int, is_whole: bool) -> Sequence[Tensor]:
-        """Return each group's channels. Unless x is whole, it lacks the channels that
-        are in no group."""
+        """Return the channels of each group, taken from ``axis`` of x.
+
+        If ``is_whole`` is False, x lacks the channels that are in no group. Each
+        position is then replaced by its rank, so that [5, 0, 2] becomes [2, 0, 1].
+        """
         positions = self.positions if is_whole else self.order.argsort()
         parts: Sequence[Tensor] = x.index_select(axis, positions).split(
             self.sizes, axis
@@ -61,18 +68,24 @@ class ChannelHybrid(StepModule):
     """Hands each group of columns or channels to its own member."""
 
     def __init__(self, step: steps.SplitChannels, members: Sequence[StepModule]):
+        """Build the module of a ``MultiInputHybrid`` that was fitted on one array.
+
+        ``members`` has the module of each branch. ``inputs`` holds the positions of the
+        branches' channels in x, and ``outputs`` those of their results in the output.
+        """
         super().__init__(step)
         self.members = nn.ModuleList(members)
         self.inputs = ChannelGroups([branch.channels for branch in step.branches])
         self.outputs = ChannelGroups([branch.places for branch in step.branches])
-        # A hybrid inside may drop channels, which the inverse then cannot give back.
+        # A branch may itself drop channels. ``restored`` then holds the positions of
+        # those that the inverse can give back.
         self.restored = None
         if any(branch.restored != branch.channels for branch in step.branches):
             restored = [branch.restored for branch in step.branches]
             self.restored = ChannelGroups(restored, is_saved=False)
         self.channel_axis = step.channel_axis
         self._width = len(step.column_names)
-        # The dropped columns of a frame are optional, and a tensor can hold no text.
+        # After a fit on a frame, x may lack the dropped columns, such as text.
         self._width_without_dropped = None
         if step.is_for_frames and sum(self.inputs.sizes) < self._width:
             self._width_without_dropped = sum(self.inputs.sizes)
@@ -98,10 +111,14 @@ class ChannelHybrid(StepModule):
     def _run_members(
         self, x: Tensor, mask: Mask, width: int, is_inverse: bool
     ) -> Tensor:
-        """Split a batch that should have ``width`` channels, run each member, and join
-        the results."""
+        """Split x into groups of channels, run each group's module, and rejoin them.
+
+        ``width`` is the number of channels that x should have.
+        """
         shape = shape_of(x)
         axis = Axes.from_shape(shape, self.channel_axis).column_axis
+        # x is not whole if it leaves out the dropped columns, as it may after a fit on
+        # a frame.
         is_whole = is_inverse or shape[axis] != self._width_without_dropped
         if is_whole:
             check_width(shape[axis], width, self.owner)
@@ -110,6 +127,9 @@ class ChannelHybrid(StepModule):
                 f"{self.owner} splits axis {axis} of x, whose shape is {shape}, but a "
                 "member scales another. Give both the same channel_axis."
             )
+        # ``inputs`` and ``outputs`` hold each group's positions before and after
+        # transform. ``restored`` is ``inputs`` without the channels that a member
+        # drops.
         if is_inverse:
             source = self.outputs
             target = self.inputs if self.restored is None else self.restored
@@ -133,15 +153,23 @@ class InputHybrid(StepModule):
     """Hands each of several inputs to its own member."""
 
     def __init__(self, step: steps.SplitInputs, members: Sequence[StepModule]) -> None:
+        """Build the module of a ``MultiInputHybrid`` for several inputs.
+
+        ``members`` has the module of each input that is not dropped, in the order of
+        ``step.steps``.
+        """
         super().__init__(step)
         self.members = nn.ModuleList(members)
         self.keys = list(step.steps)
         self._all_names = step.inputs
         self._dropped = [name for name in step.inputs if name not in step.steps]
+        # A model that was loaded from a file may not know how many inputs there are.
+        # Inputs without a module then pass unchanged.
         self._passes_unknown_inputs = step.n_inputs is None
 
     def forward(self, x: Inputs, mask: Inputs = None) -> Inputs:
-        """As ``transform``, to a tuple if x is positional, or else to a dict."""
+        """Transform each input. A tuple gives a tuple, and named inputs a dict."""
+        # A dropped input may be left out of x if it has a name, and not a position.
         optional: list[Hashable] = [n for n in self._dropped if isinstance(n, str)]
         inputs = read_inputs(x, self._allowed_names(x, self._all_names), optional)
         results = self._run_members(inputs, mask, self.keys, is_inverse=False)
@@ -150,14 +178,19 @@ class InputHybrid(StepModule):
     def inverse(self, x: Inputs, mask: Inputs = None) -> Inputs:
         """As ``inverse_transform``."""
         names = self.keys
-        if self._dropped and is_positional(x):  # The inputs have closed the gaps.
+        # The tuple that forward gave lacks the dropped inputs, so it is numbered anew.
+        if self._dropped and is_positional(x):
             names = list(range(len(names)))
         inputs = read_inputs(x, self._allowed_names(x, names), optional=[])
         results = self._run_members(inputs, mask, names, is_inverse=True)
         return pack_like(x, results)
 
     def _allowed_names(self, x: Inputs, fitted: list[Hashable]) -> list[Hashable]:
-        """Return the fitted names, and the others of x if those pass unchanged."""
+        """Return the names of the inputs that x may hold.
+
+        Those are the ``fitted`` ones. A model that passes unknown inputs on unchanged
+        also allows all other names in x.
+        """
         if not self._passes_unknown_inputs:
             return fitted
         return fitted + [name for name in as_dict(x) or () if name not in fitted]
@@ -169,8 +202,11 @@ class InputHybrid(StepModule):
         names: list[Hashable],
         is_inverse: bool,
     ) -> dict[Hashable, Tensor]:
-        """Return the results in the order of the inputs. ``names`` says which input
-        each member gets."""
+        """Run ``self.members[i]`` on the input ``names[i]``; return results by name.
+
+        The results keep the order of ``inputs``. An input without a member is dropped,
+        unless the model passes unknown inputs on unchanged.
+        """
         masks = read_masks(mask, list(inputs))
         results = {
             name: value

@@ -40,6 +40,7 @@ class Network(StepModule):
                 "before it."
             )
         check_width(shape[-1], self._width, self.owner)
+        # The layers get x in the dtype of their weights, if they expose any.
         weights = next(self.layers.parameters(), x)
         return self.layers(x.to(weights.dtype)).to(floating_dtype(x))
 
@@ -48,15 +49,22 @@ class Classifier(Network):
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
         """As ``predict_proba``."""
         logits = self.logits(x, mask)
+        # With two classes, ``logits`` makes two columns of the one output. The sigmoid
+        # is for samples with several labels.
         if self._has_one_output or self.output_activation == "softmax":
             return logits.softmax(-1)
         return logits.sigmoid()
 
     def logits(self, x: Tensor, mask: Mask = None) -> Tensor:
-        """Return one column for each of the probabilities, which are their softmax; or,
-        with several labels to a sample, their sigmoid."""
+        """Return the logits, with one column for each column of ``predict_proba``.
+
+        The probabilities are their softmax, or their sigmoid if a sample can have
+        several labels.
+        """
         scores = self._scores(x, mask)
-        if self._has_one_output:  # Of two classes, only the second has a score.
+        # Of two classes, only the second has a score s. Its probability, sigmoid(s), is
+        # the second entry of softmax([0, s]).
+        if self._has_one_output:
             return torch.cat([torch.zeros_like(scores), scores], -1)
         return scores
 
@@ -71,6 +79,7 @@ class Regressor(Network):
 
 
 def _make_linear(layer: steps.DenseLayer) -> nn.Linear:
+    """Return an ``nn.Linear`` with a copy of the layer's weights and bias."""
     # Drawing weights would advance torch's global generator.
     linear = nn.utils.skip_init(nn.Linear, *layer.weights.shape)
     with torch.no_grad():

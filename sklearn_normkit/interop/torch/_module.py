@@ -18,6 +18,11 @@ class StepModule(nn.Module):
     ``state_dict``s, and so must never change."""
 
     def __init__(self, step: Step) -> None:
+        """Keep the estimator's class name, for messages, and how it treats a mask.
+
+        ``takes_mask`` says that a mask is passed on to this module, and ``needs_mask``
+        that a call without one is an error.
+        """
         super().__init__()
         self.owner = step.owner
         self.takes_mask = step.takes_mask
@@ -30,7 +35,7 @@ class StepModule(nn.Module):
         return f"from {self.owner}"
 
     def __prepare_scriptable__(self) -> NoReturn:
-        """``torch.jit.script`` calls this before it fails on our Python, obscurely."""
+        """Raise a clear error in ``torch.jit.script``, which calls this hook first."""
         raise TypeError(
             f"torch.jit.script cannot compile the module of {self.owner}. Use "
             "torch.export, torch.compile or torch.jit.trace."
@@ -67,8 +72,10 @@ def as_dict(x: Inputs) -> dict[Hashable, Tensor] | None:
 
 
 def is_positional(x: Inputs) -> bool:
-    """Whether x is several inputs that are known by position. Such inputs close the gap
-    that a dropped one leaves, while a dict keeps its keys, even if they are numbers."""
+    """Whether x holds several inputs that are known by position, as in a tuple.
+
+    A dict never does, even if its keys are 0, 1, 2 and so on.
+    """
     if isinstance(x, MultiInput):
         return list(x.inputs) == list(range(len(x.inputs)))
     return isinstance(x, tuple)

@@ -37,6 +37,12 @@ class GroupFinder(KeepsDtypes):
     unseen_group: Tensor
 
     def __init__(self, lookup: steps.KeyLookup) -> None:
+        """Store the fitted keys, of which the one at index g has the group number g.
+
+        Each key is split into three float32 terms that add up to it exactly, so that no
+        buffer needs float64. NaN keys get ``missing_group``, and new ones
+        ``unseen_group``.
+        """
         super().__init__()
         terms = np.array([_exact_terms(key) for key in lookup.keys], np.float32)
         self.register_buffer("key_terms", torch.tensor(terms.reshape(-1, 3).T.copy()))
@@ -45,6 +51,7 @@ class GroupFinder(KeepsDtypes):
         self.key_column = None
         if lookup.column is not None:
             self.key_column = ColumnPicker([lookup.column])
+        # The keys and the column are buffers now, so this copy only finds the input.
         self._lookup = lookup._replace(keys=[], column=None)
         self._n_keys = len(lookup.keys)
         self._note_exact_dtypes()
@@ -66,8 +73,15 @@ class GroupFinder(KeepsDtypes):
         return self.key_column(x)[:, 0]
 
     def forward(self, keys: Tensor) -> Tensor:
-        """Return the group of each key."""
+        """Return the group number of each key: its index among the sorted fitted keys.
+
+        NaN gets ``missing_group``, and any other key that is not found
+        ``unseen_group``.
+        """
         self.check_holds_keys(keys.dtype)
+        # Each fitted key is stored as three float32 terms that add up to it. For
+        # float32 or narrower keys, the check above ensures that the first term is the
+        # whole key.
         if not keys.is_floating_point():
             fitted = self.key_terms.long().sum(0)
         elif keys.dtype == torch.float64:
@@ -84,7 +98,10 @@ class GroupFinder(KeepsDtypes):
         return torch.where(fitted[positions] == keys, positions, groups)
 
     def check_holds_keys(self, dtype: torch.dtype) -> None:
-        """Raise if keys of this dtype may have been rounded into other keys."""
+        """Raise if ``dtype`` would round a fitted key, which could then match another.
+
+        Integer dtypes round nothing, so all of them are judged as int64.
+        """
         if (
             dtype if dtype.is_floating_point else torch.int64
         ) not in self._exact_dtypes:
@@ -94,11 +111,16 @@ class GroupFinder(KeepsDtypes):
             )
 
     def _note_exact_dtypes(self) -> None:
-        """Note the dtypes that hold all the keys, so that no call must read values."""
+        """Store in ``_exact_dtypes`` the dtypes that hold every fitted key exactly.
+
+        This is done beforehand, since a traced or compiled call cannot branch on
+        values. Each key is stored as three float32 terms that add up to it.
+        """
         terms = self.key_terms.cpu().double()
         keys = terms.sum(0)
         self._exact_dtypes = []
-        if ((keys - terms[0] - terms[1]) == terms[2]).all():  # The sum was not rounded.
+        # Floats qualify only if the float64 sum is exact, unlike that of 2**60 + 1.
+        if ((keys - terms[0] - terms[1]) == terms[2]).all():
             self._exact_dtypes = [t for t in _FLOATS if (keys.to(t) == keys).all()]
         if (terms == terms.round()).all() and (terms[0].abs() < 2.0**63).all():
             self._exact_dtypes.append(torch.int64)
@@ -112,7 +134,8 @@ class GroupFinder(KeepsDtypes):
 def _exact_terms(key: Hashable) -> list[float]:
     """Return three float32 numbers that add up to a numeric key."""
     assert isinstance(key, int | float)
-    # An integer may have more bits than a float64, which the last term then gets.
+    # float(key) may round a large integer. So for an integer, the third term is
+    # computed from the key itself, at the end.
     rounded = float(key)
     terms = float32_terms(np.array(rounded))
     if not terms.astype(np.float64).sum() == rounded:
@@ -127,11 +150,14 @@ class GroupScaler(StepModule):
     """Scales each sample by the statistics of its group, and leaves its key alone."""
 
     def __init__(self, step: steps.ScaleByKey) -> None:
+        """Build the module of a ``PerGroup``, with a scaler for each scaled input."""
         super().__init__(step)
         self.finder = GroupFinder(step.lookup)
         # The names are sorted, so that a state_dict does not depend on their order.
         self._names = sorted(step.parts, key=str)
         self.scalers = nn.ModuleList([Scaler(step.parts[name]) for name in self._names])
+        # After a fit on one table, with the key as a column, the only part is named
+        # None.
         self._is_for_table = self._names == [None]
         if self._is_for_table:
             others = step.other_columns
@@ -157,13 +183,14 @@ class GroupScaler(StepModule):
         return self._map_inputs(x, mask, is_inverse=True)
 
     def _map_table(self, x: Tensor, mask: Mask, is_inverse: bool) -> Tensor:
-        """Map a table, or one row of it, that has the key as a column."""
+        """Scale or unscale a table, or one row, with the group key as a column."""
         shape = shape_of(x)
         if x.ndim == 1:
             return self._map_table(x[None], as_one_sample(mask), is_inverse)[0]
         if x.ndim != 2:
             raise ValueError(f"x must be a table with its key, but has shape {shape}.")
         check_width(shape[1], self._width, self.owner)
+        # A mask as wide as x has a column for the key, which the scaler does not get.
         if isinstance(mask, Tensor) and shape_of(mask)[1:] == shape[1:]:
             mask = self.other_columns(mask)
 
@@ -172,12 +199,16 @@ class GroupScaler(StepModule):
         scaled = scale(self.other_columns(x), mask, self.finder(keys))
         if self._drops_key:
             return scaled
+        # The keys rejoin the scaled columns, whose dtype must not round them.
         self.finder.check_holds_keys(scaled.dtype)
         key_column = keys[:, None].to(scaled.dtype)
         return self.restore_order(torch.cat([scaled, key_column], 1))
 
     def _map_inputs(self, x: Inputs, mask: Inputs, is_inverse: bool) -> Inputs:
-        """Map several inputs, of which one is the key. A tuple gives a tuple."""
+        """Scale or unscale several inputs, of which one holds each sample's group key.
+
+        Inputs that are known by position give a tuple, and others a dict.
+        """
         key_name = self.finder.input_name(list(as_dict(x) or ()))
         inputs = read_inputs(x, [*self._names, key_name], optional=[])
         masks = read_masks(mask, list(inputs))

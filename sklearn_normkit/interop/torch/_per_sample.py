@@ -37,7 +37,10 @@ class MaskedTensor(NamedTuple):
     keep: Tensor | None
 
     def channels_second(self, tensor: Tensor) -> Tensor:
-        """Return a tensor of x's shape as (samples, channels, ...)."""
+        """Return ``tensor``, which has the shape of x, as (samples, channels, ...).
+
+        Several channel axes are merged into one. Without any, there is one channel.
+        """
         if not self.channel_axes:
             return tensor[:, None]
         n_axes = len(self.channel_axes)
@@ -45,7 +48,11 @@ class MaskedTensor(NamedTuple):
         return moved.flatten(1, n_axes)
 
     def align(self, sample_map: SampleMap) -> SampleMap:
-        """Return a map of shape (samples, channels, 1) so that it broadcasts to x."""
+        """Reshape each array of per-sample statistics so that it broadcasts to x.
+
+        The fields of ``sample_map`` have the shape (samples, channels, 1). Raise if x
+        has other numbers of samples or channels.
+        """
         shape = shape_of(self.x)
         n_samples, n_channels, _ = shape_of(sample_map.width)
         own_channels = math.prod([shape[axis] for axis in self.channel_axes])
@@ -58,7 +65,10 @@ class MaskedTensor(NamedTuple):
         return SampleMap(*[self._align_field(field[..., 0]) for field in sample_map])
 
     def _align_field(self, field: Tensor) -> Tensor:
-        """Undo ``channels_second`` for a tensor of shape (samples, channels)."""
+        """Reshape a statistic of shape (samples, channels) so that it broadcasts to x.
+
+        For an x of (samples, time, channels), the result is (samples, 1, channels).
+        """
         n_axes = len(self.channel_axes)
         lengths = [self.x.shape[axis] for axis in self.channel_axes]
         field = field.unflatten(1, lengths + [1] * (self.x.ndim - n_axes - 1))
@@ -71,6 +81,13 @@ class SampleScaler(StepModule):
     """Scales each channel of each sample by its own statistics, which are detached."""
 
     def __init__(self, step: steps.ScaleEachSample) -> None:
+        """Build the module of a ``PerSample``, which finds its statistics in each call.
+
+        ``before`` and ``after`` are elementwise functions on either side of the
+        scaling. ``scale`` maps onto the scaler's output range, if it has one. The
+        ``unscale`` modules undo those. ``Surroundings`` handles masks, clipping,
+        filling and dtypes.
+        """
         super().__init__(step)
         self.channel_axis = step.scaling.channel_axis
         self.window = step.window
@@ -99,7 +116,12 @@ class SampleScaler(StepModule):
         reference: Tensor | None = None,
         reference_mask: Mask = None,
     ) -> Tensor:
-        """As ``PerSample.transform``."""
+        """Scale each channel of each sample by its own statistics, as ``PerSample``.
+
+        With a ``reference``, the statistics come from the same sample of that instead.
+        The masks are True where data counts.
+        """
+        # This raises if the fit had a mask and this call has none.
         lost_mask.check_mask_not_lost(mask, self.needs_mask, self.owner)
         if implies_one_sample(x.ndim, self.channel_axis):
             arguments = (x, mask, reference, reference_mask)
@@ -114,6 +136,8 @@ class SampleScaler(StepModule):
         else:
             sample_map = self._fit_map(data)
 
+        # Apply any elementwise functions, then (x - center) / divisor, then the map
+        # onto the output range. ``finish`` fills the absent entries and casts.
         mapped = self.before(self._surroundings.prepare(x, data.keep))
         mapped = data.align(sample_map).forward(torch, mapped)
         if self.scale is not None:
@@ -130,7 +154,11 @@ class SampleScaler(StepModule):
         reference_mask: Mask = None,
         channels: int | Sequence[int] | None = None,
     ) -> Tensor:
-        """As ``PerSample.revert``. The result is as wide as x or the reference."""
+        """Undo the scaling of x by each sample's statistics in ``reference``.
+
+        The arguments are those of ``PerSample.revert``. x is promoted to the dtype of a
+        floating reference, if that is wider.
+        """
         if implies_one_sample(reference.ndim, self.channel_axis):
             return self.revert(
                 x[None],
@@ -144,7 +172,8 @@ class SampleScaler(StepModule):
         if channels is not None and self.channel_axis is not None:
             chosen = _check_channels(channels, shape_of(sample_map.width)[1])
             sample_map = SampleMap(*[field[:, chosen] for field in sample_map])
-        if reference.is_floating_point():  # The original units may overflow a half.
+        # Values in the original units may overflow a float16 x.
+        if reference.is_floating_point():
             x = x.to(torch.promote_types(x.dtype, reference.dtype))
         if len(shape_of(x)) == 1:
             return self._revert_by(sample_map, x[:, None], mask)[:, 0]
@@ -157,12 +186,16 @@ class SampleScaler(StepModule):
         )
 
     def _revert_by(self, sample_map: SampleMap, x: Tensor, mask: Mask) -> Tensor:
-        """Return x, which has two or more axes, in the units that the map came from."""
+        """Undo on x the scaling by ``sample_map``, each sample's center and divisor.
+
+        x has two or more axes. The fields of the map are (samples, channels, 1).
+        """
         channel_axis = self.channel_axis
         if x.ndim == 2:  # Its columns are time steps if there is only one channel.
             channel_axis = None if shape_of(sample_map.width)[1] == 1 else 1
         channel_axes = Axes.from_shape(shape_of(x), channel_axis).kept_axes
         data = MaskedTensor(x, channel_axes, broadcast_mask(mask, x, channel_axes))
+        # The steps of ``forward`` are undone from last to first.
         mapped = self.before_unscale(self._inverse_surroundings.prepare(x, data.keep))
         if self.unscale is not None:
             mapped = self.unscale(mapped)
@@ -172,7 +205,11 @@ class SampleScaler(StepModule):
     def _check_reference_mask(
         self, x: Tensor, mask: Mask, reference: Tensor, reference_mask: Mask
     ) -> None:
-        """Raise if the reference probably has padding, but comes without its mask."""
+        """Raise if the reference probably has padding, but comes without its mask.
+
+        Padding is likely if the fit had a mask, or if x has a mask and samples of the
+        same shape as the reference. ``require_mask=False`` turns the check off.
+        """
         is_masked_alike = (
             self._requires_mask
             and is_given(mask)
@@ -183,14 +220,19 @@ class SampleScaler(StepModule):
         )
 
     def _find_axes(self, x: Tensor) -> Axes:
-        """Return the axes of x. A table has one series of one channel in each row."""
+        """Return which axes of x hold channels. A 2-D x is (samples, time steps)."""
         shape = shape_of(x)
         if len(shape) == 2:
+            # This raises if x might instead be a single sample of several channels.
             check_series(self.channel_axis, self._fitted_ndim, "x")
         return Axes.from_shape(shape, self.channel_axis if len(shape) > 2 else None)
 
     def _read(self, x: Tensor, mask: Mask) -> MaskedTensor:
-        """Check x, and combine its mask with its padding."""
+        """Check the shape of x, and return x with its channel axes and its full mask.
+
+        The full mask is False where ``mask`` is, and at padding: a position where all
+        channels equal ``mask_value``.
+        """
         axes = self._find_axes(x)
         channel_axes = axes.kept_axes
         if x.ndim == len(channel_axes) + 1:
@@ -205,10 +247,15 @@ class SampleScaler(StepModule):
         return MaskedTensor(x, channel_axes, keep)
 
     def _fit_map(self, data: MaskedTensor) -> SampleMap:
-        """Return the map of each channel of each sample, from the window's values."""
+        """Return the center and the divisor of each channel of each sample.
+
+        Masked entries, NaN and the time steps outside ``window`` do not count. No
+        gradient flows through the statistics.
+        """
         values = self._surroundings.widen(data.x.detach())
         if isinstance(self._rule.recipe, Formula) and has_float64(values):
-            # A user's formula gets each statistic as one number, not in two parts.
+            # In float32, built-in rules stay accurate by keeping a center as the sum of
+            # two numbers. A user's formula gets single numbers, so it needs float64.
             values = values.double()
         present = ~values.isnan()
         if data.keep is not None:

@@ -21,16 +21,20 @@ class Regression(StepModule):
         regressor: StepModule,
         target_transformer: StepModule,
     ) -> None:
+        """Build the module of a ``NormalizedRegressor`` from those of its parts."""
         super().__init__(step)
         self.input_transformer = input_transformer
         self.regressor = regressor
         self.flatten = None if step.flatten is None else Flattener(step.flatten)
         self.target_transformer = target_transformer
+        # If a PerGroup scales the targets, this finds each sample's group in x.
         self.target_finder = None
         if step.target_lookup is not None:
             self.target_finder = GroupFinder(step.target_lookup)
+        # If a PerSample scales x, y may take its statistics from these channels of x.
         self._reverts_by_sample = step.reverts_by_sample
         self._sample_channels = step.sample_channels
+        # Whether the target transformer made several columns of a 1-D y.
         self._has_extra_columns = step.has_extra_columns
 
     def forward(self, x: Inputs, mask: Inputs = None) -> Inputs:
@@ -41,21 +45,27 @@ class Regression(StepModule):
             return self(x[None], as_one_sample(mask))[0]
         scaled = self.input_transformer(x, mask_for(self.input_transformer, mask))
         y = self.regressor(scaled, mask_for(self.regressor, mask))
-        if isinstance(y, Tensor):  # A nested regressor may give several targets.
+        # The original units may overflow float16, so y is widened. It is no tensor only
+        # if a nested NormalizedRegressor gave several targets, already widened.
+        if isinstance(y, Tensor):
             y = y.to(torch.promote_types(y.dtype, torch.float32))
+        # Targets that were flattened for the regressor get their shape back.
         if self.flatten is not None:
             y = self.flatten.inverse(y[:, None] if y.ndim == 1 else y)
         return self._to_original_units(y, x, mask)
 
     def _to_original_units(self, y: Inputs, x: Inputs, mask: Inputs) -> Inputs:
         """Undo the scaling of the targets, which may depend on x and its mask."""
+        # With a PerSample, each sample of x gives the statistics for its y.
         if self._reverts_by_sample:
             return self.input_transformer.revert(
                 y, x, reference_mask=mask, channels=self._sample_channels
             )
+        # With a PerGroup, each sample's key in x picks the statistics for its y.
         if self.target_finder is not None:
             assert isinstance(self.target_transformer, Scaler)
             groups = self.target_finder(self.target_finder.take_keys(x))
             return self.target_transformer.inverse(y, None, groups)
         y = self.target_transformer.inverse(y)
+        # If the transformer made several columns of a 1-D y, the first one is y.
         return y[:, 0] if self._has_extra_columns else y

@@ -33,12 +33,20 @@ class Scaler(StepModule):
     """Scales each channel of a tensor by fixed statistics."""
 
     def __init__(self, step: steps.Scale) -> None:
+        """Build the module of a fitted scaler, with submodules for both directions.
+
+        Each direction is an affine map between two sequences of elementwise functions,
+        which are usually empty. ``Surroundings`` handles masks, clipping, filling and
+        dtypes.
+        """
         super().__init__(step)
         scaling = step.scaling
         inverse = step.inverse
         shape = step.table_shape
         self.channel_axis = scaling.channel_axis
         self.before = MapSequence(scaling.before, shape)
+        # _TYPICAL keeps the operations that most fits need, even if this one could skip
+        # them, so that another fit's numbers can be copied into the buffers.
         self.scale = AffineModule(scaling.affine, shape, _TYPICAL)
         self.after = MapSequence(scaling.after, shape)
         self.before_unscale = MapSequence(inverse.before, shape)
@@ -48,12 +56,14 @@ class Scaler(StepModule):
         self._inverse_surroundings = Surroundings.from_scaling(inverse)
         self._schema = step.schema
         self._mask_value = scaling.mask_value
+        # A 1-D x needs this many more axes of length 1 for channel_axis to exist.
         self._axes_after_samples = count_axes_to_add(scaling.channel_axis)
 
     def forward(
         self, x: Tensor, mask: Mask = None, groups: Tensor | None = None
     ) -> Tensor:
-        """As ``transform``. A scaler of groups also gets the group of each sample."""
+        """As ``transform``. In a ``PerGroup``, ``groups`` has each sample's group."""
+        # This raises if the fit had a mask and this call has none.
         lost_mask.check_mask_not_lost(mask, self.needs_mask, self.owner)
         return self._map_any_shape(x, mask, groups, is_inverse=False)
 
@@ -66,7 +76,12 @@ class Scaler(StepModule):
     def _map_any_shape(
         self, x: Tensor, mask: Mask, groups: Tensor | None, is_inverse: bool
     ) -> Tensor:
-        """Map a batch, a single sample, or the only column of a table as a 1-D x."""
+        """Scale or unscale x, after giving it the axes of a batch if it lacks them.
+
+        A 1-D x is many samples of one channel, unless the fit had several columns or
+        channels: then it is one sample. So is an image of (C, H, W) with
+        ``channel_axis=-3``.
+        """
         shape = shape_of(x)
         if x.ndim == 1 and self._schema.width in (1, None):
             column = x[(slice(None),) + (None,) * self._axes_after_samples]
@@ -83,6 +98,12 @@ class Scaler(StepModule):
     def _map_batch(
         self, x: Tensor, mask: Mask, groups: Tensor | None, is_inverse: bool
     ) -> Tensor:
+        """Scale or unscale x, whose first axis holds the samples.
+
+        x goes through the elementwise functions ``before``, an affine map, and the
+        functions ``after``. In a ``PerGroup``, ``groups`` has each sample's group
+        number.
+        """
         axes = Axes.from_shape(shape_of(x), self.channel_axis)
         self._schema.check_axes(axes, self.owner, "")
         if is_inverse:
@@ -99,6 +120,8 @@ class Scaler(StepModule):
                 check_mask_value_applies(self._mask_value, axes, self.channel_axis)
 
         channel_axes = axes.kept_axes
+        # ``keep`` is False at masked entries and padding. ``prepare`` sets those to 0,
+        # and ``finish`` writes the fill value there and casts.
         keep = broadcast_mask(mask, x, channel_axes)
         keep = surroundings.hide_padding(x, keep, channel_axes)
         mapped = before(surroundings.prepare(x, keep), channel_axes)
@@ -127,7 +150,11 @@ class Function(StepModule):
         return self._run(self._inverse_map, x, mask)
 
     def _run(self, function: FormulaMap, x: Tensor, mask: Mask) -> Tensor:
-        """Apply one direction, in float64 wherever NumPy would and the device can."""
+        """Apply the recorded ``func`` or ``inverse_func`` of a ``FunctionTransformer``.
+
+        Where a float64 constant in it would make NumPy give float64, so does this, if
+        the device has that dtype.
+        """
         self._refuse_mask(mask)
         shape_of(x)  # This refuses anything but a tensor.
         dtype = unrounded_dtype(x)

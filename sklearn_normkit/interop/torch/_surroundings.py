@@ -31,6 +31,12 @@ class Surroundings:
 
     @classmethod
     def from_scaling(cls, scaling: Scaling) -> Self:
+        """Return a scaler's settings for padding, clipping, filling and the dtype.
+
+        ``hidden_fill`` is the result for masked entries and padding. ``nan_fill`` is
+        that for NaN, or None if NaN stays NaN.
+        """
+        # Only the fill values are read from this, so an empty array will do.
         output = scaling.output(np.empty(0))
         dtype = None
         if scaling.dtype is not None:
@@ -46,7 +52,11 @@ class Surroundings:
     def hide_padding(
         self, x: Tensor, keep: Tensor | None, channel_axes: tuple[int, ...]
     ) -> Tensor | None:
-        """Return ``keep`` without the positions where all channels hold padding."""
+        """Return ``keep``, also False where all channels of x equal ``mask_value``.
+
+        ``keep`` is True where data counts, and None if all does. ``self.padding`` has
+        the ``mask_value`` as each dtype stores it.
+        """
         padding = None if self.padding is None else self.padding[x.dtype]
         if padding is None:
             return keep
@@ -64,8 +74,11 @@ class Surroundings:
         return widen(x, self._result_dtype(x))
 
     def prepare(self, x: Tensor, keep: Tensor | None) -> Tensor:
-        """Return x ready for the maps. All that is filled later becomes 0 here, so that
-        none of it reaches a gradient."""
+        """Return x in float32 or float64, with 0 in the entries that ``finish`` fills.
+
+        Those are the entries where ``keep`` is False, and NaN if it has a fill value.
+        Left in, they could bring NaN into the gradients.
+        """
         x = self.widen(x)
         if self.nan_fill is not None:
             x = torch.where(x.isnan(), 0.0, x)
@@ -75,7 +88,10 @@ class Surroundings:
         return mapped if self.bounds is None else mapped.clamp(*self.bounds)
 
     def finish(self, mapped: Tensor, x: Tensor, keep: Tensor | None) -> Tensor:
-        """Return the mapped values of x, filled where x is absent, and cast."""
+        """Return ``mapped``, the scaled x, with absent entries filled, and cast.
+
+        ``nan_fill`` goes where x is NaN, and ``hidden_fill`` where ``keep`` is False.
+        """
         dtype = self._result_dtype(x)
         if torch.finfo(dtype).max < abs(self.hidden_fill) < math.inf:
             raise ValueError(
@@ -94,6 +110,10 @@ class Surroundings:
 def _padding_by_dtype(
     mask_value: float | None,
 ) -> dict[torch.dtype, float | None] | None:
+    """Return ``mask_value``, the number that marks padding, as each dtype stores it.
+
+    Floats round it. An integer dtype that cannot hold it gets None.
+    """
     if mask_value is None:
         return None
     padding: dict[torch.dtype, float | None] = {}

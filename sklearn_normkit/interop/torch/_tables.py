@@ -36,17 +36,19 @@ class Imputer(StepModule):
     """Fills the missing entries of each column with a fitted number."""
 
     def __init__(self, step: steps.Impute) -> None:
+        """Build the module of a fitted ``SimpleImputer``."""
         super().__init__(step)
         self.fills = ExactNumbers(step.fills.astype(np.float64))
         self.kept_columns = ColumnPicker(step.kept_columns)
         self.indicator_columns = ColumnPicker(step.indicator_columns)
         self._width = len(step.fills)
+        # The marker is the number that means "missing"; None if NaN does.
         self._marker = step.numeric_marker
         self._dtypes_without_marker = _find_dtypes_without_marker(step)
         self._has_inverse = step.has_inverse
 
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
-        """As ``transform``. A 1-D x is one row of a table, or else its only column."""
+        """As ``transform``. A 1-D x is one row, unless the fit had only one column."""
         self._refuse_mask(mask)
         shape = shape_of(x)
         if x.ndim == 1 and self._width == 1:
@@ -65,16 +67,23 @@ class Imputer(StepModule):
 
     def _find_missing(self, x: Tensor) -> Tensor:
         """Return True for each entry of x that is to be filled."""
+        # The marker is the number that means "missing"; None if NaN does.
         if self._marker is None:
             return x.isnan()
         if x.dtype in self._dtypes_without_marker:
+            # This dtype cannot hold the marker, so NumPy would match nothing. torch
+            # would round the marker, and match its neighbor.
             return torch.zeros_like(x, dtype=torch.bool)
         return x == self._marker
 
 
 def _find_dtypes_without_marker(step: steps.Impute) -> list[torch.dtype]:
-    """Return the dtypes in which no number equals an imputer's marker for NumPy, though
-    one would for torch, which always rounds the marker to the dtype."""
+    """Return the dtypes in which no entry may count as the imputer's missing value.
+
+    NumPy finds no float32 equal to ``np.float64(0.1)``, but torch would round that
+    marker to float32 and find some. A Python number is rounded by both, so the list is
+    then empty.
+    """
     marker = step.numeric_marker
     if marker is None or step.rounds_marker:
         return []
@@ -89,6 +98,11 @@ class Union(StepModule):
     """Runs each member on its columns, and puts the results side by side."""
 
     def __init__(self, step: steps.Concatenate, members: Sequence[StepModule]) -> None:
+        """Build the module of a ``FeatureUnion`` or a ``ColumnTransformer``.
+
+        ``members`` has the module of each branch. A branch without ``columns`` gets
+        all.
+        """
         super().__init__(step)
         self.members = nn.ModuleList(members)
         self.columns = nn.ModuleList(
@@ -98,7 +112,7 @@ class Union(StepModule):
         self._weights = [branch.weight for branch in step.branches]
 
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
-        """As ``transform``. As in scikit-learn, a member gets the whole mask."""
+        """As ``transform``. Each member gets the whole mask, as in scikit-learn."""
         if not self.takes_mask:
             self._refuse_mask(mask)
         if len(shape_of(x)) == 1:  # It is one row, as under vmap.
@@ -117,9 +131,11 @@ class TableAdapter(StepModule):
     """Gives a member that knows only tables its data as (positions, channels)."""
 
     def __init__(self, step: steps.AsTable, member: StepModule) -> None:
+        """Wrap ``member``, a module that may need its data reshaped to 2-D."""
         super().__init__(step)
         self.member = member
-        # Only the axes are needed, so the fitted numbers inside are let go.
+        # Only the settings of ``step`` are needed. Its inner step is replaced by an
+        # empty one, so that the fitted numbers are not kept a second time.
         self._layout = replace(step, step=steps.Step(owner=step.owner))
 
     def forward(self, x: Tensor, mask: Mask = None) -> Tensor:
@@ -130,10 +146,15 @@ class TableAdapter(StepModule):
         return self._run_on_any_shape(x, mask, is_inverse=True)
 
     def _run_on_any_shape(self, x: Tensor, mask: Mask, is_inverse: bool) -> Tensor:
+        """Run the member on x, reshaped to 2-D and back if the member needs that.
+
+        (samples, channels, time), for example, becomes (samples * time, channels).
+        """
         ndim = len(shape_of(x))
         axis = self._layout.channel_axis % ndim
         if ndim > 2 and is_given(mask):
-            # The mask may lack the composer's channel axis, which a step need not know.
+            # The mask may lack the channel axis, and the member may not know where that
+            # belongs, so it is inserted here.
             mask = broadcast_mask(mask, x, (axis,))
         if not self._layout.needs_table(ndim):
             return self._run(x, mask, is_inverse)
@@ -144,7 +165,11 @@ class TableAdapter(StepModule):
         return result.unflatten(0, channels_last.shape[:-1]).movedim(-1, axis)
 
     def _run(self, x: Tensor, mask: Mask, is_inverse: bool) -> Tensor:
-        """Run the member. If it knows no masks, it gets NaN for what they hide."""
+        """Run the member, or its inverse, with a mask that is True where x counts.
+
+        If ``hides_as_nan`` is set, the member takes no mask. It then gets NaN in the
+        masked entries, and the result has 0 there.
+        """
         if not self._layout.hides_as_nan:
             return run_in_direction(self.member, x, mask, is_inverse)
         keep = broadcast_mask(mask, x, (1,) if x.ndim > 1 else ())
@@ -153,6 +178,6 @@ class TableAdapter(StepModule):
         with_nan = torch.where(keep, x.to(unrounded_dtype(x)), math.nan)
         result = run_in_direction(self.member, with_nan, None, is_inverse)
         if shape_of(result) != shape_of(x):
-            # In a result with other columns, only whole rows stay hidden.
+            # The columns no longer correspond, so only wholly masked rows become 0.
             keep = keep[:, None] if x.ndim == 1 else keep.any(1, keepdim=True)
         return torch.where(keep, result, 0.0)

@@ -15,7 +15,11 @@ Mask: TypeAlias = Tensor | bool | None
 
 
 def shape_of(x: Tensor) -> Shape:
-    """Return the lengths for checks only, since a trace takes them for constants."""
+    """Return the shape of x as Python integers, or raise if x is no tensor.
+
+    Use it only for checks. ``torch.jit.trace`` records these numbers as constants, so a
+    result that is computed from them would be wrong for other shapes.
+    """
     if not isinstance(x, Tensor):
         raise TypeError(
             f"A module takes tensors, but got a {type(x).__name__}. Convert an array "
@@ -40,15 +44,21 @@ def as_one_sample(tensor: Mask) -> Mask:
 def broadcast_mask(
     mask: Mask, x: Tensor, channel_axes: tuple[int, ...]
 ) -> Tensor | None:
-    """Return the mask as booleans that broadcast to x; None if it hides nothing."""
+    """Return the mask as booleans that broadcast to x; None for a mask of None or True.
+
+    The mask has the axes of x, or those without the ``channel_axes``, or one entry for
+    each sample.
+    """
     if not is_given(mask):
         return None
     shape = shape_of(x)
     keep: Tensor = mask
+    # This is called only to raise for a shape that does not fit.
     masks.aligned_mask_shape(shape_of(keep), shape, channel_axes, "mask")
     if keep.dtype != torch.bool:
         if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
-            # This refuses all values but 0 and 1.
+            # This is called only to raise for values other than 0 and 1, which a
+            # compiled or traced call cannot look at.
             masks.read_mask(keep, shape, channel_axes, keep)
         keep = keep != 0
     if keep.ndim == 1:  # It has one entry for each sample.
@@ -70,10 +80,10 @@ def has_float64(x: Tensor) -> bool:
 
 
 def unrounded_dtype(x: Tensor) -> torch.dtype:
-    """Return the floating dtype in which a step that does not scale passes x on.
+    """Return the floating dtype to cast x to, avoiding rounding where possible.
 
-    That is float64 for integers of more than 16 bits, if the device has it, since
-    float32 would round those such as timestamps.
+    A float keeps its dtype. Integers of more than 16 bits, such as timestamps, get
+    float64 if the device has it. All others get torch's default dtype.
     """
     has_long_integers = not x.is_floating_point() and x.dtype.itemsize > 2
     if has_long_integers and has_float64(x):
