@@ -212,7 +212,7 @@ SETTINGS = {"channel_axis": 2, "mask_value": 0}
         PerGroup(StandardizeStrategy(**SETTINGS), by="key"),
     ],
 )
-def test_a_step_that_cannot_be_exported_keeps_its_axis_and_padding(transformer):
+def test_a_step_that_cannot_be_exported_keeps_its_axis_and_padding(plt, transformer):
     padded = X.copy()
     padded[:, -1] = 0
     inputs = {"x": padded, "key": np.arange(20) % 2}
@@ -220,7 +220,7 @@ def test_a_step_that_cannot_be_exported_keeps_its_axis_and_padding(transformer):
     assert_allclose(display.before[:6], quartiles(X[:, :-1].reshape(-1, 6)))
 
 
-def test_a_named_axis_is_refused():
+def test_a_named_axis_is_refused(plt):
     xarray = pytest.importorskip("xarray")
     data = xarray.DataArray(X, dims=("sample", "time", "channel"))
     scaler = StandardizeStrategy(channel_axis="channel").fit(data)
@@ -228,13 +228,13 @@ def test_a_named_axis_is_refused():
         ChannelDisplay.from_estimator(scaler, data)
 
 
-def test_a_function_that_changes_nothing_is_shown():
+def test_a_function_that_changes_nothing_is_shown(plt):
     groups = [("a", FunctionTransformer(), [0]), ("b", StandardizeStrategy(), [2])]
     display = ChannelDisplay.from_estimator(MultiInputHybrid(groups).fit(TABLE), TABLE)
     assert display.names == ["0", "2"]
 
 
-def test_the_channels_of_a_hybrids_subclass_are_followed():
+def test_the_channels_of_a_hybrids_subclass_are_followed(plt):
     class OwnHybrid(MultiInputHybrid):
         def transform(self, X, **options):
             return super().transform(X, **options)
