@@ -143,10 +143,13 @@ class StreamingTransformer(Transformer[S]):
         """
         self._check_can_stream()
         unpack = unpack or functools.partial(self._unpack_batch, batches=batches)
+
+        def feed_batches(learn_batch: Callable[..., None]) -> None:
+            for_each_batch(learn_batch, batches, unpack, progress)
+
+        # An error restores the earlier fit. A stream has no X or y for callbacks.
         with self._fit_transaction(X=None, y=None):
-            self._fit_stream(
-                lambda learn: for_each_batch(learn, batches, unpack, progress)
-            )
+            self._fit_stream(feed_batches)
             # All the data has come, so pickles can leave out any training values.
             self._mark_finished(True)
         return self

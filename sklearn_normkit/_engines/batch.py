@@ -158,7 +158,7 @@ class Batch:
         # Of the other libraries' arrays, only ordinary tensors and CuPy's have strides.
         if devices.is_tensor(values) and devices.has_plain_memory(values):
             strides = values.stride()
-        elif devices.is_foreign(values) and not devices.is_cupy(values):
+        elif devices.is_non_numpy(values) and not devices.is_cupy(values):
             return self, order
         else:
             strides = values.strides

@@ -41,7 +41,7 @@ def choose_engine(
         return sparse, batch, [0, 1]
     # The placeholders with which JAX or torch trace a call have no memory to view or to
     # reorder. A foreign array is one of a library other than NumPy.
-    is_traced = devices.is_foreign(batch.values) and batch.is_traced
+    is_traced = devices.is_non_numpy(batch.values) and batch.is_traced
     if allow_numpy_view and not is_traced:
         batch = _view_cpu_tensor_as_numpy(batch)
     axis_order = list(range(batch.values.ndim))
@@ -69,7 +69,7 @@ def _choose_cells_engine(batch: Cells) -> Engine:
     rows: the Cython one if it can read the values, or else an adapter to the others."""
     # A foreign array is one of a library other than NumPy. The casts are needed because
     # these engines take only Cells, not every Batch.
-    if loading.kernels is not None and not devices.is_foreign(batch.values):
+    if loading.kernels is not None and not devices.is_non_numpy(batch.values):
         return cast(Engine, compiled_cells)
     return cast(Engine, FlatteningEngine(_choose_dense_engine))
 
@@ -77,7 +77,7 @@ def _choose_cells_engine(batch: Cells) -> Engine:
 def _choose_dense_engine(batch: Batch) -> Engine:
     """Return the fastest engine for a dense batch whose rows are not grouped."""
     # A foreign array is one of a library other than NumPy, such as torch.
-    if devices.is_foreign(batch.values):
+    if devices.is_non_numpy(batch.values):
         if not batch.is_traced and gpu.accepts(batch):
             return gpu
         return portable

@@ -34,7 +34,7 @@ def is_tensor(obj: Any) -> bool:
     return torch is not None and isinstance(obj, torch.Tensor)
 
 
-def is_foreign(obj: Any) -> bool:
+def is_non_numpy(obj: Any) -> bool:
     """Return whether ``obj`` is an in-memory array of a library other than NumPy."""
     return (
         not isinstance(obj, _NUMPY)
@@ -107,7 +107,7 @@ def namespace(array: Any) -> Any:
 
     Anything else, such as a NumPy array, a Dask array or a list, gets ``numpy``.
     """
-    if is_foreign(array):
+    if is_non_numpy(array):
         return array_api_compat.array_namespace(array)
     return np
 
@@ -118,7 +118,7 @@ def device(array: Any) -> Any:
     For a JAX array that is spread over several devices, it returns a sharding that puts
     a whole copy on each of them, because that suits a new array of any shape.
     """
-    if not is_foreign(array):
+    if not is_non_numpy(array):
         return "cpu"
     if is_sharded(array):
         sharding = sys.modules["jax"].sharding
@@ -254,7 +254,7 @@ def dtype_named(name: str, like: Any) -> Any:
 
 def is_floating(array: Any) -> bool:
     """Return whether ``array`` holds real floating-point numbers."""
-    if is_foreign(array):
+    if is_non_numpy(array):
         # This goes by name, since CuPy's isdtype is NumPy's, which refuses bfloat16.
         return dtype_name(array.dtype).startswith(("float", "bfloat"))
     return bool(array.dtype.kind == "f")
@@ -267,7 +267,8 @@ def detached(array: Array) -> Array:
 
 def copied(array: Array) -> Array:
     """Return a copy that keeps a masked array's mask and a tensor's autograd."""
-    if is_foreign(array):
+    if is_non_numpy(array):
+        # The array API has no copy function, but a cast to the same dtype can copy.
         return namespace(array).astype(array, array.dtype, copy=True)
     return array.copy()
 
@@ -292,7 +293,7 @@ def numpy_view(array: Array) -> np.ndarray | None:
 def to_host(array: Any) -> np.ndarray:
     """Return ``array`` in NumPy, copied off its device if need be. Another library's
     array of bfloat16 becomes float32, since NumPy lacks that dtype."""
-    if not is_foreign(array):
+    if not is_non_numpy(array):
         return np.asarray(array)
     xp = namespace(array)
     array = detached(array)

@@ -258,7 +258,7 @@ def _align_and_expand_dims(array: Array, X: Array, name: str) -> Array:
 
     Its entries are put in the order of X's labels, and it gets X's dimensions in X's
     order, with length 1 for those that it lacks. A scalar stays 0-D, and an array with
-    only X's first dimension stays 1-D.
+    only X's first dimension stays 1-D, which later code reads as one value per sample.
     """
     array = align_by_labels(array, X, name)
     if array.dims in ((), X.dims[:1]):

@@ -288,7 +288,7 @@ class Container:
             return _split_masked_array(X, name)
         # An array of another library, such as torch, stays as it is. Lists are ruled
         # out first because that test is quicker.
-        if type(X) is not list and devices.is_foreign(X):
+        if type(X) is not list and devices.is_non_numpy(X):
             if devices.dtype_name(X.dtype).startswith("complex"):
                 # This raises the usual error for complex data.
                 check_dtype_kind("c", X.dtype, name)
@@ -461,7 +461,7 @@ def _check_convertible_to_array(X: object, name: str) -> None:
 def _are_all_foreign_arrays(items: Sequence[Array]) -> bool:
     """Tell whether every item is an array of a library other than NumPy."""
     # Nested lists are the usual case, and the first test rules them out quickly.
-    return type(items[0]) is not list and all(map(devices.is_foreign, items))
+    return type(items[0]) is not list and all(map(devices.is_non_numpy, items))
 
 
 def _stack_nested_lists(X: Array) -> Array:

@@ -1,5 +1,6 @@
 """Recording a DataArray's dimensions and labels, and holding later data to them."""
 
+import math
 import re
 from collections.abc import Hashable, Sequence
 
@@ -96,8 +97,10 @@ def find_fitted_positions(
     # Each array is a permutation, so one that is ascending moves nothing.
     if all((np.diff(positions) > 0).all() for positions in positions_by_dim):
         return None
-    # Channels on several axes are numbered in C order.
-    return np.ravel(np.ravel_multi_index(np.ix_(*positions_by_dim), kept_lengths))
+    # Channels on several axes are numbered in C order. So the grid of all the fitted
+    # numbers is reordered along each axis, and read out flat.
+    fitted_numbers = np.arange(math.prod(kept_lengths)).reshape(kept_lengths)
+    return np.ravel(fitted_numbers[np.ix_(*positions_by_dim)])
 
 
 def sort_channels_as_fitted(result: Array, fitted: Coords | None) -> Array:

@@ -52,7 +52,7 @@ def as_objects_if_rounded(original: Array, values: Array) -> np.ndarray | None:
     is_object_array = isinstance(original, np.ndarray) and original.dtype == object
     if not (is_object_array or isinstance(original, list | tuple)):
         return None
-    if devices.is_foreign(values) or values.dtype.kind != "f":
+    if devices.is_non_numpy(values) or values.dtype.kind != "f":
         return None
     is_large = np.abs(values) >= int(_FLOAT64.exact_up_to)
     if not np.count_nonzero(is_large):
@@ -97,7 +97,7 @@ class LargeIntegers:
             return
         precision = _FLOAT64
         # An array of another library may be on a device that has no float64.
-        if devices.is_foreign(X):
+        if devices.is_non_numpy(X):
             if devices.is_dask(X) or devices.is_floating(X) or devices.is_traced(X):
                 return
             if devices.dtype_name(devices.widest_float(X)) == "float32":
@@ -256,7 +256,7 @@ def _collect_integers(X: Array) -> list[np.ndarray]:
         ]
     if isinstance(X, np.ma.MaskedArray):
         X = X.compressed()
-    if not (isinstance(X, np.ndarray) or devices.is_foreign(X)):
+    if not (isinstance(X, np.ndarray) or devices.is_non_numpy(X)):
         return []
     flat = devices.to_host(X).ravel()
     if flat.dtype.kind in "iu":

@@ -141,7 +141,7 @@ def take_rows(array: Array, rows: slice | np.ndarray) -> Array:
         return array.tocsr()[rows]
     # scikit-learn's indexing handles frames and lists. The rest of this function is for
     # "foreign" arrays: those of array API libraries such as torch.
-    if not devices.is_foreign(array):
+    if not devices.is_non_numpy(array):
         return safe_indexing(array, rows)
     if isinstance(rows, slice):
         start, stop, step = rows.indices(array.shape[0])

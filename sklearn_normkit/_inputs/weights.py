@@ -93,7 +93,7 @@ def read_weights(
         _, exponent = math.frexp(highest)
         unit = 2.0 ** (exponent - 1)
     dtype = None
-    if devices.is_foreign(like):
+    if devices.is_non_numpy(like):
         dtype = devices.widest_float(like)
         _check_weight_fits_device(highest, like, dtype)
     return Weights(devices.move(weight, like, dtype), unit, has_zero=lowest == 0)

@@ -199,7 +199,7 @@ def _is_torch_size(shape: object) -> bool:
 
 def _check_is_array(array: object, argument_name: str) -> None:
     """Refuse anything but an in-memory array of NumPy or another array library."""
-    if not (isinstance(array, np.ndarray) or devices.is_foreign(array)):
+    if not (isinstance(array, np.ndarray) or devices.is_non_numpy(array)):
         raise TypeError(
             f"{argument_name} must be an array of NumPy, torch, CuPy, JAX or another "
             f"array API library, got {type(array).__name__}."

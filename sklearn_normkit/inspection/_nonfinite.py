@@ -192,7 +192,7 @@ def _extract_numbers(obj: Any) -> Any:
         if obj.layout != torch.strided:
             # The tensor is sparse. Converting to COO gives its stored entries.
             return obj.detach().to_sparse().coalesce().values()
-    if devices.is_foreign(obj):
+    if devices.is_non_numpy(obj):
         # This is a dense array of another library, such as torch, JAX or CuPy.
         return obj
     return None
@@ -235,7 +235,7 @@ def _list_children(obj: Any) -> _PathsAndValues | None:
     # Sparse matrices and other libraries' arrays hold only numbers, and _walk_arrays
     # enters estimators itself. This test must precede the one for mappings, since a
     # sparse DOK matrix is a dict.
-    if sparse.issparse(obj) or devices.is_foreign(obj) or _is_estimator(obj):
+    if sparse.issparse(obj) or devices.is_non_numpy(obj) or _is_estimator(obj):
         return ()
     if isinstance(obj, np.ndarray):
         return _list_fields_and_objects(obj)

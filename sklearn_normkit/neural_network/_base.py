@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_normkit._base.parameters import AtomicSetParamsMixin, restore_on_error
-from sklearn_normkit._engines.devices import Array, is_foreign, to_host
+from sklearn_normkit._engines.devices import Array, is_non_numpy, to_host
 from sklearn_normkit._saving import Versioned
 from sklearn_normkit._sklearn import (
     ACTIVATIONS,
@@ -44,7 +44,7 @@ _HISTORIES = ("loss_curve_", "validation_scores_")
 
 def move_foreign_to_host(array: Array) -> Array:
     """Return an array of another library as a NumPy array, and anything else as is."""
-    if is_foreign(array):
+    if is_non_numpy(array):
         return to_host(array)
     return array
 

@@ -96,7 +96,7 @@ def make_fitted_attributes(
         for name, values in attributes.items():
             if values is not None:
                 attributes[name] = values.reshape(schema.channel_shape)
-    if devices.is_foreign(schema.home):
+    if devices.is_non_numpy(schema.home):
         for name, values in attributes.items():
             if values is not None:
                 attributes[name] = devices.move(values, schema.home)

@@ -75,7 +75,7 @@ def read_input(
         return ScopeInput(batch, lambda array: array, channel_names, integers)
 
     values = batch.values
-    if not (isinstance(values, np.ndarray) or devices.is_foreign(values)):
+    if not (isinstance(values, np.ndarray) or devices.is_non_numpy(values)):
         # An array-like that only supports slicing cannot have its axes moved. Slicing
         # all of it gives a real array.
         batch.values = values[(slice(None),) * values.ndim]

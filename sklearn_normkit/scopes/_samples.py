@@ -188,7 +188,7 @@ class ChunkScaler:
         n_samples = batch.values.shape[0]
         # Data without samples still gets one block, which gives the empty result.
         end = max(n_samples, 1)
-        if devices.is_foreign(batch.values):
+        if devices.is_non_numpy(batch.values):
             # Another library's array is one block, for which its engine makes a result.
             out = None
             block_size = end

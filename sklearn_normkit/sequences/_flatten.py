@@ -131,7 +131,7 @@ class Flatten(Transformer[FlattenState]):
             if key is not None:
                 names.check_same_names(state.columns[key], columns[key])
             self._check_sample_shape(key, tuple(array.shape[1:]), fitted_shape)
-            if devices.is_foreign(foreign_array):
+            if devices.is_non_numpy(foreign_array):
                 # Some input is not NumPy's, so all move to its library and device.
                 # Masked arrays do not exist there, so masked entries become NaN.
                 array = devices.move(fill_masked_with_nan(array), foreign_array)
@@ -325,7 +325,7 @@ def _find_foreign_array(arrays: dict[Hashable, Array]) -> Array | None:
 
     Callers take this array's library and device as those of all the arrays.
     """
-    return next(filter(devices.is_foreign, arrays.values()), None)
+    return next(filter(devices.is_non_numpy, arrays.values()), None)
 
 
 def _join_tables(tables: list[Array]) -> Array:

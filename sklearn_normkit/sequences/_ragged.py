@@ -67,7 +67,7 @@ class SequenceList(NamedTuple):
         Each of ``self.pieces`` is a 3-D array of sequences that have the same length.
         """
         dtype, fill = self._choose_dtype(pad_value)
-        if devices.is_foreign(self.first_piece):
+        if devices.is_non_numpy(self.first_piece):
             # Arrays of other libraries than NumPy may not allow writing in place.
             padded_pieces = [
                 self._pad_foreign_piece(piece, length, fill, dtype, at_end)
@@ -227,7 +227,7 @@ def _read_listed_sequences(items: list[Any], time_axis: int) -> SequenceList:
             )
 
     # If any sequence is from another library than NumPy, all move to its device.
-    foreign_piece = next(filter(devices.is_foreign, pieces), None)
+    foreign_piece = next(filter(devices.is_non_numpy, pieces), None)
     if foreign_piece is not None:
         pieces = [
             devices.move(fill_masked_with_nan(piece), foreign_piece) for piece in pieces

@@ -87,7 +87,7 @@ def test_only_per_channel_results_come_home_and_equally_often(
         X, sizes = library(rng.normal(9, 1, shape)), trips.setdefault(shape, [])
 
         def spy(array, sizes=sizes):
-            if devices.is_foreign(array):
+            if devices.is_non_numpy(array):
                 sizes.append(np.prod(array.shape))
             return to_host(array)
 

@@ -79,7 +79,7 @@ class Reader:
     @property
     def on_host(self) -> bool:
         """Whether the values are NumPy's."""
-        return not devices.is_foreign(self.batch.values)
+        return not devices.is_non_numpy(self.batch.values)
 
     @property
     def is_marked(self) -> bool:
@@ -288,7 +288,7 @@ def _convert_padding_to_mask(batch: Batch) -> Batch:
     """
     if batch.padding is None or batch.channels <= STRIP:
         return batch
-    if devices.is_foreign(batch.values):
+    if devices.is_non_numpy(batch.values):
         return replace(batch, keep=batch.combined_mask(batch.values), padding=None)
     # On the host the search goes block by block, to hold only one flag per position.
     shape = list(batch.values.shape)

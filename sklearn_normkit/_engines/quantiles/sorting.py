@@ -338,7 +338,7 @@ def _take_flat(array: Array, indices: np.ndarray) -> np.ndarray:
 
 def _move_indices(indices: np.ndarray, like: Array) -> Array:
     """Return host indices on the device of ``like``, in an integer type that it has."""
-    if not devices.is_foreign(like):
+    if not devices.is_non_numpy(like):
         return indices
     xp = devices.namespace(like)
     # A device without float64 may lack int64 too, as JAX does by default. torch always

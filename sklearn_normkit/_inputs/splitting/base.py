@@ -156,7 +156,7 @@ class ChannelSplitter(Splitter):
         # Evenly spaced channels can be sliced as a view, and need no copy. And if X is
         # not a NumPy array, it may be on a GPU, where each block would cost a
         # synchronization.
-        if as_slice(location) or devices.is_foreign(self.like):
+        if as_slice(location) or devices.is_non_numpy(self.like):
             return []
         # self.width is the number of all channels, of which only some are copied.
         entries_per_row = math.prod(self.shape[1:]) // self.width * len(location)

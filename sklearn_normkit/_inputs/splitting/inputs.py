@@ -44,7 +44,7 @@ class InputSplitter(Splitter):
         self.width = len(inputs)
         self.n_samples = multi_input.num_samples(X)
         # The first array that is not NumPy's, if any, gives the library and the device.
-        self.like = next(filter(devices.is_foreign, inputs.values()), None)
+        self.like = next(filter(devices.is_non_numpy, inputs.values()), None)
         self._inputs = inputs
         self._masks = {
             name: masks_by_input(mask, self.keys, name)

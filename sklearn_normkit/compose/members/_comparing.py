@@ -84,7 +84,7 @@ def _get_contents(value: Array) -> object:
         return value.co_code, value.co_consts, value.co_names
     if isinstance(value, np.ndarray):
         return value.shape, value.tolist()
-    if devices.is_foreign(value):
+    if devices.is_non_numpy(value):
         return devices.to_host(value)
     if hasattr(value, "iloc"):
         # The pickle of a pandas object shows how it is stored, which a copy may change.

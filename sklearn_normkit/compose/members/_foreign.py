@@ -214,9 +214,8 @@ class ForeignMember(Member):
             # This raises if a mask hid values in the fit, and this call has no mask.
             self._refuse_lost_mask(metadata)
         X, metadata = self._prepare_input(part, metadata)
-        # is_foreign means an array of another library than NumPy. If it is false here,
-        # the tensor had to be converted to NumPy for the transformer.
-        if _has_gradient(part) and not devices.is_foreign(X):
+        # X is in NumPy here if the transformer could not take the tensor itself.
+        if _has_gradient(part) and not devices.is_non_numpy(X):
             raise ValueError(
                 f"{self} would cut the tensor's gradient. Detach it first, or use one "
                 "of this package's scalers."
@@ -250,7 +249,7 @@ class ForeignMember(Member):
             if not np.ma.isMaskedArray(narrow):
                 narrow = devices.to_host(narrow)
             full[subset_index] = narrow
-            return devices.move(full, X) if devices.is_foreign(X) else full
+            return devices.move(full, X) if devices.is_non_numpy(X) else full
 
         values = as_array(X)
         full_metadata = dict(metadata)
@@ -311,7 +310,7 @@ class ForeignMember(Member):
             return part.copy(order="K")
         if isinstance(part, np.ndarray):
             return np.array(part)
-        if not devices.is_foreign(part):
+        if not devices.is_non_numpy(part):
             # It is no array of any library, but a frame, a sparse matrix or a list,
             # say.
             return copy.deepcopy(part)
@@ -506,7 +505,7 @@ class ForeignMember(Member):
         result = _tables.as_dense_array(result)
         if result.ndim == 1:
             result = result[:, None]
-        if devices.is_foreign(part):
+        if devices.is_non_numpy(part):
             return devices.move(result, part)
         return result
 

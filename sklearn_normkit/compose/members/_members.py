@@ -251,8 +251,8 @@ class NativeMember(Member):
         transformer = self.transformer
         sets_container = _sklearn.output_setting(transformer) != "default"
         works_in_place = not getattr(transformer, "copy", True)
-        # The copy has both settings off, so that the caller's X is not overwritten and
-        # the caller chooses the output container.
+        # A duplicate with copy=True and no set_output then stands in, so that X is not
+        # overwritten and the caller chooses the output container.
         if sets_container or works_in_place:
             transformer = self._copy_for_call()
         keywords = _routing.select_metadata(transformer, method, metadata)

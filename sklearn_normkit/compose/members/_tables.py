@@ -72,7 +72,7 @@ def as_dense_array(result: Array) -> Array:
     """Return a result as a dense array of its own array library, or else of NumPy."""
     if issparse(result):
         return result.toarray()
-    if devices.is_foreign(result):
+    if devices.is_non_numpy(result):
         return result
     return np.asanyarray(result)
 

@@ -28,7 +28,7 @@ class Presence(NamedTuple):
     """Booleans in the shape of each target array. A lone array has the key None."""
     mask_hides_all_absent: bool
     """Whether ``target_mask`` alone accounts for all that is absent."""
-    needs_mask: bool
+    mask_hides_numbers: bool
     """Whether ``target_mask`` hides a value that would count without it."""
 
     @property
@@ -107,7 +107,7 @@ def find_present(
 
     present = {}
     mask_hides_all_absent = True
-    needs_mask = False
+    mask_hides_numbers = False
     for key, target in targets.items():
         scaler = first_step(scalers.get(key))
         # Find the axis of the features. A scaler without a channel_axis, such as
@@ -126,8 +126,8 @@ def find_present(
         if (kept_by_mask & ~has_value).any():
             mask_hides_all_absent = False
         if (has_value & ~kept_by_mask).any():
-            needs_mask = True
-    return Presence(present, mask_hides_all_absent, needs_mask)
+            mask_hides_numbers = True
+    return Presence(present, mask_hides_all_absent, mask_hides_numbers)
 
 
 def _find_member_for_each_target(

@@ -250,7 +250,7 @@ class Parts(NamedTuple):
         state = self.state
         if state is None:
             state = self._make_first_state(rows, y)
-        if rows.presence.needs_mask:
+        if rows.presence.mask_hides_numbers:
             # The user's target_mask hid valid numbers. Record that, so that ``score``
             # insists on a target_mask too.
             state = state._replace(masked=True)

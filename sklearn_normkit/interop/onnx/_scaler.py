@@ -67,6 +67,7 @@ def apply_map(
     float64 constant in the function would make NumPy widen it too.
     """
     elementwise_map = step.map.inverted() if is_inverse else step.map
+    # NumPy's functions add nodes to the graph when they get what ``trace`` returns.
     mapped = elementwise_map.apply(np, trace(graph, x))
     keeps_dtype = x.dtype.kind == "f" and not elementwise_map.gives_float64
     dtype = x.dtype if keeps_dtype else np.float64

@@ -15,9 +15,9 @@ from sklearn_normkit._plain_form import steps
 from sklearn_normkit._plain_form.formula import Formula
 from sklearn_normkit._plain_form.sample_maps import SampleMap, fit_sample_map
 from sklearn_normkit.interop.torch._maps import AffineModule, MapSequence
+from sklearn_normkit.interop.torch._masking import MaskingAndCasting
 from sklearn_normkit.interop.torch._module import StepModule
 from sklearn_normkit.interop.torch._reductions import TorchReductions
-from sklearn_normkit.interop.torch._surroundings import Surroundings
 from sklearn_normkit.interop.torch._tensors import (
     Mask,
     as_one_sample,
@@ -85,7 +85,7 @@ class SampleScaler(StepModule):
 
         ``before`` and ``after`` are elementwise functions on either side of the
         scaling. ``scale`` maps onto the scaler's output range, if it has one. The
-        ``unscale`` modules undo those. ``Surroundings`` handles masks, clipping,
+        ``unscale`` modules undo those. ``MaskingAndCasting`` handles masks, clipping,
         filling and dtypes.
         """
         super().__init__(step)
@@ -101,8 +101,8 @@ class SampleScaler(StepModule):
             self.scale = AffineModule(step.scaling.affine, ())
             self.unscale = AffineModule(step.inverse.affine, ())
         self._rule = step.rule
-        self._surroundings = Surroundings.from_scaling(step.scaling)
-        self._inverse_surroundings = Surroundings.from_scaling(step.inverse)
+        self._masking = MaskingAndCasting.from_scaling(step.scaling)
+        self._inverse_masking = MaskingAndCasting.from_scaling(step.inverse)
         self._mask_value = step.scaling.mask_value
         self._width = step.width
         self._fitted_ndim = step.fitted_ndim
@@ -138,12 +138,12 @@ class SampleScaler(StepModule):
 
         # Apply any elementwise functions, then (x - center) / divisor, then the map
         # onto the output range. ``finish`` fills the absent entries and casts.
-        mapped = self.before(self._surroundings.prepare(x, data.keep))
+        mapped = self.before(self._masking.prepare(x, data.keep))
         mapped = data.align(sample_map).forward(torch, mapped)
         if self.scale is not None:
             mapped = self.scale(mapped)
-        mapped = self.after(self._surroundings.clip(mapped))
-        return self._surroundings.finish(mapped, x, data.keep)
+        mapped = self.after(self._masking.clip(mapped))
+        return self._masking.finish(mapped, x, data.keep)
 
     def revert(
         self,
@@ -196,11 +196,11 @@ class SampleScaler(StepModule):
         channel_axes = Axes.from_shape(shape_of(x), channel_axis).kept_axes
         data = MaskedTensor(x, channel_axes, broadcast_mask(mask, x, channel_axes))
         # The steps of ``forward`` are undone from last to first.
-        mapped = self.before_unscale(self._inverse_surroundings.prepare(x, data.keep))
+        mapped = self.before_unscale(self._inverse_masking.prepare(x, data.keep))
         if self.unscale is not None:
             mapped = self.unscale(mapped)
         mapped = self.after_unscale(data.align(sample_map).inverse(torch, mapped))
-        return self._inverse_surroundings.finish(mapped, x, data.keep)
+        return self._inverse_masking.finish(mapped, x, data.keep)
 
     def _check_reference_mask(
         self, x: Tensor, mask: Mask, reference: Tensor, reference_mask: Mask
@@ -240,10 +240,11 @@ class SampleScaler(StepModule):
                 f"channel_axis={self.channel_axis} keeps every axis of a sample, "
                 "which leaves one value to take each statistic from."
             )
+        # Padding needs an axis of time, which the rows of a 2-D x always are.
         if self._mask_value is not None and x.ndim > 2:
             check_mask_value_applies(self._mask_value, axes, self.channel_axis)
         keep = broadcast_mask(mask, x, channel_axes)
-        keep = self._surroundings.hide_padding(x, keep, channel_axes)
+        keep = self._masking.hide_padding(x, keep, channel_axes)
         return MaskedTensor(x, channel_axes, keep)
 
     def _fit_map(self, data: MaskedTensor) -> SampleMap:
@@ -252,7 +253,7 @@ class SampleScaler(StepModule):
         Masked entries, NaN and the time steps outside ``window`` do not count. No
         gradient flows through the statistics.
         """
-        values = self._surroundings.widen(data.x.detach())
+        values = self._masking.widen(data.x.detach())
         if isinstance(self._rule.recipe, Formula) and has_float64(values):
             # In float32, built-in rules stay accurate by keeping a center as the sum of
             # two numbers. A user's formula gets single numbers, so it needs float64.

@@ -13,8 +13,8 @@ from sklearn_normkit.interop.torch._maps import (
     AffineModule,
     MapSequence,
 )
+from sklearn_normkit.interop.torch._masking import MaskingAndCasting
 from sklearn_normkit.interop.torch._module import StepModule
-from sklearn_normkit.interop.torch._surroundings import Surroundings
 from sklearn_normkit.interop.torch._tensors import (
     Mask,
     as_one_sample,
@@ -36,8 +36,8 @@ class Scaler(StepModule):
         """Build the module of a fitted scaler, with submodules for both directions.
 
         Each direction is an affine map between two sequences of elementwise functions,
-        which are usually empty. ``Surroundings`` handles masks, clipping, filling and
-        dtypes.
+        which are usually empty. ``MaskingAndCasting`` handles masks, clipping, filling
+        and dtypes.
         """
         super().__init__(step)
         scaling = step.scaling
@@ -52,8 +52,8 @@ class Scaler(StepModule):
         self.before_unscale = MapSequence(inverse.before, shape)
         self.unscale = AffineModule(inverse.affine, shape, _TYPICAL.inverted())
         self.after_unscale = MapSequence(inverse.after, shape)
-        self._surroundings = Surroundings.from_scaling(scaling)
-        self._inverse_surroundings = Surroundings.from_scaling(inverse)
+        self._masking = MaskingAndCasting.from_scaling(scaling)
+        self._inverse_masking = MaskingAndCasting.from_scaling(inverse)
         self._schema = step.schema
         self._mask_value = scaling.mask_value
         # A 1-D x needs this many more axes of length 1 for channel_axis to exist.
@@ -107,14 +107,14 @@ class Scaler(StepModule):
         axes = Axes.from_shape(shape_of(x), self.channel_axis)
         self._schema.check_axes(axes, self.owner, "")
         if is_inverse:
-            surroundings = self._inverse_surroundings
+            masking = self._inverse_masking
             before, affine, after = (
                 self.before_unscale,
                 self.unscale,
                 self.after_unscale,
             )
         else:
-            surroundings = self._surroundings
+            masking = self._masking
             before, affine, after = self.before, self.scale, self.after
             if self._mask_value is not None:
                 check_mask_value_applies(self._mask_value, axes, self.channel_axis)
@@ -123,10 +123,10 @@ class Scaler(StepModule):
         # ``keep`` is False at masked entries and padding. ``prepare`` sets those to 0,
         # and ``finish`` writes the fill value there and casts.
         keep = broadcast_mask(mask, x, channel_axes)
-        keep = surroundings.hide_padding(x, keep, channel_axes)
-        mapped = before(surroundings.prepare(x, keep), channel_axes)
-        mapped = surroundings.clip(affine(mapped, channel_axes, groups))
-        return surroundings.finish(after(mapped, channel_axes), x, keep)
+        keep = masking.hide_padding(x, keep, channel_axes)
+        mapped = before(masking.prepare(x, keep), channel_axes)
+        mapped = masking.clip(affine(mapped, channel_axes, groups))
+        return masking.finish(after(mapped, channel_axes), x, keep)
 
 
 class Function(StepModule):

@@ -19,7 +19,7 @@ _UNSIGNED = (torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class MaskingAndCasting:
     """A scaling's settings, in the plain numbers that torch's compiler can follow."""
 
     padding: dict[torch.dtype, float | None] | None
