@@ -43,7 +43,7 @@ def to_onnx(model: BaseEstimator, X: Array, *, check: bool = True) -> Proto:
     graph : onnx.ModelProto
         A classifier has the outputs "label" and "probabilities"; a transformer or a
         regressor has "variable", in the shape of ``transform`` or ``predict``. Several
-        results have "variable_" before their names or positions.
+        results have ``variable_`` before their names or positions.
 
     Raises
     ------
