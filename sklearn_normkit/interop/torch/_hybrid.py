@@ -1,6 +1,7 @@
 """A fitted hybrid as a module: over the channels of one tensor, or several inputs."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -166,6 +167,7 @@ class InputHybrid(StepModule):
         # A model that was loaded from a file may not know how many inputs there are.
         # Inputs without a module then pass unchanged.
         self._passes_unknown_inputs = step.n_inputs is None
+        self.register_state_dict_post_hook(_note_input_order)
 
     def forward(self, x: Inputs, mask: Inputs = None) -> Inputs:
         """Transform each input. A tuple gives a tuple, and named inputs a dict."""
@@ -219,3 +221,31 @@ class InputHybrid(StepModule):
                 member, inputs[name], masks[name], is_inverse
             )
         return results
+
+    def _load_from_state_dict(
+        self, state: object, prefix: str, metadata: dict[str, object], *others: Any
+    ) -> None:
+        """Refuse a ``state_dict`` that was saved with the inputs in another order.
+
+        The members are saved by position, so each would get another input's statistics.
+        A ``state_dict`` that does not record the order is taken as it is.
+        """
+        saved = metadata.get("input_order")
+        expected = [str(name) for name in self.keys]
+        if (
+            isinstance(saved, list)
+            and saved != expected
+            and set(saved) == set(expected)
+        ):
+            raise ValueError(
+                f"This state_dict has the inputs {saved}, but the module has "
+                f"{expected}. Convert a model fitted on them in the same order."
+            )
+        super()._load_from_state_dict(state, prefix, metadata, *others)
+
+
+def _note_input_order(
+    module: InputHybrid, state: object, prefix: str, metadata: dict[str, object]
+) -> None:
+    """Record the order of the inputs in a ``state_dict``'s metadata, not its keys."""
+    metadata["input_order"] = [str(name) for name in module.keys]

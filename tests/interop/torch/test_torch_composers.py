@@ -1,5 +1,7 @@
 """A module hands masks on as its estimator does, and saves the columns it found."""
 
+import io
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -134,3 +136,23 @@ def test_the_state_of_groups_does_not_depend_on_the_order_of_inputs():
     module = nk.to_torch(clone(model).fit(dict(reversed(X.items()))))
     module.load_state_dict(nk.to_torch(model.fit(X)).state_dict())
     assert_allclose(module(tree_map(torch.tensor, X))["a"], model.transform(X)["a"])
+
+
+def test_the_state_of_inputs_in_another_order_is_refused():
+    small, large = np.array([[1.0], [3.0]]), np.array([[100.0], [300.0]])
+
+    def convert(**inputs):
+        hybrid = nk.MultiInputHybrid(remainder=STD())
+        return nk.to_torch(make_pipeline(hybrid).fit(inputs))
+
+    file = io.BytesIO()
+    torch.save(convert(a=small, b=large).state_dict(), file)
+    state = torch.load(io.BytesIO(file.getvalue()))
+    x = {"a": torch.tensor(small), "b": torch.tensor(large)}
+    reordered = convert(b=large, a=small)
+    with pytest.raises(ValueError, match=r"\['a', 'b'\].*\['b', 'a'\].*same order"):
+        reordered.load_state_dict(state)
+    alike = convert(a=large, b=small)
+    alike.load_state_dict(state)
+    for module in (reordered, alike):
+        assert [y.ravel().tolist() for y in module(x).values()] == [[-1, 1]] * 2
